@@ -1,0 +1,6 @@
+# Each folder is a static library, and includes only those listed before it.
+subdir('tensor')
+subdir('ops')
+subdir('autograd')
+subdir('dist')
+subdir('server')

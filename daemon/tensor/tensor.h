@@ -1,0 +1,68 @@
+/* Strided tensors: immutable, reference-counted views of shared storage. Any thread. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "common/dtype.h"
+#include "common/memory.h"
+#include "daemon/tensor/runtime.h"
+
+typedef enum td_device_type {
+    TD_CPU,
+    TD_CUDA,
+    TD_DEVICE_TYPE_END,
+} td_device_type;
+
+typedef struct td_device {
+    td_device_type type;
+    int index;
+} td_device;
+
+#define TD_HOST ((td_device){TD_CPU, 0})
+
+/* Reads "cpu", "cuda" or "cuda:N". A device that this worker lacks is TD_UNSUPPORTED. */
+td_status td_device_find(td_runtime *runtime, const char *name, td_device *device, td_error *err);
+
+typedef struct td_device_words {
+    char text[24];
+} td_device_words;
+td_device_words td_device_text(td_device device);
+
+typedef struct td_storage td_storage;
+
+typedef struct td_tensor {
+    atomic_size_t references;
+    td_storage *storage;
+    void *data; /* the first element */
+    td_dtype dtype;
+    td_device device;
+    int rank;
+    int64_t count; /* of elements */
+    int64_t shape[TD_MAX_RANK];
+    int64_t strides[TD_MAX_RANK]; /* in elements */
+} td_tensor;
+
+/* A contiguous tensor with aligned, uninitialised storage, which its maker fills before sharing
+ * it. Checks the shape and the memory limits, so the shape may come from outside. */
+td_status td_tensor_new(td_runtime *runtime, td_dtype dtype, size_t rank, const int64_t *shape,
+                        td_device device, td_tensor **tensor, td_error *err);
+
+/* Both accept NULL. */
+td_tensor *td_tensor_ref(td_tensor *tensor);
+void td_tensor_unref(td_tensor *tensor);
+
+static inline void td_tensor_cleanup(td_tensor **tensor)
+{
+    td_tensor_unref(*tensor);
+}
+#define TD_AUTO_TENSOR TD_CLEANUP(td_tensor_cleanup)
+
+bool td_tensor_is_contiguous(const td_tensor *tensor);
+
+/* The size of its elements, which a view's storage need not have. */
+static inline uint64_t td_tensor_bytes(const td_tensor *tensor)
+{
+    return (uint64_t)tensor->count * td_dtype_size(tensor->dtype);
+}

@@ -1,0 +1,40 @@
+project(
+  'tensord',
+  'c',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>= 0.61',
+  default_options: ['c_std=gnu17', 'warning_level=2', 'buildtype=debugoptimized'],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-D_FILE_OFFSET_BITS=64',
+  '-DTD_VERSION="@0@"'.format(meson.project_version()),
+  '-fvisibility=hidden',
+  '-Wshadow',
+  '-Wstrict-prototypes',
+  '-Wmissing-prototypes',
+  '-Wvla',
+  '-Wformat=2',
+  '-Wno-unused-parameter',
+  '-Wno-missing-field-initializers',
+  language: 'c',
+)
+
+# Includes are written from the root: "common/error.h", "daemon/tensor/tensor.h".
+root_include = include_directories('.')
+
+math_dep = cc.find_library('m')
+threads_dep = dependency('threads')
+
+subdir('proto')
+subdir('common')
+subdir('client')
+if get_option('daemon')
+  subdir('daemon')
+endif
+if get_option('daemon') and get_option('tests')
+  subdir('tests')
+endif

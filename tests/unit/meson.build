@@ -1,0 +1,18 @@
+# One Check program for each folder. A program defines td_test_suites(); see main.h.
+test_main_lib = static_library(
+  'td_test_main',
+  'main.c',
+  dependencies: [base_dep, dependency('check')],
+)
+test_dep = declare_dependency(
+  link_with: test_main_lib,
+  dependencies: [base_dep, dependency('check'), math_dep],
+)
+
+subdir('common')
+subdir('formats')
+subdir('client')
+subdir('tensor')
+subdir('ops')
+subdir('autograd')
+subdir('dist')
