@@ -5,6 +5,7 @@ base_lib = static_library(
   'error.c',
   'memory.c',
   'suggest.c',
+  'text.c',
   include_directories: root_include,
 )
 base_dep = declare_dependency(link_with: base_lib, include_directories: root_include)

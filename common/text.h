@@ -1,0 +1,28 @@
+/* Text files as people save them. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "common/error.h"
+
+/* Decodes a whole file into UTF-8 with LF line ends and no byte-order mark. It may be UTF-8,
+ * UTF-16 or UTF-32 in either order, with or without a mark, or else Windows-1252; its lines may
+ * end in LF, CRLF or CR. `*text` ends in its only NUL, and the caller frees it. `length` may be
+ * NULL. Fails with TD_INVALID, naming the line, on a NUL or a damaged character. */
+td_status td_text_decode(const void *bytes, size_t size, char **text, size_t *length,
+                         td_error *err);
+
+/* Whether the first bytes of a file could begin text: once decoded, they hold no control
+ * characters but those of white space. */
+bool td_text_is_plausible(const void *bytes, size_t size);
+
+/* Strict: no overlong forms, no surrogates, nothing past U+10FFFF. A NUL is valid. */
+bool td_text_is_utf8(const void *bytes, size_t size);
+
+/* The length of the UTF-8 character at `bytes`, or 0 if there is no valid one. */
+size_t td_utf8_read(const void *bytes, size_t size, uint32_t *character);
+
+/* Writes a character of at most U+10FFFF as one to four bytes, and returns how many. */
+size_t td_utf8_write(uint32_t character, char *out);
