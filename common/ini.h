@@ -1,0 +1,15 @@
+/* INI files as people save them. */
+#pragma once
+
+#include "common/error.h"
+
+typedef td_status (*td_ini_entry)(void *owner, const char *section, const char *key,
+                                  const char *value, td_error *err);
+
+/* Calls `entry` for each key, in order, and stops at the first failure. Keys come in lower case
+ * with '_' as '-', and values without surrounding quotes. `section` is "" before the first one.
+ * A key that a section repeats is an error. Messages start with "PATH:LINE: ". */
+td_status td_ini_read(const char *path, td_ini_entry entry, void *owner, td_error *err);
+
+/* `value` as a path that a file at `path` names: relative to that file's folder. Free it. */
+char *td_ini_path(const char *path, const char *value);

@@ -1,0 +1,16 @@
+/* Addresses: "127.0.0.1:7000", "[::1]:7000" or "host:7000". */
+#pragma once
+
+#include "common/error.h"
+
+enum { TD_ADDRESS_SIZE = 272 };
+
+/* Checks the spelling, without resolving. */
+td_status td_address_check(const char *address, td_error *err);
+
+/* A listening socket, close-on-exec, that may reuse the address. Port 0 picks a free one. Blocks
+ * to resolve a host name. */
+td_status td_address_listen(const char *address, int *fd, td_error *err);
+
+/* The address that a socket is bound to. */
+td_status td_address_of(int fd, char address[TD_ADDRESS_SIZE], td_error *err);

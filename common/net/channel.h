@@ -1,0 +1,66 @@
+/* One TLS connection that carries frames, on a libevent loop. Loop thread only.
+ *
+ * The channel itself deals with chunks, credit, abandoned transfers and heartbeats. Handlers run
+ * only from the loop, never inside a call on the channel, and may free the channel. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "common/net/message.h"
+#include "common/net/tls.h"
+
+struct event_base;
+typedef struct td_channel td_channel;
+
+typedef struct td_channel_handlers {
+    /* The handshake is done, and the peer's certificate is good. */
+    void (*opened)(void *owner);
+    /* An envelope has arrived; the handler owns `message`. If it has a payload, the handler may
+     * call td_channel_receive() before it returns. Otherwise the payload is discarded. An inline
+     * payload is complete before the next envelope; a chunked one may be overtaken. */
+    void (*received)(void *owner, td_message *message);
+    /* The connection is over, and every payload is done. The owner must free the channel.
+     * `orderly` says that the peer closed it on purpose, between messages. */
+    void (*closed)(void *owner, const td_error *reason, bool orderly);
+} td_channel_handlers;
+
+typedef struct td_channel_options {
+    struct event_base *base;
+    td_tls *tls;
+    const td_channel_handlers *handlers;
+    void *owner;
+    uint64_t handshake_timeout; /* microseconds, for resolving, connecting and TLS together */
+} td_channel_options;
+
+/* Takes an accepted socket. */
+td_channel *td_channel_accept(const td_channel_options *options, int fd);
+
+/* Dials "HOST:PORT", and accepts only a worker's certificate with that name. A failure arrives
+ * as `closed`. */
+td_channel *td_channel_dial(const td_channel_options *options, const char *address,
+                            const char *name);
+
+/* Sends what the socket takes without waiting, then closes. Unfinished payloads fail. No handler
+ * runs after this. */
+void td_channel_free(td_channel *channel);
+
+/* Valid once opened. */
+const td_identity *td_channel_peer(const td_channel *channel);
+/* "HOST:PORT", for logs. */
+const char *td_channel_address(const td_channel *channel);
+
+/* Packs and queues a message, and sets its `transfer`. Small messages of one turn of the loop
+ * leave together. `payload` is NULL when there are no bytes, and is done in any case. It fails
+ * only for an envelope over the limits; on a broken connection it drops the message. */
+td_status td_channel_send(td_channel *channel, Td__Envelope *envelope, td_payload *payload,
+                          td_error *err);
+
+/* Inside `received` only: directs that message's payload. */
+void td_channel_receive(td_channel *channel, td_payload *payload);
+
+/* Gives up a payload that is not yet done, in either direction. It is done, with `reason`, before
+ * this returns, and its memory is not touched again. The connection lives on. */
+void td_channel_abandon(td_channel *channel, td_payload *payload, const td_error *reason);
+
+/* The bytes that wait to be written, with those of unfinished payloads. */
+uint64_t td_channel_backlog(const td_channel *channel);

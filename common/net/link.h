@@ -1,0 +1,58 @@
+/* The calling side of a connection to one worker, for clients and for workers alike. It dials
+ * when first used and again after a loss, waits for the hello, and matches responses to requests.
+ * Loop thread only. */
+#pragma once
+
+#include "common/net/channel.h"
+
+typedef struct td_link td_link;
+
+/* One request and its response. Its owner embeds it, zeroed but for the callbacks, and keeps it
+ * alive until `done` or td_link_forget(). Callbacks never run inside td_link_send(). */
+typedef struct td_exchange td_exchange;
+struct td_exchange {
+    /* Optional. A response with tensors has begun: say where the payload goes, or leave `*payload`
+     * NULL to discard it. It runs also when all the tensors are empty. A payload that is given is
+     * done before the exchange is. */
+    td_status (*begin)(td_exchange *exchange, const td_message *response, td_payload **payload,
+                       td_error *err);
+    /* Runs exactly once, with either a whole response, which it then owns, or a failure. An error
+     * response is a failure, with the worker's own text. The link's own failures start with
+     * "WORKER: ". The request's payload is done before this. */
+    void (*done)(td_exchange *exchange, td_message *response, const td_error *failure);
+    struct td_flight *flight; /* the link's; NULL when not in flight */
+};
+
+typedef struct td_link_options {
+    struct event_base *base;
+    td_tls *tls;
+    const char *name;
+    const char *address;
+    /* Past the worker's limit of requests in flight: queue, or else fail with TD_LIMIT. A worker
+     * must not queue, since nested calls could then wait for each other. */
+    bool queue_when_full;
+    /* Optional. A connection that had its hello has ended. Runs after its exchanges failed. */
+    void (*lost)(void *owner, td_link *link, const td_error *reason);
+    void *owner;
+} td_link_options;
+
+td_link *td_link_new(const td_link_options *options);
+
+/* Exchanges in flight fail. Not from inside one of this link's callbacks. */
+void td_link_free(td_link *link);
+
+const char *td_link_name(const td_link *link);
+
+/* Sets the envelope's id and timeout, and sends it; the envelope is not needed afterwards.
+ * Requests leave in the order of these calls. The worker normally answers a missed deadline
+ * itself; a moment later the link gives up with TD_TIMEOUT and cancels the request. With a NULL
+ * exchange the response is ignored. */
+void td_link_send(td_link *link, Td__Envelope *envelope, td_payload *payload, int64_t deadline,
+                  td_exchange *exchange);
+
+/* Asks the worker to cancel. `done` still runs, and tells how the request ended. */
+void td_link_cancel(td_link *link, td_exchange *exchange);
+
+/* Cancels and detaches: its payloads are done before this returns, and `done` never runs. Both
+ * do nothing for an exchange that is not in flight. */
+void td_link_forget(td_link *link, td_exchange *exchange);
