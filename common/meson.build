@@ -9,3 +9,9 @@ base_lib = static_library(
   include_directories: root_include,
 )
 base_dep = declare_dependency(link_with: base_lib, include_directories: root_include)
+
+# The cluster file and the transport, for the client and the worker.
+event_dep = dependency('libevent_core')
+openssl_dep = dependency('openssl', version: '>= 3.0')
+common_needs = [base_dep, proto_dep, event_dep, openssl_dep, dependency('inih'), threads_dep]
+common_dep = declare_dependency(dependencies: common_needs)

@@ -20,6 +20,8 @@ struct td_exchange {
      * response is a failure, with the worker's own text. The link's own failures start with
      * "WORKER: ". The request's payload is done before this. */
     void (*done)(td_exchange *exchange, td_message *response, const td_error *failure);
+    /* Optional. A partial response, lent for the call. The request is still running. */
+    void (*progress)(td_exchange *exchange, const td_message *news);
     struct td_flight *flight; /* the link's; NULL when not in flight */
 };
 
