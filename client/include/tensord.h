@@ -1,0 +1,495 @@
+/* The tensord client library.
+ *
+ * Requests. Each has two forms. NAME_async() starts it and returns a future, never NULL: even bad
+ * arguments are reported through the future. NAME() is the same, then tensord_future_finish().
+ * Strings, arrays, arguments and options are not needed once a call returns; only the bytes of
+ * tensors and the callbacks' `user` pointers are borrowed until the request is done.
+ *
+ * Progress. The library has no thread of its own. Bytes move, and callbacks run, only while some
+ * thread is inside a blocking call, tensord_future_wait() or tensord_poll(). Requests started in
+ * between leave together. A worker is dialled when it is first needed, and again after a loss.
+ *
+ * Threads. A client, with its references and futures, may be used from any number of threads at
+ * once; one that waits does not hold up the others. A tensord_args is changed by one thread at a
+ * time. Callbacks run one at a time, on whichever thread waits. They may start requests and
+ * release things, but must not wait. The child of a fork() must not use its parent's client. The
+ * library leaves signal handlers alone, and raises no SIGPIPE. */
+#ifndef TENSORD_H
+#define TENSORD_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#if defined(__GNUC__)
+#pragma GCC visibility push(default)
+#endif
+
+typedef struct tensord_client tensord_client;
+typedef struct tensord_ref tensord_ref;
+typedef struct tensord_args tensord_args;
+typedef struct tensord_value tensord_value;
+typedef struct tensord_future tensord_future;
+
+/* The library's release, such as "0.1.0". */
+const char *tensord_version(void);
+
+/* ---- Errors */
+
+/* Also the exit codes of tensorctl. */
+typedef enum tensord_status {
+    TENSORD_OK = 0,
+    TENSORD_FAILED = 1,
+    TENSORD_INVALID = 2,
+    TENSORD_NOT_FOUND = 3,
+    TENSORD_UNREACHABLE = 4,
+    TENSORD_TIMEOUT = 5,
+    TENSORD_DENIED = 6,
+    TENSORD_LIMIT = 7,
+    TENSORD_UNSUPPORTED = 8
+} tensord_status;
+
+#define TENSORD_ERROR_SIZE 4096
+
+/* Filled only on failure. Every function accepts NULL for it. */
+typedef struct tensord_error {
+    tensord_status status;
+    /* "WORKER: OP: cause". Further lines are a user function's traceback. */
+    char message[TENSORD_ERROR_SIZE];
+} tensord_error;
+
+/* A short phrase such as "not found". */
+const char *tensord_status_name(tensord_status status);
+
+/* ---- Clients */
+
+/* Times are in seconds. This one, like any that is negative or infinite, means no limit. */
+#define TENSORD_FOREVER (-1.0)
+
+/* Reads a cluster file and its certificates, and connects to nothing yet. A NULL path means the
+ * file that TENSORD_CLUSTER names. */
+tensord_status tensord_client_open(const char *cluster_file, tensord_client **client,
+                                   tensord_error *error);
+
+/* Fails the requests in flight and disconnects, which ends all that is attached. No other thread
+ * may be inside a call on the client, and a callback must not close it. References, values and
+ * futures stay readable, and are still to be released. Accepts NULL. */
+void tensord_client_close(tensord_client *client);
+
+/* The timeout of requests that give none: at first, 60. Here 0 means no limit too. */
+void tensord_client_set_timeout(tensord_client *client, double seconds);
+
+/* The workers, in the file's order. An index past the end gives NULL. */
+size_t tensord_worker_count(const tensord_client *client);
+const char *tensord_worker_name(const tensord_client *client, size_t index);
+const char *tensord_worker_address(const tensord_client *client, size_t index);
+
+/* An unknown name is TENSORD_NOT_FOUND, with a suggestion. `index` may be NULL. */
+tensord_status tensord_worker_find(const tensord_client *client, const char *name, size_t *index,
+                                   tensord_error *error);
+
+/* Why a wait ended. */
+typedef enum tensord_event {
+    TENSORD_EVENT_DONE = 0,
+    TENSORD_EVENT_ELAPSED = 1,
+    TENSORD_EVENT_INTERRUPTED = 2,
+    TENSORD_EVENT_READABLE = 3
+} tensord_event;
+
+/* Moves bytes until a request is done, `fd` is readable or at its end, or the time is up. DONE is
+ * for any request that finished since tensord_poll() last said so. `fd` may be -1. With 0 seconds
+ * it does what needs no waiting, which also sends what is queued for connected workers. */
+tensord_event tensord_poll(tensord_client *client, int fd, double seconds);
+
+/* Ends one wait on the client: the present one, or else the next. A blocking call abandons its
+ * request and fails with "interrupted". Async-signal-safe. */
+void tensord_interrupt(tensord_client *client);
+
+/* ---- References
+ *
+ * A tensord_ref is a counted handle. When the last count of an *owning* handle is released, and no
+ * request that uses it is in flight, the library drops the reference on its worker, along with the
+ * client's next traffic. The handles that a request makes are owning and attached, so the
+ * references also end with the connection, unless they are named or TENSORD_DETACHED.
+ *
+ * A handle may be used before the request that makes it is done. If that request fails, so does
+ * every use, at once and with the same error. */
+
+/* A handle for "WORKER:KEY" that does not own it. It asks no worker. */
+tensord_status tensord_ref_parse(tensord_client *client, const char *text, tensord_ref **ref,
+                                 tensord_error *error);
+
+/* Neither of these ever waits for another thread's call, so both suit a garbage collector. */
+tensord_ref *tensord_ref_retain(tensord_ref *ref);
+void tensord_ref_release(tensord_ref *ref); /* accepts NULL */
+
+/* "WORKER:KEY" and its two parts, for as long as the handle lives. */
+const char *tensord_ref_text(const tensord_ref *ref);
+const char *tensord_ref_worker(const tensord_ref *ref);
+const char *tensord_ref_key(const tensord_ref *ref);
+
+/* Says whether releasing the handle drops the reference. */
+void tensord_ref_set_owning(tensord_ref *ref, bool owning);
+
+/* ---- Tensors. Their bytes are row-major and little-endian, with no padding. */
+
+typedef enum tensord_dtype {
+    TENSORD_NO_DTYPE = 0,
+    TENSORD_FLOAT32 = 1,
+    TENSORD_FLOAT64 = 2,
+    TENSORD_FLOAT16 = 3,
+    TENSORD_BFLOAT16 = 4,
+    TENSORD_INT64 = 5,
+    TENSORD_INT32 = 6,
+    TENSORD_INT16 = 7,
+    TENSORD_INT8 = 8,
+    TENSORD_UINT8 = 9,
+    TENSORD_BOOL = 10
+} tensord_dtype;
+
+/* NULL and 0 for an unknown dtype. */
+const char *tensord_dtype_name(tensord_dtype dtype);
+size_t tensord_dtype_size(tensord_dtype dtype);
+
+/* A tensor to send. Its bytes are borrowed from `data` with no copy, or else come from `read`. */
+typedef struct tensord_input {
+    tensord_dtype dtype;
+    size_t rank;
+    const int64_t *shape;
+    const void *data;
+    /* Delivers exactly the next `size` bytes. A failure becomes the request's own, unchanged. */
+    tensord_status (*read)(void *user, void *buffer, size_t size, tensord_error *error);
+    void *user;
+    const char *device; /* where it is to live; NULL for "cpu" */
+} tensord_input;
+
+/* A tensor in a result. Only the library makes these, and it may add fields at the end. */
+typedef struct tensord_tensor {
+    tensord_dtype dtype;
+    size_t rank;
+    const int64_t *shape;
+    void *data; /* the caller may write to it; NULL when the bytes went to a sink */
+    uint64_t bytes;
+    const char *device; /* where it was on the worker */
+} tensord_tensor;
+
+/* ---- Arguments
+ *
+ * Each function appends one value. `key` is NULL, a keyword, or inside a map the item's key. A
+ * mistake is kept, and reported by the request that gets the arguments. They may be used for any
+ * number of requests, unless a tensor is streamed. NULL stands for no arguments. */
+
+tensord_args *tensord_args_new(void);
+void tensord_args_clear(tensord_args *args);
+void tensord_args_free(tensord_args *args); /* accepts NULL */
+
+void tensord_args_null(tensord_args *args, const char *key);
+void tensord_args_boolean(tensord_args *args, const char *key, bool value);
+void tensord_args_integer(tensord_args *args, const char *key, int64_t value);
+void tensord_args_real(tensord_args *args, const char *key, double value);
+void tensord_args_text(tensord_args *args, const char *key, const char *text);
+void tensord_args_tensor(tensord_args *args, const char *key, const tensord_input *tensor);
+/* Nested lists of numbers, packed as a tensor, for the op's schema to coerce. */
+void tensord_args_literal(tensord_args *args, const char *key, const tensord_input *numbers);
+/* The tensor behind a reference. This and the next retain the handle. */
+void tensord_args_stored(tensord_args *args, const char *key, tensord_ref *ref);
+/* The reference itself, for a user function. */
+void tensord_args_reference(tensord_args *args, const char *key, tensord_ref *ref);
+/* The values up to the matching tensord_args_end() are its items. */
+void tensord_args_list(tensord_args *args, const char *key);
+void tensord_args_map(tensord_args *args, const char *key);
+void tensord_args_end(tensord_args *args);
+/* Part of an earlier result, whose tensors' bytes it borrows. */
+void tensord_args_value(tensord_args *args, const char *key, const tensord_value *value);
+
+/* ---- Results: trees of values, which nest at most TENSORD_MAX_DEPTH deep, as arguments do. */
+
+#define TENSORD_MAX_DEPTH 64
+
+typedef enum tensord_kind {
+    TENSORD_KIND_NULL = 0,
+    TENSORD_KIND_BOOLEAN = 1,
+    TENSORD_KIND_INTEGER = 2,
+    TENSORD_KIND_REAL = 3,
+    TENSORD_KIND_TEXT = 4,
+    TENSORD_KIND_TENSOR = 5,
+    TENSORD_KIND_REFERENCE = 6,
+    TENSORD_KIND_LIST = 7,
+    TENSORD_KIND_MAP = 8
+} tensord_kind;
+
+/* Frees a whole result, and all that was borrowed from it. Accepts NULL. */
+void tensord_value_free(tensord_value *result);
+
+/* These accept NULL, as a null. For a value of another kind they give false, 0 or NULL. */
+tensord_kind tensord_value_kind(const tensord_value *value);
+bool tensord_value_boolean(const tensord_value *value);
+int64_t tensord_value_integer(const tensord_value *value);
+double tensord_value_real(const tensord_value *value); /* converts an integer too */
+const char *tensord_value_text(const tensord_value *value);
+const tensord_tensor *tensord_value_tensor(const tensord_value *value);
+tensord_ref *tensord_value_ref(const tensord_value *value); /* retain it to keep it */
+
+/* The items of a list or a map, in order. NULL when there is no such item. */
+size_t tensord_value_count(const tensord_value *value);
+const tensord_value *tensord_value_item(const tensord_value *value, size_t index);
+const tensord_value *tensord_value_find(const tensord_value *map, const char *key);
+/* An item's key, or "" if it has none. */
+const char *tensord_value_key(const tensord_value *item);
+
+/* ---- Options */
+
+enum {
+    /* Record no edges in the context. */
+    TENSORD_NO_GRAD = 1 << 0,
+    /* remote, put, fork: each result becomes a new leaf. */
+    TENSORD_REQUIRES_GRAD = 1 << 1,
+    /* remote, put, fork, context_open: what is made outlives the client and its handle. */
+    TENSORD_DETACHED = 1 << 2,
+    /* remote: the worker answers before it runs the call, and keeps a failure for whoever uses the
+     * results. Handles among the arguments are held for as long as the results' handles. */
+    TENSORD_DEFER_ERRORS = 1 << 3,
+    /* backward: keep the graph for another pass. */
+    TENSORD_RETAIN_GRAPH = 1 << 4,
+    /* drop: skip those that are already gone. */
+    TENSORD_MISSING_OK = 1 << 5,
+    /* clip_gradients: fail if the norm is not finite. */
+    TENSORD_ERROR_IF_NONFINITE = 1 << 6,
+    /* Copy the tensors' bytes at once, instead of borrowing them. */
+    TENSORD_COPY_TENSORS = 1 << 7
+};
+
+/* Zero is the default of every field but `size`, and NULL stands for all the defaults. A request
+ * ignores what does not concern it. Later releases add fields at the end. */
+typedef struct tensord_options {
+    size_t size; /* sizeof(tensord_options) */
+    uint64_t flags;
+    double timeout;      /* 0 for the client's */
+    const char *context; /* the id of the autograd context to run in */
+
+    /* call, remote: literals convert to the dtype, and tensors move to the device.
+     * put: the tensor does both. */
+    tensord_dtype dtype;
+    const char *device;
+
+    /* remote, put, fork: one name for each result, or a single N for N.0, N.1 and so on. */
+    const char *const *names;
+    size_t name_count;
+    double ttl; /* after which the worker drops the reference; 0 for never */
+
+    /* remote: this worker makes the call, with its own tensors inside, and keeps the results. */
+    const char *from;
+
+    void *user; /* for the callbacks */
+    /* Runs exactly once, last, and never inside the call that started the request. */
+    void (*done)(void *user, tensord_future *future);
+    /* So many of the request's tensor bytes have left, or of the response's have arrived. */
+    void (*progress)(void *user, bool receiving, uint64_t bytes, uint64_t total);
+    /* A piece of what a user function printed, with its own newlines. */
+    void (*print)(void *user, const char *text, size_t size);
+    /* A sink takes a result's tensors in constant memory. If there are any, `sink_begin` gets the
+     * result, still without their bytes, and the order in which these follow. `sink_write` then
+     * gets them in pieces of any size. A failure becomes the request's own, unchanged. */
+    tensord_status (*sink_begin)(void *user, const tensord_value *result,
+                                 const tensord_tensor *const *tensors, size_t count,
+                                 tensord_error *error);
+    tensord_status (*sink_write)(void *user, const void *bytes, size_t size, tensord_error *error);
+} tensord_options;
+
+/* `tensord_options options = TENSORD_OPTIONS_INIT;` */
+#ifdef __cplusplus
+#define TENSORD_OPTIONS_INIT                          \
+    [] {                                              \
+        tensord_options tensord_init_{};              \
+        tensord_init_.size = sizeof(tensord_options); \
+        return tensord_init_;                         \
+    }()
+#else
+#define TENSORD_OPTIONS_INIT            \
+    {                                   \
+        .size = sizeof(tensord_options) \
+    }
+/* As an argument: `TENSORD_OPTIONS(.context = id, .timeout = 5)`. */
+#define TENSORD_OPTIONS(...) (&(tensord_options){.size = sizeof(tensord_options), __VA_ARGS__})
+#endif
+
+/* ---- Futures. Each is ended by tensord_future_finish() or tensord_future_free(). */
+
+bool tensord_future_done(const tensord_future *future);
+
+/* Moves bytes until it is done, the time is up or there is an interrupt. The request goes on. */
+tensord_event tensord_future_wait(tensord_future *future, double seconds);
+
+/* How a request that is done ended. One that is not done gives TENSORD_INVALID. */
+tensord_status tensord_future_status(const tensord_future *future, tensord_error *error);
+
+/* The result, which lives as long as the future. NULL unless the request has succeeded. */
+const tensord_value *tensord_future_result(const tensord_future *future);
+
+/* Waits, frees the future, and hands over the result, or NULL. `result` itself may be NULL. */
+tensord_status tensord_future_finish(tensord_future *future, tensord_value **result,
+                                     tensord_error *error);
+
+/* Asks the worker to cancel. The future tells later how the request ended: it may yet succeed. */
+void tensord_future_cancel(tensord_future *future);
+
+/* Cancels without waiting for the worker, so the request may still take effect. The future is done
+ * when this returns, and nothing is borrowed any longer. Not from the request's own callbacks. */
+void tensord_future_abandon(tensord_future *future);
+
+/* A request that is not done goes on, with its callbacks. Like tensord_ref_release(), it never
+ * waits for another thread's call. Accepts NULL. */
+void tensord_future_free(tensord_future *future);
+
+/* ---- Calls and references. Unless another is described, a result is an empty list. */
+
+/* Runs an op or a user function. Result: the list of its results. */
+tensord_future *tensord_call_async(tensord_client *client, const char *worker, const char *function,
+                                   const tensord_args *args, const tensord_options *options);
+tensord_status tensord_call(tensord_client *client, const char *worker, const char *function,
+                            const tensord_args *args, const tensord_options *options,
+                            tensord_value **result, tensord_error *error);
+
+/* The same, but the results stay on the worker. Result: the list of their references.
+ *
+ * `refs` gets `count` handles at once, and any other number of results is an error. They are the
+ * caller's to release however the request ends, but the blocking form leaves NULL on failure. With
+ * a count of 0, any number will do, and the handles are in the result alone. */
+tensord_future *tensord_remote_async(tensord_client *client, const char *worker,
+                                     const char *function, const tensord_args *args,
+                                     const tensord_options *options, tensord_ref **refs,
+                                     size_t count);
+tensord_status tensord_remote(tensord_client *client, const char *worker, const char *function,
+                              const tensord_args *args, const tensord_options *options,
+                              tensord_ref **refs, size_t count, tensord_error *error);
+
+/* Uploads a tensor. The result and `ref`, which may be NULL, are as for one result of remote. */
+tensord_future *tensord_put_async(tensord_client *client, const char *worker,
+                                  const tensord_input *tensor, const tensord_options *options,
+                                  tensord_ref **ref);
+tensord_status tensord_put(tensord_client *client, const char *worker, const tensord_input *tensor,
+                           const tensord_options *options, tensord_ref **ref, tensord_error *error);
+
+/* Registers one more holder of a value. The result and `fork` are as for put. */
+tensord_future *tensord_fork_async(tensord_client *client, tensord_ref *ref,
+                                   const tensord_options *options, tensord_ref **fork);
+tensord_status tensord_fork(tensord_client *client, tensord_ref *ref,
+                            const tensord_options *options, tensord_ref **fork,
+                            tensord_error *error);
+
+/* Downloads references of one worker. Result: a list with the value of each. */
+tensord_future *tensord_fetch_async(tensord_client *client, tensord_ref *const *refs, size_t count,
+                                    const tensord_options *options);
+tensord_status tensord_fetch(tensord_client *client, tensord_ref *const *refs, size_t count,
+                             const tensord_options *options, tensord_value **result,
+                             tensord_error *error);
+
+/* Drops references of one worker now, all or none. The handles are still to be released. */
+tensord_future *tensord_drop_async(tensord_client *client, tensord_ref *const *refs, size_t count,
+                                   const tensord_options *options);
+tensord_status tensord_drop(tensord_client *client, tensord_ref *const *refs, size_t count,
+                            const tensord_options *options, tensord_error *error);
+
+/* ---- Autograd. All but the first two need the options' context. */
+
+#define TENSORD_CONTEXT_SIZE 128
+
+/* Opens a context whose home is `worker`. Unless detached, it closes when the connection to that
+ * worker ends. Result: a list with its id, as text. */
+tensord_future *tensord_context_open_async(tensord_client *client, const char *worker,
+                                           const tensord_options *options);
+tensord_status tensord_context_open(tensord_client *client, const char *worker,
+                                    const tensord_options *options,
+                                    char context[TENSORD_CONTEXT_SIZE], tensord_error *error);
+
+/* Cancels the context's work, and frees it and its unnamed references on every worker. */
+tensord_future *tensord_context_close_async(tensord_client *client, const char *context,
+                                            const tensord_options *options);
+tensord_status tensord_context_close(tensord_client *client, const char *context,
+                                     const tensord_options *options, tensord_error *error);
+
+/* Runs the backward pass. `gradient` is NULL, or one value: the gradient of the root. */
+tensord_future *tensord_backward_async(tensord_client *client, tensord_ref *root,
+                                       const tensord_args *gradient,
+                                       const tensord_options *options);
+tensord_status tensord_backward(tensord_client *client, tensord_ref *root,
+                                const tensord_args *gradient, const tensord_options *options,
+                                tensord_error *error);
+
+/* Result: a list with the context's gradient of a leaf. */
+tensord_future *tensord_gradient_async(tensord_client *client, tensord_ref *leaf,
+                                       const tensord_options *options);
+tensord_status tensord_gradient(tensord_client *client, tensord_ref *leaf,
+                                const tensord_options *options, tensord_value **result,
+                                tensord_error *error);
+
+/* Updates parameters where they live. `settings` are hyperparameters, each with its keyword. */
+tensord_future *tensord_step_async(tensord_client *client, const char *optimizer,
+                                   tensord_ref *const *parameters, size_t count,
+                                   const tensord_args *settings, const tensord_options *options);
+tensord_status tensord_step(tensord_client *client, const char *optimizer,
+                            tensord_ref *const *parameters, size_t count,
+                            const tensord_args *settings, const tensord_options *options,
+                            tensord_error *error);
+
+/* Scales gradients so that their joint norm is at most `max_norm`. `norm_type` is positive, or
+ * INFINITY. Result: a list with the norm before, as a real. `norm` may be NULL. */
+tensord_future *tensord_clip_gradients_async(tensord_client *client, tensord_ref *const *parameters,
+                                             size_t count, double max_norm, double norm_type,
+                                             const tensord_options *options);
+tensord_status tensord_clip_gradients(tensord_client *client, tensord_ref *const *parameters,
+                                      size_t count, double max_norm, double norm_type,
+                                      const tensord_options *options, double *norm,
+                                      tensord_error *error);
+
+/* ---- Looking at a worker. Results are maps, which may gain keys. Times are reals, in seconds. */
+
+/* Result: name, pid, version, uptime, refs, contexts, tensor_bytes, nodes, requests, connections
+ * and threads. */
+tensord_future *tensord_worker_status_async(tensord_client *client, const char *worker,
+                                            const tensord_options *options);
+tensord_status tensord_worker_status(tensord_client *client, const char *worker,
+                                     const tensord_options *options, tensord_value **result,
+                                     tensord_error *error);
+
+/* One page, oldest first, or with `key` that reference alone. `after` is NULL for the first page,
+ * and then the last page's `next`.
+ * Result: next (null on the last page) and items, a list of maps of key, state ("ready", "pending"
+ * or "failed"), dtype (its name), shape, device, bytes, holders, age, ttl, context and leaf. What
+ * does not apply is null. */
+tensord_future *tensord_list_references_async(tensord_client *client, const char *worker,
+                                              const char *key, const char *after,
+                                              const tensord_options *options);
+tensord_status tensord_list_references(tensord_client *client, const char *worker, const char *key,
+                                       const char *after, const tensord_options *options,
+                                       tensord_value **result, tensord_error *error);
+
+/* One page of the contexts whose home is the worker.
+ * Result: next, and items with id, age, members (a list of names) and attached. */
+tensord_future *tensord_list_contexts_async(tensord_client *client, const char *worker,
+                                            const char *after, const tensord_options *options);
+tensord_status tensord_list_contexts(tensord_client *client, const char *worker, const char *after,
+                                     const tensord_options *options, tensord_value **result,
+                                     tensord_error *error);
+
+/* All ops, or with `name` that one alone.
+ * Result: items with name, group, signatures (one a line), summary, devices and differentiable. */
+tensord_future *tensord_list_ops_async(tensord_client *client, const char *worker, const char *name,
+                                       const tensord_options *options);
+tensord_status tensord_list_ops(tensord_client *client, const char *worker, const char *name,
+                                const tensord_options *options, tensord_value **result,
+                                tensord_error *error);
+
+#if defined(__GNUC__)
+#pragma GCC visibility pop
+#endif
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
