@@ -24,7 +24,8 @@ typedef enum td_dtype {
 } td_dtype;
 
 enum {
-    TD_MAX_RANK = 12
+    TD_MAX_RANK = 12,
+    TD_MAX_VALUE_DEPTH = 64, /* of lists and maps in arguments and results */
 };
 
 static inline bool td_dtype_is_valid(int64_t number)

@@ -4,6 +4,7 @@ base_lib = static_library(
   'dtype.c',
   'error.c',
   'memory.c',
+  'names.c',
   'suggest.c',
   'text.c',
   include_directories: root_include,
