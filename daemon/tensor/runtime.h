@@ -31,3 +31,31 @@ typedef struct td_job {
 
 /* Jobs start in order of submission. Any thread. */
 void td_runtime_submit(td_runtime *runtime, td_job *job);
+
+size_t td_runtime_threads(const td_runtime *runtime);
+
+/* Works on the items from `begin` up to `end`. No two pieces that run at once have the same
+ * `seat`, which is below td_runtime_threads(): use it to pick scratch memory, and nothing else. */
+typedef void td_piece(void *context, int64_t begin, int64_t end, size_t seat);
+
+/* Cuts `count` items into pieces of `grain`, whatever the number of threads, and returns when all
+ * are done. The caller works too and idle executors help, so any thread may call it, also from
+ * within a piece. */
+void td_parallel_for(td_runtime *runtime, int64_t count, int64_t grain, td_piece *piece,
+                     void *context);
+
+/* The grain for items that each take about `work` simple operations. */
+static inline int64_t td_grain(int64_t work)
+{
+    enum {
+        PIECE_WORK = 1 << 16
+    };
+    return work >= PIECE_WORK ? 1 : PIECE_WORK / (work < 1 ? 1 : work);
+}
+
+/* The layer above keeps its registry here. `make` runs at the first call, and `destroy` when the
+ * runtime is freed. Any thread. */
+void *td_runtime_registry(td_runtime *runtime, void *(*make)(void), void (*destroy)(void *));
+
+/* A number that this runtime has not given before, never 0. Any thread. */
+uint64_t td_runtime_serial(td_runtime *runtime);

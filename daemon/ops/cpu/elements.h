@@ -1,0 +1,52 @@
+/* Reading, writing and walking the elements of host tensors. */
+#pragma once
+
+#include "daemon/ops/op.h"
+
+/* Stamps code out for each dtype: X(dtype, suffix, stored C type). */
+#define TD_EACH_DTYPE(X)           \
+    X(TD_FLOAT32, f32, float)      \
+    X(TD_FLOAT64, f64, double)     \
+    X(TD_FLOAT16, f16, uint16_t)   \
+    X(TD_BFLOAT16, bf16, uint16_t) \
+    X(TD_INT64, i64, int64_t)      \
+    X(TD_INT32, i32, int32_t)      \
+    X(TD_INT16, i16, int16_t)      \
+    X(TD_INT8, i8, int8_t)         \
+    X(TD_UINT8, u8, uint8_t)       \
+    X(TD_BOOL, bool8, uint8_t)
+
+/* Converts `count` elements as PyTorch does. Steps are in elements. */
+void td_convert(int64_t count, void *to, td_dtype to_dtype, int64_t to_step, const void *from,
+                td_dtype from_dtype, int64_t from_step);
+
+/* A tensor broadcast to a shape and seen as one row-major sequence. */
+typedef struct td_stream {
+    const char *data;
+    td_dtype dtype;
+    int rank; /* at least 1, after merging the dimensions that can be walked as one */
+    int64_t shape[TD_MAX_RANK], strides[TD_MAX_RANK];
+} td_stream;
+
+void td_stream_open(td_stream *stream, const td_tensor *tensor, int rank, const int64_t *shape);
+
+/* Gives `count` elements from position `start`, in `dtype`: where they lie if that is possible,
+ * else in `buffer`. */
+const void *td_stream_read(const td_stream *stream, int64_t start, int64_t count, td_dtype dtype,
+                           void *buffer);
+
+enum {
+    TD_MAX_WALKED = 4
+};
+
+/* Works on `count` elements of each tensor, which start at `data[i]` and are `steps[i]` elements
+ * apart. */
+typedef void td_run(void *context, int64_t count, char *const *data, const int64_t *steps);
+
+/* Walks tensors together, broadcast to the shape of the first, in runs that are as long as their
+ * strides allow. If `parallel`, runs may go to several threads; else they come in order. */
+void td_walk(td_runtime *runtime, size_t count, td_tensor *const *tensors, bool parallel,
+             td_run *run, void *context);
+
+/* Copies `source`, broadcast and converted, into `target`. */
+void td_cpu_copy(td_runtime *runtime, td_tensor *target, td_tensor *source);

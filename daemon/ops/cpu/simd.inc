@@ -1,0 +1,75 @@
+/* The functions behind simd.h's macros, for one element type. */
+
+static inline T F(td_splat)(S value)
+{
+    /* Subtracting, unlike adding, keeps a negative zero. */
+    return value - (T){0};
+}
+
+static inline T F(td_load)(const S *from)
+{
+    T vector;
+    memcpy(&vector, from, sizeof vector);
+    return vector;
+}
+
+static inline void F(td_store)(S *to, T vector)
+{
+    memcpy(to, &vector, sizeof vector);
+}
+
+static inline T F(td_load_some)(const S *from, int64_t count, S filler)
+{
+    if (count >= LANES)
+        return LOAD(from);
+    T vector = K(filler);
+    for (int64_t i = 0; i < count; i++)
+        vector[i] = from[i];
+    return vector;
+}
+
+static inline void F(td_store_some)(S *to, int64_t count, T vector)
+{
+    if (count >= LANES) {
+        STORE(to, vector);
+        return;
+    }
+    for (int64_t i = 0; i < count; i++)
+        to[i] = vector[i];
+}
+
+static inline S F(td_sum_lanes)(T vector)
+{
+    S sum = vector[0];
+    for (int64_t i = 1; i < LANES; i++)
+        sum += vector[i];
+    return sum;
+}
+
+static inline T F(td_select)(MASK test, T yes, T no)
+{
+    return (T)((test & (MASK)yes) | (~test & (MASK)no));
+}
+
+static inline T F(td_each)(S (*function)(S, S), T x, T y)
+{
+    for (int64_t i = 0; i < LANES; i++)
+        x[i] = function(x[i], y[i]);
+    return x;
+}
+
+static inline MASK F(td_is_nan)(T x)
+{
+    T same = x;
+    return (MASK)(x != same);
+}
+
+static inline T F(td_maximum)(T x, T y)
+{
+    return SELECT((MASK)(x >= y) | IS_NAN(x), x, y);
+}
+
+static inline T F(td_minimum)(T x, T y)
+{
+    return SELECT((MASK)(x <= y) | IS_NAN(x), x, y);
+}

@@ -1,0 +1,60 @@
+/* Ops that apply one formula to each element of their broadcast operands. */
+#pragma once
+
+#include "daemon/ops/compose.h"
+
+typedef enum td_formula {
+    TD_NO_FORMULA,
+#define TD_REAL(name, ...) TD_FORMULA_##name,
+#define TD_WHOLE TD_REAL
+#define TD_ANY TD_REAL
+#define TD_ALSO_WHOLE(...)
+#include "daemon/ops/formulas/all.def"
+#undef TD_REAL
+#undef TD_WHOLE
+#undef TD_ANY
+#undef TD_ALSO_WHOLE
+    TD_FORMULA_END,
+} td_formula;
+
+enum {
+    TD_MAX_OPERANDS = 5
+};
+
+/* The operands are promoted to one dtype, which the result has too, unless a trait says more. */
+enum {
+    TD_TO_FLOATING = 1 << 0, /* integers and bools become float32 */
+    TD_NO_INTEGERS = 1 << 1,
+    TD_NO_BOOLS = 1 << 2,
+    TD_NO_FLOATS = 1 << 3,
+    TD_GIVES_BOOL = 1 << 4,
+    TD_DIVIDES = 1 << 5, /* with integers, a zero in the second operand is an error */
+    TD_ONLY_FLOATS = TD_NO_INTEGERS | TD_NO_BOOLS,
+};
+
+typedef struct td_pointwise {
+    td_formula formula;
+    unsigned traits;
+    td_formula slope; /* for td_unary_backward */
+} td_pointwise;
+
+/* The formula's operands are the op's arguments, in order. Those that the schema makes numbers
+ * (`Scalar alpha`, `float beta`) take no part in promotion. */
+#define TD_POINTWISE(name, ...)                                           \
+    .infer = td_pointwise_infer, .kernel = {[TD_CPU] = td_cpu_pointwise}, \
+    .work = td_work_broadcast, .data = (&(const td_pointwise){TD_FORMULA_##name, __VA_ARGS__})
+
+/* An op of one tensor, whose derivative is the formula NAME_backward. Its operands are the
+ * gradient, the tensor that is `saved` (TD_SAVE(0) or TD_SAVE_RESULTS), and the op's numbers. */
+#define TD_UNARY(name, traits, saved)                                                        \
+    TD_POINTWISE(name, traits, TD_FORMULA_##name##_backward), .backward = td_unary_backward, \
+                                                              .saves = (saved)
+
+td_rule td_pointwise_infer;
+td_kernel td_cpu_pointwise;
+td_derivative td_unary_backward;
+
+/* Applies a formula that has no descriptor to tensors and numbers. It records nothing, so it is for
+ * rules and derivatives: `td_map(s, tanh_backward, gradient, result)`. */
+#define td_map(s, name, ...) td_map_formula((s), TD_FORMULA_##name, TD_ARGS(__VA_ARGS__))
+td_tensor *td_map_formula(td_scope *s, td_formula formula, size_t count, const td_arg *operands);

@@ -1,0 +1,27 @@
+/* Calls written as text, for tests of ops: "add [1,2] int8:[3,4] alpha=2".
+ *
+ * Words are those of samples (docs/adding-an-op.md). Besides, `DTYPE:LITERAL` is a tensor, and a
+ * floating one is a variable. `DTYPE:LITERAL` words joined by commas are a list. */
+#pragma once
+
+#include "daemon/ops/call.h"
+#include "tests/unit/main.h"
+
+/* A test case whose tests have `test_runtime`, and fail if they leave a tensor byte behind. */
+extern td_runtime *test_runtime;
+TCase *test_case_new(const char *name);
+
+/* Checks the results, such as "int64:[4,6] float32:0.5". "float32:[0,3]{}" is empty, of that shape.
+ * Floats may differ by a few roundings. */
+void expect_results(const char *call, const char *results);
+
+/* Checks the gradient of the first result's sum for each variable; "null" stands for none. */
+void expect_gradients(const char *call, const char *gradients);
+
+void expect_error(const char *call, td_status status, const char *words);
+
+/* Runs a call that must succeed, and gives its first result. */
+td_tensor *run_call(const char *call);
+
+/* The element at a row-major position. */
+double element_at(const td_tensor *tensor, int64_t position);
