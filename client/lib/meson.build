@@ -1,6 +1,25 @@
-client_lib = static_library('td_client', 'constants.c', dependencies: base_dep)
+client_lib = static_library(
+  'td_client',
+  'args.c',
+  'autograd.c',
+  'calls.c',
+  'client.c',
+  'constants.c',
+  'failure.c',
+  'flight.c',
+  'future.c',
+  'inspect.c',
+  'keep.c',
+  'loop.c',
+  'pool.c',
+  'ref.c',
+  'request.c',
+  'transfer.c',
+  'value.c',
+  dependencies: common_dep,
+)
 client_dep = declare_dependency(
   link_with: client_lib,
   include_directories: include_directories('../include'),
-  dependencies: base_dep,
+  dependencies: common_dep,
 )

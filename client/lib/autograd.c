@@ -1,0 +1,156 @@
+/* The requests for contexts, gradients and optimizers. */
+#include <stdio.h>
+
+#include "client/lib/args.h"
+#include "client/lib/request.h"
+
+_Static_assert(TENSORD_CONTEXT_SIZE >= TD_CONTEXT_SIZE, "a context's id fits the caller's buffer");
+
+static td_status decode_context(tensord_future *future, const Td__Envelope *response, td_error *err)
+{
+    char home[TD_WORKER_SIZE];
+    TD_TRY(td_context_home(response->context->id, home, err));
+    td_result *result = future->result;
+    *td_result_set_list(result, &result->root, 1) =
+        td_text_value(result, NULL, response->context->id);
+    return TD_OK;
+}
+
+tensord_future *tensord_context_open_async(tensord_client *client, const char *worker,
+                                           const tensord_options *options)
+{
+    static const td_reply reply = {TD__ENVELOPE__BODY_CONTEXT, decode_context};
+    tensord_future *request = td_request_new(client, "context new", options);
+    td_request_to(request, worker);
+    Td__OpenContext *open = TD_REQUEST_BODY(request, OPEN_CONTEXT, open_context, open_context);
+    open->attached = !(request->options.flags & TENSORD_DETACHED);
+    return td_request_post(request, &reply);
+}
+
+tensord_status tensord_context_open(tensord_client *client, const char *worker,
+                                    const tensord_options *options,
+                                    char context[TENSORD_CONTEXT_SIZE], tensord_error *error)
+{
+    tensord_value *result = NULL;
+    tensord_status status =
+        tensord_future_finish(tensord_context_open_async(client, worker, options), &result, error);
+    const char *id = tensord_value_text(tensord_value_item(result, 0));
+    snprintf(context, TENSORD_CONTEXT_SIZE, "%s", id ? id : "");
+    tensord_value_free(result);
+    return status;
+}
+
+tensord_future *tensord_context_close_async(tensord_client *client, const char *context,
+                                            const tensord_options *options)
+{
+    tensord_future *request = td_request_new(client, "context close", options);
+    td_request_to_home(request, context);
+    Td__Context *close = TD_REQUEST_BODY(request, CLOSE_CONTEXT, close_context, context);
+    close->id = td_request_text(request, context);
+    return td_request_post(request, &td_reply_done);
+}
+
+tensord_status tensord_context_close(tensord_client *client, const char *context,
+                                     const tensord_options *options, tensord_error *error)
+{
+    return tensord_future_finish(tensord_context_close_async(client, context, options), NULL,
+                                 error);
+}
+
+tensord_future *tensord_backward_async(tensord_client *client, tensord_ref *root,
+                                       const tensord_args *gradient, const tensord_options *options)
+{
+    tensord_future *request = td_request_new(client, "backward", options);
+    td_request_to_owner(request, root);
+    td_request_in_context(request, true);
+    if (gradient && gradient->outermost > 1)
+        td_request_fail(request, TD_INVALID, "the gradient is one value, not %zu",
+                        gradient->outermost);
+    Td__Backward *backward = TD_REQUEST_BODY(request, BACKWARD, backward, backward);
+    backward->root = td_request_handle(request, root);
+    backward->gradient = td_request_values(request, gradient, &backward->n_gradient);
+    backward->retain_graph = (request->options.flags & TENSORD_RETAIN_GRAPH) != 0;
+    return td_request_post(request, &td_reply_done);
+}
+
+tensord_status tensord_backward(tensord_client *client, tensord_ref *root,
+                                const tensord_args *gradient, const tensord_options *options,
+                                tensord_error *error)
+{
+    return tensord_future_finish(tensord_backward_async(client, root, gradient, options), NULL,
+                                 error);
+}
+
+tensord_future *tensord_gradient_async(tensord_client *client, tensord_ref *leaf,
+                                       const tensord_options *options)
+{
+    tensord_future *request = td_request_new(client, "grad", options);
+    td_request_to_owner(request, leaf);
+    td_request_in_context(request, true);
+    request->envelope.body_case = TD__ENVELOPE__BODY_GRADIENT;
+    request->envelope.gradient = td_request_handle(request, leaf);
+    return td_request_post(request, &td_reply_values);
+}
+
+tensord_status tensord_gradient(tensord_client *client, tensord_ref *leaf,
+                                const tensord_options *options, tensord_value **result,
+                                tensord_error *error)
+{
+    return tensord_future_finish(tensord_gradient_async(client, leaf, options), result, error);
+}
+
+tensord_future *tensord_step_async(tensord_client *client, const char *optimizer,
+                                   tensord_ref *const *parameters, size_t count,
+                                   const tensord_args *settings, const tensord_options *options)
+{
+    tensord_future *request = td_request_new(client, "step", options);
+    td_request_to_home(request, request->options.context);
+    td_request_in_context(request, true);
+    Td__Step *step = TD_REQUEST_BODY(request, STEP, step, step);
+    step->optimizer = td_request_text(request, optimizer);
+    step->parameters = td_request_handles(request, parameters, count);
+    step->n_parameters = count;
+    step->settings = td_request_values(request, settings, &step->n_settings);
+    return td_request_post(request, &td_reply_done);
+}
+
+tensord_status tensord_step(tensord_client *client, const char *optimizer,
+                            tensord_ref *const *parameters, size_t count,
+                            const tensord_args *settings, const tensord_options *options,
+                            tensord_error *error)
+{
+    return tensord_future_finish(
+        tensord_step_async(client, optimizer, parameters, count, settings, options), NULL, error);
+}
+
+tensord_future *tensord_clip_gradients_async(tensord_client *client, tensord_ref *const *parameters,
+                                             size_t count, double max_norm, double norm_type,
+                                             const tensord_options *options)
+{
+    tensord_future *request = td_request_new(client, "clip", options);
+    td_request_to_home(request, request->options.context);
+    td_request_in_context(request, true);
+    Td__ClipGradients *clip =
+        TD_REQUEST_BODY(request, CLIP_GRADIENTS, clip_gradients, clip_gradients);
+    clip->parameters = td_request_handles(request, parameters, count);
+    clip->n_parameters = count;
+    clip->max_norm = max_norm;
+    clip->norm_type = norm_type;
+    clip->error_if_nonfinite = (request->options.flags & TENSORD_ERROR_IF_NONFINITE) != 0;
+    return td_request_post(request, &td_reply_values);
+}
+
+tensord_status tensord_clip_gradients(tensord_client *client, tensord_ref *const *parameters,
+                                      size_t count, double max_norm, double norm_type,
+                                      const tensord_options *options, double *norm,
+                                      tensord_error *error)
+{
+    tensord_value *result = NULL;
+    tensord_status status = tensord_future_finish(
+        tensord_clip_gradients_async(client, parameters, count, max_norm, norm_type, options),
+        &result, error);
+    if (norm && status == TENSORD_OK)
+        *norm = tensord_value_real(tensord_value_item(result, 0));
+    tensord_value_free(result);
+    return status;
+}

@@ -1,0 +1,78 @@
+/* The client, and how threads share it.
+ *
+ * The transport belongs to one thread at a time: the one that holds the *baton*. A thread that
+ * waits takes the baton if it is free and turns the event loop for everyone; other waiters sleep.
+ * Starting, cancelling and releasing need no baton. They leave *mail* for the next turn, under a
+ * mutex that is never held across a wait or a callback. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "client/include/tensord.h"
+#include "common/cluster.h"
+#include "common/names.h"
+#include "common/net/link.h"
+
+/* The baton guards all but `client` and `name`. */
+typedef struct td_peer {
+    tensord_client *client;
+    const char *name;
+    td_link *link;        /* NULL until it is needed */
+    uint64_t losses;      /* of connections, each of which took its attached references along */
+    tensord_ref *to_drop; /* while drops are being batched */
+    bool unflushed;
+} td_peer;
+
+typedef struct td_mail {
+    tensord_future *requests; /* in the order of their starts */
+    tensord_future *cancels;
+    tensord_ref *released;
+} td_mail;
+
+struct tensord_client {
+    atomic_size_t count; /* one until it is closed, and one for each handle and future */
+    td_cluster *cluster;
+    td_peer *peers; /* in the cluster's order */
+    td_tls *tls;
+    int bell; /* an eventfd that wakes the loop */
+    _Atomic uint64_t timeout;
+    atomic_bool interrupted;
+    atomic_bool news;        /* a request finished since tensord_poll() last said so */
+    atomic_uintptr_t holder; /* the thread with the baton, or 0; changed under the mutex */
+
+    /* The mutex guards these. */
+    pthread_mutex_t mutex;
+    pthread_cond_t vacant;
+    size_t contenders; /* threads that need the baton itself */
+    struct td_waiter *sleepers;
+    bool polling; /* the holder has taken the mail, and may be asleep in the kernel */
+    bool closed;
+    td_mail mail;
+    td_id_source ids;
+
+    /* The baton guards these. */
+    struct event_base *base;
+    struct event *bell_event;
+    struct event *alarm;
+    unsigned nesting;
+    int64_t last_turn;
+    /* A request that was taken from the mail is in one of these lists until it is done. */
+    tensord_future *ready;
+    tensord_future *active;
+    tensord_future *finished;
+};
+
+tensord_client *td_client_ref(tensord_client *client);
+void td_client_unref(tensord_client *client);
+
+td_status td_client_peer(const tensord_client *client, const char *worker, td_peer **peer,
+                         td_error *err);
+
+/* Microseconds, where 0 is no limit, for a public number of seconds. */
+uint64_t td_duration(double seconds);
+
+/* With the baton. The message leaves, at the latest, with the next td_client_flush(). */
+void td_peer_send(td_peer *peer, Td__Envelope *envelope, td_payload *payload, int64_t deadline,
+                  td_exchange *exchange);
+void td_client_flush(tensord_client *client);

@@ -1,0 +1,24 @@
+#include "client/lib/failure.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "common/memory.h"
+
+td_failure *td_failure_new(td_status status, const char *message)
+{
+    size_t length = strnlen(message, TENSORD_ERROR_SIZE - 1);
+    td_failure *failure = td_allocate(1, sizeof *failure + length + 1);
+    failure->status = status;
+    memcpy(failure->message, message, length);
+    return failure;
+}
+
+tensord_status td_report(tensord_error *error, td_status status, const char *message)
+{
+    if (error) {
+        error->status = (tensord_status)status;
+        snprintf(error->message, sizeof error->message, "%s", message);
+    }
+    return (tensord_status)status;
+}

@@ -1,0 +1,262 @@
+#include "client/lib/flight.h"
+
+#include <event2/event.h>
+#include <string.h>
+#include <utlist.h>
+
+#include "client/lib/future.h"
+#include "client/lib/loop.h"
+#include "common/clock.h"
+#include "common/memory.h"
+
+static void move_to(tensord_future *future, tensord_future **list)
+{
+    if (future->list)
+        DL_DELETE(*future->list, future);
+    future->list = list;
+    if (list)
+        DL_APPEND(*list, future);
+}
+
+static bool has_ended(const tensord_future *future)
+{
+    return !future->list || future->list == &future->client->finished;
+}
+
+/* Ends a request from this side. It must have its failure. */
+static void stop(tensord_future *future)
+{
+    if (future->sent) {
+        td_link_forget(future->peer->link, &future->exchange);
+        future->peer->unflushed = true;
+    }
+    move_to(future, &future->client->finished);
+}
+
+static void stop_because(tensord_future *future, td_status status, const char *cause)
+{
+    td_error err;
+    td_error_set(&err, status, "%s", cause);
+    td_future_blame(future, &err);
+    stop(future);
+}
+
+/* ---- Responses */
+
+static td_status decode(tensord_future *future, const Td__Envelope *response, td_error *err)
+{
+    const td_reply *reply = future->reply;
+    if (response->body_case != reply->body)
+        return td_fail(err, TD_FAILED, "the response is of type %d, not %d",
+                       (int)response->body_case, (int)reply->body);
+    future->result = td_result_new();
+    TD_TRY(reply->decode ? reply->decode(future, response, err) : TD_OK);
+    if (future->result->tensor_count != response->n_tensors)
+        return td_fail(err, TD_FAILED, "the response has tensors that it should not have");
+    return TD_OK;
+}
+
+static td_status on_begin(td_exchange *exchange, const td_message *response, td_payload **payload,
+                          td_error *err)
+{
+    tensord_future *future = TD_CONTAINER(exchange, tensord_future, exchange);
+    if (decode(future, response->envelope, err) == TD_OK &&
+        td_download_begin(future, response->payload_size, payload, err) == TD_OK)
+        return TD_OK;
+    td_future_blame(future, err);
+    return err->status;
+}
+
+static void on_done(td_exchange *exchange, td_message *response, const td_error *failure)
+{
+    tensord_future *future = TD_CONTAINER(exchange, tensord_future, exchange);
+    td_error err;
+    if (failure)
+        td_future_note(future, td_failure_of(failure));
+    else if (!future->result && decode(future, response->envelope, &err) != TD_OK)
+        td_future_blame(future, &err);
+    td_message_free(response);
+    move_to(future, &future->client->finished);
+}
+
+/* The texts in a partial response are what a user function printed. */
+static void on_news(td_exchange *exchange, const td_message *news)
+{
+    const tensord_options *options = &TD_CONTAINER(exchange, tensord_future, exchange)->options;
+    if (!options->print || news->envelope->body_case != TD__ENVELOPE__BODY_VALUES)
+        return;
+    const Td__Values *values = news->envelope->values;
+    for (size_t i = 0; i < values->n_values; i++) {
+        const Td__Value *value = values->values[i];
+        if (value->kind_case == TD__VALUE__KIND_TEXT)
+            options->print(options->user, value->text, strlen(value->text));
+    }
+}
+
+/* ---- Requests */
+
+static void on_blocked_too_long(evutil_socket_t fd, short events, void *owner)
+{
+    tensord_future *future = owner;
+    if (!has_ended(future))
+        stop_because(future, TD_TIMEOUT, "timed out waiting for a reference to be made");
+}
+
+/* Makes the request a dependent of those that make its handles, or fails it if one has failed. */
+static void follow_makers(tensord_future *future)
+{
+    for (td_use *use = future->uses; use && !future->failure; use = use->next_of_user) {
+        const tensord_ref *ref = use->ref;
+        tensord_future *maker = ref->maker;
+        const td_failure *failure = maker ? maker->failure : ref->failure;
+        if (failure) {
+            future->failure = td_failure_copy(failure);
+        } else if (maker && !use->maker) {
+            use->maker = maker;
+            DL_APPEND(maker->dependents, use);
+            /* A worker waits for a pending id by itself. But a name may still be bound to its old
+             * value, and a request that has not left must not find the worker full of waiters. */
+            use->blocks = !maker->sent || !td_key_is_id(ref->key);
+            future->blockers += use->blocks;
+        }
+        use->wire->pending = maker != NULL;
+    }
+}
+
+static void launch(tensord_future *future)
+{
+    tensord_client *client = future->client;
+    move_to(future, &client->active);
+    follow_makers(future);
+    if (future->failure) {
+        stop(future);
+    } else if (future->cancelled) {
+        stop_because(future, TD_FAILED, "cancelled");
+    } else if (!future->blockers) {
+        for (size_t i = 0; i < future->output_count; i++)
+            future->outputs[i]->losses = future->peer->losses;
+        future->exchange = (td_exchange){.begin = on_begin, .done = on_done, .progress = on_news};
+        future->sent = true;
+        td_peer_send(future->peer, &future->envelope, td_upload_payload(&future->upload),
+                     future->deadline, &future->exchange);
+    } else if (future->deadline != TD_NO_DEADLINE && !future->timer) {
+        struct timeval remaining = td_timeval(td_time_remaining(future->deadline));
+        future->timer = evtimer_new(client->base, on_blocked_too_long, future);
+        if (!future->timer || evtimer_add(future->timer, &remaining) != 0)
+            stop_because(future, TD_LIMIT, "the client is out of memory");
+    }
+}
+
+static void cancel(tensord_future *future)
+{
+    if (has_ended(future))
+        return;
+    if (!future->sent) {
+        stop_because(future, TD_FAILED, "cancelled");
+        return;
+    }
+    td_link_cancel(future->peer->link, &future->exchange);
+    future->peer->unflushed = true;
+}
+
+/* Drops go first, so that a request sees the effect of every release before it. */
+static void read_mail(tensord_client *client)
+{
+    td_mail mail = td_mail_take(client);
+    while (mail.requests) {
+        tensord_future *future = mail.requests;
+        DL_DELETE(mail.requests, future);
+        move_to(future, &client->ready);
+    }
+    td_refs_drop(client, mail.released);
+    while (mail.cancels) {
+        tensord_future *future = mail.cancels;
+        mail.cancels = future->next_cancel;
+        cancel(future);
+        td_future_unref(future);
+    }
+}
+
+void td_flights_launch(tensord_client *client)
+{
+    read_mail(client);
+    while (client->ready)
+        launch(client->ready);
+    td_flights_settle(client);
+}
+
+/* ---- Settling */
+
+static void leave_makers(tensord_future *future)
+{
+    for (td_use *use = future->uses; use; use = use->next_of_user) {
+        if (!use->maker)
+            continue;
+        DL_DELETE(use->maker->dependents, use);
+        /* The worker may only have seen that the handle never came. This is why. */
+        if (future->failure && use->maker->failure) {
+            free(future->failure);
+            future->failure = td_failure_copy(use->maker->failure);
+        }
+    }
+}
+
+static void tell_dependents(tensord_future *future)
+{
+    while (future->dependents) {
+        td_use *use = future->dependents;
+        tensord_future *user = use->user;
+        DL_DELETE(future->dependents, use);
+        use->maker = NULL;
+        user->blockers -= use->blocks;
+        if (future->failure && (!has_ended(user) || user->failure)) {
+            free(user->failure);
+            user->failure = td_failure_copy(future->failure);
+            stop(user);
+        } else if (use->blocks && !user->blockers && !has_ended(user)) {
+            move_to(user, &user->client->ready);
+        }
+    }
+}
+
+static void settle(tensord_future *future)
+{
+    move_to(future, NULL);
+    if (future->timer)
+        event_free(future->timer);
+    leave_makers(future);
+    tell_dependents(future);
+    td_future_complete(future);
+}
+
+void td_flights_settle(tensord_client *client)
+{
+    while (client->finished)
+        settle(client->finished);
+}
+
+void td_flight_abandon(tensord_future *future, td_status status, const char *cause)
+{
+    tensord_client *client = future->client;
+    if (future->stage != TD_STAGE_RUNNING)
+        return;
+    if (!future->list)
+        read_mail(client);
+    if (!has_ended(future))
+        stop_because(future, status, cause);
+    settle(future);
+    if (client->nesting == 0) {
+        td_flights_settle(client);
+        td_client_flush(client);
+    }
+}
+
+void td_flights_close(tensord_client *client)
+{
+    read_mail(client);
+    while (client->active || client->ready)
+        stop_because(client->active ? client->active : client->ready, TD_FAILED,
+                     "the client is closed");
+    td_flights_settle(client);
+    td_client_flush(client);
+}

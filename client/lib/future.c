@@ -1,0 +1,131 @@
+#include "client/lib/future.h"
+
+#include <utlist.h>
+
+#include "client/lib/flight.h"
+#include "client/lib/loop.h"
+#include "common/memory.h"
+
+void td_future_unref(tensord_future *future)
+{
+    if (atomic_fetch_sub(&future->count, 1) != 1)
+        return;
+    if (future->result)
+        tensord_value_free(&future->result->root);
+    free(future->failure);
+    td_client_unref(future->client);
+    free(future);
+}
+
+void td_future_note(tensord_future *future, td_failure *failure)
+{
+    if (future->failure)
+        free(failure);
+    else
+        future->failure = failure;
+}
+
+void td_future_blame(tensord_future *future, td_error *err)
+{
+    td_error_prefix(err, "%s", future->label);
+    if (future->peer)
+        td_error_prefix(err, "%s", future->peer->name);
+    td_future_note(future, td_failure_of(err));
+}
+
+void td_future_complete(tensord_future *future)
+{
+    for (size_t i = 0; i < future->output_count; i++) {
+        tensord_ref *ref = future->outputs[i];
+        ref->maker = NULL;
+        if (future->failure)
+            ref->failure = td_failure_copy(future->failure);
+        if (!future->sent)
+            ref->peer = NULL;
+        tensord_ref_release(ref);
+    }
+    for (const td_use *use = future->uses; use; use = use->next_of_user)
+        tensord_ref_release(use->ref);
+    td_upload_clear(&future->upload);
+    td_download_clear(&future->download);
+    td_pool_clear(&future->pool);
+    if (future->failure && future->result)
+        tensord_value_free(&TD_TAKE(future->result)->root);
+
+    if (future->options.done) {
+        future->stage = TD_STAGE_SETTLED;
+        future->options.done(future->options.user, future);
+    }
+    future->stage = TD_STAGE_DONE;
+    td_loop_announce(future->client, future);
+    td_future_unref(future);
+}
+
+bool tensord_future_done(const tensord_future *future)
+{
+    /* Other threads must not free what the `done` callback still uses. */
+    td_stage stage = future->stage;
+    return stage == TD_STAGE_DONE || (stage == TD_STAGE_SETTLED && td_loop_held(future->client));
+}
+
+tensord_status tensord_future_status(const tensord_future *future, tensord_error *error)
+{
+    if (future->stage == TD_STAGE_RUNNING)
+        return td_report(error, TD_INVALID, "the request is not done");
+    const td_failure *failure = future->failure;
+    return failure ? td_report(error, failure->status, failure->message) : TENSORD_OK;
+}
+
+const tensord_value *tensord_future_result(const tensord_future *future)
+{
+    return future->stage != TD_STAGE_RUNNING && future->result ? &future->result->root : NULL;
+}
+
+/* Ends a request that is still running, with this cause. */
+static void give_up(tensord_future *future, td_status status, const char *cause)
+{
+    if (tensord_future_done(future))
+        return;
+    td_loop_enter(future->client);
+    td_flight_abandon(future, status, cause);
+    td_loop_leave(future->client);
+}
+
+tensord_status tensord_future_finish(tensord_future *future, tensord_value **result,
+                                     tensord_error *error)
+{
+    if (tensord_future_wait(future, TENSORD_FOREVER) != TENSORD_EVENT_DONE) {
+        if (td_loop_held(future->client))
+            give_up(future, TD_INVALID, "a callback must not wait");
+        else
+            give_up(future, TD_FAILED, "interrupted");
+    }
+    tensord_status status = tensord_future_status(future, error);
+    if (result)
+        *result = status == TENSORD_OK && future->result ? &TD_TAKE(future->result)->root : NULL;
+    td_future_unref(future);
+    return status;
+}
+
+void tensord_future_cancel(tensord_future *future)
+{
+    if (future->stage != TD_STAGE_RUNNING || atomic_exchange(&future->cancelled, true))
+        return;
+    td_mail *mail = td_mail_open(future->client);
+    if (!mail)
+        return;
+    atomic_fetch_add(&future->count, 1);
+    LL_PREPEND2(mail->cancels, future, next_cancel);
+    td_mail_post(future->client);
+}
+
+void tensord_future_abandon(tensord_future *future)
+{
+    give_up(future, TD_FAILED, "abandoned");
+}
+
+void tensord_future_free(tensord_future *future)
+{
+    if (future)
+        td_future_unref(future);
+}

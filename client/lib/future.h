@@ -1,0 +1,80 @@
+/* A request, from its start to its result. request.h builds one, and flight.h flies it. */
+#pragma once
+
+#include "client/lib/ref.h"
+#include "client/lib/transfer.h"
+#include "client/lib/value.h"
+
+/* The response that a kind of request expects. */
+typedef struct td_reply {
+    Td__Envelope__BodyCase body;
+    /* Fills the future's result, which starts as an empty list. Optional. Runs with the baton. */
+    td_status (*decode)(tensord_future *future, const Td__Envelope *response, td_error *err);
+} td_reply;
+
+/* A handle that a request names, and keeps alive. */
+typedef struct td_use {
+    tensord_future *user;
+    tensord_ref *ref;
+    Td__Handle *wire;
+    struct td_use *next_of_user;
+    /* While the handle is pending, the use is among its maker's dependents. */
+    tensord_future *maker;
+    bool blocks;
+    struct td_use *prev, *next;
+} td_use;
+
+typedef enum td_stage {
+    TD_STAGE_RUNNING,
+    TD_STAGE_SETTLED, /* the outcome is readable, but the `done` callback has yet to return */
+    TD_STAGE_DONE,
+} td_stage;
+
+struct tensord_future {
+    atomic_size_t count; /* the caller's, the flight's, and one while a cancel is in the mail */
+    _Atomic td_stage stage;
+    atomic_bool cancelled;
+    tensord_client *client;
+    tensord_future *next_cancel;
+
+    /* The outcome. The first failure stands. */
+    td_failure *failure;
+    td_result *result;
+
+    /* The request: the starting thread's until it is posted, and then the baton's. */
+    const char *label; /* for messages: the op, or the kind of request */
+    tensord_options options;
+    int64_t deadline;
+    td_peer *peer;
+    const td_reply *reply;
+    Td__Envelope envelope;
+    td_use *uses;
+    size_t use_count;
+    tensord_ref **outputs; /* the handles that it makes, if their number is known */
+    size_t output_count;
+    td_upload upload;
+    td_download download;
+
+    /* The flight: the baton's. */
+    td_exchange exchange;
+    tensord_future **list; /* the client's list that has it */
+    tensord_future *prev, *next;
+    td_use *dependents;
+    size_t blockers;
+    struct event *timer; /* while it is blocked */
+    bool sent;
+
+    td_pool pool; /* for the request; emptied when it is settled */
+    max_align_t space[28];
+};
+
+void td_future_unref(tensord_future *future);
+
+/* Keeps a failure unless there is one already, and takes it in any case. */
+void td_future_note(tensord_future *future, td_failure *failure);
+
+/* The same for a failure of the library's own, which gets "WORKER: LABEL: " before it. */
+void td_future_blame(tensord_future *future, td_error *err);
+
+/* Publishes the outcome, lets go of the request, runs `done`, and ends the flight's count. */
+void td_future_complete(tensord_future *future);

@@ -1,0 +1,224 @@
+/* The requests that look at a worker. Their results are maps, so that they can gain keys. */
+#include "client/lib/request.h"
+#include "common/clock.h"
+#include "common/dtype.h"
+#include "common/memory.h"
+
+#define SET_MAP(result, value, ...)                                 \
+    do {                                                            \
+        const tensord_value fields[] = {__VA_ARGS__};               \
+        td_result_set_map(result, value, fields, TD_COUNT(fields)); \
+    } while (0)
+
+static tensord_value count_field(const char *key, uint64_t count)
+{
+    return td_integer_value(key, (int64_t)count);
+}
+
+static tensord_value time_field(const char *key, uint64_t microseconds)
+{
+    return (tensord_value){
+        .kind = TENSORD_KIND_REAL, .key = key, .real = (double)microseconds / TD_SECOND};
+}
+
+/* The field, or a null with its key. */
+static tensord_value only_if(bool applies, tensord_value field)
+{
+    return applies ? field : (tensord_value){.key = field.key};
+}
+
+static tensord_value optional_text(td_result *result, const char *key, const char *text)
+{
+    return only_if(*text, td_text_value(result, key, text));
+}
+
+/* Makes the result a page, and returns its items. */
+static tensord_value *set_page(td_result *result, size_t count, const char *next)
+{
+    tensord_value list = {.key = "items"};
+    tensord_value *items = td_result_set_list(result, &list, count);
+    SET_MAP(result, &result->root, optional_text(result, "next", next), list);
+    return items;
+}
+
+/* ---- Status */
+
+static td_status decode_status(tensord_future *future, const Td__Envelope *response, td_error *err)
+{
+    const Td__WorkerStatus *status = response->worker_status;
+    td_result *result = future->result;
+    SET_MAP(result, &result->root, td_text_value(result, "name", status->name),
+            count_field("pid", status->pid), td_text_value(result, "version", status->version),
+            time_field("uptime", status->uptime), count_field("refs", status->refs),
+            count_field("contexts", status->contexts),
+            count_field("tensor_bytes", status->tensor_bytes), count_field("nodes", status->nodes),
+            count_field("requests", status->requests),
+            count_field("connections", status->connections),
+            count_field("threads", status->threads));
+    return TD_OK;
+}
+
+tensord_future *tensord_worker_status_async(tensord_client *client, const char *worker,
+                                            const tensord_options *options)
+{
+    static const td_reply reply = {TD__ENVELOPE__BODY_WORKER_STATUS, decode_status};
+    tensord_future *request = td_request_new(client, "status", options);
+    td_request_to(request, worker);
+    TD_REQUEST_BODY(request, STATUS, status, empty);
+    return td_request_post(request, &reply);
+}
+
+tensord_status tensord_worker_status(tensord_client *client, const char *worker,
+                                     const tensord_options *options, tensord_value **result,
+                                     tensord_error *error)
+{
+    return tensord_future_finish(tensord_worker_status_async(client, worker, options), result,
+                                 error);
+}
+
+/* ---- References */
+
+static const char *state_name(Td__ReferenceInfo__State state)
+{
+    if (state == TD__REFERENCE_INFO__STATE__READY)
+        return "ready";
+    return state == TD__REFERENCE_INFO__STATE__PENDING ? "pending" : "failed";
+}
+
+static td_status describe_reference(td_result *result, const Td__ReferenceInfo *info,
+                                    tensord_value *item, td_error *err)
+{
+    const Td__Tensor *tensor = info->tensor;
+    const char *dtype = "";
+    const char *device = "";
+    uint64_t bytes = 0;
+    tensord_value shape = {.key = "shape"};
+    if (tensor) {
+        if (!td_dtype_is_valid(tensor->dtype))
+            return td_fail(err, TD_UNSUPPORTED, "dtype %d is unknown", (int)tensor->dtype);
+        TD_TRY(
+            td_shape_bytes((td_dtype)tensor->dtype, tensor->n_shape, tensor->shape, &bytes, err));
+        dtype = td_dtype_name((td_dtype)tensor->dtype);
+        device = *tensor->device ? tensor->device : "cpu";
+        tensord_value *sizes = td_result_set_list(result, &shape, tensor->n_shape);
+        for (size_t i = 0; i < tensor->n_shape; i++)
+            sizes[i] = td_integer_value(NULL, tensor->shape[i]);
+    }
+    SET_MAP(result, item, td_text_value(result, "key", info->key),
+            td_text_value(result, "state", state_name(info->state)),
+            optional_text(result, "dtype", dtype), shape, optional_text(result, "device", device),
+            only_if(tensor, count_field("bytes", bytes)), count_field("holders", info->holders),
+            time_field("age", info->age), only_if(info->ttl, time_field("ttl", info->ttl)),
+            optional_text(result, "context", info->context), td_boolean_value("leaf", info->leaf));
+    return TD_OK;
+}
+
+static td_status decode_references(tensord_future *future, const Td__Envelope *response,
+                                   td_error *err)
+{
+    const Td__ReferenceList *list = response->reference_list;
+    tensord_value *items = set_page(future->result, list->n_references, list->next);
+    for (size_t i = 0; i < list->n_references; i++)
+        TD_TRY(describe_reference(future->result, list->references[i], &items[i], err));
+    return TD_OK;
+}
+
+tensord_future *tensord_list_references_async(tensord_client *client, const char *worker,
+                                              const char *key, const char *after,
+                                              const tensord_options *options)
+{
+    static const td_reply reply = {TD__ENVELOPE__BODY_REFERENCE_LIST, decode_references};
+    tensord_future *request = td_request_new(client, "ls", options);
+    td_request_to(request, worker);
+    Td__ListReferences *list =
+        TD_REQUEST_BODY(request, LIST_REFERENCES, list_references, list_references);
+    list->key = td_request_text(request, key);
+    list->after = td_request_text(request, after);
+    return td_request_post(request, &reply);
+}
+
+tensord_status tensord_list_references(tensord_client *client, const char *worker, const char *key,
+                                       const char *after, const tensord_options *options,
+                                       tensord_value **result, tensord_error *error)
+{
+    return tensord_future_finish(tensord_list_references_async(client, worker, key, after, options),
+                                 result, error);
+}
+
+/* ---- Contexts */
+
+static td_status decode_contexts(tensord_future *future, const Td__Envelope *response,
+                                 td_error *err)
+{
+    const Td__ContextList *list = response->context_list;
+    td_result *result = future->result;
+    tensord_value *items = set_page(result, list->n_contexts, list->next);
+    for (size_t i = 0; i < list->n_contexts; i++) {
+        const Td__ContextInfo *info = list->contexts[i];
+        tensord_value members = {.key = "members"};
+        tensord_value *names = td_result_set_list(result, &members, info->n_members);
+        for (size_t j = 0; j < info->n_members; j++)
+            names[j] = td_text_value(result, NULL, info->members[j]);
+        SET_MAP(result, &items[i], td_text_value(result, "id", info->id),
+                time_field("age", info->age), members,
+                td_boolean_value("attached", info->attached));
+    }
+    return TD_OK;
+}
+
+tensord_future *tensord_list_contexts_async(tensord_client *client, const char *worker,
+                                            const char *after, const tensord_options *options)
+{
+    static const td_reply reply = {TD__ENVELOPE__BODY_CONTEXT_LIST, decode_contexts};
+    tensord_future *request = td_request_new(client, "context ls", options);
+    td_request_to(request, worker);
+    Td__ListContexts *list = TD_REQUEST_BODY(request, LIST_CONTEXTS, list_contexts, list_contexts);
+    list->after = td_request_text(request, after);
+    return td_request_post(request, &reply);
+}
+
+tensord_status tensord_list_contexts(tensord_client *client, const char *worker, const char *after,
+                                     const tensord_options *options, tensord_value **result,
+                                     tensord_error *error)
+{
+    return tensord_future_finish(tensord_list_contexts_async(client, worker, after, options),
+                                 result, error);
+}
+
+/* ---- Ops */
+
+static td_status decode_ops(tensord_future *future, const Td__Envelope *response, td_error *err)
+{
+    const Td__OpList *list = response->op_list;
+    td_result *result = future->result;
+    tensord_value *items = set_page(result, list->n_ops, "");
+    for (size_t i = 0; i < list->n_ops; i++) {
+        const Td__OpInfo *op = list->ops[i];
+        SET_MAP(result, &items[i], td_text_value(result, "name", op->name),
+                td_text_value(result, "group", op->group),
+                td_text_value(result, "signatures", op->signatures),
+                td_text_value(result, "summary", op->summary),
+                td_text_value(result, "devices", op->devices),
+                td_boolean_value("differentiable", op->differentiable));
+    }
+    return TD_OK;
+}
+
+tensord_future *tensord_list_ops_async(tensord_client *client, const char *worker, const char *name,
+                                       const tensord_options *options)
+{
+    static const td_reply reply = {TD__ENVELOPE__BODY_OP_LIST, decode_ops};
+    tensord_future *request = td_request_new(client, "ops", options);
+    td_request_to(request, worker);
+    Td__ListOps *list = TD_REQUEST_BODY(request, LIST_OPS, list_ops, list_ops);
+    list->name = td_request_text(request, name);
+    return td_request_post(request, &reply);
+}
+
+tensord_status tensord_list_ops(tensord_client *client, const char *worker, const char *name,
+                                const tensord_options *options, tensord_value **result,
+                                tensord_error *error)
+{
+    return tensord_future_finish(tensord_list_ops_async(client, worker, name, options), result,
+                                 error);
+}

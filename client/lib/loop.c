@@ -1,0 +1,359 @@
+#include "client/lib/loop.h"
+
+#include <errno.h>
+#include <event2/event.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+#include <utlist.h>
+
+#include "client/lib/flight.h"
+#include "client/lib/future.h"
+#include "common/clock.h"
+
+/* After a pause this long, a connection may have ended unseen. */
+#define STALE_AFTER (TD_SECOND / 100)
+
+/* A thread inside tensord_future_wait() or tensord_poll(). */
+typedef struct td_waiter {
+    tensord_client *client;
+    const tensord_future *future; /* NULL for any */
+    int64_t deadline;
+    atomic_bool readable;
+    bool served; /* the loop has turned since the wait began */
+    pthread_cond_t woken;
+    struct td_waiter *prev, *next;
+} td_waiter;
+
+static void ring(const tensord_client *client)
+{
+    int saved = errno; /* for signal handlers */
+    eventfd_write(client->bell, 1);
+    errno = saved;
+}
+
+static void on_bell(evutil_socket_t fd, short events, void *unused)
+{
+    eventfd_t rings = 0;
+    eventfd_read(fd, &rings);
+}
+
+static void on_alarm(evutil_socket_t fd, short events, void *unused)
+{
+}
+
+static struct event_base *new_base(void)
+{
+    struct event_config *config = event_config_new();
+    if (!config)
+        return NULL;
+    /* This picks poll(), which takes regular files too and needs no system call to change. */
+    event_config_require_features(config, EV_FEATURE_FDS);
+    event_config_set_flag(config, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV |
+                                      EVENT_BASE_FLAG_PRECISE_TIMER);
+    struct event_base *base = event_base_new_with_config(config);
+    event_config_free(config);
+    return base;
+}
+
+td_status td_loop_init(tensord_client *client, td_error *err)
+{
+    pthread_mutex_init(&client->mutex, NULL);
+    pthread_cond_init(&client->vacant, NULL);
+    client->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (client->bell >= 0)
+        client->base = new_base();
+    if (client->base) {
+        client->bell_event =
+            event_new(client->base, client->bell, EV_READ | EV_PERSIST, on_bell, NULL);
+        client->alarm = evtimer_new(client->base, on_alarm, NULL);
+    }
+    if (!client->bell_event || !client->alarm || event_add(client->bell_event, NULL) != 0)
+        return td_fail(err, TD_LIMIT, "cannot make an event loop: %s", strerror(errno));
+    return TD_OK;
+}
+
+void td_loop_destroy(tensord_client *client)
+{
+    if (client->bell_event)
+        event_free(client->bell_event);
+    if (client->alarm)
+        event_free(client->alarm);
+    if (client->base)
+        event_base_free(client->base);
+    if (client->bell >= 0)
+        close(client->bell);
+    pthread_cond_destroy(&client->vacant);
+    pthread_mutex_destroy(&client->mutex);
+}
+
+/* ---- The baton */
+
+bool td_loop_held(const tensord_client *client)
+{
+    return client->holder == (uintptr_t)pthread_self();
+}
+
+/* With the mutex: makes the holder's turn end soon. */
+static void nudge(tensord_client *client)
+{
+    if (client->polling && !td_loop_held(client)) {
+        client->polling = false;
+        ring(client);
+    }
+}
+
+/* With the mutex: while anyone waits, someone must turn the loop. */
+static void offer_baton(tensord_client *client)
+{
+    if (client->holder)
+        return;
+    if (client->contenders)
+        pthread_cond_signal(&client->vacant);
+    else if (client->sleepers)
+        pthread_cond_signal(&client->sleepers->woken);
+}
+
+void td_loop_enter(tensord_client *client)
+{
+    if (td_loop_held(client)) {
+        client->nesting++;
+        return;
+    }
+    pthread_mutex_lock(&client->mutex);
+    client->contenders++;
+    nudge(client);
+    while (client->holder)
+        pthread_cond_wait(&client->vacant, &client->mutex);
+    client->contenders--;
+    client->holder = (uintptr_t)pthread_self();
+    pthread_mutex_unlock(&client->mutex);
+}
+
+void td_loop_leave(tensord_client *client)
+{
+    if (client->nesting) {
+        client->nesting--;
+        return;
+    }
+    pthread_mutex_lock(&client->mutex);
+    client->holder = 0;
+    offer_baton(client);
+    pthread_mutex_unlock(&client->mutex);
+}
+
+/* ---- The mail */
+
+td_mail *td_mail_open(tensord_client *client)
+{
+    pthread_mutex_lock(&client->mutex);
+    if (!client->closed)
+        return &client->mail;
+    pthread_mutex_unlock(&client->mutex);
+    return NULL;
+}
+
+void td_mail_post(tensord_client *client)
+{
+    nudge(client);
+    pthread_mutex_unlock(&client->mutex);
+}
+
+td_mail td_mail_take(tensord_client *client)
+{
+    pthread_mutex_lock(&client->mutex);
+    td_mail mail = client->mail;
+    client->mail = (td_mail){0};
+    pthread_mutex_unlock(&client->mutex);
+    return mail;
+}
+
+/* ---- Waiting */
+
+/* With the mutex. NULL stands for those who poll. */
+static void wake_sleepers(const tensord_client *client, const tensord_future *future)
+{
+    td_waiter *waiter = NULL;
+    DL_FOREACH(client->sleepers, waiter) {
+        if (!waiter->future || waiter->future == future)
+            pthread_cond_signal(&waiter->woken);
+    }
+}
+
+void td_loop_announce(tensord_client *client, const tensord_future *future)
+{
+    pthread_mutex_lock(&client->mutex);
+    client->news = true;
+    wake_sleepers(client, future);
+    pthread_mutex_unlock(&client->mutex);
+}
+
+void td_loop_close(tensord_client *client)
+{
+    pthread_mutex_lock(&client->mutex);
+    client->closed = true;
+    wake_sleepers(client, NULL);
+    pthread_mutex_unlock(&client->mutex);
+}
+
+/* With the mutex: whether the wait has what it came for. */
+static bool satisfied(const td_waiter *waiter)
+{
+    const tensord_client *client = waiter->client;
+    if (waiter->future)
+        return waiter->future->stage == TD_STAGE_DONE;
+    return client->news || waiter->readable || client->closed;
+}
+
+/* Whether the holder may sleep in the kernel. If so, others will ring from here on. */
+static bool may_block(const td_waiter *waiter)
+{
+    tensord_client *client = waiter->client;
+    pthread_mutex_lock(&client->mutex);
+    const td_mail *mail = &client->mail;
+    bool busy = mail->requests || mail->cancels || mail->released || client->ready ||
+                client->finished || client->contenders || client->interrupted;
+    bool block = !busy && !satisfied(waiter) && waiter->deadline > client->last_turn;
+    client->polling = block;
+    pthread_mutex_unlock(&client->mutex);
+    return block;
+}
+
+/* With the baton: sends the mail, waits for the sockets once, and finishes what has ended. */
+static void turn(const td_waiter *waiter)
+{
+    tensord_client *client = waiter->client;
+    int64_t now = td_now();
+    if (now - client->last_turn > STALE_AFTER && !client->active)
+        event_base_loop(client->base, EVLOOP_ONCE | EVLOOP_NONBLOCK);
+    client->last_turn = now;
+
+    td_flights_launch(client);
+    td_client_flush(client);
+    bool block = may_block(waiter);
+    bool timed = block && waiter->deadline != TD_NO_DEADLINE;
+    if (timed) {
+        struct timeval remaining = td_timeval(td_time_remaining(waiter->deadline));
+        evtimer_add(client->alarm, &remaining);
+    }
+    event_base_loop(client->base, block ? EVLOOP_ONCE : EVLOOP_ONCE | EVLOOP_NONBLOCK);
+    if (timed)
+        evtimer_del(client->alarm);
+    td_flights_settle(client);
+}
+
+/* With the mutex. */
+static void sleep_until_woken(td_waiter *waiter)
+{
+    tensord_client *client = waiter->client;
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&waiter->woken, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+
+    DL_APPEND(client->sleepers, waiter);
+    if (waiter->deadline == TD_NO_DEADLINE) {
+        pthread_cond_wait(&waiter->woken, &client->mutex);
+    } else {
+        struct timespec until = {waiter->deadline / TD_SECOND, waiter->deadline % TD_SECOND * 1000};
+        pthread_cond_timedwait(&waiter->woken, &client->mutex, &until);
+    }
+    DL_DELETE(client->sleepers, waiter);
+    pthread_cond_destroy(&waiter->woken);
+}
+
+/* With the mutex: says whether the wait is over, and why. */
+static bool is_over(const td_waiter *waiter, tensord_event *event)
+{
+    tensord_client *client = waiter->client;
+    if (waiter->future && satisfied(waiter))
+        *event = TENSORD_EVENT_DONE;
+    else if (atomic_exchange(&client->interrupted, false) || (client->closed && !waiter->future))
+        *event = TENSORD_EVENT_INTERRUPTED;
+    else if (!waiter->served)
+        return false;
+    else if (!waiter->future && atomic_exchange(&client->news, false))
+        *event = TENSORD_EVENT_DONE;
+    else if (waiter->readable)
+        *event = TENSORD_EVENT_READABLE;
+    else if (waiter->deadline != TD_NO_DEADLINE && td_now() >= waiter->deadline)
+        *event = TENSORD_EVENT_ELAPSED;
+    else
+        return false;
+    return true;
+}
+
+static tensord_event await(td_waiter *waiter, double seconds)
+{
+    tensord_client *client = waiter->client;
+    waiter->deadline = seconds == 0 ? 0 : td_deadline_after(td_duration(seconds));
+    tensord_event event = TENSORD_EVENT_DONE;
+
+    pthread_mutex_lock(&client->mutex);
+    while (!is_over(waiter, &event)) {
+        if (!client->holder && !client->contenders) {
+            client->holder = (uintptr_t)pthread_self();
+            pthread_mutex_unlock(&client->mutex);
+            turn(waiter);
+            pthread_mutex_lock(&client->mutex);
+            client->holder = 0;
+            client->polling = false;
+        } else if (waiter->served) {
+            offer_baton(client);
+            sleep_until_woken(waiter);
+        }
+        waiter->served = true; /* by this thread, or by the one that has the baton */
+    }
+    offer_baton(client);
+    pthread_mutex_unlock(&client->mutex);
+    return event;
+}
+
+tensord_event tensord_future_wait(tensord_future *future, double seconds)
+{
+    if (tensord_future_done(future))
+        return TENSORD_EVENT_DONE;
+    if (td_loop_held(future->client))
+        return TENSORD_EVENT_INTERRUPTED;
+    return await(&(td_waiter){.client = future->client, .future = future}, seconds);
+}
+
+static void on_readable(evutil_socket_t fd, short events, void *owner)
+{
+    td_waiter *waiter = owner;
+    tensord_client *client = waiter->client;
+    pthread_mutex_lock(&client->mutex);
+    waiter->readable = true;
+    wake_sleepers(client, NULL);
+    pthread_mutex_unlock(&client->mutex);
+}
+
+tensord_event tensord_poll(tensord_client *client, int fd, double seconds)
+{
+    if (td_loop_held(client))
+        return TENSORD_EVENT_INTERRUPTED;
+    td_waiter waiter = {.client = td_client_ref(client)};
+    struct event *watch = NULL;
+    if (fd >= 0) {
+        td_loop_enter(client);
+        watch = event_new(client->base, fd, EV_READ, on_readable, &waiter);
+        if (!watch || event_add(watch, NULL) != 0)
+            waiter.readable = true; /* the caller's read will tell what is wrong */
+        td_loop_leave(client);
+    }
+    tensord_event event = await(&waiter, seconds);
+    if (watch) {
+        td_loop_enter(client);
+        event_free(watch);
+        td_loop_leave(client);
+    }
+    td_client_unref(client);
+    return event;
+}
+
+void tensord_interrupt(tensord_client *client)
+{
+    client->interrupted = true;
+    ring(client);
+}

@@ -1,0 +1,37 @@
+/* Handles, and the dropping of those that were released. */
+#pragma once
+
+#include "client/lib/client.h"
+#include "client/lib/failure.h"
+
+/* Handles that stay alive for as long as others do. */
+typedef struct td_holding td_holding;
+
+struct tensord_ref {
+    atomic_size_t count;
+    atomic_bool owning;
+    tensord_client *client;
+    const char *worker;
+    const char *key;
+    tensord_ref *next; /* once it is released */
+
+    /* The baton guards these, once the request that makes the handle has started. */
+    td_peer *peer;         /* NULL when there can be nothing to drop */
+    tensord_future *maker; /* until that request is done */
+    td_failure *failure;   /* if it failed */
+    td_holding *holding;
+    bool attached;
+    uint64_t losses; /* the peer's, when it was made */
+
+    char text[];
+};
+
+/* With one count, not owning. */
+tensord_ref *td_ref_new(tensord_client *client, const char *worker, const char *key);
+
+/* With the baton: `holders` keep `held` alive. */
+void td_refs_hold(tensord_ref *const *holders, size_t holder_count, tensord_ref *const *held,
+                  size_t held_count);
+
+/* With the baton: frees a list of released handles, and asks workers to drop what they owned. */
+void td_refs_drop(tensord_client *client, tensord_ref *released);
