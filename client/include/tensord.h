@@ -75,9 +75,10 @@ const char *tensord_status_name(tensord_status status);
 tensord_status tensord_client_open(const char *cluster_file, tensord_client **client,
                                    tensord_error *error);
 
-/* Fails the requests in flight and disconnects, which ends all that is attached. No other thread
- * may be inside a call on the client, and a callback must not close it. References, values and
- * futures stay readable, and are still to be released. Accepts NULL. */
+/* Fails the requests in flight and disconnects, which ends all that is attached. Threads that
+ * wait return. A callback must not close it. References, values and futures stay readable, and are
+ * still to be released. Until the last reference or future is, a request on the closed client fails
+ * at once; after that the client is gone. Accepts NULL. */
 void tensord_client_close(tensord_client *client);
 
 /* The timeout of requests that give none: at first, 60. Here 0 means no limit too. */

@@ -240,8 +240,12 @@ void td_flight_abandon(tensord_future *future, td_status status, const char *cau
     tensord_client *client = future->client;
     if (future->stage != TD_STAGE_RUNNING)
         return;
-    if (!future->list)
-        read_mail(client);
+    td_mail *mail = future->list ? NULL : td_mail_open(client);
+    if (mail) {
+        DL_DELETE(mail->requests, future);
+        td_mail_post(client);
+        move_to(future, &client->ready);
+    }
     if (!has_ended(future))
         stop_because(future, status, cause);
     settle(future);

@@ -240,6 +240,7 @@ static void turn(const td_waiter *waiter)
     if (timed)
         evtimer_del(client->alarm);
     td_flights_settle(client);
+    td_client_flush(client); /* the cancels of those whose handles failed */
 }
 
 /* With the mutex. */
