@@ -11,7 +11,8 @@ typedef enum td_print_style {
      * tensor that would take more than 65,536 lists is just `[]`. */
     TD_PRINT_PLAIN,
     /* One line of strict JSON, with "NaN", "Infinity" and "-Infinity" as strings:
-     * `{"dtype": "int64", "shape": [2], "device": "cpu", "data": [1, 2]}`. */
+     * `{"dtype": "int64", "shape": [2], "device": "cpu", "data": [1, 2]}`. Half types have the
+     * digits of float32, since a program that parses JSON cannot round to them. */
     TD_PRINT_JSON,
     /* Aligned and shortened, then a line with the dtype, the shape and any device but "cpu". */
     TD_PRINT_TERMINAL,
@@ -29,6 +30,9 @@ td_printer *td_printer_new(FILE *out, td_print_style style, const td_array_info 
                            const char *device);
 void td_printer_push(td_printer *printer, const void *bytes, size_t size);
 void td_printer_free(td_printer *printer); /* takes NULL */
+
+/* A printer of rows of up to 2 dimensions, each with its newline. A vector is one column. */
+td_printer *td_printer_new_table(FILE *out, const td_array_info *info, char delimiter);
 
 /* Prints a double as a 0-d float64 is printed; for TD_PRINT_JSON, as its "data" is. */
 void td_print_double(FILE *out, td_print_style style, double value);

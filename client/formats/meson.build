@@ -1,0 +1,41 @@
+powers_of_ten = custom_target(
+  'powers_of_ten',
+  command: [find_program('powers_of_ten.py')],
+  output: 'powers_of_ten.inc',
+  capture: true,
+)
+
+formats_needs = [base_dep, dependency('zlib'), math_dep, threads_dep]
+formats_lib = static_library(
+  'td_formats',
+  'array.c',
+  'csv_read.c',
+  'csv_write.c',
+  'detect.c',
+  'digits.c',
+  'excerpt.c',
+  'format.c',
+  'idx.c',
+  'input.c',
+  'json.c',
+  'literal.c',
+  'npy.c',
+  'npz_read.c',
+  'npz_write.c',
+  'number.c',
+  'output.c',
+  'preview.c',
+  'print.c',
+  'reader.c',
+  'safetensors.c',
+  'scanner.c',
+  'source.c',
+  'system.c',
+  'tensor_names.c',
+  'transpose.c',
+  'values.c',
+  'writer.c',
+  powers_of_ten,
+  dependencies: formats_needs,
+)
+formats_dep = declare_dependency(link_with: formats_lib, dependencies: formats_needs)

@@ -1,0 +1,50 @@
+/* Walks JSON in place, with what people and Python add to it: NaN, Infinity, True, single quotes,
+ * comments and trailing commas.
+ *
+ * A JSON library would refuse the non-finite values that we print ourselves, and would allocate a
+ * node for each element of a tensor. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "client/formats/tensor_names.h"
+#include "client/formats/values.h"
+
+typedef struct td_scanner {
+    const char *start; /* of a text that ends in a NUL */
+    const char *at;
+    bool file; /* places have a line, and null is a missing value */
+} td_scanner;
+
+/* Passes white space and comments, and gives the character after them. */
+char td_scan_peek(td_scanner *scanner);
+
+/* Passes `wanted` if it is next. */
+bool td_scan_take(td_scanner *scanner, char wanted);
+
+/* Puts the scanner's place before the message in `err`, and returns its status. */
+td_status td_scan_locate(const td_scanner *scanner, td_error *err);
+
+/* Fails with "expected WHAT", what is there instead, and where. */
+td_status td_scan_expected(td_scanner *scanner, const char *what, td_error *err);
+
+/* Reads a string of at most TD_MAX_NAME_BYTES, which the caller frees. */
+td_status td_scan_string(td_scanner *scanner, char **text, td_error *err);
+
+/* Passes a value of any kind. */
+td_status td_scan_skip(td_scanner *scanner, td_error *err);
+
+/* Reads an object. `member` is called at each value, and must pass it. */
+typedef td_status td_scan_member(td_scanner *scanner, const char *key, void *state, td_error *err);
+td_status td_scan_object(td_scanner *scanner, td_scan_member *member, void *state, td_error *err);
+
+/* Reads a list of at most `most` whole numbers that are not negative. */
+td_status td_scan_sizes(td_scanner *scanner, int64_t *sizes, size_t most, size_t *count,
+                        td_error *err);
+
+/* Reads a number or nested lists of them. The dtypes are those of td_values. */
+td_status td_scan_array(td_scanner *scanner, td_dtype dtype, td_dtype float_dtype, td_array *array,
+                        td_error *err);
+
+/* Fails unless the text ends here. */
+td_status td_scan_end(td_scanner *scanner, td_error *err);

@@ -1,0 +1,16 @@
+/* The rules for the names of a file's tensors, the same for reading and for writing. */
+#pragma once
+
+#include "common/error.h"
+
+enum {
+    TD_MAX_NAME_BYTES = 4096,
+    TD_MAX_FILE_TENSORS = 1000000,
+};
+
+/* A name is UTF-8, not empty, and at most TD_MAX_NAME_BYTES long. */
+td_status td_tensor_name_check(const char *name, td_error *err);
+
+/* Fails if two items have the same name. Each is `size` bytes, and starts with a pointer to it. */
+td_status td_tensor_names_check_distinct(const void *items, size_t count, size_t size,
+                                         td_error *err);

@@ -1,0 +1,77 @@
+#include "client/formats/values.h"
+
+#include "common/memory.h"
+
+void td_values_clear(td_values *values)
+{
+    free(TD_TAKE(values->elements));
+}
+
+static td_dtype stored_dtype(const td_values *values)
+{
+    if (values->dtype != TD_NO_DTYPE)
+        return values->dtype;
+    return values->widest == TD_NUMBER_FLOAT || values->has_huge ? TD_FLOAT64 : TD_INT64;
+}
+
+static td_status resize(td_values *values, size_t capacity, td_dtype dtype, td_error *err)
+{
+    char *elements = reallocarray(values->elements, capacity, td_dtype_size(dtype));
+    if (!elements)
+        return td_fail(err, TD_LIMIT, "no memory for %zu values", capacity);
+    values->elements = elements;
+    values->capacity = capacity;
+    return TD_OK;
+}
+
+static td_status convert_in_place(td_values *values, td_dtype from, td_dtype to, td_error *err)
+{
+    if (from == to)
+        return TD_OK;
+    return td_elements_convert(values->elements, from, false, values->elements, to, values->count,
+                               err);
+}
+
+td_status td_values_add(td_values *values, td_number number, const char *text, size_t length,
+                        td_error *err)
+{
+    td_dtype before = stored_dtype(values);
+    values->widest = TD_MAX(values->widest, number.kind);
+    if (number.kind == TD_NUMBER_INTEGER && !number.exact && !values->has_huge) {
+        values->has_huge = true;
+        values->huge = td_excerpt_of(text, length);
+    }
+    td_dtype dtype = stored_dtype(values);
+    TD_TRY(convert_in_place(values, before, dtype, err));
+    if (values->count == values->capacity)
+        TD_TRY(resize(values, values->capacity * 2 + 16, dtype, err));
+
+    bool fits = number.exact || dtype == TD_BOOL || td_dtype_is_floating(dtype);
+    char *element = values->elements + values->count * td_dtype_size(dtype);
+    if (!fits || !td_number_store(number, dtype, element))
+        return td_fail(err, TD_INVALID, "%s cannot hold '%s'", td_dtype_name(dtype),
+                       td_excerpt_of(text, length).text);
+    values->count++;
+    return TD_OK;
+}
+
+td_status td_values_finish(td_values *values, td_array *array, td_error *err)
+{
+    td_dtype dtype = values->dtype;
+    if (dtype == TD_NO_DTYPE) {
+        if (values->widest == TD_NUMBER_FLOAT || values->count == 0)
+            dtype = values->float_dtype;
+        else if (values->has_huge)
+            return td_fail(err, TD_INVALID, "int64 cannot hold '%s'; give a floating --dtype",
+                           values->huge.text);
+        else
+            dtype = values->widest == TD_NUMBER_BOOL ? TD_BOOL : TD_INT64;
+    }
+    td_array_info *info = &array->info;
+    TD_TRY(td_shape_bytes(dtype, info->rank, info->shape, &info->bytes, err));
+    TD_TRY(convert_in_place(values, stored_dtype(values), dtype, err));
+    TD_TRY(resize(values, TD_MAX(values->count, 1), dtype, err));
+    info->dtype = dtype;
+    array->data = TD_TAKE(values->elements);
+    return TD_OK;
+}
