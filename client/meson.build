@@ -1,1 +1,2 @@
+subdir('formats')
 subdir('lib')
