@@ -14,7 +14,9 @@
 
 #include "common/error.h"
 
-enum { TD_MAX_WORKERS = 1024 };
+enum {
+    TD_MAX_WORKERS = 1024
+};
 
 typedef struct td_cluster_worker {
     char *name;

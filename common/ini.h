@@ -7,9 +7,13 @@ typedef td_status (*td_ini_entry)(void *owner, const char *section, const char *
                                   const char *value, td_error *err);
 
 /* Calls `entry` for each key, in order, and stops at the first failure. Keys come in lower case
- * with '_' as '-', and values without surrounding quotes. `section` is "" before the first one.
+ * with '_' as '-', and values without surrounding quotes. `section` is "" before the first one;
+ * its first word comes in lower case, and one space divides it from the rest.
  * A key that a section repeats is an error. Messages start with "PATH:LINE: ". */
 td_status td_ini_read(const char *path, td_ini_entry entry, void *owner, td_error *err);
+
+/* The same, and before a section's keys, if any, `entry` is called with a NULL key and value. */
+td_status td_ini_read_sections(const char *path, td_ini_entry entry, void *owner, td_error *err);
 
 /* `value` as a path that a file at `path` names: relative to that file's folder. Free it. */
 char *td_ini_path(const char *path, const char *value);

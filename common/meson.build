@@ -3,6 +3,7 @@ base_lib = static_library(
   'td_base',
   'dtype.c',
   'error.c',
+  'file.c',
   'memory.c',
   'names.c',
   'suggest.c',
@@ -14,5 +15,25 @@ base_dep = declare_dependency(link_with: base_lib, include_directories: root_inc
 # The cluster file and the transport, for the client and the worker.
 event_dep = dependency('libevent_core')
 openssl_dep = dependency('openssl', version: '>= 3.0')
-common_needs = [base_dep, proto_dep, event_dep, openssl_dep, dependency('inih'), threads_dep]
-common_dep = declare_dependency(dependencies: common_needs)
+common_needs = [base_dep, proto_dep, event_dep, openssl_dep, threads_dep]
+common_lib = static_library(
+  'td_common',
+  'cluster.c',
+  'ini.c',
+  'net/address.c',
+  'net/buffer.c',
+  'net/certificate.c',
+  'net/channel.c',
+  'net/dialer.c',
+  'net/handshake.c',
+  'net/heartbeat.c',
+  'net/link.c',
+  'net/message.c',
+  'net/pem.c',
+  'net/receiving.c',
+  'net/sending.c',
+  'net/socket.c',
+  'net/tls.c',
+  dependencies: common_needs,
+)
+common_dep = declare_dependency(link_with: common_lib, dependencies: common_needs)

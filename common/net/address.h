@@ -1,9 +1,13 @@
 /* Addresses: "127.0.0.1:7000", "[::1]:7000" or "host:7000". */
 #pragma once
 
+#include <stdbool.h>
+
 #include "common/error.h"
 
-enum { TD_ADDRESS_SIZE = 272 };
+enum {
+    TD_ADDRESS_SIZE = 272
+};
 
 /* Checks the spelling, without resolving. */
 td_status td_address_check(const char *address, td_error *err);
@@ -14,3 +18,11 @@ td_status td_address_listen(const char *address, int *fd, td_error *err);
 
 /* The address that a socket is bound to. */
 td_status td_address_of(int fd, char address[TD_ADDRESS_SIZE], td_error *err);
+
+/* The address at the other end of a socket, or "unknown". */
+void td_address_of_peer(int fd, char address[TD_ADDRESS_SIZE]);
+
+/* Release the list with freeaddrinfo(). With `may_block` false, a host name gives a NULL list. */
+struct addrinfo;
+td_status td_address_resolve(const char *address, bool may_block, struct addrinfo **list,
+                             td_error *err);

@@ -30,6 +30,7 @@ typedef struct td_channel_options {
     const td_channel_handlers *handlers;
     void *owner;
     uint64_t handshake_timeout; /* microseconds, for resolving, connecting and TLS together */
+    uint64_t silence_timeout;   /* microseconds until a watched peer is lost; both are 8 s if 0 */
 } td_channel_options;
 
 /* Takes an accepted socket. */
@@ -44,14 +45,18 @@ td_channel *td_channel_dial(const td_channel_options *options, const char *addre
  * runs after this. */
 void td_channel_free(td_channel *channel);
 
+/* The same, after telling the peer why. Its `closed` handler gets `reason`. */
+void td_channel_refuse(td_channel *channel, const td_error *reason);
+
 /* Valid once opened. */
 const td_identity *td_channel_peer(const td_channel *channel);
 /* "HOST:PORT", for logs. */
 const char *td_channel_address(const td_channel *channel);
 
 /* Packs and queues a message, and sets its `transfer`. Small messages of one turn of the loop
- * leave together. `payload` is NULL when there are no bytes, and is done in any case. It fails
- * only for an envelope over the limits; on a broken connection it drops the message. */
+ * leave together. `payload` is NULL when there are no bytes, and is done in any case. It fails,
+ * and sends nothing, for an envelope over the limits or when an inline payload's `span` fails. On
+ * a broken connection it drops the message. */
 td_status td_channel_send(td_channel *channel, Td__Envelope *envelope, td_payload *payload,
                           td_error *err);
 
@@ -64,3 +69,17 @@ void td_channel_abandon(td_channel *channel, td_payload *payload, const td_error
 
 /* The bytes that wait to be written, with those of unfinished payloads. */
 uint64_t td_channel_backlog(const td_channel *channel);
+
+/* Writes the queued messages now, instead of at the end of the loop's turn. Runs no callback. */
+void td_channel_flush(td_channel *channel);
+
+/* Says whether the owner waits on the peer. A watched peer that stays silent is pinged, and then
+ * lost with TD_UNREACHABLE. Only time in which the loop runs counts. Two workers always watch each
+ * other. */
+void td_channel_watch(td_channel *channel, bool waiting);
+
+/* For owners whose loop does not always run. The first tells whether the peer has closed the
+ * connection, before the loop reports it. The second tells whether the loop stood still for long
+ * during the handshake, so that a failure may be this side's fault. */
+bool td_channel_hung_up(const td_channel *channel);
+bool td_channel_was_neglected(const td_channel *channel);

@@ -22,6 +22,7 @@ struct td_exchange {
     void (*done)(td_exchange *exchange, td_message *response, const td_error *failure);
     /* Optional. A partial response, lent for the call. The request is still running. */
     void (*progress)(td_exchange *exchange, const td_message *news);
+    bool answered;            /* set for `done`: the failure is the worker's own error response */
     struct td_flight *flight; /* the link's; NULL when not in flight */
 };
 
@@ -36,6 +37,7 @@ typedef struct td_link_options {
     /* Optional. A connection that had its hello has ended. Runs after its exchanges failed. */
     void (*lost)(void *owner, td_link *link, const td_error *reason);
     void *owner;
+    uint64_t silence_timeout; /* microseconds, also for connecting; 8 s if 0 */
 } td_link_options;
 
 td_link *td_link_new(const td_link_options *options);
@@ -51,6 +53,9 @@ const char *td_link_name(const td_link *link);
  * exchange the response is ignored. */
 void td_link_send(td_link *link, Td__Envelope *envelope, td_payload *payload, int64_t deadline,
                   td_exchange *exchange);
+
+/* Writes what td_link_send() has queued now, without a turn of the loop. Runs no callback. */
+void td_link_flush(td_link *link);
 
 /* Asks the worker to cancel. `done` still runs, and tells how the request ended. */
 void td_link_cancel(td_link *link, td_exchange *exchange);

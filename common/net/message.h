@@ -11,6 +11,9 @@ enum {
     TD_MAX_ENVELOPE_BYTES = 1 << 20,
     TD_MAX_MESSAGE_TENSORS = 4096,
     TD_MAX_INLINE_BYTES = 128 << 10, /* a larger payload travels in chunks */
+    TD_MAX_CHUNK_BYTES = 1 << 20,
+    TD_INITIAL_CREDIT = 1 << 20,
+    TD_MAX_TRANSFERS = 4096, /* chunked payloads that one connection receives at a time */
 };
 
 /* The envelope lives in the message's own arena. */
@@ -20,10 +23,22 @@ typedef struct td_message {
     uint64_t payload_size;
 } td_message;
 
+/* Safe on any bytes, in time and memory linear in `size`. It leaves `payload_size` at 0. */
+td_status td_message_decode(const uint8_t *bytes, size_t size, td_message **message, td_error *err);
 void td_message_free(td_message *message); /* accepts NULL */
 
+/* Checks an envelope's tensors, and adds up their bytes. */
+td_status td_envelope_payload_size(const Td__Envelope *envelope, uint64_t *size, td_error *err);
+
+/* Fills `err` with a peer's error. A status that this version does not know is TD_FAILED. */
+td_status td_error_from_wire(const Td__Error *wire, td_error *err);
+
+/* The result borrows the message of `error`. */
+Td__Error td_error_to_wire(const td_error *error);
+
 /* Where payload bytes come from or go to. Its owner embeds it, and keeps it alive until `done`.
- * Bytes move in order, between TLS and the memory that `span` names. */
+ * Bytes move in order, between TLS and the memory that `span` names. `span` and `filled` must not
+ * call the channel or the link; `done` may. */
 typedef struct td_payload td_payload;
 struct td_payload {
     uint64_t size;

@@ -23,8 +23,13 @@ typedef struct td_identity {
 /* One's own certificate and key, and the CA to trust. It serves for dialling and for accepting. */
 typedef struct td_tls td_tls;
 
-/* The arguments are paths of PEM files. Messages name the file and what is wrong with it. */
+/* The arguments are paths of PEM files. Messages name the file and what is wrong with it. With a
+ * NULL certificate and key, every worker refuses the connection. */
 td_status td_tls_new(const char *ca, const char *certificate, const char *key, td_tls **tls,
                      td_error *err);
 void td_tls_free(td_tls *tls);
 const td_identity *td_tls_identity(const td_tls *tls);
+
+/* Checks one's own certificate as a peer would: TD_DENIED if it has expired or is from another CA.
+ * td_tls_new() leaves this out, to start faster. */
+td_status td_tls_check(const td_tls *tls, td_error *err);

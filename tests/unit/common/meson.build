@@ -1,0 +1,15 @@
+test(
+  'common',
+  executable(
+    'test_common',
+    'basics.c',
+    'channel.c',
+    'fixture.c',
+    'link.c',
+    'settings.c',
+    'suites.c',
+    'tls.c',
+    dependencies: [test_dep, common_dep],
+  ),
+  timeout: 600,
+)

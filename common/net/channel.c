@@ -1,0 +1,291 @@
+#include <poll.h>
+#include <utlist.h>
+
+#include "common/memory.h"
+#include "common/net/channel_parts.h"
+
+void td_channel_leave(td_channel *channel)
+{
+    if (--channel->depth > 0 || !channel->freed)
+        return;
+    free(channel->address);
+    free(channel);
+}
+
+void td_transfer_finish(td_channel *channel, td_transfer *transfer, const td_error *failure)
+{
+    td_payload *payload = TD_TAKE(transfer->payload);
+    if (channel->in.target == transfer)
+        channel->in.target = NULL;
+    if (transfer->outgoing) {
+        channel->out.unsent -= payload->size - transfer->offset;
+        DL_DELETE(channel->out.turns, transfer);
+        HASH_DEL(channel->out.by_id, transfer);
+        free(transfer);
+    } else if (transfer->id) {
+        HASH_DEL(channel->in.by_id, transfer);
+        free(transfer);
+    }
+    payload->transfer = NULL;
+    payload->done(payload, failure);
+}
+
+void td_channel_abandon(td_channel *channel, td_payload *payload, const td_error *reason)
+{
+    td_transfer *transfer = payload->transfer;
+    if (!transfer)
+        return;
+    if (transfer->id)
+        td_sending_abandon(channel, transfer->id, !transfer->outgoing, reason);
+    td_transfer_finish(channel, transfer, reason);
+}
+
+static void disconnect(td_channel *channel, bool orderly)
+{
+    if (channel->state == TD_CHANNEL_ENDED)
+        return;
+    td_sending_seal(channel);
+    if (channel->state != TD_CHANNEL_DIALLING) {
+        event_del(&channel->readable);
+        event_del(&channel->writable);
+        event_del(&channel->resume);
+    }
+    event_del(&channel->beat.timer);
+    channel->state = TD_CHANNEL_ENDED;
+    td_dialer_free(TD_TAKE(channel->dialer));
+    td_socket_close(&channel->socket, orderly);
+    td_buffer_clear(&channel->out.frames);
+    td_buffer_clear(&channel->in.envelope);
+}
+
+static void fail_payloads(td_channel *channel, const td_error *reason)
+{
+    if (channel->in.inline_transfer.payload)
+        td_transfer_finish(channel, &channel->in.inline_transfer, reason);
+    while (channel->in.by_id)
+        td_transfer_finish(channel, channel->in.by_id, reason);
+    while (channel->out.by_id)
+        td_transfer_finish(channel, channel->out.by_id, reason);
+}
+
+void td_channel_end(td_channel *channel, const td_error *reason, bool orderly)
+{
+    if (channel->state == TD_CHANNEL_ENDED)
+        return;
+    disconnect(channel, orderly);
+    fail_payloads(channel, reason);
+    if (!channel->freed)
+        channel->handlers->closed(channel->owner, reason, orderly);
+}
+
+void td_channel_free(td_channel *channel)
+{
+    if (!channel)
+        return;
+    td_channel_enter(channel);
+    channel->freed = true;
+    disconnect(channel, true);
+    td_error reason;
+    td_error_set(&reason, TD_UNREACHABLE, "the connection was closed");
+    fail_payloads(channel, &reason);
+    td_channel_leave(channel);
+}
+
+void td_channel_refuse(td_channel *channel, const td_error *reason)
+{
+    td_sending_error(channel, 0, reason);
+    td_channel_free(channel);
+}
+
+static void set_added(struct event *event, bool *added, bool wanted)
+{
+    if (wanted && !*added)
+        event_add(event, NULL);
+    else if (!wanted && *added)
+        event_del(event);
+    *added = wanted;
+}
+
+/* Waits for what can make progress. A small call changes nothing here, so it costs no epoll_ctl. */
+static void choose_events(td_channel *channel)
+{
+    if (channel->state == TD_CHANNEL_ENDED)
+        return;
+    bool blocked = td_buffer_size(&channel->socket.output) > 0;
+    bool more = channel->state == TD_CHANNEL_OPEN &&
+                (td_buffer_size(&channel->out.frames) > 0 || td_sending_has_chunk(channel));
+    set_added(&channel->writable, &channel->writing, blocked || more);
+    set_added(&channel->readable, &channel->reading, !td_channel_is_clogged(channel));
+}
+
+/* The socket will not announce input that has left it already. A timer lets the loop poll the
+ * other connections first. */
+static void resume_if_input(td_channel *channel)
+{
+    if (channel->state == TD_CHANNEL_OPEN && td_socket_has_input(&channel->socket) &&
+        !td_channel_is_clogged(channel))
+        event_add(&channel->resume, &(struct timeval){0});
+}
+
+static void write_queued(td_channel *channel)
+{
+    td_sending_seal(channel);
+    td_socket_flush(&channel->socket);
+}
+
+static void after_writing(td_channel *channel)
+{
+    if (!channel->reading)
+        resume_if_input(channel);
+    choose_events(channel);
+}
+
+static void on_writable(evutil_socket_t fd, short what, void *argument)
+{
+    td_channel *channel = argument;
+    td_channel_enter(channel);
+    /* A chunk waits for all earlier bytes, so that a small message is never behind two. */
+    if (td_buffer_size(&channel->socket.output) == 0 && td_sending_has_chunk(channel))
+        td_sending_chunk(channel);
+    if (channel->state != TD_CHANNEL_ENDED) {
+        write_queued(channel);
+        after_writing(channel);
+    }
+    td_channel_leave(channel);
+}
+
+void td_channel_wake(td_channel *channel)
+{
+    if (channel->state != TD_CHANNEL_OPEN)
+        return;
+    channel->beat.spoke = true;
+    td_heartbeat_start(channel);
+    if (!channel->writing)
+        event_active(&channel->writable, EV_WRITE, 0);
+}
+
+void td_channel_flush(td_channel *channel)
+{
+    if (channel->state != TD_CHANNEL_OPEN)
+        return;
+    if (!channel->writing)
+        event_del(&channel->writable);
+    write_queued(channel);
+    after_writing(channel);
+}
+
+static td_status shake_hands(td_channel *channel, td_error *err)
+{
+    bool finished;
+    TD_TRY(td_socket_shake(&channel->socket, &finished, err));
+    if (!finished) {
+        td_socket_flush(&channel->socket);
+        return TD_OK;
+    }
+    channel->state = TD_CHANNEL_OPEN;
+    channel->beat.between_workers =
+        channel->own.role == TD_ROLE_WORKER && channel->socket.check.peer.role == TD_ROLE_WORKER;
+    channel->beat.ticking = false; /* so that the clock changes to its new pace */
+    td_receiving_open(channel);
+    td_channel_wake(channel);
+    if (channel->handlers->opened)
+        channel->handlers->opened(channel->owner);
+    return TD_OK;
+}
+
+static void on_readable(evutil_socket_t fd, short what, void *argument)
+{
+    td_channel *channel = argument;
+    td_channel_enter(channel);
+    td_heartbeat_start(channel);
+    td_error err;
+    td_status status = td_socket_fill(&channel->socket, &channel->beat.heard, &err);
+    if (channel->state == TD_CHANNEL_SHAKING && status != TD_OK)
+        td_error_set(&err, status, "%s during the handshake", err.message);
+    else if (channel->state == TD_CHANNEL_SHAKING)
+        status = shake_hands(channel, &err);
+    if (status != TD_OK)
+        td_channel_end(channel, &err, false);
+    if (channel->state == TD_CHANNEL_OPEN)
+        td_receiving_run(channel);
+    resume_if_input(channel);
+    /* With replies queued, the write that ends this turn chooses. */
+    if (channel->state != TD_CHANNEL_OPEN || channel->writing ||
+        !event_pending(&channel->writable, EV_WRITE, NULL))
+        choose_events(channel);
+    td_channel_leave(channel);
+}
+
+static void attach(td_channel *channel, int fd)
+{
+    td_socket_attach(&channel->socket, fd);
+    channel->state = TD_CHANNEL_SHAKING;
+    event_assign(&channel->readable, channel->base, fd, EV_READ | EV_PERSIST, on_readable, channel);
+    event_assign(&channel->writable, channel->base, fd, EV_WRITE | EV_PERSIST, on_writable,
+                 channel);
+    event_assign(&channel->resume, channel->base, -1, 0, on_readable, channel);
+    choose_events(channel);
+}
+
+static td_channel *channel_new(const td_channel_options *options, const char *address,
+                               const char *expected)
+{
+    td_channel *channel = TD_NEW(td_channel);
+    channel->base = options->base;
+    channel->handlers = options->handlers;
+    channel->owner = options->owner;
+    channel->own = *td_tls_identity(options->tls);
+    channel->address = td_strdup(address);
+    channel->accepted = !expected;
+    channel->out.credit = channel->in.credit = TD_INITIAL_CREDIT;
+    td_socket_init(&channel->socket, options->tls, expected);
+    td_heartbeat_init(channel, options);
+    return channel;
+}
+
+td_channel *td_channel_accept(const td_channel_options *options, int fd)
+{
+    char address[TD_ADDRESS_SIZE];
+    td_address_of_peer(fd, address);
+    td_channel *channel = channel_new(options, address, NULL);
+    attach(channel, fd);
+    return channel;
+}
+
+static void on_dialed(void *owner, int fd, const td_error *failure)
+{
+    td_channel *channel = owner;
+    if (failure) {
+        td_channel_enter(channel);
+        td_channel_end(channel, failure, false);
+        td_channel_leave(channel);
+        return;
+    }
+    td_dialer_free(TD_TAKE(channel->dialer));
+    attach(channel, fd);
+    on_readable(fd, EV_READ, channel);
+}
+
+td_channel *td_channel_dial(const td_channel_options *options, const char *address,
+                            const char *name)
+{
+    td_channel *channel = channel_new(options, address, name);
+    channel->dialer = td_dialer_new(options->base, address, on_dialed, channel);
+    return channel;
+}
+
+const td_identity *td_channel_peer(const td_channel *channel)
+{
+    return &channel->socket.check.peer;
+}
+
+const char *td_channel_address(const td_channel *channel)
+{
+    return channel->address;
+}
+
+bool td_channel_hung_up(const td_channel *channel)
+{
+    struct pollfd probe = {.fd = channel->socket.fd, .events = POLLRDHUP};
+    return poll(&probe, 1, 0) > 0;
+}

@@ -1,0 +1,147 @@
+/* What the parts of a channel share: channel.c has its life and events, sending.c and receiving.c
+ * its two directions, and heartbeat.c its clock. */
+#pragma once
+
+#include <event2/event.h>
+#include <event2/event_struct.h>
+#include <uthash.h>
+
+#include "common/net/address.h"
+#include "common/net/channel.h"
+#include "common/net/dialer.h"
+#include "common/net/socket.h"
+
+enum {
+    TD_PREFIX_BYTES = 8,
+    TD_CHUNK_BYTES = 256 << 10,
+    /* A worker reads no more from a caller that leaves this much unread. */
+    TD_MAX_QUEUED_BYTES = 8 << 20,
+};
+
+/* A payload on its way. */
+typedef struct td_transfer {
+    uint64_t id; /* 0 for an inline payload */
+    uint64_t offset;
+    td_payload *payload;
+    bool outgoing;
+    struct td_transfer *prev, *next; /* outgoing: the order of turns */
+    UT_hash_handle hh;
+} td_transfer;
+
+typedef struct td_sending {
+    td_buffer frames; /* not yet encrypted, so that small ones share a record */
+    td_transfer *by_id;
+    td_transfer *turns;
+    uint64_t last_id;
+    uint64_t credit;
+    uint64_t unsent; /* of all transfers */
+} td_sending;
+
+typedef struct td_receiving {
+    uint8_t prefix[TD_PREFIX_BYTES];
+    size_t prefix_count;
+    uint32_t envelope_left; /* of the present frame */
+    uint32_t payload_left;
+    td_buffer envelope;
+    td_transfer *target; /* where the frame's payload goes; NULL discards it */
+    td_transfer inline_transfer;
+    td_transfer *by_id;
+    uint64_t credit; /* what the peer may still send */
+    uint64_t owed;   /* used since the last grant */
+    uint64_t bonus;  /* widens the window with the first grant */
+    /* While `received` runs, until the payload is directed. */
+    bool offering;
+    uint64_t offered_id;
+    uint64_t offered_size;
+} td_receiving;
+
+typedef struct td_heartbeat {
+    struct event timer;
+    uint64_t silence_timeout;
+    uint64_t handshake_timeout;
+    int64_t last_tick;  /* during the handshake */
+    unsigned age;       /* in ticks, as are the next two */
+    unsigned silence;   /* since the peer was heard */
+    unsigned reticence; /* since this side spoke */
+    bool heard;
+    bool spoke;
+    bool ticking;
+    bool waiting;
+    bool between_workers;
+    bool neglected;
+} td_heartbeat;
+
+typedef enum td_channel_state {
+    TD_CHANNEL_DIALLING,
+    TD_CHANNEL_SHAKING,
+    TD_CHANNEL_OPEN,
+    TD_CHANNEL_ENDED,
+} td_channel_state;
+
+struct td_channel {
+    struct event_base *base;
+    const td_channel_handlers *handlers;
+    void *owner;
+    td_identity own;
+    char *address;
+    td_channel_state state;
+    bool accepted;
+    bool freed;
+    /* Calls into the channel that are on the stack. Any callback may free the channel, so its
+     * memory stays until they have all left. */
+    unsigned depth;
+    td_dialer *dialer;
+    td_socket socket;
+    struct event readable, writable, resume;
+    bool reading, writing; /* whether those events are added */
+    td_sending out;
+    td_receiving in;
+    td_heartbeat beat;
+};
+
+static inline void td_channel_enter(td_channel *channel)
+{
+    channel->depth++;
+}
+void td_channel_leave(td_channel *channel);
+
+/* Closes the connection and tells the owner. From the loop only, between enter and leave. */
+void td_channel_end(td_channel *channel, const td_error *reason, bool orderly);
+
+/* Has the queued bytes written at the end of this turn of the loop. */
+void td_channel_wake(td_channel *channel);
+
+/* Forgets a transfer, and then runs its payload's `done`. */
+void td_transfer_finish(td_channel *channel, td_transfer *transfer, const td_error *failure);
+
+/* Tells the peer that a transfer is given up. `reason` may be NULL. */
+void td_sending_abandon(td_channel *channel, uint64_t id, bool by_receiver, const td_error *reason);
+/* Queues a small envelope with no tensors. */
+void td_sending_notice(td_channel *channel, const Td__Envelope *envelope);
+/* `body` is that of a ping or a pong. */
+void td_sending_signal(td_channel *channel, Td__Envelope__BodyCase body);
+/* An error response, or with a `reply_to` of 0 the reason for closing. */
+void td_sending_error(td_channel *channel, uint64_t reply_to, const td_error *error);
+/* Encrypts the queued frames. */
+void td_sending_seal(td_channel *channel);
+bool td_sending_has_chunk(const td_channel *channel);
+/* Encrypts one chunk of the transfer whose turn it is. */
+void td_sending_chunk(td_channel *channel);
+/* The bytes of whole frames that the socket has not taken. */
+size_t td_sending_queued(const td_channel *channel);
+
+/* Handles the socket's input, until it runs out or others should have a turn. It may end the
+ * channel. */
+void td_receiving_run(td_channel *channel);
+/* Sizes the peer's credit for the network's round trip. */
+void td_receiving_open(td_channel *channel);
+bool td_receiving_is_mid_frame(const td_channel *channel);
+
+void td_heartbeat_init(td_channel *channel, const td_channel_options *options);
+/* Makes sure that the clock runs. It stops by itself on an idle channel. */
+void td_heartbeat_start(td_channel *channel);
+
+static inline bool td_channel_is_clogged(const td_channel *channel)
+{
+    return channel->accepted && td_sending_queued(channel) > TD_MAX_QUEUED_BYTES;
+}
