@@ -23,3 +23,28 @@ client_dep = declare_dependency(
   include_directories: include_directories('../include'),
   dependencies: common_dep,
 )
+
+client_shared = shared_library(
+  'tensord',
+  link_whole: client_lib,
+  dependencies: common_dep,
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+  link_depends: 'exports.map',
+  version: meson.project_version(),
+  soversion: '0',
+  # Clang links its sanitizers' runtimes into programs alone.
+  override_options: get_option('b_sanitize') == 'none' ? [] : ['b_lundef=false'],
+  install: true,
+)
+client_shared_dep = declare_dependency(
+  link_with: client_shared,
+  include_directories: include_directories('../include'),
+)
+install_headers('../include/tensord.h')
+
+# The header needs no other library's, so the file names none.
+import('pkgconfig').generate(
+  name: 'tensord',
+  description: 'Client library for tensord workers',
+  libraries: ['-L${libdir}', '-ltensord'],
+)

@@ -1,0 +1,89 @@
+"""Remote tensor ops, references and distributed autograd on tensord workers.
+
+    import tensord
+
+    tensord.init_rpc()
+    x = tensord.put("w0", [1.0, 2.0, 3.0], requires_grad=True)
+    with tensord.context() as context_id:
+        y = tensord.remote("w1", "mul", args=(x, x))
+        tensord.backward(context_id, [tensord.remote("w0", "sum", args=(y,))])
+        print(tensord.get_gradients(context_id)[x])
+    tensord.shutdown()
+
+The functions are the methods of the Client that init_rpc() opens.
+"""
+
+from ._autograd import DistributedOptimizer
+from ._client import Client, init_rpc, shutdown
+from ._client import on_default as _on_default
+from ._errors import (
+    DeniedError,
+    Error,
+    FailedError,
+    InvalidError,
+    LimitError,
+    NotFoundError,
+    TimedOutError,
+    UnreachableError,
+    UnsupportedError,
+)
+from ._futures import Future, collect_all, wait_all
+from ._options import no_grad
+from ._rref import RRef, WorkerInfo
+
+__version__ = "0.1.0"
+
+rpc_sync = _on_default(Client.rpc_sync)
+rpc_async = _on_default(Client.rpc_async)
+remote = _on_default(Client.remote)
+put = _on_default(Client.put)
+get_rref = _on_default(Client.get_rref)
+context = _on_default(Client.context)
+use_context = _on_default(Client.use_context)
+backward = _on_default(Client.backward)
+get_gradients = _on_default(Client.get_gradients)
+clip_grad_norm_ = _on_default(Client.clip_grad_norm_)
+workers = _on_default(Client.workers)
+get_worker_info = _on_default(Client.get_worker_info)
+status = _on_default(Client.status)
+list_references = _on_default(Client.list_references)
+list_contexts = _on_default(Client.list_contexts)
+list_ops = _on_default(Client.list_ops)
+
+__all__ = [
+    "Client",
+    "DeniedError",
+    "DistributedOptimizer",
+    "Error",
+    "FailedError",
+    "Future",
+    "InvalidError",
+    "LimitError",
+    "NotFoundError",
+    "RRef",
+    "TimedOutError",
+    "UnreachableError",
+    "UnsupportedError",
+    "WorkerInfo",
+    "backward",
+    "clip_grad_norm_",
+    "collect_all",
+    "context",
+    "get_gradients",
+    "get_rref",
+    "get_worker_info",
+    "init_rpc",
+    "list_contexts",
+    "list_ops",
+    "list_references",
+    "no_grad",
+    "put",
+    "remote",
+    "rpc_async",
+    "rpc_sync",
+    "shutdown",
+    "status",
+    "use_context",
+    "wait_all",
+    "workers",
+]

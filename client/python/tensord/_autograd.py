@@ -1,0 +1,181 @@
+"""The part of Client for contexts and gradients, and the optimizer."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, cast
+
+from . import _native, _options, _values
+from ._arrays import Array
+from ._calls import Worker
+from ._errors import Error, InvalidError, NotFoundError
+from ._handle import pointers
+from ._inspection import Inspection
+from ._native import c_text
+from ._rref import RRef
+
+
+def _listed(rrefs: RRef | Iterable[RRef]) -> list[RRef]:
+    found = [rrefs] if isinstance(rrefs, RRef) else list(rrefs)
+    pointers(found)  # checks their types
+    return found
+
+
+class Autograd(Inspection):
+    @contextlib.contextmanager
+    def context(self, worker: Worker = 0, *, timeout: float | None = None) -> Iterator[str]:
+        """Runs the calls inside in a new autograd context, whose home is `worker`. Gives its id.
+
+        Leaving waits for the context's calls, unless an exception ends the block, and then frees
+        the context and its unnamed references on every worker.
+        """
+        session, options = self._session, _options.plain(timeout)
+        context_id = session.start(
+            session.c.context_open_async, _values.decode_results, self._worker(worker), options
+        ).finish()
+
+        def close() -> None:
+            session.start(
+                session.c.context_close_async, _values.ignore, c_text(context_id), options
+            ).finish()
+
+        try:
+            with self.use_context(context_id):
+                yield context_id
+            session.drain(c_text(context_id))
+        except BaseException:
+            with contextlib.suppress(Error):  # the block's own exception says more
+                close()
+            raise
+        close()
+
+    @contextlib.contextmanager
+    def use_context(self, context_id: str) -> Iterator[str]:
+        """Runs the calls inside in a context that another thread or program opened."""
+        with _options.assigned(_options.current_context, (self._session, c_text(context_id))):
+            yield context_id
+
+    def backward(
+        self,
+        context_id: str,
+        roots: RRef | Iterable[RRef],
+        retain_graph: bool = False,
+        *,
+        gradients: Sequence[object] | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        """Runs the backward pass on every worker involved. Gradients add up in the context."""
+        listed = _listed(roots)
+        if not listed:
+            raise InvalidError("backward needs a root")
+        if gradients is not None and len(gradients) != len(listed):
+            raise InvalidError(f"there are {len(gradients)} gradients for {len(listed)} roots")
+        for index, root in enumerate(listed):
+            root.backward(
+                context_id,
+                retain_graph or index + 1 < len(listed),
+                gradient=None if gradients is None else gradients[index],
+                timeout=timeout,
+            )
+
+    def _members(self, context_id: str, timeout: float | None) -> list[str]:
+        home = context_id.partition("@")[0]
+        for context in self.list_contexts(home, timeout=timeout):
+            if context["id"] == context_id:
+                return cast("list[str]", context["members"])
+        raise NotFoundError(f"{home}: context {context_id} is not open")
+
+    def get_gradients(
+        self,
+        context_id: str,
+        leaves: RRef | Iterable[RRef] | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> dict[RRef, Array]:
+        """Downloads the context's gradients of some leaves, or of all. Skips those with none."""
+        session, options = self._session, _options.plain(timeout, 0, context_id)
+        if leaves is None:
+            listed = [
+                self.get_rref(f"{worker}:{item['key']}")
+                for worker in self._members(context_id, timeout)
+                for item in self.list_references(worker, timeout=timeout)
+                if item["leaf"]
+            ]
+        else:
+            listed = _listed(leaves)
+        requests = {
+            leaf: session.start(
+                session.c.gradient_async, _values.decode_results, leaf._pointer, options
+            )
+            for leaf in listed
+        }
+        gradients = {}
+        for leaf, request in requests.items():
+            with contextlib.suppress(NotFoundError):
+                gradients[leaf] = request.finish()
+        if len(gradients) < len(requests):
+            # These raise if it was the context or the leaf itself that was not found.
+            self._members(context_id, timeout)
+            for leaf in requests.keys() - gradients.keys() if leaves is not None else ():
+                leaf.info(timeout)
+        return gradients
+
+    def clip_grad_norm_(
+        self,
+        context_id: str,
+        parameters: RRef | Iterable[RRef],
+        max_norm: float,
+        norm_type: float = 2.0,
+        error_if_nonfinite: bool = False,
+        *,
+        timeout: float | None = None,
+    ) -> float:
+        """Scales the context's gradients to a joint norm of at most `max_norm`.
+
+        Returns the norm before.
+        """
+        session, listed = self._session, _listed(parameters)
+        flags = _native.ERROR_IF_NONFINITE if error_if_nonfinite else 0
+        request = session.start(
+            session.c.clip_gradients_async,
+            _values.decode_results,
+            *(pointers(listed), len(listed), float(max_norm), float(norm_type)),
+            _options.plain(timeout, flags, context_id),
+        )
+        return cast("float", request.finish())
+
+
+class DistributedOptimizer:
+    """Updates parameters on the workers that own them, where its state stays too.
+
+    `optimizer_class` is a name such as "adam", or a class of torch.optim. The keywords are that
+    class's, and can be changed between steps in `settings`.
+    """
+
+    def __init__(
+        self,
+        optimizer_class: str | type,
+        params_rref: Iterable[RRef],
+        lr: float | None = None,
+        **settings: Any,
+    ) -> None:
+        if isinstance(optimizer_class, str):
+            self.name = optimizer_class.lower()
+        elif getattr(optimizer_class, "__module__", "").startswith("torch.optim"):
+            self.name = optimizer_class.__name__.lower()
+        else:
+            raise TypeError(f"{optimizer_class!r} is neither a name nor a class of torch.optim")
+        self.parameters = _listed(params_rref)
+        if not self.parameters:
+            raise InvalidError("the optimizer got no parameters")
+        self.settings = settings if lr is None else {"lr": lr, **settings}
+
+    def step(self, context_id: str, *, timeout: float | None = None) -> None:
+        """Applies the context's gradients. It skips parameters with none, and clears none."""
+        session = self.parameters[0]._session
+        settings = _values.Arguments(session, None, self.settings)
+        session.start(
+            session.c.step_async,
+            _values.ignore,
+            *(c_text(self.name), pointers(self.parameters), len(self.parameters), settings.pointer),
+            _options.plain(timeout, 0, context_id),
+        ).finish()

@@ -1,0 +1,170 @@
+"""The part of Client that calls functions and uploads tensors."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+
+from . import _arrays, _native, _options, _values
+from ._errors import InvalidError
+from ._futures import Future
+from ._rref import RRef, WorkerInfo
+from ._session import Session
+
+# A name, a place in the cluster file, or what get_worker_info() and RRef.owner() give.
+Worker: TypeAlias = str | int | WorkerInfo
+
+_MAX_RESULTS = 1 << 16
+
+
+class Calls:
+    _session: Session
+
+    def _worker(self, worker: Worker) -> bytes:
+        if isinstance(worker, WorkerInfo):
+            worker = worker.name
+        if not isinstance(worker, int):
+            return _native.c_text(worker)
+        session = self._session
+        count = session.c.worker_count(session.pointer)
+        if not 0 <= worker < count:
+            raise InvalidError(f"there is no worker number {worker}; the cluster has {count}")
+        return cast("bytes", session.c.worker_name(session.pointer, worker))
+
+    def _arguments(
+        self,
+        args: Sequence[object] | None,
+        kwargs: Mapping[str, object] | None,
+        options: _native.Options,
+    ) -> _values.Arguments:
+        return _values.Arguments(self._session, args, kwargs, _options.records(options))
+
+    def rpc_sync(
+        self,
+        to: Worker,
+        func: object,
+        args: Sequence[object] | None = None,
+        kwargs: Mapping[str, object] | None = None,
+        timeout: float | None = None,
+        *,
+        dtype: object = None,
+        device: object = None,
+    ) -> Any:
+        """Runs an op or a user function on a worker, and returns its result.
+
+        Several results come as a tuple. Lists of numbers that become tensors get `dtype`, and
+        tensors move to `device` first.
+        """
+        session = self._session
+        options = _options.in_context(session, timeout, 0, dtype, device)
+        arguments = self._arguments(args, kwargs, options)
+        call = (self._worker(to), _values.function_name(func), arguments.pointer, options)
+        return session.start(session.c.call_async, _values.decode_results, *call).finish()
+
+    def rpc_async(
+        self,
+        to: Worker,
+        func: object,
+        args: Sequence[object] | None = None,
+        kwargs: Mapping[str, object] | None = None,
+        timeout: float | None = None,
+        *,
+        dtype: object = None,
+        device: object = None,
+    ) -> Future[Any]:
+        """As rpc_sync(), but returns a future at once. Arrays are copied, so they may change."""
+        session = self._session
+        options = _options.in_context(session, timeout, _native.COPY_TENSORS, dtype, device)
+        arguments = self._arguments(args, kwargs, options)
+        call = (self._worker(to), _values.function_name(func), arguments.pointer, options)
+        request = session.start(session.c.call_async, _values.decode_results, *call)
+        return request.future(options.context)
+
+    def remote(
+        self,
+        to: Worker,
+        func: object,
+        args: Sequence[object] | None = None,
+        kwargs: Mapping[str, object] | None = None,
+        timeout: float | None = None,
+        *,
+        results: int | None = None,
+        name: str | Sequence[str] | None = None,
+        requires_grad: bool = False,
+        ttl: float | None = None,
+        detached: bool = False,
+        from_: Worker | None = None,
+        dtype: object = None,
+        device: object = None,
+    ) -> Any:
+        """As rpc_async(), but the result stays on the worker, and an RRef comes back at once.
+
+        A failure is raised where the reference is used. With `results`, the function must give
+        that many, and a tuple of references comes back. A named or detached result may never be
+        used here, so then the call waits, and raises the failure itself.
+        """
+        session = self._session
+        count = 1 if results is None else results
+        if not 1 <= count <= _MAX_RESULTS:
+            raise InvalidError(f"results must be from 1 to {_MAX_RESULTS}, not {count}")
+        waits = name is not None or detached
+        flags = 0 if waits else _native.COPY_TENSORS
+        options = _options.in_context(session, timeout, flags, dtype, device)
+        _options.keep(options, name, requires_grad, ttl, detached)
+        if from_ is not None:
+            options.from_ = self._worker(from_)
+        arguments = self._arguments(args, kwargs, options)
+        call = (self._worker(to), _values.function_name(func), arguments.pointer, options)
+
+        made = (ctypes.c_void_p * count)()
+        request = session.start(session.c.remote_async, _values.ignore, *call, made, count)
+        rrefs = tuple(RRef._adopt(session, pointer) for pointer in made)
+        if waits:
+            request.finish()
+        else:
+            making = request.future(options.context)
+            for rref in rrefs:
+                rref._making = making
+        return rrefs[0] if results is None else rrefs
+
+    def put(
+        self,
+        to: Worker,
+        value: object,
+        *,
+        name: str | None = None,
+        requires_grad: bool = False,
+        ttl: float | None = None,
+        detached: bool = False,
+        dtype: object = None,
+        device: object = None,
+        timeout: float | None = None,
+    ) -> RRef:
+        """Uploads an array, a DLPack tensor, a number or nested lists of numbers, and waits."""
+        session = self._session
+        if isinstance(value, np.generic):
+            value = np.asarray(value)
+        elif not _arrays.is_tensor(value):
+            value = _arrays.from_numbers(value)
+            if value is None:
+                raise InvalidError("put takes a tensor, a number or rectangular lists of numbers")
+            if dtype is None and value.dtype.kind == "f":
+                value = value.astype(np.float32)
+        options = _options.in_context(session, timeout, 0, dtype, device)
+        _options.keep(options, name, requires_grad, ttl, detached)
+        tensor, _borrowed = _arrays.to_input(value)
+        request = session.start(
+            session.c.put_async, _values.decode_results, self._worker(to), tensor, options, None
+        )
+        return cast("RRef", request.finish())
+
+    def get_rref(self, text: str) -> RRef:
+        """The reference WORKER:KEY. No worker is asked, and collecting it drops nothing."""
+        session = self._session
+        pointer, error = (ctypes.c_void_p * 1)(), _native.ErrorBuffer()
+        if session.c.ref_parse(session.pointer, _native.c_text(text), pointer, error):
+            raise error.exception()
+        return RRef._adopt(session, pointer[0])

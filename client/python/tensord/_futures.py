@@ -1,0 +1,211 @@
+"""Futures, as in torch.futures."""
+
+from __future__ import annotations
+
+import contextvars
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+
+from ._errors import TimedOutError
+
+if TYPE_CHECKING:
+    from ._session import Request
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+class Future(Generic[T]):
+    """The result of a request, or of a callback, that may not be there yet."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition(threading.Lock())
+        self._done = False
+        self._value: T | None = None
+        self._error: BaseException | None = None
+        self._callbacks: list[Callable[[], object]] = []
+        # What completes it: a request, other futures, or else set_result().
+        self._request: Request | None = None
+        self._sources: tuple[Future[Any], ...] = ()
+
+    def done(self) -> bool:
+        request = self._request
+        return self._done or (request is not None and request.done())
+
+    def wait(self, timeout: float | None = None) -> T:
+        """Returns the value, or raises the error.
+
+        After `timeout` seconds it raises TimedOutError. Neither that nor Ctrl-C ends the request.
+        """
+        if not self._settle(None if timeout is None else time.monotonic() + timeout):
+            raise TimedOutError(f"the future was not done within {timeout} seconds")
+        if self._error is not None:
+            raise self._error
+        return cast("T", self._value)
+
+    def value(self) -> T:
+        """As wait(), for a future that is done."""
+        if not self.done():
+            raise RuntimeError("the future is not done; use wait()")
+        return self.wait()
+
+    def cancel(self) -> None:
+        """Asks the worker to cancel. wait() tells how the request ended: it may yet succeed."""
+        for future in self._unfinished():
+            request = future._request
+            if request is not None:
+                request.cancel()
+
+    def then(self, callback: Callable[[Future[T]], U]) -> Future[U]:
+        """A future for `callback(self)`, which runs once this one is done."""
+        chained: Future[U] = Future()
+        chained._sources = (self,)
+        self.add_done_callback(lambda _: chained._compute(lambda: callback(self)))
+        return chained
+
+    def add_done_callback(self, callback: Callable[[Future[T]], object]) -> None:
+        """Runs `callback(self)` once it is done, in the autograd context that is current now."""
+        scope = contextvars.copy_context()
+
+        def run() -> None:
+            try:
+                scope.run(callback, self)
+            except Exception:
+                logging.getLogger("tensord").exception("a future's callback failed")
+
+        with self._changed:
+            done, request = self._done, self._request
+            if not done:
+                self._callbacks.append(run)
+        if done:
+            run()
+        elif request is not None:
+            request.session.watch(self)
+
+    def set_result(self, result: T) -> None:
+        """Completes a future that was made with Future()."""
+        self._set(result, None)
+
+    def set_exception(self, result: BaseException) -> None:
+        """Fails a future that was made with Future()."""
+        self._set(None, result)
+
+    def _set(self, value: T | None, error: BaseException | None) -> None:
+        if self._request or self._sources or not self._complete(value, error):
+            raise RuntimeError("the future is done already, or completes by itself")
+
+    def _complete(self, value: T | None, error: BaseException | None) -> bool:
+        with self._changed:
+            if self._done:
+                return False
+            self._value, self._error, self._done = value, error, True
+            request, callbacks = self._request, self._callbacks
+            self._request, self._sources, self._callbacks = None, (), []
+            self._changed.notify_all()
+        if request is not None:
+            request.session.forget(self)
+        if callbacks:
+            _run_callbacks(callbacks)
+        return True
+
+    def _compute(self, function: Callable[[], T]) -> None:
+        try:
+            value = function()
+        except Exception as error:  # noqa: BLE001
+            self._complete(None, error)
+        except BaseException as error:
+            if self._request is None:  # a request's result can be read again
+                self._complete(None, error)
+            raise
+        else:
+            self._complete(value, None)
+
+    def _collect(self) -> bool:
+        """Takes the outcome of its request, if that is done."""
+        request = self._request
+        if request is not None and request.done():
+            self._compute(request.result)
+        return self._done
+
+    def _unfinished(self) -> list[Future[Any]]:
+        """It and all that it waits for."""
+        found: dict[Future[Any], None] = {}
+        stack: list[Future[Any]] = [self]
+        while stack:
+            future = stack.pop()
+            if not future._done and future not in found:
+                found[future] = None
+                stack += future._sources
+        return list(found)
+
+    def _settle(self, deadline: float | None) -> bool:
+        # The waiter itself sees to the requests, so a callback may wait without stalling them.
+        for future in reversed(self._unfinished()) if self._sources else (self,):
+            request = future._request
+            if request is not None:
+                if not request.wait(deadline):
+                    return False
+                future._collect()
+        if not self._done:
+            _run_callbacks([], drain=True)
+            remaining = None if deadline is None else deadline - time.monotonic()
+            with self._changed:
+                self._changed.wait_for(lambda: self._done, remaining)
+        return self._done
+
+
+class _Backlog(threading.local):
+    def __init__(self) -> None:
+        self.callbacks: list[Callable[[], object]] = []
+        self.running = False
+
+
+_backlog = _Backlog()
+
+
+def _run_callbacks(callbacks: list[Callable[[], object]], *, drain: bool = False) -> None:
+    """Runs them in a loop, so that a long chain of then() does not recurse."""
+    _backlog.callbacks += reversed(callbacks)
+    nested = _backlog.running
+    if nested and not drain:
+        return
+    _backlog.running = True
+    interruption: BaseException | None = None
+    try:
+        while _backlog.callbacks:
+            try:
+                _backlog.callbacks.pop()()
+            except BaseException as error:  # noqa: BLE001
+                interruption = error  # other futures still depend on the rest
+    finally:
+        _backlog.running = nested
+    if interruption is not None:
+        raise interruption
+
+
+def collect_all(futures: Iterable[Future[T]]) -> Future[list[Future[T]]]:
+    """A future for the list of the futures, which is done when they all are."""
+    members = list(futures)
+    whole: Future[list[Future[T]]] = Future()
+    whole._sources = tuple(members)
+    countdown = iter(range(len(members), -1, -1))
+
+    def count(_: object) -> None:
+        if next(countdown) == 0:
+            whole._complete(members, None)
+
+    for member in members:
+        member.add_done_callback(count)
+    count(None)
+    return whole
+
+
+def wait_all(futures: Iterable[Future[T]]) -> list[T]:
+    """Waits for them all. Returns their values, or raises the first one's error."""
+    members = list(futures)
+    for member in members:
+        member._settle(None)
+    return [member.wait() for member in members]

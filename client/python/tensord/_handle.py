@@ -1,0 +1,79 @@
+"""The ownership of a tensord_ref."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+if TYPE_CHECKING:
+    from ._session import Session
+
+H = TypeVar("H", bound="Handle")
+
+
+class Handle:
+    """One count of a C handle, given back when the object is collected."""
+
+    __slots__ = ("__weakref__", "_pointer", "_session")
+    _pointer: int
+    _session: Session
+
+    def __init__(self) -> None:
+        raise TypeError("references come from put(), remote() and get_rref()")
+
+    @classmethod
+    def _adopt(cls: type[H], session: Session, pointer: int) -> H:
+        handle = object.__new__(cls)
+        handle._pointer = pointer
+        handle._session = session
+        return handle
+
+    def __del__(self, getpid: Callable[[], int] = os.getpid) -> None:
+        session = getattr(self, "_session", None)
+        if session is not None and session.pid == getpid():
+            session.c.ref_release(self._pointer)
+            session.poke()
+
+    def __str__(self) -> str:
+        """WORKER:KEY, as tensorctl and get_rref() take it."""
+        return str(self._session.c.ref_text(self._pointer).decode())
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self}>"
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Handle):
+            return NotImplemented
+        return self._session is other._session and str(self) == str(other)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+    def __copy__(self: H) -> H:
+        return self
+
+    def __deepcopy__(self: H, memo: object) -> H:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a reference cannot be pickled; pass str(rref) to get_rref() instead")
+
+
+@dataclass(frozen=True)
+class Reference:
+    """An argument that is the reference itself, and not the tensor behind it."""
+
+    handle: Handle
+
+
+def pointers(handles: Iterable[Handle]) -> ctypes.Array[Any]:
+    """A C array of the handles, which the caller keeps alive."""
+    found = []
+    for handle in handles:
+        if not isinstance(handle, Handle):
+            raise TypeError(f"expected an RRef, not {type(handle).__name__}")
+        found.append(handle._pointer)
+    return (ctypes.c_void_p * len(found))(*found)

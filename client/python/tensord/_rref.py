@@ -1,0 +1,125 @@
+"""Remote references."""
+
+from __future__ import annotations
+
+import ctypes
+from dataclasses import dataclass
+from typing import Any, cast
+
+from . import _native, _options, _values
+from ._arrays import Array
+from ._futures import Future
+from ._handle import Handle, Reference, pointers
+from ._session import Request, Session
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    """A worker of the cluster file. `id` is its place there, from 0."""
+
+    name: str
+    id: int
+    address: str
+
+
+def worker_info(session: Session, name: str) -> WorkerInfo:
+    index, error = ctypes.c_size_t(), _native.ErrorBuffer()
+    if session.c.worker_find(session.pointer, _native.c_text(name), ctypes.byref(index), error):
+        raise error.exception()
+    return WorkerInfo(name, index.value, session.c.worker_address(session.pointer, index).decode())
+
+
+class RRef(Handle):
+    """A tensor that lives on a worker.
+
+    Unless it is named or detached, the worker frees it once this object is collected.
+    """
+
+    __slots__ = ("_making",)
+    _making: Future[None]
+
+    def owner_name(self) -> str:
+        return str(self).partition(":")[0]
+
+    def owner(self) -> WorkerInfo:
+        return worker_info(self._session, self.owner_name())
+
+    def confirmed_by_owner(self) -> bool:
+        """Whether the call that makes it has succeeded."""
+        making = getattr(self, "_making", None)
+        return making is None or (making._collect() and making._error is None)
+
+    def wait(self, timeout: float | None = None) -> RRef:
+        """Waits for the call that makes it, and raises that call's error. Downloads nothing."""
+        if hasattr(self, "_making"):
+            self._making.wait(timeout)
+        return self
+
+    def _fetch(self, timeout: float | None) -> Request:
+        session, options = self._session, _options.plain(timeout)
+        return session.start(
+            session.c.fetch_async, _values.decode_results, pointers([self]), 1, options
+        )
+
+    def to_here(self, timeout: float | None = None) -> Array:
+        """Waits for the value and downloads it."""
+        return cast("Array", self._fetch(timeout).finish())
+
+    def to_here_async(self, timeout: float | None = None) -> Future[Array]:
+        return self._fetch(timeout).future(_options.in_context(self._session, None).context)
+
+    def info(self, timeout: float | None = None) -> dict[str, Any]:
+        """Its dtype, shape, device, holders and so on, once the call that makes it is done."""
+        session = self.wait(timeout or None)._session
+        worker, _, key = _native.c_text(str(self)).partition(b":")
+        page = session.start(
+            session.c.list_references_async,
+            _values.decode,
+            *(worker, key, None, _options.plain(timeout)),
+        ).finish()
+        return cast("dict[str, Any]", page["items"][0])
+
+    def fork(
+        self,
+        *,
+        name: str | None = None,
+        requires_grad: bool = False,
+        ttl: float | None = None,
+        detached: bool = False,
+        timeout: float | None = None,
+    ) -> RRef:
+        """Registers one more holder of the value."""
+        session = self._session
+        options = _options.in_context(session, timeout)
+        _options.keep(options, name, requires_grad, ttl, detached)
+        request = session.start(
+            session.c.fork_async, _values.decode_results, self._pointer, options, None
+        )
+        return cast("RRef", request.finish())
+
+    def drop(self, *, missing_ok: bool = False, timeout: float | None = None) -> None:
+        """Releases it on its worker now, even if it is named or detached."""
+        session = self._session
+        options = _options.plain(timeout, _native.MISSING_OK if missing_ok else 0)
+        session.start(session.c.drop_async, _values.ignore, pointers([self]), 1, options).finish()
+
+    def backward(
+        self,
+        dist_autograd_ctx_id: str,
+        retain_graph: bool = False,
+        *,
+        gradient: object = None,
+        timeout: float | None = None,
+    ) -> None:
+        """Runs the backward pass from here. A root that is not a scalar needs its `gradient`."""
+        session = self._session
+        flags = _native.RETAIN_GRAPH if retain_graph else 0
+        options = _options.plain(timeout, flags, dist_autograd_ctx_id)
+        arguments = _values.Arguments(session, None if gradient is None else [gradient])
+        session.start(
+            session.c.backward_async, _values.ignore, self._pointer, arguments.pointer, options
+        ).finish()
+
+    def as_reference(self) -> object:
+        """An argument that gives a user function the reference itself, instead of the tensor."""
+        return Reference(self)

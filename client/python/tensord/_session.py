@@ -1,0 +1,213 @@
+"""A C client, its requests, and the thread that moves bytes while the program does not wait."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import queue
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from . import _native
+from ._errors import FailedError, InvalidError
+from ._futures import Future
+
+# Python handles a signal only between calls into C, so no call may last longer than this.
+_WAIT_SLICE = 0.05
+# How often the background thread looks in on a program that does its own waiting.
+_PAUSE = 0.005
+_POLL_SLICE = 0.02
+
+# Turns a request's result, a tensord_value, into what Python gets.
+Decoder: TypeAlias = Callable[["Request", int], Any]
+
+
+class Request:
+    """A request in flight. Arrays that it borrows must outlive it."""
+
+    __slots__ = ("context", "decode", "pointer", "session")
+
+    def __init__(self, session: Session, pointer: _native.FuturePointer, decode: Decoder) -> None:
+        pointer.pid = session.pid
+        self.session = session
+        self.pointer = pointer
+        self.decode = decode
+        self.context: bytes | None = None
+
+    def done(self) -> bool:
+        return bool(self.session.c.future_done(self.pointer))
+
+    def cancel(self) -> None:
+        self.session.check_process()
+        self.session.c.future_cancel(self.pointer)
+
+    def wait(self, deadline: float | None) -> bool:
+        session = self.session
+        session.check_process()
+        while True:
+            left = _WAIT_SLICE if deadline is None else max(deadline - time.monotonic(), 0)
+            session.busy = True
+            if session.c.future_wait(self.pointer, min(left, _WAIT_SLICE)) == _native.EVENT_DONE:
+                return True
+            if left == 0:
+                return False
+
+    def result(self) -> Any:
+        c = self.session.c
+        result = c.future_result(self.pointer)
+        if result:
+            return self.decode(self, result)
+        error = _native.ErrorBuffer()
+        c.future_status(self.pointer, error)
+        raise error.exception()
+
+    def finish(self) -> Any:
+        """Waits for the result. Ctrl-C abandons the request."""
+        try:
+            self.wait(None)
+        except BaseException:
+            self.session.c.future_abandon(self.pointer)
+            raise
+        self.session.sweep_oldest()
+        return self.result()
+
+    def future(self, context: bytes | None = None) -> Future[Any]:
+        """Lets it go on by itself. It must borrow nothing."""
+        future: Future[Any] = Future()
+        future._request = self
+        self.context = context
+        self.session.track(future)
+        self.session.c.future_wait(self.pointer, 0)  # sends it now
+        return future
+
+
+class Session:
+    """What a Client, its references and its futures share."""
+
+    def __init__(self, cluster: bytes | None) -> None:
+        self.c = _native.library()
+        self.pid = os.getpid()
+        self.busy = False  # the program has waited since the background thread last looked
+        self._closed = False
+        self._anchor = ctypes.c_void_p()
+        self.pointer = ctypes.c_void_p()
+        self._lock = threading.Lock()
+        self._pending: OrderedDict[Future[Any], Request] = OrderedDict()
+        self._watched: set[Future[Any]] = set()  # those with callbacks
+        self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._asleep = self._poked = False
+
+        error = _native.ErrorBuffer()
+        if self.c.client_open(cluster, ctypes.byref(self.pointer), error):
+            raise error.exception()
+        # While a handle lives, requests that race with close() fail instead of crashing.
+        worker = self.c.worker_name(self.pointer, 0) or b""
+        if self.c.ref_parse(self.pointer, worker + b":anchor", ctypes.byref(self._anchor), None):
+            self.c.client_close(self.pointer)
+            raise InvalidError("the cluster file has no workers")
+        threading.Thread(target=self._serve, name="tensord", daemon=True).start()
+
+    def __del__(self, getpid: Callable[[], int] = os.getpid) -> None:
+        if getattr(self, "pid", None) == getpid():
+            self.c.ref_release(self._anchor)
+
+    def check_process(self) -> None:
+        if self.pid != os.getpid():
+            raise FailedError("the client was opened before a fork; open another in this process")
+
+    def start(self, function: Any, decode: Decoder, *arguments: object) -> Request:
+        """Starts a request with a tensord_NAME_async() and its arguments after the client."""
+        self.check_process()
+        return Request(self, function(self.pointer, *arguments), decode)
+
+    def close(self) -> None:
+        if self.pid != os.getpid():
+            return
+        with self._lock:
+            closed, self._closed = self._closed, True
+        if not closed:
+            self.c.client_close(self.pointer)
+            self._bell.put(None)
+
+    # ---- Futures in flight
+
+    def track(self, future: Future[Any]) -> None:
+        with self._lock:
+            if future._request is not None and not self._closed:
+                self._pending[future] = future._request
+        self.poke()
+
+    def watch(self, future: Future[Any]) -> None:
+        with self._lock:
+            if future in self._pending:
+                self._watched.add(future)
+        future._collect()
+
+    def forget(self, future: Future[Any]) -> None:
+        with self._lock:
+            self._pending.pop(future, None)
+            self._watched.discard(future)
+
+    def sweep_oldest(self) -> None:
+        """Lets go of finished requests, whose results may be all that holds a reference."""
+        while self._pending:
+            with self._lock:
+                oldest = next(iter(self._pending), None)
+            if oldest is None or oldest in self._watched or not oldest._collect():
+                return
+            self.forget(oldest)
+
+    def drain(self, context: bytes | None = None) -> None:
+        """Waits for the requests in flight, or for those of one context, and what they start."""
+        while True:
+            with self._lock:
+                futures = [
+                    future
+                    for future, request in self._pending.items()
+                    if context in (None, request.context)
+                ]
+            if not futures:
+                return
+            for future in futures:
+                future._settle(None)
+                self.forget(future)
+
+    # ---- The background thread
+
+    def poke(self) -> None:
+        """Says that there is something to send. It takes no lock, so finalizers may call it."""
+        self._poked = True
+        if self._asleep:
+            self._asleep = False
+            self._bell.put(None)
+
+    def _sweep(self) -> None:
+        with self._lock:
+            pending = list(self._pending.items())
+        for future, request in pending:
+            if request.done():
+                future._collect()
+
+    def _serve(self) -> None:
+        next_sweep = 0.0
+        while not self._closed:
+            self._asleep = True
+            if not self._poked and not self._pending:
+                self._bell.get()
+            self._asleep = False
+            # A thread that waits gets its answer soonest when it reads the socket itself.
+            if not self._watched:
+                self.busy = False
+                time.sleep(_PAUSE)
+            if self._watched or not self.busy:
+                self._poked = False
+                self.c.poll(self.pointer, -1, _POLL_SLICE)
+            # However many are in flight, looking at them takes a fifth of the time at most.
+            if time.monotonic() >= next_sweep:
+                before = time.thread_time()
+                self._sweep()
+                next_sweep = time.monotonic() + min(4 * (time.thread_time() - before), 0.5)
+        self._sweep()
