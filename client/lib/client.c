@@ -162,6 +162,8 @@ void td_client_flush(tensord_client *client)
 {
     for (size_t i = 0; i < client->cluster->count; i++) {
         td_peer *peer = &client->peers[i];
+        if (peer->unflushed && peer->link)
+            td_link_flush(peer->link);
         peer->unflushed = false;
     }
 }

@@ -56,7 +56,6 @@ struct tensord_client {
     struct event *bell_event;
     struct event *alarm;
     unsigned nesting;
-    int64_t last_turn;
     /* A request that was taken from the mail is in one of these lists until it is done. */
     tensord_future *ready;
     tensord_future *active;

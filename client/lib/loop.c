@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <event2/event.h>
-#include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 #include <utlist.h>
@@ -10,9 +9,7 @@
 #include "client/lib/flight.h"
 #include "client/lib/future.h"
 #include "common/clock.h"
-
-/* After a pause this long, a connection may have ended unseen. */
-#define STALE_AFTER (TD_SECOND / 100)
+#include "common/file.h"
 
 /* A thread inside tensord_future_wait() or tensord_poll(). */
 typedef struct td_waiter {
@@ -69,7 +66,7 @@ td_status td_loop_init(tensord_client *client, td_error *err)
         client->alarm = evtimer_new(client->base, on_alarm, NULL);
     }
     if (!client->bell_event || !client->alarm || event_add(client->bell_event, NULL) != 0)
-        return td_fail(err, TD_LIMIT, "cannot make an event loop: %s", strerror(errno));
+        return td_fail(err, TD_LIMIT, "cannot make an event loop: %s", td_system_text(errno).text);
     return TD_OK;
 }
 
@@ -205,6 +202,11 @@ static bool satisfied(const td_waiter *waiter)
     return client->news || waiter->readable || client->closed;
 }
 
+static bool has_elapsed(const td_waiter *waiter)
+{
+    return waiter->deadline != TD_NO_DEADLINE && td_now() >= waiter->deadline;
+}
+
 /* Whether the holder may sleep in the kernel. If so, others will ring from here on. */
 static bool may_block(const td_waiter *waiter)
 {
@@ -213,7 +215,7 @@ static bool may_block(const td_waiter *waiter)
     const td_mail *mail = &client->mail;
     bool busy = mail->requests || mail->cancels || mail->released || client->ready ||
                 client->finished || client->contenders || client->interrupted;
-    bool block = !busy && !satisfied(waiter) && waiter->deadline > client->last_turn;
+    bool block = !busy && !satisfied(waiter) && !has_elapsed(waiter);
     client->polling = block;
     pthread_mutex_unlock(&client->mutex);
     return block;
@@ -223,11 +225,6 @@ static bool may_block(const td_waiter *waiter)
 static void turn(const td_waiter *waiter)
 {
     tensord_client *client = waiter->client;
-    int64_t now = td_now();
-    if (now - client->last_turn > STALE_AFTER && !client->active)
-        event_base_loop(client->base, EVLOOP_ONCE | EVLOOP_NONBLOCK);
-    client->last_turn = now;
-
     td_flights_launch(client);
     td_client_flush(client);
     bool block = may_block(waiter);
@@ -278,7 +275,7 @@ static bool is_over(const td_waiter *waiter, tensord_event *event)
         *event = TENSORD_EVENT_DONE;
     else if (waiter->readable)
         *event = TENSORD_EVENT_READABLE;
-    else if (waiter->deadline != TD_NO_DEADLINE && td_now() >= waiter->deadline)
+    else if (has_elapsed(waiter))
         *event = TENSORD_EVENT_ELAPSED;
     else
         return false;
