@@ -16,7 +16,7 @@ Suite *link_suite(void);
 /* A test case whose tests run in a folder of their own, beside ca.pem and ca.key. */
 TCase *case_in_folder(Suite *suite);
 
-void write_file(const char *path, const void *bytes, size_t size);
+void write_file(const char *path, const void *content, size_t size);
 #define WRITE_TEXT(path, text) write_file((path), (text), strlen(text))
 
 /* Writes NAME.pem and NAME.key, signed by ca.pem. */

@@ -1,0 +1,31 @@
+# shellcheck shell=bash
+# The build folders of ./dev.
+
+# build_in FOLDER [MESON-OPTION...]. The options stay with the folder.
+build_in() {
+    local folder=$1 log
+    shift
+    if [[ ! -f $folder/build.ninja ]]; then
+        # The tests need a package that a plain build should not ask for.
+        (($#)) || set -- -Dtests=false
+        log=$(meson setup "$folder" "$@" 2>&1) || { echo "$log" >&2 && return 1; }
+    elif (($#)); then
+        meson configure "$folder" "$@"
+    fi
+    if [[ -t 1 ]]; then
+        ninja -C "$folder"
+    else
+        echo "dev: building in $folder" >&2
+        NINJA_STATUS='[step] ' ninja -C "$folder" | sed '/^\[step\] /d; /^ninja: Entering/d' >&2
+    fi
+}
+
+# build_sanitized asan|tsan. Under a sanitizer no loop vectorises, hence -Wno-pass-failed.
+build_sanitized() {
+    local checks=thread compiler=clang
+    [[ $1 == tsan ]] || checks=address,undefined
+    ! command -v ccache >/dev/null || compiler="ccache clang"
+    CC=$compiler build_in "build-$1" -Dtests=true -Dwerror=true \
+        -Db_sanitize="$checks" -Db_lundef=false -Doptimization=1 -Ddebug=false \
+        -Dc_args='-gline-tables-only -fno-sanitize-recover=undefined -Wno-pass-failed'
+}

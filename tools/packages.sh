@@ -1,0 +1,51 @@
+# shellcheck shell=bash disable=SC2034
+# What each command of ./dev needs, by Debian's names, and how to get it.
+
+build_packages=(
+    gcc libc6-dev meson ninja-build pkg-config python3
+    libevent-dev libssl-dev libprotobuf-c-dev protobuf-c-compiler
+    libopenblas-pthread-dev uthash-dev zlib1g-dev
+)
+demo_packages=(dataset-fashion-mnist)
+test_packages=(check openssl python3-numpy python3-pytest python3-pytest-xdist)
+sanitizer_packages=(clang libclang-rt-dev llvm)
+lint_packages=(check clang-format clang-tidy git python3-numpy python3-venv shellcheck)
+
+is_debian_like() {
+    grep -Eqs '^ID(_LIKE)?=.*(debian|ubuntu)' /etc/os-release
+}
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# Installs those of the given packages that are missing. Elsewhere it can only name them.
+need() {
+    if ! is_debian_like; then
+        echo "dev: this needs your system's equivalents of these Debian packages: $*" >&2
+        return
+    fi
+    local installed package missing=()
+    installed=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n' "$@" 2>/dev/null || true)
+    for package; do
+        grep -Fqx "installed $package" <<<"$installed" || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    if ((EUID != 0)) && ! command -v sudo >/dev/null; then
+        echo "dev: there is no sudo; as root, run: apt-get install ${missing[*]}" >&2
+        return 1
+    fi
+    echo "dev: installing ${missing[*]}" >&2
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+    as_root "${apt[@]}" update >&2 || echo "dev: going on with the old package lists" >&2
+    as_root "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Debian 12 has no ruff, and each release of these tools finds other things. So they are pinned.
+need_python_tools() {
+    cmp -s tools/requirements.txt .venv/requirements.txt && return
+    echo "dev: installing $(xargs <tools/requirements.txt) into .venv" >&2
+    /usr/bin/python3 -m venv --system-site-packages .venv
+    .venv/bin/pip install --quiet --disable-pip-version-check -r tools/requirements.txt
+    cp tools/requirements.txt .venv/
+}
