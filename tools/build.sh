@@ -5,12 +5,15 @@
 build_in() {
     local folder=$1 log
     shift
-    if [[ ! -f $folder/build.ninja ]]; then
+    if [[ -f $folder/build.ninja ]]; then
+        (($# == 0)) || set -- --reconfigure "$@"
+    else
         # The tests need a package that a plain build should not ask for.
         (($#)) || set -- -Dtests=false
-        log=$(meson setup "$folder" "$@" 2>&1) || { echo "$log" >&2 && return 1; }
-    elif (($#)); then
-        meson configure "$folder" "$@"
+    fi
+    if (($#)) && ! log=$(meson setup "$folder" "$@" 2>&1); then
+        echo "$log" >&2
+        return 1
     fi
     if [[ -t 1 ]]; then
         ninja -C "$folder"

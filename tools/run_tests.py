@@ -116,7 +116,9 @@ def main() -> int:
     options = parser.parse_args()
     build = options.build.resolve()
 
-    env = {**os.environ, "TENSORD_BUILD": str(build)}
+    # Python has no sanitizer runtime, so it always loads the plain build's library.
+    library = Path("build/client/lib/libtensord.so").resolve()
+    env = {**os.environ, "TENSORD_BUILD": str(build), "TENSORD_LIBRARY": str(library)}
     for name in ("TENSORD_CLUSTER", "TENSORD_CONTEXT"):
         env.pop(name, None)  # no test may reach the developer's own cluster
     reports = build / "sanitizer-reports"
@@ -129,7 +131,7 @@ def main() -> int:
 
     counts = run_programs(build, prefix, env)
     for suite in PYTEST_SUITES:
-        if Path(suite).is_dir():
+        if any(Path(suite).rglob("test_*.py")):
             counts += run_pytest(suite, build, prefix, env)
     counts["failed"] += count_reports(reports)
     print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")

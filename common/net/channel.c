@@ -1,3 +1,4 @@
+#include <assert.h>
 #include <poll.h>
 #include <utlist.h>
 
@@ -23,6 +24,7 @@ void td_transfer_finish(td_channel *channel, td_transfer *transfer, const td_err
         HASH_DEL(channel->out.by_id, transfer);
         free(transfer);
     } else if (transfer->id) {
+        assert(channel->in.by_id);
         HASH_DEL(channel->in.by_id, transfer);
         free(transfer);
     }
