@@ -1,2 +1,11 @@
 subdir('formats')
 subdir('lib')
+
+# Declared here, so that it is built as client/tensorctl.
+subdir('cli')
+tensorctl = executable(
+  'tensorctl',
+  cli_sources,
+  dependencies: [client_dep, formats_dep],
+  install: true,
+)

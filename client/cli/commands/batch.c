@@ -1,0 +1,189 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/cli/lines.h"
+#include "client/cli/pipeline.h"
+#include "client/cli/signals.h"
+#include "client/cli/words.h"
+#include "common/file.h"
+#include "common/memory.h"
+
+typedef struct batch {
+    td_session *session;
+    td_lines lines;
+    td_words words;
+    td_pipeline pipeline;
+} batch;
+
+/* Blames the line that was just read, unless an earlier one turns out to have failed. */
+static td_status blame_line(batch *run, td_error *err)
+{
+    td_error own = *err;
+    TD_TRY(td_pipeline_drain(&run->pipeline, err));
+    *err = own;
+    run->pipeline.failed_line = run->lines.number;
+    return err->status;
+}
+
+static bool is_identifier(const char *word)
+{
+    return *word && !word[td_identifier_length(word)];
+}
+
+/* The number of names in "NAME... = COMMAND". */
+static td_status count_names(const td_words *words, size_t *count, td_error *err)
+{
+    const char *first = words->items[0];
+    size_t length = td_identifier_length(first);
+    if (length > 0 && first[length] == '=')
+        return td_fail(err, TD_INVALID, "'=' needs spaces around it: %.*s = COMMAND", (int)length,
+                       first);
+    size_t equals = 0;
+    while (equals < words->count && strcmp(words->items[equals], "=") != 0)
+        equals++;
+    *count = equals < words->count ? equals : 0;
+    for (size_t i = 0; i < *count; i++) {
+        if (!is_identifier(words->items[i]))
+            return td_fail(err, TD_INVALID,
+                           "cannot bind '%.100s': a name is a letter or '_', then digits too",
+                           words->items[i]);
+    }
+    return TD_OK;
+}
+
+static td_status parse_line(batch *run, char *text, td_job **job, td_error *err)
+{
+    td_words *words = &run->words;
+    TD_TRY(td_words_split(words, text, err));
+    if (words->count == 0)
+        return TD_OK;
+    size_t names = 0;
+    TD_TRY(count_names(words, &names, err));
+    size_t first = names ? names + 1 : 0;
+    if (first < words->count && strcmp(words->items[first], "tensorctl") == 0)
+        first++;
+    TD_CLEANUP(td_invocation_clear) td_invocation line;
+    TD_TRY(td_invocation_parse(&line, words->items + first, words->count - first, err));
+    *job = td_job_new(run->session, &line);
+    (*job)->bound = names;
+    return TD_OK;
+}
+
+static bool awaits_value(const td_job *job)
+{
+    const td_bindings *bindings = &job->session->bindings;
+    for (size_t i = 0; i < job->line.count; i++) {
+        if (td_bindings_await_value(bindings, job->line.arguments[i]))
+            return true;
+    }
+    for (td_flag flag = 0; flag < TD_FLAG_END; flag++) {
+        if (job->line.flags[flag] && td_bindings_await_value(bindings, job->line.flags[flag]))
+            return true;
+    }
+    return false;
+}
+
+static void job_cleanup(td_job **job)
+{
+    td_job_unref(*job);
+}
+
+static td_status run_line(batch *run, char *text, td_error *err)
+{
+    TD_CLEANUP(job_cleanup) td_job *job = NULL;
+    if (parse_line(run, text, &job, err) != TD_OK)
+        return blame_line(run, err);
+    if (!job)
+        return TD_OK;
+    bool alone = td_job_runs_alone(job);
+    if (alone || awaits_value(job))
+        TD_TRY(td_pipeline_drain(&run->pipeline, err));
+    job->early = run->pipeline.count > 0;
+    /* Its clock starts now, and must not run while a slow reader holds up earlier output. */
+    if (!job->early)
+        TD_TRY(td_session_flush(run->session, err));
+    if (td_job_begin(job, err) != TD_OK)
+        return blame_line(run, err);
+    for (size_t i = 0; i < job->bound; i++)
+        td_bindings_set(&run->session->bindings, run->words.items[i], job, i);
+    td_pipeline_push(&run->pipeline, td_job_ref(job), run->lines.number);
+    return alone ? td_pipeline_drain(&run->pipeline, err) : TD_OK;
+}
+
+static td_status run_lines(batch *run, td_error *err)
+{
+    for (;;) {
+        TD_TRY(td_check_interrupt(err));
+        if (td_pipeline_is_full(&run->pipeline)) {
+            TD_TRY(td_pipeline_advance(&run->pipeline, -1, err));
+            continue;
+        }
+        char *text = NULL;
+        if (td_lines_take(&run->lines, &text, err) != TD_OK)
+            return blame_line(run, err);
+        if (text)
+            TD_TRY(run_line(run, text, err));
+        else if (run->lines.ended)
+            return td_pipeline_drain(&run->pipeline, err);
+        else if (!td_lines_readable(&run->lines))
+            TD_TRY(td_pipeline_advance(&run->pipeline, run->lines.fd, err));
+        else if (td_lines_read(&run->lines, err) != TD_OK)
+            return blame_line(run, err);
+    }
+}
+
+static td_status run_batch(td_job *job, td_error *err)
+{
+    td_session *session = job->session;
+    const char *path = td_job_argument(job, 0);
+    if (path && strcmp(path, "-") == 0)
+        path = NULL;
+    int fd = path ? open(path, O_RDONLY | O_CLOEXEC) : STDIN_FILENO;
+    if (fd < 0) {
+        int cause = errno;
+        return td_fail(err, cause == ENOENT ? TD_NOT_FOUND : TD_INVALID, "%s: %s", path,
+                       td_system_text(cause).text);
+    }
+    session->in_batch = true;
+    session->input_taken = !path;
+    td_signals_catch(session->client);
+
+    batch run = {.session = session, .lines = {.fd = fd}, .pipeline = {.session = session}};
+    td_status status = run_lines(&run, err);
+    if (status == TD_OK)
+        status = td_session_flush(session, err);
+    else if (run.pipeline.failed_line)
+        td_error_prefix(err, "%s%sline %zu", path ? path : "", path ? ": " : "",
+                        run.pipeline.failed_line);
+    fflush(stdout);
+    td_pipeline_clear(&run.pipeline);
+    td_lines_clear(&run.lines);
+    free(run.words.items);
+    if (path)
+        close(fd);
+    return status;
+}
+
+const td_command td_command_batch = {
+    .name = "batch",
+    .usage = "[FILE]",
+    .summary = "run many commands over kept connections",
+    .details = "It reads one command a line, from FILE or standard input, and runs each as it\n"
+               "arrives. 'NAME... = COMMAND' binds the results instead of printing them, and\n"
+               "%NAME uses one. Lines overlap, but act and print as if they ran in turn. The\n"
+               "earliest line that fails stops the batch and sets the exit code. Its contexts\n"
+               "and bound references end with it. Its options are the defaults of its lines.",
+    .examples = "tensorctl batch <<END\n"
+                "context new w0\n"
+                "y = remote w1 mul w0:x w0:x\n"
+                "loss = remote w0 sum %y\n"
+                "backward %loss\n"
+                "grad w0:x\n"
+                "END",
+    .most = 1,
+    .flags = TD_WITH(NO_GRAD),
+    .traits = TD_NOT_IN_BATCH,
+    .run = run_batch,
+};

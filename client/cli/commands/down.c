@@ -1,0 +1,98 @@
+#include <errno.h>
+#include <libgen.h>
+#include <signal.h>
+#include <string.h>
+
+#include "client/cli/folder.h"
+#include "client/cli/job.h"
+#include "client/cli/output.h"
+#include "client/cli/process.h"
+#include "common/clock.h"
+#include "common/file.h"
+#include "common/memory.h"
+
+enum {
+    STOP_SECONDS = 20,
+    KILL_SECONDS = 10,
+};
+
+static td_status open_folder(const td_job *job, td_folder *folder, td_error *err)
+{
+    if (td_job_flag(job, TD_FLAG_DIR))
+        return td_folder_open(folder, td_job_flag(job, TD_FLAG_DIR), err);
+    const char *cluster = job->session->cluster;
+    if (!cluster)
+        return td_fail(err, TD_INVALID, "no cluster: give --dir DIR, or set TENSORD_CLUSTER");
+    TD_AUTO_FREE char *path = realpath(cluster, NULL);
+    if (!path)
+        return td_fail(err, TD_NOT_FOUND, "%s: %s", cluster, td_system_text(errno).text);
+    TD_AUTO_FREE char *copy = td_strdup(path);
+    td_status status = td_folder_open(folder, dirname(copy), err);
+    if (status == TD_NOT_FOUND ||
+        (status == TD_OK && strcmp(path, td_folder_cluster_file(folder).text) != 0))
+        return td_fail(err, TD_INVALID, "%s is not a cluster that 'tensorctl up' started", cluster);
+    return status;
+}
+
+/* Signals whoever holds each pid file, and notes them in `pids`. */
+static td_status signal_workers(const td_folder *folder, int number, pid_t *pids, td_error *err)
+{
+    for (size_t i = 0; i < folder->workers; i++) {
+        pid_t pid = td_process_holding(td_folder_worker_file(folder, i, "pid").text);
+        if (pid == 0)
+            continue;
+        if (pid < 0 || (kill(pid, number) != 0 && errno != ESRCH))
+            return td_fail(err, TD_DENIED, "w%zu: belongs to another user or container", i);
+        kill(pid, SIGCONT); /* a stopped process acts on no signal but SIGKILL */
+        pids[i] = pid;
+    }
+    return TD_OK;
+}
+
+/* The index of a worker that is still there at the deadline, or else their number. */
+static size_t await_workers(const td_folder *folder, const pid_t *pids, double seconds)
+{
+    int64_t deadline = td_now() + (int64_t)(seconds * TD_SECOND);
+    for (size_t i = 0; i < folder->workers; i++) {
+        while (pids[i] > 0 && !td_process_has_ended(pids[i])) {
+            if (td_now() >= deadline)
+                return i;
+            td_process_pause();
+        }
+    }
+    return folder->workers;
+}
+
+static td_status run(td_job *job, td_error *err)
+{
+    td_folder folder;
+    TD_TRY(open_folder(job, &folder, err));
+    pid_t pids[TD_MAX_LOCAL_WORKERS] = {0};
+    TD_TRY(signal_workers(&folder, SIGTERM, pids, err));
+    double seconds = job->timeout > 0 ? TD_MIN(job->timeout, STOP_SECONDS) : STOP_SECONDS;
+    size_t left = await_workers(&folder, pids, seconds);
+    if (left < folder.workers) {
+        TD_AUTO_FREE char *warning =
+            td_format("w%zu: did not stop in %g s; killing it", left, seconds);
+        td_print_error(warning);
+        TD_TRY(signal_workers(&folder, SIGKILL, pids, err));
+        left = await_workers(&folder, pids, KILL_SECONDS);
+    }
+    if (left < folder.workers)
+        return td_fail(err, TD_TIMEOUT, "w%zu: process %d does not end", left, (int)pids[left]);
+    td_folder_discard(&folder);
+    return TD_OK;
+}
+
+const td_command td_command_down = {
+    .name = "down",
+    .usage = "[--dir DIR]",
+    .summary = "stop the workers that 'up' started",
+    .details = "It returns once they have ended, and kills any that take more than 20 seconds.\n"
+               "A temporary folder is removed; one that was given with --dir stays.",
+    .examples = "tensorctl down\n"
+                "tensorctl down --dir cluster",
+    .flags = TD_WITH(DIR),
+    .traits = TD_OFFLINE | TD_NOT_IN_BATCH,
+    .run = run,
+};

@@ -1,0 +1,163 @@
+#include <string.h>
+
+#include "client/cli/naming.h"
+#include "client/cli/output.h"
+#include "client/cli/settings.h"
+#include "client/cli/words.h"
+#include "common/memory.h"
+#include "common/names.h"
+
+typedef struct chosen_tensor {
+    size_t index; /* in the file */
+    char *name;
+    bool floating;
+    tensord_ref *staged;
+} chosen_tensor;
+
+typedef struct loading {
+    td_job *job;
+    const char *worker;
+    const char *path;
+    td_reader *reader;
+    chosen_tensor *tensors;
+    size_t count;
+} loading;
+
+static void loading_clear(loading *load)
+{
+    for (size_t i = 0; i < load->count; i++) {
+        free(load->tensors[i].name);
+        tensord_ref_release(load->tensors[i].staged);
+    }
+    free(load->tensors);
+    td_reader_free(load->reader);
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+static td_status check_names(const loading *load, td_error *err)
+{
+    TD_AUTO_FREE char **names = TD_NEW_ARRAY(char *, load->count);
+    for (size_t i = 0; i < load->count; i++) {
+        names[i] = load->tensors[i].name;
+        if (td_name_check(names[i], err) != TD_OK)
+            return td_error_prefix(err, "%s", load->path);
+    }
+    qsort(names, load->count, sizeof *names, compare_names);
+    for (size_t i = 1; i < load->count; i++) {
+        if (strcmp(names[i - 1], names[i]) == 0)
+            return td_fail(err, TD_INVALID, "%s: two tensors would be called '%s'", load->path,
+                           names[i]);
+    }
+    return TD_OK;
+}
+
+static td_status choose(loading *load, td_error *err)
+{
+    const char *filter = td_job_flag(load->job, TD_FLAG_FILTER);
+    size_t count = 0;
+    TD_AUTO_FREE char **patterns = td_split_commas(filter ? filter : "*", true, &count);
+    TD_AUTO_FREE bool *used = TD_NEW_ARRAY(bool, count);
+    load->tensors = TD_NEW_ARRAY(chosen_tensor, td_reader_count(load->reader));
+    for (size_t i = 0; i < td_reader_count(load->reader); i++) {
+        const char *name = td_reader_name(load->reader, i);
+        if (!name)
+            return td_fail(err, TD_INVALID,
+                           "%s: holds one tensor with no name; 'tensorctl put' uploads it",
+                           load->path);
+        bool wanted = false;
+        for (size_t k = 0; k < count; k++) {
+            if (td_name_matches(patterns[k], name))
+                wanted = used[k] = true;
+        }
+        if (wanted)
+            load->tensors[load->count++] = (chosen_tensor){i, td_name_rewrite(load->job, name)};
+    }
+    for (size_t k = 0; filter && k < count; k++) {
+        if (!used[k])
+            return td_fail(err, TD_NOT_FOUND, "%s: no tensor's name matches '%s'", load->path,
+                           patterns[k]);
+    }
+    return check_names(load, err);
+}
+
+/* Uploads a tensor without its name, which it gets only once the whole file has proved good. */
+static td_status stage(loading *load, chosen_tensor *tensor, td_error *err)
+{
+    td_job *job = load->job;
+    td_array_info info;
+    TD_TRY(td_reader_select(load->reader, tensor->index, &info, err));
+    tensor->floating = td_dtype_is_floating(info.dtype);
+    tensord_input input = td_upload_stream(load->reader, &info);
+    tensord_options options = td_job_plain_options(job);
+    options.device = job->options.device;
+    options.progress = job->options.progress;
+    options.user = job;
+    tensord_future *future =
+        tensord_put_async(job->session->client, load->worker, &input, &options, &tensor->staged);
+    TD_TRY(td_session_finish(job->session, future, NULL, err));
+    td_session_own(job->session, tensor->staged);
+    job->progress.before += info.bytes;
+    return TD_OK;
+}
+
+static td_status publish(loading *load, size_t position, td_error *err)
+{
+    td_job *job = load->job;
+    chosen_tensor *tensor = &load->tensors[position];
+    const char *name = tensor->name;
+    tensord_options options = td_job_plain_options(job);
+    options.names = &name;
+    options.name_count = 1;
+    options.ttl = job->options.ttl;
+    options.flags = tensor->floating ? job->options.flags & TENSORD_REQUIRES_GRAD : 0;
+    tensord_future *future = tensord_fork_async(job->session->client, tensor->staged, &options,
+                                                &job->promised[position]);
+    TD_TRY(td_session_finish(job->session, future, NULL, err));
+    tensord_ref_release(TD_TAKE(tensor->staged));
+    return TD_OK;
+}
+
+static td_status run(td_job *job, td_error *err)
+{
+    const char *path = td_job_argument(job, 1);
+    TD_CLEANUP(loading_clear)
+    loading load = {job, td_job_argument(job, 0), path + (path[0] == '@')};
+    size_t first = 0;
+    size_t end = 0;
+    TD_TRY(td_session_workers(job->session, load.worker, &first, &end, err));
+    TD_TRY(td_upload_open(job, load.path, true, &load.reader, err));
+    TD_TRY(choose(&load, err));
+    TD_TRY(td_job_promise(job, load.count, err));
+    for (size_t i = 0; i < load.count; i++)
+        TD_TRY(stage(&load, &load.tensors[i], err));
+    td_progress_end(&job->progress);
+    TD_TRY(td_reader_finish(load.reader, err));
+    for (size_t i = 0; i < load.count; i++)
+        TD_TRY(publish(&load, i, err));
+    td_session_settle(job->session);
+    for (size_t i = 0; !job->bound && i < load.count; i++) {
+        td_text_print(stdout, td_job_style(job), tensord_ref_text(job->promised[i]));
+        putchar('\n');
+    }
+    return TD_OK;
+}
+
+const td_command td_command_load = {
+    .name = "load",
+    .usage = "WORKER FILE",
+    .summary = "upload the tensors of a file under their names",
+    .details = "The file may be safetensors, .npz or JSON. No name changes unless all of it is\n"
+               "good. --dtype and --requires-grad leave integer and bool tensors as they are.",
+    .examples = "tensorctl load w0 model.safetensors --requires-grad\n"
+                "tensorctl load w1 model.safetensors --filter 'h.[3-5].*' --prefix gpt.",
+    .least = 2,
+    .most = 2,
+    .flags = TD_WITH(FILTER) | TD_WITH(PREFIX) | TD_WITH(STRIP_PREFIX) | TD_WITH(REQUIRES_GRAD) |
+             TD_WITH(DTYPE) | TD_WITH(DEVICE) | TD_WITH(TTL),
+    .traits = TD_GIVES_REFERENCES | TD_RUNS_ALONE,
+    .run = run,
+};

@@ -1,0 +1,76 @@
+#include "client/cli/grid.h"
+#include "client/cli/settings.h"
+#include "common/memory.h"
+
+static const td_grid_column columns[] = {
+    {"name", "NAME"},
+    {"address", "ADDRESS"},
+    {"up", "UP"},
+    {"pid", "PID"},
+    {"refs", "REFS"},
+    {"contexts", "CONTEXTS"},
+    {"uptime", "UPTIME", TD_CELL_DURATION},
+    {"tensor_bytes", "TENSORS", TD_CELL_SIZE},
+    {NULL},
+};
+
+static td_status add_worker(td_job *job, td_grid *grid, size_t index, tensord_future *future,
+                            td_error *err)
+{
+    static const char *const promised[] = {"pid", "refs", "contexts", "tensor_bytes"};
+    TD_CLEANUP(td_result_cleanup) tensord_value *result = NULL;
+    td_status status = td_session_finish(job->session, future, &result, err);
+    td_grid_row(grid);
+    td_grid_text(grid, "name", tensord_worker_name(job->session->client, index));
+    td_grid_text(grid, "address", tensord_worker_address(job->session->client, index));
+    td_grid_boolean(grid, "up", status == TD_OK);
+    td_grid_fields(grid, result, "name");
+    if (status != TD_OK) {
+        for (size_t i = 0; i < TD_COUNT(promised); i++)
+            td_grid_text(grid, promised[i], NULL);
+        td_grid_text(grid, "error", err->message);
+    }
+    return status;
+}
+
+static td_status run(td_job *job, td_error *err)
+{
+    tensord_client *client = job->session->client;
+    const char *named = td_job_argument(job, 0);
+    size_t first = 0;
+    size_t end = 0;
+    TD_TRY(td_session_workers(job->session, named, &first, &end, err));
+    tensord_options options = td_job_plain_options(job);
+    TD_AUTO_FREE tensord_future **futures = TD_NEW_ARRAY(tensord_future *, end);
+    for (size_t i = first; i < end; i++)
+        futures[i] = tensord_worker_status_async(client, tensord_worker_name(client, i), &options);
+
+    TD_CLEANUP(td_grid_cleanup)
+    td_grid *grid = td_grid_new(columns, job->json ? TD_GRID_JSON_LIST : TD_GRID_TABLE);
+    td_status outcome = TD_OK;
+    for (size_t i = first; i < end; i++) {
+        td_error problem;
+        td_status status = add_worker(job, grid, i, futures[i], &problem);
+        /* That a worker is down is an answer. That it refuses us is not. */
+        bool answer =
+            status == TD_OK || (!named && (status == TD_UNREACHABLE || status == TD_TIMEOUT));
+        if (!answer && outcome == TD_OK)
+            outcome = td_fail(err, status, "%s", problem.message);
+    }
+    TD_TRY(td_check_interrupt(err));
+    td_grid_print(grid);
+    return outcome;
+}
+
+const td_command td_command_status = {
+    .name = "status",
+    .usage = "[WORKER]",
+    .summary = "show which workers are up, and what they hold",
+    .details = "For the whole cluster it succeeds even if some are down. For one worker that is\n"
+               "down, the exit code is 4.",
+    .examples = "tensorctl status\n"
+                "tensorctl status w0 --json",
+    .most = 1,
+    .traits = TD_RUNS_ALONE,
+    .run = run,
+};

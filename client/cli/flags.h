@@ -1,0 +1,66 @@
+/* The options of all commands. One means the same wherever it is accepted, so that it may come
+ * before the command's name. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef enum td_flag {
+    TD_FLAG_NAME,
+    TD_FLAG_DTYPE,
+    TD_FLAG_DEVICE,
+    TD_FLAG_REQUIRES_GRAD,
+    TD_FLAG_NO_GRAD,
+    TD_FLAG_TTL,
+    TD_FLAG_ASYNC,
+    TD_FLAG_RESULTS,
+    TD_FLAG_FROM,
+    TD_FLAG_GRAD,
+    TD_FLAG_RETAIN_GRAPH,
+    TD_FLAG_MISSING_OK,
+    TD_FLAG_FILTER,
+    TD_FLAG_PREFIX,
+    TD_FLAG_STRIP_PREFIX,
+    TD_FLAG_OUTPUT,
+    TD_FLAG_FORMAT,
+    TD_FLAG_COLUMNS,
+    TD_FLAG_DELIMITER,
+    TD_FLAG_DECIMAL,
+    TD_FLAG_HEADER,
+    TD_FLAG_NO_HEADER,
+    TD_FLAG_SKIP_LINES,
+    TD_FLAG_DIR,
+    TD_FLAG_CLUSTER,
+    TD_FLAG_CONTEXT,
+    TD_FLAG_TIMEOUT,
+    TD_FLAG_JSON,
+    TD_FLAG_HELP,
+    TD_FLAG_VERSION,
+    TD_FLAG_END,
+} td_flag;
+
+typedef uint64_t td_flag_set;
+_Static_assert(TD_FLAG_END <= 64, "a td_flag_set has one bit for each flag");
+
+#define TD_BIT(flag) (UINT64_C(1) << (flag))
+#define TD_WITH(name) TD_BIT(TD_FLAG_##name)
+
+/* Every command accepts these. */
+#define TD_COMMON_FLAGS                                                                       \
+    (TD_WITH(CLUSTER) | TD_WITH(CONTEXT) | TD_WITH(TIMEOUT) | TD_WITH(JSON) | TD_WITH(HELP) | \
+     TD_WITH(VERSION))
+#define TD_KEEP_FLAGS (TD_WITH(NAME) | TD_WITH(REQUIRES_GRAD) | TD_WITH(TTL))
+#define TD_OUTPUT_FLAGS (TD_WITH(OUTPUT) | TD_WITH(FORMAT))
+#define TD_TABLE_FLAGS                                                            \
+    (TD_WITH(COLUMNS) | TD_WITH(DELIMITER) | TD_WITH(DECIMAL) | TD_WITH(HEADER) | \
+     TD_WITH(NO_HEADER) | TD_WITH(SKIP_LINES))
+
+typedef struct td_flag_info {
+    const char *name;  /* with its dashes */
+    const char *value; /* what help calls its value; NULL for a switch */
+    const char *summary;
+    char letter; /* of the short form, if any */
+    bool list;   /* repeats add to a comma-separated list; otherwise the last one wins */
+} td_flag_info;
+
+extern const td_flag_info td_flags[TD_FLAG_END];

@@ -1,0 +1,206 @@
+#include "client/cli/folder.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "client/cli/invocation.h"
+#include "client/cli/process.h"
+#include "common/file.h"
+#include "common/ini.h"
+#include "common/memory.h"
+#include "common/net/address.h"
+#include "common/net/certificate.h"
+
+#define NOTE_FILE "up.conf"
+#define CLUSTER_FILE "cluster.conf"
+
+/* The note comes last, so that it is the last to be removed. */
+static const char *const shared_files[] = {"ca.pem",    "ca.key",     "admin.pem",
+                                           "admin.key", CLUSTER_FILE, NOTE_FILE};
+static const char *const worker_extensions[] = {"pem", "key", "conf", "log", "pid"};
+
+static td_path file(const td_folder *folder, const char *name)
+{
+    td_path path;
+    snprintf(path.text, sizeof path.text, "%s/%s", folder->path, name);
+    return path;
+}
+
+td_path td_folder_cluster_file(const td_folder *folder)
+{
+    return file(folder, CLUSTER_FILE);
+}
+
+td_path td_folder_worker_file(const td_folder *folder, size_t index, const char *extension)
+{
+    td_path path;
+    snprintf(path.text, sizeof path.text, "%s/w%zu.%s", folder->path, index, extension);
+    return path;
+}
+
+static size_t count_files(const td_folder *folder)
+{
+    return folder->workers * TD_COUNT(worker_extensions) + TD_COUNT(shared_files);
+}
+
+static td_path file_at(const td_folder *folder, size_t index)
+{
+    size_t each = TD_COUNT(worker_extensions);
+    if (index >= folder->workers * each)
+        return file(folder, shared_files[index - folder->workers * each]);
+    return td_folder_worker_file(folder, index / each, worker_extensions[index % each]);
+}
+
+static void remove_files(const td_folder *folder)
+{
+    for (size_t i = 0; i < count_files(folder); i++)
+        unlink(file_at(folder, i).text);
+}
+
+static td_status fail_on(const char *path, td_error *err)
+{
+    int cause = errno;
+    td_status status = cause == EACCES || cause == EPERM ? TD_DENIED
+                       : cause == ENOENT                 ? TD_NOT_FOUND
+                       : cause == ENOTDIR                ? TD_INVALID
+                                                         : TD_FAILED;
+    return td_fail(err, status, "%s: %s", path, td_system_text(cause).text);
+}
+
+static td_status read_note(void *owner, const char *section, const char *key, const char *value,
+                           td_error *err)
+{
+    td_folder *folder = owner;
+    if (strcmp(key, "temporary") == 0)
+        folder->temporary = strcmp(value, "true") == 0;
+    if (strcmp(key, "workers") == 0)
+        return td_count_parse(key, value, TD_MAX_LOCAL_WORKERS, &folder->workers, err);
+    return TD_OK;
+}
+
+td_status td_folder_open(td_folder *folder, const char *path, td_error *err)
+{
+    *folder = (td_folder){0};
+    if (!realpath(path, folder->path))
+        return fail_on(path, err);
+    td_path note = file(folder, NOTE_FILE);
+    if (access(note.text, F_OK) == 0)
+        TD_TRY(td_ini_read(note.text, read_note, folder, err));
+    if (folder->workers == 0)
+        return td_fail(err, TD_NOT_FOUND, "%s has no workers that 'tensorctl up' started", path);
+    return TD_OK;
+}
+
+static td_status write_text(const char *path, const char *text, td_error *err)
+{
+    FILE *out = fopen(path, "wxe");
+    if (!out)
+        return fail_on(path, err);
+    bool written = fputs(text, out) >= 0;
+    return fclose(out) == 0 && written ? TD_OK : fail_on(path, err);
+}
+
+static td_status make_folders(const char *path, td_error *err)
+{
+    if (!*path)
+        return td_fail(err, TD_INVALID, "--dir is empty");
+    TD_AUTO_FREE char *copy = td_strdup(path);
+    for (size_t end = strlen(copy); end > 1 && copy[end - 1] == '/'; end--)
+        copy[end - 1] = '\0';
+    for (char *slash = strchr(copy + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        mkdir(copy, 0777); /* if this one matters, the last one fails too */
+        *slash = '/';
+    }
+    return mkdir(copy, 0700) == 0 || errno == EEXIST ? TD_OK : fail_on(path, err);
+}
+
+static td_status clear_earlier(const char *path, td_error *err)
+{
+    td_folder earlier;
+    td_status status = td_folder_open(&earlier, path, err);
+    if (status != TD_OK)
+        return status == TD_NOT_FOUND ? TD_OK : status;
+    for (size_t i = 0; i < earlier.workers; i++) {
+        if (td_process_holding(td_folder_worker_file(&earlier, i, "pid").text) != 0)
+            return td_fail(err, TD_INVALID,
+                           "w%zu of %s is still running; stop it with 'tensorctl down --dir %s'", i,
+                           path, path);
+    }
+    remove_files(&earlier);
+    return TD_OK;
+}
+
+td_status td_folder_create(td_folder *folder, const char *path, size_t workers, td_error *err)
+{
+    *folder = (td_folder){.workers = workers, .temporary = !path};
+    const char *base = getenv("TMPDIR");
+    TD_AUTO_FREE char *fresh = td_format("%s/tensord-XXXXXX", base && *base ? base : "/tmp");
+    if (path) {
+        TD_TRY(make_folders(path, err));
+        TD_TRY(clear_earlier(path, err));
+    } else if (!(path = mkdtemp(fresh))) {
+        return fail_on(fresh, err);
+    }
+    if (!realpath(path, folder->path))
+        return fail_on(path, err);
+    for (size_t i = 0; i < count_files(folder); i++) {
+        struct stat ignored;
+        if (lstat(file_at(folder, i).text, &ignored) == 0)
+            return td_fail(err, TD_INVALID, "%s exists, and 'tensorctl up' did not make it",
+                           file_at(folder, i).text);
+    }
+    TD_AUTO_FREE char *note =
+        td_format("# What 'tensorctl up' started here, for 'tensorctl down'.\n"
+                  "[up]\nworkers = %zu\ntemporary = %s\n",
+                  workers, folder->temporary ? "true" : "false");
+    return write_text(file(folder, NOTE_FILE).text, note, err);
+}
+
+static td_status issue(const td_folder *folder, const td_identity *identity, td_error *err)
+{
+    TD_AUTO_FREE char *certificate = td_format("%s/%s.pem", folder->path, identity->name);
+    TD_AUTO_FREE char *key = td_format("%s/%s.key", folder->path, identity->name);
+    return td_certificate_issue(file(folder, "ca.pem").text, file(folder, "ca.key").text, identity,
+                                certificate, key, err);
+}
+
+static td_status add_worker(const td_folder *folder, size_t index, td_error *err)
+{
+    td_identity identity = {.role = TD_ROLE_WORKER};
+    const char *name = identity.name;
+    snprintf(identity.name, sizeof identity.name, "w%zu", index);
+    TD_TRY(issue(folder, &identity, err));
+    TD_AUTO_FREE char *config = td_format("[worker]\nname = %s\ncluster = " CLUSTER_FILE "\n"
+                                          "certificate = %s.pem\nkey = %s.key\npid-file = %s.pid\n",
+                                          name, name, name, name);
+    return write_text(td_folder_worker_file(folder, index, "conf").text, config, err);
+}
+
+td_status td_folder_fill(const td_folder *folder, const int *sockets, td_error *err)
+{
+    TD_TRY(td_certificate_create_ca(file(folder, "ca.pem").text, file(folder, "ca.key").text, err));
+    TD_TRY(issue(folder, &(td_identity){"admin", TD_ROLE_ADMIN}, err));
+    TD_AUTO_FREE char *cluster =
+        td_strdup("[cluster]\nca = ca.pem\ncertificate = admin.pem\nkey = admin.key\n");
+    for (size_t i = 0; i < folder->workers; i++) {
+        char address[TD_ADDRESS_SIZE];
+        TD_TRY(td_address_of(sockets[i], address, err));
+        TD_TRY(add_worker(folder, i, err));
+        char *longer = td_format("%s\n[worker w%zu]\naddress = %s\n", cluster, i, address);
+        free(cluster);
+        cluster = longer;
+    }
+    return write_text(td_folder_cluster_file(folder).text, cluster, err);
+}
+
+void td_folder_discard(const td_folder *folder)
+{
+    if (!folder->temporary || !folder->path[0])
+        return;
+    remove_files(folder);
+    rmdir(folder->path);
+}

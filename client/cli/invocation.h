@@ -1,0 +1,27 @@
+/* A command line, or a line of a batch, sorted into its command, arguments and options. */
+#pragma once
+
+#include "client/cli/command.h"
+
+typedef struct td_invocation {
+    const td_command *command;
+    char **arguments;
+    size_t count;
+    char **tail; /* for TD_TAKES_TAIL */
+    size_t tail_count;
+    char *flags[TD_FLAG_END]; /* the value of each that was given; "" for a switch */
+} td_invocation;
+
+/* Checks the options and the number of arguments against the command. It reorders `words`, and
+ * the arguments point into them. `--help` and `--version` select the help command. Clear the
+ * invocation whether or not this fails. */
+td_status td_invocation_parse(td_invocation *line, char **words, size_t count, td_error *err);
+void td_invocation_clear(td_invocation *line);
+
+/* Reads an option that is a finite number of seconds. Without it, `*seconds` stays as it is. */
+td_status td_invocation_seconds(const td_invocation *line, td_flag flag, double *seconds,
+                                td_error *err);
+
+/* Reads a whole number from 1 to `most`. `what` names it in the error. */
+td_status td_count_parse(const char *what, const char *text, size_t most, size_t *count,
+                         td_error *err);

@@ -1,0 +1,173 @@
+#include "client/cli/job.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "client/cli/output.h"
+#include "client/cli/settings.h"
+#include "common/memory.h"
+
+td_job *td_job_new(td_session *session, td_invocation *line)
+{
+    td_job *job = TD_NEW(td_job);
+    job->session = session;
+    job->line = *line;
+    job->holders = 1;
+    *line = (td_invocation){0};
+    return job;
+}
+
+td_job *td_job_ref(td_job *job)
+{
+    job->holders++;
+    return job;
+}
+
+/* All but the results. A job that a name keeps must not keep its arguments alive. */
+static void release_inputs(td_job *job)
+{
+    while (job->ref_count > 0)
+        tensord_ref_release(job->refs[--job->ref_count]);
+    while (job->promised_count > 0)
+        tensord_ref_release(job->promised[--job->promised_count]);
+    free(TD_TAKE(job->refs));
+    free(TD_TAKE(job->promised));
+    free(TD_TAKE(job->names));
+    td_uploads_free(TD_TAKE(job->uploads));
+    td_destination_clear(&job->destination);
+    td_progress_end(&job->progress);
+}
+
+void td_job_unref(td_job *job) // NOLINT(misc-no-recursion): an echo has none of its own
+{
+    if (!job || --job->holders > 0)
+        return;
+    if (job->future && !tensord_future_done(job->future))
+        tensord_future_abandon(job->future);
+    tensord_future_free(job->future);
+    release_inputs(job);
+    td_job_unref(job->echo);
+    td_invocation_clear(&job->line);
+    free(job);
+}
+
+bool td_job_runs_alone(const td_job *job)
+{
+    return (job->line.command->traits & TD_RUNS_ALONE) || td_job_flag(job, TD_FLAG_NAME) ||
+           td_job_flag(job, TD_FLAG_OUTPUT) || td_job_flag(job, TD_FLAG_FORMAT);
+}
+
+static td_status check_place(const td_job *job, td_error *err)
+{
+    const td_command *command = job->line.command;
+    if (!job->session->in_batch)
+        return TD_OK;
+    if (command->traits & TD_NOT_IN_BATCH)
+        return td_fail(err, TD_INVALID, "%s cannot run in a batch", command->name);
+    if (td_job_flag(job, TD_FLAG_CLUSTER))
+        return td_fail(err, TD_INVALID, "give --cluster to the batch, not to one of its lines");
+    if (job->bound && !(command->traits & (TD_GIVES_VALUES | TD_GIVES_REFERENCES)))
+        return td_fail(err, TD_INVALID, "%s has no result to bind", command->name);
+    if (job->bound && (td_job_flag(job, TD_FLAG_OUTPUT) || td_job_flag(job, TD_FLAG_FORMAT)))
+        return td_fail(err, TD_INVALID, "a result cannot be both bound and written to a file");
+    return TD_OK;
+}
+
+td_status td_job_begin(td_job *job, td_error *err)
+{
+    TD_TRY(check_place(job, err));
+    TD_TRY(td_job_apply_settings(job, err));
+    if (!(job->line.command->traits & TD_OFFLINE))
+        TD_TRY(td_session_connect(job->session, err));
+    TD_TRY(job->line.command->run(job, err));
+    if (!(job->options.flags & TENSORD_DETACHED) && !job->options.names) {
+        for (size_t i = 0; i < job->promised_count; i++) {
+            if (job->promised[i])
+                td_session_own(job->session, job->promised[i]);
+        }
+    }
+    return TD_OK;
+}
+
+static td_status check_bound(const td_job *job, size_t count, td_error *err)
+{
+    if (job->bound == 0 || job->bound == count)
+        return TD_OK;
+    return td_fail(err, TD_INVALID, "the line binds %zu name%s to %zu result%s", job->bound,
+                   job->bound == 1 ? "" : "s", count, count == 1 ? "" : "s");
+}
+
+static void print_result(const td_job *job, const tensord_value *value)
+{
+    td_value_print(stdout, td_job_style(job), value);
+    putchar('\n');
+}
+
+static td_status deliver_results(td_job *job, td_error *err)
+{
+    td_status status = td_session_wait(job->session, job->future, err);
+    td_progress_end(&job->progress);
+    TD_TRY(status);
+    const tensord_value *results = tensord_future_result(job->future);
+    TD_TRY(check_bound(job, tensord_value_count(results), err));
+    if (job->destination.path)
+        return td_destination_commit(&job->destination, err);
+    if (job->bound || job->silent)
+        return TD_OK;
+    for (size_t i = 0; i < tensord_value_count(results); i++)
+        print_result(job, tensord_value_item(results, i));
+    return TD_OK;
+}
+
+td_status td_job_deliver(td_job *job, td_error *err)
+{
+    if (job->future)
+        TD_TRY(deliver_results(job, err));
+    if (job->echoed)
+        print_result(job, job->echoed);
+    /* A batch flushes when it is about to wait. */
+    if (!job->session->in_batch || ferror(stdout))
+        TD_TRY(td_session_flush(job->session, err));
+    release_inputs(job);
+    job->delivered = true;
+    return TD_OK;
+}
+
+void td_job_withdraw(td_job *job, int64_t deadline)
+{
+    if (!job->future)
+        return;
+    tensord_future_cancel(job->future);
+    td_future_await(job->future, deadline);
+    if (!tensord_future_done(job->future))
+        tensord_future_abandon(job->future);
+    if (!(job->line.command->traits & TD_GIVES_REFERENCES) || job->options.name_count > 0)
+        return;
+    const tensord_value *results = tensord_future_result(job->future);
+    for (size_t i = 0; i < tensord_value_count(results); i++) {
+        tensord_ref *ref = tensord_value_ref(tensord_value_item(results, i));
+        tensord_ref_set_owning(ref, true);
+        td_session_own(job->session, ref);
+    }
+}
+
+td_status td_job_start(td_job *job, const char *worker, const char *what, tensord_future *future)
+{
+    snprintf(job->label, sizeof job->label, "%.63s: %.60s", worker, what);
+    job->future = future;
+    return TD_OK;
+}
+
+td_status td_job_promise(td_job *job, size_t count, td_error *err)
+{
+    TD_TRY(check_bound(job, count, err));
+    job->promised = TD_NEW_ARRAY(tensord_ref *, count);
+    job->promised_count = count;
+    return TD_OK;
+}
+
+void td_job_hold(td_job *job, tensord_ref *ref)
+{
+    TD_RESERVE(job->refs, job->ref_capacity, job->ref_count + 1);
+    job->refs[job->ref_count++] = ref;
+}

@@ -1,0 +1,151 @@
+#include "client/cli/settings.h"
+
+#include <string.h>
+
+#include "client/cli/arguments.h"
+#include "client/cli/words.h"
+#include "common/memory.h"
+#include "common/names.h"
+#include "common/suggest.h"
+
+static void on_progress(void *user, bool receiving, uint64_t bytes, uint64_t total)
+{
+    td_progress_show(&((td_job *)user)->progress, receiving, bytes, total);
+}
+
+static tensord_status on_sink_begin(void *user, const tensord_value *result,
+                                    const tensord_tensor *const *tensors, size_t count,
+                                    tensord_error *error)
+{
+    td_error err;
+    td_destination *destination = &((td_job *)user)->destination;
+    return td_error_export(td_destination_begin(destination, result, tensors, count, &err), &err,
+                           error);
+}
+
+static tensord_status on_sink_write(void *user, const void *bytes, size_t size,
+                                    tensord_error *error)
+{
+    td_error err;
+    td_writer *writer = ((td_job *)user)->destination.writer;
+    return td_error_export(td_writer_write(writer, bytes, size, &err), &err, error);
+}
+
+td_status td_job_context(const td_job *job, const char **context, td_error *err)
+{
+    const char *given = td_job_flag(job, TD_FLAG_CONTEXT);
+    *context = td_session_context(job->session);
+    if (given)
+        TD_TRY(td_argument_text(job, given, context, err));
+    if (*context && !**context)
+        return td_fail(err, TD_INVALID,
+                       "the context is empty: give --context or TENSORD_CONTEXT an id from "
+                       "'tensorctl context new', or leave them unset");
+    return TD_OK;
+}
+
+static td_status apply_context(td_job *job, td_error *err)
+{
+    const td_command *command = job->line.command;
+    if (!(command->traits & (TD_USES_CONTEXT | TD_NEEDS_CONTEXT)))
+        return TD_OK;
+    TD_TRY(td_job_context(job, &job->options.context, err));
+    if (!job->options.context && (command->traits & TD_NEEDS_CONTEXT))
+        return td_fail(err, TD_INVALID, "%s needs a context: %s", command->name,
+                       job->session->in_batch ? "put 'context new WORKER' on an earlier line"
+                                              : "give --context, or set TENSORD_CONTEXT to an id "
+                                                "from 'tensorctl context new WORKER'");
+    return TD_OK;
+}
+
+static td_status apply_dtype(td_job *job, td_error *err)
+{
+    const char *name = td_job_flag(job, TD_FLAG_DTYPE);
+    if (!name)
+        return TD_OK;
+    job->options.dtype = (tensord_dtype)td_dtype_find(name);
+    if (job->options.dtype != TENSORD_NO_DTYPE)
+        return TD_OK;
+    td_suggestion suggestion = {.typed = name};
+    for (td_dtype dtype = TD_FLOAT32; dtype < TD_DTYPE_END; dtype++)
+        td_suggestion_offer(&suggestion, td_dtype_name(dtype));
+    return td_fail(err, TD_INVALID, "unknown dtype '%.100s'%s", name,
+                   td_suggestion_hint(&suggestion));
+}
+
+static td_status apply_keeping(td_job *job, td_error *err)
+{
+    tensord_options *options = &job->options;
+    TD_TRY(td_invocation_seconds(&job->line, TD_FLAG_TTL, &options->ttl, err));
+    if (td_job_flag(job, TD_FLAG_TTL) && options->ttl == 0)
+        return td_fail(err, TD_INVALID, "--ttl must be more than 0 seconds");
+    /* Whoever reads a printed reference expects it to stay. A bound one goes with its name. */
+    if (!job->bound && (job->line.command->traits & TD_GIVES_REFERENCES))
+        options->flags |= TENSORD_DETACHED;
+    if (!td_job_flag(job, TD_FLAG_NAME))
+        return TD_OK;
+    job->names = td_split_commas(td_job_flag(job, TD_FLAG_NAME), false, &options->name_count);
+    options->names = (const char *const *)job->names;
+    for (size_t i = 0; i < options->name_count; i++)
+        TD_TRY(td_name_check(job->names[i], err));
+    return TD_OK;
+}
+
+static td_status apply_output(td_job *job, td_error *err)
+{
+    const char *path = td_job_flag(job, TD_FLAG_OUTPUT);
+    const char *format = td_job_flag(job, TD_FLAG_FORMAT);
+    if (!(job->line.command->traits & TD_GIVES_VALUES) || (!path && !format))
+        return TD_OK;
+    job->options.sink_begin = on_sink_begin;
+    job->options.sink_write = on_sink_write;
+    return td_destination_init(&job->destination, path ? path : "-", format, err);
+}
+
+td_status td_job_apply_settings(td_job *job, td_error *err)
+{
+    static const struct {
+        td_flag flag;
+        uint64_t bit;
+    } switches[] = {
+        {TD_FLAG_NO_GRAD, TENSORD_NO_GRAD},       {TD_FLAG_REQUIRES_GRAD, TENSORD_REQUIRES_GRAD},
+        {TD_FLAG_ASYNC, TENSORD_DEFER_ERRORS},    {TD_FLAG_RETAIN_GRAPH, TENSORD_RETAIN_GRAPH},
+        {TD_FLAG_MISSING_OK, TENSORD_MISSING_OK},
+    };
+    job->json = job->session->json || td_job_flag(job, TD_FLAG_JSON);
+    job->timeout = job->session->timeout;
+    TD_TRY(td_invocation_seconds(&job->line, TD_FLAG_TIMEOUT, &job->timeout, err));
+
+    tensord_options *options = &job->options;
+    *options = td_job_plain_options(job);
+    /* The time that earlier lines take is not this one's: the batch starts its clock later. */
+    if (job->early)
+        options->timeout = TENSORD_FOREVER;
+    options->flags = job->session->no_grad ? TENSORD_NO_GRAD : 0;
+    for (size_t i = 0; i < TD_COUNT(switches); i++)
+        options->flags |= td_job_flag(job, switches[i].flag) ? switches[i].bit : 0;
+    options->device = td_job_flag(job, TD_FLAG_DEVICE);
+    options->from = td_job_flag(job, TD_FLAG_FROM);
+    options->user = job;
+    /* Only one bar fits, and a batch's output may come at any time. */
+    if (!job->session->in_batch || td_job_runs_alone(job))
+        options->progress = on_progress;
+
+    TD_TRY(apply_context(job, err));
+    TD_TRY(apply_dtype(job, err));
+    TD_TRY(apply_keeping(job, err));
+    return apply_output(job, err);
+}
+
+td_print_style td_job_style(const td_job *job)
+{
+    if (job->json)
+        return TD_PRINT_JSON;
+    return job->session->terminal ? TD_PRINT_TERMINAL : TD_PRINT_PLAIN;
+}
+
+tensord_options td_job_plain_options(const td_job *job)
+{
+    return (tensord_options){.size = sizeof(tensord_options),
+                             .timeout = job->timeout > 0 ? job->timeout : TENSORD_FOREVER};
+}

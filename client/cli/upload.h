@@ -1,0 +1,26 @@
+/* Tensors on their way to a worker, from literals and files. The job owns them. */
+#pragma once
+
+#include <tensord.h>
+
+#include "client/cli/command.h"
+#include "client/formats/reader.h"
+
+typedef struct td_upload td_upload;
+
+/* Takes the array. */
+tensord_input td_upload_array(td_job *job, td_array *array);
+
+/* A file of one tensor, or "-". A large one is read as it is sent. */
+td_status td_upload_file(td_job *job, const char *path, tensord_input *input, td_error *err);
+
+/* Opens a file as the job's options say. The caller frees the reader. */
+td_status td_upload_open(td_job *job, const char *path, bool floats_only, td_reader **reader,
+                         td_error *err);
+
+/* The tensor that the reader has selected. It borrows both arguments. */
+tensord_input td_upload_stream(td_reader *reader, const td_array_info *info);
+
+/* The bytes of all in the list. */
+uint64_t td_uploads_size(const td_upload *uploads);
+void td_uploads_free(td_upload *uploads);
