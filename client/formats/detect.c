@@ -64,7 +64,9 @@ static td_status detect_text(const uint8_t *bytes, size_t size, td_error *err)
         if (starts_with(bytes, size, foreign[i].mark, foreign[i].length))
             return td_fail(err, TD_UNSUPPORTED, "it is %s", foreign[i].words);
     if (!td_text_is_plausible(bytes, size))
-        return td_fail(err, TD_INVALID, "it is not .npy, .npz, safetensors, IDX, CSV or JSON");
+        return td_fail(err, TD_INVALID,
+                       "it is not .npy, .npz, safetensors or IDX, and has control characters that "
+                       "CSV or JSON would not");
     return TD_OK;
 }
 

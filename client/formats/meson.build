@@ -5,12 +5,16 @@ powers_of_ten = custom_target(
   capture: true,
 )
 
-formats_needs = [base_dep, dependency('zlib'), math_dep, threads_dep]
-formats_lib = static_library(
-  'td_formats',
+formats_sources = files(
   'array.c',
-  'csv_read.c',
-  'csv_write.c',
+  'csv/cell.c',
+  'csv/columns.c',
+  'csv/delimiter.c',
+  'csv/header.c',
+  'csv/marks.c',
+  'csv/read.c',
+  'csv/rows.c',
+  'csv/write.c',
   'detect.c',
   'digits.c',
   'excerpt.c',
@@ -35,7 +39,8 @@ formats_lib = static_library(
   'transpose.c',
   'values.c',
   'writer.c',
-  powers_of_ten,
-  dependencies: formats_needs,
-)
+) + [powers_of_ten]
+
+formats_needs = [base_dep, dependency('zlib'), math_dep, threads_dep]
+formats_lib = static_library('td_formats', formats_sources, dependencies: formats_needs)
 formats_dep = declare_dependency(link_with: formats_lib, dependencies: formats_needs)

@@ -53,6 +53,16 @@ static td_status blame(const td_reader *reader, const char *tensor, td_error *er
     return td_error_prefix(err, "%s", reader->label);
 }
 
+/* Text copied from Markdown brings its fence along. Spaces keep the lines' numbers right. */
+static void blank_code_fence(char *text)
+{
+    char *close = strncmp(text, "```", 3) == 0 ? strstr(text, "\n```") : NULL;
+    if (!close)
+        return;
+    memset(close + 1, ' ', 3);
+    memset(text, ' ', strcspn(text, "\n"));
+}
+
 static td_status read_text(td_source *source, td_error *err)
 {
     const size_t most = (size_t)MOST_TEXT_GIB << 30;
@@ -65,7 +75,9 @@ static td_status read_text(td_source *source, td_error *err)
         return td_fail(err, TD_LIMIT, "text is over the limit of %d GiB; save it as .npy",
                        MOST_TEXT_GIB);
     source->end = size;
-    return td_text_decode(bytes, size, &source->text, NULL, err);
+    TD_TRY(td_text_decode(bytes, size, &source->text, NULL, err));
+    blank_code_fence(source->text);
+    return TD_OK;
 }
 
 static const char *table_flag(const td_read_options *options)
@@ -74,6 +86,8 @@ static const char *table_flag(const td_read_options *options)
         return options->columns ? "--columns" : "--delimiter";
     if (options->header != TD_HEADER_DETECT)
         return options->header == TD_HEADER_PRESENT ? "--header" : "--no-header";
+    if (options->skip_lines || options->skip_footer)
+        return options->skip_lines ? "--skip-lines" : "--skip-footer";
     return options->decimal ? "--decimal" : NULL;
 }
 

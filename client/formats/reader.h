@@ -37,6 +37,9 @@ typedef struct td_read_options {
     const char *delimiter; /* --delimiter: one character, "tab" or "space" */
     const char *decimal;   /* --decimal: "." or "," */
     td_header_choice header;
+    const char *skip_lines; /* --skip-lines: how many lines at the top are no part of the table */
+    const char
+        *skip_footer; /* --skip-footer: and how many at the bottom, not counting empty ones */
 } td_read_options;
 
 typedef struct td_reader td_reader;

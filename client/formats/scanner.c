@@ -72,11 +72,16 @@ static size_t word_length(const char *at)
 
 td_status td_scan_expected(td_scanner *scanner, const char *what, td_error *err)
 {
-    if (td_scan_peek(scanner) == '\0')
+    char first = td_scan_peek(scanner);
+    size_t length = TD_MAX(word_length(scanner->at), 1);
+    const char *close = is_quote(first) ? strchr(scanner->at + 1, first) : NULL;
+    if (close)
+        length = (size_t)(close + 1 - scanner->at);
+    if (first == '\0')
         td_error_set(err, TD_INVALID, "expected %s, but the text ends", what);
     else
         td_error_set(err, TD_INVALID, "expected %s, not '%s'", what,
-                     td_excerpt_of(scanner->at, TD_MAX(word_length(scanner->at), 1)).text);
+                     td_excerpt_of(scanner->at, length).text);
     td_scan_locate(scanner, err);
     return TD_INVALID;
 }
@@ -225,7 +230,7 @@ td_status td_scan_sizes(td_scanner *scanner, int64_t *sizes, size_t most, size_t
     *count = 0;
     for (bool more = !td_scan_take(scanner, close); more;) {
         td_scan_peek(scanner);
-        size_t length = strspn(scanner->at, "0123456789");
+        size_t length = strspn(scanner->at, "0123456789.");
         td_number size;
         if (!td_number_parse(scanner->at, length, &size) || !size.exact)
             return td_scan_expected(scanner, "a size", err);

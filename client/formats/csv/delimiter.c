@@ -1,0 +1,116 @@
+#include <string.h>
+
+#include "client/formats/csv/table.h"
+
+static bool has_any(const char *text, const char *end, const char *characters)
+{
+    for (; text < end; text++)
+        if (strchr(characters, *text))
+            return true;
+    return false;
+}
+
+/* A whole line is one number only if it could not be two, or the user has said what commas are. */
+static bool is_lone_number(const td_table *table, const td_cell *cell)
+{
+    td_notation notation = {table->notation.decimal};
+    td_number number;
+    if (notation.decimal)
+        return td_cell_parse(cell, notation, &number);
+    return cell->quoted || !has_any(cell->text, cell->text + cell->length, " ,");
+}
+
+/* How many of the row's characters are in values. Cutting a number in two loses one. */
+static size_t score_row(const td_table *table, const td_row *row, const char *end)
+{
+    char delimiter = row->start.delimiter;
+    if (delimiter == TD_NO_DELIMITER ? !is_lone_number(table, row->cells) : row->count < 2)
+        return 0;
+    size_t score = 0;
+    bool has_text = false;
+    for (size_t i = 0; i < row->count; i++) {
+        td_cell_kind kind = td_cell_kind_of(&row->cells[i]);
+        if (kind == TD_CELL_NUMBER || kind == TD_CELL_KEYWORD)
+            score += row->cells[i].length;
+        has_text |= kind == TD_CELL_WORD || kind == TD_CELL_DOUBTFUL;
+    }
+    /* Text has spaces in it, as in "12 High Street,3". */
+    if (delimiter == TD_ANY_SPACE && has_text && has_any(row->start.at, end, ",;|\t"))
+        return 0;
+    return score;
+}
+
+static td_status score_delimiter(td_table *table, char delimiter, size_t *score, td_error *err)
+{
+    td_cursor cursor = table->body;
+    cursor.delimiter = delimiter;
+    *score = 0;
+    while (*cursor.at && cursor.line < table->body.line + TD_SAMPLE_ROWS) {
+        TD_TRY(td_row_next(&cursor, &table->row, err));
+        if (table->row.count > 0)
+            *score += score_row(table, &table->row, cursor.at);
+    }
+    return TD_OK;
+}
+
+static bool reads_as_one_number(const td_row *row)
+{
+    if (row->count != 2 || row->cells[0].quoted || row->cells[1].quoted)
+        return false;
+    const td_cell *last = &row->cells[1];
+    td_cell joined = {row->cells[0].text, (size_t)(last->text + last->length - row->cells[0].text)};
+    return td_cell_kind_of(&joined) == TD_CELL_NUMBER;
+}
+
+/* One column of decimal commas looks just like two columns. Two is what CSV means, unless there is
+ * a sign of the other: one name right above them, or a second column with values such as 05. */
+static td_status check_commas(td_table *table, td_error *err)
+{
+    td_cursor cursor = table->body;
+    td_row *row = &table->row;
+    td_cursor first = {0};
+    bool sign = false;
+    for (size_t i = 0; i < TD_SAMPLE_ROWS && *cursor.at; i++) {
+        TD_TRY(td_row_next(&cursor, row, err));
+        if (row->count <= 1) {
+            sign |= row->count == 1;
+            continue;
+        }
+        if (!reads_as_one_number(row))
+            return TD_OK;
+        if (!first.at) {
+            first = row->start;
+            sign &= !row->after_gap;
+        }
+        const td_cell *second = &row->cells[1];
+        sign |= second->length > 1 && second->text[0] == '0';
+    }
+    if (!first.at || !sign)
+        return TD_OK;
+    return td_fail(err, TD_INVALID,
+                   "line %zu, column 1: '%s' could be one number or two; give --delimiter , for "
+                   "two, or the decimal mark with --decimal for one",
+                   first.line, td_excerpt_of(first.at, strcspn(first.at, "\n")).text);
+}
+
+td_status td_table_find_delimiter(td_table *table, td_error *err)
+{
+    static const char candidates[] = {',', '\t', ';', '|', TD_ANY_SPACE, TD_NO_DELIMITER};
+    char best = ',';
+    size_t best_score = 0;
+    for (size_t i = 0; i < sizeof candidates; i++) {
+        size_t score;
+        TD_TRY(score_delimiter(table, candidates[i], &score, err));
+        if (score > best_score) {
+            best = candidates[i];
+            best_score = score;
+        }
+    }
+    if (table->notation.decimal) {
+        table->body.delimiter = best;
+        return TD_OK;
+    }
+    /* Then a comma further down a single column makes a row too long, and not a fraction. */
+    table->body.delimiter = (char)(best == TD_NO_DELIMITER ? ',' : best);
+    return table->body.delimiter == ',' ? check_commas(table, err) : TD_OK;
+}

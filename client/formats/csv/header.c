@@ -1,0 +1,242 @@
+/* Finds where the data starts. A row is passed over only if it could not be data. */
+#include "client/formats/csv/table.h"
+#include "common/memory.h"
+
+typedef struct summary {
+    td_cursor start, comment;
+    size_t count, used, filled;
+    size_t kinds[TD_CELL_KINDS];
+    size_t floats;
+    td_cell_kind first; /* that is not blank */
+    bool starts_blank;
+    bool counts_from_zero; /* 0, 1, 2..., perhaps after one blank: pandas' names for columns */
+    bool after_gap;
+} summary;
+
+typedef struct sample {
+    summary rows[TD_SAMPLE_ROWS + 1]; /* the last has only its `start` */
+    size_t count;
+    size_t used, filled; /* the most of any row that has numbers */
+} sample;
+
+static summary summarise(const td_row *row)
+{
+    summary sum = {row->start, row->comment, row->count, row->used, .after_gap = row->after_gap};
+    sum.starts_blank = row->cells[0].length == 0;
+    sum.counts_from_zero = row->used > 0;
+    for (size_t i = 0; i < row->used; i++) {
+        const td_cell *cell = &row->cells[i];
+        td_cell_kind kind = td_cell_kind_of(cell);
+        sum.kinds[kind]++;
+        sum.filled += kind != TD_CELL_BLANK;
+        if (sum.first == TD_CELL_BLANK)
+            sum.first = kind;
+        td_number number;
+        bool integer =
+            td_number_parse(cell->text, cell->length, &number) && number.kind == TD_NUMBER_INTEGER;
+        sum.floats += kind == TD_CELL_NUMBER && !integer;
+        if (i >= sum.starts_blank)
+            sum.counts_from_zero &= integer && number.integer == (int64_t)(i - sum.starts_blank);
+    }
+    return sum;
+}
+
+static bool has_numbers(const summary *row)
+{
+    return row->kinds[TD_CELL_NUMBER] > 0;
+}
+
+static td_status take_sample(td_table *table, sample *top, td_error *err)
+{
+    td_cursor cursor = table->body;
+    while (top->count < TD_SAMPLE_ROWS) {
+        TD_TRY(td_row_next(&cursor, &table->row, err));
+        if (table->row.count == 0)
+            break;
+        summary next = summarise(&table->row);
+        /* Above a header, a lone "" is an empty row and not a missing value. */
+        if (top->used == 0 && top->count > 0 && top->rows[top->count - 1].used == 0 &&
+            next.first == TD_CELL_WORD) {
+            top->count--;
+            next.after_gap = true;
+        }
+        summary *row = &top->rows[top->count++];
+        *row = next;
+        if (has_numbers(row)) {
+            top->used = TD_MAX(top->used, row->used);
+            top->filled = TD_MAX(top->filled, row->filled);
+        }
+    }
+    top->rows[top->count].start = cursor;
+    return TD_OK;
+}
+
+/* A title or a header: it has no number, and either a word or too few cells to be data. */
+static bool is_text(const sample *top, const summary *row)
+{
+    if (has_numbers(row))
+        return false;
+    return row->kinds[TD_CELL_WORD] > 0 ||
+           (row->kinds[TD_CELL_DOUBTFUL] == 1 && row->filled == 1 && row->count < top->used);
+}
+
+/* Whether it has a name for every column, save perhaps that of row numbers. */
+static bool is_full(const sample *top, const summary *row)
+{
+    return is_text(top, row) && row->used >= top->used &&
+           row->filled + row->starts_blank >= top->filled;
+}
+
+/* Passes details such as "Samples,150", if a header that is wider than all of them follows. */
+static size_t pass_details(const sample *top)
+{
+    bool gap = false;
+    for (size_t i = 0; i < top->count; i++) {
+        const summary *row = &top->rows[i];
+        gap |= row->after_gap;
+        if (is_full(top, row))
+            return gap || row[1].first == TD_CELL_NUMBER ? i : 0;
+        if (!is_text(top, row) && (row->first != TD_CELL_WORD || row->used >= top->used))
+            break;
+        gap = false;
+    }
+    return 0;
+}
+
+/* Chooses among the rows of text from `first` up to `stop`, or gives `stop`. Those that follow the
+ * first full one count as data, unless an empty row sets a later one apart. */
+static size_t choose_header(const sample *top, size_t first, size_t stop)
+{
+    size_t header = stop;
+    bool apart = true;
+    for (size_t i = first; i < stop; i++) {
+        apart |= top->rows[i].after_gap;
+        if (apart && is_full(top, &top->rows[i])) {
+            header = i;
+            apart = false;
+        }
+    }
+    if (header == stop && stop > first && top->rows[stop - 1].filled > 1)
+        return stop - 1;
+    return header;
+}
+
+/* Finds a word in `upper` above a cell in `lower` that is not one, or else gives SIZE_MAX. With
+ * `numbers_only`, that cell must be a number. */
+static td_status find_name(td_table *table, const summary *upper, const summary *lower,
+                           bool numbers_only, size_t *column, td_error *err)
+{
+    TD_CLEANUP(td_row_clear) td_row below = {0};
+    td_cursor cursors[] = {upper->start, lower->start};
+    TD_TRY(td_row_split(&cursors[0], &table->row, err));
+    TD_TRY(td_row_split(&cursors[1], &below, err));
+    for (*column = 0; *column < table->row.used; ++*column) {
+        td_cell_kind kind = td_cell_kind_of(td_row_cell(&below, *column));
+        if (td_cell_kind_of(&table->row.cells[*column]) == TD_CELL_WORD &&
+            (numbers_only ? kind == TD_CELL_NUMBER : kind != TD_CELL_WORD))
+            return TD_OK;
+    }
+    *column = SIZE_MAX;
+    return TD_OK;
+}
+
+/* Fails if a row that we would pass over has words only where the data has them too. */
+static td_status check_not_data(td_table *table, const summary *row, const summary *data,
+                                td_error *err)
+{
+    size_t column;
+    TD_TRY(find_name(table, row, data, false, &column, err));
+    if (column != SIZE_MAX || row->count < data->used)
+        return TD_OK;
+    return td_fail(err, TD_INVALID,
+                   "line %zu, column 1: this row could be data or stand above it; give "
+                   "--no-header to keep it, or else --header or --skip-lines %zu",
+                   row->start.line, row->start.line);
+}
+
+/* Fails if the row that we would take as the first of the data may be a header. */
+static td_status check_not_header(td_table *table, const sample *top, size_t first, td_error *err)
+{
+    const summary *row = &top->rows[first];
+    size_t column;
+    TD_TRY(find_name(table, row, row + 1, true, &column, err));
+    if (column != SIZE_MAX)
+        return td_fail(err, TD_INVALID,
+                       "line %zu, column %zu: '%s' is not a number, but others in the row are; "
+                       "give --header, --no-header or --skip-lines %zu",
+                       row->start.line, column + 1, td_cell_excerpt(&table->row.cells[column]).text,
+                       row->start.line);
+
+    bool floats_follow = first + 1 < top->count;
+    for (size_t i = first + 1; i < top->count; i++)
+        floats_follow &=
+            top->rows[i].floats > 0 && top->rows[i].floats == top->rows[i].kinds[TD_CELL_NUMBER];
+    if (row->counts_from_zero && !row->starts_blank && floats_follow)
+        return td_fail(err, TD_INVALID,
+                       "line %zu, column 1: this row could be data, or the numbers that pandas "
+                       "gives to columns; give --header or --no-header",
+                       row->start.line);
+    return TD_OK;
+}
+
+/* numpy.savetxt() puts its header in a comment, spelled however the user liked. */
+static td_status take_names_from_comment(td_table *table, const summary *first, td_error *err)
+{
+    const char delimiters[] = {first->start.delimiter, ',', TD_ANY_SPACE};
+    for (size_t i = 0; first->comment.at && i < sizeof delimiters; i++) {
+        td_cursor cursor = {first->comment.at, first->comment.line, delimiters[i]};
+        TD_TRY(td_row_split(&cursor, &table->header, err));
+        if (table->header.used > 0 && table->header.used == first->used)
+            return TD_OK;
+    }
+    td_row_clear(&table->header);
+    return TD_OK;
+}
+
+static td_status take_header(td_table *table, const summary *row, td_error *err)
+{
+    table->body = row->start;
+    table->header_is_row = true;
+    return td_row_split(&table->body, &table->header, err);
+}
+
+/* For when no row of text is a header. The rows from `first` up to `data` are titles. */
+static td_status start_without_names(td_table *table, const sample *top, size_t first, size_t data,
+                                     td_error *err)
+{
+    const summary *row = &top->rows[data];
+    bool told = table->options->header == TD_HEADER_PRESENT;
+    table->body = row->start;
+    TD_TRY(take_names_from_comment(table, row, err));
+    bool pandas = row->counts_from_zero && row->starts_blank && row[1].first == TD_CELL_NUMBER &&
+                  !row[1].starts_blank;
+    if (table->header.count == 0 && (told || pandas))
+        return take_header(table, row, err);
+    if (told)
+        return TD_OK;
+    for (size_t i = first; i < data; i++)
+        TD_TRY(check_not_data(table, &top->rows[i], row, err));
+    return table->header.count > 0 ? TD_OK : check_not_header(table, top, data, err);
+}
+
+td_status td_table_find_header(td_table *table, td_error *err)
+{
+    TD_AUTO_FREE sample *top = TD_NEW(sample);
+    TD_TRY(take_sample(table, top, err));
+    if (table->options->header == TD_HEADER_ABSENT || top->count == 0)
+        return TD_OK;
+    size_t first = pass_details(top);
+    size_t data = first;
+    while (data < top->count && is_text(top, &top->rows[data]))
+        data++;
+    size_t header = choose_header(top, first, data);
+    if (header == data)
+        return start_without_names(table, top, first, data, err);
+
+    const summary *below = &top->rows[data < top->count ? data : header + 1];
+    const summary *row = &top->rows[header];
+    /* With words alone in both rows, reading on will give the better message. */
+    if (table->options->header == TD_HEADER_DETECT && below->filled > below->kinds[TD_CELL_WORD])
+        TD_TRY(check_not_data(table, row, below, err));
+    return take_header(table, row, err);
+}
