@@ -25,6 +25,7 @@ common_lib = static_library(
   'net/certificate.c',
   'net/channel.c',
   'net/dialer.c',
+  'net/exchange.c',
   'net/handshake.c',
   'net/heartbeat.c',
   'net/link.c',

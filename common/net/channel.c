@@ -146,13 +146,13 @@ static void on_writable(evutil_socket_t fd, short what, void *argument)
 {
     td_channel *channel = argument;
     td_channel_enter(channel);
+    write_queued(channel);
     /* A chunk waits for all earlier bytes, so that a small message is never behind two. */
-    if (td_buffer_size(&channel->socket.output) == 0 && td_sending_has_chunk(channel))
+    if (td_buffer_size(&channel->socket.output) == 0 && td_sending_has_chunk(channel)) {
         td_sending_chunk(channel);
-    if (channel->state != TD_CHANNEL_ENDED) {
         write_queued(channel);
-        after_writing(channel);
     }
+    after_writing(channel);
     td_channel_leave(channel);
 }
 

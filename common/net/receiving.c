@@ -135,7 +135,9 @@ static td_status on_notice(td_channel *channel, const Td__Envelope *envelope, td
     } else if (envelope->body_case == TD__ENVELOPE__BODY_ABANDON) {
         on_abandon(channel, envelope->abandon);
     } else if (envelope->body_case == TD__ENVELOPE__BODY_PING) {
-        td_sending_signal(channel, TD__ENVELOPE__BODY_PONG);
+        /* Bytes that are already waiting will do as an answer, so pongs cannot pile up. */
+        if (td_sending_queued(channel) == 0)
+            td_sending_signal(channel, TD__ENVELOPE__BODY_PONG);
     } else if (envelope->body_case == TD__ENVELOPE__BODY_ERROR) {
         td_error_from_wire(envelope->error, err);
         td_channel_end(channel, err, false);

@@ -29,6 +29,11 @@ static td_status configure(SSL_CTX *context, td_error *err)
         !SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:"
                                            "TLS_CHACHA20_POLY1305_SHA256"))
         return td_fail(err, TD_FAILED, "cannot set up TLS: %s", td_openssl_reason());
+    /* Handshakes run on the loop, and a host's default group may cost many times as much. An
+     * OpenSSL that knows neither list, as in FIPS mode, keeps its own. */
+    if (!SSL_CTX_set1_groups_list(context, "X25519MLKEM768:X25519:P-256:P-384"))
+        SSL_CTX_set1_groups_list(context, "X25519:P-256:P-384");
+    ERR_clear_error();
     /* A resumed session would skip the check of the peer's certificate. */
     SSL_CTX_set_num_tickets(context, 0);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);

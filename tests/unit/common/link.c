@@ -3,6 +3,7 @@
 #include <event2/event.h>
 #include <stdio.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "tests/unit/common/fixture.h"
 
@@ -284,6 +285,19 @@ START_TEST(a_restart_while_idle_costs_no_request)
     setup_free(s);
 }
 
+START_TEST(a_handshake_that_this_side_neglected_gets_another_try)
+{
+    setup *s = setup_new();
+    s->world->silence_timeout = 4 * TD_SECOND;
+    relink(s, true);
+    call *first = start(s, 0, NULL, TD_NO_DEADLINE);
+    close(accept(s->world->listener, NULL, NULL));
+    nanosleep(&(struct timespec){.tv_sec = 1, .tv_nsec = 1000000}, NULL);
+    respond(s, 0, NULL, NULL);
+    RUN_UNTIL(s->world, first->reply_to);
+    setup_free(s);
+}
+
 START_TEST(a_refusal_arrives_with_its_reason)
 {
     setup *s = setup_new();
@@ -362,6 +376,7 @@ Suite *link_suite(void)
     tcase_add_loop_test(tests, past_the_limit_requests_queue_or_fail, 0, 2);
     tcase_add_test(tests, a_loss_fails_requests_and_the_next_one_dials_again);
     tcase_add_test(tests, a_restart_while_idle_costs_no_request);
+    tcase_add_test(tests, a_handshake_that_this_side_neglected_gets_another_try);
     tcase_add_test(tests, a_refusal_arrives_with_its_reason);
     tcase_add_test(tests, another_protocol_is_unsupported);
     tcase_add_loop_test(tests, a_worker_that_is_not_there_is_unreachable, 0, 2);

@@ -1,0 +1,80 @@
+/* What the parts of a link share: link.c has its connection and queue, and exchange.c the life of
+ * one request. */
+#pragma once
+
+#include <event2/event.h>
+#include <event2/event_struct.h>
+#include <uthash.h>
+
+#include "common/net/link.h"
+
+/* Stands between the channel and the owner's payload, so that the link sees it end. */
+typedef struct td_relay {
+    td_payload outer;
+    td_payload *inner; /* NULL when there is none, or once it is done */
+    struct td_flight *flight;
+    bool faulted; /* the owner's own callback failed */
+} td_relay;
+
+/* A request, until it is both settled for its owner and answered by the worker. */
+typedef struct td_flight {
+    td_link *link;
+    uint64_t id;
+    int64_t deadline;
+    td_exchange *exchange;
+    uint8_t *packed; /* the envelope, while the request is queued */
+    size_t packed_size;
+    bool unanswered; /* sent, and counts toward the worker's limit */
+    bool cancelled;
+    bool in_grace;
+    unsigned pins; /* calls on the stack that use the flight after a callback */
+    td_relay request, reply;
+    td_message *response; /* while its payload arrives */
+    td_error *failure;    /* to deliver from the loop */
+    struct event timer;
+    struct td_flight *prev, *next;
+    UT_hash_handle hh;
+} td_flight;
+
+typedef enum td_link_state {
+    TD_LINK_DOWN,
+    TD_LINK_CONNECTING,
+    TD_LINK_READY,
+    TD_LINK_STALE, /* the worker has hung up, and the loop has yet to say so */
+} td_link_state;
+
+struct td_link {
+    td_link_options options; /* owns its strings */
+    td_channel *channel;
+    td_link_state state;
+    bool freeing;
+    bool retrying;      /* this is the second try at connecting */
+    td_flight *flights; /* by id, oldest first */
+    td_flight *queue;
+    uint64_t last_id;
+    uint32_t unanswered;
+    uint32_t max_requests;
+    int64_t last_send;
+};
+
+/* Gives it the next id, and starts its timer. */
+td_flight *td_flight_new(td_link *link, td_payload *payload, int64_t deadline,
+                         td_exchange *exchange);
+
+/* Undoes `pins++`, and frees the flight if nothing needs it any more. */
+void td_flight_unpin(td_flight *self);
+
+/* Takes it out of the queue, and gives its packed envelope, or NULL. */
+uint8_t *td_flight_dequeue(td_flight *self);
+
+/* It no longer counts toward the worker's limit. */
+void td_flight_mark_answered(td_flight *self);
+
+/* Takes its response. */
+void td_flight_respond(td_flight *self, td_message *message);
+
+/* Ends it for its owner, with `failure` or else its response. */
+void td_flight_settle(td_flight *self, const td_error *failure);
+
+/* Puts the worker's name before `err`, and fails the flight with that from the loop. */
+void td_flight_fail_later(td_flight *self, td_error *err);
