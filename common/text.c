@@ -163,7 +163,8 @@ td_status td_text_decode(const void *bytes, size_t size, char **text, size_t *le
 {
     const uint8_t *in = bytes;
     encoding from = detect_encoding(in, size);
-    size_t growth = from.legacy || from.unit == 2 ? 3 : 1;
+    /* The most bytes of UTF-8 that one unit can become. */
+    size_t growth = from.legacy || from.unit == 2 ? 3 : from.unit;
     TD_AUTO_FREE char *out = reallocarray(NULL, size / from.unit + 1, growth);
     if (!out)
         return td_fail(err, TD_LIMIT, "no memory for %zu bytes of text", size);

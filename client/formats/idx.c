@@ -21,7 +21,7 @@ static td_status open_idx(td_source *source, const td_read_options *options, td_
         info->shape[i] = be32toh(size);
     }
     source->stored.big_endian = td_dtype_size(info->dtype) > 1;
-    TD_TRY(td_shape_bytes(info->dtype, info->rank, info->shape, &info->bytes, err));
+    TD_TRY(td_source_measure(info, err));
     return td_source_ends_in(source, info->bytes, err);
 }
 

@@ -55,8 +55,8 @@ static td_status read_dtype(td_scanner scanner, td_dtype *dtype, td_error *err)
 static td_status apply_shape(td_scanner scanner, td_array_info *info, td_error *err)
 {
     td_array_info stated = {.dtype = info->dtype};
-    TD_TRY(td_scan_sizes(&scanner, stated.shape, TD_MAX_RANK, &stated.rank, err));
-    TD_TRY(td_shape_bytes(stated.dtype, stated.rank, stated.shape, &stated.bytes, err));
+    TD_TRY(td_scan_sizes(&scanner, stated.shape, &stated.rank, err));
+    TD_TRY(td_source_measure(&stated, err));
     bool same = stated.rank == info->rank &&
                 memcmp(stated.shape, info->shape, info->rank * sizeof *info->shape) == 0;
     if (stated.bytes != info->bytes || !(same || info->rank == 1 || info->bytes == 0))

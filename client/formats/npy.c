@@ -79,7 +79,7 @@ static td_status read_field(td_scanner *scanner, const char *key, void *state, t
         return read_type(scanner, found->stored, err);
     if (strcmp(key, "shape") == 0) {
         found->has_shape = true;
-        return td_scan_sizes(scanner, info->shape, TD_MAX_RANK, &info->rank, err);
+        return td_scan_sizes(scanner, info->shape, &info->rank, err);
     }
     if (strcmp(key, "fortran_order") != 0)
         return td_fail(err, TD_INVALID, "'%s' is not a key of .npy", td_excerpt_of_name(key).text);
@@ -99,7 +99,7 @@ static td_status parse_header(const char *text, td_stored *stored, td_error *err
     td_array_info *info = &stored->info;
     if (info->dtype == TD_NO_DTYPE || !found.has_order || !found.has_shape)
         return td_fail(err, TD_INVALID, "it lacks 'descr', 'fortran_order' or 'shape'");
-    return td_shape_bytes(info->dtype, info->rank, info->shape, &info->bytes, err);
+    return td_source_measure(info, err);
 }
 
 td_status td_npy_read_header(td_input *input, td_stored *stored, td_error *err)

@@ -46,11 +46,15 @@ struct td_reader {
     size_t staged_start, staged_stop;
 };
 
-static td_status blame(const td_reader *reader, const char *tensor, td_error *err)
+/* If `status` is a failure, names the file and any tensor in its message. */
+static td_status blame(td_status status, const td_reader *reader, const char *tensor, td_error *err)
 {
+    if (status == TD_OK)
+        return TD_OK;
     if (tensor)
         td_error_prefix(err, "tensor '%s'", td_excerpt_of_name(tensor).text);
-    return td_error_prefix(err, "%s", reader->label);
+    td_error_prefix(err, "%s", reader->label);
+    return status;
 }
 
 /* Text copied from Markdown brings its fence along. Spaces keep the lines' numbers right. */
@@ -130,8 +134,7 @@ td_status td_reader_open(const char *path, const td_read_options *options, td_re
     opened->wanted = given.dtype;
     opened->floats_only = given.floats_only;
     *reader = NULL;
-    if (open_source(opened, path, &given, err) != TD_OK)
-        return blame(opened, NULL, err);
+    TD_TRY(blame(open_source(opened, path, &given, err), opened, NULL, err));
     *reader = TD_TAKE(opened);
     return TD_OK;
 }
@@ -218,8 +221,7 @@ td_status td_reader_select(td_reader *reader, size_t index, td_array_info *info,
     assert(index >= reader->next);
     const char *name = td_reader_name(reader, index);
     reader->next = index + 1;
-    if (select_tensor(reader, index, err) != TD_OK)
-        return blame(reader, name, err);
+    TD_TRY(blame(select_tensor(reader, index, err), reader, name, err));
     reader->info.name = name;
     *info = reader->info;
     return TD_OK;
@@ -288,9 +290,8 @@ td_status td_reader_read(td_reader *reader, void *buffer, size_t size, td_error 
 {
     assert(size <= reader->undelivered);
     reader->undelivered -= size;
-    if (size > 0 && deliver(reader, buffer, size, err) != TD_OK)
-        return blame(reader, reader->info.name, err);
-    return TD_OK;
+    return size == 0 ? TD_OK
+                     : blame(deliver(reader, buffer, size, err), reader, reader->info.name, err);
 }
 
 td_status td_reader_load(td_reader *reader, size_t index, td_array *array, td_error *err)
@@ -307,7 +308,7 @@ td_status td_reader_load(td_reader *reader, size_t index, td_array *array, td_er
         char *grown = realloc(data, TD_MAX(larger, 1));
         if (!grown) {
             td_error_set(err, TD_LIMIT, "no memory for %" PRIu64 " bytes", info.bytes);
-            return blame(reader, info.name, err);
+            return blame(TD_LIMIT, reader, info.name, err);
         }
         data = grown;
         TD_TRY(td_reader_read(reader, data + size, larger - size, err));
@@ -322,10 +323,9 @@ td_status td_reader_finish(td_reader *reader, td_error *err)
     td_input *input = reader->source.input;
     reader->next = td_reader_count(reader);
     reader->undelivered = 0;
-    if (td_input_skip(input, reader->source.end - td_input_position(input), err) != TD_OK ||
-        td_input_expect_end(input, err) != TD_OK)
-        return blame(reader, NULL, err);
-    return TD_OK;
+    uint64_t rest = reader->source.end - td_input_position(input);
+    TD_TRY(blame(td_input_skip(input, rest, err), reader, NULL, err));
+    return blame(td_input_expect_end(input, err), reader, NULL, err);
 }
 
 td_status td_array_read(const char *path, const td_read_options *options, td_array *array,

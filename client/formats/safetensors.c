@@ -31,7 +31,7 @@ typedef struct description {
     td_stored stored; /* with no dtype, if we lack it */
     td_excerpt code;
     bool has_shape;
-    int64_t offsets[2];
+    int64_t offsets[TD_MAX_RANK]; /* two, in a sound file */
     size_t offset_count;
 } description;
 
@@ -40,10 +40,10 @@ static td_status read_field(td_scanner *scanner, const char *key, void *state, t
     description *found = state;
     td_array_info *info = &found->stored.info;
     if (strcmp(key, "data_offsets") == 0)
-        return td_scan_sizes(scanner, found->offsets, 2, &found->offset_count, err);
+        return td_scan_sizes(scanner, found->offsets, &found->offset_count, err);
     if (strcmp(key, "shape") == 0) {
         found->has_shape = true;
-        return td_scan_sizes(scanner, info->shape, TD_MAX_RANK, &info->rank, err);
+        return td_scan_sizes(scanner, info->shape, &info->rank, err);
     }
     if (strcmp(key, "dtype") != 0)
         return td_scan_skip(scanner, err);
@@ -71,7 +71,7 @@ static td_status read_description(td_scanner *scanner, description *found, td_er
     td_array_info *info = &found->stored.info;
     if (info->dtype == TD_NO_DTYPE)
         return TD_OK;
-    TD_TRY(td_shape_bytes(info->dtype, info->rank, info->shape, &info->bytes, err));
+    TD_TRY(td_source_measure(info, err));
     if (info->bytes != (uint64_t)size)
         return td_fail(err, TD_INVALID, "%s %s takes %" PRIu64 " bytes, but it has %" PRId64,
                        found->code.text, td_shape_text(info->rank, info->shape).text, info->bytes,

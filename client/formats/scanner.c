@@ -95,6 +95,7 @@ td_status td_scan_end(td_scanner *scanner, td_error *err)
 /* Finds the quote that closes the string at the scanner. */
 static td_status find_close(td_scanner *scanner, const char **close, td_error *err)
 {
+    *close = scanner->at;
     if (!is_quote(td_scan_peek(scanner)))
         return td_scan_expected(scanner, "a string", err);
     const char *at = scanner->at + 1;
@@ -220,8 +221,7 @@ td_status td_scan_object(td_scanner *scanner, td_scan_member *member, void *stat
     return TD_OK;
 }
 
-td_status td_scan_sizes(td_scanner *scanner, int64_t *sizes, size_t most, size_t *count,
-                        td_error *err)
+td_status td_scan_sizes(td_scanner *scanner, int64_t *sizes, size_t *count, td_error *err)
 {
     /* The header of a .npy file has a tuple, and Python 2 put an L after each size. */
     char close = td_scan_take(scanner, '(') ? ')' : ']';
@@ -234,8 +234,9 @@ td_status td_scan_sizes(td_scanner *scanner, int64_t *sizes, size_t most, size_t
         td_number size;
         if (!td_number_parse(scanner->at, length, &size) || !size.exact)
             return td_scan_expected(scanner, "a size", err);
-        if (*count == most)
-            return td_fail(err, TD_LIMIT, "a list of sizes is over the limit of %zu", most);
+        if (*count == TD_MAX_RANK)
+            return td_fail(err, TD_LIMIT, "the shape is over the limit of %d dimensions",
+                           TD_MAX_RANK);
         sizes[(*count)++] = size.integer;
         scanner->at += length + (scanner->at[length] == 'L');
         TD_TRY(next_item(scanner, close, &more, err));

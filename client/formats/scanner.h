@@ -38,9 +38,8 @@ td_status td_scan_skip(td_scanner *scanner, td_error *err);
 typedef td_status td_scan_member(td_scanner *scanner, const char *key, void *state, td_error *err);
 td_status td_scan_object(td_scanner *scanner, td_scan_member *member, void *state, td_error *err);
 
-/* Reads a list of at most `most` whole numbers that are not negative. */
-td_status td_scan_sizes(td_scanner *scanner, int64_t *sizes, size_t most, size_t *count,
-                        td_error *err);
+/* Reads a list of at most TD_MAX_RANK whole numbers that are not negative. */
+td_status td_scan_sizes(td_scanner *scanner, int64_t *sizes, size_t *count, td_error *err);
 
 /* Reads a number or nested lists of them. The dtypes are those of td_values. */
 td_status td_scan_array(td_scanner *scanner, td_dtype dtype, td_dtype float_dtype, td_array *array,

@@ -3,6 +3,14 @@
 #include "client/formats/tensor_names.h"
 #include "common/memory.h"
 
+td_status td_source_measure(td_array_info *info, td_error *err)
+{
+    td_status status = td_shape_bytes(info->dtype, info->rank, info->shape, &info->bytes, err);
+    if (status == TD_LIMIT && info->rank <= TD_MAX_RANK)
+        status = err->status = TD_INVALID;
+    return status;
+}
+
 td_status td_source_add(td_source *source, const char *name, td_entry entry, td_error *err)
 {
     if (source->count == TD_MAX_FILE_TENSORS)

@@ -46,6 +46,10 @@ typedef struct td_decoder {
 extern const td_decoder td_npy_decoder, td_npz_decoder, td_safetensors_decoder, td_csv_decoder,
     td_json_decoder, td_idx_decoder;
 
+/* Works out `info->bytes` from a header's shape. No real tensor's size overflows, so that is
+ * TD_INVALID here. */
+td_status td_source_measure(td_array_info *info, td_error *err);
+
 /* Copies the name. */
 td_status td_source_add(td_source *source, const char *name, td_entry entry, td_error *err);
 

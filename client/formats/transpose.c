@@ -67,9 +67,9 @@ static box choose_tile(const box *whole, uint64_t most)
 
 static void reorder(const char *columns, const box *shape, size_t element_size, char *rows)
 {
-    size_t strides[TD_MAX_RANK];
-    for (size_t i = 0; i < shape->rank; i++)
-        strides[i] = i > 0 ? strides[i - 1] * (size_t)shape->size[i - 1] : element_size;
+    size_t strides[TD_MAX_RANK] = {element_size};
+    for (size_t i = 1; i < shape->rank; i++)
+        strides[i] = strides[i - 1] * (size_t)shape->size[i - 1];
     size_t last = shape->rank - 1;
     int64_t place[TD_MAX_RANK] = {0};
     do {

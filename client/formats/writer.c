@@ -25,6 +25,14 @@ struct td_writer {
     td_pieces pieces;
 };
 
+/* If `status` is a failure, names the file in its message. */
+static td_status blame(td_status status, const td_writer *writer, td_error *err)
+{
+    if (status != TD_OK)
+        td_error_prefix(err, "%s", writer->label);
+    return status;
+}
+
 static td_status check_names(td_sink *sink, bool needed, td_error *err)
 {
     if (sink->count == 1 && !sink->tensors[0].name) {
@@ -99,9 +107,8 @@ td_status td_writer_open(const char *path, td_file_type type, const td_array_inf
     opened->label = td_strdup(strcmp(path, "-") == 0 ? "standard output" : path);
     opened->pieces.element_size = td_dtype_size(TD_BFLOAT16);
     *writer = NULL;
-    if (plan(opened, type.format, tensors, count, err) != TD_OK ||
-        td_output_open(path, type.gzip, &opened->sink.output, err) != TD_OK)
-        return td_error_prefix(err, "%s", opened->label);
+    TD_TRY(blame(plan(opened, type.format, tensors, count, err), opened, err));
+    TD_TRY(blame(td_output_open(path, type.gzip, &opened->sink.output, err), opened, err));
     opened->sink.out = td_output_stream(opened->sink.output);
     call(opened, opened->encoder->begin_file);
     begin_tensor(opened);
@@ -155,9 +162,7 @@ td_status td_writer_write(td_writer *writer, const void *bytes, size_t size, td_
             begin_tensor(writer);
         }
     }
-    if (td_output_check(writer->sink.output, err) != TD_OK)
-        return td_error_prefix(err, "%s", writer->label);
-    return TD_OK;
+    return blame(td_output_check(writer->sink.output, err), writer, err);
 }
 
 td_status td_writer_commit(td_writer *writer, td_error *err)
@@ -166,9 +171,7 @@ td_status td_writer_commit(td_writer *writer, td_error *err)
         return td_fail(err, TD_INVALID, "%s: %" PRIu64 " bytes of a tensor never came",
                        writer->label, writer->left);
     call(writer, writer->encoder->end_file);
-    if (td_output_commit(writer->sink.output, err) != TD_OK)
-        return td_error_prefix(err, "%s", writer->label);
-    return TD_OK;
+    return blame(td_output_commit(writer->sink.output, err), writer, err);
 }
 
 void td_writer_free(td_writer *writer)

@@ -26,10 +26,12 @@ static td_status ragged(const td_table *table, size_t line, size_t cells, size_t
                         size_t other_cells, td_error *err)
 {
     const char *remedy = "fill it with NA, or leave notes out with --skip-lines or --skip-footer";
-    if (cells > other_cells && table->body.delimiter == ',')
-        remedy = other_cells == 1
-                     ? "for decimal commas, give --decimal ,"
-                     : "quote numbers that have commas, or start lower with --skip-lines";
+    bool commas = table->body.delimiter == ',';
+    if (commas && TD_MAX(cells, other_cells) == 2)
+        remedy = "give --decimal , for decimal commas, or leave notes out with --skip-lines or "
+                 "--skip-footer";
+    else if (commas && cells > other_cells)
+        remedy = "quote numbers that have commas, or start lower with --skip-lines";
     else if (cells > other_cells)
         remedy = "correct it, or give --delimiter or --skip-lines";
     return td_fail(err, TD_INVALID,

@@ -2,14 +2,6 @@
 
 #include "client/formats/csv/table.h"
 
-static bool has_any(const char *text, const char *end, const char *characters)
-{
-    for (; text < end; text++)
-        if (strchr(characters, *text))
-            return true;
-    return false;
-}
-
 /* A whole line is one number only if it could not be two, or the user has said what commas are. */
 static bool is_lone_number(const td_table *table, const td_cell *cell)
 {
@@ -17,11 +9,12 @@ static bool is_lone_number(const td_table *table, const td_cell *cell)
     td_number number;
     if (notation.decimal)
         return td_cell_parse(cell, notation, &number);
-    return cell->quoted || !has_any(cell->text, cell->text + cell->length, " ,");
+    return cell->quoted ||
+           (!memchr(cell->text, ' ', cell->length) && !memchr(cell->text, ',', cell->length));
 }
 
 /* How many of the row's characters are in values. Cutting a number in two loses one. */
-static size_t score_row(const td_table *table, const td_row *row, const char *end)
+static size_t score_row(const td_table *table, const td_row *row, bool has_rival)
 {
     char delimiter = row->start.delimiter;
     if (delimiter == TD_NO_DELIMITER ? !is_lone_number(table, row->cells) : row->count < 2)
@@ -34,13 +27,12 @@ static size_t score_row(const td_table *table, const td_row *row, const char *en
             score += row->cells[i].length;
         has_text |= kind == TD_CELL_WORD || kind == TD_CELL_DOUBTFUL;
     }
-    /* Text has spaces in it, as in "12 High Street,3". */
-    if (delimiter == TD_ANY_SPACE && has_text && has_any(row->start.at, end, ",;|\t"))
-        return 0;
-    return score;
+    /* Text has spaces in it, as in "Results 2024" and "12 High Street,3". */
+    return delimiter == TD_ANY_SPACE && has_text && has_rival ? 0 : score;
 }
 
-static td_status score_delimiter(td_table *table, char delimiter, size_t *score, td_error *err)
+static td_status score_delimiter(td_table *table, char delimiter, bool has_rival, size_t *score,
+                                 td_error *err)
 {
     td_cursor cursor = table->body;
     cursor.delimiter = delimiter;
@@ -48,7 +40,7 @@ static td_status score_delimiter(td_table *table, char delimiter, size_t *score,
     while (*cursor.at && cursor.line < table->body.line + TD_SAMPLE_ROWS) {
         TD_TRY(td_row_next(&cursor, &table->row, err));
         if (table->row.count > 0)
-            *score += score_row(table, &table->row, cursor.at);
+            *score += score_row(table, &table->row, has_rival);
     }
     return TD_OK;
 }
@@ -72,8 +64,10 @@ static td_status check_commas(td_table *table, td_error *err)
     bool sign = false;
     for (size_t i = 0; i < TD_SAMPLE_ROWS && *cursor.at; i++) {
         TD_TRY(td_row_next(&cursor, row, err));
-        if (row->count <= 1) {
-            sign |= row->count == 1;
+        if (row->count == 0)
+            break;
+        if (row->count == 1 && !first.at && td_cell_kind_of(row->cells) != TD_CELL_NUMBER) {
+            sign = true;
             continue;
         }
         if (!reads_as_one_number(row))
@@ -95,12 +89,12 @@ static td_status check_commas(td_table *table, td_error *err)
 
 td_status td_table_find_delimiter(td_table *table, td_error *err)
 {
-    static const char candidates[] = {',', '\t', ';', '|', TD_ANY_SPACE, TD_NO_DELIMITER};
+    static const char candidates[] = {',', '\t', ';', '|', TD_NO_DELIMITER, TD_ANY_SPACE};
     char best = ',';
     size_t best_score = 0;
     for (size_t i = 0; i < sizeof candidates; i++) {
         size_t score;
-        TD_TRY(score_delimiter(table, candidates[i], &score, err));
+        TD_TRY(score_delimiter(table, candidates[i], best_score > 0, &score, err));
         if (score > best_score) {
             best = candidates[i];
             best_score = score;

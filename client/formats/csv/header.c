@@ -16,7 +16,7 @@ typedef struct summary {
 typedef struct sample {
     summary rows[TD_SAMPLE_ROWS + 1]; /* the last has only its `start` */
     size_t count;
-    size_t used, filled; /* the most of any row that has numbers */
+    size_t used, filled; /* the most of any row of data */
 } sample;
 
 static summary summarise(const td_row *row)
@@ -46,27 +46,38 @@ static bool has_numbers(const summary *row)
     return row->kinds[TD_CELL_NUMBER] > 0;
 }
 
+/* Rows that start with a word may be titles, so they count only if no other row has numbers. */
+static void measure(sample *top)
+{
+    for (int pass = 0; pass < 2 && top->used == 0; pass++) {
+        for (const summary *row = top->rows; row < top->rows + top->count; row++) {
+            if (!has_numbers(row) || (pass == 0 && row->first == TD_CELL_WORD))
+                continue;
+            top->used = TD_MAX(top->used, row->used);
+            top->filled = TD_MAX(top->filled, row->filled);
+        }
+    }
+}
+
 static td_status take_sample(td_table *table, sample *top, td_error *err)
 {
     td_cursor cursor = table->body;
+    bool any_numbers = false;
     while (top->count < TD_SAMPLE_ROWS) {
         TD_TRY(td_row_next(&cursor, &table->row, err));
         if (table->row.count == 0)
             break;
         summary next = summarise(&table->row);
         /* Above a header, a lone "" is an empty row and not a missing value. */
-        if (top->used == 0 && top->count > 0 && top->rows[top->count - 1].used == 0 &&
+        if (!any_numbers && top->count > 0 && top->rows[top->count - 1].used == 0 &&
             next.first == TD_CELL_WORD) {
             top->count--;
             next.after_gap = true;
         }
-        summary *row = &top->rows[top->count++];
-        *row = next;
-        if (has_numbers(row)) {
-            top->used = TD_MAX(top->used, row->used);
-            top->filled = TD_MAX(top->filled, row->filled);
-        }
+        any_numbers |= has_numbers(&next);
+        top->rows[top->count++] = next;
     }
+    measure(top);
     top->rows[top->count].start = cursor;
     return TD_OK;
 }
@@ -83,21 +94,29 @@ static bool is_text(const sample *top, const summary *row)
 /* Whether it has a name for every column, save perhaps that of row numbers. */
 static bool is_full(const sample *top, const summary *row)
 {
+    /* Spaces split a title into words, and a column's name too. */
+    if (row->start.delimiter == TD_ANY_SPACE && row->used != top->used)
+        return false;
     return is_text(top, row) && row->used >= top->used &&
            row->filled + row->starts_blank >= top->filled;
 }
 
-/* Passes details such as "Samples,150", if a header that is wider than all of them follows. */
+/* Passes lines such as "Samples,150" above a header. It takes two of three signs that they are not
+ * data: they are narrower, an empty row follows them, and the data starts with a number. */
 static size_t pass_details(const sample *top)
 {
+    bool narrower = true;
     bool gap = false;
     for (size_t i = 0; i < top->count; i++) {
         const summary *row = &top->rows[i];
         gap |= row->after_gap;
         if (is_full(top, row))
-            return gap || row[1].first == TD_CELL_NUMBER ? i : 0;
-        if (!is_text(top, row) && (row->first != TD_CELL_WORD || row->used >= top->used))
+            return narrower + gap + (row[1].first == TD_CELL_NUMBER) >= 2 ? i : 0;
+        if (is_text(top, row))
+            continue;
+        if (row->first != TD_CELL_WORD)
             break;
+        narrower &= row->used < top->used;
         gap = false;
     }
     return 0;
@@ -116,9 +135,13 @@ static size_t choose_header(const sample *top, size_t first, size_t stop)
             apart = false;
         }
     }
-    if (header == stop && stop > first && top->rows[stop - 1].filled > 1)
-        return stop - 1;
-    return header;
+    if (header < stop || stop == first || top->rows[stop].after_gap)
+        return header;
+
+    /* Names right above the data are a header even if some are missing. R leaves out the first. */
+    const summary *last = &top->rows[stop - 1];
+    bool names = last->start.delimiter != TD_ANY_SPACE || last->used + 1 == top->used;
+    return names && last->filled > 1 ? stop - 1 : stop;
 }
 
 /* Finds a word in `upper` above a cell in `lower` that is not one, or else gives SIZE_MAX. With
@@ -230,6 +253,8 @@ td_status td_table_find_header(td_table *table, td_error *err)
     while (data < top->count && is_text(top, &top->rows[data]))
         data++;
     size_t header = choose_header(top, first, data);
+    if (header == top->count)
+        header = first; /* there is only text, and reading it will say where */
     if (header == data)
         return start_without_names(table, top, first, data, err);
 
