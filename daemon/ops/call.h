@@ -39,6 +39,9 @@ td_status td_call_run(td_call *call, td_value *results, td_tape **tape, td_error
 td_status td_tape_backward(const td_tape *tape, td_tensor *const *result_gradients,
                            td_tensor **input_gradients, td_error *err);
 bool td_tape_is_small(const td_tape *tape);
+
+/* Whether it saved the elements of any tensor. */
+bool td_tape_holds_tensors(const td_tape *tape);
 void td_tape_free(td_tape *tape);
 
 /* How many results the op gives, or 0 if it is unknown or that depends on the arguments. */

@@ -18,6 +18,9 @@ td_tensor *td_cast(td_scope *s, td_tensor *x, td_dtype dtype);
 td_tensor *td_contiguous(td_scope *s, td_tensor *x);
 td_tensor *td_expand(td_scope *s, td_tensor *x, int rank, const int64_t *shape);
 
+/* Converts and moves, or gives the tensor itself. */
+td_tensor *td_move(td_scope *s, td_tensor *x, td_dtype dtype, td_device device);
+
 /* Converts to td_compute_dtype(), so that a composition of half types rounds only once. */
 td_tensor *td_widen(td_scope *s, td_tensor *x);
 

@@ -1,0 +1,49 @@
+ops_needs = [tensor_dep, math_dep, dependency('sleef')]
+ops_sources = files(
+  'apply.c',
+  'basic.c',
+  'bind.c',
+  'call.c',
+  'compose.c',
+  'cpu/elements.c',
+  'cpu/fold.c',
+  'cpu/pointwise.c',
+  'cpu/walk.c',
+  'mismatch.c',
+  'pointwise.c',
+  'registry.c',
+  'rules.c',
+  'schema.c',
+  'scope.c',
+  'tape.c',
+  'value.c',
+)
+# These are compiled once for each instruction set; see cpu/isa.h.
+ops_simd_sources = files('cpu/conversions.c', 'cpu/loops.c')
+
+subdir('pointwise')
+subdir('reductions')
+subdir('shapes')
+subdir('layers')
+
+instruction_sets = {'baseline': []}
+if host_machine.cpu_family() == 'x86_64'
+  instruction_sets += {
+    'avx2': ['-mavx2', '-mfma'],
+    'avx512': ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl', '-mfma'],
+  }
+endif
+simd_args = ['-fwrapv', '-ffp-contract=off', '-fno-math-errno', '-fno-trapping-math']
+simd_args += cc.get_supported_arguments('-fvect-cost-model=dynamic')
+simd_libs = []
+foreach isa, isa_args : instruction_sets
+  simd_libs += static_library(
+    'td_ops_' + isa,
+    ops_simd_sources,
+    c_args: ['-DTD_ISA=' + isa] + isa_args + simd_args,
+    dependencies: ops_needs,
+  )
+endforeach
+
+ops_lib = static_library('td_ops', ops_sources, link_whole: simd_libs, dependencies: ops_needs)
+ops_dep = declare_dependency(link_with: ops_lib, dependencies: ops_needs)

@@ -40,9 +40,12 @@ typedef struct td_pointwise {
 
 /* The formula's operands are the op's arguments, in order. Those that the schema makes numbers
  * (`Scalar alpha`, `float beta`) take no part in promotion. */
-#define TD_POINTWISE(name, ...)                                           \
-    .infer = td_pointwise_infer, .kernel = {[TD_CPU] = td_cpu_pointwise}, \
-    .work = td_work_broadcast, .data = (&(const td_pointwise){TD_FORMULA_##name, __VA_ARGS__})
+#define TD_POINTWISE(name, ...) TD_POINTWISE_WITH(td_pointwise_infer, name, __VA_ARGS__)
+
+/* The same with a rule of its own, which ends by calling td_pointwise_infer(). */
+#define TD_POINTWISE_WITH(rule, name, ...)                                               \
+    .infer = (rule), .kernel = {[TD_CPU] = td_cpu_pointwise}, .work = td_work_broadcast, \
+    .data = (&(const td_pointwise){TD_FORMULA_##name, __VA_ARGS__})
 
 /* An op of one tensor, whose derivative is the formula NAME_backward. Its operands are the
  * gradient, the tensor that is `saved` (TD_SAVE(0) or TD_SAVE_RESULTS), and the op's numbers. */
@@ -50,9 +53,13 @@ typedef struct td_pointwise {
     TD_POINTWISE(name, traits, TD_FORMULA_##name##_backward), .backward = td_unary_backward, \
                                                               .saves = (saved)
 
+/* The dtype that the operands are promoted to. */
+td_dtype td_pointwise_dtype(const td_step *step);
+
 td_rule td_pointwise_infer;
 td_kernel td_cpu_pointwise;
 td_derivative td_unary_backward;
+td_derivative td_flat_backward; /* zeros, for a function that is a staircase */
 
 /* Applies a formula that has no descriptor to tensors and numbers. It records nothing, so it is for
  * rules and derivatives: `td_map(s, tanh_backward, gradient, result)`. */

@@ -38,11 +38,17 @@ static inline td_dtype td_compute_dtype(td_dtype dtype)
     return dtype == TD_FLOAT64 ? TD_FLOAT64 : TD_FLOAT32;
 }
 
+/* The largest finite value, as near as a double gets. */
+double td_dtype_largest(td_dtype dtype);
+
 /* Each returns whether all is well. `what` names the argument in the message. */
 bool td_check_floating(td_scope *s, const char *what, td_dtype dtype);
 bool td_check_same_dtype(td_scope *s, const td_tensor *a, const td_tensor *b);
 /* A number fits if converting it to the dtype does not overflow. */
 bool td_check_fits(td_scope *s, const char *what, const td_arg *number, td_dtype dtype);
+
+/* For a number that a kernel multiplies by. Beside integers it must be an integer. */
+bool td_check_factor(td_scope *s, const char *what, const td_arg *number, td_dtype dtype);
 
 /* The first element of a host tensor, as a number. */
 td_arg td_item(const td_tensor *tensor);

@@ -49,6 +49,9 @@ static inline bool td_failed(const td_scope *s)
 td_tensor *td_scope_fail(td_scope *s, td_status status, const char *format, ...)
     __attribute__((format(printf, 3, 4), cold, returns_nonnull));
 
+/* Takes the status of a function that was given `s->err` while the scope was sound. */
+td_tensor *td_scope_note(td_scope *s, td_status status) __attribute__((returns_nonnull));
+
 /* Whether the condition holds and the scope is sound. If it is false, the input is invalid. */
 #define TD_CHECK(s, condition, ...) \
     (!td_failed(s) && ((condition) || (td_scope_fail((s), TD_INVALID, __VA_ARGS__), false)))
@@ -87,7 +90,7 @@ void td_scope_release(td_scope *s, td_mark mark, size_t count, td_tensor *const 
 
 /* Applies the op of that name, with arguments as a user would give them, and returns its first
  * result: `td_do(s, "sum", x, 1, TD_KEY("keepdim", td_bool(true)))`. */
-#define td_do(s, name, ...) td_apply((s), (name), TD_ARGS(__VA_ARGS__), NULL)
+#define td_do(s, name, ...) td_apply((s), (name), TD_ARGS(__VA_ARGS__))
 
 /* The same for every result. If the scope fails, `count` is 0 and `at[0]` to `at[3]` are the
  * stand-in. */
@@ -97,6 +100,6 @@ typedef struct td_results {
 } td_results;
 #define td_do_all(s, name, ...) td_apply_all((s), (name), TD_ARGS(__VA_ARGS__))
 
-td_tensor *td_apply(td_scope *s, const char *name, size_t count, const td_arg *args,
-                    td_results *results) __attribute__((returns_nonnull));
+td_tensor *td_apply(td_scope *s, const char *name, size_t count, const td_arg *args)
+    __attribute__((returns_nonnull));
 td_results td_apply_all(td_scope *s, const char *name, size_t count, const td_arg *args);

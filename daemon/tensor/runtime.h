@@ -59,3 +59,6 @@ void *td_runtime_registry(td_runtime *runtime, void *(*make)(void), void (*destr
 
 /* A number that this runtime has not given before, never 0. Any thread. */
 uint64_t td_runtime_serial(td_runtime *runtime);
+
+/* The bytes of freed storage kept for reuse. They go back to the system after an idle second. */
+uint64_t td_runtime_cached_bytes(td_runtime *runtime);

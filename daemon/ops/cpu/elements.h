@@ -20,6 +20,9 @@
 void td_convert(int64_t count, void *to, td_dtype to_dtype, int64_t to_step, const void *from,
                 td_dtype from_dtype, int64_t from_step);
 
+td_arg td_load_number(const void *from, td_dtype dtype);
+void td_store_number(void *to, td_dtype dtype, const td_arg *number);
+
 /* A tensor broadcast to a shape and seen as one row-major sequence. */
 typedef struct td_stream {
     const char *data;

@@ -1,7 +1,8 @@
 /* Calls written as text, for tests of ops: "add [1,2] int8:[3,4] alpha=2".
  *
  * Words are those of samples (docs/adding-an-op.md). Besides, `DTYPE:LITERAL` is a tensor, and a
- * floating one is a variable. `DTYPE:LITERAL` words joined by commas are a list. */
+ * floating one is a variable, unless it starts with `!`. `~DTYPE:LITERAL` is not contiguous, and
+ * `DTYPE:SHAPE{VALUES}` gives the values flat. Tensors joined by commas are a list. */
 #pragma once
 
 #include "daemon/ops/call.h"
@@ -25,3 +26,9 @@ td_tensor *run_call(const char *call);
 
 /* The element at a row-major position. */
 double element_at(const td_tensor *tensor, int64_t position);
+
+/* The difference from an exact result, relative to 1 + its size, that a dtype explains. */
+double tolerance_of(td_dtype dtype);
+
+/* The memory limit of `test_runtime`. */
+#define TEST_MEMORY (UINT64_C(1) << 30)

@@ -1,0 +1,15 @@
+ops_test_lib = static_library('td_ops_test', 'calls.c', 'words.c', dependencies: [test_dep, ops_dep])
+ops_test_dep = declare_dependency(link_with: ops_test_lib, dependencies: [test_dep, ops_dep])
+
+# The framework, pointwise ops and reductions.
+ops_tests = ['samples']
+
+# Shapes, indexing, sorting, creation, random and optimizers.
+
+# Products, layers and losses.
+
+# Each NAME.c is a program of its own.
+foreach name : ops_tests
+  program = executable('test_' + name, name + '.c', dependencies: ops_test_dep)
+  test('ops/' + name, program, suite: 'unit', timeout: 600)
+endforeach

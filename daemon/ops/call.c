@@ -1,0 +1,268 @@
+#include "daemon/ops/call.h"
+
+#include <string.h>
+
+#include "common/suggest.h"
+#include "daemon/ops/apply.h"
+#include "daemon/ops/bind.h"
+#include "daemon/ops/compose.h"
+#include "daemon/ops/cpu/elements.h"
+#include "daemon/ops/tape.h"
+
+struct td_call {
+    const td_schema *schema;
+    td_arg args[TD_MAX_PARAMETERS];
+    td_dtype dtype;
+    bool moves;       /* whether the caller named a device */
+    td_device device; /* that one, or else that of a tensor argument: literals go there */
+    int64_t setup_work;
+    td_scope scope; /* owns what `args` point to, and the tape */
+};
+
+static const char *copy_string(td_scope *s, const char *text)
+{
+    size_t size = strlen(text) + 1;
+    return memcpy(td_scope_allocate(s, size, 1), text, size);
+}
+
+/* Literals and variables get a tensor of their own, to carry their role or their slot. */
+static td_tensor *adopt_tensor(td_call *call, const char *name, const td_value *value)
+{
+    td_scope *s = &call->scope;
+    bool literal = value->kind == TD_VALUE_LITERAL;
+    if (literal || call->moves)
+        call->setup_work = td_work_add(call->setup_work, value->tensor->count);
+    else if (value->tensor->device.type != TD_CPU)
+        call->device = value->tensor->device;
+    if (!literal && !value->variable)
+        return td_scope_take(s, td_tensor_ref(value->tensor));
+
+    td_tensor *own = td_scope_take(s, td_tensor_alias(value->tensor));
+    if (literal) {
+        own->role = TD_ROLE_LITERAL;
+        return own;
+    }
+    if (!s->tape)
+        s->tape = td_tape_new(s->runtime, name);
+    td_tape_watch(s->tape, own, value->variable);
+    return own;
+}
+
+static td_arg number_of(const td_value *value)
+{
+    switch (value->kind) {
+    case TD_VALUE_BOOL:
+        return td_bool(value->boolean);
+    case TD_VALUE_INT:
+        return td_int(value->integer);
+    case TD_VALUE_FLOAT:
+        return td_float(value->real);
+    case TD_VALUE_LITERAL:
+        return value->tensor->rank == 0 ? td_item(value->tensor) : TD_NONE;
+    default:
+        return TD_NONE;
+    }
+}
+
+/* A list of numbers is as good as a literal. `widest` is the kind that holds them all. */
+static td_arg adopt_numbers(td_scope *s, const td_value *list, td_arg_kind widest)
+{
+    td_dtype dtype = widest == TD_ARG_FLOAT ? TD_FLOAT64
+                     : widest == TD_ARG_INT ? TD_INT64
+                                            : TD_BOOL;
+    td_tensor *literal = td_new(s, dtype, 1, (int64_t[]){(int64_t)list->count}, TD_HOST);
+    for (size_t i = 0; i < list->count && !td_failed(s); i++) {
+        td_arg number = number_of(&list->items[i]);
+        td_store_number((char *)literal->data + i * td_dtype_size(dtype), dtype, &number);
+    }
+    literal->role = TD_ROLE_LITERAL;
+    return td_tensor_arg(literal);
+}
+
+static td_arg adopt_list(td_call *call, const char *name, const td_value *list)
+{
+    td_scope *s = &call->scope;
+    size_t numbers = 0;
+    td_arg_kind widest = TD_ARG_NONE;
+    for (size_t i = 0; i < list->count; i++) {
+        td_arg_kind kind = number_of(&list->items[i]).kind;
+        numbers += kind != TD_ARG_NONE;
+        widest = TD_MAX(widest, kind);
+    }
+    if (numbers > 0 && numbers == list->count)
+        return adopt_numbers(s, list, widest);
+
+    td_tensor **tensors = td_scope_allocate(s, list->count, sizeof(td_tensor *));
+    for (size_t i = 0; i < list->count; i++) {
+        const td_value *item = &list->items[i];
+        if (!TD_CHECK(s, item->kind == TD_VALUE_TENSOR || item->kind == TD_VALUE_LITERAL,
+                      "a list must hold only tensors or only numbers, and item %zu does not fit",
+                      i))
+            return TD_NONE;
+        tensors[i] = adopt_tensor(call, name, item);
+    }
+    return td_tensors(list->count, tensors);
+}
+
+static td_arg adopt(td_call *call, const char *name, const td_value *value)
+{
+    td_arg number = number_of(value);
+    if (number.kind != TD_ARG_NONE)
+        return number;
+    switch (value->kind) {
+    case TD_VALUE_STRING:
+        return td_string_arg(copy_string(&call->scope, value->string));
+    case TD_VALUE_TENSOR:
+    case TD_VALUE_LITERAL:
+        return td_tensor_arg(adopt_tensor(call, name, value));
+    case TD_VALUE_LIST:
+        return adopt_list(call, name, value);
+    case TD_VALUE_REFERENCE:
+        td_scope_fail(&call->scope, TD_INVALID,
+                      "an op takes a tensor, not the reference ref:%.200s", value->string);
+        return TD_NONE;
+    case TD_VALUE_MAP:
+        td_scope_fail(&call->scope, TD_INVALID, "an op takes no map");
+        return TD_NONE;
+    default:
+        return TD_NONE;
+    }
+}
+
+static void apply_defaults(td_call *call)
+{
+    const td_schema *schema = call->schema;
+    for (size_t i = 0; i < schema->count; i++)
+        if (td_type_has_tensors(schema->parameters[i].type))
+            return;
+    for (size_t i = 0; i < schema->count; i++) {
+        if (call->args[i].kind != TD_ARG_NONE)
+            continue;
+        if (schema->parameters[i].type == TD_TYPE_DTYPE)
+            call->args[i] = td_dtype_arg(call->dtype);
+        if (schema->parameters[i].type == TD_TYPE_DEVICE && call->moves)
+            call->args[i] = td_device_arg(call->device);
+    }
+}
+
+static td_status unknown_op(const td_registry *registry, const char *name, td_error *err)
+{
+    td_suggestion suggestion = {.typed = name};
+    for (size_t i = 0; i < registry->count; i++)
+        if (td_entry_is_public(&registry->entries[i]))
+            td_suggestion_offer(&suggestion, registry->entries[i].name);
+    return td_fail(err, TD_NOT_FOUND, "unknown op '%.100s'%s", name,
+                   td_suggestion_hint(&suggestion));
+}
+
+td_status td_call_new(td_runtime *runtime, const char *name, const td_value *arguments,
+                      const td_call_options *options, td_call **call, td_error *err)
+{
+    const td_registry *registry = td_registry_of(runtime);
+    const td_entry *entry = td_registry_find(registry, name);
+    if (!td_entry_is_public(entry))
+        return unknown_op(registry, name, err);
+
+    td_call *made = TD_NEW(td_call);
+    td_scope *s = &made->scope;
+    td_scope_open(s, runtime, err);
+    made->dtype = options ? options->dtype : TD_NO_DTYPE;
+    made->moves = options && options->device;
+    if (made->moves)
+        td_scope_note(s, td_device_find(runtime, options->device, &made->device, err));
+    td_arg *args = td_scope_allocate(s, arguments->count, sizeof *args);
+    for (size_t i = 0; i < arguments->count; i++)
+        args[i] = td_keyed(arguments->items[i].key, adopt(made, entry->name, &arguments->items[i]));
+    if (!td_failed(s))
+        made->schema = td_bind(s, entry, arguments->count, args, made->dtype, made->args);
+    if (!made->schema) {
+        td_call_free(made);
+        return td_error_prefix(err, "%s", name);
+    }
+    apply_defaults(made);
+    *call = made;
+    return TD_OK;
+}
+
+void td_call_free(td_call *call)
+{
+    if (!call)
+        return;
+    td_tape_free(call->scope.tape);
+    td_scope_close(&call->scope);
+    free(call);
+}
+
+bool td_call_is_small(const td_call *call)
+{
+    td_step step = {call->schema->op, (td_arg *)call->args, call->schema->count, call->device};
+    return td_work_add(td_step_work(&step), call->setup_work) <= TD_SMALL_WORK;
+}
+
+static td_tensor *settle_literal(td_call *call, td_tensor *literal, td_type type)
+{
+    td_scope *s = &call->scope;
+    td_dtype dtype = literal->dtype == TD_FLOAT64 ? TD_FLOAT32 : literal->dtype;
+    if (type == TD_TYPE_LONG_TENSOR || type == TD_TYPE_BOOL_TENSOR) {
+        if (literal->count == 0)
+            dtype = type == TD_TYPE_LONG_TENSOR ? TD_INT64 : TD_BOOL;
+    } else if (call->dtype != TD_NO_DTYPE) {
+        dtype = call->dtype;
+    }
+    bool narrows = dtype != literal->dtype && !td_dtype_is_floating(dtype);
+    for (int64_t i = 0; narrows && i < literal->count && !td_failed(s); i++) {
+        td_arg number = td_load_number(
+            (char *)literal->data + (size_t)i * td_dtype_size(literal->dtype), literal->dtype);
+        td_check_fits(s, "the literal's value", &number, dtype);
+    }
+    literal->role = TD_ROLE_PLAIN;
+    return td_move(s, literal, dtype, call->device);
+}
+
+static td_tensor *settle(td_call *call, td_tensor *tensor, td_type type)
+{
+    if (tensor->role == TD_ROLE_LITERAL)
+        return settle_literal(call, tensor, type);
+    if (call->moves && tensor->role == TD_ROLE_PLAIN)
+        return td_move(&call->scope, tensor, tensor->dtype, call->device);
+    return tensor;
+}
+
+/* Gives literals their dtype, and moves tensors to the call's device. */
+static void settle_arguments(td_call *call)
+{
+    for (size_t p = 0; p < call->schema->count; p++) {
+        td_tensor *const *tensors;
+        size_t count = td_arg_tensors(&call->args[p], &tensors);
+        /* The lists are the call's own. */
+        for (size_t i = 0; i < count; i++)
+            ((td_tensor **)tensors)[i] = settle(call, tensors[i], call->schema->parameters[p].type);
+    }
+}
+
+td_status td_call_run(td_call *call, td_value *results, td_tape **tape, td_error *err)
+{
+    td_scope *s = &call->scope;
+    s->err = err;
+    *tape = NULL;
+    settle_arguments(call);
+    const td_schema *schema = call->schema;
+    td_results made = td_apply_bound(s, schema->op, schema->count, call->args, td_scope_mark(s));
+    if (td_failed(s))
+        return td_error_prefix(err, "%s", schema->op->name);
+
+    *results =
+        (td_value){TD_VALUE_LIST, .items = TD_NEW_ARRAY(td_value, made.count), .count = made.count};
+    for (size_t i = 0; i < made.count; i++) {
+        td_tensor *result = made.at[i];
+        results->items[i] = (td_value){
+            TD_VALUE_TENSOR,
+            .variable = td_tape_follows(s->tape, result),
+            .tensor = result->role ? td_tensor_alias(result) : td_tensor_ref(result),
+        };
+    }
+    if (s->tape && td_tape_finish(s->tape, made.count, made.at))
+        *tape = TD_TAKE(s->tape);
+    td_scope_release(s, (td_mark){0}, 0, NULL);
+    return TD_OK;
+}

@@ -1,0 +1,49 @@
+#include "common/half.h"
+#include "daemon/ops/cpu/loops.h"
+
+/* C leaves NaN and values out of range undefined. They become the lowest int64, as on x86. */
+static inline int64_t truncate_real(double x)
+{
+    return x >= -0x1p63 && x < 0x1p63 ? (int64_t)x : INT64_MIN;
+}
+
+/* Source, its C type, target, its C type, and the value of `x` in the target. */
+#define EACH_CONVERSION(X)                                         \
+    X(FLOAT16, uint16_t, FLOAT32, float, td_float16_to_float(x))   \
+    X(BFLOAT16, uint16_t, FLOAT32, float, td_bfloat16_to_float(x)) \
+    X(FLOAT32, float, FLOAT16, uint16_t, td_float_to_float16(x))   \
+    X(FLOAT32, float, BFLOAT16, uint16_t, td_float_to_bfloat16(x)) \
+    X(FLOAT32, float, FLOAT64, double, x)                          \
+    X(FLOAT32, float, INT64, int64_t, truncate_real(x))            \
+    X(FLOAT32, float, BOOL, uint8_t, x != 0)                       \
+    X(FLOAT64, double, FLOAT32, float, x)                          \
+    X(FLOAT64, double, INT64, int64_t, truncate_real(x))           \
+    X(FLOAT64, double, BOOL, uint8_t, x != 0)                      \
+    X(INT64, int64_t, FLOAT32, float, x)                           \
+    X(INT64, int64_t, FLOAT64, double, x)                          \
+    X(INT64, int64_t, INT32, int32_t, x)                           \
+    X(INT64, int64_t, INT16, int16_t, x)                           \
+    X(INT64, int64_t, INT8, int8_t, x)                             \
+    X(INT64, int64_t, UINT8, uint8_t, x)                           \
+    X(INT64, int64_t, BOOL, uint8_t, x != 0)                       \
+    X(INT32, int32_t, INT64, int64_t, x)                           \
+    X(INT16, int16_t, INT64, int64_t, x)                           \
+    X(INT8, int8_t, INT64, int64_t, x)                             \
+    X(UINT8, uint8_t, INT64, int64_t, x)                           \
+    X(UINT8, uint8_t, FLOAT32, float, x)                           \
+    X(BOOL, uint8_t, INT64, int64_t, x != 0)                       \
+    X(BOOL, uint8_t, FLOAT32, float, x != 0)
+
+#define DEFINE(source, source_type, target, target_type, value)                                   \
+    static void source##_to_##target(int64_t count, void *restrict to, const void *restrict from) \
+    {                                                                                             \
+        for (int64_t i = 0; i < count; i++) {                                                     \
+            source_type x = ((const source_type *)from)[i];                                       \
+            ((target_type *)to)[i] = (target_type)(value);                                        \
+        }                                                                                         \
+    }
+EACH_CONVERSION(DEFINE)
+
+#define LIST(source, source_type, target, target_type, value) \
+    [TD_##source][TD_##target] = source##_to_##target,
+const td_conversions TD_SIMD(td_conversions) = {{EACH_CONVERSION(LIST)}};

@@ -1,0 +1,49 @@
+/* The vectorised loops, one table for each instruction set. */
+#pragma once
+
+#include "daemon/ops/cpu/isa.h"
+#include "daemon/ops/pointwise.h"
+
+enum {
+    TD_LOOP_STEP = 16,     /* a loop's count is a multiple of this */
+    TD_BLOCK_BYTES = 4096, /* of one operand at a time, so that all stay in the first cache */
+};
+
+typedef struct td_buffer {
+    _Alignas(64) char bytes[TD_BLOCK_BYTES];
+} td_buffer;
+
+/* Applies a formula to contiguous operands. `out` may be one of them. */
+typedef void td_loop(int64_t count, void *out, const void *const *operands);
+
+/* Folds any number of contiguous elements into one, in an order that only the count decides. */
+typedef void td_fold(int64_t count, void *out, const void *elements);
+
+typedef struct td_loops {
+    struct {
+        td_loop *apply;
+        size_t operands;
+    } formulas[TD_FORMULA_END];
+    td_fold *sum, *product, *maximum, *minimum;
+} td_loops;
+
+TD_SIMD_DECLARE(const td_loops, td_loops_f32);
+TD_SIMD_DECLARE(const td_loops, td_loops_f64);
+TD_SIMD_DECLARE(const td_loops, td_loops_i64);
+
+static inline const td_loops *td_loops_for(td_isa isa, td_dtype compute)
+{
+    if (compute == TD_INT64)
+        return TD_SIMD_FOR(isa, td_loops_i64);
+    return compute == TD_FLOAT64 ? TD_SIMD_FOR(isa, td_loops_f64) : TD_SIMD_FOR(isa, td_loops_f32);
+}
+
+typedef void td_conversion(int64_t count, void *restrict to, const void *restrict from);
+
+/* By source and target. Every dtype converts to and from its td_compute_dtype(), and those convert
+ * to each other and to bool. Most other pairs are NULL. */
+typedef struct td_conversions {
+    td_conversion *direct[TD_DTYPE_END][TD_DTYPE_END];
+} td_conversions;
+
+TD_SIMD_DECLARE(const td_conversions, td_conversions);

@@ -1,0 +1,135 @@
+/* Walking strided tensors in row-major order. */
+#include "daemon/ops/cpu/elements.h"
+
+static int64_t stride_in(const td_tensor *tensor, int rank, int dim)
+{
+    int own = dim - (rank - tensor->rank);
+    return own < 0 || tensor->shape[own] == 1 ? 0 : tensor->strides[own];
+}
+
+/* Opens streams that share one shape: a dimension merges only where it can in all of them. */
+static void open_together(size_t count, td_stream *streams, const td_tensor *const *tensors,
+                          int rank, const int64_t *shape)
+{
+    int used = 0;
+    for (int d = 0; d < rank; d++) {
+        if (shape[d] == 1)
+            continue;
+        bool merges = used > 0;
+        for (size_t i = 0; i < count && merges; i++)
+            merges = streams[i].strides[used - 1] == stride_in(tensors[i], rank, d) * shape[d];
+        used += !merges;
+        for (size_t i = 0; i < count; i++) {
+            streams[i].shape[used - 1] = shape[d] * (merges ? streams[i].shape[used - 1] : 1);
+            streams[i].strides[used - 1] = stride_in(tensors[i], rank, d);
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        streams[i].data = tensors[i]->data;
+        streams[i].dtype = tensors[i]->dtype;
+        streams[i].rank = TD_MAX(used, 1);
+        if (used == 0) {
+            streams[i].shape[0] = 1;
+            streams[i].strides[0] = 0;
+        }
+    }
+}
+
+void td_stream_open(td_stream *stream, const td_tensor *tensor, int rank, const int64_t *shape)
+{
+    open_together(1, stream, &tensor, rank, shape);
+}
+
+static void locate(const td_stream *stream, int64_t position, int64_t *index)
+{
+    for (int d = stream->rank - 1; d > 0; d--) {
+        index[d] = position % stream->shape[d];
+        position /= stream->shape[d];
+    }
+    index[0] = position;
+}
+
+static const char *address(const td_stream *stream, const int64_t *index)
+{
+    int64_t offset = 0;
+    for (int d = 0; d < stream->rank; d++)
+        offset += index[d] * stream->strides[d];
+    return stream->data + offset * (int64_t)td_dtype_size(stream->dtype);
+}
+
+static void next_row(const td_stream *stream, int64_t *index)
+{
+    int d = stream->rank - 1;
+    index[d] = 0;
+    while (d-- > 0 && ++index[d] == stream->shape[d])
+        index[d] = 0;
+}
+
+const void *td_stream_read(const td_stream *stream, int64_t start, int64_t count, td_dtype dtype,
+                           void *buffer)
+{
+    if (count == 0)
+        return buffer;
+    int last = stream->rank - 1;
+    int64_t step = stream->strides[last];
+    int64_t index[TD_MAX_RANK];
+    locate(stream, start, index);
+    if (dtype == stream->dtype && step == 1 && count <= stream->shape[last] - index[last])
+        return address(stream, index);
+    for (int64_t done = 0; done < count; next_row(stream, index)) {
+        int64_t run = TD_MIN(count - done, stream->shape[last] - index[last]);
+        td_convert(run, (char *)buffer + done * (int64_t)td_dtype_size(dtype), dtype, 1,
+                   address(stream, index), stream->dtype, step);
+        done += run;
+    }
+    return buffer;
+}
+
+typedef struct walk {
+    size_t count;
+    td_stream streams[TD_MAX_WALKED];
+    td_run *run;
+    void *context;
+} walk;
+
+static void walk_piece(void *context, int64_t begin, int64_t end, size_t seat)
+{
+    const walk *w = context;
+    const td_stream *first = &w->streams[0];
+    int last = first->rank - 1;
+    int64_t index[TD_MAX_RANK];
+    for (locate(first, begin, index); begin < end; next_row(first, index)) {
+        char *data[TD_MAX_WALKED];
+        int64_t steps[TD_MAX_WALKED];
+        for (size_t i = 0; i < w->count; i++) {
+            data[i] = (char *)address(&w->streams[i], index);
+            steps[i] = w->streams[i].strides[last];
+        }
+        int64_t run = TD_MIN(end - begin, first->shape[last] - index[last]);
+        w->run(w->context, run, data, steps);
+        begin += run;
+    }
+}
+
+void td_walk(td_runtime *runtime, size_t count, td_tensor *const *tensors, bool parallel,
+             td_run *run, void *context)
+{
+    const td_tensor *first = tensors[0];
+    if (first->count == 0)
+        return;
+    walk w = {.count = count, .run = run, .context = context};
+    open_together(count, w.streams, (const td_tensor *const *)tensors, first->rank, first->shape);
+    td_parallel_for(runtime, first->count, parallel ? td_grain(1) : first->count, walk_piece, &w);
+}
+
+static void copy_run(void *context, int64_t count, char *const *data, const int64_t *steps)
+{
+    td_tensor *const *tensors = context;
+    td_convert(count, data[0], tensors[0]->dtype, steps[0], data[1], tensors[1]->dtype, steps[1]);
+}
+
+void td_cpu_copy(td_runtime *runtime, td_tensor *target, td_tensor *source)
+{
+    td_tensor *tensors[] = {target, source};
+    td_walk(runtime, 2, tensors, true, copy_run, (void *)tensors);
+}

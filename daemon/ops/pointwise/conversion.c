@@ -1,0 +1,92 @@
+/* Copies between dtypes, devices and layouts. */
+#include "daemon/ops/compose.h"
+#include "daemon/ops/cpu/elements.h"
+
+static td_tensor *convert_infer(td_scope *s, td_step *step)
+{
+    const td_tensor *x = step->args[0].tensor;
+    return td_new(s, step->args[1].dtype, x->rank, x->shape, step->args[2].device);
+}
+
+static void cpu_convert(td_scope *s, td_step *step)
+{
+    td_cpu_copy(s->runtime, step->results[0], step->args[0].tensor);
+}
+
+/* The tape converts the gradient back. */
+static void convert_backward(td_scope *s, const td_step *step, td_gradients *g)
+{
+    td_give(g, 0, g->of[0]);
+}
+
+static td_tensor *copy_into_infer(td_scope *s, td_step *step)
+{
+    td_tensor *target = step->args[0].tensor;
+    td_tensor *source = step->args[1].tensor;
+    TD_REQUIRE(s, td_broadcasts_to(source, target->rank, target->shape),
+               "shape %s does not broadcast to %s", TD_SHAPE(source), TD_SHAPE(target));
+    return target;
+}
+
+static void cpu_copy_into(td_scope *s, td_step *step)
+{
+    td_cpu_copy(s->runtime, step->args[0].tensor, step->args[1].tensor);
+}
+
+/* Each overload says where to in its own way. Tensors never change, so `copy` asks for nothing. */
+static td_tensor *to(td_scope *s, td_step *step)
+{
+    td_tensor *x = step->args[0].tensor;
+    td_dtype dtype = x->dtype;
+    td_device device = x->device;
+    for (const td_arg *arg = &step->args[1]; arg < step->args + step->arg_count; arg++) {
+        if (arg->kind == TD_ARG_DTYPE || arg->kind == TD_ARG_TENSOR)
+            dtype = arg->kind == TD_ARG_DTYPE ? arg->dtype : arg->tensor->dtype;
+        if (arg->kind == TD_ARG_DEVICE || arg->kind == TD_ARG_TENSOR)
+            device = arg->kind == TD_ARG_DEVICE ? arg->device : arg->tensor->device;
+    }
+    return td_move(s, x, dtype, device);
+}
+
+static td_tensor *detach(td_scope *s, td_step *step)
+{
+    return td_detach(s, step->args[0].tensor);
+}
+
+#define HINTS "bool non_blocking=False, bool copy=False) -> Tensor"
+
+static const td_op ops[] = {
+    {.name = "to",
+     .schema = "(Tensor input, dtype dtype, " HINTS,
+     .summary = "Converts to a dtype, moves to a device, or both.",
+     .compose = to,
+     .work = td_work_inputs,
+     .samples = "f[2,3] float64; f[3] int32; i5[3] bfloat16; f[3] bool"},
+    {.name = "to",
+     .schema = "(Tensor input, Device? device=None, dtype? dtype=None, " HINTS,
+     .compose = to,
+     .work = td_work_inputs,
+     .samples = "f[3] cpu; f[3] cpu float64"},
+    {.name = "to",
+     .schema = "(Tensor input, Tensor other, " HINTS,
+     .compose = to,
+     .work = td_work_inputs,
+     .samples = "f[3] i2[1]"},
+    {.name = "detach",
+     .schema = "(Tensor input) -> Tensor",
+     .summary = "The same values, without a gradient.",
+     .infer = detach,
+     .work = td_work_none,
+     .samples = "f[2,3]"},
+    {.name = "convert",
+     .schema = "(Tensor input, dtype dtype, Device device) -> Tensor",
+     .infer = convert_infer,
+     .kernel = {[TD_CPU] = cpu_convert},
+     .backward = convert_backward,
+     .work = td_work_inputs},
+    {.name = "copy_into",
+     .schema = "(Tensor target, Tensor source) -> Tensor",
+     .infer = copy_into_infer,
+     .kernel = {[TD_CPU] = cpu_copy_into}},
+};
+TD_OP_TABLE(conversion, "Conversions", ops);

@@ -1,0 +1,1 @@
+ops_sources += files('binary.c', 'comparison.c', 'conversion.c', 'ternary.c', 'unary.c')

@@ -1,0 +1,196 @@
+/* Sums and products, and the counts that are built on them. */
+#include "daemon/ops/cpu/fold.h"
+#include "daemon/ops/reductions/reduction.h"
+
+/* Picks the result's dtype. The input is converted first only if that could change its values. */
+static td_dtype settle_dtype(td_scope *s, td_step *step, td_dtype asked)
+{
+    td_tensor *x = step->args[0].tensor;
+    if (asked == TD_NO_DTYPE)
+        return td_dtype_is_floating(x->dtype) ? x->dtype : TD_INT64;
+    if (asked != td_compute_dtype(x->dtype) && asked != TD_FLOAT64)
+        step->args[0].tensor = td_cast(s, x, asked);
+    return asked;
+}
+
+static td_tensor *fold_infer(td_scope *s, td_step *step)
+{
+    td_dtype dtype = settle_dtype(s, step, step->args[3].dtype);
+    td_reduction r = td_reduction_in(s, step);
+    return td_reduction_new(s, &r, dtype);
+}
+
+static void cpu_sum(td_scope *s, td_step *step)
+{
+    td_reduction r = td_reduction_in(s, step);
+    td_cpu_fold(s, TD_FORMULA_plus, r.input, r.mask, step->results[0]);
+}
+
+static void sum_backward(td_scope *s, const td_step *step, td_gradients *g)
+{
+    td_reduction r = td_reduction_in(s, step);
+    td_give(g, 0, td_reduction_spread(s, &r, g->of[0]));
+}
+
+static td_tensor *mean(td_scope *s, td_step *step)
+{
+    td_reduction r = td_reduction_in(s, step);
+    td_dtype dtype = step->args[3].dtype ? step->args[3].dtype : r.input->dtype;
+    td_check_floating(s, step->args[3].dtype ? "dtype" : "without a dtype, input", dtype);
+    td_tensor *sum = td_do(s, "sum", r.input, step->args[1], step->args[2],
+                           TD_KEY("dtype", td_dtype_arg(td_compute_dtype(dtype))));
+    return td_cast(s, td_div(s, sum, r.length), dtype);
+}
+
+static void cpu_prod(td_scope *s, td_step *step)
+{
+    td_reduction r = td_reduction_in(s, step);
+    td_cpu_fold(s, TD_FORMULA_mul, r.input, r.mask, step->results[0]);
+}
+
+static td_tensor *scan(td_scope *s, td_tensor *x, int dim, bool multiplies, bool reverse)
+{
+    return td_do(s, "scan", x, dim, td_dtype_arg(x->dtype), multiplies, reverse);
+}
+
+/* For each element, the product of those before it, or after it. */
+static td_tensor *product_so_far(td_scope *s, td_tensor *x, int dim, bool reverse)
+{
+    int64_t others = x->shape[dim] - 1;
+    td_tensor *shifted = td_full_like(s, x, 1);
+    td_copy_into(s, td_do(s, "narrow", shifted, dim, (int)!reverse, others),
+                 td_do(s, "narrow", x, dim, (int)reverse, others));
+    return scan(s, shifted, dim, true, reverse);
+}
+
+/* The product of all the others needs no division, so zeros are no special case. */
+static void prod_backward(td_scope *s, const td_step *step, td_gradients *g)
+{
+    td_reduction r = td_reduction_in(s, step);
+    td_tensor *gradient = td_reduction_spread(s, &r, g->of[0]);
+    if (r.length > 1) {
+        bool whole = step->args[1].kind == TD_ARG_NONE;
+        td_tensor *x = td_widen(s, whole ? td_do(s, "reshape", r.input, -1) : r.input);
+        int dim = td_dim(s, step->args[1].integer, x->rank);
+        td_tensor *others =
+            td_mul(s, product_so_far(s, x, dim, false), product_so_far(s, x, dim, true));
+        gradient = td_mul(s, gradient, td_do(s, "reshape", others, td_shape_of(r.input)));
+    }
+    td_give(g, 0, gradient);
+}
+
+static td_tensor *scan_infer(td_scope *s, td_step *step)
+{
+    td_dtype dtype = settle_dtype(s, step, step->args[2].dtype);
+    td_tensor *x = step->args[0].tensor;
+    TD_REQUIRE(s, dtype != TD_BOOL, "dtype must be numeric, not bool");
+    step->args[1] = td_int(td_dim(s, step->args[1].integer, x->rank));
+    return td_new(s, dtype, x->rank, x->shape, x->device);
+}
+
+static void cpu_scan(td_scope *s, td_step *step)
+{
+    const td_arg *args = step->args;
+    td_cpu_scan(s, args[3].integer ? TD_FORMULA_mul : TD_FORMULA_plus, args[4].integer,
+                args[0].tensor, (int)args[1].integer, step->results[0]);
+}
+
+static void cpu_cumsum(td_scope *s, td_step *step)
+{
+    td_cpu_scan(s, TD_FORMULA_plus, false, step->args[0].tensor, (int)step->args[1].integer,
+                step->results[0]);
+}
+
+static void cumsum_backward(td_scope *s, const td_step *step, td_gradients *g)
+{
+    td_give(g, 0, scan(s, g->of[0], (int)step->args[1].integer, false, true));
+}
+
+static td_tensor *count_nonzero(td_scope *s, td_step *step)
+{
+    return td_sum(s, td_cast(s, step->args[0].tensor, TD_BOOL), step->args[1], false);
+}
+
+/* Here alone an empty list of dims reduces nothing, and uint8 stays uint8. */
+static td_tensor *quantify(td_scope *s, td_step *step, bool every)
+{
+    td_reduction r = td_reduction_in(s, step);
+    td_tensor *truth = td_cast(s, r.input, TD_BOOL);
+    if (step->args[1].kind == TD_ARG_NONE || step->args[1].count > 0) {
+        td_tensor *count = td_sum(s, truth, step->args[1], step->args[2].integer);
+        truth = every ? td_do(s, "eq", count, r.length) : td_do(s, "ne", count, 0);
+    }
+    return r.input->dtype == TD_UINT8 ? td_cast(s, truth, TD_UINT8) : truth;
+}
+
+static td_tensor *all(td_scope *s, td_step *step)
+{
+    return quantify(s, step, true);
+}
+
+static td_tensor *any(td_scope *s, td_step *step)
+{
+    return quantify(s, step, false);
+}
+
+#define OVER_DIMS "(Tensor input, int[]? dim=None, bool keepdim=False"
+
+static const td_op ops[] = {
+    {.name = "sum",
+     .schema = OVER_DIMS ", *, dtype? dtype=None) -> Tensor",
+     .summary = "The sum, which is int64 for integers and bools.",
+     .infer = fold_infer,
+     .kernel = {[TD_CPU] = cpu_sum},
+     .backward = sum_backward,
+     .work = td_work_inputs,
+     .samples = TD_REDUCTION_SAMPLES "; f[0,3] 0; f[3] dtype=float64"},
+    {.name = "mean",
+     .schema = OVER_DIMS ", *, dtype? dtype=None) -> Tensor",
+     .summary = "The mean.",
+     .compose = mean,
+     .work = td_work_inputs,
+     .samples = TD_REDUCTION_SAMPLES "; f[3] dtype=float64"},
+    {.name = "prod",
+     .schema = "(Tensor input, int? dim=None, bool keepdim=False, *, dtype? dtype=None) -> Tensor",
+     .summary = "The product, which is int64 for integers and bools.",
+     .infer = fold_infer,
+     .kernel = {[TD_CPU] = cpu_prod},
+     .backward = prod_backward,
+     .saves = TD_SAVE(0),
+     .work = td_work_inputs,
+     .samples = "f[2,3]; f[2,3,4] 1; f[17,2] -1 true; f[] 0; f[0,3] 0; f[0,3] 1"},
+    {.name = "cumsum",
+     .schema = "(Tensor input, int dim, *, dtype? dtype=None) -> Tensor",
+     .summary = "The running sum along a dimension.",
+     .infer = scan_infer,
+     .kernel = {[TD_CPU] = cpu_cumsum},
+     .backward = cumsum_backward,
+     .work = td_work_inputs,
+     .samples = "f[2,3,4] 1; f[2,5] -1; f[] 0; f[0,2] 0"},
+    {.name = "scan",
+     .schema = "(Tensor input, int dim, dtype dtype, bool multiplies, bool reverse) -> Tensor",
+     .infer = scan_infer,
+     .kernel = {[TD_CPU] = cpu_scan}},
+    {.name = "count_nonzero",
+     .schema = "(Tensor input, int[]? dim=None) -> Tensor",
+     .summary = "How many elements are not zero.",
+     .compose = count_nonzero,
+     .constant = true,
+     .work = td_work_inputs,
+     .samples = "i2[3,4]; f[3,4] 1; b[2,3,4] [0,2]"},
+    {.name = "all",
+     .schema = OVER_DIMS ") -> Tensor",
+     .summary = "Whether no element is zero.",
+     .compose = all,
+     .constant = true,
+     .work = td_work_inputs,
+     .samples = TD_REDUCTION_SAMPLES "; b[9,2] 1"},
+    {.name = "any",
+     .schema = OVER_DIMS ") -> Tensor",
+     .summary = "Whether some element is not zero.",
+     .compose = any,
+     .constant = true,
+     .work = td_work_inputs,
+     .samples = TD_REDUCTION_SAMPLES "; b[9,2] 1"},
+};
+TD_OP_TABLE(folds, "Reductions", ops);

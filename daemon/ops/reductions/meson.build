@@ -1,0 +1,1 @@
+ops_sources += files('extremes.c', 'folds.c', 'reduction.c', 'statistics.c')

@@ -1,0 +1,198 @@
+/* Variances, norms and logsumexp. Their values are composed of other ops, so they need no kernel.
+ * They have derivatives of their own, which save less and are defined where the pieces' are not. */
+#include <math.h>
+
+#include "daemon/ops/reductions/reduction.h"
+
+/* In float64, so that a constant input has no variance at all, and squares do not overflow. */
+static td_tensor *deviations(td_scope *s, const td_step *step)
+{
+    td_tensor *mean = td_do(s, "mean", step->args[0], step->args[1], td_bool(true),
+                            TD_KEY("dtype", td_dtype_arg(TD_FLOAT64)));
+    td_tensor *x = step->args[0].tensor;
+    return td_sub(s, x->rank ? x : td_cast(s, x, TD_FLOAT64), mean);
+}
+
+static double degrees_of_freedom(const td_reduction *r, const td_step *step)
+{
+    return fmax(0, (double)r->length - step->args[3].real);
+}
+
+/* (input, dim, keepdim, correction, root) */
+static td_tensor *spread_infer(td_scope *s, td_step *step)
+{
+    td_reduction r = td_reduction_in(s, step);
+    td_check_floating(s, "input", r.input->dtype);
+    td_tensor *squares = td_map(s, square, deviations(s, step));
+    td_tensor *variance = td_div(s, td_sum(s, squares, step->args[1], step->args[2].integer),
+                                 degrees_of_freedom(&r, step));
+    return td_cast(s, step->args[4].integer ? td_map(s, sqrt, variance) : variance, r.input->dtype);
+}
+
+static void spread_backward(td_scope *s, const td_step *step, td_gradients *g)
+{
+    td_reduction r = td_reduction_in(s, step);
+    td_tensor *gradient = td_cast(s, g->of[0], TD_FLOAT64);
+    td_tensor *result = step->results[0];
+    if (step->args[4].integer)
+        gradient =
+            td_where(s, td_do(s, "eq", result, 0), 0, td_map(s, sqrt_backward, gradient, result));
+    double freedom = degrees_of_freedom(&r, step);
+    td_tensor *offsets = deviations(s, step);
+    if (freedom == 0)
+        offsets = td_map(s, abs, offsets);
+    gradient = td_reduction_spread(s, &r, td_mul(s, gradient, 2 / freedom));
+    td_give(g, 0, td_mul(s, gradient, offsets));
+}
+
+static td_tensor *spread_over_dims(td_scope *s, td_step *step)
+{
+    const td_arg *args = step->args;
+    double correction = args[2].kind == TD_ARG_NONE ? 1 : args[2].real;
+    return td_do(s, "spread", args[0], args[1], args[3], correction, *(const bool *)step->op->data);
+}
+
+static td_tensor *spread_of_all(td_scope *s, td_step *step)
+{
+    return td_do(s, step->op->name, step->args[0], TD_NONE, step->args[1]);
+}
+
+/* (input, dim, keepdim, p) */
+static td_tensor *vector_norm_infer(td_scope *s, td_step *step)
+{
+    td_reduction r = td_reduction_in(s, step);
+    td_arg dims = step->args[1];
+    td_arg keepdim = step->args[2];
+    double p = step->args[3].real;
+    if (p < 0)
+        td_reduction_check_length(s, &r, &dims);
+    td_tensor *x = td_widen(s, r.input);
+    td_tensor *norm;
+    if (p == 2)
+        norm = td_map(s, sqrt, td_do(s, "sum", td_map(s, square, x), dims, keepdim));
+    else if (p == 1 || p == 0)
+        norm = td_do(s, "sum", p == 1 ? td_map(s, abs, x) : td_cast(s, x, TD_BOOL), dims, keepdim);
+    else if (isinf(p))
+        norm = td_do(s, p > 0 ? "amax" : "amin", td_map(s, abs, x), dims, keepdim);
+    else
+        norm = td_map(s, pow, td_do(s, "sum", td_map(s, pow, td_map(s, abs, x), p), dims, keepdim),
+                      1 / p);
+    return td_cast(s, norm, r.input->dtype);
+}
+
+static void vector_norm_backward(td_scope *s, const td_step *step, td_gradients *g)
+{
+    td_reduction r = td_reduction_in(s, step);
+    td_tensor *x = r.input;
+    td_tensor *gradient = td_reduction_spread(s, &r, g->of[0]);
+    td_tensor *norm = td_reduction_spread(s, &r, step->results[0]);
+    double p = step->args[3].real;
+    if (isinf(p)) {
+        td_tensor *ties =
+            td_do(s, "bitwise_or", td_do(s, "eq", td_map(s, abs, x), norm), td_do(s, "isnan", x));
+        gradient = td_mul(s, td_div(s, gradient, td_sum(s, ties, step->args[1], true)), ties);
+    }
+    if (p == 0)
+        td_give(g, 0, td_full_like(s, x, 0));
+    else if (p == 2)
+        td_give(g, 0, td_map(s, two_norm_backward, gradient, x, norm));
+    else if (p == 1 || isinf(p))
+        td_give(g, 0, td_map(s, abs_backward, gradient, x));
+    else
+        td_give(g, 0, td_map(s, norm_backward, gradient, x, norm, p - 1));
+}
+
+/* (input, p, dim, keepdim, dtype), where p is a number or a name. */
+static td_tensor *norm(td_scope *s, td_step *step)
+{
+    const td_arg *args = step->args;
+    td_tensor *x = args[0].tensor;
+    if (args[1].kind == TD_ARG_STRING && td_choice(s, "p", args[1].string, "fro|nuc") == 1)
+        return td_scope_fail(s, TD_UNSUPPORTED, "the nuclear norm is not supported");
+    td_dtype dtype = args[4].dtype ? args[4].dtype : x->dtype;
+    td_check_floating(s, "input", x->dtype);
+    TD_REQUIRE(s, td_promote(x->dtype, dtype) == dtype, "dtype %s cannot hold the input's %s",
+               td_dtype_name(dtype), td_dtype_name(x->dtype));
+    double p = td_arg_is_number(&args[1]) ? args[1].real : 2;
+    return td_do(s, "vector_norm", td_cast(s, x, dtype), args[2], args[3], p);
+}
+
+static td_tensor *logsumexp_infer(td_scope *s, td_step *step)
+{
+    td_reduction r = td_reduction_in(s, step);
+    td_dtype dtype = td_dtype_is_floating(r.input->dtype) ? r.input->dtype : TD_FLOAT32;
+    if (r.input->count == 0)
+        return td_filled(s, td_float(-INFINITY), dtype, r.result.rank, r.result.sizes,
+                         step->device);
+    td_tensor *x = td_cast(s, r.input, td_compute_dtype(dtype));
+    /* Shifting by an infinite greatest element would turn the others into NaN. */
+    td_tensor *shift =
+        td_map(s, nan_to_num, td_do(s, "amax", x, step->args[1], td_bool(true)), 0, 0, 0);
+    td_tensor *sum = td_sum(s, td_map(s, exp, td_sub(s, x, shift)), step->args[1], true);
+    td_tensor *result = td_cast(s, td_add(s, td_map(s, log, sum), shift), dtype);
+    return td_view(s, result, r.result.rank, r.result.sizes, NULL, 0);
+}
+
+static void logsumexp_backward(td_scope *s, const td_step *step, td_gradients *g)
+{
+    td_reduction r = td_reduction_in(s, step);
+    td_give(g, 0,
+            td_map(s, logsumexp_backward, td_reduction_spread(s, &r, g->of[0]), r.input,
+                   td_reduction_spread(s, &r, step->results[0])));
+}
+
+#define SPREAD(op, parameters, rule, root)                                                 \
+    .name = (op), .schema = "(Tensor input, " parameters ") -> Tensor", .compose = (rule), \
+    .work = td_work_inputs, .data = &(const bool)                                          \
+    {                                                                                      \
+        root                                                                               \
+    }
+#define CORRECTED "int[]? dim=None, *, float? correction=1, bool keepdim=False"
+#define UNBIASED "int[]? dim=None, bool unbiased=True, bool keepdim=False"
+#define SPREAD_SAMPLES \
+    "f[2,3]; f[2,3,4] [0,2] correction=0 keepdim=true; f[3,4] 1 false; f[5] false"
+#define NORM_TAIL "int[]? dim=None, bool keepdim=False, *, dtype? dtype=None) -> Tensor"
+#define SAVES_BOTH .saves = (TD_SAVE(0) | TD_SAVE_RESULTS), .work = td_work_inputs
+
+static const td_op ops[] = {
+    {SPREAD("var", CORRECTED, spread_over_dims, false), .samples = SPREAD_SAMPLES,
+     .summary = "The variance, which divides by the count less the correction."},
+    {SPREAD("var", UNBIASED, spread_over_dims, false)},
+    {SPREAD("var", "bool unbiased", spread_of_all, false)},
+    {SPREAD("std", CORRECTED, spread_over_dims, true), .samples = SPREAD_SAMPLES,
+     .summary = "The standard deviation, which is the root of var."},
+    {SPREAD("std", UNBIASED, spread_over_dims, true)},
+    {SPREAD("std", "bool unbiased", spread_of_all, true)},
+    {.name = "spread",
+     .schema = "(Tensor input, int[]? dim, bool keepdim, float correction, bool root) -> Tensor",
+     .infer = spread_infer,
+     .backward = spread_backward,
+     SAVES_BOTH},
+
+    {.name = "norm",
+     .schema = "(Tensor input, float? p=2, " NORM_TAIL,
+     .summary = "The p-norm of the elements as a vector; 'fro' is 2.",
+     .compose = norm,
+     .work = td_work_inputs,
+     .samples =
+         "f[2,3]; f[2,3] 1 0; f[2,3,4] 3 [0,2] true; f[2,3] 0.5 1; p[4] -2; f[4] 0; f[] 2; f[0]"},
+    {.name = "norm",
+     .schema = "(Tensor input, str p, " NORM_TAIL,
+     .compose = norm,
+     .work = td_work_inputs,
+     .samples = "f[2,3] fro; p[2,3] inf 1; p[2,3] -inf"},
+    {.name = "vector_norm",
+     .schema = "(Tensor input, int[]? dim, bool keepdim, float p) -> Tensor",
+     .infer = vector_norm_infer,
+     .backward = vector_norm_backward,
+     SAVES_BOTH},
+
+    {.name = "logsumexp",
+     .schema = "(Tensor input, int[] dim, bool keepdim=False) -> Tensor",
+     .summary = "log(sum(exp(input))), without overflow.",
+     .infer = logsumexp_infer,
+     .backward = logsumexp_backward,
+     SAVES_BOTH,
+     .samples = "f[2,3,4] 1; f[2,3,4] [0,-1] true; f[] 0; f[0,3] 1"},
+};
+TD_OP_TABLE(statistics, "Reductions", ops);

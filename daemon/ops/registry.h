@@ -1,0 +1,28 @@
+/* Every op, by name, with its schemas parsed. A runtime has one registry, which never changes. */
+#pragma once
+
+#include "daemon/ops/schema.h"
+
+typedef struct td_entry {
+    const char *name;
+    const char *group;
+    const td_op *op; /* the first overload; the others follow it */
+    td_schema *overloads;
+    size_t overload_count;
+    char *signatures; /* one a line */
+} td_entry;
+
+struct td_registry {
+    td_entry *entries; /* in order of name */
+    size_t count;
+};
+
+const td_registry *td_registry_of(td_runtime *runtime);
+
+/* NULL if there is none. It finds private ops too. */
+const td_entry *td_registry_find(const td_registry *registry, const char *name);
+
+static inline bool td_entry_is_public(const td_entry *entry)
+{
+    return entry && entry->op->summary;
+}

@@ -1,0 +1,220 @@
+#include "daemon/tensor/pool.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <string.h>
+
+#include "common/clock.h"
+#include "common/memory.h"
+
+/* A parallel loop. It lives on its caller's stack, and is listed while helpers are welcome. */
+typedef struct loop {
+    td_piece *piece;
+    void *context;
+    int64_t count, grain, pieces;
+    atomic_int_fast64_t claimed;
+    size_t seats_taken, helpers;
+    struct loop *next;
+} loop;
+
+struct td_pool {
+    pthread_mutex_t lock;
+    pthread_cond_t work, helper_left;
+    td_job *first, **last;
+    loop *loops;
+    bool stopping;
+
+    void (*chore)(void *);
+    void *chore_context;
+    bool chore_due, chore_watched;
+    uint64_t started; /* jobs and loops so far, to tell an idle second */
+
+    size_t thread_count;
+    pthread_t threads[];
+};
+
+static void run_pieces(loop *l, size_t seat)
+{
+    for (int64_t index; (index = atomic_fetch_add(&l->claimed, 1)) < l->pieces;) {
+        int64_t begin = index * l->grain;
+        l->piece(l->context, begin, begin + TD_MIN(l->grain, l->count - begin), seat);
+    }
+}
+
+/* These three are called, and return, with the lock held. */
+
+static bool run_job(td_pool *pool)
+{
+    td_job *job = pool->first;
+    if (!job)
+        return false;
+    pool->first = job->next;
+    if (!pool->first)
+        pool->last = &pool->first;
+    pthread_mutex_unlock(&pool->lock);
+    job->run(job);
+    pthread_mutex_lock(&pool->lock);
+    return true;
+}
+
+static bool help_loop(td_pool *pool)
+{
+    loop *l = pool->loops;
+    while (l && (l->seats_taken == pool->thread_count || atomic_load(&l->claimed) >= l->pieces))
+        l = l->next;
+    if (!l)
+        return false;
+    size_t seat = l->seats_taken++;
+    l->helpers++;
+    pthread_mutex_unlock(&pool->lock);
+    run_pieces(l, seat);
+    pthread_mutex_lock(&pool->lock);
+    if (--l->helpers == 0)
+        pthread_cond_broadcast(&pool->helper_left);
+    return true;
+}
+
+static void wait_for_work(td_pool *pool)
+{
+    if (!pool->chore_due || pool->chore_watched) {
+        pthread_cond_wait(&pool->work, &pool->lock);
+        return;
+    }
+    uint64_t started = pool->started;
+    struct timespec until;
+    clock_gettime(CLOCK_MONOTONIC, &until);
+    until.tv_sec++;
+    pool->chore_watched = true;
+    bool woken = pthread_cond_timedwait(&pool->work, &pool->lock, &until) == 0;
+    pool->chore_watched = false;
+    if (woken || started != pool->started)
+        return;
+    pool->chore_due = false;
+    pthread_mutex_unlock(&pool->lock);
+    pool->chore(pool->chore_context);
+    pthread_mutex_lock(&pool->lock);
+}
+
+static void *executor(void *context)
+{
+    td_pool *pool = context;
+    pthread_setname_np(pthread_self(), "executor");
+    pthread_mutex_lock(&pool->lock);
+    for (;;) {
+        if (run_job(pool) || help_loop(pool))
+            continue;
+        if (pool->stopping)
+            break;
+        wait_for_work(pool);
+    }
+    pthread_mutex_unlock(&pool->lock);
+    return NULL;
+}
+
+/* Executors start with signals blocked, so that handlers run on the thread that expects them. */
+static int start_threads(td_pool *pool, size_t threads)
+{
+    sigset_t blocked, previous;
+    sigfillset(&blocked);
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
+    for (size_t i = 0; i < TD_COUNT(faults); i++)
+        sigdelset(&blocked, faults[i]);
+    pthread_sigmask(SIG_BLOCK, &blocked, &previous);
+    int problem = 0;
+    while (pool->thread_count < threads && !problem) {
+        problem = pthread_create(&pool->threads[pool->thread_count], NULL, executor, pool);
+        pool->thread_count += !problem;
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return problem;
+}
+
+td_status td_pool_new(size_t threads, void (*chore)(void *), void *chore_context, td_pool **pool,
+                      td_error *err)
+{
+    td_pool *made = td_allocate(1, sizeof *made + threads * sizeof(pthread_t));
+    made->last = &made->first;
+    made->chore = chore;
+    made->chore_context = chore_context;
+    pthread_mutex_init(&made->lock, NULL);
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&made->work, &monotonic);
+    pthread_cond_init(&made->helper_left, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+
+    int problem = start_threads(made, threads);
+    if (problem) {
+        td_pool_free(made);
+        return td_fail(err, TD_LIMIT, "cannot start %zu threads: %s", threads, strerror(problem));
+    }
+    *pool = made;
+    return TD_OK;
+}
+
+void td_pool_free(td_pool *pool)
+{
+    pthread_mutex_lock(&pool->lock);
+    pool->stopping = true;
+    pthread_cond_broadcast(&pool->work);
+    pthread_mutex_unlock(&pool->lock);
+    for (size_t i = 0; i < pool->thread_count; i++)
+        pthread_join(pool->threads[i], NULL);
+    pthread_cond_destroy(&pool->work);
+    pthread_cond_destroy(&pool->helper_left);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool);
+}
+
+void td_pool_submit(td_pool *pool, td_job *job)
+{
+    job->next = NULL;
+    pthread_mutex_lock(&pool->lock);
+    *pool->last = job;
+    pool->last = &job->next;
+    pool->started++;
+    pthread_mutex_unlock(&pool->lock);
+    pthread_cond_signal(&pool->work);
+}
+
+/* The caller can finish the loop alone, and waits only for pieces that are already running. So a
+ * busy pool slows a loop down but never blocks it. */
+void td_pool_for(td_pool *pool, int64_t count, int64_t grain, td_piece *piece, void *context)
+{
+    loop l = {piece, context, count, grain, (count - 1) / grain + 1, .seats_taken = 1};
+    size_t invited = TD_MIN(pool->thread_count, (size_t)l.pieces) - 1;
+    if (invited == 0) {
+        run_pieces(&l, 0);
+        return;
+    }
+    pthread_mutex_lock(&pool->lock);
+    l.next = pool->loops;
+    pool->loops = &l;
+    pool->started++;
+    pthread_mutex_unlock(&pool->lock);
+    for (size_t i = 0; i < invited; i++)
+        pthread_cond_signal(&pool->work);
+
+    run_pieces(&l, 0);
+
+    pthread_mutex_lock(&pool->lock);
+    loop **link = &pool->loops;
+    while (*link != &l)
+        link = &(*link)->next;
+    *link = l.next;
+    while (l.helpers > 0)
+        pthread_cond_wait(&pool->helper_left, &pool->lock);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+void td_pool_request_chore(td_pool *pool)
+{
+    pthread_mutex_lock(&pool->lock);
+    if (!pool->chore_due)
+        pthread_cond_signal(&pool->work);
+    pool->chore_due = true;
+    pthread_mutex_unlock(&pool->lock);
+}

@@ -1,0 +1,192 @@
+#include "daemon/tensor/runtime.h"
+
+#include <inttypes.h>
+
+#include "daemon/tensor/pool.h"
+#include "daemon/tensor/storage.h"
+
+/* Under AddressSanitizer, the slack around a tensor's bytes is out of bounds too. */
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size) ((void)(start), (void)(size))
+#define ASAN_UNPOISON_MEMORY_REGION(start, size) ((void)(start), (void)(size))
+#endif
+
+enum {
+    MAX_THREADS = 1024,
+    ALIGNMENT = 64,
+    LARGE_BYTES = 128 << 10, /* from here on malloc would map, and unmap, each block */
+    MAX_CACHED_BYTES = 512 << 20,
+};
+
+struct td_runtime {
+    td_runtime_options options;
+    td_pool *pool;
+    td_blocks blocks;
+    atomic_uint_fast64_t tensor_bytes, serial;
+    _Atomic(void *) registry;
+    void (*destroy_registry)(void *);
+};
+
+static void empty_cache(void *blocks)
+{
+    td_blocks_trim(blocks, 0);
+}
+
+td_status td_runtime_new(const td_runtime_options *options, td_runtime **runtime, td_error *err)
+{
+    if (options->threads < 1 || options->threads > MAX_THREADS)
+        return td_fail(err, TD_INVALID, "the number of threads must be from 1 to %d, not %zu",
+                       MAX_THREADS, options->threads);
+    td_runtime *made = TD_NEW(td_runtime);
+    made->options = *options;
+    td_blocks_init(&made->blocks);
+    if (td_pool_new(options->threads, empty_cache, &made->blocks, &made->pool, err) != TD_OK) {
+        td_runtime_free(made);
+        return err->status;
+    }
+    *runtime = made;
+    return TD_OK;
+}
+
+void td_runtime_free(td_runtime *runtime)
+{
+    if (!runtime)
+        return;
+    if (runtime->pool)
+        td_pool_free(runtime->pool);
+    if (runtime->destroy_registry)
+        runtime->destroy_registry(atomic_load(&runtime->registry));
+    td_blocks_destroy(&runtime->blocks);
+    free(runtime);
+}
+
+uint64_t td_runtime_tensor_bytes(const td_runtime *runtime)
+{
+    return atomic_load(&runtime->tensor_bytes);
+}
+
+uint64_t td_runtime_cached_bytes(td_runtime *runtime)
+{
+    return td_blocks_bytes(&runtime->blocks);
+}
+
+uint64_t td_runtime_max_tensor_bytes(const td_runtime *runtime)
+{
+    return runtime->options.max_tensor_bytes;
+}
+
+size_t td_runtime_threads(const td_runtime *runtime)
+{
+    return runtime->options.threads;
+}
+
+uint64_t td_runtime_serial(td_runtime *runtime)
+{
+    return atomic_fetch_add(&runtime->serial, 1) + 1;
+}
+
+void *td_runtime_registry(td_runtime *runtime, void *(*make)(void), void (*destroy)(void *))
+{
+    void *registry = atomic_load(&runtime->registry);
+    if (registry)
+        return registry;
+    void *made = make();
+    if (!atomic_compare_exchange_strong(&runtime->registry, &registry, made)) {
+        destroy(made);
+        return registry;
+    }
+    runtime->destroy_registry = destroy;
+    return made;
+}
+
+void td_runtime_submit(td_runtime *runtime, td_job *job)
+{
+    td_pool_submit(runtime->pool, job);
+}
+
+void td_parallel_for(td_runtime *runtime, int64_t count, int64_t grain, td_piece *piece,
+                     void *context)
+{
+    grain = TD_MAX(grain, 1);
+    if (count > grain)
+        td_pool_for(runtime->pool, count, grain, piece, context);
+    else if (count > 0)
+        piece(context, 0, count, 0);
+}
+
+static td_status reserve(td_runtime *runtime, uint64_t bytes, td_error *err)
+{
+    uint64_t limit = runtime->options.max_memory_bytes;
+    uint_fast64_t used = atomic_load(&runtime->tensor_bytes);
+    do {
+        if (bytes > limit - used)
+            return td_fail(err, TD_LIMIT,
+                           "out of tensor memory: %" PRIu64 " more bytes are needed, and %" PRIu64
+                           " of the limit of %" PRIu64 " are in use",
+                           bytes, (uint64_t)used, limit);
+    } while (!atomic_compare_exchange_weak(&runtime->tensor_bytes, &used, used + bytes));
+    return TD_OK;
+}
+
+/* Cached blocks and live tensors together stay within the memory limit. */
+static uint64_t cache_room(const td_runtime *runtime)
+{
+    uint64_t unused = runtime->options.max_memory_bytes - td_runtime_tensor_bytes(runtime);
+    return TD_MIN(unused, (uint64_t)MAX_CACHED_BYTES);
+}
+
+static td_storage *allocate_small(size_t bytes)
+{
+    td_storage *storage = malloc(sizeof *storage + ALIGNMENT + bytes);
+    if (!storage)
+        return NULL;
+    char *after = (char *)(storage + 1);
+    *storage = (td_storage){.data = after + (-(uintptr_t)after % ALIGNMENT)};
+    ASAN_POISON_MEMORY_REGION(after, ALIGNMENT + bytes);
+    return storage;
+}
+
+static td_storage *allocate_large(td_runtime *runtime, size_t bytes)
+{
+    td_block block = td_blocks_get(&runtime->blocks, bytes, cache_room(runtime));
+    if (!block.start)
+        return NULL;
+    td_storage *storage = TD_NEW(td_storage);
+    storage->block = block;
+    storage->data = block.start;
+    ASAN_POISON_MEMORY_REGION((char *)block.start + bytes, block.size - bytes);
+    return storage;
+}
+
+td_status td_storage_new(td_runtime *runtime, uint64_t bytes, td_storage **storage, td_error *err)
+{
+    TD_TRY(reserve(runtime, bytes, err));
+    td_storage *made = bytes < LARGE_BYTES ? allocate_small(bytes) : allocate_large(runtime, bytes);
+    if (!made) {
+        atomic_fetch_sub(&runtime->tensor_bytes, bytes);
+        return td_fail(err, TD_LIMIT, "out of memory: the system refused %" PRIu64 " bytes", bytes);
+    }
+    ASAN_UNPOISON_MEMORY_REGION(made->data, bytes);
+    atomic_init(&made->references, 1);
+    made->runtime = runtime;
+    made->bytes = bytes;
+    *storage = made;
+    return TD_OK;
+}
+
+void td_storage_unref(td_storage *storage)
+{
+    if (!storage || atomic_fetch_sub(&storage->references, 1) > 1)
+        return;
+    td_runtime *runtime = storage->runtime;
+    atomic_fetch_sub(&runtime->tensor_bytes, storage->bytes);
+    if (storage->block.start) {
+        ASAN_UNPOISON_MEMORY_REGION((char *)storage->data + storage->bytes,
+                                    storage->block.size - storage->bytes);
+        if (td_blocks_put(&runtime->blocks, storage->block, cache_room(runtime)))
+            td_pool_request_chore(runtime->pool);
+    }
+    free(storage);
+}
