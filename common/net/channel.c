@@ -132,7 +132,11 @@ static void resume_if_input(td_channel *channel)
 static void write_queued(td_channel *channel)
 {
     td_sending_seal(channel);
+    size_t before = td_sending_queued(channel);
     td_socket_flush(&channel->socket);
+    /* While this side does not read, a peer that takes bytes has no other way to show life. */
+    if (!channel->reading && td_sending_queued(channel) < before)
+        channel->beat.heard = true;
 }
 
 static void after_writing(td_channel *channel)

@@ -59,10 +59,7 @@ static void trim(td_channel *channel)
 static void tick_while_open(td_channel *channel)
 {
     td_heartbeat *beat = &channel->beat;
-    /* While this side does not read, the silence is its own doing. A worker always reads, though,
-     * so one that clogs its connection is frozen. */
-    bool excused = td_channel_is_clogged(channel) && !beat->between_workers;
-    beat->silence = beat->heard || excused ? 0 : beat->silence + 1;
+    beat->silence = beat->heard ? 0 : beat->silence + 1;
     beat->reticence = beat->spoke ? 0 : beat->reticence + 1;
     beat->heard = beat->spoke = false;
     bool watched = beat->waiting || beat->between_workers;

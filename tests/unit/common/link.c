@@ -25,7 +25,7 @@ typedef struct setup {
     world *world;
     td_link *link;
     int losses;
-    call calls[4];
+    call calls[200];
 } setup;
 
 static td_status on_begin(td_exchange *exchange, const td_message *response, td_payload **payload,
@@ -363,6 +363,69 @@ START_TEST(an_oversized_request_fails_alone)
     setup_free(s);
 }
 
+static void disturb(setup *s, unsigned *seed, size_t started)
+{
+    td_exchange *victim = &s->calls[(size_t)rand_r(seed) % started].exchange;
+    int choice = rand_r(seed) % 40;
+    if (choice < 6) {
+        td_link_cancel(s->link, victim);
+    } else if (choice < 12 && victim->flight) {
+        td_link_forget(s->link, victim);
+        TD_CONTAINER(victim, call, exchange)->done++;
+    } else if (choice == 12) {
+        end_reset(&s->world->worker);
+    } else if (choice < 20) {
+        td_link_flush(s->link);
+    }
+}
+
+static bytes *random_bytes(unsigned *seed)
+{
+    bytes *made = bytes_to_send(rand_r(seed) % 4 ? 100 : 400000);
+    made->piece = rand_r(seed) % 2 ? 60000 : 0;
+    made->fail_at = rand_r(seed) % 8 ? 0 : 200000;
+    return made;
+}
+
+START_TEST(everything_ends_once_whatever_happens)
+{
+    setup *s = setup_new();
+    end *worker = &s->world->worker;
+    s->world->max_requests = 8;
+    unsigned seed = (unsigned)_i;
+    bytes *payloads[2 * TD_COUNT(s->calls)] = {0};
+    size_t made = 0;
+    size_t handled = 0;
+    size_t succeeded = 0;
+    for (size_t i = 0; i < TD_COUNT(s->calls); i++) {
+        payloads[made] = random_bytes(&seed);
+        call *self = start(s, i, payloads[made++], TD_NO_DEADLINE);
+        self->fail_at = rand_r(&seed) % 8 ? 0 : 200000;
+        disturb(s, &seed, i + 1);
+        int64_t deadline = td_now() + 60 * TD_SECOND;
+        do {
+            handled = worker->count ? handled : 0;
+            turn(s->world, td_now());
+            for (; worker->channel && handled < worker->count; handled++) {
+                if (!worker->messages[handled]->envelope->id)
+                    continue;
+                payloads[made] = random_bytes(&seed);
+                respond(s, handled, payloads[made++], NULL);
+            }
+        } while (!self->done && i % 5 == 0 && td_now() < deadline);
+    }
+    td_link_free(TD_TAKE(s->link));
+    for (size_t i = 0; i < TD_COUNT(s->calls); i++) {
+        ck_assert_int_eq(s->calls[i].done, 1);
+        ck_assert(!s->calls[i].reply_to || bytes_arrived(s->calls[i].result));
+        succeeded += s->calls[i].reply_to != 0;
+    }
+    ck_assert_uint_gt(succeeded, 20);
+    setup_free(s);
+    for (size_t i = 0; i < made; i++)
+        bytes_free(payloads[i]);
+}
+
 Suite *link_suite(void)
 {
     Suite *suite = suite_create("link");
@@ -382,5 +445,6 @@ Suite *link_suite(void)
     tcase_add_loop_test(tests, a_worker_that_is_not_there_is_unreachable, 0, 2);
     tcase_add_test(tests, a_host_name_is_resolved);
     tcase_add_test(tests, an_oversized_request_fails_alone);
+    tcase_add_loop_test(tests, everything_ends_once_whatever_happens, 0, 3);
     return suite;
 }
