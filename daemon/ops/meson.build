@@ -25,6 +25,7 @@ subdir('pointwise')
 subdir('reductions')
 subdir('shapes')
 subdir('layers')
+subdir('optimizers')
 
 instruction_sets = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64'

@@ -1,0 +1,64 @@
+/* The fused update on the host: one pass over the parameter, its gradient and its moments. */
+#include <float.h>
+
+#include "daemon/ops/cpu/elements.h"
+#include "daemon/ops/cpu/simd.h"
+#include "daemon/ops/optimizers/rules.h"
+#include "daemon/ops/rules.h"
+
+enum {
+    BLOCK = 1024,
+    PIECE = 32 * BLOCK,
+};
+
+/* Contiguous elements, all in the dtype that the formulas compute in. */
+typedef struct block {
+    int64_t count;
+    const void *parameter, *gradient;
+    void *moments[TD_MAX_MOMENTS], *result;
+} block;
+
+#define TD_TEMPLATE "daemon/ops/optimizers/cpu.inc"
+#include "daemon/ops/cpu/stamp.h"
+
+typedef struct job {
+    const td_update_work *work;
+    td_stream parameter, gradient;
+} job;
+
+static void *element(const td_tensor *tensor, int64_t position)
+{
+    return tensor ? (char *)tensor->data + (size_t)position * td_dtype_size(tensor->dtype) : NULL;
+}
+
+static void update_piece(void *context, int64_t begin, int64_t end, size_t seat)
+{
+    const job *j = context;
+    const td_update_work *work = j->work;
+    td_dtype stored = work->result->dtype, dtype = td_compute_dtype(stored);
+    _Alignas(64) double parameter[BLOCK], gradient[BLOCK];
+    _Alignas(64) float unrounded[BLOCK];
+
+    for (int64_t at = begin; at < end; at += BLOCK) {
+        block b = {.count = TD_MIN(BLOCK, end - at)};
+        b.parameter = td_stream_read(&j->parameter, at, b.count, dtype, parameter);
+        b.gradient = td_stream_read(&j->gradient, at, b.count, dtype, gradient);
+        b.result = stored == dtype ? element(work->result, at) : unrounded;
+        for (size_t i = 0; i < TD_MAX_MOMENTS; i++)
+            b.moments[i] = element(work->moments[i], at);
+        (dtype == TD_FLOAT64 ? update_block_f64 : update_block_f32)(work, &b);
+        if (stored != dtype)
+            td_convert(b.count, element(work->result, at), stored, 1, unrounded, dtype, 1);
+    }
+}
+
+void TD_SIMD(td_cpu_update)(td_runtime *runtime, const td_update_work *work)
+{
+    const td_tensor *result = work->result;
+    if (result->count == 0)
+        return;
+    job j = {work};
+    td_stream_open(&j.parameter, work->parameter, result->rank, result->shape);
+    td_stream_open(&j.gradient, work->gradient, result->rank, result->shape);
+    td_parallel_for(runtime, result->count, PIECE, update_piece, &j);
+}
