@@ -1,1 +1,15 @@
-ops_sources += files('views.c')
+ops_sources += files(
+  'along.c',
+  'creation.c',
+  'generate.c',
+  'indexing.c',
+  'masks.c',
+  'padding.c',
+  'pieces.c',
+  'random.c',
+  'rearrange.c',
+  'shapes.c',
+  'slices.c',
+  'sorting.c',
+  'views.c',
+)

@@ -1,15 +1,7 @@
 /* Views that reshape, broadcast, reorder or cut a tensor, and plain copies. */
-#include <inttypes.h>
 #include <string.h>
 
-#include "daemon/ops/compose.h"
-
-static bool check_rank(td_scope *s, size_t rank)
-{
-    if (rank > TD_MAX_RANK)
-        td_scope_fail(s, TD_LIMIT, "%zu dimensions are over the limit of %d", rank, TD_MAX_RANK);
-    return !td_failed(s);
-}
+#include "daemon/ops/shapes/shapes.h"
 
 /* Finds strides with which `shape` walks the same elements in the same order, if there are any. */
 static bool restride(const td_tensor *x, int rank, const int64_t *shape, int64_t *strides)
@@ -38,7 +30,7 @@ static td_tensor *reshape_infer(td_scope *s, td_step *step)
 {
     td_tensor *x = step->args[0].tensor;
     const td_arg *asked = &step->args[1];
-    if (!check_rank(s, asked->count))
+    if (!td_check_rank(s, asked->count))
         return NULL;
     int rank = (int)asked->count;
     int64_t shape[TD_MAX_RANK];
@@ -78,7 +70,7 @@ static td_tensor *expand_infer(td_scope *s, td_step *step)
 {
     td_tensor *x = step->args[0].tensor;
     const td_arg *asked = &step->args[1];
-    if (!check_rank(s, asked->count))
+    if (!td_check_rank(s, asked->count))
         return NULL;
     int rank = (int)asked->count;
     int64_t shape[TD_MAX_RANK];

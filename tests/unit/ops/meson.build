@@ -5,6 +5,7 @@ ops_test_dep = declare_dependency(link_with: ops_test_lib, dependencies: [test_d
 ops_tests = ['samples']
 
 # Shapes, indexing, sorting, creation, random and optimizers.
+subdir('shapes')
 
 # Products, layers and losses.
 

@@ -1,0 +1,16 @@
+/* The two kernels behind all indexing. Both take (input, dim, index, ...), where input and index
+ * have one rank, at least 1; index is int64, may be a broadcast view, and is no larger than input
+ * outside `dim`. Both check the indices' range. */
+#pragma once
+
+#include "daemon/ops/op.h"
+
+/* How `put_along` combines. Except with TD_PUT_REPLACE the dtype is one that kernels compute in. */
+typedef enum td_put_mode {
+    TD_PUT_REPLACE, /* of equal indices, the last wins */
+    TD_PUT_ADD,
+    TD_PUT_MULTIPLY,
+} td_put_mode;
+
+td_kernel td_cpu_take_along; /* (input, dim, index) */
+td_kernel td_cpu_put_along;  /* (input, dim, index, source in the shape of index, mode) */

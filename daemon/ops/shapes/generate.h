@@ -1,0 +1,20 @@
+/* Tensors whose elements depend only on their positions: sequences and random numbers. */
+#pragma once
+
+#include "daemon/ops/op.h"
+
+enum {
+    TD_GENERATED_BLOCK = 512
+};
+
+typedef union td_generated {
+    int64_t integer;
+    double real;
+} td_generated;
+
+/* Gives the elements from position `first`, which is even. It may round `count` up to be even. */
+typedef void td_generator(const td_arg *args, int64_t first, int64_t count, td_generated *values);
+
+/* Fills the step's result on the host. `given` is TD_INT64 or TD_FLOAT64: what the generator
+ * writes. */
+void td_cpu_generate(td_scope *s, const td_step *step, td_generator *generator, td_dtype given);

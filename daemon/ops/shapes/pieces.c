@@ -1,0 +1,255 @@
+/* Cutting a tensor into views along a dimension, and joining tensors. */
+#include "daemon/ops/shapes/shapes.h"
+
+/* PyTorch lets a vector with no elements join tensors of any shape. */
+static bool is_ignored(const td_tensor *x)
+{
+    return x->rank == 1 && x->count == 0;
+}
+
+static bool joins(const td_tensor *a, const td_tensor *b, int dim)
+{
+    bool same = a->rank == b->rank;
+    for (int d = 0; same && d < a->rank; d++)
+        same = d == dim || a->shape[d] == b->shape[d];
+    return same;
+}
+
+static td_tensor *cat(td_scope *s, td_step *step)
+{
+    td_tensor *const *tensors = step->args[0].tensors;
+    size_t count = step->args[0].count;
+    TD_REQUIRE(s, count > 0, "the list of tensors is empty");
+    const td_tensor *model = tensors[0];
+    for (size_t i = 0; i < count; i++) {
+        TD_REQUIRE(s, tensors[i]->rank > 0, "tensor %zu is 0-d; stack can join those", i);
+        model = is_ignored(model) ? tensors[i] : model;
+    }
+    int dim = is_ignored(model) ? 0 : td_dim(s, step->args[1].integer, model->rank);
+    step->args[1] = td_int(dim);
+
+    td_shape shape = td_shape_with(model, dim, 0);
+    for (size_t i = 0; i < count; i++) {
+        if (is_ignored(tensors[i]))
+            continue;
+        TD_REQUIRE(s, joins(model, tensors[i], dim), "shapes %s and %s differ outside dim %d",
+                   TD_SHAPE(model), TD_SHAPE(tensors[i]), dim);
+        if (__builtin_add_overflow(shape.sizes[dim], tensors[i]->shape[dim], &shape.sizes[dim]))
+            return td_scope_fail(s, TD_LIMIT, "the size of dim %d overflows", dim);
+    }
+    td_dtype dtype = td_result_type(count, tensors);
+    td_tensor *result = td_new(s, dtype, shape.rank, shape.sizes, step->device);
+    td_mark mark = td_scope_mark(s);
+    int64_t start = 0;
+    for (size_t i = 0; i < count && !td_failed(s); i++) {
+        if (tensors[i]->count == 0)
+            continue;
+        td_copy_into(s, td_slice(s, result, dim, start, tensors[i]->shape[dim]), tensors[i]);
+        start += tensors[i]->shape[dim];
+        td_scope_release(s, mark, 0, NULL);
+    }
+    return result;
+}
+
+static void cat_backward(td_scope *s, const td_step *step, td_gradients *g)
+{
+    int dim = (int)step->args[1].integer;
+    int64_t start = 0;
+    for (size_t i = 0; i < step->args[0].count; i++) {
+        const td_tensor *x = step->args[0].tensors[i];
+        int64_t length = is_ignored(x) ? 0 : x->shape[dim];
+        if (td_wants_item(g, 0, i))
+            td_give_item(g, 0, i,
+                         is_ignored(x) ? td_full_like(s, x, 0)
+                                       : td_slice(s, g->of[0], dim, start, length));
+        start += length;
+    }
+}
+
+static td_tensor *stack(td_scope *s, td_step *step)
+{
+    td_tensor *const *tensors = step->args[0].tensors;
+    size_t count = step->args[0].count;
+    td_tensor **slices = td_scope_allocate(s, count, sizeof(td_tensor *));
+    for (size_t i = 0; i < count; i++) {
+        TD_REQUIRE(s, td_tensor_same_shape(tensors[0], tensors[i]),
+                   "tensor 0 has shape %s, but tensor %zu has %s", TD_SHAPE(tensors[0]), i,
+                   TD_SHAPE(tensors[i]));
+        slices[i] = td_do(s, "unsqueeze", tensors[i], step->args[1].integer);
+    }
+    return td_do(s, "cat", td_tensors(count, slices), step->args[1].integer);
+}
+
+/* The dim to cut, or -1 if the scope has failed. */
+static int cut_dim(td_scope *s, const td_tensor *x, int64_t given)
+{
+    int dim = td_dim(s, given, x->rank);
+    return TD_CHECK(s, x->rank > 0, "cannot cut a 0-d tensor") ? dim : -1;
+}
+
+static bool check_piece_count(td_scope *s, int64_t count)
+{
+    if (count > TD_MAX_RESULTS)
+        td_scope_fail(s, TD_LIMIT, "%" PRId64 " results are over the limit of %d", count,
+                      TD_MAX_RESULTS);
+    return !td_failed(s);
+}
+
+/* A primitive, since as separate views each piece would cost a whole gradient. */
+static td_tensor *split_sections(td_scope *s, td_step *step)
+{
+    const td_tensor *x = step->args[0].tensor;
+    const td_arg *sections = &step->args[1];
+    int dim = cut_dim(s, x, step->args[2].integer);
+    if (dim < 0 || !check_piece_count(s, (int64_t)sections->count))
+        return &s->stand_in;
+    step->args[2] = td_int(dim);
+    __int128 total = 0;
+    for (size_t i = 0; i < sections->count; i++) {
+        TD_REQUIRE(s, sections->ints[i] >= 0, "section %" PRId64 " is negative", sections->ints[i]);
+        total += sections->ints[i];
+    }
+    TD_REQUIRE(s, total == x->shape[dim],
+               "sections %s do not add up to %" PRId64 ", the size of dim %d",
+               td_shape_text(sections->count, sections->ints).text, x->shape[dim], dim);
+    int64_t start = 0;
+    for (size_t i = 0; i < sections->count; start += sections->ints[i++])
+        td_yield(s, step, td_slice(s, x, dim, start, sections->ints[i]));
+    return NULL;
+}
+
+static void split_backward(td_scope *s, const td_step *step, td_gradients *g)
+{
+    const td_tensor *x = step->args[0].tensor;
+    const td_arg *sections = &step->args[1];
+    int dim = (int)step->args[2].integer;
+    td_tensor *zeros = td_constant(s, td_int(0), x, td_shape_of(x));
+    td_tensor **parts = td_scope_allocate(s, sections->count, sizeof(td_tensor *));
+    for (size_t i = 0; i < sections->count; i++)
+        parts[i] = g->of[i] ? g->of[i] : td_slice(s, zeros, dim, 0, sections->ints[i]);
+    td_give(g, 0, td_do(s, "cat", td_tensors(sections->count, parts), dim));
+}
+
+/* Yields `count` pieces of `length`, or of what is left. With `squeeze` they lose the dimension. */
+static td_tensor *yield_pieces(td_scope *s, td_step *step, int dim, int64_t length, int64_t count,
+                               bool squeeze)
+{
+    td_tensor *x = step->args[0].tensor;
+    if (!check_piece_count(s, count))
+        return &s->stand_in;
+    int64_t *sections = td_scope_allocate(s, (size_t)count, sizeof *sections);
+    for (int64_t i = 0, left = x->shape[dim]; i < count; left -= sections[i++])
+        sections[i] = TD_MIN(length, left);
+    td_results pieces = td_do_all(s, "split_with_sizes", x, td_ints((size_t)count, sections), dim);
+    for (size_t i = 0; i < pieces.count; i++)
+        td_yield(s, step, squeeze ? td_do(s, "squeeze", pieces.at[i], dim) : pieces.at[i]);
+    return NULL;
+}
+
+static int64_t divide_up(int64_t a, int64_t b)
+{
+    return a / b + (a % b != 0);
+}
+
+static td_tensor *split_evenly(td_scope *s, td_step *step)
+{
+    const td_tensor *x = step->args[0].tensor;
+    int64_t length = step->args[1].integer;
+    int dim = cut_dim(s, x, step->args[2].integer);
+    if (dim < 0)
+        return &s->stand_in;
+    int64_t size = x->shape[dim];
+    TD_REQUIRE(s, length >= (size > 0), "cannot split %" PRId64 " into pieces of %" PRId64, size,
+               length);
+    return yield_pieces(s, step, dim, length, size ? divide_up(size, length) : 1, false);
+}
+
+static td_tensor *chunk(td_scope *s, td_step *step)
+{
+    const td_tensor *x = step->args[0].tensor;
+    int64_t chunks = step->args[1].integer;
+    TD_REQUIRE(s, chunks > 0, "chunks %" PRId64 " is not positive", chunks);
+    int dim = cut_dim(s, x, step->args[2].integer);
+    if (dim < 0)
+        return &s->stand_in;
+    int64_t size = x->shape[dim], length = divide_up(size, chunks);
+    return yield_pieces(s, step, dim, length, length ? divide_up(size, length) : chunks, false);
+}
+
+static td_tensor *unbind(td_scope *s, td_step *step)
+{
+    const td_tensor *x = step->args[0].tensor;
+    int dim = cut_dim(s, x, step->args[1].integer);
+    return dim < 0 ? &s->stand_in : yield_pieces(s, step, dim, 1, x->shape[dim], true);
+}
+
+/* Making a view costs about as much as copying this many elements. */
+enum {
+    PIECE_WORK = 512
+};
+
+static int64_t cutting_work(const td_step *step)
+{
+    const td_arg *how = &step->args[1];
+    if (how->kind == TD_ARG_INTS)
+        return (int64_t)how->count * PIECE_WORK;
+    const td_tensor *x = step->args[0].tensor;
+    int64_t longest = 1;
+    for (int d = 0; d < x->rank; d++)
+        longest = TD_MAX(longest, x->shape[d]);
+    return td_product(TD_INTS(longest / TD_MAX(how->integer, 1), PIECE_WORK));
+}
+
+static int64_t chunk_work(const td_step *step)
+{
+    return td_product(TD_INTS(step->args[1].integer, PIECE_WORK));
+}
+
+static int64_t joining_work(const td_step *step)
+{
+    return TD_MAX(td_work_inputs(step), (int64_t)step->args[0].count * PIECE_WORK);
+}
+
+#define SPLIT_SECTIONS .infer = split_sections, .backward = split_backward, .work = cutting_work
+
+static const td_op ops[] = {
+    {.name = "cat",
+     .schema = "(Tensor[] tensors, int dim=0) -> Tensor",
+     .summary = "Joins tensors along a dimension that they have.",
+     .infer = cat,
+     .backward = cat_backward,
+     .work = joining_work,
+     .samples = "f[2,3],f[1,3]; f[2,1],F[2,2],f[2,0],f[2,3] -1; f[0],f[2,2] 1"},
+    {.name = "stack",
+     .schema = "(Tensor[] tensors, int dim=0) -> Tensor",
+     .summary = "Joins tensors of one shape along a new dimension.",
+     .compose = stack,
+     .work = joining_work,
+     .samples = "f[2,3],f[2,3] -1; f[],f[],f[]"},
+    {.name = "split",
+     .schema = "(Tensor tensor, int split_size_or_sections, int dim=0) -> Tensor[]",
+     .summary = "Views along dim, all of one size but for the last, or of the listed sizes.",
+     .compose = split_evenly,
+     .work = cutting_work,
+     .samples = "f[5,2] 2; f[2,0] 3 1"},
+    {.name = "split",
+     .schema = "(Tensor tensor, int[] split_size_or_sections, int dim=0) -> Tensor[]",
+     SPLIT_SECTIONS,
+     .samples = "f[2,4] [1,0,3] -1"},
+    {.name = "chunk",
+     .schema = "(Tensor input, int chunks, int dim=0) -> Tensor[]",
+     .summary = "At most that many views along dim, all of one size but for the last.",
+     .compose = chunk,
+     .work = chunk_work,
+     .samples = "f[5,2] 2; f[2,4] 3 -1; f[0] 2"},
+    {.name = "unbind",
+     .schema = "(Tensor input, int dim=0) -> Tensor[]",
+     .summary = "A view of each slice along dim, without that dimension.",
+     .compose = unbind,
+     .samples = "f[3]; f[2,3,2] 1"},
+    {.name = "split_with_sizes",
+     .schema = "(Tensor input, int[] split_sizes, int dim) -> Tensor[]",
+     SPLIT_SECTIONS},
+};
+
+TD_OP_TABLE(pieces, "Shapes", ops);
