@@ -1,0 +1,130 @@
+/* Batches of matrix products, cut into tiles for the executor threads. */
+#include <string.h>
+
+#include "daemon/ops/cpu/elements.h"
+#include "daemon/ops/layers/gemm.h"
+#include "daemon/ops/layers/kernels.h"
+#include "daemon/ops/layers/layers.h"
+
+enum {
+    TILE_WORK = 1 << 23, /* multiplications that are not worth splitting */
+    FEW_TILES = 4,
+    SHORT_SIDE = 64,  /* no tile is cut shorter than this, */
+    LONG_SIDE = 256,  /* nor than this once there are a few: each tile packs its operands anew */
+    VECTOR_WIDTH = 16 /* fewer rows or columns than this are no quicker */
+};
+
+typedef struct product {
+    td_tensor *left, *right, *out;
+    bool transposed, accumulate;
+    int64_t rows, columns, depth;
+    int64_t tile_rows, tile_columns, tiles_down, tiles_across;
+} product;
+
+static td_matrix last_matrix(const td_tensor *x)
+{
+    return (td_matrix){x->data, x->strides[x->rank - 2], x->strides[x->rank - 1]};
+}
+
+/* The operand's part in one item of the batch, to which it is broadcast. */
+static td_matrix matrix_at(const td_tensor *x, const td_tensor *out, int64_t item)
+{
+    int64_t offset = 0;
+    for (int back = 3; back <= x->rank; back++) {
+        int64_t size = out->shape[out->rank - back];
+        if (x->shape[x->rank - back] != 1)
+            offset += item % size * x->strides[x->rank - back];
+        item /= size;
+    }
+    td_matrix matrix = last_matrix(x);
+    matrix.data = td_offset(matrix.data, x->dtype, offset);
+    return matrix;
+}
+
+static void multiply_tiles(void *context, int64_t begin, int64_t end, size_t seat)
+{
+    const product *p = context;
+    td_dtype dtype = p->out->dtype;
+    for (int64_t tile = begin; tile < end; tile++) {
+        int64_t item = tile / p->tiles_across / p->tiles_down;
+        int64_t row = tile / p->tiles_across % p->tiles_down * p->tile_rows;
+        int64_t column = tile % p->tiles_across * p->tile_columns;
+        td_matrix left = matrix_at(p->left, p->out, item);
+        td_matrix right = matrix_at(p->right, p->out, item);
+        if (p->transposed)
+            right = td_matrix_transposed(right);
+        left.data = td_offset(left.data, dtype, row * left.row_step);
+        right.data = td_offset(right.data, dtype, column * right.column_step);
+        td_gemm_run(&(td_gemm){
+            .dtype = dtype,
+            .rows = TD_MIN(p->tile_rows, p->rows - row),
+            .columns = TD_MIN(p->tile_columns, p->columns - column),
+            .depth = p->depth,
+            .left = left,
+            .right = right,
+            .out = td_offset(p->out->data, dtype, (item * p->rows + row) * p->columns + column),
+            .out_step = p->columns,
+            .accumulate = p->accumulate,
+        });
+    }
+}
+
+static int64_t tile_work(const product *p)
+{
+    int64_t area = td_times(TD_MAX(p->tile_rows, VECTOR_WIDTH), TD_MAX(p->tile_columns, VECTOR_WIDTH));
+    return td_times(area, p->depth);
+}
+
+/* The tiles depend on the sizes alone, so that every number of threads gives the same bits. */
+static void choose_tiles(product *p, int64_t batch)
+{
+    p->tile_rows = p->rows;
+    p->tile_columns = p->columns;
+    for (int64_t tiles = batch; tile_work(p) > TILE_WORK; tiles *= 2) {
+        int64_t *side = p->tile_rows >= p->tile_columns ? &p->tile_rows : &p->tile_columns;
+        if (*side / 2 < (tiles < FEW_TILES ? SHORT_SIDE : LONG_SIDE))
+            break;
+        *side = td_divide_up(td_divide_up(*side, 2), VECTOR_WIDTH) * VECTOR_WIDTH;
+    }
+    p->tiles_down = td_divide_up(p->rows, p->tile_rows);
+    p->tiles_across = td_divide_up(p->columns, p->tile_columns);
+}
+
+static td_tensor *readable(td_scope *s, td_tensor *x)
+{
+    x = td_widen(s, x);
+    if (td_failed(s) ||
+        td_gemm_suits(last_matrix(x), td_size_from_end(x, -2), td_size_from_end(x, -1)))
+        return x;
+    return td_contiguous(s, x);
+}
+
+void td_cpu_matrix_product(td_scope *s, td_step *step)
+{
+    td_tensor *result = step->results[0], *bias = step->args[2].tensor;
+    td_dtype dtype = td_compute_dtype(result->dtype);
+    product p = {
+        .left = readable(s, step->args[0].tensor),
+        .right = readable(s, step->args[1].tensor),
+        .out = dtype == result->dtype ? result : td_new(s, dtype, result->rank, result->shape, TD_HOST),
+        .transposed = step->args[3].integer,
+        .accumulate = bias != NULL,
+        .rows = td_size_from_end(result, -2),
+        .columns = td_size_from_end(result, -1),
+        .depth = td_size_from_end(step->args[0].tensor, -1),
+    };
+    if (td_failed(s))
+        return;
+    if (bias)
+        td_cpu_copy(s->runtime, p.out, bias);
+    if (p.depth > 0) {
+        int64_t batch = td_span(result, 0, result->rank - 2);
+        choose_tiles(&p, batch);
+        td_parallel_for(s->runtime, batch * p.tiles_down * p.tiles_across,
+                        td_grain(tile_work(&p) / VECTOR_WIDTH), multiply_tiles, &p);
+    } else if (!bias) {
+        memset(p.out->data, 0, td_tensor_bytes(p.out));
+    }
+    if (p.out != result)
+        td_cpu_copy(s->runtime, result, p.out);
+}

@@ -1,0 +1,109 @@
+/* The kernels that work a row at a time: each hands its rows to one of the loops in rows.h. */
+#include <inttypes.h>
+
+#include "daemon/ops/layers/layers.h"
+#include "daemon/ops/layers/rows.h"
+
+enum {
+    ELEMENT_WORK = 4 /* simple operations for each element of a row */
+};
+
+static const td_row_loops *loops_for(const td_tensor *x)
+{
+    const td_row_loop_set *set = TD_SIMD_PICK(td_row_loops);
+    return x->dtype == TD_FLOAT64 ? &set->f64 : &set->f32;
+}
+
+/* Runs the loop over the rows of `x`, in pieces that are a multiple of `band` rows. */
+static void each_row(td_scope *s, const td_tensor *x, int64_t band, td_piece *loop, void *job)
+{
+    int64_t grain = td_grain(td_times(td_size_from_end(x, -1), ELEMENT_WORK));
+    td_parallel_for(s->runtime, td_span(x, 0, x->rank - 1), td_divide_up(grain, band) * band, loop,
+                    job);
+}
+
+void td_cpu_row_softmax(td_scope *s, td_step *step)
+{
+    const td_tensor *x = step->args[0].tensor;
+    td_softmax_rows job = {.length = td_size_from_end(x, -1),
+                           .form = (td_softmax_form)step->args[1].integer,
+                           .input = x->data,
+                           .out = step->results[0]->data};
+    each_row(s, x, 1, loops_for(x)->softmax, &job);
+}
+
+void td_cpu_row_softmax_backward(td_scope *s, td_step *step)
+{
+    const td_tensor *y = step->args[1].tensor;
+    td_softmax_rows job = {.length = td_size_from_end(y, -1),
+                           .form = (td_softmax_form)step->args[2].integer,
+                           .input = y->data,
+                           .gradient = step->args[0].tensor->data,
+                           .out = step->results[0]->data};
+    each_row(s, y, 1, loops_for(y)->softmax_backward, &job);
+}
+
+/* Going forward and backward, the arguments differ only in the third. */
+static td_norm_rows norm_job(const td_step *step)
+{
+    return (td_norm_rows){.length = td_size_from_end(step->args[0].tensor, -1),
+                          .input = step->args[0].tensor->data,
+                          .weight = td_data_or_null(step->args[1].tensor),
+                          .eps = step->args[3].real,
+                          .centered = step->args[4].integer,
+                          .out = step->results[0]->data};
+}
+
+void td_cpu_row_norm(td_scope *s, td_step *step)
+{
+    const td_tensor *x = step->args[0].tensor;
+    td_norm_rows job = norm_job(step);
+    job.bias = td_data_or_null(step->args[2].tensor);
+    each_row(s, x, 1, loops_for(x)->norm, &job);
+}
+
+void td_cpu_row_norm_backward(td_scope *s, td_step *step)
+{
+    const td_tensor *x = step->args[0].tensor;
+    td_norm_rows job = norm_job(step);
+    job.gradient = step->args[2].tensor->data;
+    if (step->results[1]->count > 0) {
+        job.weight_sums = step->results[1]->data;
+        job.bias_sums = step->results[2]->data;
+    }
+    each_row(s, x, job.weight_sums ? TD_NORM_BAND : 1, loops_for(x)->norm_backward, &job);
+}
+
+static td_class_rows class_job(const td_step *step)
+{
+    return (td_class_rows){.length = step->args[0].tensor->shape[1],
+                           .input = step->args[0].tensor->data,
+                           .target = step->args[1].tensor->data,
+                           .weight = td_data_or_null(step->args[2].tensor),
+                           .ignored = step->args[3].integer,
+                           .logits = step->args[4].integer,
+                           .out = step->results[0]->data};
+}
+
+void td_cpu_class_loss(td_scope *s, td_step *step)
+{
+    const td_tensor *x = step->args[0].tensor;
+    td_class_rows job = class_job(step);
+    job.out_weights = step->results[1]->data;
+    for (int64_t row = 0; row < x->shape[0]; row++) {
+        int64_t target = job.target[row];
+        if (!TD_CHECK(s, target == job.ignored || (target >= 0 && target < job.length),
+                      "target %" PRId64 " is out of range for %" PRId64 " classes", target,
+                      job.length))
+            return;
+    }
+    each_row(s, x, 1, loops_for(x)->class_loss, &job);
+}
+
+void td_cpu_class_loss_backward(td_scope *s, td_step *step)
+{
+    const td_tensor *x = step->args[0].tensor;
+    td_class_rows job = class_job(step);
+    job.gradient = step->args[5].tensor->data;
+    each_row(s, x, 1, loops_for(x)->class_loss_backward, &job);
+}

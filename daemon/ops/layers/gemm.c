@@ -1,0 +1,118 @@
+#include "daemon/ops/layers/gemm.h"
+
+#include <limits.h>
+#include <string.h>
+
+#include "daemon/ops/layers/blas_library.h"
+
+/* How BLAS is to read a matrix. `leading` is 0 if it cannot. */
+typedef struct layout {
+    bool transposed;
+    int leading;
+} layout;
+
+/* The step along a dimension of size 1 means nothing, and may be anything. */
+static int leading_step(td_matrix matrix, int64_t rows, int64_t columns)
+{
+    int64_t step = rows == 1 ? columns : matrix.row_step;
+    bool dense = columns == 1 || matrix.column_step == 1;
+    return dense && step >= columns && step <= INT_MAX && rows <= INT_MAX ? (int)step : 0;
+}
+
+static layout layout_of(td_matrix matrix, int64_t rows, int64_t columns)
+{
+    int leading = leading_step(matrix, rows, columns);
+    if (leading)
+        return (layout){false, leading};
+    /* NOLINTNEXTLINE(readability-suspicious-call-argument) */
+    return (layout){true, leading_step(td_matrix_transposed(matrix), columns, rows)};
+}
+
+bool td_gemm_suits(td_matrix matrix, int64_t rows, int64_t columns)
+{
+    return layout_of(matrix, rows, columns).leading != 0;
+}
+
+/* Integers are multiplied as unsigned, so that they wrap. */
+#define DEFINE_LOOPS(name, type)                                                           \
+    static void name(const td_gemm *g)                                                     \
+    {                                                                                      \
+        typedef type element;                                                              \
+        const element *left = g->left.data, *right = g->right.data;                        \
+        const int64_t columns = g->columns, step = g->right.column_step;                   \
+        for (int64_t row = 0; row < g->rows; row++) {                                      \
+            element *out = (element *)g->out + row * g->out_step;                          \
+            for (int64_t k = 0; k < g->depth; k++) {                                       \
+                element factor = left[row * g->left.row_step + k * g->left.column_step];   \
+                const element *from = right + k * g->right.row_step;                       \
+                for (int64_t column = 0; column < columns; column++)                       \
+                    out[column] += factor * from[column * step];                           \
+            }                                                                              \
+        }                                                                                  \
+    }
+DEFINE_LOOPS(loops_f32, float)
+DEFINE_LOOPS(loops_f64, double)
+DEFINE_LOOPS(loops_i64, uint64_t)
+
+static void clear_unless_accumulating(const td_gemm *g)
+{
+    for (int64_t row = 0; row < g->rows && !g->accumulate; row++)
+        memset(td_offset(g->out, g->dtype, row * g->out_step), 0,
+               (size_t)g->columns * td_dtype_size(g->dtype));
+}
+
+/* With one row or column, packing the matrix as gemm does would cost more than the product. */
+static void run_gemv(const td_blas_library *blas, const td_gemm *g)
+{
+    bool one_row = g->rows == 1;
+    td_matrix matrix = one_row ? td_matrix_transposed(g->right) : g->left;
+    td_matrix vector = one_row ? td_matrix_transposed(g->left) : g->right;
+    int length = (int)(one_row ? g->columns : g->rows), depth = (int)g->depth;
+    int vector_step = depth == 1 ? 1 : (int)vector.row_step;
+    int out_step = one_row ? 1 : (int)g->out_step;
+    layout at = layout_of(matrix, length, depth);
+    enum CBLAS_ORDER order = at.transposed ? CblasColMajor : CblasRowMajor;
+
+    /* Some versions multiply `out` by a beta of 0, which would keep a stray NaN. */
+    clear_unless_accumulating(g);
+    if (g->dtype == TD_FLOAT32)
+        blas->sgemv(order, CblasNoTrans, length, depth, 1, matrix.data, at.leading, vector.data,
+                    vector_step, 1, g->out, out_step);
+    else
+        blas->dgemv(order, CblasNoTrans, length, depth, 1, matrix.data, at.leading, vector.data,
+                    vector_step, 1, g->out, out_step);
+}
+
+static void run_gemm(const td_blas_library *blas, const td_gemm *g, layout left, layout right)
+{
+    enum CBLAS_TRANSPOSE left_way = left.transposed ? CblasTrans : CblasNoTrans;
+    enum CBLAS_TRANSPOSE right_way = right.transposed ? CblasTrans : CblasNoTrans;
+    int rows = (int)g->rows, columns = (int)g->columns, depth = (int)g->depth;
+    if (g->dtype == TD_FLOAT32)
+        blas->sgemm(CblasRowMajor, left_way, right_way, rows, columns, depth, 1, g->left.data,
+                    left.leading, g->right.data, right.leading, g->accumulate, g->out,
+                    (int)g->out_step);
+    else
+        blas->dgemm(CblasRowMajor, left_way, right_way, rows, columns, depth, 1, g->left.data,
+                    left.leading, g->right.data, right.leading, g->accumulate, g->out,
+                    (int)g->out_step);
+}
+
+void td_gemm_run(const td_gemm *g)
+{
+    if (g->rows == 0 || g->columns == 0 || g->depth == 0) {
+        clear_unless_accumulating(g);
+        return;
+    }
+    const td_blas_library *blas = td_blas();
+    layout left = layout_of(g->left, g->rows, g->depth);
+    layout right = layout_of(g->right, g->depth, g->columns);
+    if (!blas || g->dtype == TD_INT64 || !left.leading || !right.leading || g->out_step > INT_MAX) {
+        clear_unless_accumulating(g);
+        (g->dtype == TD_INT64 ? loops_i64 : g->dtype == TD_FLOAT32 ? loops_f32 : loops_f64)(g);
+    } else if (g->rows == 1 || g->columns == 1) {
+        run_gemv(blas, g);
+    } else {
+        run_gemm(blas, g, left, right);
+    }
+}

@@ -1,0 +1,43 @@
+/* Vectorised loops over contiguous rows of float32 or float64. */
+#pragma once
+
+#include "daemon/ops/cpu/isa.h"
+#include "daemon/ops/layers/kernels.h"
+
+/* Each loop is a td_piece over rows, with one of these as its context. */
+typedef struct td_softmax_rows {
+    int64_t length;
+    td_softmax_form form;
+    const void *input; /* going backward, the forward result */
+    const void *gradient;
+    void *out;
+} td_softmax_rows;
+
+typedef struct td_norm_rows {
+    int64_t length;
+    double eps;
+    bool centered;
+    const void *input, *weight, *bias, *gradient;
+    void *out;
+    void *weight_sums, *bias_sums; /* a row for each TD_NORM_BAND; pieces are whole bands */
+} td_norm_rows;
+
+typedef struct td_class_rows {
+    int64_t length, ignored;
+    bool logits;
+    const void *input, *weight, *gradient;
+    const int64_t *target; /* each is a position in its row, or `ignored` */
+    void *out, *out_weights;
+} td_class_rows;
+
+typedef struct td_row_loops {
+    td_piece *softmax, *softmax_backward;
+    td_piece *norm, *norm_backward;
+    td_piece *class_loss, *class_loss_backward;
+} td_row_loops;
+
+typedef struct td_row_loop_set {
+    td_row_loops f32, f64;
+} td_row_loop_set;
+
+TD_SIMD_DECLARE(const td_row_loop_set, td_row_loops);
