@@ -10,7 +10,8 @@ td_kernel td_cpu_row_norm, td_cpu_row_norm_backward;
 td_kernel td_cpu_class_loss, td_cpu_class_loss_backward;
 
 td_kernel td_cpu_convolve, td_cpu_convolve_back, td_cpu_convolve_weight;
-td_kernel td_cpu_window_max, td_cpu_window_mean, td_cpu_window_spread;
+td_kernel td_cpu_window_max, td_cpu_window_max_backward;
+td_kernel td_cpu_window_mean, td_cpu_window_mean_backward;
 
 typedef enum td_softmax_form {
     TD_SOFTMAX_PLAIN,

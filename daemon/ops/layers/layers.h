@@ -86,6 +86,25 @@ static inline const void *td_data_or_null(const td_tensor *x)
     return x ? x->data : NULL;
 }
 
+/* Broadcasts all but the last two dimensions, and leaves room for those. Returns whether it can. */
+static inline bool td_batch_shape(size_t count, td_tensor *const *tensors, td_shape *shape)
+{
+    shape->rank = 2;
+    for (size_t i = 0; i < count; i++)
+        shape->rank = TD_MAX(shape->rank, tensors[i]->rank);
+    for (int dim = -shape->rank; dim < -2; dim++) {
+        int64_t size = 1;
+        for (size_t i = 0; i < count; i++) {
+            int64_t own = td_size_from_end(tensors[i], dim);
+            if (own != size && own != 1 && size != 1)
+                return false;
+            size = size == 1 ? own : size;
+        }
+        shape->sizes[shape->rank + dim] = size;
+    }
+    return true;
+}
+
 /* left @ right + bias, where the first two have at least two dimensions. If `transposed`, the last
  * two of `right` are swapped first. `bias` is NULL, or broadcasts to the result. */
 static inline td_tensor *td_product(td_scope *s, td_tensor *left, td_tensor *right, td_tensor *bias,

@@ -4,19 +4,6 @@
 
 #define MISMATCH "shapes %s and %s do not match"
 
-/* Broadcasts all but the last two dimensions, and leaves room for those. Returns whether it can. */
-static bool batch_shape(const td_tensor *a, const td_tensor *b, td_shape *shape)
-{
-    shape->rank = TD_MAX(a->rank, b->rank);
-    for (int dim = -shape->rank; dim < -2; dim++) {
-        int64_t x = td_size_from_end(a, dim), y = td_size_from_end(b, dim);
-        if (x != y && x != 1 && y != 1)
-            return false;
-        shape->sizes[shape->rank + dim] = x == 1 ? y : x;
-    }
-    return true;
-}
-
 static bool check_bias(td_scope *s, const char *what, const td_tensor *bias, td_shape shape)
 {
     return TD_CHECK(s, td_broadcasts_to(bias, shape.rank, shape.sizes),
@@ -31,7 +18,7 @@ static td_tensor *infer_product(td_scope *s, td_step *step)
     bool transposed = step->args[3].integer;
     td_shape shape = {0};
     TD_REQUIRE(s,
-               left->rank >= 2 && right->rank >= 2 && batch_shape(left, right, &shape) &&
+               left->rank >= 2 && right->rank >= 2 && td_batch_shape(2, (td_tensor *[]){left, right}, &shape) &&
                    td_size_from_end(left, -1) == td_size_from_end(right, transposed ? -1 : -2),
                MISMATCH, TD_SHAPE(left), TD_SHAPE(right));
     td_check_same_dtype(s, left, right);

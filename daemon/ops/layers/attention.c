@@ -1,0 +1,284 @@
+/* Attention. It works on a block of queries at a time, and its derivative computes each block's
+ * probabilities again, so the scores of all queries against all keys are never held at once. It is
+ * written in other ops throughout, and so needs no kernel. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "daemon/ops/layers/kernels.h"
+#include "daemon/ops/layers/layers.h"
+
+/* A block has this many scores, unless that would leave it too few queries to multiply quickly. */
+enum {
+    BLOCK_SCORES = 1 << 20,
+    BLOCK_QUERIES = 64,
+};
+
+enum {
+    QUERY,
+    KEY,
+    VALUE,
+    MASK,
+    TENSOR_COUNT,
+    DROPOUT = TENSOR_COUNT,
+    CAUSAL,
+    SCALE,
+    SEED,
+};
+
+/* Some neighbouring queries, and the keys that they can see. */
+typedef struct block {
+    const td_arg *args;
+    int64_t first, queries, keys;
+} block;
+
+static int64_t query_count(const td_arg *args)
+{
+    return td_size_from_end(args[QUERY].tensor, -2);
+}
+
+static block block_from(const td_arg *args, int64_t first)
+{
+    const td_tensor *query = args[QUERY].tensor;
+    int64_t keys = td_size_from_end(args[KEY].tensor, -2);
+    int64_t scores = td_times(td_span(query, 0, query->rank - 2), keys);
+    int64_t most = scores == 0 ? INT64_MAX : TD_MAX(BLOCK_SCORES / scores, BLOCK_QUERIES);
+    block b = {args, first, TD_MIN(most, query_count(args) - first), keys};
+    if (args[CAUSAL].integer && first + b.queries < query_count(args))
+        b.keys = TD_MIN(keys, first + b.queries);
+    return b;
+}
+
+static td_tensor *cut(td_scope *s, td_tensor *x, int dim, int64_t first, int64_t count)
+{
+    return count == td_size_from_end(x, dim) ? x : td_do(s, "narrow", x, dim, first, count);
+}
+
+/* The block's part of a tensor that is shaped like that argument. */
+static td_tensor *part_of(td_scope *s, const block *b, int which, td_tensor *x)
+{
+    if (which == KEY || which == VALUE)
+        return cut(s, x, -2, 0, b->keys);
+    x = cut(s, x, -2, b->first, b->queries);
+    return which == MASK ? cut(s, x, -1, 0, b->keys) : x;
+}
+
+static td_tensor *part(td_scope *s, const block *b, int which)
+{
+    return part_of(s, b, which, b->args[which].tensor);
+}
+
+static td_tensor *scaled_queries(td_scope *s, const block *b)
+{
+    return td_mul(s, part(s, b, QUERY), b->args[SCALE]);
+}
+
+/* What to add to the scores, or NULL. */
+static td_tensor *score_bias(td_scope *s, const block *b)
+{
+    const td_tensor *query = b->args[QUERY].tensor;
+    td_tensor *mask = b->args[MASK].tensor ? part(s, b, MASK) : NULL;
+    if (!b->args[CAUSAL].integer && (!mask || mask->dtype != TD_BOOL))
+        return mask;
+    td_tensor *hidden = td_filled(s, td_float(-INFINITY), query->dtype, 0, NULL, query->device);
+    if (mask)
+        return td_where(s, mask, 0, hidden);
+    hidden = td_expand(s, hidden, 2, (int64_t[]){b->queries, b->keys});
+    return td_do(s, "triu", hidden, b->first + 1);
+}
+
+static td_tensor *probabilities(td_scope *s, const block *b, td_tensor *queries)
+{
+    td_tensor *scores = td_product(s, queries, part(s, b, KEY), score_bias(s, b), true);
+    return td_do(s, "row_softmax", scores, TD_SOFTMAX_MASKED);
+}
+
+/* Drops the same elements whenever it is given the same block. */
+static td_tensor *dropped(td_scope *s, const block *b, td_tensor *x)
+{
+    if (b->args[DROPOUT].real == 0)
+        return x;
+    /* An odd multiplier keeps the blocks' seeds away from those that users count through. */
+    uint64_t seed = (uint64_t)b->args[SEED].integer ^ ((uint64_t)b->first * 0x9e3779b97f4a7c15U >> 1);
+    return td_do(s, "dropout", x, b->args[DROPOUT], TD_KEY("seed", (int64_t)seed));
+}
+
+static td_tensor *attend_block(td_scope *s, const block *b)
+{
+    td_tensor *weights = dropped(s, b, probabilities(s, b, scaled_queries(s, b)));
+    return td_product(s, weights, part(s, b, VALUE), NULL, false);
+}
+
+static td_tensor *attend(td_scope *s, td_step *step)
+{
+    block b = block_from(step->args, 0);
+    if (b.queries == query_count(step->args))
+        return attend_block(s, &b);
+    td_shape shape = td_broadcast(s, 1, &step->args[QUERY].tensor);
+    const td_tensor *value = step->args[VALUE].tensor;
+    shape.sizes[shape.rank - 1] = td_size_from_end(value, -1);
+    td_tensor *out = td_new(s, value->dtype, shape.rank, shape.sizes, step->device);
+    for (; b.queries > 0 && !td_failed(s); b = block_from(step->args, b.first + b.queries)) {
+        td_mark mark = td_scope_mark(s);
+        td_copy_into(s, part_of(s, &b, QUERY, out), attend_block(s, &b));
+        td_scope_release(s, mark, 0, NULL);
+    }
+    return out;
+}
+
+/* The gradient of the block's part of each argument that wants one. */
+static void block_backward(td_scope *s, const block *b, const td_gradients *g, td_tensor **by)
+{
+    td_tensor *gradient = part_of(s, b, QUERY, g->of[0]), *queries = scaled_queries(s, b);
+    td_tensor *weights = probabilities(s, b, queries);
+    if (td_wants(g, VALUE))
+        by[VALUE] = td_product(s, td_swapped(s, dropped(s, b, weights), -1, -2), gradient, NULL, false);
+    td_tensor *by_weights = dropped(s, b, td_product(s, gradient, part(s, b, VALUE), NULL, true));
+    td_tensor *by_scores = td_do(s, "row_softmax_backward", by_weights, weights, TD_SOFTMAX_MASKED);
+    if (td_wants(g, QUERY))
+        by[QUERY] = td_mul(s, td_product(s, by_scores, part(s, b, KEY), NULL, false), b->args[SCALE]);
+    if (td_wants(g, KEY))
+        by[KEY] = td_product(s, td_swapped(s, by_scores, -1, -2), queries, NULL, false);
+    by[MASK] = by_scores;
+}
+
+static void add_blocks_backward(td_scope *s, block b, const td_gradients *g, td_tensor **totals)
+{
+    for (int i = 0; i < TENSOR_COUNT; i++)
+        totals[i] = td_wants(g, (size_t)i) ? td_full_like(s, b.args[i].tensor, 0) : NULL;
+    for (; b.queries > 0 && !td_failed(s); b = block_from(b.args, b.first + b.queries)) {
+        td_mark mark = td_scope_mark(s);
+        td_tensor *by[TENSOR_COUNT] = {0};
+        block_backward(s, &b, g, by);
+        for (int i = 0; i < TENSOR_COUNT; i++) {
+            if (!totals[i])
+                continue;
+            td_tensor *total = part_of(s, &b, i, totals[i]);
+            td_copy_into(s, total, td_add(s, total, td_sum_to(s, by[i], total->rank, total->shape)));
+        }
+        td_scope_release(s, mark, 0, NULL);
+    }
+}
+
+static void attend_backward(td_scope *s, const td_step *step, td_gradients *g)
+{
+    td_tensor *by[TENSOR_COUNT] = {0};
+    block b = block_from(step->args, 0);
+    if (b.queries == query_count(step->args))
+        block_backward(s, &b, g, by);
+    else
+        add_blocks_backward(s, b, g, by);
+    for (size_t i = 0; i < TENSOR_COUNT; i++)
+        td_give(g, i, by[i]);
+}
+
+/* Repeats each head of a key or a value for its group of the query's heads. */
+static td_tensor *share_heads(td_scope *s, const char *what, td_tensor *x, const td_tensor *query)
+{
+    int64_t heads = td_size_from_end(x, -3), wanted = td_size_from_end(query, -3);
+    TD_REQUIRE(s, x->rank >= 3 && query->rank >= 3 && heads > 0 && wanted % heads == 0,
+               "with enable_gqa the heads of %s %s must divide those of query %s", what, TD_SHAPE(x),
+               TD_SHAPE(query));
+    if (heads == wanted || heads == 1)
+        return x;
+    int64_t batch = td_span(x, 0, x->rank - 2), area = td_span(x, x->rank - 2, x->rank);
+    td_shape shape = td_broadcast(s, 1, &x);
+    shape.sizes[shape.rank - 3] = wanted;
+    x = td_expand(s, td_reshaped(s, x, TD_INTS(batch, 1, area)), 3,
+                  (int64_t[]){batch, wanted / heads, area});
+    return td_reshaped(s, x, td_ints((size_t)shape.rank, shape.sizes));
+}
+
+/* The batch dimensions of all three, then the number of queries and that of keys. */
+static td_shape score_shape(td_scope *s, td_tensor *const *x)
+{
+    td_shape shape = {0};
+    bool sound = x[QUERY]->rank >= 2 && x[KEY]->rank >= 2 && x[VALUE]->rank >= 2 &&
+                 td_size_from_end(x[QUERY], -1) == td_size_from_end(x[KEY], -1) &&
+                 td_size_from_end(x[KEY], -2) == td_size_from_end(x[VALUE], -2) &&
+                 td_batch_shape(3, x, &shape);
+    if (TD_CHECK(s, sound,
+                 "query %s, key %s and value %s do not match: they must be [...,L,E], [...,S,E] "
+                 "and [...,S,V]",
+                 TD_SHAPE(x[QUERY]), TD_SHAPE(x[KEY]), TD_SHAPE(x[VALUE]))) {
+        shape.sizes[shape.rank - 2] = td_size_from_end(x[QUERY], -2);
+        shape.sizes[shape.rank - 1] = td_size_from_end(x[KEY], -2);
+    }
+    return shape;
+}
+
+/* Gives the mask a row for each query and a column for each key, so that blocks can cut it. */
+static td_tensor *read_mask(td_scope *s, const td_arg *a, td_shape scores)
+{
+    td_tensor *mask = a[MASK].tensor;
+    td_dtype dtype = a[QUERY].tensor->dtype;
+    TD_REQUIRE(s, !a[CAUSAL].integer, "attn_mask cannot be given with is_causal=true");
+    TD_REQUIRE(s, mask->dtype == TD_BOOL || mask->dtype == TD_FLOAT32 || mask->dtype == dtype,
+               "attn_mask is %s, but must be bool, float32 or the query's %s",
+               td_dtype_name(mask->dtype), td_dtype_name(dtype));
+    TD_REQUIRE(s, td_broadcasts_to(mask, scores.rank, scores.sizes),
+               "attn_mask has shape %s, which does not broadcast to the scores' %s", TD_SHAPE(mask),
+               td_shape_text((size_t)scores.rank, scores.sizes).text);
+    for (int dim = -scores.rank; dim < -2; dim++)
+        scores.sizes[scores.rank + dim] = td_size_from_end(mask, dim);
+    if (mask->dtype != TD_BOOL)
+        mask = td_cast(s, mask, td_compute_dtype(dtype));
+    return td_expand(s, mask, scores.rank, scores.sizes);
+}
+
+/* The derivative must drop what the call dropped, so a call without a seed draws one. */
+static td_arg read_seed(td_scope *s, double dropout, td_arg seed)
+{
+    if (dropout == 0 || seed.kind != TD_ARG_NONE)
+        return td_int(seed.integer);
+    td_tensor *drawn = td_do(s, "randint", 0, INT64_MAX, TD_INTS(1));
+    return td_failed(s) ? TD_NONE : td_item(drawn);
+}
+
+static td_tensor *attention(td_scope *s, td_step *step)
+{
+    const td_arg *a = step->args;
+    td_tensor *x[] = {a[QUERY].tensor, a[KEY].tensor, a[VALUE].tensor};
+    double dropout = a[DROPOUT].real;
+    td_check_floating(s, "query", x[QUERY]->dtype);
+    td_check_same_dtype(s, x[QUERY], x[KEY]);
+    td_check_same_dtype(s, x[QUERY], x[VALUE]);
+    TD_REQUIRE(s, dropout >= 0 && dropout <= 1, "dropout_p is %g, not between 0 and 1", dropout);
+    if (a[7].integer) {
+        x[KEY] = share_heads(s, "key", x[KEY], x[QUERY]);
+        x[VALUE] = share_heads(s, "value", x[VALUE], x[QUERY]);
+    }
+    td_shape shape = score_shape(s, x);
+    if (td_failed(s))
+        return &s->stand_in;
+    td_tensor *mask = a[MASK].tensor ? read_mask(s, a, shape) : NULL;
+    int64_t width = td_size_from_end(x[QUERY], -1);
+    double scale = a[SCALE].kind == TD_ARG_NONE ? 1 / sqrt((double)width) : a[SCALE].real;
+    shape.sizes[shape.rank - 1] = width;
+    td_tensor *query = td_expand(s, td_widen(s, x[QUERY]), shape.rank, shape.sizes);
+    td_tensor *out = td_do(s, "attend", query, td_widen(s, x[KEY]), td_widen(s, x[VALUE]), mask,
+                           dropout, a[CAUSAL], scale, read_seed(s, dropout, a[8]));
+    return td_cast(s, out, x[QUERY]->dtype);
+}
+
+static const td_op ops[] = {
+    {.name = "scaled_dot_product_attention",
+     .schema = "(Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, "
+               "float dropout_p=0.0, bool is_causal=False, *, float? scale=None, "
+               "bool enable_gqa=False, int? seed=None) -> Tensor",
+     .summary = "Mixes the values by the softmax of each query's scaled products with the keys.",
+     .compose = attention,
+     .samples = "f[2,3,2] f[2,4,2] f[2,4,3]; f[3,2] f[4,2] f[4,1] is_causal=true scale=0.3;"
+                "f[2,2,2] f[3,2] f[2,1,3,2] f[2,1,3]; f[3,2] f[3,2] f[3,2] b[3,3];"
+                "f[4,2,2] f[2,3,2] f[1,3,2] enable_gqa=true; f[2,2] f[0,2] f[0,3];"
+                "f[3,2] f[4,2] f[4,2] dropout_p=0.5 seed=7"},
+    /* The query has every batch dimension, and the mask a row for each query and a column for each
+     * key. */
+    {.name = "attend",
+     .schema = "(Tensor query, Tensor key, Tensor value, Tensor? mask, float dropout, bool causal, "
+               "float scale, int seed) -> Tensor",
+     .infer = attend,
+     .backward = attend_backward,
+     .saves = TD_SAVE(QUERY) | TD_SAVE(KEY) | TD_SAVE(VALUE) | TD_SAVE(MASK)},
+};
+
+TD_OP_TABLE(attention, "Layers", ops);

@@ -1,0 +1,103 @@
+/* Works out what windows cover, and stamps planes.inc out. This file is compiled once for each
+ * instruction set. */
+#include "daemon/ops/layers/planes.h"
+
+#include "daemon/ops/cpu/simd.h"
+
+/* Those of `count` evenly spaced points that are within an axis: from `begin` up to `end`. */
+typedef struct span {
+    int64_t begin, end;
+    int64_t position; /* of the point `begin` */
+} span;
+
+static inline span span_within(int64_t size, int64_t start, int64_t step, int64_t count)
+{
+    span within = {0, count, start};
+    if (start < 0) {
+        within.begin = TD_MIN(count, (step - 1 - start) / step);
+        within.position = start + within.begin * step;
+    }
+    if (start + (count - 1) * step >= size)
+        within.end = TD_MAX(within.begin, start >= size ? 0 : (size - start + step - 1) / step);
+    return within;
+}
+
+/* The taps of one window. */
+static inline span taps_within(const td_axis *axis, int64_t window)
+{
+    return span_within(axis->size, window * axis->stride - axis->padding, axis->dilation,
+                       axis->kernel);
+}
+
+/* The part of one tap's row of an unfolded patch that is not padding: `runs` runs of `length`. */
+typedef struct tap {
+    int64_t runs, length;
+    int64_t in_row, row_step;             /* where the runs start in the row */
+    int64_t in_plane, plane_step, stride; /* where they lie in a plane */
+    /* Whether the runs are as far apart in the plane as in the row, so that they can be moved
+     * as one, gaps and all. */
+    bool aligned;
+} tap;
+
+static tap tap_of(const td_patch *patch, int64_t number)
+{
+    const td_axis *axes = patch->window->axes;
+    const int64_t taps[] = {number / axes[1].kernel, number % axes[1].kernel};
+    span spans[2];
+    for (int i = 0; i < 2; i++) {
+        const td_axis *a = &axes[i];
+        int64_t start = patch->first[i] * a->stride - a->padding + taps[i] * a->dilation;
+        spans[i] = span_within(a->size, start, a->stride, patch->count[i]);
+        if (spans[i].begin == spans[i].end)
+            return (tap){0};
+    }
+    tap t = {
+        .runs = spans[0].end - spans[0].begin,
+        .length = spans[1].end - spans[1].begin,
+        .in_row = spans[0].begin * patch->count[1] + spans[1].begin,
+        .row_step = patch->count[1],
+        .in_plane = spans[0].position * axes[1].size + spans[1].position,
+        .stride = axes[1].stride,
+    };
+    t.plane_step = t.runs > 1 ? axes[0].stride * axes[1].size : t.row_step;
+    t.aligned = t.stride == 1 && t.plane_step == t.row_step;
+    return t;
+}
+
+/* From the start of the first run to the end of the last. */
+static inline int64_t tap_extent(const tap *t)
+{
+    return (t->runs - 1) * t->row_step + t->length;
+}
+
+/* The stretch of an axis that one window averages over. */
+typedef struct stretch {
+    int64_t begin, end, weight;
+} stretch;
+
+static inline stretch stretch_of(const td_axis *axis, int64_t window, bool count_padding)
+{
+    if (axis->kernel == 0) {
+        int64_t begin = window * axis->size / axis->count;
+        int64_t end = ((window + 1) * axis->size - 1) / axis->count + 1;
+        return (stretch){begin, end, end - begin};
+    }
+    int64_t start = window * axis->stride - axis->padding;
+    int64_t stop = TD_MIN(start + axis->kernel, axis->size + axis->padding);
+    int64_t begin = TD_MAX(start, 0), end = TD_MIN(stop, axis->size);
+    return (stretch){begin, end, count_padding ? stop - start : end - begin};
+}
+
+#define TD_TEMPLATE "daemon/ops/layers/planes.inc"
+#define TD_STAMP_INT64
+#include "daemon/ops/cpu/stamp.h"
+
+#define FORWARD(suffix) \
+    .unfold = unfold_##suffix, .fold = fold_##suffix, .fill = fill_##suffix, .max = max_##suffix, .mean = mean_##suffix
+#define BACKWARD(suffix) .max_backward = max_backward_##suffix, .mean_backward = mean_backward_##suffix
+
+const td_plane_loop_set TD_SIMD(td_plane_loops) = {
+    {FORWARD(f32), BACKWARD(f32)},
+    {FORWARD(f64), BACKWARD(f64)},
+    {FORWARD(i64)},
+};

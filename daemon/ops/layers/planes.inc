@@ -1,0 +1,194 @@
+/* The loops of planes.h, for one element type. */
+
+/* Integers are added as unsigned, so that they wrap. */
+#if TD_IS_REAL
+#define SUMMAND S
+#define TOTAL double
+#define LOWEST (-INFINITY)
+#define BEATS(value, best) (((value) > (best)) | (isnan(value) != 0))
+#define QUOTIENT(total, divisor) ((S)((total) / (double)(divisor)))
+#else
+#define SUMMAND uint64_t
+#define TOTAL uint64_t
+#define LOWEST INT64_MIN
+#define BEATS(value, best) ((value) > (best))
+#define QUOTIENT(total, divisor) ((divisor) == -1 ? (S)(0 - (total)) : (S)(total) / (divisor))
+#endif
+
+static void F(fill)(void *plane, int64_t count, const void *value)
+{
+    S one;
+    memcpy(&one, value, sizeof one);
+    T values = K(one);
+    for (int64_t i = 0; i < count; i += LANES)
+        STORE_SOME((S *)plane + i, count - i, values);
+}
+
+static inline void F(clear)(S *to, int64_t count)
+{
+    if (count > 0)
+        memset(to, 0, (size_t)count * sizeof(S));
+}
+
+/* `runs` is where the first run starts. A gap is a value or two, so the long loop goes inside. */
+static inline void F(clear_gaps)(const tap *t, S *runs)
+{
+    for (int64_t column = t->length; column < t->row_step; column++)
+        for (int64_t run = 0; run + 1 < t->runs; run++)
+            runs[run * t->row_step + column] = 0;
+}
+
+static inline void F(unfold_tap)(const tap *t, const S *plane, S *row, int64_t length)
+{
+    const S *from = plane + t->in_plane;
+    S *to = row + t->in_row;
+    F(clear)(row, t->in_row);
+    F(clear)(to + tap_extent(t), length - t->in_row - tap_extent(t));
+    if (t->aligned)
+        memcpy(to, from, (size_t)tap_extent(t) * sizeof(S));
+    for (int64_t run = 0; !t->aligned && run < t->runs; run++) {
+        if (t->stride == 1)
+            memcpy(to + run * t->row_step, from + run * t->plane_step, (size_t)t->length * sizeof(S));
+        else
+            for (int64_t i = 0; i < t->length; i++)
+                to[run * t->row_step + i] = from[run * t->plane_step + i * t->stride];
+    }
+    F(clear_gaps)(t, to);
+}
+
+static void F(unfold)(const td_patch *patch, const void *image, void *matrix)
+{
+    const int64_t taps = td_window_taps(patch->window), area = td_image_area(patch->window);
+    const int64_t length = patch->count[0] * patch->count[1];
+    for (int64_t number = 0; number < taps; number++) {
+        const tap t = tap_of(patch, number);
+        for (int64_t channel = 0; channel < patch->channels; channel++)
+            F(unfold_tap)(&t, (const S *)image + channel * area, (S *)matrix + (channel * taps + number) * length, length);
+    }
+}
+
+static inline void F(add_run)(S *to, int64_t stride, const S *from, int64_t count)
+{
+    int64_t i = 0;
+#if TD_IS_REAL
+    for (; stride == 1 && i + LANES <= count; i += LANES)
+        STORE(to + i, LOAD(to + i) + LOAD(from + i));
+#endif
+    for (; i < count; i++)
+        to[i * stride] = (S)((SUMMAND)to[i * stride] + (SUMMAND)from[i]);
+}
+
+static void F(fold)(const td_patch *patch, void *matrix, void *image)
+{
+    const int64_t taps = td_window_taps(patch->window), area = td_image_area(patch->window);
+    const int64_t length = patch->count[0] * patch->count[1];
+    for (int64_t number = 0; number < taps; number++) {
+        const tap t = tap_of(patch, number);
+        for (int64_t channel = 0; channel < patch->channels; channel++) {
+            S *from = (S *)matrix + (channel * taps + number) * length + t.in_row;
+            S *to = (S *)image + channel * area + t.in_plane;
+            if (t.aligned) {
+                F(clear_gaps)(&t, from);
+                F(add_run)(to, 1, from, tap_extent(&t));
+            }
+            for (int64_t run = 0; !t.aligned && run < t.runs; run++)
+                F(add_run)(to + run * t.plane_step, t.stride, from + run * t.row_step, t.length);
+        }
+    }
+}
+
+/* As in PyTorch, the first of equal values wins, and the last NaN. */
+static inline S F(window_max)(const S *plane, const td_axis *axes, span down, span across, int64_t *index)
+{
+    const int64_t rows = down.end - down.begin, columns = across.end - across.begin;
+    const int64_t first = rows && columns ? down.position * axes[1].size + across.position : -1;
+    int64_t best_at = first;
+    S best = LOWEST;
+    for (int64_t y = 0; y < rows; y++) {
+        int64_t at = first + y * axes[0].dilation * axes[1].size;
+        for (int64_t x = 0; x < columns; x++, at += axes[1].dilation) {
+            /* A mask, because a branch here would go either way at random. */
+            best_at ^= (best_at ^ at) & -(int64_t)BEATS(plane[at], best);
+            best = plane[at] > best ? plane[at] : best;
+        }
+    }
+    *index = best_at;
+    return first < 0 ? LOWEST : plane[best_at];
+}
+
+static void F(max)(void *context, int64_t begin, int64_t end, size_t seat)
+{
+    const td_pool_planes job = *(td_pool_planes *)context;
+    const td_axis *axes = job.window.axes;
+    for (int64_t number = begin; number < end; number++) {
+        const S *plane = (const S *)job.input + number * td_image_area(&job.window);
+        int64_t at = number * td_window_count(&job.window);
+        for (int64_t y = 0; y < axes[0].count; y++) {
+            const span down = taps_within(&axes[0], y);
+            for (int64_t x = 0; x < axes[1].count; x++, at++)
+                ((S *)job.out)[at] = F(window_max)(plane, axes, down, taps_within(&axes[1], x), &job.indices[at]);
+        }
+    }
+}
+
+static void F(mean)(void *context, int64_t begin, int64_t end, size_t seat)
+{
+    const td_pool_planes job = *(td_pool_planes *)context;
+    const td_axis *axes = job.window.axes;
+    for (int64_t line = begin * axes[0].count; line < end * axes[0].count; line++) {
+        const S *plane = (const S *)job.input + line / axes[0].count * td_image_area(&job.window);
+        const stretch down = stretch_of(&axes[0], line % axes[0].count, job.count_padding);
+        for (int64_t window = 0; window < axes[1].count; window++) {
+            const stretch across = stretch_of(&axes[1], window, job.count_padding);
+            TOTAL total = 0;
+            for (int64_t y = down.begin; y < down.end; y++)
+                for (int64_t x = across.begin; x < across.end; x++)
+                    total += (TOTAL)plane[y * axes[1].size + x];
+            int64_t divisor = job.divisor ? job.divisor : down.weight * across.weight;
+            ((S *)job.out)[line * axes[1].count + window] = QUOTIENT(total, divisor);
+        }
+    }
+}
+
+#if TD_IS_REAL
+
+static void F(max_backward)(void *context, int64_t begin, int64_t end, size_t seat)
+{
+    const td_pool_planes job = *(td_pool_planes *)context;
+    const int64_t area = td_image_area(&job.window), count = td_window_count(&job.window);
+    for (int64_t number = begin; number < end; number++) {
+        S *plane = (S *)job.out + number * area;
+        F(clear)(plane, area);
+        for (int64_t at = number * count; at < (number + 1) * count; at++)
+            if (job.indices[at] >= 0)
+                plane[job.indices[at]] += ((const S *)job.input)[at];
+    }
+}
+
+static void F(mean_backward)(void *context, int64_t begin, int64_t end, size_t seat)
+{
+    const td_pool_planes job = *(td_pool_planes *)context;
+    const td_axis *axes = job.window.axes;
+    const int64_t area = td_image_area(&job.window);
+    F(clear)((S *)job.out + begin * area, (end - begin) * area);
+    for (int64_t line = begin * axes[0].count; line < end * axes[0].count; line++) {
+        S *plane = (S *)job.out + line / axes[0].count * area;
+        const stretch down = stretch_of(&axes[0], line % axes[0].count, job.count_padding);
+        for (int64_t window = 0; window < axes[1].count; window++) {
+            const stretch across = stretch_of(&axes[1], window, job.count_padding);
+            int64_t divisor = job.divisor ? job.divisor : down.weight * across.weight;
+            S share = ((const S *)job.input)[line * axes[1].count + window] / (S)divisor;
+            for (int64_t y = down.begin; y < down.end; y++)
+                for (int64_t x = across.begin; x < across.end; x++)
+                    plane[y * axes[1].size + x] += share;
+        }
+    }
+}
+
+#endif
+
+#undef SUMMAND
+#undef TOTAL
+#undef LOWEST
+#undef BEATS
+#undef QUOTIENT
