@@ -95,7 +95,7 @@ static td_tensor *index_loss(td_scope *s, const examples *e, bool logits, double
     td_tensor *target = class_indices(s, e);
     if (e->weight)
         td_check_same_dtype(s, e->input, e->weight);
-    td_tensor *weight = e->weight ? td_widen(s, td_constant(s, e->weight)) : NULL;
+    td_tensor *weight = td_widen(s, td_constant(s, e->weight));
     td_tensor *rows = as_rows(s, e, e->input);
     if (smoothing > 0) {
         rows = td_do(s, "log_softmax", rows, 1);

@@ -178,7 +178,7 @@ static td_tensor *convolve(td_scope *s, const call *c)
         x = td_do(s, "unsqueeze", x, 2);
         weight = td_do(s, "unsqueeze", weight, 2);
     }
-    x = td_do(s, c->transposed ? "convolve_back" : "convolve", x, weight, td_dense(s, c->bias),
+    x = td_do(s, c->transposed ? "convolve_back" : "convolve", x, weight, td_widen(s, c->bias),
               td_window_arg(&window), c->groups);
     if (c->dims == 1)
         x = td_do(s, "squeeze", x, 2);

@@ -49,12 +49,6 @@ static inline td_tensor *td_swapped(td_scope *s, td_tensor *x, int a, int b)
     return !x || a == b ? x : td_do(s, "transpose", x, a, b);
 }
 
-/* Contiguous, and in the dtype that kernels compute in. */
-static inline td_tensor *td_dense(td_scope *s, td_tensor *x)
-{
-    return x ? td_contiguous(s, td_widen(s, x)) : NULL;
-}
-
 /* For a parameter that PyTorch does not differentiate by. */
 static inline td_tensor *td_constant(td_scope *s, td_tensor *x)
 {

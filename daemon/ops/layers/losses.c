@@ -40,7 +40,7 @@ static td_tensor *weighted(td_scope *s, const td_step *step, td_tensor *losses, 
         losses = td_mul(s, losses, weight);
         dtype = td_promote(dtype, weight->dtype);
     }
-    losses = td_reduce_losses(s, losses, divisors ? td_widen(s, divisors) : NULL, reduction);
+    losses = td_reduce_losses(s, losses, td_widen(s, divisors), reduction);
     return td_dtype_is_floating(dtype) ? td_cast(s, losses, dtype) : losses;
 }
 
@@ -118,7 +118,7 @@ static void check_probabilities(td_scope *s, const char *what, td_tensor *x)
 {
     static const char *const extremes[] = {"amin", "amax"};
     for (size_t i = 0; i < TD_COUNT(extremes) && x->count > 0; i++) {
-        td_tensor *extreme = td_do(s, "to", td_do(s, extremes[i], td_detach(s, x)), TD_HOST);
+        td_tensor *extreme = td_move(s, td_do(s, extremes[i], td_detach(s, x)), x->dtype, TD_HOST);
         double value = td_failed(s) ? 0 : td_item(extreme).real;
         (void)TD_CHECK(s, value >= 0 && value <= 1, "%s holds %g, which is not between 0 and 1", what,
                        value);

@@ -1,0 +1,82 @@
+/* Products, layers and losses. */
+#include <dirent.h>
+
+#include "daemon/ops/blas.h"
+#include "tests/unit/ops/layers/tables.h"
+
+static const call_tables *const tables[] = {&products_tables, &layers_tables, &windows_tables,
+                                            &losses_tables};
+
+START_TEST(calls_give_pytorchs_values)
+{
+    for (size_t i = 0; i < tables[_i]->known_count; i++) {
+        const known_call *row = &tables[_i]->known[i];
+        expect_results(row->call, row->results);
+        if (row->gradients)
+            expect_gradients(row->call, row->gradients);
+    }
+}
+
+START_TEST(bad_calls_name_their_cause)
+{
+    for (size_t i = 0; i < tables[_i]->bad_count; i++)
+        expect_error(tables[_i]->bad[i].call, TD_INVALID, tables[_i]->bad[i].message);
+}
+
+START_TEST(deprecated_arguments_are_unsupported)
+{
+    expect_error("mse_loss f[2] f[2] true", TD_UNSUPPORTED, "use reduction=");
+    expect_error("cross_entropy f[1,2] [0] reduce=false", TD_UNSUPPORTED, "use reduction=");
+}
+
+START_TEST(huge_results_are_over_the_limit)
+{
+    expect_error("matmul f[4000000000,0] f[0,4000000000]", TD_LIMIT, "[4000000000,4000000000]");
+    expect_error("conv2d f[1,2,2] f[1,1,1,1] padding=1000000000", TD_LIMIT, "2000000002");
+    expect_error("adaptive_avg_pool2d f[1,2,2] 1000000000", TD_LIMIT, "1000000000");
+    expect_error("einsum abcdefg,hijklm f[1,1,1,1,1,1,1] f[1,1,1,1,1,1]", TD_LIMIT, "12");
+}
+
+/* PyTorch gives an index outside the image here, and writes the gradient there. */
+START_TEST(a_dilated_window_can_miss_the_image)
+{
+    const char *call = "max_pool2d float32:[[[1,2],[3,4]]] 2 1 1 3 return_indices=true";
+    expect_results(call, "float32:[[[-inf]]] int64:[[[-1]]]");
+    expect_gradients(call, "float32:[[[0,0],[0,0]]]");
+}
+
+static int thread_count(void)
+{
+    DIR *tasks = opendir("/proc/self/task");
+    ck_assert_ptr_nonnull(tasks);
+    int count = 0;
+    for (const struct dirent *entry = readdir(tasks); entry; entry = readdir(tasks))
+        count += entry->d_name[0] != '.';
+    closedir(tasks);
+    return count;
+}
+
+START_TEST(blas_is_loaded_and_starts_no_threads)
+{
+    td_blas_core core = td_blas_core_in_use();
+    ck_assert_msg(!strstr(core.name, "plain loops"), "%s", core.name);
+    /* OpenBLAS stops its threads at a fork, and would start them again for a product this large. */
+    int before = thread_count();
+    td_tensor_unref(run_call("mm F[200,200] F[200,200]"));
+    ck_assert_int_eq(thread_count(), before);
+}
+
+void td_test_suites(SRunner *runner)
+{
+    Suite *suite = suite_create("layers");
+    TCase *calls = test_case_new("calls");
+    tcase_add_loop_test(calls, calls_give_pytorchs_values, 0, TD_COUNT(tables));
+    tcase_add_loop_test(calls, bad_calls_name_their_cause, 0, TD_COUNT(tables));
+    tcase_add_test(calls, deprecated_arguments_are_unsupported);
+    tcase_add_test(calls, huge_results_are_over_the_limit);
+    tcase_add_test(calls, a_dilated_window_can_miss_the_image);
+    tcase_add_test(calls, blas_is_loaded_and_starts_no_threads);
+    suite_add_tcase(suite, calls);
+    suite_add_tcase(suite, large_calls());
+    srunner_add_suite(runner, suite);
+}
