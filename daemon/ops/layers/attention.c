@@ -98,7 +98,8 @@ static td_tensor *dropped(td_scope *s, const block *b, td_tensor *x)
     if (b->args[DROPOUT].real == 0)
         return x;
     /* An odd multiplier keeps the blocks' seeds away from those that users count through. */
-    uint64_t seed = (uint64_t)b->args[SEED].integer ^ ((uint64_t)b->first * 0x9e3779b97f4a7c15U >> 1);
+    uint64_t seed =
+        (uint64_t)b->args[SEED].integer ^ ((uint64_t)b->first * 0x9e3779b97f4a7c15U >> 1);
     return td_do(s, "dropout", x, b->args[DROPOUT], TD_KEY("seed", (int64_t)seed));
 }
 
@@ -131,11 +132,13 @@ static void block_backward(td_scope *s, const block *b, const td_gradients *g, t
     td_tensor *gradient = part_of(s, b, QUERY, g->of[0]), *queries = scaled_queries(s, b);
     td_tensor *weights = probabilities(s, b, queries);
     if (td_wants(g, VALUE))
-        by[VALUE] = td_product(s, td_swapped(s, dropped(s, b, weights), -1, -2), gradient, NULL, false);
+        by[VALUE] =
+            td_product(s, td_swapped(s, dropped(s, b, weights), -1, -2), gradient, NULL, false);
     td_tensor *by_weights = dropped(s, b, td_product(s, gradient, part(s, b, VALUE), NULL, true));
     td_tensor *by_scores = td_do(s, "row_softmax_backward", by_weights, weights, TD_SOFTMAX_MASKED);
     if (td_wants(g, QUERY))
-        by[QUERY] = td_mul(s, td_product(s, by_scores, part(s, b, KEY), NULL, false), b->args[SCALE]);
+        by[QUERY] =
+            td_mul(s, td_product(s, by_scores, part(s, b, KEY), NULL, false), b->args[SCALE]);
     if (td_wants(g, KEY))
         by[KEY] = td_product(s, td_swapped(s, by_scores, -1, -2), queries, NULL, false);
     by[MASK] = by_scores;
@@ -153,7 +156,8 @@ static void add_blocks_backward(td_scope *s, block b, const td_gradients *g, td_
             if (!totals[i])
                 continue;
             td_tensor *total = part_of(s, &b, i, totals[i]);
-            td_copy_into(s, total, td_add(s, total, td_sum_to(s, by[i], total->rank, total->shape)));
+            td_copy_into(s, total,
+                         td_add(s, total, td_sum_to(s, by[i], total->rank, total->shape)));
         }
         td_scope_release(s, mark, 0, NULL);
     }
@@ -176,8 +180,8 @@ static td_tensor *share_heads(td_scope *s, const char *what, td_tensor *x, const
 {
     int64_t heads = td_size_from_end(x, -3), wanted = td_size_from_end(query, -3);
     TD_REQUIRE(s, x->rank >= 3 && query->rank >= 3 && heads > 0 && wanted % heads == 0,
-               "with enable_gqa the heads of %s %s must divide those of query %s", what, TD_SHAPE(x),
-               TD_SHAPE(query));
+               "with enable_gqa the heads of %s %s must divide those of query %s", what,
+               TD_SHAPE(x), TD_SHAPE(query));
     if (heads == wanted || heads == 1)
         return x;
     int64_t batch = td_span(x, 0, x->rank - 2), area = td_span(x, x->rank - 2, x->rank);

@@ -34,8 +34,12 @@ static bool read_examples(td_scope *s, const td_step *step, examples *e)
 {
     td_tensor *input = step->args[0].tensor, *weight = step->args[2].tensor;
     td_refuse_deprecated(s, &step->args[3], &step->args[5]);
-    *e = (examples){input, step->args[1].tensor, weight, step->args[4].integer,
-                    td_read_reduction(s, &step->args[6]), .count = 1};
+    *e = (examples){input,
+                    step->args[1].tensor,
+                    weight,
+                    step->args[4].integer,
+                    td_read_reduction(s, &step->args[6]),
+                    .count = 1};
     if (!td_check_floating(s, "input", input->dtype) ||
         !TD_CHECK(s, input->rank > 0, "input needs a dimension of classes, but its shape is []"))
         return false;
@@ -121,8 +125,8 @@ static td_tensor *probability_loss(td_scope *s, const examples *e, double smooth
                e->ignored);
     td_tensor *target = as_rows(s, e, e->target);
     if (smoothing > 0)
-        target = td_add(s, td_mul(s, target, 1 - smoothing),
-                        smoothing / (double)TD_MAX(e->classes, 1));
+        target =
+            td_add(s, td_mul(s, target, 1 - smoothing), smoothing / (double)TD_MAX(e->classes, 1));
     td_tensor *terms = td_mul(s, td_do(s, "log_softmax", as_rows(s, e, e->input), 1), target);
     if (e->weight)
         terms = td_mul(s, terms, e->weight);
@@ -151,10 +155,10 @@ static td_tensor *nll_loss(td_scope *s, td_step *step)
     return index_loss(s, &e, false, 0);
 }
 
-#define PARAMETERS                                                               \
-    "Tensor? weight=None, bool? size_average=None, int ignore_index=-100, "      \
+#define PARAMETERS                                                          \
+    "Tensor? weight=None, bool? size_average=None, int ignore_index=-100, " \
     "bool? reduce=None, str reduction='mean'"
-#define INDEX_SAMPLES                                                                \
+#define INDEX_SAMPLES                                                               \
     "f[4,3] i3[4]; f[3] i3[]; f[2,3,2] i3[2,2] P[3]; f[2,19] i19[2] reduction=sum;" \
     "f[5,3] i3[5] P[3] ignore_index=1 reduction=none; f[0,3] i3[0] reduction=sum"
 #define PRIMITIVE "(Tensor input, LongTensor target, Tensor? weight, int ignore_index, bool logits"

@@ -125,7 +125,8 @@ static void fit_forward(td_scope *s, const call *c, int i, td_axis *axis)
         return;
     }
     (void)TD_CHECK(s, td_axis_fit(axis, false),
-                   "weight %s spans %" PRId64 ", but input %s has only %" PRId64 " with its padding",
+                   "weight %s spans %" PRId64 ", but input %s has only %" PRId64
+                   " with its padding",
                    TD_SHAPE(c->weight), td_axis_reach(axis), TD_SHAPE(c->input),
                    axis->size + 2 * axis->padding);
 }
@@ -152,7 +153,8 @@ static void fit_transposed(td_scope *s, const call *c, int i, td_axis *axis)
 /* One dimension is taken as two, with an image of one row. */
 static td_window read_window(td_scope *s, const call *c)
 {
-    td_window window = {.axes[0] = {.size = 1, .count = 1, .kernel = 1, .stride = 1, .dilation = 1}};
+    td_window window = {
+        .axes[0] = {.size = 1, .count = 1, .kernel = 1, .stride = 1, .dilation = 1}};
     td_arg kernel = td_ints((size_t)c->dims, c->weight->shape + 2);
     for (int i = 0; i < c->dims; i++) {
         td_axis *axis = &window.axes[2 - c->dims + i];
@@ -229,8 +231,9 @@ static const td_op ops[] = {
      .schema = SCHEMA("int[2]", "int[2] padding=0"),
      .summary = "Convolves images of shape [batch,channels,height,width] with a bank of filters.",
      .compose = conv2d,
-     .samples = "f[2,2,3,3] f[2,2,3,3] f[2] padding=1; f[2,5,4] f[4,1,2,2] null [2,1] [1,0] [1,2] 2;"
-                "f[2,3,2,2] f[2,3,1,1] f[2]; f[0,1,3,3] f[2,1,2,2] f[2]"},
+     .samples =
+         "f[2,2,3,3] f[2,2,3,3] f[2] padding=1; f[2,5,4] f[4,1,2,2] null [2,1] [1,0] [1,2] 2;"
+         "f[2,3,2,2] f[2,3,1,1] f[2]; f[0,1,3,3] f[2,1,2,2] f[2]"},
     {.name = "conv2d",
      .schema = SCHEMA("int[2]", "str padding='valid'"),
      .compose = conv2d,

@@ -184,7 +184,8 @@ static convolution plan(td_scope *s, const td_step *step, const td_tensor *image
 /* Runs tasks that each work on that many patches. */
 static void run(td_scope *s, convolution *c, int64_t tasks, int64_t patches, td_piece *work)
 {
-    int64_t elements = c->block_channels * td_window_taps(&c->window) * c->tile_size[0] * c->tile_size[1];
+    int64_t elements =
+        c->block_channels * td_window_taps(&c->window) * c->tile_size[0] * c->tile_size[1];
     int64_t each = td_times(td_times(elements, patches), 1 + c->filters / VECTOR_WIDTH);
     if (!td_failed(s))
         td_parallel_for(s->runtime, tasks, td_grain(each), work, c);

@@ -71,7 +71,8 @@ static void multiply_tiles(void *context, int64_t begin, int64_t end, size_t sea
 
 static int64_t tile_work(const product *p)
 {
-    int64_t area = td_times(TD_MAX(p->tile_rows, VECTOR_WIDTH), TD_MAX(p->tile_columns, VECTOR_WIDTH));
+    int64_t area =
+        td_times(TD_MAX(p->tile_rows, VECTOR_WIDTH), TD_MAX(p->tile_columns, VECTOR_WIDTH));
     return td_times(area, p->depth);
 }
 
@@ -106,7 +107,8 @@ void td_cpu_matrix_product(td_scope *s, td_step *step)
     product p = {
         .left = readable(s, step->args[0].tensor),
         .right = readable(s, step->args[1].tensor),
-        .out = dtype == result->dtype ? result : td_new(s, dtype, result->rank, result->shape, TD_HOST),
+        .out = dtype == result->dtype ? result
+                                      : td_new(s, dtype, result->rank, result->shape, TD_HOST),
         .transposed = step->args[3].integer,
         .accumulate = bias != NULL,
         .rows = td_size_from_end(result, -2),

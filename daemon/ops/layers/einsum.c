@@ -155,8 +155,9 @@ static td_tensor *einsum(td_scope *s, td_step *step)
 
     /* A lone operand's sum makes integers int64, even over dimensions of size 1. */
     if (!floating)
-        dtype = count == 1 && (td_term_set(&equation.inputs[0]) & ~needed[0]) ? TD_INT64
-                                                                              : result.tensor->dtype;
+        dtype = count == 1 && (td_term_set(&equation.inputs[0]) & ~needed[0])
+                    ? TD_INT64
+                    : result.tensor->dtype;
     td_tensor *out = arranged(s, &result, &equation.output);
     return td_cast(s, shaped_as(s, out, &equation.output, equation.sizes), dtype);
 }

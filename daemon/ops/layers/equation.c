@@ -28,7 +28,8 @@ static const char *read_subscripts(td_scope *s, const char *at, subscripts *read
             read->ellipsis = read->letters.rank;
             at += 2;
         } else if (*at != ' ') {
-            td_scope_fail(s, TD_INVALID, "the equation has '%c', but subscripts are a-z, A-Z and ...",
+            td_scope_fail(s, TD_INVALID,
+                          "the equation has '%c', but subscripts are a-z, A-Z and ...",
                           *at > ' ' && *at <= '~' ? *at : '?');
         }
     }
@@ -133,8 +134,8 @@ bool td_equation_read(td_scope *s, const char *text, size_t count, td_tensor *co
         more = *text == ',';
         text += more;
     }
-    if (!TD_CHECK(s, terms == count, "the equation has %zu terms, but there are %zu operands", terms,
-                  count))
+    if (!TD_CHECK(s, terms == count, "the equation has %zu terms, but there are %zu operands",
+                  terms, count))
         return false;
     subscripts output = *text ? written_output(s, text + 2, &seen) : implied_output(s, &seen);
     int hidden = output.ellipsis < 0 ? 0 : seen.hidden;

@@ -34,21 +34,21 @@ bool td_gemm_suits(td_matrix matrix, int64_t rows, int64_t columns)
 }
 
 /* Integers are multiplied as unsigned, so that they wrap. */
-#define DEFINE_LOOPS(name, type)                                                           \
-    static void name(const td_gemm *g)                                                     \
-    {                                                                                      \
-        typedef type element;                                                              \
-        const element *left = g->left.data, *right = g->right.data;                        \
-        const int64_t columns = g->columns, step = g->right.column_step;                   \
-        for (int64_t row = 0; row < g->rows; row++) {                                      \
-            element *out = (element *)g->out + row * g->out_step;                          \
-            for (int64_t k = 0; k < g->depth; k++) {                                       \
-                element factor = left[row * g->left.row_step + k * g->left.column_step];   \
-                const element *from = right + k * g->right.row_step;                       \
-                for (int64_t column = 0; column < columns; column++)                       \
-                    out[column] += factor * from[column * step];                           \
-            }                                                                              \
-        }                                                                                  \
+#define DEFINE_LOOPS(name, type)                                                         \
+    static void name(const td_gemm *g)                                                   \
+    {                                                                                    \
+        typedef type element;                                                            \
+        const element *left = g->left.data, *right = g->right.data;                      \
+        const int64_t columns = g->columns, step = g->right.column_step;                 \
+        for (int64_t row = 0; row < g->rows; row++) {                                    \
+            element *out = (element *)g->out + row * g->out_step;                        \
+            for (int64_t k = 0; k < g->depth; k++) {                                     \
+                element factor = left[row * g->left.row_step + k * g->left.column_step]; \
+                const element *from = right + k * g->right.row_step;                     \
+                for (int64_t column = 0; column < columns; column++)                     \
+                    out[column] += factor * from[column * step];                         \
+            }                                                                            \
+        }                                                                                \
     }
 DEFINE_LOOPS(loops_f32, float)
 DEFINE_LOOPS(loops_f64, double)

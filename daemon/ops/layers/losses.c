@@ -120,8 +120,8 @@ static void check_probabilities(td_scope *s, const char *what, td_tensor *x)
     for (size_t i = 0; i < TD_COUNT(extremes) && x->count > 0; i++) {
         td_tensor *extreme = td_move(s, td_do(s, extremes[i], td_detach(s, x)), x->dtype, TD_HOST);
         double value = td_failed(s) ? 0 : td_item(extreme).real;
-        (void)TD_CHECK(s, value >= 0 && value <= 1, "%s holds %g, which is not between 0 and 1", what,
-                       value);
+        (void)TD_CHECK(s, value >= 0 && value <= 1, "%s holds %g, which is not between 0 and 1",
+                       what, value);
     }
 }
 

@@ -1,1 +1,38 @@
-# Products, layers and losses.
+# OpenBLAS is loaded at run time (see blas_library.c), so only its header is needed here.
+blas_name = get_option('blas')
+blas_dep = dependency(blas_name)
+if blas_name == 'openblas'
+  ops_needs += declare_dependency(
+    compile_args: '-DTD_OPENBLAS_FILE="libopenblas.so.0"',
+    dependencies: [
+      blas_dep.partial_dependency(compile_args: true, includes: true),
+      cc.find_library('dl'),
+    ],
+  )
+else
+  ops_needs += declare_dependency(
+    compile_args: '-DTD_BLAS_NAME="@0@"'.format(blas_name),
+    dependencies: blas_dep,
+  )
+endif
+
+ops_sources += files(
+  'activations.c',
+  'attention.c',
+  'blas_library.c',
+  'class_losses.c',
+  'convolution.c',
+  'cpu_convolution.c',
+  'cpu_pooling.c',
+  'cpu_product.c',
+  'cpu_rows.c',
+  'einsum.c',
+  'equation.c',
+  'gemm.c',
+  'losses.c',
+  'norms.c',
+  'pooling.c',
+  'products.c',
+  'window.c',
+)
+ops_simd_sources += files('planes.c', 'rows.c')

@@ -125,8 +125,9 @@ static td_tensor *group_norm(td_scope *s, td_step *step)
     TD_REQUIRE(s, groups > 0 && groups <= input->shape[1] && input->shape[1] % groups == 0,
                "%" PRId64 " channels cannot be split into %" PRId64 " groups", input->shape[1],
                groups);
-    TD_REQUIRE(s, input->count != groups, "input %s has only one value in each of %" PRId64 " groups",
-               TD_SHAPE(input), groups);
+    TD_REQUIRE(s, input->count != groups,
+               "input %s has only one value in each of %" PRId64 " groups", TD_SHAPE(input),
+               groups);
     td_tensor *weight = per_channel(s, "weight", step->args[2].tensor, input);
     td_tensor *bias = per_channel(s, "bias", step->args[3].tensor, input);
     td_tensor *x = standardize(s, by_channel(s, input), input->shape[0] * groups,
@@ -243,7 +244,8 @@ static const td_op ops[] = {
     {.name = "group_norm",
      .schema = "(Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, "
                "float eps=1e-05) -> Tensor",
-     .summary = "Normalises each example's groups of channels, then scales and shifts each channel.",
+     .summary =
+         "Normalises each example's groups of channels, then scales and shifts each channel.",
      .compose = group_norm,
      .work = td_work_inputs,
      .samples = "f[2,4,3] 2 f[4] f[4]; f[2,3] 1 bias=f[3] eps=0.5; f[1,2,2,2] 2 f[2]; f[0,2] 1"},

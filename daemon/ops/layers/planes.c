@@ -92,9 +92,11 @@ static inline stretch stretch_of(const td_axis *axis, int64_t window, bool count
 #define TD_STAMP_INT64
 #include "daemon/ops/cpu/stamp.h"
 
-#define FORWARD(suffix) \
-    .unfold = unfold_##suffix, .fold = fold_##suffix, .fill = fill_##suffix, .max = max_##suffix, .mean = mean_##suffix
-#define BACKWARD(suffix) .max_backward = max_backward_##suffix, .mean_backward = mean_backward_##suffix
+#define FORWARD(suffix)                                                                           \
+    .unfold = unfold_##suffix, .fold = fold_##suffix, .fill = fill_##suffix, .max = max_##suffix, \
+    .mean = mean_##suffix
+#define BACKWARD(suffix) \
+    .max_backward = max_backward_##suffix, .mean_backward = mean_backward_##suffix
 
 const td_plane_loop_set TD_SIMD(td_plane_loops) = {
     {FORWARD(f32), BACKWARD(f32)},

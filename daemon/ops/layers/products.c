@@ -18,7 +18,8 @@ static td_tensor *infer_product(td_scope *s, td_step *step)
     bool transposed = step->args[3].integer;
     td_shape shape = {0};
     TD_REQUIRE(s,
-               left->rank >= 2 && right->rank >= 2 && td_batch_shape(2, (td_tensor *[]){left, right}, &shape) &&
+               left->rank >= 2 && right->rank >= 2 &&
+                   td_batch_shape(2, (td_tensor *[]){left, right}, &shape) &&
                    td_size_from_end(left, -1) == td_size_from_end(right, transposed ? -1 : -2),
                MISMATCH, TD_SHAPE(left), TD_SHAPE(right));
     td_check_same_dtype(s, left, right);
@@ -208,8 +209,9 @@ static const td_op ops[] = {
      .summary = "The product of vectors, matrices or batches of matrices, which broadcast.",
      .compose = matmul,
      .work = product_work,
-     .samples = "f[2,3] f[3,4]; f[3] f[3]; f[2,3] f[3]; f[3] f[3,2]; f[2,2,3] f[3,2]; f[3] f[2,3,2];"
-                "f[2,2,3] f[3]; f[2,1,2,3] f[3,3,2]; f[2,3] f[2,3,1]; f[2,0] f[0,3]; f[0,2] f[2,3]"},
+     .samples =
+         "f[2,3] f[3,4]; f[3] f[3]; f[2,3] f[3]; f[3] f[3,2]; f[2,2,3] f[3,2]; f[3] f[2,3,2];"
+         "f[2,2,3] f[3]; f[2,1,2,3] f[3,3,2]; f[2,3] f[2,3,1]; f[2,0] f[0,3]; f[0,2] f[2,3]"},
     {.name = "mm",
      .schema = "(Tensor input, Tensor mat2) -> Tensor",
      .summary = "The product of two matrices.",
@@ -241,7 +243,8 @@ static const td_op ops[] = {
      .work = outer_work,
      .samples = "f[2] f[3]"},
     {.name = "addmm",
-     .schema = "(Tensor input, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
+     .schema =
+         "(Tensor input, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
      .summary = "beta * input + alpha * mm(mat1, mat2).",
      .compose = addmm,
      .work = addmm_work,

@@ -8,17 +8,17 @@
 #define PUT(row, vector) STORE_SOME((row) + at, some, (vector))
 
 /* Evaluates the expression for each vector of a row. */
-#define FOR_VECTORS(length, ...)                  \
-    do {                                          \
-        int64_t at = 0;                           \
+#define FOR_VECTORS(length, ...)                      \
+    do {                                              \
+        int64_t at = 0;                               \
         for (; at + LANES <= (length); at += LANES) { \
-            const int64_t some = LANES;           \
-            __VA_ARGS__;                          \
-        }                                         \
-        if (at < (length)) {                      \
-            const int64_t some = (length)-at;     \
-            __VA_ARGS__;                          \
-        }                                         \
+            const int64_t some = LANES;               \
+            __VA_ARGS__;                              \
+        }                                             \
+        if (at < (length)) {                          \
+            const int64_t some = (length)-at;         \
+            __VA_ARGS__;                              \
+        }                                             \
     } while (0)
 
 enum {
@@ -27,36 +27,36 @@ enum {
 
 /* Sums the expression over a row. Two sums that take turns hide the delay of an addition, and
  * blocks that are added up in float64 keep a long row accurate. */
-#define SUM_VECTORS(length, expression)                        \
-    __extension__({                                            \
-        double total = 0;                                      \
-        int64_t at = 0;                                        \
-        while (at + LANES <= (length)) {                       \
+#define SUM_VECTORS(length, expression)                                          \
+    __extension__({                                                              \
+        double total = 0;                                                        \
+        int64_t at = 0;                                                          \
+        while (at + LANES <= (length)) {                                         \
             const int64_t some = LANES, stop = TD_MIN((length), at + SUM_BLOCK); \
-            T sums = K(0), others = K(0);                      \
-            for (; at + LANES <= stop; at += LANES) {          \
-                T next = others + (expression);                \
-                others = sums;                                 \
-                sums = next;                                   \
-            }                                                  \
-            total += SUM_LANES(sums + others);                 \
-        }                                                      \
-        if (at < (length)) {                                   \
-            const int64_t some = (length)-at;                  \
-            T rest = (expression);                             \
-            for (int64_t lane = 0; lane < some; lane++)        \
-                total += rest[lane];                           \
-        }                                                      \
-        total;                                                 \
+            T sums = K(0), others = K(0);                                        \
+            for (; at + LANES <= stop; at += LANES) {                            \
+                T next = others + (expression);                                  \
+                others = sums;                                                   \
+                sums = next;                                                     \
+            }                                                                    \
+            total += SUM_LANES(sums + others);                                   \
+        }                                                                        \
+        if (at < (length)) {                                                     \
+            const int64_t some = (length)-at;                                    \
+            T rest = (expression);                                               \
+            for (int64_t lane = 0; lane < some; lane++)                          \
+                total += rest[lane];                                             \
+        }                                                                        \
+        total;                                                                   \
     })
 
 #define TD_TEMPLATE "daemon/ops/layers/rows.inc"
 #include "daemon/ops/cpu/stamp.h"
 
-#define LOOPS(suffix)                                                                     \
-    {                                                                                     \
+#define LOOPS(suffix)                                                                       \
+    {                                                                                       \
         softmax_##suffix, softmax_backward_##suffix, norm_##suffix, norm_backward_##suffix, \
-            class_loss_##suffix, class_loss_backward_##suffix                             \
+            class_loss_##suffix, class_loss_backward_##suffix                               \
     }
 
 const td_row_loop_set TD_SIMD(td_row_loops) = {LOOPS(f32), LOOPS(f64)};

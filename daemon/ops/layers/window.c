@@ -12,8 +12,8 @@ int64_t td_axis_setting(td_scope *s, const char *what, const td_arg *list, int i
         return least;
     int64_t value = list->ints[item];
     bool sound = TD_CHECK(s, value >= least && value <= MAX_SETTING,
-                          "%s is %" PRId64 ", but must be from %" PRId64 " to %" PRId64, what, value,
-                          least, MAX_SETTING);
+                          "%s is %" PRId64 ", but must be from %" PRId64 " to %" PRId64, what,
+                          value, least, MAX_SETTING);
     return sound ? value : least;
 }
 

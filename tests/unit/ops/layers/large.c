@@ -109,7 +109,10 @@ static const comparison comparisons[] = {
     {conv2d, conv2d_by_taps, {{4, {1, 60, 2, 1201}}, {4, {2, 60, 2, 3}}, {1, {2}}}, 2, 1, 2},
     {conv2d, conv2d_by_taps, {{4, {35, 4, 9, 9}}, {4, {4, 1, 2, 3}}, {1, {4}}}, 1, 3, 1},
     {conv2d, conv2d_by_taps, {{4, {1, 400, 27, 26}}, {4, {3, 400, 1, 1}}, {1, {3}}}, 1, 0, 1},
-    {attention, attention_at_once, {{3, {2, 700, 3}}, {3, {2, 800, 3}}, {2, {800, 2}}}, .causal = true},
+    {attention,
+     attention_at_once,
+     {{3, {2, 700, 3}}, {3, {2, 800, 3}}, {2, {800, 2}}},
+     .causal = true},
     {attention, attention_at_once, {{3, {2, 700, 3}}, {2, {800, 3}}, {3, {2, 800, 2}}, {1, {800}}}},
     {layer_norm, layer_norm_by_steps, {{2, {70, 2101}}, {1, {2101}}, {1, {2101}}}},
     {cross_entropy, cross_entropy_by_steps, {{2, {20, 4101}}}},
@@ -173,7 +176,8 @@ START_TEST(pieces_add_up_to_the_whole)
 /* Its scores alone would take 64 MB. */
 START_TEST(attention_needs_little_memory)
 {
-    const comparison c = {.shapes = {{2, {2000, 1}}, {2, {4000, 1}}, {2, {4000, 1}}}, .causal = true};
+    const comparison c = {.shapes = {{2, {2000, 1}}, {2, {4000, 1}}, {2, {4000, 1}}},
+                          .causal = true};
     td_error err;
     td_runtime *small = NULL;
     ASSERT_OK(td_runtime_new(&(td_runtime_options){2, 1 << 30, 48 << 20}, &small, &err));
