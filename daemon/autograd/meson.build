@@ -1,0 +1,9 @@
+autograd_lib = static_library(
+  'td_autograd',
+  'bundle.c',
+  'node.c',
+  'pass.c',
+  'record.c',
+  dependencies: ops_dep,
+)
+autograd_dep = declare_dependency(link_with: autograd_lib, dependencies: ops_dep)

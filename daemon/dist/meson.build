@@ -1,0 +1,23 @@
+dist_lib = static_library(
+  'td_dist',
+  'apply.c',
+  'backward.c',
+  'cargo.c',
+  'cell.c',
+  'context.c',
+  'crossing.c',
+  'discovery.c',
+  'gather.c',
+  'gradient.c',
+  'letter.c',
+  'lookup.c',
+  'outcall.c',
+  'refs.c',
+  'request.c',
+  'shares.c',
+  'task.c',
+  'values.c',
+  'worker.c',
+  dependencies: [autograd_dep, common_dep],
+)
+dist_dep = declare_dependency(link_with: dist_lib, dependencies: [autograd_dep, common_dep])

@@ -1,0 +1,99 @@
+/* The autograd graph. A node takes one gradient for each of its inputs, which are the results of
+ * the forward call, and gives one along each of its next edges. Loop thread only, except where a
+ * kind's function says otherwise. */
+#pragma once
+
+#include "daemon/tensor/tensor.h"
+
+typedef struct td_node td_node;
+typedef struct td_visit td_visit;
+
+/* What all of one worker's nodes share. */
+typedef struct td_graph {
+    uint64_t nodes;
+    uint64_t max_nodes;
+    uint64_t sequence; /* of the next node */
+} td_graph;
+
+/* Where a tensor's gradient goes. It holds a reference to the node, which is NULL for a constant. */
+typedef struct td_edge {
+    td_node *node;
+    uint32_t input;
+} td_edge;
+
+/* All that a gradient must share with its tensor. */
+typedef struct td_tensor_type {
+    td_dtype dtype;
+    td_device device;
+    int rank;
+    int64_t shape[TD_MAX_RANK];
+} td_tensor_type;
+
+td_tensor_type td_tensor_type_of(const td_tensor *tensor);
+
+/* Fails with TD_INVALID, showing the difference, unless `gradient` has this type. */
+td_status td_tensor_type_check(const td_tensor_type *type, const td_tensor *gradient,
+                               td_error *err);
+
+/* Every function is optional. With neither `derive` nor `start`, gradients pass straight through. */
+typedef struct td_node_kind {
+    /* Any thread. Fills `results` from `gradients`, of which at least one is not NULL. */
+    td_status (*derive)(const td_node *node, td_tensor *const *gradients, td_tensor **results,
+                        td_error *err);
+    /* Whether `derive` is too quick to be worth a thread hop. */
+    bool (*is_small)(const td_node *node);
+    /* Instead of `derive`, for a node that may finish later; see td_pass_resume(). It runs also
+     * when no gradient has reached the node. */
+    td_status (*start)(td_visit *visit, td_error *err);
+    /* Frees what was saved for `derive`, which then never runs again. */
+    void (*release)(td_node *node);
+    void (*free)(td_node *node);
+} td_node_kind;
+
+struct td_node {
+    size_t references;
+    td_graph *graph;
+    const td_node_kind *kind;
+    void *data; /* the kind's */
+    const char *name;
+    uint64_t scope;    /* the context that recorded it */
+    uint64_t sequence; /* of the nodes that are ready, the highest runs first */
+    uint32_t running;  /* the passes that are inside `derive` */
+    bool spent;        /* a pass has used it up */
+    uint32_t input_count;
+    uint32_t next_count;
+    td_tensor_type *inputs;
+    td_edge *next;
+    td_node *next_to_free;
+};
+
+typedef struct td_node_options {
+    td_graph *graph;
+    const td_node_kind *kind;
+    const char *name; /* copied */
+    uint64_t scope;
+    size_t input_count;  /* the caller then fills in `inputs` */
+    const td_edge *next; /* each gets a reference */
+    size_t next_count;
+} td_node_options;
+
+/* Fails with TD_LIMIT when the graph is full. */
+td_status td_node_new(const td_node_options *options, td_node **node, td_error *err);
+
+/* A node through which each gradient passes to its edge unchanged. */
+td_status td_node_new_identity(td_node_options options, td_node **node, td_error *err);
+
+/* Both accept NULL. */
+td_node *td_node_ref(td_node *node);
+void td_node_unref(td_node *node);
+
+static inline void td_node_cleanup(td_node **node)
+{
+    td_node_unref(*node);
+}
+#define TD_AUTO_NODE TD_CLEANUP(td_node_cleanup)
+
+static inline const td_tensor_type *td_edge_type(td_edge edge)
+{
+    return &edge.node->inputs[edge.input];
+}

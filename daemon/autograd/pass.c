@@ -1,0 +1,321 @@
+#include "daemon/autograd/pass.h"
+
+#include <uthash.h>
+
+#include "daemon/ops/basic.h"
+
+enum {
+    SMALL_SUM = 1 << 15 /* elements */
+};
+
+typedef struct visit visit;
+
+/* A gradient that came before its turn. */
+typedef struct early_part {
+    td_tensor *gradient;
+    bool present;
+} early_part;
+
+/* How far the sum of one input is. */
+typedef struct input_sum {
+    uint32_t expected;
+    uint32_t added;
+    early_part *early; /* by rank; NULL until needed */
+} input_sum;
+
+/* Where one result goes, and its place in that sum. */
+typedef struct route {
+    visit *target;
+    uint32_t rank;
+} route;
+
+struct visit {
+    td_visit shown;
+    td_pass *pass;
+    size_t order;   /* of discovery */
+    size_t missing; /* edges that have still to deliver */
+    bool started;
+    bool derives; /* counted in the node's `running` */
+    bool spent;   /* it should derive, but the node has nothing left to do it with */
+    input_sum *sums;
+    route *routes;
+    visit *next_to_walk;
+    UT_hash_handle hh;
+};
+
+struct td_pass {
+    td_runtime *runtime;
+    void *driver;
+    bool retain_graph;
+    bool fed;
+    visit *visits; /* by node */
+    size_t discovered;
+    size_t started;
+    visit **ready; /* a binary heap */
+    size_t ready_count;
+    size_t ready_capacity;
+};
+
+td_pass *td_pass_new(td_runtime *runtime, bool retain_graph, void *driver)
+{
+    td_pass *pass = TD_NEW(td_pass);
+    *pass = (td_pass){.runtime = runtime, .driver = driver, .retain_graph = retain_graph};
+    return pass;
+}
+
+static visit *visit_new(td_pass *pass, td_node *node)
+{
+    size_t inputs = node->input_count, edges = node->next_count;
+    visit *v = td_allocate(1, sizeof(visit) + inputs * sizeof(input_sum) + edges * sizeof(route) +
+                                  (inputs + edges) * sizeof(void *));
+    v->sums = (input_sum *)(v + 1);
+    v->routes = (route *)(v->sums + inputs);
+    td_tensor **gradients = (td_tensor **)(v->routes + edges);
+    v->shown = (td_visit){td_node_ref(node), gradients, gradients + inputs, pass->driver};
+    v->pass = pass;
+    v->order = pass->discovered++;
+    HASH_ADD_PTR(pass->visits, shown.node, v);
+    return v;
+}
+
+static void visit_free(td_pass *pass, visit *v)
+{
+    td_node *node = v->shown.node;
+    HASH_DEL(pass->visits, v);
+    /* Another pass may be inside the same node, so the last one out releases it. */
+    if (v->derives && --node->running == 0 && node->spent)
+        node->kind->release(node);
+    for (uint32_t i = 0; i < node->input_count; i++) {
+        td_tensor_unref(v->shown.gradients[i]);
+        for (uint32_t rank = 0; v->sums[i].early && rank < v->sums[i].expected; rank++)
+            td_tensor_unref(v->sums[i].early[rank].gradient);
+        free(v->sums[i].early);
+    }
+    for (uint32_t i = 0; i < node->next_count; i++)
+        td_tensor_unref(v->shown.results[i]);
+    td_node_unref(node);
+    free(v);
+}
+
+void td_pass_free(td_pass *pass)
+{
+    visit *v = NULL, *following = NULL;
+    HASH_ITER(hh, pass->visits, v, following)
+        visit_free(pass, v);
+    free(pass->ready);
+    free(pass);
+}
+
+static visit *find(const td_pass *pass, const td_node *node)
+{
+    visit *v = NULL;
+    HASH_FIND_PTR(pass->visits, &node, v);
+    return v;
+}
+
+/* Breadth first, which is close to the order of execution, so that few gradients come early. */
+td_status td_pass_discover(td_pass *pass, td_node *source, void (*met)(void *driver, td_node *node),
+                           td_error *err)
+{
+    if (pass->fed)
+        return td_fail(err, TD_INVALID, "the pass has already begun");
+    if (find(pass, source))
+        return td_fail(err, TD_INVALID, "the pass reached a %s node twice", source->name);
+    visit *last = visit_new(pass, source);
+    last->missing = 1;
+    for (visit *v = last; v; v = v->next_to_walk) {
+        td_node *node = v->shown.node;
+        met(pass->driver, node);
+        for (uint32_t i = 0; i < node->next_count; i++) {
+            visit *target = find(pass, node->next[i].node);
+            if (!target)
+                last = last->next_to_walk = target = visit_new(pass, node->next[i].node);
+            target->missing++;
+            v->routes[i] = (route){target, target->sums[node->next[i].input].expected++};
+        }
+    }
+    return TD_OK;
+}
+
+static bool runs_before(const visit *a, const visit *b)
+{
+    uint64_t first = a->shown.node->sequence, second = b->shown.node->sequence;
+    return first != second ? first > second : a->order < b->order;
+}
+
+static void push_ready(td_pass *pass, visit *v)
+{
+    TD_RESERVE(pass->ready, pass->ready_capacity, pass->ready_count + 1);
+    size_t place = pass->ready_count++;
+    for (; place > 0 && runs_before(v, pass->ready[(place - 1) / 2]); place = (place - 1) / 2)
+        pass->ready[place] = pass->ready[(place - 1) / 2];
+    pass->ready[place] = v;
+}
+
+static visit *pop_ready(td_pass *pass)
+{
+    visit **heap = pass->ready, *first = heap[0], *moved = heap[--pass->ready_count];
+    size_t place = 0;
+    for (size_t child = 1; child < pass->ready_count; child = 2 * place + 1) {
+        if (child + 1 < pass->ready_count && runs_before(heap[child + 1], heap[child]))
+            child++;
+        if (!runs_before(heap[child], moved))
+            break;
+        heap[place] = heap[child];
+        place = child;
+    }
+    heap[place] = moved;
+    return first;
+}
+
+td_status td_pass_feed(td_pass *pass, td_node *source, td_tensor *const *gradients, size_t count,
+                       td_error *err)
+{
+    visit *v = find(pass, source);
+    if (!v || v->missing == 0)
+        return td_fail(err, TD_INVALID, "the pass does not expect these gradients");
+    if (count != source->input_count)
+        return td_fail(err, TD_INVALID, "%zu gradients came for %u tensors", count,
+                       source->input_count);
+    for (size_t i = 0; i < count; i++) {
+        if (gradients[i])
+            TD_TRY(td_tensor_type_check(&source->inputs[i], gradients[i], err));
+    }
+    for (size_t i = 0; i < count; i++)
+        v->shown.gradients[i] = td_tensor_ref(gradients[i]);
+    pass->fed = true;
+    v->missing = 0;
+    push_ready(pass, v);
+    return TD_OK;
+}
+
+static bool has_gradient(const visit *v)
+{
+    for (uint32_t i = 0; i < v->shown.node->input_count; i++) {
+        if (v->shown.gradients[i])
+            return true;
+    }
+    return false;
+}
+
+td_visit *td_pass_take(td_pass *pass)
+{
+    if (pass->ready_count == 0)
+        return NULL;
+    visit *v = pop_ready(pass);
+    td_node *node = v->shown.node;
+    if (node->kind->derive && has_gradient(v)) {
+        v->spent = node->spent;
+        v->derives = !node->spent;
+        node->running += v->derives;
+        node->spent |= node->kind->release && !pass->retain_graph;
+    }
+    return &v->shown;
+}
+
+bool td_visit_must_start(const td_visit *shown)
+{
+    return shown->node->kind->start && !((const visit *)shown)->started;
+}
+
+td_status td_visit_start(td_visit *shown, td_error *err)
+{
+    visit *v = (visit *)shown;
+    v->started = true;
+    v->pass->started++;
+    return shown->node->kind->start(shown, err);
+}
+
+void td_pass_resume(td_pass *pass, td_visit *shown)
+{
+    pass->started--;
+    push_ready(pass, (visit *)shown);
+}
+
+/* Takes `part`. */
+static td_status add_part(td_runtime *runtime, td_tensor **sum, td_tensor *part, td_error *err)
+{
+    TD_AUTO_TENSOR td_tensor *taken = part;
+    if (!*sum)
+        *sum = TD_TAKE(taken);
+    if (!taken)
+        return TD_OK;
+    TD_AUTO_TENSOR td_tensor *before = TD_TAKE(*sum);
+    return td_basic_add(runtime, before, taken, sum, err);
+}
+
+static td_status deliver(visit *v, uint32_t edge, td_error *err)
+{
+    route to = v->routes[edge];
+    uint32_t input = v->shown.node->next[edge].input;
+    input_sum *sum = &to.target->sums[input];
+    td_tensor **total = &to.target->shown.gradients[input];
+    td_tensor *part = TD_TAKE(v->shown.results[edge]);
+    if (to.rank != sum->added) {
+        if (!sum->early)
+            sum->early = TD_NEW_ARRAY(early_part, sum->expected);
+        sum->early[to.rank] = (early_part){part, true};
+        return TD_OK;
+    }
+    TD_TRY(add_part(v->pass->runtime, total, part, err));
+    while (++sum->added < sum->expected && sum->early && sum->early[sum->added].present)
+        TD_TRY(add_part(v->pass->runtime, total, TD_TAKE(sum->early[sum->added].gradient), err));
+    return TD_OK;
+}
+
+td_status td_visit_compute(td_visit *shown, td_error *err)
+{
+    visit *v = (visit *)shown;
+    const td_node *node = shown->node;
+    if (v->spent)
+        return td_fail(err, TD_INVALID,
+                       "an earlier pass freed what %s saved; give that pass --retain-graph",
+                       node->name);
+    if (v->derives)
+        TD_TRY(node->kind->derive(node, shown->gradients, shown->results, err));
+    bool passes_through = !node->kind->derive && !node->kind->start;
+    for (uint32_t i = 0; i < node->next_count; i++) {
+        if (passes_through)
+            shown->results[i] = TD_TAKE(shown->gradients[i]);
+        TD_TRY(deliver(v, i, err));
+    }
+    return TD_OK;
+}
+
+bool td_visit_is_small(const td_visit *shown)
+{
+    const visit *v = (const visit *)shown;
+    const td_node *node = shown->node;
+    if (v->derives && !(node->kind->is_small && node->kind->is_small(node)))
+        return false;
+    double added = 0;
+    for (uint32_t i = 0; i < node->next_count; i++) {
+        const input_sum *sum = &v->routes[i].target->sums[node->next[i].input];
+        const td_tensor_type *type = td_edge_type(node->next[i]);
+        double count = sum->early ? sum->expected - sum->added : v->routes[i].rank > 0;
+        for (int d = 0; d < type->rank; d++)
+            count *= (double)type->shape[d];
+        added += count;
+    }
+    return added <= SMALL_SUM;
+}
+
+void td_pass_finish(td_pass *pass, td_visit *shown)
+{
+    visit *v = (visit *)shown;
+    for (uint32_t i = 0; i < shown->node->next_count; i++) {
+        if (--v->routes[i].target->missing == 0)
+            push_ready(pass, v->routes[i].target);
+    }
+    visit_free(pass, v);
+}
+
+size_t td_pass_unfinished(const td_pass *pass)
+{
+    return HASH_COUNT(pass->visits);
+}
+
+size_t td_pass_started(const td_pass *pass)
+{
+    return pass->started;
+}

@@ -1,0 +1,59 @@
+/* One worker's part of one backward pass. It does no I/O and owns no thread; its driver does:
+ *
+ *     td_pass_discover() for each node that will be fed, and only then
+ *     td_pass_feed() for each of them, whenever its gradients come, and meanwhile
+ *     while ((visit = td_pass_take(pass)))
+ *         if (td_visit_must_start(visit))
+ *             td_visit_start(visit)        which leads to td_pass_resume(), now or later
+ *         else
+ *             td_visit_compute(visit)      on any thread, one visit at a time
+ *             td_pass_finish(pass, visit)
+ *
+ * Each input sums its gradients in the order in which their edges were discovered, whatever the
+ * order in which they come, so the same graph always gives the same bits. */
+#pragma once
+
+#include "daemon/autograd/node.h"
+
+typedef struct td_pass td_pass;
+
+/* A node's turn in a pass. The tensors belong to the visit, and NULL stands for no gradient. */
+struct td_visit {
+    td_node *node;
+    td_tensor **gradients; /* one for each input */
+    td_tensor **results;   /* one for each next edge */
+    void *driver;
+};
+
+td_pass *td_pass_new(td_runtime *runtime, bool retain_graph, void *driver);
+void td_pass_free(td_pass *pass);
+
+/* Counts the dependencies of all that `source` reaches, and calls `met` with the driver for each
+ * node that is new to the pass. No edge may lead to a source. */
+td_status td_pass_discover(td_pass *pass, td_node *source, void (*met)(void *driver, td_node *node),
+                           td_error *err);
+
+/* Gives a source its gradients, one for each input, after checking them. */
+td_status td_pass_feed(td_pass *pass, td_node *source, td_tensor *const *gradients, size_t count,
+                       td_error *err);
+
+/* The ready node with the highest sequence number, or NULL. */
+td_visit *td_pass_take(td_pass *pass);
+
+bool td_visit_must_start(const td_visit *visit);
+td_status td_visit_start(td_visit *visit, td_error *err);
+
+/* A started node has filled its results. It will be taken again, to be computed. */
+void td_pass_resume(td_pass *pass, td_visit *visit);
+
+/* Runs the node's derivative, and adds the results to the inputs that its edges lead to. */
+td_status td_visit_compute(td_visit *visit, td_error *err);
+bool td_visit_is_small(const td_visit *visit);
+
+/* Frees a computed visit, and readies the nodes that waited only for it. */
+void td_pass_finish(td_pass *pass, td_visit *visit);
+
+/* The nodes that were discovered and have not finished, and those that started and have not
+ * resumed. */
+size_t td_pass_unfinished(const td_pass *pass);
+size_t td_pass_started(const td_pass *pass);

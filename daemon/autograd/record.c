@@ -1,0 +1,62 @@
+#include "daemon/autograd/record.h"
+
+static td_status derive(const td_node *node, td_tensor *const *gradients, td_tensor **results,
+                        td_error *err)
+{
+    return td_tape_backward(node->data, gradients, results, err);
+}
+
+static bool is_small(const td_node *node)
+{
+    return td_tape_is_small(node->data);
+}
+
+static void free_tape(td_node *node)
+{
+    if (node->data)
+        td_tape_free(TD_TAKE(node->data));
+}
+
+static const td_node_kind saving_kind = {
+    .derive = derive,
+    .is_small = is_small,
+    .release = free_tape,
+    .free = free_tape,
+};
+
+/* As in PyTorch, a node that saved no tensor can run any number of times. */
+static const td_node_kind reusable_kind = {
+    .derive = derive,
+    .is_small = is_small,
+    .free = free_tape,
+};
+
+td_status td_record_call(td_graph *graph, const char *op, const td_bundle *arguments, td_tape *tape,
+                         td_bundle *results, td_error *err)
+{
+    if (!tape)
+        return TD_OK;
+    td_node_options options = {
+        .graph = graph,
+        .kind = td_tape_holds_tensors(tape) ? &saving_kind : &reusable_kind,
+        .name = op,
+        .scope = arguments->edges[0].node->scope,
+        .input_count = results->value.count,
+        .next = arguments->edges,
+        .next_count = arguments->edge_count,
+    };
+    TD_AUTO_NODE td_node *node = NULL;
+    if (td_node_new(&options, &node, err) != TD_OK) {
+        td_tape_free(tape);
+        td_bundle_detach(results);
+        return err->status;
+    }
+    node->data = tape;
+    for (uint32_t i = 0; i < node->input_count; i++) {
+        td_value *result = &results->value.items[i];
+        node->inputs[i] = td_tensor_type_of(result->tensor);
+        if (result->variable)
+            result->variable = td_bundle_tensor(results, NULL, (td_edge){node, i}).variable;
+    }
+    return TD_OK;
+}

@@ -1,0 +1,28 @@
+/* Applies an op for a task: on the loop if the call is small, and otherwise on an executor. It then
+ * records the edges. Loop thread only. */
+#pragma once
+
+#include "daemon/autograd/bundle.h"
+#include "daemon/dist/worker.h"
+#include "daemon/ops/call.h"
+
+/* Its owner embeds it, zeroed, and fills `arguments`, a list. */
+typedef struct td_application {
+    td_bundle arguments;
+    td_bundle results; /* a list */
+
+    td_worker *worker;
+    const char *op;
+    td_call *call;
+    td_tape *tape;
+} td_application;
+
+/* Starts the op, whose name is borrowed. By the task's next step, the op has run. */
+td_status td_application_begin(td_application *application, td_worker *worker, td_task *task,
+                               const char *op, const td_call_options *options, td_error *err);
+
+/* In that step: gives the results their edges, and lets go of the arguments. */
+td_status td_application_finish(td_application *application, td_error *err);
+
+/* Leaves it zeroed. Not while an executor may be running the op. */
+void td_application_clear(td_application *application);

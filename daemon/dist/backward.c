@@ -1,0 +1,217 @@
+#include "daemon/dist/backward.h"
+
+#include <stdio.h>
+
+#include "daemon/dist/context.h"
+#include "daemon/dist/outcall.h"
+
+/* The request that set the pass going, and waits for it. */
+typedef struct td_engagement {
+    td_wait wait;
+    td_backward *backward;
+} engagement;
+
+static void disengage(td_backward *b, const td_error *failure)
+{
+    engagement *e = TD_TAKE(b->engagement);
+    if (!e)
+        return;
+    if (failure)
+        td_task_relay(e->wait.task, failure);
+    td_wait_end(&e->wait);
+    free(e);
+}
+
+static void abort_pass(td_wait *wait)
+{
+    engagement *e = TD_CONTAINER(wait, engagement, wait);
+    td_error cause;
+    td_error_set(&cause, TD_FAILED, "the pass was cancelled");
+    td_task_fail(&e->backward->task, &cause);
+    free(TD_TAKE(e->backward->engagement));
+}
+
+static td_status compute(void *visit, td_error *err)
+{
+    return td_visit_compute(visit, err);
+}
+
+static td_status pump(void *self, td_error *err);
+
+static td_status rest(td_backward *b, td_error *err)
+{
+    if (b->engagement && td_pass_started(b->pass) == 0) {
+        if (td_pass_unfinished(b->pass) == 0)
+            return TD_OK;
+        if (b->has_root)
+            return td_fail(err, TD_FAILED, "%zu nodes never got their gradients",
+                           td_pass_unfinished(b->pass));
+        disengage(b, NULL);
+    }
+    td_task_sleep(&b->task);
+    return td_task_then(&b->task, pump, b);
+}
+
+static td_status pump(void *self, td_error *err)
+{
+    td_backward *b = self;
+    if (b->computing)
+        td_pass_finish(b->pass, TD_TAKE(b->computing));
+    td_visit *visit = td_pass_take(b->pass);
+    if (!visit)
+        return rest(b, err);
+    td_task_then(&b->task, pump, b);
+    if (td_visit_must_start(visit))
+        return td_visit_start(visit, err);
+    b->computing = visit;
+    return td_task_compute(&b->task, td_visit_is_small(visit), compute, visit, err);
+}
+
+static void end(td_task *task, const td_error *failure)
+{
+    td_backward *b = TD_CONTAINER(task, td_backward, task);
+    HASH_DEL(b->context->passes, b);
+    disengage(b, failure);
+}
+
+static void free_backward(td_task *task)
+{
+    td_backward *b = TD_CONTAINER(task, td_backward, task);
+    td_pass_free(b->pass);
+    free(b->reached);
+    free(b);
+}
+
+td_status td_backward_new(td_context *context, const char *id, bool retain_graph, int64_t deadline,
+                          td_backward **backward, td_error *err)
+{
+    static const td_task_kind kind = {.ended = end, .free = free_backward};
+    if (id && (!td_key_is_id(id) || strlen(id) >= TD_ID_SIZE))
+        return td_fail(err, TD_INVALID, "the id of the pass is malformed");
+    td_worker *worker = context->worker;
+    td_backward *b = TD_NEW(td_backward);
+    if (id)
+        snprintf(b->id, sizeof b->id, "%s", id);
+    else
+        td_id_next(&worker->ids, b->id);
+    b->context = context;
+    b->retain_graph = retain_graph;
+    b->has_root = !id;
+    b->pass = td_pass_new(worker->runtime, retain_graph, b);
+    HASH_ADD_STR(context->passes, id, b);
+    td_task_start(&b->task, &kind, worker->scheduler, "backward", deadline, pump, b);
+    td_task_group_add(&context->tasks, &b->task);
+    *backward = b;
+    return TD_OK;
+}
+
+td_backward *td_backward_find(const td_context *context, const char *id)
+{
+    td_backward *b = NULL;
+    HASH_FIND_STR(context->passes, id, b);
+    return b;
+}
+
+static void note_recv(void *self, td_node *node)
+{
+    td_backward *b = self;
+    const td_recv *recv = td_node_recv(node);
+    if (recv) {
+        TD_RESERVE(b->reached, b->reached_capacity, b->reached_count + 1);
+        b->reached[b->reached_count++] = recv;
+    }
+}
+
+static td_status fail_pass(td_backward *b, const td_error *err)
+{
+    td_task_fail(&b->task, err);
+    return err->status;
+}
+
+td_status td_backward_discover(td_backward *b, td_node *source, td_error *err)
+{
+    return td_pass_discover(b->pass, source, note_recv, err) == TD_OK ? TD_OK : fail_pass(b, err);
+}
+
+td_status td_backward_feed(td_backward *b, td_task *task, td_node *source,
+                           td_tensor *const *gradients, size_t count, td_error *err)
+{
+    if (td_pass_feed(b->pass, source, gradients, count, err) != TD_OK)
+        return fail_pass(b, err);
+    b->reported = b->reached_count;
+    if (!b->engagement) {
+        b->engagement = TD_NEW(engagement);
+        *b->engagement = (engagement){{.cancel = abort_pass}, b};
+        td_wait_begin(&b->engagement->wait, task);
+    }
+    td_task_wake(&b->task);
+    return TD_OK;
+}
+
+td_worker *td_backward_worker(const td_visit *visit)
+{
+    return ((td_backward *)visit->driver)->context->worker;
+}
+
+td_task *td_backward_task(const td_visit *visit)
+{
+    return &((td_backward *)visit->driver)->task;
+}
+
+void td_backward_resume(td_visit *visit)
+{
+    td_backward *b = visit->driver;
+    td_pass_resume(b->pass, visit);
+    td_task_wake(&b->task);
+}
+
+typedef struct shipment {
+    td_outcall call;
+    td_visit *visit;
+} shipment;
+
+static void free_shipment(shipment *s)
+{
+    td_outcall_clear(&s->call);
+    free(s);
+}
+
+static void on_shipped(td_outcall *call, const td_error *failure)
+{
+    shipment *s = TD_CONTAINER(call, shipment, call);
+    if (failure)
+        td_outcall_fail_task(call, failure);
+    else
+        td_backward_resume(s->visit);
+    free_shipment(s);
+}
+
+td_status td_backward_ship(td_visit *visit, td_error *err)
+{
+    td_backward *b = visit->driver;
+    const td_recv *recv = td_node_recv(visit->node);
+    td_letter *letter = td_letter_new(b->context->worker, TD__ENVELOPE__BODY_PROPAGATE);
+    td_letter_set_context(letter, b->context, true);
+    for (uint32_t i = 0; i < visit->node->input_count; i++) {
+        Td__Value *value = td_letter_add_value(letter);
+        TD_AUTO_TENSOR td_tensor *gradient = TD_TAKE(visit->gradients[i]);
+        if (gradient) {
+            value->kind_case = TD__VALUE__KIND_TENSOR;
+            value->tensor = td_letter_add_tensor(letter, gradient, (td_edge){0});
+        }
+    }
+    Td__Propagate *body = letter->envelope->propagate;
+    body->pass = td_letter_text(letter, b->id);
+    body->message = td_letter_text(letter, recv->message);
+    body->gradients = letter->values;
+    body->n_gradients = letter->value_count;
+
+    shipment *s = TD_NEW(shipment);
+    s->call = (td_outcall){.done = on_shipped, .background = true};
+    s->visit = visit;
+    td_status status =
+        td_outcall_start(&s->call, &b->task, recv->peer, letter, TD__ENVELOPE__BODY_DONE, err);
+    if (status != TD_OK)
+        free_shipment(s);
+    return status;
+}

@@ -1,0 +1,109 @@
+#include "daemon/dist/crossing.h"
+
+#include <stdio.h>
+
+#include "daemon/dist/backward.h"
+#include "daemon/dist/context.h"
+
+typedef struct td_send {
+    char message[TD_ID_SIZE];
+    td_node *node;
+    UT_hash_handle hh;
+} send;
+
+td_status td_crossing_send(td_context *context, td_letter *letter, td_error *err)
+{
+    uint64_t scope = td_context_scope(context);
+    if (!scope || !letter->count)
+        return TD_OK;
+    TD_AUTO_FREE td_edge *edges = TD_NEW_ARRAY(td_edge, letter->count);
+    td_node_options options = {&context->worker->graph, NULL, "send", scope, .next = edges};
+    for (size_t i = 0; i < letter->count; i++) {
+        if (letter->edges[i].node && letter->edges[i].node->scope == scope) {
+            edges[options.next_count++] = letter->edges[i];
+            letter->envelope->tensors[i]->requires_grad = true;
+        }
+    }
+    if (!options.next_count)
+        return TD_OK;
+
+    td_node *node = NULL;
+    TD_TRY(td_node_new_identity(options, &node, err));
+    send *s = TD_NEW(send);
+    td_id_next(&context->worker->ids, s->message);
+    s->node = node;
+    node->data = s->message;
+    HASH_ADD_STR(context->sends, message, s);
+    td_letter_autograd(letter)->context = td_letter_text(letter, context->id);
+    td_letter_autograd(letter)->message = td_letter_text(letter, s->message);
+    return TD_OK;
+}
+
+static void free_recv(td_node *node)
+{
+    free(node->data);
+}
+
+static const td_node_kind recv_kind = {.start = td_backward_ship, .free = free_recv};
+
+td_status td_crossing_receive(td_context *context, const char *peer, td_letter *letter,
+                              td_error *err)
+{
+    const Td__Envelope *envelope = letter->envelope;
+    if (!td_context_scope(context) || !envelope->autograd || !*envelope->autograd->message)
+        return TD_OK;
+    const char *message = envelope->autograd->message;
+    if (!td_key_is_id(message) || strlen(message) >= TD_ID_SIZE)
+        return td_fail(err, TD_INVALID, "%s sent a malformed message id", peer);
+
+    td_node_options options = {&context->worker->graph, &recv_kind, "recv", context->serial};
+    for (size_t i = 0; i < letter->count; i++) {
+        if (!envelope->tensors[i]->requires_grad)
+            continue;
+        if (!td_dtype_is_floating(letter->tensors[i]->dtype))
+            return td_fail(err, TD_INVALID, "%s sent a tensor of %s that requires grad", peer,
+                           td_dtype_name(letter->tensors[i]->dtype));
+        options.input_count++;
+    }
+    TD_AUTO_NODE td_node *node = NULL;
+    TD_TRY(td_node_new(&options, &node, err));
+    td_recv *recv = node->data = TD_NEW(td_recv);
+    snprintf(recv->peer, sizeof recv->peer, "%s", peer);
+    snprintf(recv->message, sizeof recv->message, "%s", message);
+    uint32_t input = 0;
+    for (size_t i = 0; i < letter->count; i++) {
+        if (envelope->tensors[i]->requires_grad) {
+            node->inputs[input] = td_tensor_type_of(letter->tensors[i]);
+            letter->edges[i] = (td_edge){td_node_ref(node), input++};
+        }
+    }
+    return TD_OK;
+}
+
+td_status td_send_find(const td_context *context, const char *message, td_node **node,
+                       td_error *err)
+{
+    send *s = NULL;
+    HASH_FIND_STR(context->sends, message, s);
+    if (!s)
+        return td_fail(err, TD_NOT_FOUND, "context %s has no such send node", context->id);
+    *node = s->node;
+    return TD_OK;
+}
+
+const td_recv *td_node_recv(const td_node *node)
+{
+    return node->kind == &recv_kind ? node->data : NULL;
+}
+
+void td_sends_free(td_context *context)
+{
+    send *s = context->sends;
+    HASH_CLEAR(hh, context->sends);
+    while (s) {
+        send *following = s->hh.next;
+        td_node_unref(s->node);
+        free(s);
+        s = following;
+    }
+}

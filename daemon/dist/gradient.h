@@ -1,0 +1,31 @@
+/* The gradients that a context has summed for its leaves. Loop thread only. */
+#pragma once
+
+#include <uthash.h>
+
+#include "daemon/dist/cell.h"
+
+typedef struct td_gradient {
+    td_cell *leaf;
+    td_node *node;  /* where the leaf's edges lead in this context */
+    td_tensor *sum; /* NULL until a gradient has come */
+    bool selected;
+    UT_hash_handle hh;
+} td_gradient;
+
+/* A leaf's edge in an open context. Borrowed. */
+td_status td_gradient_edge(td_context *context, td_cell *leaf, td_edge *edge, td_error *err);
+
+/* NULL unless the leaf has a gradient in the context. It lives as long as the context's tasks. */
+td_gradient *td_gradient_find(const td_context *context, const td_cell *leaf);
+
+/* The gradients of those parameters that have one, each once, in an array for the caller to free.
+ * As in PyTorch, a constant has none, and a result that requires grad is an error. */
+td_status td_gradients_select(const td_context *context, td_cell *const *parameters,
+                              Td__Handle *const *handles, size_t count, td_gradient ***selected,
+                              size_t *selected_count, td_error *err);
+
+/* Whether it is not worth a thread hop to go over all their elements. */
+bool td_gradients_are_small(td_gradient *const *gradients, size_t count);
+
+void td_gradients_free(td_context *context);

@@ -1,0 +1,166 @@
+#include "daemon/dist/letter.h"
+
+#include "daemon/dist/context.h"
+
+enum {
+    ARENA_BLOCK = 1000 /* holds a small call, and is within malloc's fast sizes */
+};
+
+static void *allocate_block(long size)
+{
+    return malloc((size_t)size);
+}
+
+static void *allocate(td_letter *letter, size_t size)
+{
+    return obstack_alloc(&letter->arena, (int)size);
+}
+
+static td_letter *letter_new(td_worker *worker)
+{
+    td_letter *letter = td_letter_ref(TD_NEW(td_letter));
+    letter->worker = worker;
+    return letter;
+}
+
+td_letter *td_letter_new(td_worker *worker, Td__Envelope__BodyCase body)
+{
+    td_letter *letter = letter_new(worker);
+    obstack_specify_allocation(&letter->arena, ARENA_BLOCK, 0, allocate_block, free);
+    const ProtobufCFieldDescriptor *field =
+        protobuf_c_message_descriptor_get_field(&td__envelope__descriptor, body);
+    letter->envelope = TD_LETTER_PART(letter, Td__Envelope, td__envelope);
+    letter->envelope->body_case = body;
+    letter->envelope->call = td_letter_part(letter, field->descriptor);
+    return letter;
+}
+
+static td_status allocate_tensor(td_runtime *runtime, const Td__Tensor *described,
+                                 td_tensor **tensor, td_error *err)
+{
+    td_device device = TD_HOST;
+    if (*described->device)
+        TD_TRY(td_device_find(runtime, described->device, &device, err));
+    return td_tensor_new(runtime, (td_dtype)described->dtype, described->n_shape, described->shape,
+                         device, tensor, err);
+}
+
+td_status td_letter_receive(td_worker *worker, const td_message *message, td_letter **letter,
+                            td_error *err)
+{
+    TD_AUTO_LETTER td_letter *made = letter_new(worker);
+    made->envelope = message->envelope;
+    made->count = message->envelope->n_tensors;
+    if (made->count) {
+        made->tensors = TD_NEW_ARRAY(td_tensor *, made->count);
+        made->edges = TD_NEW_ARRAY(td_edge, made->count);
+    }
+    for (size_t i = 0; i < made->count; i++)
+        TD_TRY(allocate_tensor(worker->runtime, made->envelope->tensors[i], &made->tensors[i], err));
+    *letter = TD_TAKE(made);
+    return TD_OK;
+}
+
+void td_letter_adopt(td_letter *letter, td_message *message)
+{
+    letter->message = message;
+}
+
+td_letter *td_letter_ref(td_letter *letter)
+{
+    letter->references++;
+    return letter;
+}
+
+void td_letter_unref(td_letter *letter)
+{
+    while (letter && --letter->references == 0) {
+        for (size_t i = 0; i < letter->count; i++) {
+            td_tensor_unref(letter->tensors[i]);
+            td_node_unref(letter->edges[i].node);
+        }
+        if (letter->arena.chunk) {
+            free(letter->envelope->tensors);
+            obstack_free(&letter->arena, NULL);
+        }
+        td_message_free(letter->message);
+        td_context_unref(letter->context);
+        free(letter->tensors);
+        free(letter->edges);
+        free(letter->values);
+        td_letter *borrowed = letter->borrowed;
+        free(letter);
+        letter = borrowed;
+    }
+}
+
+void *td_letter_part(td_letter *letter, const ProtobufCMessageDescriptor *descriptor)
+{
+    void *part = allocate(letter, descriptor->sizeof_message);
+    protobuf_c_message_init(descriptor, part);
+    return part;
+}
+
+void *td_letter_pointers(td_letter *letter, size_t count)
+{
+    return allocate(letter, count * sizeof(void *));
+}
+
+char *td_letter_text(td_letter *letter, const char *text)
+{
+    size_t size = strlen(text) + 1;
+    return memcpy(allocate(letter, size), text, size);
+}
+
+void td_letter_borrow(td_letter *letter, td_letter *other)
+{
+    letter->borrowed = td_letter_ref(other);
+}
+
+Td__Tensor *td_letter_describe(td_letter *letter, const td_tensor *tensor)
+{
+    Td__Tensor *described = TD_LETTER_PART(letter, Td__Tensor, td__tensor);
+    size_t size = (size_t)tensor->rank * sizeof(int64_t);
+    described->dtype = (Td__Dtype)tensor->dtype;
+    described->n_shape = (size_t)tensor->rank;
+    described->shape = memcpy(allocate(letter, size), tensor->shape, size);
+    if (tensor->device.type != TD_CPU)
+        described->device = td_letter_text(letter, td_device_text(tensor->device).text);
+    return described;
+}
+
+uint32_t td_letter_add_tensor(td_letter *letter, td_tensor *tensor, td_edge edge)
+{
+    Td__Envelope *envelope = letter->envelope;
+    size_t index = letter->count++;
+    size_t edge_capacity = letter->capacity, described_capacity = letter->capacity;
+    TD_RESERVE(letter->tensors, letter->capacity, letter->count);
+    TD_RESERVE(letter->edges, edge_capacity, letter->count);
+    TD_RESERVE(envelope->tensors, described_capacity, letter->count);
+    letter->tensors[index] = td_tensor_ref(tensor);
+    letter->edges[index] = (td_edge){td_node_ref(edge.node), edge.input};
+    envelope->tensors[envelope->n_tensors++] = td_letter_describe(letter, tensor);
+    return (uint32_t)index;
+}
+
+Td__Value *td_letter_add_value(td_letter *letter)
+{
+    TD_RESERVE(letter->values, letter->value_capacity, letter->value_count + 1);
+    return letter->values[letter->value_count++] = TD_LETTER_PART(letter, Td__Value, td__value);
+}
+
+Td__Autograd *td_letter_autograd(td_letter *letter)
+{
+    if (!letter->envelope->autograd)
+        letter->envelope->autograd = TD_LETTER_PART(letter, Td__Autograd, td__autograd);
+    return letter->envelope->autograd;
+}
+
+void td_letter_set_context(td_letter *letter, td_context *context, bool no_grad)
+{
+    if (!context)
+        return;
+    letter->context = td_context_ref(context);
+    td_letter_autograd(letter)->context = context->id;
+    td_letter_autograd(letter)->no_grad = no_grad;
+}

@@ -1,0 +1,200 @@
+#include "daemon/dist/outcall.h"
+
+#include "common/clock.h"
+#include "daemon/dist/context.h"
+#include "daemon/dist/crossing.h"
+
+#define NOTICE_TIMEOUT (30 * TD_SECOND)
+
+void td_outcall_fail_task(td_outcall *call, const td_error *failure)
+{
+    if (call->answered)
+        td_task_relay(call->task, failure);
+    else
+        td_task_fail(call->task, failure);
+}
+
+static void finish(td_outcall *call, const td_error *failure)
+{
+    td_error unexpected;
+    if (!failure && call->response->envelope->body_case != call->expected) {
+        td_error_set(&unexpected, TD_FAILED, "%s: the response is of the wrong type",
+                     call->wait.subject);
+        failure = &unexpected;
+    }
+    if (failure)
+        td_letter_unref(TD_TAKE(call->response));
+    td_wait_end(&call->wait);
+    if (call->done)
+        call->done(call, failure);
+    else if (failure)
+        td_outcall_fail_task(call, failure);
+}
+
+static void cancel(td_wait *wait)
+{
+    td_outcall *call = TD_CONTAINER(wait, td_outcall, wait);
+    td_error cause;
+    const td_error *why = call->task->failure;
+    if (why && why->status == TD_TIMEOUT)
+        td_error_set(&cause, TD_TIMEOUT, "timed out waiting for %s", wait->subject);
+    else
+        td_error_set(&cause, TD_FAILED, "cancelled");
+    if (call->served)
+        td_request_abandon(TD_TAKE(call->served), &cause);
+    else
+        td_link_forget(call->link, &call->exchange);
+    finish(call, &cause);
+}
+
+/* ---- To this worker */
+
+static void answer_locally(td_caller *caller, td_request *request, const td_error *failure)
+{
+    td_outcall *call = TD_CONTAINER(caller, td_outcall, caller);
+    call->served = NULL;
+    call->answered = failure != NULL;
+    if (!failure)
+        call->response = request->reply ? td_letter_ref(request->reply)
+                                        : td_letter_new(request->worker, TD__ENVELOPE__BODY_DONE);
+    finish(call, failure);
+}
+
+static void inform_locally(td_caller *caller, td_request *request, Td__Envelope *news)
+{
+    td_outcall *call = TD_CONTAINER(caller, td_outcall, caller);
+    if (call->progress)
+        call->progress(call, news);
+}
+
+static void start_locally(td_outcall *call, td_worker *worker)
+{
+    call->caller = (td_caller){
+        .answer = answer_locally,
+        .inform = inform_locally,
+        .identity = *td_tls_identity(worker->tls),
+        .local = true,
+        .attachments = call->attachments,
+    };
+    call->wait.subject = worker->name;
+    td_wait_begin(&call->wait, call->task);
+    call->served =
+        td_request_start(worker, worker->find_command(call->request->envelope->body_case),
+                         td_letter_ref(call->request), &call->caller, call->task->deadline);
+}
+
+/* ---- To another */
+
+static void on_lost(void *worker, td_link *link, const td_error *reason)
+{
+    td_contexts_lose_home(worker, td_link_name(link), reason);
+}
+
+/* The address comes from this worker's own cluster file, never from a request. */
+static td_status find_link(td_worker *worker, const char *name, td_link **link, td_error *err)
+{
+    size_t index = 0;
+    TD_TRY(td_worker_check(name, err));
+    TD_TRY(td_cluster_find(worker->cluster, name, &index, err));
+    if (worker->stopping)
+        return td_fail(err, TD_UNREACHABLE, "the worker is stopping");
+    if (!worker->links[index])
+        worker->links[index] = td_link_new(&(td_link_options){
+            .base = worker->base,
+            .tls = worker->tls,
+            .name = worker->cluster->workers[index].name,
+            .address = worker->cluster->workers[index].address,
+            .lost = on_lost,
+            .owner = worker,
+        });
+    *link = worker->links[index];
+    return TD_OK;
+}
+
+static td_context *recording(const td_letter *request)
+{
+    return request->context && !request->envelope->autograd->no_grad ? request->context : NULL;
+}
+
+static td_status on_begin(td_exchange *exchange, const td_message *response, td_payload **payload,
+                          td_error *err)
+{
+    td_outcall *call = TD_CONTAINER(exchange, td_outcall, exchange);
+    TD_TRY(td_letter_receive(call->request->worker, response, &call->response, err));
+    *payload = td_cargo_init(&call->incoming, call->response, NULL);
+    return TD_OK;
+}
+
+static td_status accept_response(td_outcall *call, td_message *response, td_error *err)
+{
+    if (!call->response &&
+        td_letter_receive(call->request->worker, response, &call->response, err) != TD_OK) {
+        td_message_free(response);
+        return err->status;
+    }
+    td_letter_adopt(call->response, response);
+    return td_crossing_receive(recording(call->request), td_link_name(call->link), call->response,
+                               err);
+}
+
+static void on_done(td_exchange *exchange, td_message *response, const td_error *failure)
+{
+    td_outcall *call = TD_CONTAINER(exchange, td_outcall, exchange);
+    td_error err;
+    call->answered = failure && exchange->answered;
+    if (!failure && accept_response(call, response, &err) != TD_OK)
+        failure = &err;
+    finish(call, failure);
+}
+
+static void on_progress(td_exchange *exchange, const td_message *news)
+{
+    td_outcall *call = TD_CONTAINER(exchange, td_outcall, exchange);
+    if (call->progress)
+        call->progress(call, news->envelope);
+}
+
+static void send_packed(void *self)
+{
+    td_outcall *call = self;
+    call->exchange = (td_exchange){.begin = on_begin, .done = on_done, .progress = on_progress};
+    td_link_send(call->link, call->request->envelope,
+                 td_cargo_init(&call->outgoing, call->request, NULL), call->task->deadline,
+                 &call->exchange);
+}
+
+td_status td_outcall_start(td_outcall *call, td_task *task, const char *callee, td_letter *request,
+                           Td__Envelope__BodyCase expected, td_error *err)
+{
+    td_worker *worker = request->worker;
+    call->task = task;
+    call->request = request;
+    call->expected = expected;
+    call->wait = (td_wait){.cancel = cancel, .background = call->background};
+    if (td_worker_is(worker, callee)) {
+        start_locally(call, worker);
+        return TD_OK;
+    }
+    TD_TRY(find_link(worker, callee, &call->link, err));
+    TD_TRY(td_crossing_send(recording(request), request, err));
+    TD_TRY(td_letter_pack(request, task, send_packed, call, err));
+    call->wait.subject = td_link_name(call->link);
+    td_wait_begin(&call->wait, task);
+    return TD_OK;
+}
+
+void td_outcall_clear(td_outcall *call)
+{
+    td_letter_unref(call->request);
+    td_letter_unref(call->response);
+    *call = (td_outcall){0};
+}
+
+void td_outcall_notify(const char *callee, td_letter *request)
+{
+    td_link *link = NULL;
+    td_error ignored;
+    if (find_link(request->worker, callee, &link, &ignored) == TD_OK)
+        td_link_send(link, request->envelope, NULL, td_now() + NOTICE_TIMEOUT, NULL);
+    td_letter_unref(request);
+}

@@ -1,0 +1,128 @@
+#include "daemon/dist/request.h"
+
+#include <inttypes.h>
+
+#include "daemon/dist/cargo.h"
+#include "daemon/dist/context.h"
+#include "daemon/dist/crossing.h"
+#include "daemon/dist/values.h"
+
+static bool is_from_peer(const td_request *request)
+{
+    const td_caller *caller = request->caller;
+    return caller && !caller->local && caller->identity.role == TD_ROLE_WORKER;
+}
+
+bool td_request_wants_edges(const td_request *request)
+{
+    return is_from_peer(request) || (request->caller && request->caller->local);
+}
+
+static td_status run_in_context(void *self, td_error *err)
+{
+    td_request *request = self;
+    if (is_from_peer(request))
+        TD_TRY(td_crossing_receive(td_request_recording(request), request->caller->identity.name,
+                                   request->letter, err));
+    return request->command->run(request, err);
+}
+
+static td_status begin(void *self, td_error *err)
+{
+    td_request *request = self;
+    td_worker *worker = request->worker;
+    const td_command *command = request->command;
+    if (worker->stopping)
+        return td_fail(err, TD_UNREACHABLE, "the worker is stopping");
+    if (!command->always_served &&
+        td_scheduler_task_count(worker->scheduler) > worker->limits.tasks)
+        return td_fail(err, TD_LIMIT, "the worker has %" PRIu64 " requests in flight (max-tasks)",
+                       worker->limits.tasks);
+
+    const Td__Autograd *autograd = request->letter->envelope->autograd;
+    bool has_context = autograd && *autograd->context;
+    if (command->context == TD_IGNORES_CONTEXT ||
+        (command->context == TD_MAY_HAVE_CONTEXT && !has_context))
+        return command->run(request, err);
+    if (!has_context)
+        return td_fail(err, TD_INVALID, "this needs an autograd context");
+    request->no_grad = autograd->no_grad;
+    TD_TRY(td_context_enter(worker, autograd->context, command->context != TD_CONTINUES_CONTEXT,
+                            &request->task, &request->context, err));
+    return td_request_then(request, run_in_context);
+}
+
+static void end(td_task *task, const td_error *failure)
+{
+    td_request *request = TD_CONTAINER(task, td_request, task);
+    if (request->command->ended)
+        request->command->ended(request, task->failure);
+    td_caller *caller = TD_TAKE(request->caller);
+    if (caller)
+        caller->answer(caller, request, failure);
+}
+
+static void free_request(td_task *task)
+{
+    td_request *request = TD_CONTAINER(task, td_request, task);
+    if (request->command->clear)
+        request->command->clear(request);
+    td_letter_unref(request->reply);
+    td_letter_unref(request->letter);
+    td_context_unref(request->context);
+    free(request);
+}
+
+/* A call goes by its function's name in messages, if that can be printed. */
+static const char *label_of(const td_command *command, const Td__Envelope *envelope)
+{
+    const Td__Call *call = envelope->body_case == TD__ENVELOPE__BODY_CALL ? envelope->call
+                           : envelope->body_case == TD__ENVELOPE__BODY_REMOTE_CALL
+                               ? envelope->remote_call->call
+                               : NULL;
+    td_error ignored;
+    return call && td_name_check(call->function, &ignored) == TD_OK ? call->function
+                                                                    : command->name;
+}
+
+td_request *td_request_start(td_worker *worker, const td_command *command, td_letter *letter,
+                             td_caller *caller, int64_t deadline)
+{
+    static const td_task_kind kind = {.ended = end, .free = free_request};
+    td_request *request = td_allocate(1, command->size);
+    request->worker = worker;
+    request->command = command;
+    request->letter = letter;
+    request->caller = caller;
+    td_task_start(&request->task, &kind, worker->scheduler, label_of(command, letter->envelope),
+                  deadline, begin, request);
+    return request;
+}
+
+void td_request_abandon(td_request *request, const td_error *cause)
+{
+    request->caller = NULL;
+    td_task_cancel(&request->task, cause);
+}
+
+void *td_request_reply(td_request *request, Td__Envelope__BodyCase body)
+{
+    request->reply = td_letter_new(request->worker, body);
+    return td_letter_body(request->reply);
+}
+
+td_status td_request_reply_values(td_request *request, const td_bundle *list, td_error *err)
+{
+    TD_TRY(td_values_response(request->worker, list, &request->reply, err));
+    if (!request->caller || request->caller->local)
+        return TD_OK;
+    if (is_from_peer(request))
+        TD_TRY(td_crossing_send(td_request_recording(request), request->reply, err));
+    return td_letter_pack(request->reply, &request->task, NULL, NULL, err);
+}
+
+td_status td_request_reply_value(td_request *request, td_value value, td_error *err)
+{
+    td_bundle list = {.value = {.kind = TD_VALUE_LIST, .items = &value, .count = 1}};
+    return td_request_reply_values(request, &list, err);
+}

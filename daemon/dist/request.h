@@ -1,0 +1,82 @@
+/* A request that is being served: a task with a letter to answer. Loop thread only. */
+#pragma once
+
+#include "daemon/autograd/bundle.h"
+#include "daemon/dist/letter.h"
+
+typedef struct td_request td_request;
+
+/* Whoever sent a request: a connection, or a task of this worker. */
+typedef struct td_caller td_caller;
+struct td_caller {
+    /* Runs once for each request. On success, a NULL `request->reply` stands for `done`. */
+    void (*answer)(td_caller *caller, td_request *request, const td_error *failure);
+    /* Sends a partial response, which is borrowed. */
+    void (*inform)(td_caller *caller, td_request *request, Td__Envelope *news);
+    td_identity identity;
+    bool local; /* letters pass as they are, with their edges */
+    td_attachments *attachments;
+};
+
+typedef enum td_context_use {
+    TD_IGNORES_CONTEXT,
+    TD_MAY_HAVE_CONTEXT,
+    TD_NEEDS_CONTEXT,
+    TD_CONTINUES_CONTEXT, /* it needs one that the worker has already joined */
+} td_context_use;
+
+/* A type of request. Its command object has `size` bytes, is zeroed, and starts with a td_request.
+ * The functions get that object. */
+struct td_command {
+    const char *name;
+    td_role role; /* the least that may send it */
+    td_context_use context;
+    bool always_served; /* it frees things or only looks, so no limit on tasks refuses it */
+    size_t size;
+    /* The first step. The request is answered when the task ends. */
+    td_step run;
+    /* Optional. Runs before the answer. `failure` is NULL on success, and may be added to. */
+    void (*ended)(void *self, td_error *failure);
+    /* Optional. Frees what the object owns, once no executor uses it. */
+    void (*clear)(void *self);
+};
+
+struct td_request {
+    td_task task;
+    td_worker *worker;
+    const td_command *command;
+    td_letter *letter;
+    td_letter *reply;
+    td_context *context; /* NULL outside any */
+    bool no_grad;
+    td_caller *caller; /* NULL once answered, or when the caller is gone */
+    void *caller_data;
+};
+
+/* Takes the letter. The first step runs later, so the caller can add waits that it comes after. */
+td_request *td_request_start(td_worker *worker, const td_command *command, td_letter *letter,
+                             td_caller *caller, int64_t deadline);
+
+/* The caller is gone, and gets no answer. */
+void td_request_abandon(td_request *request, const td_error *cause);
+
+/* The context in which the request records edges, or NULL. */
+static inline td_context *td_request_recording(const td_request *request)
+{
+    return request->no_grad ? NULL : request->context;
+}
+
+/* Whether the reply can carry edges. Clients hold no graph. */
+bool td_request_wants_edges(const td_request *request);
+
+static inline td_status td_request_then(td_request *request, td_step step)
+{
+    return td_task_then(&request->task, step, request);
+}
+
+/* Makes a reply with that body, and returns the body to be filled. */
+void *td_request_reply(td_request *request, Td__Envelope__BodyCase body);
+
+/* Replies with Values: the items of a bundle that is a list, or a single value. */
+td_status td_request_reply_values(td_request *request, const td_bundle *list, td_error *err);
+td_status td_request_reply_value(td_request *request, td_value value, td_error *err);

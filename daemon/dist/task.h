@@ -1,0 +1,119 @@
+/* Tasks: work on the loop that parks and resumes, with a deadline. Loop thread only.
+ *
+ * A task is a chain of steps. A step may start waits, and names the step that follows them with
+ * td_task_then(). The task ends when a step names none, or at its first failure; its waits are then
+ * cancelled. Steps run only from the scheduler, never inside a call to this module, so waking or
+ * failing a task is safe anywhere, and chains of any length need no stack. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "common/error.h"
+#include "daemon/tensor/runtime.h"
+
+struct event_base;
+typedef struct td_scheduler td_scheduler;
+typedef struct td_task td_task;
+
+typedef td_status (*td_step)(void *self, td_error *err);
+
+/* Something that a task waits for. Its owner embeds it. */
+typedef struct td_wait td_wait;
+struct td_wait {
+    /* The task is ending, and has already let go of the wait. */
+    void (*cancel)(td_wait *wait);
+    const char *subject; /* optional, for "timed out waiting for SUBJECT" */
+    bool background;     /* the next step runs without waiting for it */
+    td_task *task;       /* NULL unless it is waiting */
+    td_wait *prev, *next;
+};
+
+/* Tasks that wait for the same event, in order of arrival. Zeroed, it is empty. */
+typedef struct td_queue {
+    struct td_queue_place *places;
+} td_queue;
+
+/* Tasks that can be failed together. Zeroed, it is empty. */
+typedef struct td_task_group {
+    td_task *tasks;
+    td_queue emptied; /* woken when the last has been freed */
+} td_task_group;
+
+typedef struct td_task_kind {
+    /* Optional. Runs once, with NULL for success, when the waits have been cancelled. */
+    void (*ended)(td_task *task, const td_error *failure);
+    /* Runs last, when no executor works for the task any longer. */
+    void (*free)(td_task *task);
+} td_task_kind;
+
+/* Its owner embeds it, and may set the first three fields. */
+struct td_task {
+    const char *label; /* the op or command, for messages; borrowed */
+    bool committed;    /* it must run to its end: td_task_cancel() has no effect */
+    int64_t deadline;  /* fixed once the task has parked */
+
+    const td_task_kind *kind;
+    td_scheduler *scheduler;
+    td_step step;
+    void *self;
+    td_wait *waits;
+    size_t blocking; /* how many of them are not in the background */
+    td_error *failure;
+    struct event *timer;
+    bool ready, asleep, ended;
+    td_task *next_ready;
+    td_task *prev, *next; /* among all */
+    td_task_group *group;
+    td_task *group_prev, *group_next;
+};
+
+/* `worker` is the name that messages start with. */
+td_status td_scheduler_new(struct event_base *base, td_runtime *runtime, const char *worker,
+                           td_scheduler **scheduler, td_error *err);
+void td_scheduler_free(td_scheduler *scheduler); /* it must have no tasks */
+size_t td_scheduler_task_count(const td_scheduler *scheduler);
+void td_scheduler_cancel_all(td_scheduler *scheduler, const td_error *reason);
+
+/* Makes a zeroed task ready to run `step`. Ready tasks run first come, first served. */
+void td_task_start(td_task *task, const td_task_kind *kind, td_scheduler *scheduler,
+                   const char *label, int64_t deadline, td_step step, void *self);
+
+/* Returns TD_OK, so that a step can end with it. */
+td_status td_task_then(td_task *task, td_step step, void *self);
+
+/* Holds back the next step until td_task_wake(). */
+void td_task_sleep(td_task *task);
+void td_task_wake(td_task *task);
+/* Calls td_task_wake() after so many microseconds, unless the task has ended by then. */
+void td_task_alarm(td_task *task, uint64_t delay);
+
+/* Only the first failure counts. Its message gets "WORKER: LABEL: " in front, unless it is relayed:
+ * then it comes from another task or worker, and says that already. */
+void td_task_fail(td_task *task, const td_error *cause);
+void td_task_relay(td_task *task, const td_error *failure);
+/* A failure from outside, such as the deadline. */
+void td_task_cancel(td_task *task, const td_error *cause);
+
+static inline bool td_task_is_over(const td_task *task)
+{
+    return task->ended || task->failure;
+}
+
+void td_wait_begin(td_wait *wait, td_task *task);
+void td_wait_end(td_wait *wait); /* does nothing unless it is waiting */
+
+/* The queue must outlive the wait. `subject` is borrowed. */
+void td_queue_wait(td_queue *queue, td_task *task, const char *subject);
+/* Wakes them all, and relays `failure` to them unless it is NULL. */
+void td_queue_wake(td_queue *queue, const td_error *failure);
+
+void td_task_group_add(td_task_group *group, td_task *task);
+void td_task_group_cancel(td_task_group *group, const td_error *cause);
+
+/* Runs `work` on an executor thread, and waits for it; its failure fails the task. It is skipped if
+ * the task ends first. `after` is optional, and runs on the loop in any case. */
+void td_task_offload(td_task *task, td_step work, void (*after)(void *self), void *self);
+
+/* Runs `work` now if it is small, and otherwise offloads it. */
+td_status td_task_compute(td_task *task, bool small, td_step work, void *self, td_error *err);

@@ -1,0 +1,70 @@
+#include "daemon/dist/worker.h"
+
+#include <string.h>
+
+#include "common/net/link.h"
+#include "daemon/dist/context.h"
+#include "daemon/dist/refs.h"
+
+void td_attachments_release(td_attachments *attachments)
+{
+    while (attachments->holders)
+        td_holder_drop(attachments->holders);
+    while (attachments->contexts)
+        td_context_close(attachments->contexts, NULL);
+}
+
+td_status td_worker_new(const td_worker_options *options, td_worker **worker, td_error *err)
+{
+    td_scheduler *scheduler = NULL;
+    TD_TRY(td_scheduler_new(options->base, options->runtime, options->name, &scheduler, err));
+    td_worker *made = TD_NEW(td_worker);
+    *made = (td_worker){
+        .name = options->name,
+        .base = options->base,
+        .runtime = options->runtime,
+        .tls = options->tls,
+        .cluster = options->cluster,
+        .limits = options->limits,
+        .find_command = options->find_command,
+        .scheduler = scheduler,
+        .graph = {.max_nodes = options->limits.nodes},
+        .links = TD_NEW_ARRAY(td_link *, options->cluster->count),
+    };
+    td_id_source_init(&made->ids);
+    *worker = made;
+    return TD_OK;
+}
+
+void td_worker_stop(td_worker *worker)
+{
+    td_error reason;
+    td_error_set(&reason, TD_UNREACHABLE, "the worker is stopping");
+    worker->stopping = true;
+    td_scheduler_cancel_all(worker->scheduler, &reason);
+    for (td_context *context = worker->contexts; context; context = context->hh.next)
+        td_context_close(context, &reason);
+}
+
+bool td_worker_is_idle(const td_worker *worker)
+{
+    return td_scheduler_task_count(worker->scheduler) == 0;
+}
+
+void td_worker_free(td_worker *worker)
+{
+    for (size_t i = 0; i < worker->cluster->count; i++) {
+        if (worker->links[i])
+            td_link_free(worker->links[i]);
+    }
+    while (worker->holders)
+        td_holder_drop(worker->holders);
+    td_scheduler_free(worker->scheduler);
+    free(worker->links);
+    free(worker);
+}
+
+bool td_worker_is(const td_worker *worker, const char *name)
+{
+    return !*name || strcmp(name, worker->name) == 0;
+}

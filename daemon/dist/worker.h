@@ -1,0 +1,72 @@
+/* All the state of one worker. Loop thread only. */
+#pragma once
+
+#include "common/cluster.h"
+#include "common/net/tls.h"
+#include "daemon/autograd/node.h"
+#include "daemon/dist/task.h"
+#include "proto/tensord.pb-c.h"
+
+typedef struct td_command td_command;
+typedef struct td_context td_context;
+typedef struct td_holder td_holder;
+
+typedef struct td_worker_limits {
+    uint64_t references;
+    uint64_t contexts;
+    uint64_t nodes;
+    uint64_t tasks;
+} td_worker_limits;
+
+/* All of it is borrowed, and must outlive the worker. */
+typedef struct td_worker_options {
+    const char *name;
+    struct event_base *base;
+    td_runtime *runtime;
+    td_tls *tls;
+    const td_cluster *cluster;
+    td_worker_limits limits;
+    /* The command table, for the requests that the worker sends to itself. */
+    const td_command *(*find_command)(Td__Envelope__BodyCase body);
+} td_worker_options;
+
+typedef struct td_worker {
+    const char *name;
+    struct event_base *base;
+    td_runtime *runtime;
+    td_tls *tls;
+    const td_cluster *cluster;
+    td_worker_limits limits;
+    const td_command *(*find_command)(Td__Envelope__BodyCase body);
+
+    td_scheduler *scheduler;
+    td_graph graph;
+    td_id_source ids;
+    uint64_t serial;            /* the last number given to a holder or a context */
+    td_holder *holders;         /* by key, oldest first */
+    struct td_awaited *awaited; /* keys that were used before they were made */
+    td_context *contexts;       /* by id, oldest first */
+    struct td_link **links;     /* to each worker of the cluster; NULL until needed */
+    bool stepping;              /* one step at a time updates parameters */
+    td_queue waiting_to_step;
+    bool stopping;
+} td_worker;
+
+/* What ends with a connection. Zeroed, it is empty. */
+typedef struct td_attachments {
+    td_holder *holders;
+    td_context *contexts;
+} td_attachments;
+
+/* Drops the references and closes the contexts. */
+void td_attachments_release(td_attachments *attachments);
+
+td_status td_worker_new(const td_worker_options *options, td_worker **worker, td_error *err);
+
+/* Cancels all work. The loop must then run until the worker is idle, before it is freed. */
+void td_worker_stop(td_worker *worker);
+bool td_worker_is_idle(const td_worker *worker);
+void td_worker_free(td_worker *worker);
+
+/* Whether a handle's or a request's worker, which may be empty, is this one. */
+bool td_worker_is(const td_worker *worker, const char *name);
