@@ -4,3 +4,5 @@ subdir('ops')
 subdir('autograd')
 subdir('dist')
 subdir('server')
+
+tensord = executable('tensord', 'main.c', dependencies: server_dep, install: true)

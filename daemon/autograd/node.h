@@ -15,7 +15,8 @@ typedef struct td_graph {
     uint64_t sequence; /* of the next node */
 } td_graph;
 
-/* Where a tensor's gradient goes. It holds a reference to the node, which is NULL for a constant. */
+/* Where a tensor's gradient goes. It holds a reference to the node, which is NULL for a constant.
+ */
 typedef struct td_edge {
     td_node *node;
     uint32_t input;
@@ -35,7 +36,8 @@ td_tensor_type td_tensor_type_of(const td_tensor *tensor);
 td_status td_tensor_type_check(const td_tensor_type *type, const td_tensor *gradient,
                                td_error *err);
 
-/* Every function is optional. With neither `derive` nor `start`, gradients pass straight through. */
+/* Every function is optional. With neither `derive` nor `start`, gradients pass straight through.
+ */
 typedef struct td_node_kind {
     /* Any thread. Fills `results` from `gradients`, of which at least one is not NULL. */
     td_status (*derive)(const td_node *node, td_tensor *const *gradients, td_tensor **results,

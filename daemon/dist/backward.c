@@ -183,6 +183,9 @@ static void on_shipped(td_outcall *call, const td_error *failure)
         td_outcall_fail_task(call, failure);
     else
         td_backward_resume(s->visit);
+    td_backward *b = s->visit->driver;
+    if (b->engagement && b->engagement->wait.subject == call->wait.subject)
+        b->engagement->wait.subject = NULL;
     free_shipment(s);
 }
 
@@ -213,5 +216,7 @@ td_status td_backward_ship(td_visit *visit, td_error *err)
         td_outcall_start(&s->call, &b->task, recv->peer, letter, TD__ENVELOPE__BODY_DONE, err);
     if (status != TD_OK)
         free_shipment(s);
+    else if (b->engagement) /* so that a timeout can say who is late */
+        b->engagement->wait.subject = s->call.wait.subject;
     return status;
 }

@@ -110,9 +110,9 @@ td_status td_gradients_select(const td_context *context, td_cell *const *paramet
                               size_t *selected_count, td_error *err)
 {
     for (size_t i = 0; i < count; i++) {
-        const char *problem = !td_cell_tensor(parameters[i])           ? "is not a tensor"
+        const char *problem = !td_cell_tensor(parameters[i])          ? "is not a tensor"
                               : parameters[i]->recorded_in == context ? "is a result, not a leaf"
-                                                                       : NULL;
+                                                                      : NULL;
         if (problem)
             return td_fail(err, TD_INVALID, "%s:%s %s", context->worker->name, handles[i]->key,
                            problem);

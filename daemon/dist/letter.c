@@ -56,7 +56,8 @@ td_status td_letter_receive(td_worker *worker, const td_message *message, td_let
         made->edges = TD_NEW_ARRAY(td_edge, made->count);
     }
     for (size_t i = 0; i < made->count; i++)
-        TD_TRY(allocate_tensor(worker->runtime, made->envelope->tensors[i], &made->tensors[i], err));
+        TD_TRY(
+            allocate_tensor(worker->runtime, made->envelope->tensors[i], &made->tensors[i], err));
     *letter = TD_TAKE(made);
     return TD_OK;
 }

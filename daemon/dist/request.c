@@ -105,6 +105,12 @@ void td_request_abandon(td_request *request, const td_error *cause)
     td_task_cancel(&request->task, cause);
 }
 
+void td_request_inform(td_request *request, Td__Envelope *news)
+{
+    if (request->caller)
+        request->caller->inform(request->caller, request, news);
+}
+
 void *td_request_reply(td_request *request, Td__Envelope__BodyCase body)
 {
     request->reply = td_letter_new(request->worker, body);

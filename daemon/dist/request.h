@@ -74,6 +74,9 @@ static inline td_status td_request_then(td_request *request, td_step step)
     return td_task_then(&request->task, step, request);
 }
 
+/* Sends a partial response, which is borrowed, if the caller is still there. */
+void td_request_inform(td_request *request, Td__Envelope *news);
+
 /* Makes a reply with that body, and returns the body to be filled. */
 void *td_request_reply(td_request *request, Td__Envelope__BodyCase body);
 

@@ -8,7 +8,8 @@ typedef struct td_value_source {
     const td_letter *letter;
     Td__Value *const *values;
     size_t count;
-    /* Gives the value behind the stored handle at that index. If NULL, such a handle is an error. */
+    /* Gives the value behind the stored handle at that index. If NULL, such a handle is an error.
+     */
     td_status (*read_stored)(void *self, size_t index, td_bundle *into, td_value *value,
                              td_error *err);
     void *self;

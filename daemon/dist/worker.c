@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "common/clock.h"
 #include "common/net/link.h"
 #include "daemon/dist/context.h"
 #include "daemon/dist/refs.h"
@@ -30,6 +31,7 @@ td_status td_worker_new(const td_worker_options *options, td_worker **worker, td
         .scheduler = scheduler,
         .graph = {.max_nodes = options->limits.nodes},
         .links = TD_NEW_ARRAY(td_link *, options->cluster->count),
+        .started = td_now(),
     };
     td_id_source_init(&made->ids);
     *worker = made;

@@ -50,6 +50,8 @@ typedef struct td_worker {
     bool stepping;              /* one step at a time updates parameters */
     td_queue waiting_to_step;
     bool stopping;
+    int64_t started;
+    size_t connections; /* that the server has accepted and greeted */
 } td_worker;
 
 /* What ends with a connection. Zeroed, it is empty. */

@@ -1,0 +1,37 @@
+/* Call: runs an op, and returns its results. */
+#include "daemon/server/commands.h"
+#include "daemon/server/evaluate.h"
+
+typedef struct call_command {
+    td_request request;
+    td_evaluation evaluation;
+} call_command;
+
+static td_status reply(void *self, td_error *err)
+{
+    call_command *c = self;
+    return td_request_reply_values(&c->request, c->evaluation.results, err);
+}
+
+static td_status run(void *self, td_error *err)
+{
+    call_command *c = self;
+    /* Edges that nobody could follow are not worth recording. */
+    c->request.no_grad |= !td_request_wants_edges(&c->request);
+    return td_evaluation_begin(&c->evaluation, &c->request, c->request.letter->envelope->call, "",
+                               reply, err);
+}
+
+static void clear(void *self)
+{
+    td_evaluation_clear(&((call_command *)self)->evaluation);
+}
+
+const td_command td_command_call = {
+    .name = "call",
+    .role = TD_ROLE_CLIENT,
+    .context = TD_MAY_HAVE_CONTEXT,
+    .size = sizeof(call_command),
+    .run = run,
+    .clear = clear,
+};

@@ -1,0 +1,180 @@
+/* ListReferences, ListContexts and ListOps. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "common/clock.h"
+#include "common/suggest.h"
+#include "daemon/dist/context.h"
+#include "daemon/dist/refs.h"
+#include "daemon/ops/call.h"
+#include "daemon/server/commands.h"
+#include "daemon/server/evaluate.h"
+
+enum {
+    PAGE = 1000,         /* references */
+    PAGE_MEMBERS = 4000, /* of all the contexts on a page */
+};
+
+/* A page starts at "SERIAL:KEY". The key finds the place at once, unless that entry has gone. */
+static char *bookmark(td_letter *reply, uint64_t serial, const char *key)
+{
+    char text[TD_KEY_SIZE + 24];
+    snprintf(text, sizeof text, "%" PRIu64 ":%s", serial, key);
+    return td_letter_text(reply, text);
+}
+
+static uint64_t read_bookmark(const char *text, const char **key)
+{
+    char *end = NULL;
+    uint64_t serial = strtoull(text, &end, 10);
+    *key = *end ? end + 1 : end;
+    return serial;
+}
+
+static Td__ReferenceInfo *describe_holder(td_letter *reply, const td_holder *holder)
+{
+    const td_cell *cell = holder->cell;
+    Td__ReferenceInfo *info = TD_LETTER_PART(reply, Td__ReferenceInfo, td__reference_info);
+    info->key = td_letter_text(reply, holder->key);
+    info->state = cell->state == TD_CELL_READY     ? TD__REFERENCE_INFO__STATE__READY
+                  : cell->state == TD_CELL_PENDING ? TD__REFERENCE_INFO__STATE__PENDING
+                                                   : TD__REFERENCE_INFO__STATE__FAILED;
+    if (td_cell_tensor(cell)) {
+        info->tensor = td_letter_describe(reply, td_cell_tensor(cell));
+        info->tensor->requires_grad = cell->leaf || cell->recorded_in;
+    }
+    info->holders = cell->holders;
+    info->age = (uint64_t)(td_now() - holder->created);
+    if (holder->lifetime.expires)
+        info->ttl = td_time_remaining(holder->lifetime.expires);
+    if (holder->lifetime.context)
+        info->context = td_letter_text(reply, holder->lifetime.context->id);
+    info->leaf = cell->leaf;
+    return info;
+}
+
+static td_status list_references(void *self, td_error *err)
+{
+    td_request *request = self;
+    const td_worker *worker = request->worker;
+    const Td__ListReferences *body = request->letter->envelope->list_references;
+    td_holder *holder = NULL;
+    if (*body->key) {
+        request->task.label = "info";
+        TD_TRY(td_refs_require(worker, body->key, &holder, err));
+    } else {
+        const char *key = NULL;
+        uint64_t serial = read_bookmark(body->after, &key);
+        holder = td_refs_find(worker, key);
+        if (!holder || holder->serial != serial)
+            holder = worker->holders;
+        while (holder && holder->serial < serial)
+            holder = holder->hh.next;
+    }
+
+    Td__ReferenceList *list = td_request_reply(request, TD__ENVELOPE__BODY_REFERENCE_LIST);
+    size_t most = *body->key ? 1 : PAGE;
+    list->references = td_letter_pointers(request->reply, most);
+    for (; holder && list->n_references < most; holder = holder->hh.next)
+        list->references[list->n_references++] = describe_holder(request->reply, holder);
+    if (holder && !*body->key)
+        list->next = bookmark(request->reply, holder->serial, holder->key);
+    return TD_OK;
+}
+
+static Td__ContextInfo *describe_context(td_letter *reply, const td_context *context)
+{
+    Td__ContextInfo *info = TD_LETTER_PART(reply, Td__ContextInfo, td__context_info);
+    info->id = td_letter_text(reply, context->id);
+    info->age = (uint64_t)(td_now() - context->opened);
+    info->attached = context->attachments != NULL;
+    info->members = td_letter_pointers(reply, context->member_count + 1);
+    info->members[info->n_members++] = td_letter_text(reply, context->home);
+    for (size_t i = 0; i < context->member_count; i++)
+        info->members[info->n_members++] = td_letter_text(reply, context->members[i]);
+    return info;
+}
+
+static td_status list_contexts(void *self, td_error *err)
+{
+    td_request *request = self;
+    const char *key = NULL;
+    uint64_t serial = read_bookmark(request->letter->envelope->list_contexts->after, &key);
+    Td__ContextList *list = td_request_reply(request, TD__ENVELOPE__BODY_CONTEXT_LIST);
+    list->contexts = td_letter_pointers(request->reply, PAGE_MEMBERS);
+    size_t members = 0;
+    const td_context *context = request->worker->contexts;
+    for (; context && members < PAGE_MEMBERS; context = context->hh.next) {
+        if (context->serial >= serial && td_context_scope(context) &&
+            td_worker_is(request->worker, context->home)) {
+            list->contexts[list->n_contexts++] = describe_context(request->reply, context);
+            members += context->member_count + 1;
+        }
+    }
+    if (context)
+        list->next = bookmark(request->reply, context->serial, context->id);
+    return TD_OK;
+}
+
+static Td__OpInfo *describe_op(td_letter *reply, const td_op_summary *op)
+{
+    Td__OpInfo *info = TD_LETTER_PART(reply, Td__OpInfo, td__op_info);
+    info->name = td_letter_text(reply, op->name);
+    info->group = td_letter_text(reply, op->group);
+    info->signatures = td_letter_text(reply, op->signatures);
+    info->summary = td_letter_text(reply, op->summary);
+    info->devices = td_letter_text(reply, op->devices);
+    info->differentiable = op->differentiable;
+    return info;
+}
+
+static td_status list_ops(void *self, td_error *err)
+{
+    td_request *request = self;
+    td_runtime *runtime = request->worker->runtime;
+    const char *name = td_builtin_name(request->letter->envelope->list_ops->name);
+    if (*name)
+        TD_TRY(td_name_check(name, err));
+    td_op_summary op;
+    size_t count = 0;
+    while (td_op_describe(runtime, count, &op))
+        count++;
+
+    Td__OpList *list = td_request_reply(request, TD__ENVELOPE__BODY_OP_LIST);
+    list->ops = td_letter_pointers(request->reply, count);
+    td_suggestion suggestion = {.typed = name};
+    for (size_t i = 0; td_op_describe(runtime, i, &op); i++) {
+        if (!*name || strcmp(name, op.name) == 0)
+            list->ops[list->n_ops++] = describe_op(request->reply, &op);
+        else
+            td_suggestion_offer(&suggestion, op.name);
+    }
+    if (list->n_ops == 0)
+        return td_fail(err, TD_NOT_FOUND, "unknown op '%s'%s", name,
+                       td_suggestion_hint(&suggestion));
+    return TD_OK;
+}
+
+const td_command td_command_list_references = {
+    .name = "ls",
+    .role = TD_ROLE_VIEWER,
+    .always_served = true,
+    .size = sizeof(td_request),
+    .run = list_references,
+};
+
+const td_command td_command_list_contexts = {
+    .name = "context ls",
+    .role = TD_ROLE_VIEWER,
+    .always_served = true,
+    .size = sizeof(td_request),
+    .run = list_contexts,
+};
+
+const td_command td_command_list_ops = {
+    .name = "ops",
+    .role = TD_ROLE_VIEWER,
+    .always_served = true,
+    .size = sizeof(td_request),
+    .run = list_ops,
+};

@@ -1,0 +1,163 @@
+/* Step, on the context's home, and local_step, on each owner of parameters. */
+#include "daemon/dist/values.h"
+#include "daemon/server/commands.h"
+#include "daemon/server/updates.h"
+
+static td_status read_optimizer(const td_request *request, td_optimizer **optimizer, td_error *err)
+{
+    const Td__Step *body = td_letter_body(request->letter);
+    TD_AUTO_BUNDLE td_bundle settings = {0};
+    td_value_source source = {request->letter, body->settings, body->n_settings};
+    TD_TRY(td_values_read(&source, &settings, err));
+    return td_optimizer_new(request->worker->runtime, body->optimizer, &settings.value, optimizer,
+                            err);
+}
+
+/* ---- On the home */
+
+typedef struct step_command {
+    td_request request;
+    td_change change;
+} step_command;
+
+static td_letter *letter_for(td_request *request, const td_share *owner)
+{
+    const Td__Step *step = request->letter->envelope->step;
+    td_letter *letter = td_share_letter(request, TD__ENVELOPE__BODY_LOCAL_STEP);
+    Td__Step *body = letter->envelope->local_step;
+    body->optimizer = step->optimizer;
+    body->parameters = td_share_handles(owner, letter);
+    body->n_parameters = owner->count;
+    body->settings = step->settings;
+    body->n_settings = step->n_settings;
+    for (size_t i = 0; i < request->letter->count; i++)
+        td_letter_add_tensor(letter, request->letter->tensors[i], (td_edge){0});
+    return letter;
+}
+
+static td_status run(void *self, td_error *err)
+{
+    step_command *c = self;
+    const Td__Step *body = c->request.letter->envelope->step;
+    td_optimizer *optimizer = NULL;
+    TD_TRY(read_optimizer(&c->request, &optimizer, err));
+    td_optimizer_free(optimizer);
+    if (body->n_parameters == 0)
+        return td_fail(err, TD_INVALID, "there are no parameters");
+    td_shares *owners = &c->change.owners;
+    TD_TRY(td_shares_add_all(owners, c->request.worker, body->parameters, body->n_parameters, err));
+    c->change.request = &c->request;
+    for (size_t i = 0; i < owners->count; i++)
+        td_change_send(&c->change, owners->items[i], letter_for(&c->request, owners->items[i]));
+    return td_task_then(&c->request.task, td_change_conclude, &c->change);
+}
+
+static void end(void *self, td_error *failure)
+{
+    if (failure)
+        td_change_explain(&((step_command *)self)->change, failure);
+}
+
+static void clear(void *self)
+{
+    td_change_clear(&((step_command *)self)->change);
+}
+
+const td_command td_command_step = {
+    .name = "step",
+    .role = TD_ROLE_CLIENT,
+    .context = TD_NEEDS_CONTEXT,
+    .size = sizeof(step_command),
+    .run = run,
+    .ended = end,
+    .clear = clear,
+};
+
+/* ---- On an owner. It steps all of its parameters or none, and one request at a time, so that
+ * several trainers can share them. */
+
+typedef struct local_command {
+    td_parameters_command base;
+    td_optimizer *optimizer;
+    td_update **updates;
+    bool has_turn;
+} local_command;
+
+/* Nothing else changes a leaf's value or state while this request has the turn. */
+static td_status update(void *self, td_error *err)
+{
+    local_command *c = self;
+    td_parameters_command *base = &c->base;
+    for (size_t i = 0; i < base->count; i++) {
+        const td_cell *leaf = base->gradients[i]->leaf;
+        TD_TRY(td_update_new(c->optimizer, td_cell_tensor(leaf), base->before[i],
+                             leaf->optimizer_state, &c->updates[i], err));
+    }
+    for (size_t i = 0; i < base->count; i++)
+        base->after[i] = td_update_apply(c->updates[i], &base->gradients[i]->leaf->optimizer_state);
+    return TD_OK;
+}
+
+static td_status publish(void *self, td_error *err)
+{
+    td_parameters_command *c = self;
+    for (size_t i = 0; i < c->count; i++) {
+        td_value *value = &c->gradients[i]->leaf->content.value;
+        td_tensor_unref(value->tensor);
+        value->tensor = TD_TAKE(c->after[i]);
+    }
+    return TD_OK;
+}
+
+static td_status take_turn(void *self, td_error *err)
+{
+    local_command *c = self;
+    td_request *request = self;
+    if (request->worker->stepping) {
+        td_queue_wait(&request->worker->waiting_to_step, &request->task, "an earlier step");
+        return td_request_then(request, take_turn);
+    }
+    request->worker->stepping = c->has_turn = true;
+    TD_TRY(td_parameters_select(&c->base, err));
+    c->updates = TD_NEW_ARRAY(td_update *, c->base.count);
+    /* The state advances in place, so from here the values must follow, whatever else happens. */
+    request->task.committed = true;
+    return td_parameters_compute(&c->base, update, publish, err);
+}
+
+static td_status run_local(void *self, td_error *err)
+{
+    local_command *c = self;
+    td_request *request = self;
+    const Td__Step *body = request->letter->envelope->local_step;
+    TD_TRY(read_optimizer(request, &c->optimizer, err));
+    return td_cells_command_find(&c->base.parameters, body->parameters, body->n_parameters,
+                                 TD_UNTIL_READY, take_turn, err);
+}
+
+static void clear_local(void *self)
+{
+    local_command *c = self;
+    td_worker *worker = c->base.parameters.request.worker;
+    for (size_t i = 0; c->updates && i < c->base.count; i++) {
+        if (c->updates[i])
+            td_update_free(c->updates[i]);
+    }
+    free(c->updates);
+    if (c->optimizer)
+        td_optimizer_free(c->optimizer);
+    td_parameters_clear(c);
+    if (c->has_turn) {
+        worker->stepping = false;
+        td_queue_wake(&worker->waiting_to_step, NULL);
+    }
+}
+
+const td_command td_command_local_step = {
+    .name = "step",
+    .role = TD_ROLE_WORKER,
+    .context = TD_NEEDS_CONTEXT,
+    .size = sizeof(local_command),
+    .run = run_local,
+    .clear = clear_local,
+};

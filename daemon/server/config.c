@@ -1,0 +1,196 @@
+#include "daemon/server/config.h"
+
+#include <stddef.h>
+#include <string.h>
+#include <strings.h>
+
+#include "common/ini.h"
+#include "common/memory.h"
+#include "common/suggest.h"
+#include "daemon/server/log.h"
+#include "daemon/server/machine.h"
+#include "daemon/server/quantity.h"
+
+typedef enum setting_type {
+    TEXT,
+    PATH,
+    COUNT,
+    SIZE,
+    SECONDS,
+    LEVEL,
+} setting_type;
+
+typedef struct setting {
+    const char *key;
+    setting_type type;
+    size_t offset;
+    const char *preset; /* NULL where there is none, or it depends on the machine */
+    const char *help;
+    uint64_t most; /* of a count */
+} setting;
+
+#define AT(field) offsetof(td_config, field)
+
+static const setting settings[] = {
+    {"cluster", PATH, AT(cluster), NULL, "the cluster file: the CA and the workers' addresses"},
+    {"certificate", PATH, AT(certificate), NULL, "this worker's certificate"},
+    {"key", PATH, AT(key), NULL, "its private key"},
+    {"name", TEXT, AT(name), NULL, "this worker's name (default: the certificate's)"},
+    {"listen", TEXT, AT(listen), NULL, "HOST:PORT to bind (default: its address in the cluster)"},
+    {"listen-fd", COUNT, AT(listen_fd), NULL, "a listening socket to use instead", INT32_MAX},
+    {"pid-file", PATH, AT(pid_file), NULL, "a file to hold the process id, locked while it runs"},
+    {"log-level", LEVEL, AT(log_level), "info", "error, warning, info or debug"},
+    {"threads", COUNT, AT(threads), NULL, "executor threads (default: one for each CPU)", 1024},
+    {"max-memory", SIZE, AT(max_memory), NULL, "all tensors together (default: 80% of memory)"},
+    {"max-tensor-size", SIZE, AT(max_tensor_size), "64GiB", "one tensor"},
+    {"max-references", COUNT, AT(max_references), "4000000", "references", INT32_MAX},
+    {"max-contexts", COUNT, AT(max_contexts), "16384", "autograd contexts", INT32_MAX},
+    {"max-nodes", COUNT, AT(max_nodes), "4000000", "autograd nodes", INT32_MAX},
+    {"max-tasks", COUNT, AT(max_tasks), "131072", "requests in flight, from all callers",
+     INT32_MAX},
+    {"max-requests", COUNT, AT(max_requests), "8192", "requests in flight on one connection",
+     INT32_MAX},
+    {"max-connections", COUNT, AT(max_connections), "1024", "connections", INT32_MAX},
+    {"handshake-timeout", SECONDS, AT(handshake_timeout), "10", "for a caller's TLS handshake"},
+    {"stop-timeout", SECONDS, AT(stop_timeout), "10", "for running kernels, after SIGTERM"},
+};
+
+static td_status parse_level(const char *text, uint64_t *level, td_error *err)
+{
+    for (*level = 0; *level < TD_COUNT(td_log_level_names); ++*level) {
+        if (strcasecmp(text, td_log_level_names[*level]) == 0)
+            return TD_OK;
+    }
+    return td_fail(err, TD_INVALID, "'%s' is not error, warning, info or debug", text);
+}
+
+/* `file` is NULL for a flag. */
+static td_status apply(td_config *config, const setting *s, const char *value, const char *file,
+                       td_error *err)
+{
+    void *field = (char *)config + s->offset;
+    if (!*value)
+        return td_fail(err, TD_INVALID, "the value is empty");
+    switch (s->type) {
+    case TEXT:
+    case PATH:
+        free(*(char **)field);
+        *(char **)field = s->type == PATH && file ? td_ini_path(file, value) : td_strdup(value);
+        return TD_OK;
+    case COUNT:
+        return td_parse_count(value, s->most, field, err);
+    case SIZE:
+        return td_parse_size(value, field, err);
+    case SECONDS:
+        return td_parse_seconds(value, field, err);
+    default:
+        return parse_level(value, field, err);
+    }
+}
+
+static td_status set(td_config *config, const char *key, const char *value, const char *file,
+                     td_error *err)
+{
+    const char *dashes = file ? "" : "--";
+    td_suggestion suggestion = {.typed = key};
+    for (const setting *s = settings; s < settings + TD_COUNT(settings); s++) {
+        if (strcmp(s->key, key) != 0)
+            td_suggestion_offer(&suggestion, s->key);
+        else if (!value)
+            return td_fail(err, TD_INVALID, "--%s needs a value", key);
+        else if (apply(config, s, value, file, err) != TD_OK)
+            return td_error_prefix(err, "%s%s", dashes, key);
+        else
+            return TD_OK;
+    }
+    return td_fail(err, TD_INVALID, "unknown %s '%s%s'%s", file ? "key" : "option", dashes, key,
+                   td_suggestion_hint(&suggestion));
+}
+
+typedef struct config_file {
+    td_config *config;
+    const char *path;
+} config_file;
+
+static td_status read_entry(void *owner, const char *section, const char *key, const char *value,
+                            td_error *err)
+{
+    const config_file *file = owner;
+    if (*section && strcasecmp(section, "worker") != 0)
+        return td_fail(err, TD_INVALID, "unknown section [%s]; the keys go in [worker]", section);
+    return set(file->config, key, value, file->path, err);
+}
+
+/* Goes over "--KEY VALUE" and "--KEY=VALUE": either --config alone, or all the others. */
+static td_status read_flags(int argc, char **argv, bool only_file, td_config *config, td_error *err)
+{
+    for (int i = 1; i < argc; i++) {
+        if (strncmp(argv[i], "--", 2) != 0)
+            return td_fail(err, TD_INVALID, "unexpected argument '%s'; see tensord --help",
+                           argv[i]);
+        TD_AUTO_FREE char *key = td_strdup(argv[i] + 2);
+        char *equals = strchr(key, '=');
+        if (equals)
+            *equals = '\0';
+        const char *value = equals ? equals + 1 : i + 1 < argc ? argv[++i] : NULL;
+        bool is_file = strcmp(key, "config") == 0;
+        if (is_file && !value)
+            return td_fail(err, TD_INVALID, "--config needs a value");
+        if (is_file && only_file)
+            TD_TRY(td_ini_read(value, read_entry, &(config_file){config, value}, err));
+        else if (!is_file && !only_file)
+            TD_TRY(set(config, key, value, NULL, err));
+    }
+    return TD_OK;
+}
+
+td_status td_config_load(int argc, char **argv, td_config *config, td_error *err)
+{
+    *config = (td_config){.threads = td_machine_cpus(), .max_memory = td_machine_memory() / 5 * 4};
+    for (const setting *s = settings; s < settings + TD_COUNT(settings); s++) {
+        if (s->preset)
+            TD_TRY(apply(config, s, s->preset, NULL, err));
+    }
+    TD_TRY(read_flags(argc, argv, true, config, err));
+    TD_TRY(read_flags(argc, argv, false, config, err));
+    const char *missing = !config->cluster       ? "cluster"
+                          : !config->certificate ? "certificate"
+                          : !config->key         ? "key"
+                                                 : NULL;
+    if (missing)
+        return td_fail(err, TD_INVALID,
+                       "'%s' is not set: give --%s, or put it in the file that --config names",
+                       missing, missing);
+    return TD_OK;
+}
+
+void td_config_clear(td_config *config)
+{
+    for (const setting *s = settings; s < settings + TD_COUNT(settings); s++) {
+        if (s->type == TEXT || s->type == PATH)
+            free(*(char **)((char *)config + s->offset));
+    }
+    *config = (td_config){0};
+}
+
+void td_config_print_help(FILE *out)
+{
+    static const char *const placeholders[] = {"TEXT", "FILE", "N", "SIZE", "SECONDS", "LEVEL"};
+    fputs("Usage: tensord [--config FILE] [--KEY VALUE]...\n\n"
+          "Runs a worker until SIGTERM or SIGINT, and logs to standard error. Each option is also\n"
+          "a key in the [worker] section of the config file; options win.\n\n",
+          out);
+    for (const setting *s = settings; s < settings + TD_COUNT(settings); s++) {
+        int width = fprintf(out, "  --%s %s", s->key, placeholders[s->type]);
+        fprintf(out, "%*s%s", 31 - width, "", s->help);
+        if (s->preset)
+            fprintf(out, " (default: %s)", s->preset);
+        fputc('\n', out);
+    }
+    fputs("  --help, --version\n\n"
+          "Examples:\n"
+          "  tensord --config /etc/tensord/w0.conf --threads 8\n"
+          "  tensord --cluster cluster.ini --certificate w0.pem --key w0.key --max-memory 16GiB\n"
+          "  eval \"$(tensorctl up 2)\"     # two local workers, with nothing to configure\n",
+          out);
+}

@@ -1,0 +1,38 @@
+/* The worker's settings, from its config file and its flags. Every key is also a flag. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+
+#include "common/error.h"
+
+/* A text or path that was not given is NULL. */
+typedef struct td_config {
+    char *name;
+    char *cluster;
+    char *certificate;
+    char *key;
+    char *listen;
+    uint64_t listen_fd; /* 0 for none */
+    char *pid_file;
+    uint64_t log_level;
+    uint64_t threads;
+    uint64_t max_memory;
+    uint64_t max_tensor_size;
+    uint64_t max_references;
+    uint64_t max_contexts;
+    uint64_t max_nodes;
+    uint64_t max_tasks;
+    uint64_t max_connections;
+    uint64_t max_requests;
+    uint64_t handshake_timeout; /* microseconds */
+    uint64_t stop_timeout;
+} td_config;
+
+/* Starts from the defaults, reads the file that --config names, and then applies the other flags.
+ * Clear the config afterwards, also after a failure. */
+td_status td_config_load(int argc, char **argv, td_config *config, td_error *err);
+void td_config_clear(td_config *config);
+
+void td_config_print_help(FILE *out);

@@ -1,0 +1,303 @@
+#include "daemon/server/connection.h"
+
+#include <inttypes.h>
+#include <uthash.h>
+#include <utlist.h>
+
+#include "common/clock.h"
+#include "common/net/channel.h"
+#include "daemon/dist/cargo.h"
+#include "daemon/server/commands.h"
+
+/* A request from when its envelope arrives until its answer has left. */
+typedef struct ticket {
+    uint64_t id;
+    td_connection *connection;
+    td_request *request; /* NULL once it has been answered */
+    td_letter *reply;
+    td_wait upload;
+    td_cargo cargo; /* first the request's bytes, then the reply's */
+    UT_hash_handle hh;
+} ticket;
+
+struct td_connection {
+    td_server *server;
+    td_channel *channel;
+    td_caller caller;
+    td_attachments attachments;
+    ticket *tickets;
+    bool open;
+    td_connection *prev, *next;
+};
+
+static void send_error(td_connection *connection, uint64_t id, const td_error *failure)
+{
+    Td__Error error = td_error_to_wire(failure);
+    Td__Envelope envelope = TD__ENVELOPE__INIT;
+    envelope.reply_to = id;
+    envelope.body_case = TD__ENVELOPE__BODY_ERROR;
+    envelope.error = &error;
+    td_error ignored;
+    td_channel_send(connection->channel, &envelope, NULL, &ignored);
+}
+
+static void refuse(td_connection *connection, uint64_t id, const char *label, td_error *cause)
+{
+    td_error_prefix(cause, "%s: %s", connection->server->worker->name, label);
+    send_error(connection, id, cause);
+}
+
+static void free_ticket(ticket *t)
+{
+    HASH_DEL(t->connection->tickets, t);
+    td_letter_unref(t->reply);
+    free(t);
+}
+
+/* ---- Answering */
+
+static void on_reply_sent(td_payload *payload, const td_error *failure)
+{
+    free_ticket(TD_CONTAINER(payload, ticket, cargo.payload));
+}
+
+static td_status send_reply(ticket *t, td_letter *reply, td_error *err)
+{
+    td_channel *channel = t->connection->channel;
+    Td__Empty empty = TD__EMPTY__INIT;
+    Td__Envelope done = TD__ENVELOPE__INIT;
+    done.body_case = TD__ENVELOPE__BODY_DONE;
+    done.done = &empty;
+    Td__Envelope *envelope = reply ? reply->envelope : &done;
+    envelope->reply_to = t->id;
+    td_payload *payload = reply ? td_cargo_init(&t->cargo, reply, on_reply_sent) : NULL;
+    if (payload) {
+        t->reply = td_letter_ref(reply);
+    } else {
+        free_ticket(t);
+    }
+    return td_channel_send(channel, envelope, payload, err);
+}
+
+static void answer(td_caller *caller, td_request *request, const td_error *failure)
+{
+    td_connection *connection = TD_CONTAINER(caller, td_connection, caller);
+    ticket *t = request->caller_data;
+    uint64_t id = t->id;
+    td_error err;
+    t->request = NULL;
+    if (failure) {
+        free_ticket(t);
+        send_error(connection, id, failure);
+    } else if (send_reply(t, request->reply, &err) != TD_OK) {
+        refuse(connection, id, request->task.label, &err);
+    }
+}
+
+static void inform(td_caller *caller, td_request *request, Td__Envelope *news)
+{
+    td_error ignored;
+    news->reply_to = ((ticket *)request->caller_data)->id;
+    news->partial = true;
+    td_channel_send(TD_CONTAINER(caller, td_connection, caller)->channel, news, NULL, &ignored);
+}
+
+/* ---- Receiving */
+
+static void on_uploaded(td_payload *payload, const td_error *failure)
+{
+    ticket *t = TD_CONTAINER(payload, ticket, cargo.payload);
+    if (failure)
+        td_task_fail(&t->request->task, failure);
+    td_wait_end(&t->upload);
+}
+
+static void cancel_upload(td_wait *wait)
+{
+    ticket *t = TD_CONTAINER(wait, ticket, upload);
+    td_channel_abandon(t->connection->channel, &t->cargo.payload, t->request->task.failure);
+}
+
+static ticket *find_ticket(const td_connection *connection, uint64_t id)
+{
+    ticket *t = NULL;
+    HASH_FIND(hh, connection->tickets, &id, sizeof id, t);
+    return t;
+}
+
+static td_status admit(const td_connection *connection, const td_command *command, td_error *err)
+{
+    const td_identity *peer = &connection->caller.identity;
+    uint64_t most = connection->server->config->max_requests;
+    if (!command)
+        return td_fail(err, TD_UNSUPPORTED, "this type of request is unsupported in version %s",
+                       TD_VERSION);
+    if (peer->role < command->role)
+        return td_fail(err, TD_DENIED, "this takes the role %s, and %s has the role %s",
+                       td_role_name(command->role), peer->name, td_role_name(peer->role));
+    if (HASH_COUNT(connection->tickets) >= most)
+        return td_fail(err, TD_LIMIT,
+                       "the connection has %" PRIu64 " requests in flight (max-requests)", most);
+    return TD_OK;
+}
+
+/* Takes the message. */
+static void serve(td_connection *connection, td_message *message)
+{
+    td_worker *worker = connection->server->worker;
+    const Td__Envelope *envelope = message->envelope;
+    const td_command *command = td_command_find(envelope->body_case);
+    td_letter *letter = NULL;
+    td_error err;
+    if (admit(connection, command, &err) != TD_OK ||
+        td_letter_receive(worker, message, &letter, &err) != TD_OK) {
+        refuse(connection, envelope->id, command ? command->name : "request", &err);
+        td_message_free(message);
+        return;
+    }
+    td_letter_adopt(letter, message);
+
+    ticket *t = TD_NEW(ticket);
+    t->id = envelope->id;
+    t->connection = connection;
+    HASH_ADD(hh, connection->tickets, id, sizeof t->id, t);
+    t->request = td_request_start(worker, command, letter, &connection->caller,
+                                  td_deadline_after(envelope->timeout));
+    t->request->caller_data = t;
+    td_payload *payload = td_cargo_init(&t->cargo, letter, on_uploaded);
+    if (payload) {
+        t->upload = (td_wait){.cancel = cancel_upload, .subject = "the request's tensors"};
+        td_wait_begin(&t->upload, &t->request->task);
+        td_channel_receive(connection->channel, payload);
+    }
+}
+
+static void cancel(td_connection *connection, uint64_t id)
+{
+    ticket *t = find_ticket(connection, id);
+    td_error cause;
+    td_error_set(&cause, TD_FAILED, "cancelled");
+    if (t && t->request)
+        td_task_cancel(&t->request->task, &cause);
+}
+
+static void on_received(void *owner, td_message *message)
+{
+    td_connection *connection = owner;
+    const Td__Envelope *envelope = message->envelope;
+    if (envelope->id && !find_ticket(connection, envelope->id)) {
+        serve(connection, message);
+        return;
+    }
+    /* A notice that this version does not know is ignored. */
+    if (envelope->id) {
+        td_error reason;
+        td_error_set(&reason, TD_INVALID, "request id %" PRIu64 " is already in flight",
+                     envelope->id);
+        td_connection_close(connection, &reason);
+    } else if (envelope->body_case == TD__ENVELOPE__BODY_CANCEL) {
+        cancel(connection, envelope->cancel->id);
+    }
+    td_message_free(message);
+}
+
+/* ---- Opening and closing */
+
+static void greet(const td_connection *connection)
+{
+    const td_server *server = connection->server;
+    TD_AUTO_LETTER td_letter *letter = td_letter_new(server->worker, TD__ENVELOPE__BODY_HELLO);
+    Td__Hello *hello = letter->envelope->hello;
+    hello->protocol = TD_PROTOCOL;
+    hello->name = td_letter_text(letter, server->worker->name);
+    hello->epoch = server->epoch;
+    hello->version = td_letter_text(letter, TD_VERSION);
+    hello->max_envelope_bytes = TD_MAX_ENVELOPE_BYTES;
+    hello->max_tensor_bytes = server->config->max_tensor_size;
+    hello->max_rank = TD_MAX_RANK;
+    hello->max_requests = (uint32_t)server->config->max_requests;
+    td_error ignored;
+    td_channel_send(connection->channel, letter->envelope, NULL, &ignored);
+}
+
+static void on_opened(void *owner)
+{
+    td_connection *connection = owner;
+    td_server *server = connection->server;
+    const td_identity *peer = td_channel_peer(connection->channel);
+    const char *address = td_channel_address(connection->channel);
+    /* Clients must not be able to crowd out the workers that they need. */
+    uint64_t most = server->config->max_connections;
+    uint64_t spare = peer->role == TD_ROLE_WORKER ? server->worker->cluster->count : 0;
+    if (server->worker->connections >= most + spare) {
+        td_error reason;
+        td_error_set(&reason, TD_LIMIT, "the worker has %" PRIu64 " connections (max-connections)",
+                     most);
+        td_log_write(server->log, TD_LOG_WARNING, "refused %s at %s: %s", peer->name, address,
+                     reason.message);
+        td_connection_close(connection, &reason);
+        return;
+    }
+    DL_DELETE(server->shaking, connection);
+    server->shaking_count--;
+    DL_APPEND(server->open, connection);
+    server->worker->connections++;
+    connection->open = true;
+    connection->caller = (td_caller){answer, inform, *peer, false, &connection->attachments};
+    td_log_write(server->log, TD_LOG_DEBUG, "%s connected from %s", peer->name, address);
+    greet(connection);
+}
+
+static void on_closed(void *owner, const td_error *reason, bool orderly)
+{
+    td_connection *connection = owner;
+    bool routine = orderly || (reason->status == TD_UNREACHABLE &&
+                               connection->caller.identity.role != TD_ROLE_WORKER);
+    td_log_write(connection->server->log, routine ? TD_LOG_DEBUG : TD_LOG_WARNING, "%s at %s: %s",
+                 connection->open ? connection->caller.identity.name : "caller",
+                 td_channel_address(connection->channel), reason->message);
+    td_connection_close(connection, NULL);
+}
+
+void td_connection_accept(td_server *server, int fd)
+{
+    static const td_channel_handlers handlers = {on_opened, on_received, on_closed};
+    td_connection *connection = TD_NEW(td_connection);
+    connection->server = server;
+    DL_APPEND(server->shaking, connection);
+    server->shaking_count++;
+    td_channel_options options = {
+        .base = server->worker->base,
+        .tls = server->worker->tls,
+        .handlers = &handlers,
+        .owner = connection,
+        .handshake_timeout = server->config->handshake_timeout,
+    };
+    connection->channel = td_channel_accept(&options, fd);
+}
+
+void td_connection_close(td_connection *connection, const td_error *reason)
+{
+    td_server *server = connection->server;
+    /* This ends every payload, so only the tickets of unanswered requests are left. */
+    if (reason)
+        td_channel_refuse(connection->channel, reason);
+    else
+        td_channel_free(connection->channel);
+    td_error cause;
+    td_error_set(&cause, TD_UNREACHABLE, "the caller has gone");
+    ticket *t = NULL, *following = NULL;
+    HASH_ITER(hh, connection->tickets, t, following) {
+        td_request_abandon(t->request, &cause);
+        free_ticket(t);
+    }
+    td_attachments_release(&connection->attachments);
+    if (connection->open) {
+        DL_DELETE(server->open, connection);
+        server->worker->connections--;
+    } else {
+        DL_DELETE(server->shaking, connection);
+        server->shaking_count--;
+    }
+    free(connection);
+}

@@ -1,0 +1,11 @@
+/* One caller's connection: turns its messages into requests, and sends their answers. Loop thread
+ * only. */
+#pragma once
+
+#include "daemon/server/server.h"
+
+/* Takes the socket. The connection is in the server's lists until it closes. */
+void td_connection_accept(td_server *server, int fd);
+
+/* Cancels its requests, and ends what is attached to it. The caller is told `reason`, if given. */
+void td_connection_close(td_connection *connection, const td_error *reason);

@@ -1,0 +1,185 @@
+#include "daemon/server/daemon.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/net/address.h"
+#include "daemon/dist/timer.h"
+#include "daemon/server/commands.h"
+#include "daemon/server/machine.h"
+#include "daemon/server/server.h"
+
+typedef struct process {
+    const td_config *config;
+    td_log log;
+    td_cluster *cluster;
+    const td_cluster_worker *entry; /* this worker's, in the cluster */
+    td_tls *tls;
+    struct event_base *base;
+    struct event *signals[2];
+    td_runtime *runtime;
+    td_worker *worker;
+    td_server *server;
+    int stop_signal;
+} process;
+
+static td_status load_identity(process *p, td_error *err)
+{
+    const td_config *config = p->config;
+    TD_TRY(td_cluster_read(config->cluster, &p->cluster, err));
+    TD_TRY(td_tls_new(p->cluster->ca, config->certificate, config->key, &p->tls, err));
+    TD_TRY(td_tls_check(p->tls, err));
+    const td_identity *identity = td_tls_identity(p->tls);
+    if (identity->role != TD_ROLE_WORKER)
+        return td_fail(err, TD_INVALID, "%s has the role %s, not worker", config->certificate,
+                       td_role_name(identity->role));
+    if (config->name && strcmp(config->name, identity->name) != 0)
+        return td_fail(err, TD_INVALID, "%s is the certificate of %s, not of %s",
+                       config->certificate, identity->name, config->name);
+    size_t index = 0;
+    TD_TRY(td_cluster_find(p->cluster, identity->name, &index, err));
+    p->entry = &p->cluster->workers[index];
+    p->log = (td_log){p->entry->name, (td_log_level)config->log_level};
+    return TD_OK;
+}
+
+/* The lock, not the file, says that the worker lives. It lasts until the process is gone. */
+static td_status lock_pid_file(const char *path, td_error *err)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0644);
+    if (fd < 0)
+        return td_fail(err, TD_FAILED, "%s: %s", path, strerror(errno));
+    struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+    if (fcntl(fd, F_SETLK, &lock) == 0 && ftruncate(fd, 0) == 0 &&
+        dprintf(fd, "%d\n", (int)getpid()) > 0)
+        return TD_OK;
+    bool taken = errno == EAGAIN || errno == EACCES;
+    td_error_set(err, TD_FAILED, "%s: %s", path,
+                 taken ? "this worker is already running" : strerror(errno));
+    close(fd);
+    return TD_FAILED;
+}
+
+static void on_signal(evutil_socket_t number, short events, void *self)
+{
+    process *p = self;
+    p->stop_signal = number;
+    event_base_loopbreak(p->base);
+}
+
+static td_status start_loop(process *p, td_error *err)
+{
+    static const int numbers[] = {SIGTERM, SIGINT};
+    struct event_config *options = event_config_new();
+    if (options) {
+        event_config_set_flag(options, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV);
+        p->base = event_base_new_with_config(options);
+        event_config_free(options);
+    }
+    if (!p->base)
+        return td_fail(err, TD_FAILED, "cannot make an event loop");
+    signal(SIGPIPE, SIG_IGN);
+    for (size_t i = 0; i < TD_COUNT(numbers); i++) {
+        p->signals[i] = evsignal_new(p->base, numbers[i], on_signal, p);
+        if (!p->signals[i] || event_add(p->signals[i], NULL) != 0)
+            return td_fail(err, TD_FAILED, "cannot handle signals");
+    }
+    return TD_OK;
+}
+
+static td_status start_worker(process *p, td_error *err)
+{
+    const td_config *config = p->config;
+    td_runtime_options runtime = {config->threads, config->max_tensor_size, config->max_memory};
+    TD_TRY(td_runtime_new(&runtime, &p->runtime, err));
+    td_worker_options options = {
+        .name = p->entry->name,
+        .base = p->base,
+        .runtime = p->runtime,
+        .tls = p->tls,
+        .cluster = p->cluster,
+        .limits = {config->max_references, config->max_contexts, config->max_nodes,
+                   config->max_tasks},
+        .find_command = td_command_find,
+    };
+    return td_worker_new(&options, &p->worker, err);
+}
+
+static td_status start_server(process *p, td_error *err)
+{
+    const td_config *config = p->config;
+    int fd = (int)config->listen_fd;
+    if (!fd)
+        TD_TRY(td_address_listen(config->listen ? config->listen : p->entry->address, &fd, err));
+    TD_TRY(td_server_new(p->worker, config, &p->log, fd, &p->server, err));
+    char address[TD_ADDRESS_SIZE];
+    TD_TRY(td_address_of(fd, address, err));
+    td_log_write(&p->log, TD_LOG_INFO, "tensord %s listening on %s with %zu executor thread%s",
+                 TD_VERSION, address, (size_t)config->threads, config->threads == 1 ? "" : "s");
+    return TD_OK;
+}
+
+static td_status start(process *p, td_error *err)
+{
+    td_machine_allow_more_files();
+    TD_TRY(load_identity(p, err));
+    TD_TRY(start_loop(p, err));
+    if (p->config->pid_file)
+        TD_TRY(lock_pid_file(p->config->pid_file, err));
+    TD_TRY(start_worker(p, err));
+    return start_server(p, err);
+}
+
+/* A kernel cannot be interrupted, and the worker holds nothing that must be saved. */
+static void give_up(evutil_socket_t fd, short events, void *self)
+{
+    const process *p = self;
+    td_log_write(&p->log, TD_LOG_WARNING, "stopped while a kernel was still running");
+    _exit(0);
+}
+
+static void stop_worker(process *p)
+{
+    struct event *patience = td_timer_start(p->base, p->config->stop_timeout, give_up, p);
+    if (p->server)
+        td_server_free(p->server);
+    td_worker_stop(p->worker);
+    while (!td_worker_is_idle(p->worker))
+        event_base_loop(p->base, EVLOOP_ONCE);
+    event_free(patience);
+    td_worker_free(p->worker);
+}
+
+static void free_process(process *p)
+{
+    if (p->worker)
+        stop_worker(p);
+    if (p->runtime)
+        td_runtime_free(p->runtime);
+    for (size_t i = 0; i < TD_COUNT(p->signals) && p->signals[i]; i++)
+        event_free(p->signals[i]);
+    if (p->base)
+        event_base_free(p->base);
+    if (p->stop_signal)
+        td_log_write(&p->log, TD_LOG_INFO, "stopped");
+    if (p->tls)
+        td_tls_free(p->tls);
+    if (p->cluster)
+        td_cluster_free(p->cluster);
+}
+
+td_status td_daemon_run(const td_config *config, td_error *err)
+{
+    process p = {.config = config};
+    td_status status = start(&p, err);
+    if (status == TD_OK) {
+        event_base_dispatch(p.base);
+        td_log_write(&p.log, TD_LOG_INFO, "stopping on %s",
+                     p.stop_signal == SIGINT ? "SIGINT" : "SIGTERM");
+    }
+    free_process(&p);
+    return status;
+}

@@ -1,0 +1,7 @@
+/* The life of a worker's process, from its config to its last freed byte. */
+#pragma once
+
+#include "daemon/server/config.h"
+
+/* Serves until SIGTERM or SIGINT. It fails only while it starts. */
+td_status td_daemon_run(const td_config *config, td_error *err);

@@ -1,0 +1,86 @@
+#include "daemon/server/evaluate.h"
+
+#include <string.h>
+
+#include "daemon/dist/values.h"
+
+const char *td_builtin_name(const char *function)
+{
+    return strncmp(function, "op.", 3) == 0 ? function + 3 : function;
+}
+
+td_status td_dtype_from_wire(Td__Dtype wire, td_dtype *dtype, td_error *err)
+{
+    if (wire != TD__DTYPE__NO_DTYPE && !td_dtype_is_valid(wire))
+        return td_fail(err, TD_UNSUPPORTED, "this worker lacks dtype number %d", (int)wire);
+    *dtype = (td_dtype)wire;
+    return TD_OK;
+}
+
+static td_status finish_op(void *self, td_error *err)
+{
+    td_evaluation *e = self;
+    TD_TRY(td_application_finish(&e->application, err));
+    e->results = &e->application.results;
+    return e->then(e->request, err);
+}
+
+static td_status apply_op(void *self, td_error *err)
+{
+    td_evaluation *e = self;
+    td_task *task = &e->request->task;
+    td_call_options options = {.device = *e->call->device ? e->call->device : NULL};
+    TD_TRY(td_dtype_from_wire(e->call->dtype, &options.dtype, err));
+    TD_TRY(td_gather_read(&e->gather, &e->application.arguments, err));
+    td_gather_clear(&e->gather);
+    task->label = td_builtin_name(e->call->function);
+    TD_TRY(td_application_begin(&e->application, e->request->worker, task, task->label, &options,
+                                err));
+    return td_task_then(task, finish_op, e);
+}
+
+static td_status read_returned(void *self, td_error *err)
+{
+    td_evaluation *e = self;
+    TD_TRY(td_values_read_response(e->forwarded.response, &e->returned, err));
+    e->results = &e->returned;
+    return e->then(e->request, err);
+}
+
+static td_status forward(void *self, td_error *err)
+{
+    td_evaluation *e = self;
+    TD_AUTO_LETTER td_letter *letter = td_share_letter(e->request, TD__ENVELOPE__BODY_CALL);
+    TD_TRY(td_gather_forward(&e->gather, letter, err));
+    Td__Call *call = letter->envelope->call;
+    call->function = e->call->function;
+    call->dtype = e->call->dtype;
+    call->device = e->call->device;
+    call->arguments = letter->values;
+    call->n_arguments = letter->value_count;
+    TD_TRY(td_outcall_start(&e->forwarded, &e->request->task, e->callee, TD_TAKE(letter),
+                            TD__ENVELOPE__BODY_VALUES, err));
+    return td_task_then(&e->request->task, read_returned, e);
+}
+
+td_status td_evaluation_begin(td_evaluation *e, td_request *request, const Td__Call *call,
+                              const char *callee, td_step then, td_error *err)
+{
+    if (!call || td_name_check(call->function, err) != TD_OK)
+        return td_fail(err, TD_INVALID, "an op's name is one word, with no ',' or '='");
+    e->request = request;
+    e->call = call;
+    e->callee = callee;
+    e->then = then;
+    e->gather.only_local = !td_worker_is(request->worker, callee);
+    TD_TRY(td_gather_begin(&e->gather, request, call->arguments, call->n_arguments, err));
+    return td_task_then(&request->task, e->gather.only_local ? forward : apply_op, e);
+}
+
+void td_evaluation_clear(td_evaluation *e)
+{
+    td_gather_clear(&e->gather);
+    td_application_clear(&e->application);
+    td_outcall_clear(&e->forwarded);
+    td_bundle_clear(&e->returned);
+}

@@ -1,0 +1,59 @@
+#include "daemon/server/machine.h"
+
+#include <sched.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "common/memory.h"
+
+size_t td_machine_cpus(void)
+{
+    cpu_set_t allowed;
+    long count = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                     ? CPU_COUNT(&allowed)
+                     : sysconf(_SC_NPROCESSORS_ONLN);
+    return count < 1 ? 1 : (size_t)count;
+}
+
+/* The first line that starts with `prefix`, without its newline. */
+static bool read_line(const char *path, const char *prefix, char *line, int size)
+{
+    FILE *file = fopen(path, "re");
+    bool found = false;
+    while (file && !found && fgets(line, size, file))
+        found = strncmp(line, prefix, strlen(prefix)) == 0;
+    if (file)
+        fclose(file);
+    if (found)
+        line[strcspn(line, "\n")] = '\0';
+    return found;
+}
+
+uint64_t td_machine_memory(void)
+{
+    uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    char group[1024], limit[32];
+    if (!read_line("/proc/self/cgroup", "0::/", group, sizeof group))
+        return memory;
+    /* Each group up to the root may have a limit. "max" reads as 0. */
+    for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
+        *end = '\0';
+        TD_AUTO_FREE char *path = td_format("/sys/fs/cgroup%s/memory.max", group + 3);
+        uint64_t most = read_line(path, "", limit, sizeof limit) ? strtoull(limit, NULL, 10) : 0;
+        if (most && most < memory)
+            memory = most;
+    }
+    return memory;
+}
+
+void td_machine_allow_more_files(void)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+}

@@ -1,0 +1,16 @@
+/* Positive quantities, as people write them in settings. */
+#pragma once
+
+#include <stdint.h>
+
+#include "common/error.h"
+
+/* A whole number from 1 to `most`. */
+td_status td_parse_count(const char *text, uint64_t most, uint64_t *count, td_error *err);
+
+/* "4096", "512M", "1.5 GiB", "2GB". K, M, G and T, bare or with "iB", are powers of 1024; with "B"
+ * they are powers of 1000. */
+td_status td_parse_size(const char *text, uint64_t *bytes, td_error *err);
+
+/* Seconds, or "250ms", "30s", "5min" and "1h". */
+td_status td_parse_seconds(const char *text, uint64_t *microseconds, td_error *err);
