@@ -7,7 +7,10 @@ build_packages=(
     libopenblas-pthread-dev uthash-dev zlib1g-dev
 )
 demo_packages=(dataset-fashion-mnist)
-test_packages=(check openssl python3-numpy python3-pytest python3-pytest-xdist)
+test_packages=(
+    check openssl protobuf-compiler
+    python3-numpy python3-protobuf python3-pytest python3-pytest-xdist
+)
 sanitizer_packages=(clang libclang-rt-dev llvm)
 lint_packages=(check clang-format clang-tidy git python3-numpy python3-venv shellcheck)
 
