@@ -6,6 +6,7 @@ import re
 import socket
 import ssl
 import struct
+import subprocess
 
 import numpy as np
 import pytest
@@ -136,9 +137,8 @@ def test_a_tensor_over_the_limits_is_refused_before_its_bytes(wire):
     huge = {"dtype": 1, "shape": [1 << 40]}
     assert wire.refused(tensors=[huge], transfer=1, put=put("1"))[0] == LIMIT
     assert wire.refused(tensors=[{"dtype": 1, "shape": [0] * 13}], put=put("1"))[0] == LIMIT
-    assert wire.refused(tensors=[{"dtype": 1, "shape": [0], "device": "cuda:0"}], put=put("1"))[
-        0
-    ] == (UNSUPPORTED)
+    elsewhere = {"dtype": 1, "shape": [0], "device": "cuda:99"}
+    assert wire.refused(tensors=[elsewhere], put=put("1"))[0] == UNSUPPORTED
 
 
 def test_any_byte_but_zero_is_true(wire):
@@ -215,7 +215,16 @@ def test_random_requests_are_all_answered_and_leave_nothing(new_cluster, identit
     cluster.assert_empty()
 
 
-def test_a_role_is_checked_for_each_request(cluster, certify):
+def certify(cluster, name, role):
+    """Issues a certificate with the openssl command, as an operator might."""
+    subject = ["-subj", f"/CN={name}/OU={role}", "-addext", "basicConstraints=CA:FALSE"]
+    files = ["-CA", "ca.pem", "-CAkey", "ca.key", "-out", f"{name}.pem", "-keyout", f"{name}.key"]
+    command = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", *subject, *files]
+    subprocess.run(command, cwd=cluster.folder, check=True, capture_output=True, timeout=PATIENCE)
+    return name
+
+
+def test_a_role_is_checked_for_each_request(cluster):
     with Wire(cluster, identity=certify(cluster, "alice", "client")) as wire:
         wire.ask(PAIR, put=put("1"))
         status, message = wire.refused(release_context={"id": "w1@1"})
