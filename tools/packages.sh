@@ -4,7 +4,7 @@
 build_packages=(
     gcc libc6-dev meson ninja-build pkg-config python3
     libevent-dev libssl-dev libprotobuf-c-dev protobuf-c-compiler
-    libopenblas-pthread-dev uthash-dev zlib1g-dev
+    libopenblas-pthread-dev libopenblas0-pthread libsleef-dev uthash-dev zlib1g-dev
 )
 demo_packages=(dataset-fashion-mnist)
 test_packages=(
