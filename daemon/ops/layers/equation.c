@@ -19,10 +19,11 @@ static const char *read_subscripts(td_scope *s, const char *at, subscripts *read
     *read = (subscripts){.ellipsis = -1};
     for (; *at && *at != ',' && strncmp(at, "->", 2) != 0 && !td_failed(s); at++) {
         const char *letter = strchr(alphabet, *at);
-        if (letter) {
-            if (TD_CHECK(s, read->letters.rank < TD_MAX_RANK,
-                         "a term of the equation has more than %d letters", TD_MAX_RANK))
-                read->letters.labels[read->letters.rank++] = (uint8_t)(letter - alphabet);
+        if (letter && read->letters.rank == TD_MAX_RANK) {
+            td_scope_fail(s, TD_LIMIT, "a term or the result is over the limit of %d dimensions",
+                          TD_MAX_RANK);
+        } else if (letter) {
+            read->letters.labels[read->letters.rank++] = (uint8_t)(letter - alphabet);
         } else if (strncmp(at, "...", 3) == 0) {
             (void)TD_CHECK(s, read->ellipsis < 0, "a term of the equation has two ellipses");
             read->ellipsis = read->letters.rank;

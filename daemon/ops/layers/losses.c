@@ -3,10 +3,11 @@
 #include "daemon/ops/layers/reduction.h"
 #include "daemon/ops/pointwise.h"
 
-/* The dtype that the input and the target, the first two arguments, promote to. */
+/* The dtype that the input and the target promote to. PyTorch broadcasts them first, so a 0-d
+ * tensor counts as much as any other. */
 static td_dtype common_dtype(const td_step *step)
 {
-    return td_result_type(2, (td_tensor *[]){step->args[0].tensor, step->args[1].tensor});
+    return td_promote(step->args[0].tensor->dtype, step->args[1].tensor->dtype);
 }
 
 /* An argument, in the dtype that the loss is computed in. */
@@ -175,7 +176,8 @@ static td_tensor *kl_div(td_scope *s, td_step *step)
         losses = td_div(s, td_do(s, "sum", losses), input->rank > 0 ? input->shape[0] : 1);
     else
         losses = td_reduce_losses(s, losses, NULL, reduction);
-    return td_cast(s, losses, common_dtype(step));
+    td_tensor *pair[] = {step->args[0].tensor, step->args[1].tensor};
+    return td_cast(s, losses, td_result_type(2, pair));
 }
 
 #define PAIR "(Tensor input, Tensor target, "

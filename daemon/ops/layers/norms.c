@@ -214,7 +214,7 @@ static td_tensor *cosine_similarity(td_scope *s, td_step *step)
 {
     td_tensor *pair[] = {step->args[0].tensor, step->args[1].tensor};
     double eps = step->args[3].real;
-    td_dtype dtype = td_result_type(2, pair);
+    td_dtype dtype = td_promote(pair[0]->dtype, pair[1]->dtype);
     td_shape shape = td_broadcast(s, 2, pair);
     td_check_floating(s, "input", dtype);
     TD_REQUIRE(s, eps >= 0, "eps is %g, but must be 0 or more", eps);

@@ -8,6 +8,7 @@ ops_tests = ['samples']
 subdir('shapes')
 
 # Products, layers and losses.
+subdir('layers')
 
 # Each NAME.c is a program of its own.
 foreach name : ops_tests

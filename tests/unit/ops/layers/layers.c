@@ -45,6 +45,7 @@ static const known_call known[] = {
     {"batch_norm_stats float32:[[[1,2]],[[3,6]]] float32:[1] float32:[2] momentum=0.25",
      "float32:[1.5] float32:[2.666667]"},
     {"batch_norm_stats float32:[0,1]{} float32:[1] float32:[2]", "float32:[1] float32:[2]"},
+    {"cosine_similarity float64:2 float32:[1,1,1,1] 0", "float64:1"},
     {"normalize float32:[[3,4],[0,0]] eps=0.5", "float32:[[0.6,0.8],[0,0]]",
      "float32:[[0.03199999,-0.024],[2,2]]"},
     {"cosine_similarity float32:[[3,4],[0.3,0.4]] float32:[[1,0]] eps=1", "float32:[0.6,0.3]",

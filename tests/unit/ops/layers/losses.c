@@ -5,6 +5,7 @@ static const known_call known[] = {
     {"mse_loss float32:[1,2] float32:[[0],[4]]", "float32:4.5",
      "float32:[-1,0] float32:[[-1.5],[2.5]]"},
     {"mse_loss float32:[1,2] int64:[0,4] weight=float32:[1,3]", "float32:3.25"},
+    {"mse_loss float32:[1,2] float64:0.5", "float64:1.25"},
     {"mse_loss float32:[0]{} float32:[0]{}", "float32:nan"},
     /* The sum behind this mean is too large for float16. */
     {"mse_loss float16:[200,200,200] float16:[0,0,0]", "float16:40000"},

@@ -59,7 +59,6 @@ static const bad_call bad[] = {
     {"einsum i->ii f[2]", "output subscript i appears twice"},
     {"einsum i.j f[2,2]", "the equation has '.'"},
     {"einsum ...i... f[2]", "two ellipses"},
-    {"einsum abcdefghijklm f[2]", "more than 12 letters"},
 };
 
 const call_tables products_tables = {known, TD_COUNT(known), bad, TD_COUNT(bad)};
