@@ -31,6 +31,7 @@ const td_flag_info td_flags[TD_FLAG_END] = {
     [TD_FLAG_HEADER] = {"--header", NULL, "a table's first row names its columns"},
     [TD_FLAG_NO_HEADER] = {"--no-header", NULL, "a table's first row is data"},
     [TD_FLAG_SKIP_LINES] = {"--skip-lines", "N", "pass over the first lines of a table's file"},
+    [TD_FLAG_SKIP_FOOTER] = {"--skip-footer", "N", "pass over its last lines, such as totals"},
     [TD_FLAG_DIR] = {"--dir", "DIR", "the folder with the workers' files"},
     [TD_FLAG_CLUSTER] = {"--cluster", "FILE", "the cluster file (default $TENSORD_CLUSTER)"},
     [TD_FLAG_CONTEXT] = {"--context", "ID", "the autograd context (default $TENSORD_CONTEXT)"},

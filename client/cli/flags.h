@@ -29,6 +29,7 @@ typedef enum td_flag {
     TD_FLAG_HEADER,
     TD_FLAG_NO_HEADER,
     TD_FLAG_SKIP_LINES,
+    TD_FLAG_SKIP_FOOTER,
     TD_FLAG_DIR,
     TD_FLAG_CLUSTER,
     TD_FLAG_CONTEXT,
@@ -53,7 +54,7 @@ _Static_assert(TD_FLAG_END <= 64, "a td_flag_set has one bit for each flag");
 #define TD_OUTPUT_FLAGS (TD_WITH(OUTPUT) | TD_WITH(FORMAT))
 #define TD_TABLE_FLAGS                                                            \
     (TD_WITH(COLUMNS) | TD_WITH(DELIMITER) | TD_WITH(DECIMAL) | TD_WITH(HEADER) | \
-     TD_WITH(NO_HEADER) | TD_WITH(SKIP_LINES))
+     TD_WITH(NO_HEADER) | TD_WITH(SKIP_LINES) | TD_WITH(SKIP_FOOTER))
 
 typedef struct td_flag_info {
     const char *name;  /* with its dashes */

@@ -63,6 +63,8 @@ td_status td_upload_open(td_job *job, const char *path, bool floats_only, td_rea
         .columns = td_job_flag(job, TD_FLAG_COLUMNS),
         .delimiter = td_job_flag(job, TD_FLAG_DELIMITER),
         .decimal = td_job_flag(job, TD_FLAG_DECIMAL),
+        .skip_lines = td_job_flag(job, TD_FLAG_SKIP_LINES),
+        .skip_footer = td_job_flag(job, TD_FLAG_SKIP_FOOTER),
     };
     if (td_job_flag(job, TD_FLAG_HEADER) && td_job_flag(job, TD_FLAG_NO_HEADER))
         return td_fail(err, TD_INVALID, "--header and --no-header contradict each other");

@@ -75,12 +75,19 @@ class Ctl:
 
     def __init__(self, **variables):
         self.variables = {key: str(value) for key, value in variables.items()}
-        inherited = {k: v for k, v in os.environ.items() if k not in ("TENSORD_CLUSTER", "TENSORD_CONTEXT")}
+        inherited = {
+            k: v for k, v in os.environ.items() if k not in ("TENSORD_CLUSTER", "TENSORD_CONTEXT")
+        }
         path = f"{TENSORCTL.parent}{os.pathsep}{os.environ['PATH']}"
         self.env = {**inherited, "PATH": path, "TERM": "xterm", **self.variables}
 
     def with_env(self, **variables):
         return Ctl(**{**self.variables, **variables})
+
+    def for_measuring_memory(self):
+        """AddressSanitizer would otherwise hold on to what is freed."""
+        thrifty = ":quarantine_size_mb=1:detect_stack_use_after_return=0"
+        return self.with_env(ASAN_OPTIONS=self.env.get("ASAN_OPTIONS", "") + thrifty)
 
     def run(self, *words, stdin="", **options):
         """Gives the CompletedProcess, however it ended. `stdin` may be text or bytes."""
