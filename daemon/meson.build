@@ -3,6 +3,7 @@ subdir('tensor')
 subdir('ops')
 subdir('autograd')
 subdir('dist')
+subdir('functions')
 subdir('server')
 
 tensord = executable('tensord', 'main.c', dependencies: server_dep, install: true)

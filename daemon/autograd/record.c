@@ -60,3 +60,31 @@ td_status td_record_call(td_graph *graph, const char *op, const td_bundle *argum
     }
     return TD_OK;
 }
+
+/* With no node, it only counts. */
+static void attach(td_bundle *results, td_value *value, td_node *node, uint32_t *count)
+{
+    if (value->kind == TD_VALUE_LIST || value->kind == TD_VALUE_MAP) {
+        for (size_t i = 0; i < value->count; i++)
+            attach(results, &value->items[i], node, count);
+    } else if (value->kind == TD_VALUE_TENSOR && td_dtype_is_floating(value->tensor->dtype)) {
+        if (node) {
+            node->inputs[*count] = td_tensor_type_of(value->tensor);
+            value->variable = td_bundle_tensor(results, NULL, (td_edge){node, *count}).variable;
+        }
+        ++*count;
+    }
+}
+
+td_status td_record_function(td_node_options options, td_bundle *results, td_node **node,
+                             td_error *err)
+{
+    uint32_t count = 0;
+    attach(results, &results->value, NULL, &count);
+    options.input_count = count;
+    TD_TRY(td_node_new(&options, node, err));
+    td_bundle_detach(results);
+    count = 0;
+    attach(results, &results->value, *node, &count);
+    return TD_OK;
+}

@@ -42,12 +42,13 @@ typedef struct td_worker {
     td_scheduler *scheduler;
     td_graph graph;
     td_id_source ids;
-    uint64_t serial;            /* the last number given to a holder or a context */
-    td_holder *holders;         /* by key, oldest first */
-    struct td_awaited *awaited; /* keys that were used before they were made */
-    td_context *contexts;       /* by id, oldest first */
-    struct td_link **links;     /* to each worker of the cluster; NULL until needed */
-    bool stepping;              /* one step at a time updates parameters */
+    uint64_t serial;               /* the last number given to a holder or a context */
+    td_holder *holders;            /* by key, oldest first */
+    struct td_awaited *awaited;    /* keys that were used before they were made */
+    td_context *contexts;          /* by id, oldest first */
+    struct td_link **links;        /* to each worker of the cluster; NULL until needed */
+    struct td_function *functions; /* by name; the layer above keeps them */
+    bool stepping;                 /* one step at a time updates parameters */
     td_queue waiting_to_step;
     bool stopping;
     int64_t started;

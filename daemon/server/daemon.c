@@ -8,6 +8,7 @@
 
 #include "common/net/address.h"
 #include "daemon/dist/timer.h"
+#include "daemon/functions/function.h"
 #include "daemon/server/commands.h"
 #include "daemon/server/machine.h"
 #include "daemon/server/server.h"
@@ -150,6 +151,7 @@ static void stop_worker(process *p)
     while (!td_worker_is_idle(p->worker))
         event_base_loop(p->base, EVLOOP_ONCE);
     event_free(patience);
+    td_functions_clear(p->worker);
     td_worker_free(p->worker);
 }
 

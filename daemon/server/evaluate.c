@@ -25,14 +25,31 @@ static td_status finish_op(void *self, td_error *err)
     return e->then(e->request, err);
 }
 
+static td_status read_arguments(td_evaluation *e, td_bundle *arguments, td_call_options *options,
+                                td_error *err)
+{
+    *options = (td_call_options){.device = *e->call->device ? e->call->device : NULL};
+    TD_TRY(td_dtype_from_wire(e->call->dtype, &options->dtype, err));
+    TD_TRY(td_gather_read(&e->gather, arguments, err));
+    td_gather_clear(&e->gather);
+    return TD_OK;
+}
+
+static td_status invoke(void *self, td_error *err)
+{
+    td_evaluation *e = self;
+    e->invocation = (td_invocation){e->request, .then = e->then, .self = e->request};
+    e->results = &e->invocation.results;
+    TD_TRY(read_arguments(e, &e->invocation.arguments, &e->invocation.options, err));
+    return td_invocation_begin(&e->invocation, e->function, err);
+}
+
 static td_status apply_op(void *self, td_error *err)
 {
     td_evaluation *e = self;
     td_task *task = &e->request->task;
-    td_call_options options = {.device = *e->call->device ? e->call->device : NULL};
-    TD_TRY(td_dtype_from_wire(e->call->dtype, &options.dtype, err));
-    TD_TRY(td_gather_read(&e->gather, &e->application.arguments, err));
-    td_gather_clear(&e->gather);
+    td_call_options options;
+    TD_TRY(read_arguments(e, &e->application.arguments, &options, err));
     task->label = td_builtin_name(e->call->function);
     TD_TRY(td_application_begin(&e->application, e->request->worker, task, task->label, &options,
                                 err));
@@ -73,14 +90,20 @@ td_status td_evaluation_begin(td_evaluation *e, td_request *request, const Td__C
     e->callee = callee;
     e->then = then;
     e->gather.only_local = !td_worker_is(request->worker, callee);
+    td_function *function = td_functions_find(request->worker, call->function);
+    if (function)
+        e->function = td_function_ref(function);
     TD_TRY(td_gather_begin(&e->gather, request, call->arguments, call->n_arguments, err));
-    return td_task_then(&request->task, e->gather.only_local ? forward : apply_op, e);
+    td_step next = e->gather.only_local ? forward : e->function ? invoke : apply_op;
+    return td_task_then(&request->task, next, e);
 }
 
 void td_evaluation_clear(td_evaluation *e)
 {
     td_gather_clear(&e->gather);
     td_application_clear(&e->application);
+    td_invocation_clear(&e->invocation);
+    td_function_unref(e->function);
     td_outcall_clear(&e->forwarded);
     td_bundle_clear(&e->returned);
 }

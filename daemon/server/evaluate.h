@@ -3,6 +3,7 @@
 
 #include "daemon/dist/apply.h"
 #include "daemon/dist/gather.h"
+#include "daemon/functions/function.h"
 
 /* Its owner embeds it, zeroed, and may set `gather.pinned`. */
 typedef struct td_evaluation {
@@ -13,7 +14,9 @@ typedef struct td_evaluation {
     const Td__Call *call;
     const char *callee;
     td_step then;
+    td_function *function; /* NULL for an op */
     td_application application;
+    td_invocation invocation;
     td_outcall forwarded;
     td_bundle returned;
 } td_evaluation;

@@ -25,6 +25,6 @@ server_lib = static_library(
   'quantity.c',
   'server.c',
   'updates.c',
-  dependencies: [dist_dep, math_dep],
+  dependencies: [functions_dep, math_dep],
 )
-server_dep = declare_dependency(link_with: server_lib, dependencies: [dist_dep, math_dep])
+server_dep = declare_dependency(link_with: server_lib, dependencies: [functions_dep, math_dep])

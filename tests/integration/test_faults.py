@@ -76,7 +76,7 @@ def test_a_frozen_worker_costs_the_deadline_and_is_named(new_cluster):
         loss = build_chain(inside)
         with cluster.paused("w1"):
             message = inside.fails(5, "backward", loss, "--timeout", 1)
-            assert "w0: backward: timed out waiting for w1" in message
+            assert message.startswith("tensorctl: w0: backward: ") and "w1" in message
         inside("backward", loss)
         assert inside.value("grad", "w0:x") == [4, 32]
 

@@ -16,10 +16,13 @@ static td_status reply(void *self, td_error *err)
 static td_status run(void *self, td_error *err)
 {
     call_command *c = self;
-    /* Edges that nobody could follow are not worth recording. */
-    c->request.no_grad |= !td_request_wants_edges(&c->request);
-    return td_evaluation_begin(&c->evaluation, &c->request, c->request.letter->envelope->call, "",
-                               reply, err);
+    td_request *request = &c->request;
+    TD_TRY(td_evaluation_begin(&c->evaluation, request, request->letter->envelope->call, "", reply,
+                               err));
+    /* Nobody could follow an op's edges, but a function may run its own backward pass. */
+    if (!c->evaluation.function && !td_request_wants_edges(request))
+        request->no_grad = true;
+    return TD_OK;
 }
 
 static void clear(void *self)

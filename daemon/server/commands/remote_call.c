@@ -101,8 +101,10 @@ static size_t predict_count(const remote_command *c)
         return body->results;
     if (body->keep->n_names > 1)
         return body->keep->n_names;
-    const char *op = body->call ? td_builtin_name(body->call->function) : "";
-    size_t known = td_op_result_count(c->request.worker->runtime, op);
+    if (!body->call || td_functions_find(c->request.worker, body->call->function))
+        return 1;
+    size_t known =
+        td_op_result_count(c->request.worker->runtime, td_builtin_name(body->call->function));
     return known ? known : 1;
 }
 

@@ -66,7 +66,8 @@ static td_node *node_of(world *w, const td_node_kind *kind, const char *name, do
     for (size_t i = 0; i < count; i++)
         edges[i].node = next[i];
     td_node *node = NULL;
-    ASSERT_OK(td_node_new(&(td_node_options){&w->graph, kind, name, 1, 1, edges, count}, &node, &err));
+    ASSERT_OK(
+        td_node_new(&(td_node_options){&w->graph, kind, name, 1, 1, edges, count}, &node, &err));
     node->inputs[0].dtype = TD_FLOAT64;
     node->data = TD_NEW(scaling);
     *(scaling *)node->data = (scaling){w, factor};
@@ -247,7 +248,8 @@ START_TEST(a_chain_of_a_million_nodes_needs_no_stack)
     td_status status = TD_OK;
     for (int i = 0; i < 1000000 && status == TD_OK; i++) {
         TD_AUTO_NODE td_node *below = TD_TAKE(top);
-        td_node_options options = {&w.graph, .name = "", .next = &(td_edge){below}, .next_count = 1};
+        td_node_options options = {&w.graph, .name = "", .next = &(td_edge){below},
+                                   .next_count = 1};
         status = td_node_new_identity(options, &top, &err);
     }
     ASSERT_OK(status);

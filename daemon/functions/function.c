@@ -1,0 +1,83 @@
+#include "daemon/functions/function.h"
+
+enum {
+    MAX_FUNCTIONS = 1024
+};
+
+td_function *td_function_ref(td_function *function)
+{
+    function->references++;
+    return function;
+}
+
+void td_function_unref(td_function *function)
+{
+    if (function && --function->references == 0)
+        function->kind->free(function);
+}
+
+td_function *td_functions_find(const td_worker *worker, const char *name)
+{
+    td_function *function = NULL;
+    HASH_FIND_STR(worker->functions, name, function);
+    return function;
+}
+
+static void take_out(td_worker *worker, td_function *function)
+{
+    HASH_DEL(worker->functions, function);
+    td_function_unref(function);
+}
+
+td_status td_functions_add(td_worker *worker, td_function *function, td_error *err)
+{
+    TD_TRY(td_name_check(function->name, err));
+    if (strncmp(function->name, "op.", 3) == 0)
+        return td_fail(err, TD_INVALID, "names that start with 'op.' belong to the built-in ops");
+    if (td_functions_find(worker, function->name))
+        TD_TRY(td_functions_remove(worker, function->name, err));
+    if (HASH_COUNT(worker->functions) >= MAX_FUNCTIONS)
+        return td_fail(err, TD_LIMIT, "the worker has %d functions", MAX_FUNCTIONS);
+    HASH_ADD_STR(worker->functions, name, function);
+    td_function_ref(function);
+    return TD_OK;
+}
+
+td_status td_functions_remove(td_worker *worker, const char *name, td_error *err)
+{
+    TD_TRY(td_name_check(name, err));
+    td_function *function = td_functions_find(worker, name);
+    if (!function)
+        return td_fail(err, TD_NOT_FOUND, "function '%s' not found", name);
+    if (function->installed)
+        return td_fail(err, TD_DENIED, "function '%s' was installed by the operator", name);
+    take_out(worker, function);
+    return TD_OK;
+}
+
+void td_functions_clear(td_worker *worker)
+{
+    while (worker->functions)
+        take_out(worker, worker->functions);
+}
+
+td_status td_invocation_begin(td_invocation *invocation, td_function *function, td_error *err)
+{
+    invocation->function = td_function_ref(function);
+    return function->kind->start(invocation, err);
+}
+
+td_status td_invocation_return(td_invocation *invocation)
+{
+    return td_task_then(&invocation->request->task, invocation->then, invocation->self);
+}
+
+void td_invocation_clear(td_invocation *invocation)
+{
+    if (invocation->function && invocation->function->kind->clear)
+        invocation->function->kind->clear(invocation);
+    td_function_unref(invocation->function);
+    td_bundle_clear(&invocation->arguments);
+    td_bundle_clear(&invocation->results);
+    *invocation = (td_invocation){0};
+}

@@ -1,0 +1,63 @@
+/* User functions: the table of those with a name, and how a request calls one. A function shadows
+ * the op of its name. Loop thread only. */
+#pragma once
+
+#include <uthash.h>
+
+#include "daemon/dist/request.h"
+#include "daemon/ops/call.h"
+
+typedef struct td_function td_function;
+typedef struct td_invocation td_invocation;
+
+typedef struct td_function_kind {
+    const char *language; /* as `tensorctl ops` shows it */
+    /* A step of the request's task. The function goes on in further steps, and its last is
+     * td_invocation_return(). */
+    td_status (*start)(td_invocation *invocation, td_error *err);
+    /* Optional. Frees `invocation->state`, however the call ended, once no executor uses it. */
+    void (*clear)(td_invocation *invocation);
+    void (*free)(td_function *function);
+} td_function_kind;
+
+/* Its kind embeds it, with one reference. */
+struct td_function {
+    size_t references;
+    const td_function_kind *kind;
+    char name[TD_KEY_SIZE];
+    const char *signature; /* this and the next are the kind's, and may be NULL */
+    const char *summary;
+    bool installed; /* by the operator: no request can replace or remove it */
+    UT_hash_handle hh;
+};
+
+td_function *td_function_ref(td_function *function);
+void td_function_unref(td_function *function); /* accepts NULL */
+
+/* Borrowed, or NULL. */
+td_function *td_functions_find(const td_worker *worker, const char *name);
+
+/* The table takes a reference of its own. Calls in flight keep a function that is replaced. */
+td_status td_functions_add(td_worker *worker, td_function *function, td_error *err);
+td_status td_functions_remove(td_worker *worker, const char *name, td_error *err);
+void td_functions_clear(td_worker *worker);
+
+/* One call. Its owner embeds it, zeroed, and fills the first five fields. */
+struct td_invocation {
+    td_request *request;
+    td_bundle arguments; /* a list, with keys for keywords */
+    td_call_options options;
+    td_step then; /* gets `self`, once there are results */
+    void *self;
+
+    td_function *function;
+    void *state;       /* the kind's */
+    td_bundle results; /* a list */
+};
+
+td_status td_invocation_begin(td_invocation *invocation, td_function *function, td_error *err);
+
+/* The results are in place. Returns TD_OK, so that a step can end with it. */
+td_status td_invocation_return(td_invocation *invocation);
+
+void td_invocation_clear(td_invocation *invocation);
