@@ -9,6 +9,7 @@
 #include "common/net/address.h"
 #include "daemon/dist/timer.h"
 #include "daemon/functions/function.h"
+#include "daemon/ops/blas.h"
 #include "daemon/server/commands.h"
 #include "daemon/server/machine.h"
 #include "daemon/server/server.h"
@@ -123,6 +124,17 @@ static td_status start_server(process *p, td_error *err)
     return TD_OK;
 }
 
+static void log_blas(const process *p)
+{
+    td_blas_core core = td_blas_core_in_use();
+    if (core.slow)
+        td_log_write(&p->log, TD_LOG_WARNING,
+                     "BLAS uses its slow %s kernels; set OPENBLAS_CORETYPE, or upgrade it",
+                     core.name);
+    else
+        td_log_write(&p->log, TD_LOG_INFO, "BLAS uses its %s kernels", core.name);
+}
+
 static td_status start(process *p, td_error *err)
 {
     td_machine_allow_more_files();
@@ -131,7 +143,9 @@ static td_status start(process *p, td_error *err)
     if (p->config->pid_file)
         TD_TRY(lock_pid_file(p->config->pid_file, err));
     TD_TRY(start_worker(p, err));
-    return start_server(p, err);
+    TD_TRY(start_server(p, err));
+    log_blas(p);
+    return TD_OK;
 }
 
 /* A kernel cannot be interrupted, and the worker holds nothing that must be saved. */

@@ -124,7 +124,7 @@ static td_status reserve(td_runtime *runtime, uint64_t bytes, td_error *err)
         if (bytes > limit - used)
             return td_fail(err, TD_LIMIT,
                            "out of tensor memory: %" PRIu64 " more bytes are needed, and %" PRIu64
-                           " of the limit of %" PRIu64 " are in use",
+                           " of the limit of %" PRIu64 " are in use (max-memory)",
                            bytes, (uint64_t)used, limit);
     } while (!atomic_compare_exchange_weak(&runtime->tensor_bytes, &used, used + bytes));
     return TD_OK;

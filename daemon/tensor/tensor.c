@@ -42,7 +42,8 @@ static td_status check_size(const td_runtime *runtime, td_dtype dtype, size_t ra
     uint64_t limit = td_runtime_max_tensor_bytes(runtime);
     if (*bytes > limit)
         return td_fail(err, TD_LIMIT,
-                       "a %s tensor of shape %s has %" PRIu64 " bytes, over the limit of %" PRIu64,
+                       "a %s tensor of shape %s has %" PRIu64 " bytes, over the limit of %" PRIu64
+                       " (max-tensor-size)",
                        td_dtype_name(dtype), td_shape_text(rank, shape).text, *bytes, limit);
     return TD_OK;
 }
