@@ -1,11 +1,10 @@
 #include "common/half.h"
 #include "daemon/ops/cpu/loops.h"
 
-/* C leaves NaN and values out of range undefined. They become the lowest int64, as on x86. */
-static inline int64_t truncate_real(double x)
-{
-    return x >= -0x1p63 && x < 0x1p63 ? (int64_t)x : INT64_MIN;
-}
+/* C leaves NaN and values out of range undefined. They become the lowest integer, as on x86. */
+#define TRUNCATED(x, bits)                                                               \
+    ((x) >= (float)INT##bits##_MIN && (x) < -(float)INT##bits##_MIN ? (int##bits##_t)(x) \
+                                                                    : INT##bits##_MIN)
 
 /* Source, its C type, target, its C type, and the value of `x` in the target. */
 #define EACH_CONVERSION(X)                                         \
@@ -14,10 +13,12 @@ static inline int64_t truncate_real(double x)
     X(FLOAT32, float, FLOAT16, uint16_t, td_float_to_float16(x))   \
     X(FLOAT32, float, BFLOAT16, uint16_t, td_float_to_bfloat16(x)) \
     X(FLOAT32, float, FLOAT64, double, x)                          \
-    X(FLOAT32, float, INT64, int64_t, truncate_real(x))            \
+    X(FLOAT32, float, INT64, int64_t, TRUNCATED(x, 64))            \
+    X(FLOAT32, float, INT32, int32_t, TRUNCATED(x, 32))            \
     X(FLOAT32, float, BOOL, uint8_t, x != 0)                       \
     X(FLOAT64, double, FLOAT32, float, x)                          \
-    X(FLOAT64, double, INT64, int64_t, truncate_real(x))           \
+    X(FLOAT64, double, INT64, int64_t, TRUNCATED(x, 64))           \
+    X(FLOAT64, double, INT32, int32_t, TRUNCATED(x, 32))           \
     X(FLOAT64, double, BOOL, uint8_t, x != 0)                      \
     X(INT64, int64_t, FLOAT32, float, x)                           \
     X(INT64, int64_t, FLOAT64, double, x)                          \

@@ -18,6 +18,11 @@ static td_tensor *where_infer(td_scope *s, td_step *step)
     TD_REQUIRE(s, condition->dtype == TD_BOOL || condition->dtype == TD_UINT8,
                "condition must be bool, not %s", td_dtype_name(condition->dtype));
     step->args[0].tensor = td_cast(s, condition, TD_BOOL);
+    td_dtype dtype = td_pointwise_dtype(step);
+    if (!td_dtype_is_floating(dtype)) {
+        check_number(s, "input", step->args[1].tensor, dtype);
+        check_number(s, "other", step->args[2].tensor, dtype);
+    }
     return td_pointwise_infer(s, step);
 }
 
@@ -54,6 +59,10 @@ static td_tensor *clamp_infer(td_scope *s, td_step *step)
     check_number(s, "min", bounds[0].tensor, dtype);
     check_number(s, "max", bounds[1].tensor, dtype);
     bool floating = td_dtype_is_floating(dtype);
+    /* A negative number would wrap, and raise every element. */
+    if (dtype == TD_UINT8 && bounds[0].tensor && bounds[0].tensor->role == TD_ROLE_NUMBER &&
+        td_item(bounds[0].tensor).integer < 0)
+        bounds[0] = TD_NONE;
     if (!bounds[0].tensor)
         bounds[0] = floating ? td_float(-INFINITY) : td_int(INT64_MIN);
     if (!bounds[1].tensor)
@@ -72,6 +81,7 @@ static void clamp_backward(td_scope *s, const td_step *step, td_gradients *g)
 
 static td_tensor *lerp_infer(td_scope *s, td_step *step)
 {
+    td_check_floating(s, "input", step->args[0].tensor->dtype);
     td_check_same_dtype(s, step->args[0].tensor, step->args[1].tensor);
     if (step->args[2].tensor->rank > 0)
         td_check_same_dtype(s, step->args[0].tensor, step->args[2].tensor);
@@ -162,7 +172,7 @@ static const td_op ops[] = {
     {.name = "lerp",
      .schema = "(Tensor input, Tensor end, Tensor|Scalar weight) -> Tensor",
      .summary = "input + weight * (end - input).",
-     TD_POINTWISE_WITH(lerp_infer, lerp, TD_ONLY_FLOATS),
+     TD_POINTWISE_WITH(lerp_infer, lerp, 0),
      .backward = lerp_backward,
      .saves_for = {TD_SAVE(2), TD_SAVE(2), TD_SAVE(0) | TD_SAVE(1)},
      .samples = "f[2,3] f[3] 0.25; f[2,3] f[2,3] u[2,3]"},

@@ -63,18 +63,27 @@ static td_tensor *product_so_far(td_scope *s, td_tensor *x, int dim, bool revers
     return scan(s, shifted, dim, true, reverse);
 }
 
-/* The product of all the others needs no division, so zeros are no special case. */
+/* For each element, the product of all the others, without dividing. */
+static td_tensor *product_of_others(td_scope *s, td_tensor *x, const td_arg *along)
+{
+    td_tensor *rows = along->kind == TD_ARG_NONE ? td_do(s, "reshape", x, -1) : x;
+    int dim = td_dim(s, along->integer, rows->rank);
+    td_tensor *others =
+        td_mul(s, product_so_far(s, rows, dim, false), product_so_far(s, rows, dim, true));
+    return td_do(s, "reshape", others, td_shape_of(x));
+}
+
+/* As in PyTorch it divides, unless there is a zero anywhere. The two ways differ in their NaNs. */
 static void prod_backward(td_scope *s, const td_step *step, td_gradients *g)
 {
     td_reduction r = td_reduction_in(s, step);
     td_tensor *gradient = td_reduction_spread(s, &r, g->of[0]);
-    if (r.length > 1) {
-        bool whole = step->args[1].kind == TD_ARG_NONE;
-        td_tensor *x = td_widen(s, whole ? td_do(s, "reshape", r.input, -1) : r.input);
-        int dim = td_dim(s, step->args[1].integer, x->rank);
-        td_tensor *others =
-            td_mul(s, product_so_far(s, x, dim, false), product_so_far(s, x, dim, true));
-        gradient = td_mul(s, gradient, td_do(s, "reshape", others, td_shape_of(r.input)));
+    if (r.input->rank > 0 && r.input->count > 0) {
+        td_tensor *x = td_widen(s, r.input);
+        bool divides = td_item(td_move(s, td_do(s, "all", x), TD_BOOL, TD_HOST)).integer;
+        td_tensor *others = divides ? td_div(s, td_reduction_spread(s, &r, step->results[0]), x)
+                                    : product_of_others(s, x, &step->args[1]);
+        gradient = td_mul(s, gradient, others);
     }
     td_give(g, 0, gradient);
 }
@@ -83,7 +92,7 @@ static td_tensor *scan_infer(td_scope *s, td_step *step)
 {
     td_dtype dtype = settle_dtype(s, step, step->args[2].dtype);
     td_tensor *x = step->args[0].tensor;
-    TD_REQUIRE(s, dtype != TD_BOOL, "dtype must be numeric, not bool");
+    TD_REQUIRE(s, dtype != TD_BOOL || x->rank == 0, "dtype must be numeric, not bool");
     step->args[1] = td_int(td_dim(s, step->args[1].integer, x->rank));
     return td_new(s, dtype, x->rank, x->shape, x->device);
 }
@@ -156,7 +165,7 @@ static const td_op ops[] = {
      .infer = fold_infer,
      .kernel = {[TD_CPU] = cpu_prod},
      .backward = prod_backward,
-     .saves = TD_SAVE(0),
+     .saves = TD_SAVE(0) | TD_SAVE_RESULTS,
      .work = td_work_inputs,
      .samples = "f[2,3]; f[2,3,4] 1; f[17,2] -1 true; f[] 0; f[0,3] 0; f[0,3] 1"},
     {.name = "cumsum",
