@@ -109,9 +109,11 @@ bool td_detect_json(const char *text, bool prefer_table)
     char first = td_scan_peek(&scanner);
     if (first == '{' || (first == '[' && opens_list(scanner)))
         return true;
-    size_t length = strcspn(scanner.at, " \t\n");
-    const char *rest = scanner.at + length;
+    /* Comments are not passed here, since "#N/A" above a number is a row. */
+    const char *word = text + strspn(text, " \t\n");
+    size_t length = strcspn(word, " \t\n");
+    const char *rest = word + length;
     td_number number;
-    return !prefer_table && td_number_parse(scanner.at, length, &number) &&
+    return !prefer_table && td_number_parse(word, length, &number) &&
            rest[strspn(rest, " \t\n")] == '\0';
 }

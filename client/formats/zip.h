@@ -1,7 +1,8 @@
 /* As much of zip as .npz needs: zip64, members that are stored or deflated, and one disk.
  *
- * libzip would do, but every run of tensorctl would pay to load it and the libraries behind it,
- * and it pulls a member's bytes when the archive closes, while ours are pushed as they arrive. */
+ * We do without libzip because it cannot stream: it pulls each member's bytes when the archive
+ * closes, and seeks in its output, while ours arrive from the network and may go to a pipe. For
+ * reading alone it would save little, and add itself and libbz2 to every start of tensorctl. */
 #pragma once
 
 #include <stdint.h>

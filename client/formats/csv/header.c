@@ -105,17 +105,20 @@ static bool is_full(const sample *top, const summary *row)
  * data: they are narrower, an empty row follows them, and the data starts with a number. */
 static size_t pass_details(const sample *top)
 {
+    bool any = false;
     bool narrower = true;
     bool gap = false;
     for (size_t i = 0; i < top->count; i++) {
         const summary *row = &top->rows[i];
         gap |= row->after_gap;
-        if (is_full(top, row))
-            return narrower + gap + (row[1].first == TD_CELL_NUMBER) >= 2 ? i : 0;
+        bool apart = narrower + gap + (row[1].first == TD_CELL_NUMBER) >= 2;
+        if (is_full(top, row) && (apart || !any))
+            return any ? i : 0;
         if (is_text(top, row))
             continue;
         if (row->first != TD_CELL_WORD)
             break;
+        any = true;
         narrower &= row->used < top->used;
         gap = false;
     }

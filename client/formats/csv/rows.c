@@ -57,8 +57,16 @@ static size_t padding(const td_cell *cell, bool at_end)
     return 0;
 }
 
+static bool is_visible_ascii(char c)
+{
+    return c > ' ' && c <= '~';
+}
+
 static void trim(td_cell *cell)
 {
+    if (cell->length > 0 && is_visible_ascii(cell->text[0]) &&
+        is_visible_ascii(cell->text[cell->length - 1]))
+        return;
     for (size_t length; (length = padding(cell, false)) > 0; cell->length -= length)
         cell->text += length;
     for (size_t length; (length = padding(cell, true)) > 0;)
