@@ -339,7 +339,8 @@ tensord_status tensord_future_finish(tensord_future *future, tensord_value **res
 void tensord_future_cancel(tensord_future *future);
 
 /* Cancels without waiting for the worker, so the request may still take effect. The future is done
- * when this returns, and nothing is borrowed any longer. Not from the request's own callbacks. */
+ * when this returns, and nothing is borrowed any longer. Of the callbacks, only `done` may call it.
+ */
 void tensord_future_abandon(tensord_future *future);
 
 /* A request that is not done goes on, with its callbacks. Like tensord_ref_release(), it never

@@ -10,6 +10,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
+from binding import echo, rpc  # noqa: E402, F401
 from harness import Cluster  # noqa: E402
 
 

@@ -14,7 +14,8 @@ from ._errors import InvalidError
 Array: TypeAlias = npt.NDArray[Any]
 
 # In the order of tensord_dtype, from 1.
-_NAMES = "float32 float64 float16 bfloat16 int64 int32 int16 int8 uint8 bool".split()  # noqa: SIM905
+_FLOATS = ("float32", "float64", "float16", "bfloat16")
+_NAMES = (*_FLOATS, "int64", "int32", "int16", "int8", "uint8", "bool")
 _CODES = {name: code for code, name in enumerate(_NAMES, 1)}
 _BFLOAT16 = _CODES["bfloat16"]
 # How each is laid out. NumPy has no bfloat16, so its bits go as integers.
@@ -71,8 +72,8 @@ def _view(
     layout = _LAYOUTS[code]
     if 0 in shape:
         return np.empty(shape, layout)
-    data = (address, False)
-    interface = dict(version=3, typestr=layout.str, shape=shape, strides=strides, data=data)
+    interface = {"version": 3, "typestr": layout.str, "shape": shape, "strides": strides}
+    interface["data"] = (address, False)
     return np.asarray(_Memory(owner, interface))
 
 

@@ -50,7 +50,7 @@ class Client(Autograd):
             self._session.close()
             atexit.unregister(self._session.close)
 
-    def __enter__(self) -> Client:  # noqa: PYI034
+    def __enter__(self) -> Client:
         return self
 
     def __exit__(

@@ -25,7 +25,7 @@ class Handle:
         raise TypeError("references come from put(), remote() and get_rref()")
 
     @classmethod
-    def _adopt(cls: type[H], session: Session, pointer: int) -> H:
+    def _adopt(cls: type[H], session: Session, pointer: Any) -> H:
         handle = object.__new__(cls)
         handle._pointer = pointer
         handle._session = session

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import queue
@@ -161,7 +162,7 @@ class Session:
             self.forget(oldest)
 
     def drain(self, context: bytes | None = None) -> None:
-        """Waits for the requests in flight, or for those of one context, and what they start."""
+        """Waits for the requests in flight, or for those of one context."""
         while True:
             with self._lock:
                 futures = [
@@ -189,7 +190,8 @@ class Session:
             pending = list(self._pending.items())
         for future, request in pending:
             if request.done():
-                future._collect()
+                with contextlib.suppress(SystemExit):  # a callback's must not end this thread
+                    future._collect()
 
     def _serve(self) -> None:
         next_sweep = 0.0
