@@ -14,6 +14,9 @@ from pathlib import Path
 # The path-sensitive analysis stops at this many states a function. Its default is 225,000.
 ANALYSIS_STATES = 12_000
 
+# Options of gcc's that clang refuses.
+GCC_ONLY = re.compile(r" '?-fvect-cost-model=\S+")
+
 
 def write_database(build: Path, folder: Path) -> set[Path]:
     """Keeps one command a file, since kernels are compiled once for each instruction set."""
@@ -21,6 +24,8 @@ def write_database(build: Path, folder: Path) -> set[Path]:
         Path(entry["directory"], entry["file"]).resolve(): entry
         for entry in json.loads((build / "compile_commands.json").read_text())
     }
+    for entry in commands.values():
+        entry["command"] = GCC_ONLY.sub("", entry["command"])
     folder.mkdir(exist_ok=True)
     (folder / "compile_commands.json").write_text(json.dumps(list(commands.values())))
     return set(commands)
