@@ -137,11 +137,14 @@ void td_job_withdraw(td_job *job, int64_t deadline)
 {
     if (!job->future)
         return;
+    /* Only its answer can tell whether it made anything that would outlive us. */
+    bool may_leak = (job->options.flags & TENSORD_DETACHED) && job->options.name_count == 0;
     tensord_future_cancel(job->future);
-    td_future_await(job->future, deadline);
+    if (may_leak)
+        td_future_await(job->future, deadline);
     if (!tensord_future_done(job->future))
         tensord_future_abandon(job->future);
-    if (!(job->line.command->traits & TD_GIVES_REFERENCES) || job->options.name_count > 0)
+    if (!may_leak || !(job->line.command->traits & TD_GIVES_REFERENCES))
         return;
     const tensord_value *results = tensord_future_result(job->future);
     for (size_t i = 0; i < tensord_value_count(results); i++) {

@@ -35,6 +35,7 @@ static td_status run(td_session *session, td_invocation *line, td_error *err)
     if (status == TD_OK)
         status = td_job_deliver(job, err);
     if (status != TD_OK) {
+        session->failed = true;
         td_job_withdraw(job, td_session_tidy_deadline(session));
         session->reader_gone |= lost_its_reader(job);
     }

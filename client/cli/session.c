@@ -95,7 +95,7 @@ void td_session_own(td_session *session, tensord_ref *ref)
 
 int64_t td_session_tidy_deadline(const td_session *session)
 {
-    double seconds = td_signal_caught() ? HURRIED_TIDY_SECONDS : TIDY_SECONDS;
+    double seconds = session->failed ? HURRIED_TIDY_SECONDS : TIDY_SECONDS;
     if (session->timeout > 0)
         seconds = TD_MIN(seconds, session->timeout);
     return td_now() + (int64_t)(seconds * TD_SECOND);
@@ -137,8 +137,11 @@ void td_session_settle(td_session *session)
 void td_session_close(td_session *session)
 {
     td_bindings_clear(&session->bindings);
-    if (session->client)
+    if (session->client) {
         tidy(session, session->opened_count);
+        if (session->failed)
+            tensord_poll(session->client, -1, 0); /* sends the cancels */
+    }
     for (size_t i = 0; i < session->opened_count; i++)
         free(session->opened[i]);
     session->opened_count = 0;
@@ -169,11 +172,8 @@ td_status td_session_finish(td_session *session, tensord_future *future, tensord
                             td_error *err)
 {
     td_status status = td_session_wait(session, future, err);
-    if (!tensord_future_done(future)) {
-        tensord_future_cancel(future);
-        td_future_await(future, td_session_tidy_deadline(session));
+    if (!tensord_future_done(future))
         tensord_future_abandon(future);
-    }
     tensord_future_finish(future, status == TD_OK ? result : NULL, NULL);
     return status;
 }

@@ -23,6 +23,7 @@ typedef struct td_session {
     size_t opened_capacity;
     bool *unsettled; /* for each worker: it may have references that end with this run */
 
+    bool failed;      /* so a worker may hang, and tidying up waits less */
     bool reader_gone; /* standard output is a pipe that nobody reads any more */
     int exit_status;  /* when the run succeeds */
     int exit_signal;

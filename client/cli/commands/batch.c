@@ -157,6 +157,7 @@ static td_status run_batch(td_job *job, td_error *err)
     else if (run.pipeline.failed_line)
         td_error_prefix(err, "%s%sline %zu", path ? path : "", path ? ": " : "",
                         run.pipeline.failed_line);
+    session->failed = status != TD_OK;
     fflush(stdout);
     td_pipeline_clear(&run.pipeline);
     td_lines_clear(&run.lines);

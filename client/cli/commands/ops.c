@@ -29,12 +29,9 @@ static td_status ask(td_job *job, const char *name, tensord_value **page, td_err
 
 static void describe(const tensord_value *op)
 {
-    const char *name = td_field_text(op, "name");
-    for (const char *line = td_field_text(op, "signatures"); *line;) {
-        int length = (int)strcspn(line, "\n");
-        printf("%s%.*s\n", line[0] == '(' ? name : "", length, line);
-        line += length + (line[length] == '\n');
-    }
+    const char *signatures = td_field_text(op, "signatures");
+    size_t length = strlen(signatures);
+    printf("%s%s", signatures, length && signatures[length - 1] == '\n' ? "" : "\n");
     printf("\n%s\n\ndevices: %s\ndifferentiable: %s\n", td_field_text(op, "summary"),
            td_field_text(op, "devices"),
            tensord_value_boolean(tensord_value_find(op, "differentiable")) ? "yes" : "no");
