@@ -7,7 +7,9 @@
 #include "common/memory.h"
 
 enum {
-    GRACE_SECONDS = 5
+    /* A program that does not look within this time is stuck in a read from a silent pipe. */
+    NOTICE_SECONDS = 1,
+    GRACE_SECONDS = 5,
 };
 
 /* A handler has no other way to reach the program. */
@@ -31,7 +33,7 @@ static void on_signal(int number)
         td_signal_die(caught);
     caught = number;
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_signal}, NULL);
-    alarm(GRACE_SECONDS);
+    alarm(NOTICE_SECONDS);
     tensord_client *client = client_to_wake;
     if (client)
         tensord_interrupt(client);
@@ -58,6 +60,8 @@ void td_signals_forget_client(void)
 
 int td_signal_caught(void)
 {
+    if (caught)
+        alarm(GRACE_SECONDS);
     return caught;
 }
 
