@@ -1,6 +1,10 @@
 #include "common/half.h"
 #include "daemon/ops/cpu/loops.h"
 
+#ifdef __F16C__
+#include <immintrin.h>
+#endif
+
 /* C leaves NaN and values out of range undefined. They become the lowest integer, as on x86. */
 #define TRUNCATED(x, bits)                                                               \
     ((x) >= (float)INT##bits##_MIN && (x) < -(float)INT##bits##_MIN ? (int##bits##_t)(x) \
@@ -44,6 +48,30 @@
         }                                                                                         \
     }
 EACH_CONVERSION(DEFINE)
+
+#ifdef __F16C__
+/* The processor converts eight at a time, with the same rounding. */
+static void widen_float16(int64_t count, void *restrict to, const void *restrict from)
+{
+    float *out = to;
+    const uint16_t *in = from;
+    for (; count >= 8; count -= 8, in += 8, out += 8)
+        _mm256_storeu_ps(out, _mm256_cvtph_ps(_mm_loadu_si128((const __m128i_u *)in)));
+    FLOAT16_to_FLOAT32(count, out, in);
+}
+
+static void round_to_float16(int64_t count, void *restrict to, const void *restrict from)
+{
+    uint16_t *out = to;
+    const float *in = from;
+    for (; count >= 8; count -= 8, in += 8, out += 8)
+        _mm_storeu_si128((__m128i_u *)out,
+                         _mm256_cvtps_ph(_mm256_loadu_ps(in), _MM_FROUND_TO_NEAREST_INT));
+    FLOAT32_to_FLOAT16(count, out, in);
+}
+#define FLOAT16_to_FLOAT32 widen_float16
+#define FLOAT32_to_FLOAT16 round_to_float16
+#endif
 
 #define LIST(source, source_type, target, target_type, value) \
     [TD_##source][TD_##target] = source##_to_##target,

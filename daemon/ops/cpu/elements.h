@@ -51,5 +51,8 @@ typedef void td_run(void *context, int64_t count, char *const *data, const int64
 void td_walk(td_runtime *runtime, size_t count, td_tensor *const *tensors, bool parallel,
              td_run *run, void *context);
 
+/* Whether it is stored transposed and is so large that copying it beats reading it in order. */
+bool td_is_crosswise(const td_tensor *tensor);
+
 /* Copies `source`, broadcast and converted, into `target`. */
 void td_cpu_copy(td_runtime *runtime, td_tensor *target, td_tensor *source);

@@ -77,10 +77,12 @@ static void run_piece(void *context, int64_t begin, int64_t end, size_t seat)
     }
 }
 
-static void open_operand(td_stream *stream, const td_arg *arg, const td_tensor *result)
+static void open_operand(td_scope *s, td_stream *stream, const td_arg *arg, const td_tensor *result)
 {
     if (arg->kind == TD_ARG_TENSOR) {
-        td_stream_open(stream, arg->tensor, result->rank, result->shape);
+        td_tensor *tensor =
+            td_is_crosswise(arg->tensor) ? td_contiguous(s, arg->tensor) : arg->tensor;
+        td_stream_open(stream, td_failed(s) ? arg->tensor : tensor, result->rank, result->shape);
         return;
     }
     bool real = arg->kind == TD_ARG_FLOAT;
@@ -98,15 +100,21 @@ void td_cpu_pointwise(td_scope *s, td_step *step)
     p.compute =
         td_compute_dtype(how->traits & TD_GIVES_BOOL ? td_pointwise_dtype(step) : p.result->dtype);
     const td_loops *loops = td_loops_for(td_isa_best(), p.compute);
-    p.loop = loops->formulas[how->formula].apply;
-    p.count = loops->formulas[how->formula].operands;
+    td_formula formula = how->formula;
+    /* The commonest op of all has one operand less to read. */
+    if (formula == TD_FORMULA_add && step->args[2].kind == TD_ARG_INT && step->args[2].integer == 1)
+        formula = TD_FORMULA_plus;
+    p.loop = loops->formulas[formula].apply;
+    p.count = loops->formulas[formula].operands;
     if (!p.loop || p.count > step->arg_count) {
         td_scope_fail(s, TD_FAILED, "%s has no formula for %zu operands of %s", step->op->name,
                       step->arg_count, td_dtype_name(p.compute));
         return;
     }
     for (size_t i = 0; i < p.count; i++)
-        open_operand(&p.operands[i], &step->args[i], p.result);
+        open_operand(s, &p.operands[i], &step->args[i], p.result);
+    if (td_failed(s))
+        return;
     p.checks_divisor = (how->traits & TD_DIVIDES) && p.compute == TD_INT64;
     atomic_init(&p.divides_by_zero, false);
     td_parallel_for(s->runtime, p.result->count, td_grain(2), run_piece, &p);

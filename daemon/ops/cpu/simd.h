@@ -72,9 +72,11 @@ typedef td_vector_i64 td_mask_i64;
 #define SUM_LANES(vector) F(td_sum_lanes)(vector)
 #define SELECT(test, yes, no) F(td_select)((MASK)(test), (yes), (no))
 #define TRUTH(test) ((T)((MASK)(test) & (MASK)K(1)))
-#define EACH(function, x, y) F(td_each)((function), (x), (y)) /* a scalar function, lane by lane \
-                                                               */
-#define MAXIMUM(x, y) F(td_maximum)((x), (y))                 /* both keep NaN */
+#define EACH(function, x, y)                                                     \
+    F(td_each)                                                                   \
+    ((function), (x), (y))                    /* a scalar function, lane by lane \
+                                               */
+#define MAXIMUM(x, y) F(td_maximum)((x), (y)) /* both keep NaN */
 #define MINIMUM(x, y) F(td_minimum)((x), (y))
 
 #define IS_NAN(x) F(td_is_nan)(x)
@@ -102,7 +104,7 @@ typedef td_vector_i64 td_mask_i64;
 #define SINH(x) TD_SLEEF(sinh, u10, x)
 #define COSH(x) TD_SLEEF(cosh, u10, x)
 #define TANH(x) TD_SLEEF(tanh, u10, x)
-#define ERF(x) TD_SLEEF(erf, u10, x)
+#define ERF(x) F(td_erf)(x)
 #define FLOOR(x) TD_SLEEF(floor, , x)
 #define CEIL(x) TD_SLEEF(ceil, , x)
 #define TRUNC(x) TD_SLEEF(trunc, , x)
@@ -116,4 +118,32 @@ typedef td_vector_i64 td_mask_i64;
 #undef TD_SUFFIX
 #define TD_SUFFIX i64
 #include "daemon/ops/cpu/simd.inc"
+#undef TD_SUFFIX
+
+#define TD_SUFFIX f64
+static inline T td_erf_f64(T x)
+{
+    return TD_SLEEF(erf, u10, x);
+}
+#undef TD_SUFFIX
+
+/* SLEEF's is several times slower. These are minimax fits, within two units in the last place:
+ * to erf(x) / x - 1 below 1, and to log(1 - erf(x)) from there to 4, where erf rounds to 1. */
+#define TD_SUFFIX f32
+static inline T td_polynomial_f32(T x, const S c[7])
+{
+    return (((((c[0] * x + c[1]) * x + c[2]) * x + c[3]) * x + c[4]) * x + c[5]) * x + c[6];
+}
+
+static inline T td_erf_f32(T x)
+{
+    static const S near[] = {7.85378725e-05F, -0.000801017333F, 0.00518832542F, -0.026853811F,
+                             0.112835854F,    -0.37612626F,     0.128379166F};
+    static const S far[] = {0.000133162073F, -0.00160284992F, 0.00956707168F, -0.041304145F,
+                            -0.843167126F,   -2.63896275F,    -1.84960556F};
+    T size = MINIMUM(ABS(x), K(4));
+    T small = size + size * td_polynomial_f32(size * size, near);
+    T large = K(1) - EXP(td_polynomial_f32(size - K(1), far));
+    return COPYSIGN(SELECT(size < K(1), small, large), x);
+}
 #undef TD_SUFFIX

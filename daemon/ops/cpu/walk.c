@@ -1,6 +1,13 @@
 /* Walking strided tensors in row-major order. */
 #include "daemon/ops/cpu/elements.h"
 
+enum {
+    TILE = 64,
+    DENSE = 4, /* a stride below this uses cache lines well */
+    LONG = 16,
+    LARGE = 1 << 14, /* smaller tensors stay in the cache, in whatever order they are read */
+};
+
 static int64_t stride_in(const td_tensor *tensor, int rank, int dim)
 {
     int own = dim - (rank - tensor->rank);
@@ -128,8 +135,75 @@ static void copy_run(void *context, int64_t count, char *const *data, const int6
     td_convert(count, data[0], tensors[0]->dtype, steps[0], data[1], tensors[1]->dtype, steps[1]);
 }
 
+/* The dimension that lies densely in memory, if it is long, and the last one is long but sparse.
+ * Row-major order then uses one element of each cache line at a time. Otherwise -1. */
+static int crosswise_dim(const td_tensor *tensor)
+{
+    int last = tensor->rank - 1;
+    if (tensor->count < LARGE || tensor->shape[last] < LONG || tensor->strides[last] < LONG)
+        return -1;
+    for (int d = 0; d < last; d++)
+        if (tensor->strides[d] > 0 && tensor->strides[d] < DENSE && tensor->shape[d] >= LONG)
+            return d;
+    return -1;
+}
+
+bool td_is_crosswise(const td_tensor *tensor)
+{
+    return crosswise_dim(tensor) >= 0;
+}
+
+/* A copy in square tiles, which are read along `dim` and written along the last dimension. */
+typedef struct tiling {
+    const td_tensor *target, *source;
+    int dim;
+    int64_t tiles[TD_MAX_RANK];
+} tiling;
+
+static void copy_tiles(void *context, int64_t begin, int64_t end, size_t seat)
+{
+    const tiling *t = context;
+    const td_tensor *target = t->target;
+    const td_tensor *source = t->source;
+    int last = source->rank - 1;
+    int64_t from_size = (int64_t)td_dtype_size(source->dtype);
+    int64_t to_size = (int64_t)td_dtype_size(target->dtype);
+    _Alignas(64) char tile[sizeof(int64_t) * TILE * TILE];
+    for (int64_t item = begin; item < end; item++) {
+        const char *from = source->data;
+        char *to = target->data;
+        int64_t first[TD_MAX_RANK] = {0};
+        int64_t rest = item;
+        for (int d = last; d >= 0; rest /= t->tiles[d--]) {
+            first[d] = rest % t->tiles[d] * (d == last || d == t->dim ? TILE : 1);
+            from += first[d] * source->strides[d] * from_size;
+            to += first[d] * target->strides[d] * to_size;
+        }
+        int64_t rows = TD_MIN(TILE, source->shape[t->dim] - first[t->dim]);
+        int64_t columns = TD_MIN(TILE, source->shape[last] - first[last]);
+        for (int64_t i = 0; i < columns; i++)
+            td_convert(rows, tile + i * TILE * to_size, target->dtype, 1,
+                       from + i * source->strides[last] * from_size, source->dtype,
+                       source->strides[t->dim]);
+        for (int64_t i = 0; i < rows; i++)
+            td_convert(columns, to + i * target->strides[t->dim] * to_size, target->dtype,
+                       target->strides[last], tile + i * to_size, target->dtype, TILE);
+    }
+}
+
 void td_cpu_copy(td_runtime *runtime, td_tensor *target, td_tensor *source)
 {
-    td_tensor *tensors[] = {target, source};
-    td_walk(runtime, 2, tensors, true, copy_run, (void *)tensors);
+    int dim = td_tensor_same_shape(target, source) ? crosswise_dim(source) : -1;
+    if (dim < 0) {
+        td_tensor *tensors[] = {target, source};
+        td_walk(runtime, 2, tensors, true, copy_run, (void *)tensors);
+        return;
+    }
+    tiling t = {target, source, dim};
+    int64_t count = 1;
+    for (int d = 0; d < source->rank; d++) {
+        t.tiles[d] = (source->shape[d] - 1) / (d == dim || d == source->rank - 1 ? TILE : 1) + 1;
+        count *= t.tiles[d];
+    }
+    td_parallel_for(runtime, count, td_grain(source->count / count), copy_tiles, &t);
 }

@@ -150,3 +150,12 @@ td_tensor *run_call(const char *call)
     finish(&a, &results, tape);
     return first;
 }
+
+TCase *test_suite_add(SRunner *runner, const char *name)
+{
+    Suite *suite = suite_create(name);
+    TCase *tests = test_case_new(name);
+    suite_add_tcase(suite, tests);
+    srunner_add_suite(runner, suite);
+    return tests;
+}

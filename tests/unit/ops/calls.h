@@ -32,3 +32,6 @@ double tolerance_of(td_dtype dtype);
 
 /* The memory limit of `test_runtime`. */
 #define TEST_MEMORY (UINT64_C(1) << 30)
+
+/* Adds a suite that has one test case, for the caller to fill. */
+TCase *test_suite_add(SRunner *runner, const char *name);

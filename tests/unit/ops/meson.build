@@ -2,7 +2,13 @@ ops_test_lib = static_library('td_ops_test', 'calls.c', 'words.c', dependencies:
 ops_test_dep = declare_dependency(link_with: ops_test_lib, dependencies: [test_dep, ops_dep])
 
 # The framework, pointwise ops and reductions.
-ops_tests = ['samples']
+ops_tests = ['samples', 'binding', 'tape', 'pointwise', 'reductions', 'kernels']
+
+# `ninja ops-reference` writes the page, and the test fails while it is stale.
+reference = executable('reference', 'reference.c', dependencies: ops_dep)
+reference_page = meson.project_source_root() / 'docs' / 'ops.md'
+run_target('ops-reference', command: [reference, 'write', reference_page])
+test('ops/reference', reference, args: ['check', reference_page], suite: 'unit')
 
 # Shapes, indexing, sorting, creation, random and optimizers.
 subdir('shapes')

@@ -1,0 +1,113 @@
+/* Writes the op reference from the descriptors, or checks that it is current. */
+#include <stdio.h>
+#include <string.h>
+
+#include "daemon/ops/call.h"
+
+static const char introduction[] =
+    "# Ops\n"
+    "\n"
+    "<!-- Written from the descriptors in daemon/ops by `ninja -C build ops-reference`. -->\n"
+    "\n"
+    "Names, arguments, defaults, dtype promotion and gradients are those of PyTorch 2.13.\n"
+    "`tensorctl ops NAME` shows the same entries. Tensors are immutable, so no op takes `out` or\n"
+    "`inplace`. `axis` and `keepdims` are read as `dim` and `keepdim`.\n"
+    "\n"
+    "| In a signature | Takes |\n"
+    "| --- | --- |\n"
+    "| `Tensor` | A reference, a file, or a literal, which becomes int64, float32 or bool. |\n"
+    "| `LongTensor`, `BoolTensor` | The same, but `--dtype` leaves a literal as it is. |\n"
+    "| `Tensor\\|Scalar` | The same, but a bare number adapts to the tensor beside it. |\n"
+    "| `Scalar` | A bool, an integer or a float. |\n"
+    "| `int[]`, `Tensor[]` | A list, or one item as a list of one. |\n"
+    "| `int[2]` | Two integers, or one for both. |\n"
+    "| `int...`, `Tensor...` | A list, or all the remaining arguments: `reshape w0:x 2 3`. |\n"
+    "| `?` | Also `null`. |\n"
+    "| `*` | Nothing: the arguments after it need their keywords. |\n"
+    "\n"
+    "Integer arithmetic wraps, and integer division by zero is an error. float16 and bfloat16 are\n"
+    "computed in float32. No result depends on the number of threads, but the last bits of a "
+    "float\n"
+    "can differ between kinds of processor.\n";
+
+/* The first group after `previous` in the alphabet, or NULL. */
+static const char *next_group(td_runtime *runtime, const char *previous)
+{
+    const char *next = NULL;
+    td_op_summary op;
+    for (size_t i = 0; td_op_describe(runtime, i, &op); i++)
+        if (strcmp(op.group, previous) > 0 && (!next || strcmp(op.group, next) < 0))
+            next = op.group;
+    return next;
+}
+
+/* Summaries are plain text, so what Markdown would act on is escaped. */
+static void write_entry(FILE *page, const td_op_summary *op)
+{
+    fprintf(page, "\n### %s\n\n```\n%s\n```\n\n", op->name, op->signatures);
+    for (const char *c = op->summary; *c; c++)
+        fprintf(page, "%s%c", strchr("*<", *c) ? "\\" : "", *c);
+    fputs(op->differentiable ? "\n" : " No gradient.\n", page);
+}
+
+static void write_page(FILE *page, td_runtime *runtime)
+{
+    td_op_summary op;
+    fprintf(page, "%s\n| Group | Ops |\n| --- | --- |\n", introduction);
+    for (const char *group = ""; (group = next_group(runtime, group));) {
+        fprintf(page, "| %s |", group);
+        for (size_t i = 0; td_op_describe(runtime, i, &op); i++)
+            if (strcmp(op.group, group) == 0)
+                fprintf(page, " [%s](#%s)", op.name, op.name);
+        fputs(" |\n", page);
+    }
+    for (const char *group = ""; (group = next_group(runtime, group));) {
+        fprintf(page, "\n## %s\n", group);
+        for (size_t i = 0; td_op_describe(runtime, i, &op); i++)
+            if (strcmp(op.group, group) == 0)
+                write_entry(page, &op);
+    }
+}
+
+static bool holds(FILE *file, const char *text)
+{
+    for (; *text; text++)
+        if (fgetc(file) != (unsigned char)*text)
+            return false;
+    return fgetc(file) == EOF;
+}
+
+static char *page_text(void)
+{
+    td_error err;
+    td_runtime *runtime;
+    if (td_runtime_new(&(td_runtime_options){1}, &runtime, &err) != TD_OK)
+        return NULL;
+    char *text = NULL;
+    size_t size;
+    FILE *page = open_memstream(&text, &size);
+    if (page) {
+        write_page(page, runtime);
+        fclose(page);
+    }
+    td_runtime_free(runtime);
+    return text;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != 3) {
+        fputs("usage: reference write|check FILE\n", stderr);
+        return EXIT_FAILURE;
+    }
+    bool writes = strcmp(argv[1], "write") == 0;
+    TD_AUTO_FREE char *text = page_text();
+    FILE *file = text ? fopen(argv[2], writes ? "w" : "r") : NULL;
+    bool done = file && (writes ? fputs(text, file) >= 0 : holds(file, text));
+    if (file && fclose(file) == 0 && done)
+        return EXIT_SUCCESS;
+    fprintf(stderr,
+            writes ? "cannot write %s\n" : "%s is stale: run ninja -C build ops-reference\n",
+            argv[2]);
+    return EXIT_FAILURE;
+}

@@ -1,0 +1,142 @@
+/* Tensors, views, limits and the cache of blocks. */
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "daemon/tensor/blocks.h"
+#include "daemon/tensor/tensor.h"
+#include "tests/unit/main.h"
+
+#define MIB (INT64_C(1) << 20)
+
+static td_runtime *runtime;
+static td_error err;
+
+static void start(void)
+{
+    ASSERT_OK(td_runtime_new(&(td_runtime_options){2, 4 * MIB, 6 * MIB}, &runtime, &err));
+}
+
+static void stop(void)
+{
+    ck_assert_uint_eq(td_runtime_tensor_bytes(runtime), 0);
+    td_runtime_free(runtime);
+}
+
+static td_status bytes_new(int64_t count, td_tensor **tensor)
+{
+    return td_tensor_new(runtime, TD_UINT8, 1, &count, TD_HOST, tensor, &err);
+}
+
+START_TEST(storage_is_aligned_and_counted)
+{
+    static const int64_t sizes[] = {0, 1, 63, 4097, MIB + 1};
+    TD_AUTO_TENSOR td_tensor *tensor = NULL;
+    ASSERT_OK(bytes_new(sizes[_i], &tensor));
+    ck_assert_uint_eq((uintptr_t)tensor->data % 64, 0);
+    memset(tensor->data, 1, (size_t)sizes[_i]);
+    ck_assert_uint_eq(td_runtime_tensor_bytes(runtime), (uint64_t)sizes[_i]);
+}
+END_TEST
+
+START_TEST(a_view_keeps_the_storage)
+{
+    td_tensor *base;
+    TD_AUTO_TENSOR td_tensor *view = NULL;
+    ASSERT_OK(td_tensor_new(runtime, TD_INT32, 2, (int64_t[]){2, 3}, TD_HOST, &base, &err));
+    ck_assert(td_tensor_is_contiguous(base));
+    ((int32_t *)base->data)[4] = 44;
+    ASSERT_OK(td_tensor_view(base, 1, (int64_t[]){2}, (int64_t[]){3}, 1, &view, &err));
+    td_tensor_unref(base);
+    ck_assert(!td_tensor_is_contiguous(view));
+    ck_assert_int_eq(((int32_t *)view->data)[3], 44);
+    ck_assert_uint_eq(td_runtime_tensor_bytes(runtime), 24);
+}
+END_TEST
+
+START_TEST(limits_refuse_and_recover)
+{
+    TD_AUTO_TENSOR td_tensor *first = NULL;
+    TD_AUTO_TENSOR td_tensor *second = NULL;
+    ASSERT_FAILS(bytes_new(4 * MIB + 1, &first), TD_LIMIT, "over the limit of 4194304");
+    ASSERT_FAILS(bytes_new(-1, &first), TD_INVALID, "negative");
+    ASSERT_OK(bytes_new(4 * MIB, &first));
+    ASSERT_FAILS(td_tensor_view(first, 1, (int64_t[]){5 * MIB}, (int64_t[]){0}, 0, &second, &err),
+                 TD_LIMIT, "[5242880]");
+    ASSERT_FAILS(bytes_new(2 * MIB + 1, &second), TD_LIMIT, "out of tensor memory");
+    ASSERT_OK(bytes_new(2 * MIB, &second));
+}
+END_TEST
+
+START_TEST(the_cache_yields_to_live_tensors)
+{
+    TD_AUTO_TENSOR td_tensor *tensor = NULL;
+    ASSERT_OK(bytes_new(4 * MIB, &tensor));
+    td_tensor_unref(TD_TAKE(tensor));
+    ASSERT_OK(bytes_new(3 * MIB, &tensor));
+    ck_assert_uint_eq(td_runtime_cached_bytes(runtime), 0);
+}
+END_TEST
+
+START_TEST(an_idle_runtime_empties_the_cache)
+{
+    for (int round = 0; round < 2; round++) {
+        td_tensor *tensor;
+        ASSERT_OK(bytes_new(MIB, &tensor));
+        td_tensor_unref(tensor);
+        int64_t deadline = td_now() + 50 * TD_SECOND;
+        while (td_runtime_cached_bytes(runtime) > 0 && td_now() < deadline)
+            usleep(20000);
+        ck_assert_uint_eq(td_runtime_cached_bytes(runtime), 0);
+    }
+}
+END_TEST
+
+START_TEST(blocks_are_reused_within_bounds)
+{
+    td_blocks blocks;
+    td_blocks_init(&blocks);
+    td_block block = td_blocks_get(&blocks, MIB, 0);
+    *(char *)block.start = 7;
+    ck_assert(td_blocks_put(&blocks, block, MIB));
+    block = td_blocks_get(&blocks, MIB - 100, 0);
+    ck_assert_int_eq(*(char *)block.start, 7);
+    td_blocks_put(&blocks, block, MIB - 1);
+    ck_assert_uint_eq(td_blocks_bytes(&blocks), 0);
+
+    td_block many[TD_CACHED_BLOCKS + 5];
+    for (size_t i = 0; i < TD_COUNT(many); i++)
+        many[i] = td_blocks_get(&blocks, MIB, 0);
+    for (size_t i = 0; i < TD_COUNT(many); i++)
+        td_blocks_put(&blocks, many[i], UINT64_MAX);
+    ck_assert_uint_eq(td_blocks_bytes(&blocks), TD_CACHED_BLOCKS * MIB);
+    td_blocks_destroy(&blocks);
+}
+END_TEST
+
+START_TEST(devices_are_named)
+{
+    td_device device;
+    ASSERT_OK(td_device_find(runtime, "cpu", &device, &err));
+    ck_assert_str_eq(td_device_text(device).text, "cpu");
+    ck_assert_str_eq(td_device_text((td_device){TD_CUDA, 3}).text, "cuda:3");
+    ASSERT_FAILS(td_device_find(runtime, "cuda:1", &device, &err), TD_UNSUPPORTED, "no CUDA");
+    ASSERT_FAILS(td_device_find(runtime, "cuda:", &device, &err), TD_INVALID, "'cuda:'");
+    ASSERT_FAILS(td_device_find(runtime, "gpu", &device, &err), TD_INVALID, "'gpu'");
+}
+END_TEST
+
+void td_test_suites(SRunner *runner)
+{
+    TCase *tests = tcase_create("memory");
+    tcase_add_checked_fixture(tests, start, stop);
+    tcase_add_loop_test(tests, storage_is_aligned_and_counted, 0, 5);
+    tcase_add_test(tests, a_view_keeps_the_storage);
+    tcase_add_test(tests, limits_refuse_and_recover);
+    tcase_add_test(tests, the_cache_yields_to_live_tensors);
+    tcase_add_test(tests, an_idle_runtime_empties_the_cache);
+    tcase_add_test(tests, blocks_are_reused_within_bounds);
+    tcase_add_test(tests, devices_are_named);
+    Suite *suite = suite_create("tensor");
+    suite_add_tcase(suite, tests);
+    srunner_add_suite(runner, suite);
+}

@@ -1,0 +1,113 @@
+/* Jobs and parallel loops. */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "common/memory.h"
+#include "daemon/tensor/runtime.h"
+#include "tests/unit/main.h"
+
+enum {
+    JOBS = 40,
+    ITEMS = 1000,
+    GRAIN = 7,
+    MOST_THREADS = 4,
+};
+
+static td_runtime *runtime_new(size_t threads)
+{
+    td_error err;
+    td_runtime *runtime;
+    ASSERT_OK(td_runtime_new(&(td_runtime_options){threads}, &runtime, &err));
+    return runtime;
+}
+
+typedef struct counting {
+    td_job job;
+    td_runtime *runtime;
+    atomic_int *started;
+    int position;
+    atomic_bool seated[MOST_THREADS];
+    atomic_int visits[ITEMS], faults;
+} counting;
+
+static void visit(void *context, int64_t begin, int64_t end, size_t seat)
+{
+    for (atomic_int *visits = context; begin < end; begin++)
+        visits[begin]++;
+}
+
+static void outer_piece(void *context, int64_t begin, int64_t end, size_t seat)
+{
+    counting *c = context;
+    c->faults += begin % GRAIN != 0 || end != TD_MIN(begin + GRAIN, ITEMS);
+    c->faults += seat >= td_runtime_threads(c->runtime) || atomic_exchange(&c->seated[seat], true);
+    td_parallel_for(c->runtime, end - begin, 2, visit, &c->visits[begin]);
+    c->seated[seat] = false;
+}
+
+static void count(td_job *job)
+{
+    counting *c = TD_CONTAINER(job, counting, job);
+    c->position = (*c->started)++;
+    td_parallel_for(c->runtime, ITEMS, GRAIN, outer_piece, c);
+}
+
+/* Every executor is inside a nested loop at once, and so is a thread outside the pool. */
+START_TEST(nested_loops_visit_each_item_once)
+{
+    td_runtime *runtime = runtime_new((size_t)_i);
+    TD_AUTO_FREE counting *all = TD_NEW_ARRAY(counting, JOBS + 1);
+    atomic_int started[2] = {0};
+    for (int j = 0; j <= JOBS; j++)
+        all[j] = (counting){{count}, runtime, &started[j == JOBS]};
+    for (int j = 0; j < JOBS; j++)
+        td_runtime_submit(runtime, &all[j].job);
+    count(&all[JOBS].job);
+    td_runtime_free(runtime);
+
+    for (int j = 0; j <= JOBS; j++) {
+        for (int i = 0; i < ITEMS; i++)
+            all[j].faults += all[j].visits[i] != 1;
+        ck_assert_int_eq(all[j].faults, 0);
+        if (_i == 1 && j < JOBS)
+            ck_assert_int_eq(all[j].position, j);
+    }
+}
+END_TEST
+
+static void meet(void *barrier, int64_t begin, int64_t end, size_t seat)
+{
+    pthread_barrier_wait(barrier);
+}
+
+/* The pieces wait for each other, so this times out unless they run at once. */
+START_TEST(idle_executors_help)
+{
+    td_runtime *runtime = runtime_new(3);
+    pthread_barrier_t barrier;
+    pthread_barrier_init(&barrier, NULL, 3);
+    td_parallel_for(runtime, 3, 1, meet, &barrier);
+    ck_assert_int_eq(pthread_barrier_destroy(&barrier), 0);
+    td_runtime_free(runtime);
+}
+END_TEST
+
+START_TEST(a_runtime_needs_a_thread)
+{
+    td_error err;
+    td_runtime *runtime;
+    ASSERT_FAILS(td_runtime_new(&(td_runtime_options){0}, &runtime, &err), TD_INVALID, "not 0");
+}
+END_TEST
+
+void td_test_suites(SRunner *runner)
+{
+    Suite *suite = suite_create("threads");
+    TCase *tests = tcase_create("threads");
+    tcase_add_loop_test(tests, nested_loops_visit_each_item_once, 1, MOST_THREADS + 1);
+    tcase_add_test(tests, idle_executors_help);
+    tcase_add_test(tests, a_runtime_needs_a_thread);
+    suite_add_tcase(suite, tests);
+    srunner_add_suite(runner, suite);
+}
