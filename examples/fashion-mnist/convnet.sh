@@ -4,6 +4,7 @@
 set -euo pipefail
 data=${FASHION_MNIST:-/usr/share/datasets/fashion-mnist}
 images=${IMAGES:-60000}
+test_images=${TEST_IMAGES:-10000}
 rates=(0.003 0.002 0.0003) # one for each epoch
 PATH=${TENSORD_BUILD:-$(dirname "$0")/../../build}/client:$PATH
 unset TENSORD_CONTEXT
@@ -53,8 +54,8 @@ train() { # LEARNING-RATE
     done
 }
 
-score() { # COUNT: the batch prints how many of each 100 test images it gets right
-    for ((i = 0; i < $1; i += 100)); do
+score() { # the batch prints how many of each 100 test images it gets right
+    for ((i = 0; i < test_images; i += 100)); do
         network t10k $i
         echo "guess = remote w1 argmax %z 1
             right = remote w1 eq %guess %y
@@ -82,6 +83,5 @@ for epoch in "${!rates[@]}"; do
     LC_ALL=C printf 'epoch %d of %d: loss %.3f\n' $((epoch + 1)) ${#rates[@]} "$(mean "$losses")"
 done
 
-count=$(tensorctl call w1 count_nonzero "$(tensorctl remote w1 ge w1:t10k.labels 0)")
-scores=$(score "$count" | tensorctl batch)
+scores=$(score | tensorctl batch)
 LC_ALL=C printf 'test accuracy %.1f%%\n' "$(mean "$scores")"
