@@ -5,13 +5,15 @@
 #define SUMMAND S
 #define TOTAL double
 #define LOWEST (-INFINITY)
-#define BEATS(value, best) (((value) > (best)) | (isnan(value) != 0))
+#define HIGHEST INFINITY
+#define UNORDERED(value) isnan(value)
 #define QUOTIENT(total, divisor) ((S)((total) / (double)(divisor)))
 #else
 #define SUMMAND uint64_t
 #define TOTAL uint64_t
 #define LOWEST INT64_MIN
-#define BEATS(value, best) ((value) > (best))
+#define HIGHEST INT64_MAX
+#define UNORDERED(value) false
 #define QUOTIENT(total, divisor) ((divisor) == -1 ? (S)(0 - (total)) : (S)(total) / (divisor))
 #endif
 
@@ -108,8 +110,12 @@ static inline S F(window_max)(const S *plane, const td_axis *axes, span down, sp
         int64_t at = first + y * axes[0].dilation * axes[1].size;
         for (int64_t x = 0; x < columns; x++, at += axes[1].dilation) {
             /* A mask, because a branch here would go either way at random. */
-            best_at ^= (best_at ^ at) & -(int64_t)BEATS(plane[at], best);
+            best_at ^= (best_at ^ at) & -(int64_t)(plane[at] > best);
             best = plane[at] > best ? plane[at] : best;
+            if (UNORDERED(plane[at])) {
+                best_at = at;
+                best = HIGHEST;
+            }
         }
     }
     *index = best_at;
@@ -190,5 +196,6 @@ static void F(mean_backward)(void *context, int64_t begin, int64_t end, size_t s
 #undef SUMMAND
 #undef TOTAL
 #undef LOWEST
-#undef BEATS
+#undef HIGHEST
+#undef UNORDERED
 #undef QUOTIENT

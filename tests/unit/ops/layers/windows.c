@@ -19,6 +19,8 @@ static const known_call known[] = {
      "return_indices=true",
      "float32:[[[1,nan,-inf]]] int64:[[[0,7,4]]]", "float32:[[[1,0,0,0,1],[0,0,1,0,0]]]"},
     {"max_pool2d float32:[[[1,5,2]]] [1,2] 1", "float32:[[[5,5]]]", "float32:[[[0,2,0]]]"},
+    {"max_pool2d float32:[[[0,nan,1,inf]]] [1,4] return_indices=true",
+     "float32:[[[nan]]] int64:[[[1]]]", "float32:[[[0,1,0,0]]]"},
     {"max_pool2d int8:[[[-5,-7]]] 2 1 1", "int8:[[[-5,-5,-7],[-5,-5,-7]]]"},
     {"avg_pool2d float32:[[[1,2,3,4]]] [1,3] 2 [0,1] true", "float32:[[[1,3,2]]]",
      "float32:[[[0.3333333,0.6666667,0.3333333,0.8333334]]]"},
