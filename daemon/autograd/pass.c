@@ -8,7 +8,7 @@ enum {
     SMALL_SUM = 1 << 15 /* elements */
 };
 
-typedef struct visit visit;
+typedef struct turn turn;
 
 /* A gradient that came before its turn. */
 typedef struct early_part {
@@ -25,12 +25,12 @@ typedef struct input_sum {
 
 /* Where one result goes, and its place in that sum. */
 typedef struct route {
-    visit *target;
+    turn *target;
     uint32_t rank;
 } route;
 
-struct visit {
-    td_visit shown;
+struct turn {
+    td_visit visit;
     td_pass *pass;
     size_t order;   /* of discovery */
     size_t missing; /* edges that have still to deliver */
@@ -39,7 +39,7 @@ struct visit {
     bool spent;   /* it should derive, but the node has nothing left to do it with */
     input_sum *sums;
     route *routes;
-    visit *next_to_walk;
+    turn *next_to_walk;
     UT_hash_handle hh;
 };
 
@@ -48,10 +48,10 @@ struct td_pass {
     void *driver;
     bool retain_graph;
     bool fed;
-    visit *visits; /* by node */
+    turn *visits; /* by node */
     size_t discovered;
     size_t started;
-    visit **ready; /* a binary heap */
+    turn **ready; /* a binary heap */
     size_t ready_count;
     size_t ready_capacity;
 };
@@ -63,52 +63,52 @@ td_pass *td_pass_new(td_runtime *runtime, bool retain_graph, void *driver)
     return pass;
 }
 
-static visit *visit_new(td_pass *pass, td_node *node)
+static turn *turn_new(td_pass *pass, td_node *node)
 {
     size_t inputs = node->input_count, edges = node->next_count;
-    visit *v = td_allocate(1, sizeof(visit) + inputs * sizeof(input_sum) + edges * sizeof(route) +
-                                  (inputs + edges) * sizeof(void *));
+    turn *v = td_allocate(1, sizeof(turn) + inputs * sizeof(input_sum) + edges * sizeof(route) +
+                                 (inputs + edges) * sizeof(void *));
     v->sums = (input_sum *)(v + 1);
     v->routes = (route *)(v->sums + inputs);
     td_tensor **gradients = (td_tensor **)(v->routes + edges);
-    v->shown = (td_visit){td_node_ref(node), gradients, gradients + inputs, pass->driver};
+    v->visit = (td_visit){td_node_ref(node), gradients, gradients + inputs, pass->driver};
     v->pass = pass;
     v->order = pass->discovered++;
-    HASH_ADD_PTR(pass->visits, shown.node, v);
+    HASH_ADD_PTR(pass->visits, visit.node, v);
     return v;
 }
 
-static void visit_free(td_pass *pass, visit *v)
+static void turn_free(td_pass *pass, turn *v)
 {
-    td_node *node = v->shown.node;
+    td_node *node = v->visit.node;
     HASH_DEL(pass->visits, v);
     /* Another pass may be inside the same node, so the last one out releases it. */
     if (v->derives && --node->running == 0 && node->spent)
         node->kind->release(node);
     for (uint32_t i = 0; i < node->input_count; i++) {
-        td_tensor_unref(v->shown.gradients[i]);
+        td_tensor_unref(v->visit.gradients[i]);
         for (uint32_t rank = 0; v->sums[i].early && rank < v->sums[i].expected; rank++)
             td_tensor_unref(v->sums[i].early[rank].gradient);
         free(v->sums[i].early);
     }
     for (uint32_t i = 0; i < node->next_count; i++)
-        td_tensor_unref(v->shown.results[i]);
+        td_tensor_unref(v->visit.results[i]);
     td_node_unref(node);
     free(v);
 }
 
 void td_pass_free(td_pass *pass)
 {
-    visit *v = NULL, *following = NULL;
+    turn *v = NULL, *following = NULL;
     HASH_ITER(hh, pass->visits, v, following)
-        visit_free(pass, v);
+        turn_free(pass, v);
     free(pass->ready);
     free(pass);
 }
 
-static visit *find(const td_pass *pass, const td_node *node)
+static turn *find(const td_pass *pass, const td_node *node)
 {
-    visit *v = NULL;
+    turn *v = NULL;
     HASH_FIND_PTR(pass->visits, &node, v);
     return v;
 }
@@ -121,15 +121,15 @@ td_status td_pass_discover(td_pass *pass, td_node *source, void (*met)(void *dri
         return td_fail(err, TD_INVALID, "the pass has already begun");
     if (find(pass, source))
         return td_fail(err, TD_INVALID, "the pass reached a %s node twice", source->name);
-    visit *last = visit_new(pass, source);
+    turn *last = turn_new(pass, source);
     last->missing = 1;
-    for (visit *v = last; v; v = v->next_to_walk) {
-        td_node *node = v->shown.node;
+    for (turn *v = last; v; v = v->next_to_walk) {
+        td_node *node = v->visit.node;
         met(pass->driver, node);
         for (uint32_t i = 0; i < node->next_count; i++) {
-            visit *target = find(pass, node->next[i].node);
+            turn *target = find(pass, node->next[i].node);
             if (!target)
-                last = last->next_to_walk = target = visit_new(pass, node->next[i].node);
+                last = last->next_to_walk = target = turn_new(pass, node->next[i].node);
             target->missing++;
             v->routes[i] = (route){target, target->sums[node->next[i].input].expected++};
         }
@@ -137,13 +137,13 @@ td_status td_pass_discover(td_pass *pass, td_node *source, void (*met)(void *dri
     return TD_OK;
 }
 
-static bool runs_before(const visit *a, const visit *b)
+static bool runs_before(const turn *a, const turn *b)
 {
-    uint64_t first = a->shown.node->sequence, second = b->shown.node->sequence;
+    uint64_t first = a->visit.node->sequence, second = b->visit.node->sequence;
     return first != second ? first > second : a->order < b->order;
 }
 
-static void push_ready(td_pass *pass, visit *v)
+static void push_ready(td_pass *pass, turn *v)
 {
     TD_RESERVE(pass->ready, pass->ready_capacity, pass->ready_count + 1);
     size_t place = pass->ready_count++;
@@ -152,9 +152,9 @@ static void push_ready(td_pass *pass, visit *v)
     pass->ready[place] = v;
 }
 
-static visit *pop_ready(td_pass *pass)
+static turn *pop_ready(td_pass *pass)
 {
-    visit **heap = pass->ready, *first = heap[0], *moved = heap[--pass->ready_count];
+    turn **heap = pass->ready, *first = heap[0], *moved = heap[--pass->ready_count];
     size_t place = 0;
     for (size_t child = 1; child < pass->ready_count; child = 2 * place + 1) {
         if (child + 1 < pass->ready_count && runs_before(heap[child + 1], heap[child]))
@@ -171,7 +171,7 @@ static visit *pop_ready(td_pass *pass)
 td_status td_pass_feed(td_pass *pass, td_node *source, td_tensor *const *gradients, size_t count,
                        td_error *err)
 {
-    visit *v = find(pass, source);
+    turn *v = find(pass, source);
     if (!v || v->missing == 0)
         return td_fail(err, TD_INVALID, "the pass does not expect these gradients");
     if (count != source->input_count)
@@ -182,17 +182,17 @@ td_status td_pass_feed(td_pass *pass, td_node *source, td_tensor *const *gradien
             TD_TRY(td_tensor_type_check(&source->inputs[i], gradients[i], err));
     }
     for (size_t i = 0; i < count; i++)
-        v->shown.gradients[i] = td_tensor_ref(gradients[i]);
+        v->visit.gradients[i] = td_tensor_ref(gradients[i]);
     pass->fed = true;
     v->missing = 0;
     push_ready(pass, v);
     return TD_OK;
 }
 
-static bool has_gradient(const visit *v)
+static bool has_gradient(const turn *v)
 {
-    for (uint32_t i = 0; i < v->shown.node->input_count; i++) {
-        if (v->shown.gradients[i])
+    for (uint32_t i = 0; i < v->visit.node->input_count; i++) {
+        if (v->visit.gradients[i])
             return true;
     }
     return false;
@@ -202,34 +202,34 @@ td_visit *td_pass_take(td_pass *pass)
 {
     if (pass->ready_count == 0)
         return NULL;
-    visit *v = pop_ready(pass);
-    td_node *node = v->shown.node;
+    turn *v = pop_ready(pass);
+    td_node *node = v->visit.node;
     if (node->kind->derive && has_gradient(v)) {
         v->spent = node->spent;
         v->derives = !node->spent;
         node->running += v->derives;
         node->spent |= node->kind->release && !pass->retain_graph;
     }
-    return &v->shown;
+    return &v->visit;
 }
 
-bool td_visit_must_start(const td_visit *shown)
+bool td_visit_must_start(const td_visit *visit)
 {
-    return shown->node->kind->start && !((const visit *)shown)->started;
+    return visit->node->kind->start && !((const turn *)visit)->started;
 }
 
-td_status td_visit_start(td_visit *shown, td_error *err)
+td_status td_visit_start(td_visit *visit, td_error *err)
 {
-    visit *v = (visit *)shown;
+    turn *v = (turn *)visit;
     v->started = true;
     v->pass->started++;
-    return shown->node->kind->start(shown, err);
+    return visit->node->kind->start(visit, err);
 }
 
-void td_pass_resume(td_pass *pass, td_visit *shown)
+void td_pass_resume(td_pass *pass, td_visit *visit)
 {
     pass->started--;
-    push_ready(pass, (visit *)shown);
+    push_ready(pass, (turn *)visit);
 }
 
 /* Takes `part`. */
@@ -244,13 +244,13 @@ static td_status add_part(td_runtime *runtime, td_tensor **sum, td_tensor *part,
     return td_basic_add(runtime, before, taken, sum, err);
 }
 
-static td_status deliver(visit *v, uint32_t edge, td_error *err)
+static td_status deliver(turn *v, uint32_t edge, td_error *err)
 {
     route to = v->routes[edge];
-    uint32_t input = v->shown.node->next[edge].input;
+    uint32_t input = v->visit.node->next[edge].input;
     input_sum *sum = &to.target->sums[input];
-    td_tensor **total = &to.target->shown.gradients[input];
-    td_tensor *part = TD_TAKE(v->shown.results[edge]);
+    td_tensor **total = &to.target->visit.gradients[input];
+    td_tensor *part = TD_TAKE(v->visit.results[edge]);
     if (to.rank != sum->added) {
         if (!sum->early)
             sum->early = TD_NEW_ARRAY(early_part, sum->expected);
@@ -263,29 +263,29 @@ static td_status deliver(visit *v, uint32_t edge, td_error *err)
     return TD_OK;
 }
 
-td_status td_visit_compute(td_visit *shown, td_error *err)
+td_status td_visit_compute(td_visit *visit, td_error *err)
 {
-    visit *v = (visit *)shown;
-    const td_node *node = shown->node;
+    turn *v = (turn *)visit;
+    const td_node *node = visit->node;
     if (v->spent)
         return td_fail(err, TD_INVALID,
                        "an earlier pass freed what %s saved; give that pass --retain-graph",
                        node->name);
     if (v->derives)
-        TD_TRY(node->kind->derive(node, shown->gradients, shown->results, err));
+        TD_TRY(node->kind->derive(node, visit->gradients, visit->results, err));
     bool passes_through = !node->kind->derive && !node->kind->start;
     for (uint32_t i = 0; i < node->next_count; i++) {
         if (passes_through)
-            shown->results[i] = TD_TAKE(shown->gradients[i]);
+            visit->results[i] = TD_TAKE(visit->gradients[i]);
         TD_TRY(deliver(v, i, err));
     }
     return TD_OK;
 }
 
-bool td_visit_is_small(const td_visit *shown)
+bool td_visit_is_small(const td_visit *visit)
 {
-    const visit *v = (const visit *)shown;
-    const td_node *node = shown->node;
+    const turn *v = (const turn *)visit;
+    const td_node *node = visit->node;
     if (v->derives && !(node->kind->is_small && node->kind->is_small(node)))
         return false;
     double added = 0;
@@ -300,14 +300,14 @@ bool td_visit_is_small(const td_visit *shown)
     return added <= SMALL_SUM;
 }
 
-void td_pass_finish(td_pass *pass, td_visit *shown)
+void td_pass_finish(td_pass *pass, td_visit *visit)
 {
-    visit *v = (visit *)shown;
-    for (uint32_t i = 0; i < shown->node->next_count; i++) {
+    turn *v = (turn *)visit;
+    for (uint32_t i = 0; i < visit->node->next_count; i++) {
         if (--v->routes[i].target->missing == 0)
             push_ready(pass, v->routes[i].target);
     }
-    visit_free(pass, v);
+    turn_free(pass, v);
 }
 
 size_t td_pass_unfinished(const td_pass *pass)

@@ -20,7 +20,7 @@ typedef struct td_change {
 void td_change_send(td_change *change, td_share *owner, td_letter *letter);
 
 /* The step after all have answered. */
-td_status td_change_conclude(void *change, td_error *err);
+td_status td_change_conclude(void *self, td_error *err);
 
 /* Adds "applied on w0; not applied on w1" to the message of a failure. */
 void td_change_explain(const td_change *change, td_error *failure);
@@ -44,4 +44,4 @@ td_status td_parameters_select(td_parameters_command *command, td_error *err);
 td_status td_parameters_compute(td_parameters_command *command, td_step work, td_step then,
                                 td_error *err);
 
-void td_parameters_clear(void *command);
+void td_parameters_clear(void *self);

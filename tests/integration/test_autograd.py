@@ -203,7 +203,9 @@ def test_a_name_bound_again_is_a_new_leaf_with_no_state(ctl):
 
 def test_several_trainers_step_one_parameter_and_lose_no_update(ctl):
     ctl("remote", "w0", "zeros", "[50000]", "--name", "p", "--requires-grad")
-    step = "context new w1\nl = remote w2 sum w0:p\nbackward %l\nstep sgd w0:p lr=1\ncontext close\n"
+    step = (
+        "context new w1\nl = remote w2 sum w0:p\nbackward %l\nstep sgd w0:p lr=1\ncontext close\n"
+    )
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(ctl.batch, [step * 25] * 4))
     assert set(ctl.value("fetch", "w0:p")) == {-100}

@@ -32,7 +32,13 @@ def test_help_and_the_manual_list_the_same_settings():
 
 def test_it_starts_from_flags_alone_and_stops_cleanly_with_work_in_flight(stopped):
     folder = stopped.folder
-    flags = ["--cluster", stopped.file, "--certificate", folder / "w0.pem", f"--key={folder}/w0.key"]
+    flags = [
+        "--cluster",
+        stopped.file,
+        "--certificate",
+        folder / "w0.pem",
+        f"--key={folder}/w0.key",
+    ]
     with subprocess.Popen([TENSORD, *flags], stderr=subprocess.PIPE, text=True) as process:
         try:
             assert "listening on 127.0.0.1:" in process.stderr.readline()

@@ -34,7 +34,9 @@ def test_killing_the_owner_of_an_argument(new_cluster):
     cluster = new_cluster(2)
     cluster.ctl("put", "w1", "[1]", "--name", "x")
     cluster.ctl("call", "w0", "neg", "w1:x")
-    code, message = kill_while_running(cluster, cluster.ctl, "w1", "w0", "call", "w0", "neg", "w1:x")
+    code, message = kill_while_running(
+        cluster, cluster.ctl, "w1", "w0", "call", "w0", "neg", "w1:x"
+    )
     assert code == 4 and message.startswith("tensorctl: w0: neg: w1: "), message
 
 
@@ -63,7 +65,11 @@ def test_killing_a_worker_while_gradients_flow(new_cluster):
         inside.batch(["y = fork w1:x", *hops, "remote w0 sum %y --name loss"])
         with inside.start("batch") as process:
             process.stdin.write(b"backward w0:loss --retain-graph\n" * 500)
-            wait_until(lambda: inside.run("grad", "w1:x", "-o", os.devnull, "--format", "npy").returncode == 0)
+            wait_until(
+                lambda: (
+                    inside.run("grad", "w1:x", "-o", os.devnull, "--format", "npy").returncode == 0
+                )
+            )
             cluster.kill("w2")
             code, message = outcome(process)
         assert code == 4 and "w2" in message, message

@@ -143,7 +143,9 @@ def test_a_tensor_over_the_limits_is_refused_before_its_bytes(wire):
 
 def test_any_byte_but_zero_is_true(wire):
     sloppy = np.array([0, 2, 255], "uint8").view("bool")
-    assert wire.array(wire.start(sloppy, call={"function": "sum", "arguments": [{"tensor": 0}]})) == 2
+    assert (
+        wire.array(wire.start(sloppy, call={"function": "sum", "arguments": [{"tensor": 0}]})) == 2
+    )
 
 
 def random_field(rng, field, words, depth):
