@@ -16,19 +16,20 @@ typedef struct margins {
     int64_t kept, padded; /* its size once cropped, and in the result */
 } margins;
 
-static margins margins_of(td_scope *s, const td_tensor *x, const td_arg *pad, size_t pair)
+static margins margins_of(td_scope *s, const td_tensor *x, const td_arg *pad, size_t pair, mode how)
 {
     int dim = x->rank - 1 - (int)pair;
     margins m = {dim, x->shape[dim], pad->ints[2 * pair], pad->ints[2 * pair + 1]};
     __int128 kept = (__int128)m.size + TD_MIN(m.before, 0) + TD_MIN(m.after, 0);
     __int128 padded = (__int128)m.size + m.before + m.after;
-    if (padded > INT64_MAX / 2)
+    if (TD_MAX(padded, (__int128)m.size + m.after) > INT64_MAX / 2)
         td_scope_fail(s, TD_LIMIT, "padding dim %d by %" PRId64 " and %" PRId64 " overflows", dim,
                       m.before, m.after);
-    if (TD_CHECK(s, kept >= 0,
+    /* These two modes pad before they crop, so cropping may go on into the padding. */
+    if (TD_CHECK(s, (how == REFLECT || how == REPLICATE ? padded : kept) >= 0,
                  "padding %" PRId64 " and %" PRId64 " crops more than the %" PRId64 " of dim %d",
                  m.before, m.after, m.size, dim)) {
-        m.kept = (int64_t)kept;
+        m.kept = (int64_t)TD_MAX(kept, 0);
         m.padded = (int64_t)padded;
     }
     return m;
@@ -41,7 +42,7 @@ static td_tensor *pad_constant(td_scope *s, td_step *step)
     margins all[TD_MAX_RANK];
     td_shape shape = td_shape_from(s, td_shape_of(x));
     for (size_t i = 0; i < pairs; i++) {
-        all[i] = margins_of(s, x, &step->args[1], i);
+        all[i] = margins_of(s, x, &step->args[1], i, CONSTANT);
         shape.sizes[all[i].dim] = all[i].padded;
     }
     td_tensor *result = td_filled(s, step->args[2], x->dtype, shape.rank, shape.sizes, x->device);
@@ -98,7 +99,7 @@ static td_tensor *pad(td_scope *s, td_step *step)
                value.real);
     td_mark mark = td_scope_mark(s);
     for (size_t i = 0; i < amounts->count / 2 && !td_failed(s); i++) {
-        margins m = margins_of(s, x, amounts, i);
+        margins m = margins_of(s, x, amounts, i, how);
         x = td_do(s, "index_select", x, m.dim, sources(s, how, m, x->device));
         td_scope_release(s, mark, 1, &x);
     }

@@ -92,6 +92,7 @@ START_TEST(padding)
     expect_results("pad [[1,2,3]] [2,1] reflect", "int64:[[3,2,1,2,3,2]]");
     expect_results("pad [[1,2,3]] [-2,2] reflect", "int64:[[3,2,1]]");
     expect_results("pad [[1,2,3]] [1,4] replicate", "int64:[[1,1,2,3,3,3,3,3]]");
+    expect_results("pad [[1,2,3]] [-4,3] replicate", "int64:[[3,3]]");
     expect_results("pad [[1,2,3]] [2,1] circular", "int64:[[2,3,1,2,3,1]]");
     expect_results("pad [[1,2,3]] [-1,1] circular", "int64:[[2,3,2]]");
     expect_gradients("pad float32:[[1,2,3]] [2,1] reflect", "float32:[[1,3,2]]");
