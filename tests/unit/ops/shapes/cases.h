@@ -12,6 +12,7 @@ Suite *indexing_suite(void);
 Suite *sorting_suite(void);
 Suite *creation_suite(void);
 Suite *random_suite(void);
+Suite *extremes_suite(void);
 Suite *optimizers_suite(void);
 
 /* Runs the call on a runtime with that many threads, and gives its result's elements, to free. */

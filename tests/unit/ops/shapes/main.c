@@ -45,4 +45,5 @@ void td_test_suites(SRunner *runner)
     srunner_add_suite(runner, creation_suite());
     srunner_add_suite(runner, random_suite());
     srunner_add_suite(runner, optimizers_suite());
+    srunner_add_suite(runner, extremes_suite());
 }

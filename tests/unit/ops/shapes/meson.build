@@ -1,5 +1,6 @@
 shapes_tests = files(
   'creation.c',
+  'extremes.c',
   'indexing.c',
   'main.c',
   'optimizers.c',
