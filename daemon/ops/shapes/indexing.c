@@ -80,6 +80,8 @@ static td_tensor *gather(td_scope *s, td_step *step)
 {
     td_tensor *input = td_at_least_1d(s, step->args[0].tensor), *given = step->args[2].tensor;
     int dim = td_dim(s, step->args[1].integer, input->rank);
+    if (step->args[3].integer)
+        return td_scope_fail(s, TD_UNSUPPORTED, "sparse_grad is not supported");
     if (given->count == 0)
         return td_nothing_of(s, input, td_shape_of(given));
     td_tensor *index = td_at_least_1d(s, as_index(s, given));
@@ -253,7 +255,7 @@ static const td_op ops[] = {
      .work = index_select_work,
      .samples = "f[4,3] 0 i4[6]; f[2,5,2] -2 i5[3]; f[2,3] 1 i3[]; f[] 0 [0]; f[3,0] 0 i3[2]"},
     {.name = "gather",
-     .schema = "(Tensor input, int dim, LongTensor index) -> Tensor",
+     .schema = "(Tensor input, int dim, LongTensor index, *, bool sparse_grad=False) -> Tensor",
      .summary = "For each index, the element at its position but with that index along dim.",
      .compose = gather,
      .work = td_work_inputs,

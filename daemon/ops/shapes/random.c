@@ -103,14 +103,12 @@ static td_tensor *reals(td_scope *s, td_step *step)
 /* Whether the dtype has every integer from `least` to `most`. */
 static bool check_holds(td_scope *s, td_dtype dtype, int64_t least, int64_t most)
 {
-    int64_t top = (int64_t)1 << digits_of(dtype), bottom = -top;
-    if (dtype == TD_BOOL || dtype == TD_UINT8) {
-        top = dtype == TD_BOOL ? 1 : UINT8_MAX;
-        bottom = 0;
-    } else if (!td_dtype_is_floating(dtype)) {
-        top = INT64_MAX >> (64 - 8 * td_dtype_size(dtype));
-        bottom = -top - 1;
-    }
+    static const int64_t largest[TD_DTYPE_END] = {
+        [TD_INT64] = INT64_MAX, [TD_INT32] = INT32_MAX, [TD_INT16] = INT16_MAX,
+        [TD_INT8] = INT8_MAX,   [TD_UINT8] = UINT8_MAX, [TD_BOOL] = 1};
+    bool real = td_dtype_is_floating(dtype);
+    int64_t top = real ? (int64_t)1 << digits_of(dtype) : largest[dtype];
+    int64_t bottom = dtype == TD_BOOL || dtype == TD_UINT8 ? 0 : -top - !real;
     return TD_CHECK(s, least >= bottom && most <= top,
                     "%s cannot hold all integers from %" PRId64 " to %" PRId64,
                     td_dtype_name(dtype), least, most);
@@ -221,7 +219,7 @@ static td_tensor *dropout(td_scope *s, td_step *step)
         return td_mul(s, input, td_constant(s, td_int(0), input, TD_NONE));
     td_check_floating(s, "input", input->dtype);
     /* Half types would round the scale, and could overflow on it. */
-    request r = {td_shape_of(input), step->args[3], td_compute_dtype(input->dtype), input->device};
+    request r = {td_shape_of(input), step->args[4], td_compute_dtype(input->dtype), input->device};
     td_tensor *noise = draw(s, r, TD_KEEP_OR_DROP, td_float(p), td_float(1 / (1 - p)));
     return td_cast(s, td_mul(s, input, noise), input->dtype);
 }
@@ -298,7 +296,8 @@ static const td_op ops[] = {
      RANDOM(multinomial),
      .samples = "p[5] 3 seed=1; p[2,3] 6 true seed=1"},
     {.name = "dropout",
-     .schema = "(Tensor input, float p=0.5, bool training=True, *, int? seed=None) -> Tensor",
+     .schema = "(Tensor input, float p=0.5, bool training=True, bool inplace=False, *, "
+               "int? seed=None) -> Tensor",
      .summary = "Zeroes each element with chance p, and divides the others by 1 - p.",
      .compose = dropout,
      .work = drawing_work,

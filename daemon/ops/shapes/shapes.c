@@ -49,6 +49,11 @@ int64_t td_work_sizes(const td_step *step)
     return td_product(sizes->kind == TD_ARG_INTS ? *sizes : td_ints(1, &sizes->integer));
 }
 
+int64_t td_work_packing(const td_step *step)
+{
+    return td_tensor_is_contiguous(step->args[0].tensor) ? 0 : td_work_inputs(step);
+}
+
 td_tensor *td_constant(td_scope *s, td_arg number, const td_tensor *like, td_arg sizes)
 {
     td_tensor *one = td_filled(s, number, like->dtype, 0, NULL, like->device);

@@ -33,6 +33,9 @@ int64_t td_product(td_arg sizes);
 /* The elements of the shape that is the first argument, or of that one size. */
 td_work td_work_sizes;
 
+/* For an op that copies its input only if that is not contiguous. */
+td_work td_work_packing;
+
 static inline td_dtype td_dtype_or(const td_arg *dtype, td_dtype fallback)
 {
     return dtype->kind == TD_ARG_NONE ? fallback : dtype->dtype;

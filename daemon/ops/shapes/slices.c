@@ -98,19 +98,12 @@ static void diagonal_backward(td_scope *s, const td_step *step, td_gradients *g)
     td_give(g, 0, gradient);
 }
 
-/* Regrouping copies only what is not contiguous. */
-static int64_t regrouping_work(const td_step *step)
-{
-    const td_tensor *x = step->args[0].tensor;
-    return td_tensor_is_contiguous(x) ? 0 : x->count;
-}
-
 static const td_op ops[] = {
     {.name = "flatten",
      .schema = "(Tensor input, int start_dim=0, int end_dim=-1) -> Tensor",
      .summary = "Merges the dimensions from start_dim to end_dim into one.",
      .compose = flatten,
-     .work = regrouping_work,
+     .work = td_work_packing,
      .samples = "f[2,3,2]; f[2,3,2] 1; f[2,0,2] 0 1; f[]"},
     {.name = "unflatten",
      .schema = "(Tensor input, int dim, int[] sizes) -> Tensor",
@@ -122,7 +115,7 @@ static const td_op ops[] = {
      .schema = "(Tensor input, int... size) -> Tensor",
      .summary = "The same as reshape.",
      .compose = view,
-     .work = regrouping_work,
+     .work = td_work_packing,
      .samples = "f[2,3] 3 -1"},
     {.name = "t",
      .schema = "(Tensor input) -> Tensor",

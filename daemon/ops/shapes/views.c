@@ -61,11 +61,6 @@ static void reshape_backward(td_scope *s, const td_step *step, td_gradients *g)
     td_give(g, 0, td_do(s, "reshape", g->of[0], td_shape_of(step->args[0].tensor)));
 }
 
-static int64_t reshape_work(const td_step *step)
-{
-    return td_tensor_is_contiguous(step->args[0].tensor) ? 0 : td_work_inputs(step);
-}
-
 static td_tensor *expand_infer(td_scope *s, td_step *step)
 {
     td_tensor *x = step->args[0].tensor;
@@ -153,6 +148,16 @@ static void narrow_backward(td_scope *s, const td_step *step, td_gradients *g)
     td_give(g, 0, gradient);
 }
 
+static td_tensor *narrow_from_tensor(td_scope *s, td_step *step)
+{
+    const td_arg *args = step->args;
+    td_tensor *start = args[2].tensor;
+    TD_REQUIRE(
+        s, start->rank == 0 && !td_dtype_is_floating(start->dtype) && start->dtype != TD_BOOL,
+        "start must be a 0-d integer, not %s %s", td_dtype_name(start->dtype), TD_SHAPE(start));
+    return td_do(s, "narrow", args[0], args[1], td_read_back(s, start), args[3]);
+}
+
 static td_tensor *squeeze_infer(td_scope *s, td_step *step)
 {
     td_tensor *x = step->args[0].tensor;
@@ -199,7 +204,7 @@ static const td_op ops[] = {
      .summary = "The same elements in another shape, of which one size may be -1.",
      .infer = reshape_infer,
      .backward = reshape_backward,
-     .work = reshape_work,
+     .work = td_work_packing,
      .samples = "f[2,6] 3 4; f[2,3,4] [-1,2,2]; f[1] []; f[0,3] 3 0; f[4,1,6] 2 2 3 2"},
     {.name = "expand",
      .schema = "(Tensor input, int... size) -> Tensor",
@@ -228,6 +233,11 @@ static const td_op ops[] = {
      .backward = narrow_backward,
      .work = td_work_none,
      .samples = "f[3,5] 1 1 3; f[3,5] 0 -2 2; f[3] 0 3 0"},
+    {.name = "narrow",
+     .schema = "(Tensor input, int dim, LongTensor start, int length) -> Tensor",
+     .compose = narrow_from_tensor,
+     .work = td_work_none,
+     .samples = "f[3,5] 1 i3[] 2"},
     {.name = "squeeze",
      .schema = "(Tensor input, int... dim=None) -> Tensor",
      .summary = "Removes dimensions of size 1.",
@@ -246,7 +256,7 @@ static const td_op ops[] = {
      .schema = "(Tensor input) -> Tensor",
      .summary = "The same values, stored in row-major order.",
      .compose = contiguous,
-     .work = reshape_work,
+     .work = td_work_packing,
      .samples = "f[2,3]"},
     {.name = "clone",
      .schema = "(Tensor input) -> Tensor",

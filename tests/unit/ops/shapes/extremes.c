@@ -6,39 +6,20 @@
 #include "tests/unit/ops/shapes/cases.h"
 #include "tests/unit/ops/words.h"
 
-#define MOST "9223372036854775807"
-#define LEAST "-9223372036854775808"
-#define HUGE_SIZE "4611686018427387904"
-
-static const char *const numbers[] = {MOST,  LEAST,   HUGE_SIZE, "-" HUGE_SIZE, "4294967296",
-                                      "-1",  "0",     "1",       "2",           "11",
-                                      "-13", "1e300", "nan"};
-static const char *const lists[] = {"[]",
-                                    "[" MOST "]",
-                                    "[" LEAST "," MOST "]",
-                                    "[" MOST "," LEAST "]",
-                                    "[" HUGE_SIZE ",-" HUGE_SIZE "]",
-                                    "[0," HUGE_SIZE "]",
-                                    "[" HUGE_SIZE ",0," HUGE_SIZE "]",
-                                    "[-1,-1]",
-                                    "[0]",
-                                    "[1,1,1,1,1,1,1,1,1,1,1,1]",
-                                    "[0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0]"};
-static const char *const tensors[] = {"f[]",
-                                      "f[0]",
-                                      "f[0,0]",
-                                      "i2[]",
-                                      "i2[0]",
-                                      "b[2]",
-                                      "2",
-                                      "0.5",
-                                      "bool:[0," MOST "]{}",
-                                      "uint8:[" MOST ",0]{}",
-                                      "int8:[0,1,1," MOST "]{}",
-                                      "f[0,1099511627776]",
-                                      "i2[1099511627776,0]",
-                                      "f[1,1,1,1,1,1,1,1,1,1,1,2]",
-                                      "i1[1,1,1,1,1,1,1,1,1,1,1,2]"};
+/* Words to pick from. */
+static const char numbers[] =
+    "9223372036854775807 -9223372036854775808 4611686018427387904 -4611686018427387904 "
+    "4294967296 -1 0 1 2 11 -13 1e300 nan";
+static const char lists[] =
+    "[] [0] [-1,-1] [9223372036854775807] [0,4611686018427387904] "
+    "[4611686018427387904,0,4611686018427387904] "
+    "[-9223372036854775808,9223372036854775807] [9223372036854775807,-9223372036854775808] "
+    "[4611686018427387904,-4611686018427387904] [1,1,1,1,1,1,1,1,1,1,1,1] "
+    "[0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0]";
+static const char tensors[] =
+    "f[] f[0] f[0,0] i2[] i2[0] b[2] 2 0.5 f[0,1099511627776] i2[1099511627776,0] "
+    "bool:[0,9223372036854775807]{} uint8:[9223372036854775807,0]{} "
+    "int8:[0,1,1,9223372036854775807]{} f[1,1,1,1,1,1,1,1,1,1,1,2] i1[1,1,1,1,1,1,1,1,1,1,1,2]";
 
 static size_t pick(uint64_t *random, size_t count)
 {
@@ -46,15 +27,17 @@ static size_t pick(uint64_t *random, size_t count)
     return (size_t)(*random >> 33) % count;
 }
 
+/* The word itself or another of its kind. It ends at a space. */
 static const char *replacement(uint64_t *random, const char *word)
 {
-    if (pick(random, 2))
+    const char *words = *word == '[' ? lists : strchr(word, '[') ? tensors : numbers;
+    if (pick(random, 2) || (words == numbers && !strchr("-0123456789", *word)))
         return word;
-    if (*word == '[')
-        return lists[pick(random, TD_COUNT(lists))];
-    if (strchr(word, '['))
-        return tensors[pick(random, TD_COUNT(tensors))];
-    return strchr("-0123456789", *word) ? numbers[pick(random, TD_COUNT(numbers))] : word;
+    const char *chosen = words;
+    size_t seen = 1;
+    for (const char *gap = words; (gap = strchr(gap + 1, ' '));)
+        chosen = pick(random, ++seen) ? chosen : gap + 1;
+    return chosen;
 }
 
 static void mutate(uint64_t *random, const char *sample, char *text, size_t size)
@@ -63,9 +46,11 @@ static void mutate(uint64_t *random, const char *sample, char *text, size_t size
     size_t used = 0;
     for (char *rest = copy, *word; (word = strsep(&rest, " "));) {
         int key = strchr(word, '=') ? (int)strcspn(word, "=") + 1 : 0;
-        if (*word)
-            used += (size_t)snprintf(text + used, size - used, " %.*s%s", key, word,
-                                     replacement(random, word + key));
+        if (!*word)
+            continue;
+        const char *value = replacement(random, word + key);
+        used += (size_t)snprintf(text + used, size - used, " %.*s%.*s", key, word,
+                                 (int)strcspn(value, " "), value);
     }
 }
 

@@ -113,6 +113,7 @@ START_TEST(edges_and_refusals)
     expect_results("dropout [1,inf] 1", "float32:[0,nan]");
     expect_results("randint 7 8 [] dtype=float16", "float16:7");
     expect_error("dropout f[2] 1.5", TD_INVALID, "p 1.5 is not between 0 and 1");
+    expect_error("dropout f[2] inplace=true", TD_UNSUPPORTED, "inplace");
     expect_error("rand 2 dtype=int32", TD_INVALID, "must be floating point, not int32");
     expect_error("randint 3 3 [1]", TD_INVALID, "low 3 is not below high 3");
     expect_error("randint 257 [1] dtype=uint8", TD_INVALID,

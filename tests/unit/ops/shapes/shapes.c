@@ -6,6 +6,8 @@ START_TEST(views_pick_the_right_elements)
     expect_results("flatten int8:5", "int8:[5]");
     expect_results("unflatten [1,2,3,4,5,6] 0 [-1,2]", "int64:[[1,2],[3,4],[5,6]]");
     expect_results("unflatten f[4,0] 0 [-1,2]", "float32:[2,2,0]{}");
+    expect_results("narrow [1,2,3] 0 int32:-2 1", "int64:[2]");
+    expect_error("narrow [1,2,3] 0 0.5 1", TD_INVALID, "start must be");
     expect_results("t [[1,2,3]]", "int64:[[1],[2],[3]]");
     expect_results("select [[1,2],[3,4]] 1 -1", "int64:[2,4]");
     expect_results("diagonal [[1,2,3],[4,5,6]] 1", "int64:[2,6]");
