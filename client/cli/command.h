@@ -51,6 +51,9 @@ typedef struct td_command {
     ROW(ops, "Calls")               \
     ROW(call, "Calls")              \
     ROW(remote, "Calls")            \
+    ROW(run, "Calls")               \
+    ROW(define, "Calls")            \
+    ROW(undefine, "Calls")          \
     ROW(batch, "Calls")             \
     ROW(put, "References")          \
     ROW(fetch, "References")        \

@@ -396,6 +396,30 @@ tensord_future *tensord_drop_async(tensord_client *client, tensord_ref *const *r
 tensord_status tensord_drop(tensord_client *client, tensord_ref *const *refs, size_t count,
                             const tensord_options *options, tensord_error *error);
 
+/* ---- Lua. A source is the script's text, in UTF-8. */
+
+/* Runs a script, as tensord_call() runs a function. `name` is for messages, and may be NULL. */
+tensord_future *tensord_run_async(tensord_client *client, const char *worker, const char *name,
+                                  const char *source, const tensord_args *args,
+                                  const tensord_options *options);
+tensord_status tensord_run(tensord_client *client, const char *worker, const char *name,
+                           const char *source, const tensord_args *args,
+                           const tensord_options *options, tensord_value **result,
+                           tensord_error *error);
+
+/* Stores a script as a function of the worker, in place of any earlier one of that name. */
+tensord_future *tensord_define_async(tensord_client *client, const char *worker, const char *name,
+                                     const char *source, const tensord_options *options);
+tensord_status tensord_define(tensord_client *client, const char *worker, const char *name,
+                              const char *source, const tensord_options *options,
+                              tensord_error *error);
+
+/* Removes a function. Calls that have begun go on. */
+tensord_future *tensord_undefine_async(tensord_client *client, const char *worker, const char *name,
+                                       const tensord_options *options);
+tensord_status tensord_undefine(tensord_client *client, const char *worker, const char *name,
+                                const tensord_options *options, tensord_error *error);
+
 /* ---- Autograd. All but the first two need the options' context. */
 
 #define TENSORD_CONTEXT_SIZE 128
@@ -478,8 +502,9 @@ tensord_status tensord_list_contexts(tensord_client *client, const char *worker,
                                      const tensord_options *options, tensord_value **result,
                                      tensord_error *error);
 
-/* All ops, or with `name` that one alone.
- * Result: items with name, group, signatures (one a line), summary, devices and differentiable. */
+/* All ops and the worker's functions, or with `name` that one alone.
+ * Result: items with name, group, signatures (one a line), summary, devices, differentiable, and
+ * language, which only a function has. */
 tensord_future *tensord_list_ops_async(tensord_client *client, const char *worker, const char *name,
                                        const tensord_options *options);
 tensord_status tensord_list_ops(tensord_client *client, const char *worker, const char *name,

@@ -37,6 +37,27 @@ tensord_status tensord_call(tensord_client *client, const char *worker, const ch
                                  result, error);
 }
 
+tensord_future *tensord_run_async(tensord_client *client, const char *worker, const char *name,
+                                  const char *source, const tensord_args *args,
+                                  const tensord_options *options)
+{
+    tensord_future *request = td_request_new(client, name && *name ? name : "script", options);
+    td_request_to(request, worker);
+    Td__Call *call = TD_REQUEST_BODY(request, CALL, call, call);
+    fill_call(request, call, request->label, args);
+    call->source = td_request_source(request, source);
+    return td_request_post(request, &td_reply_values);
+}
+
+tensord_status tensord_run(tensord_client *client, const char *worker, const char *name,
+                           const char *source, const tensord_args *args,
+                           const tensord_options *options, tensord_value **result,
+                           tensord_error *error)
+{
+    return tensord_future_finish(tensord_run_async(client, worker, name, source, args, options),
+                                 result, error);
+}
+
 tensord_future *tensord_remote_async(tensord_client *client, const char *worker,
                                      const char *function, const tensord_args *args,
                                      const tensord_options *options, tensord_ref **refs,

@@ -199,7 +199,8 @@ static td_status decode_ops(tensord_future *future, const Td__Envelope *response
                 td_text_value(result, "signatures", op->signatures),
                 td_text_value(result, "summary", op->summary),
                 td_text_value(result, "devices", op->devices),
-                td_boolean_value("differentiable", op->differentiable));
+                td_boolean_value("differentiable", op->differentiable),
+                td_text_value(result, "language", op->language));
     }
     return TD_OK;
 }

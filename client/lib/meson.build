@@ -7,6 +7,7 @@ client_lib = static_library(
   'constants.c',
   'failure.c',
   'flight.c',
+  'functions.c',
   'future.c',
   'inspect.c',
   'keep.c',

@@ -88,6 +88,13 @@ char *td_request_text(tensord_future *request, const char *text)
     return td_pool_text(&request->pool, text);
 }
 
+char *td_request_source(tensord_future *request, const char *source)
+{
+    if (!source)
+        td_request_fail(request, TD_INVALID, "no source was given");
+    return td_request_text(request, source && *source ? source : "\n");
+}
+
 void td_request_to(tensord_future *request, const char *worker)
 {
     td_error err;

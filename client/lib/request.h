@@ -34,6 +34,9 @@ void *td_request_message(tensord_future *request, const ProtobufCMessageDescript
 /* A copy in the request's pool. NULL gives "". */
 char *td_request_text(tensord_future *request, const char *text);
 
+/* A copy of a Lua script. It is never empty, since in a call that would mean none. */
+char *td_request_source(tensord_future *request, const char *source);
+
 /* ---- Where it goes. Say so before adding any handle. */
 
 void td_request_to(tensord_future *request, const char *worker);

@@ -1,11 +1,17 @@
 #include "daemon/dist/apply.h"
 
 #include "daemon/autograd/record.h"
+#include "daemon/dist/literals.h"
 
 static td_status run(void *self, td_error *err)
 {
     td_application *a = self;
-    return td_call_run(a->call, &a->results.value, &a->tape, err);
+    td_status status = td_call_run(a->call, &a->results.value, &a->tape, err);
+    if (status == TD_OK || !a->keeps_failure)
+        return status;
+    a->failure = TD_NEW(td_error);
+    td_error_set(a->failure, status, "%s", err->message);
+    return TD_OK;
 }
 
 td_status td_application_begin(td_application *a, td_worker *worker, td_task *task, const char *op,
@@ -13,6 +19,8 @@ td_status td_application_begin(td_application *a, td_worker *worker, td_task *ta
 {
     a->worker = worker;
     a->op = op;
+    if (td_literals_pack(worker->runtime, &a->arguments.value, false, err) != TD_OK)
+        return td_error_prefix(err, "%s", op);
     TD_TRY(td_call_new(worker->runtime, op, &a->arguments.value, options, &a->call, err));
     return td_task_compute(task, td_call_is_small(a->call), run, a, err);
 }
@@ -20,6 +28,8 @@ td_status td_application_begin(td_application *a, td_worker *worker, td_task *ta
 td_status td_application_finish(td_application *a, td_error *err)
 {
     td_call_free(TD_TAKE(a->call));
+    if (a->failure)
+        return td_fail(err, a->failure->status, "%s", a->failure->message);
     TD_TRY(td_record_call(&a->worker->graph, a->op, &a->arguments, TD_TAKE(a->tape), &a->results,
                           err));
     td_bundle_clear(&a->arguments);
@@ -34,5 +44,6 @@ void td_application_clear(td_application *a)
         td_tape_free(a->tape);
     td_bundle_clear(&a->arguments);
     td_bundle_clear(&a->results);
+    free(a->failure);
     *a = (td_application){0};
 }

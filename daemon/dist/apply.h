@@ -9,12 +9,14 @@
 /* Its owner embeds it, zeroed, and fills `arguments`, a list. */
 typedef struct td_application {
     td_bundle arguments;
-    td_bundle results; /* a list */
+    bool keeps_failure; /* the op's failure comes from td_application_finish(), not the task */
+    td_bundle results;  /* a list */
 
     td_worker *worker;
     const char *op;
     td_call *call;
     td_tape *tape;
+    td_error *failure;
 } td_application;
 
 /* Starts the op, whose name is borrowed. By the task's next step, the op has run. */

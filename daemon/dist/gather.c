@@ -15,6 +15,7 @@ typedef struct td_gathered {
     td_cell *cell;
     td_share *fetch;
     size_t position;
+    const td_value *read; /* where it went */
 } gathered;
 
 static td_status plan_fetch(td_gather *gather, Td__Handle *handle, gathered *source, td_error *err)
@@ -106,7 +107,8 @@ static td_status read_stored(void *self, size_t index, td_bundle *into, td_value
                              td_error *err)
 {
     const td_gather *gather = self;
-    const gathered *source = &gather->sources[index];
+    gathered *source = &gather->sources[index];
+    source->read = value;
     td_context *context = td_request_recording(gather->request);
     if (source->cell)
         return td_cell_read(source->cell, context, into, value, err);
@@ -123,6 +125,21 @@ td_status td_gather_read(td_gather *gather, td_bundle *bundle, td_error *err)
     td_value_source source = {gather->request->letter, gather->values, gather->count, read_stored,
                               gather};
     return td_values_read(&source, bundle, err);
+}
+
+td_read_leaf *td_gather_leaves(const td_gather *gather, size_t *count)
+{
+    td_read_leaf *leaves = NULL;
+    size_t capacity = 0;
+    *count = 0;
+    for (size_t i = 0; gather->sources && i < gather->count; i++) {
+        const gathered *source = &gather->sources[i];
+        if (source->cell && source->cell->leaf) {
+            TD_RESERVE(leaves, capacity, *count + 1);
+            leaves[(*count)++] = (td_read_leaf){source->read, td_cell_ref(source->cell)};
+        }
+    }
+    return leaves;
 }
 
 static td_status forward_value(td_gather *gather, size_t index, td_letter *letter, td_error *err)

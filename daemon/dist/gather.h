@@ -5,6 +5,12 @@
 #include "daemon/dist/cell.h"
 #include "daemon/dist/shares.h"
 
+/* A leaf of this worker, and where in a bundle its value was read to. */
+typedef struct td_read_leaf {
+    const td_value *value;
+    td_cell *cell;
+} td_read_leaf;
+
 /* Its owner embeds it, zeroed, and may set the first two fields. */
 typedef struct td_gather td_gather;
 struct td_gather {
@@ -28,6 +34,9 @@ td_status td_gather_begin(td_gather *gather, td_request *request, Td__Value *con
 
 /* Reads them all, as a list, into a zeroed bundle. The caller clears it, also after a failure. */
 td_status td_gather_read(td_gather *gather, td_bundle *bundle, td_error *err);
+
+/* After that: the leaves among them, in order, with new references. Free the array. */
+td_read_leaf *td_gather_leaves(const td_gather *gather, size_t *count);
 
 /* Appends them to a letter that borrows the request's, with this worker's own values inside. */
 td_status td_gather_forward(td_gather *gather, td_letter *letter, td_error *err);

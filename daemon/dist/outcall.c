@@ -80,7 +80,7 @@ static void start_locally(td_outcall *call, td_worker *worker)
     td_wait_begin(&call->wait, call->task);
     call->served =
         td_request_start(worker, worker->find_command(call->request->envelope->body_case),
-                         td_letter_ref(call->request), &call->caller, call->task->deadline);
+                         td_letter_ref(call->request), &call->caller, call->deadline);
 }
 
 /* ---- To another */
@@ -159,7 +159,7 @@ static void send_packed(void *self)
     td_outcall *call = self;
     call->exchange = (td_exchange){.begin = on_begin, .done = on_done, .progress = on_progress};
     td_link_send(call->link, call->request->envelope,
-                 td_cargo_init(&call->outgoing, call->request, NULL), call->task->deadline,
+                 td_cargo_init(&call->outgoing, call->request, NULL), call->deadline,
                  &call->exchange);
 }
 
@@ -169,6 +169,7 @@ td_status td_outcall_start(td_outcall *call, td_task *task, const char *callee, 
     td_worker *worker = request->worker;
     call->task = task;
     call->request = request;
+    call->deadline = call->deadline ? TD_MIN(call->deadline, task->deadline) : task->deadline;
     call->expected = expected;
     call->wait = (td_wait){.cancel = cancel, .background = call->background};
     if (td_worker_is(worker, callee)) {

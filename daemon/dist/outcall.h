@@ -5,7 +5,7 @@
 #include "daemon/dist/cargo.h"
 #include "daemon/dist/request.h"
 
-/* Its owner embeds it, zeroed, and may set the first four fields. */
+/* Its owner embeds it, zeroed, and may set the first five fields. */
 typedef struct td_outcall td_outcall;
 struct td_outcall {
     /* Runs exactly once after a start that succeeded, also when the task ends first, and may free
@@ -15,6 +15,7 @@ struct td_outcall {
     void (*progress)(td_outcall *call, const Td__Envelope *news);
     bool background;             /* the task's next step does not wait for it */
     td_attachments *attachments; /* for what this worker itself attaches */
+    int64_t deadline;            /* 0 for the task's, which it never outlasts */
 
     td_letter *response; /* after success */
     bool answered;       /* the failure is the callee's own, and names it and the op */
@@ -32,7 +33,7 @@ struct td_outcall {
     td_request *served;
 };
 
-/* Sends a letter, which it takes in any case, with the task's deadline. A response with another
+/* Sends a letter, which it takes in any case, with the call's deadline. A response with another
  * body than `expected` is a failure. In a context, edges cross in both directions. */
 td_status td_outcall_start(td_outcall *call, td_task *task, const char *callee, td_letter *request,
                            Td__Envelope__BodyCase expected, td_error *err);

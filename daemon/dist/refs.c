@@ -93,3 +93,16 @@ void td_holder_drop(td_holder *holder)
     td_cell_unref(holder->cell);
     free(holder);
 }
+
+void td_refs_drop(td_worker *worker, const char *key, bool siblings)
+{
+    td_holder *holder = td_refs_find(worker, key);
+    for (size_t i = 1; holder; i++) {
+        td_holder_drop(holder);
+        if (!siblings || !td_key_is_id(key))
+            break;
+        char sibling[TD_KEY_SIZE];
+        td_result_key(key, i, sibling);
+        holder = td_refs_find(worker, sibling);
+    }
+}

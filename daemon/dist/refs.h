@@ -38,3 +38,6 @@ td_status td_refs_reserve(const td_worker *worker, size_t count, td_error *err);
 td_holder *td_refs_bind(td_worker *worker, const char *key, td_cell *cell, td_lifetime lifetime);
 
 void td_holder_drop(td_holder *holder);
+
+/* Drops a key's holder, if it has one. With `siblings`, also the later results of the same call. */
+void td_refs_drop(td_worker *worker, const char *key, bool siblings);

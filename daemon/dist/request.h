@@ -16,6 +16,9 @@ struct td_caller {
     td_identity identity;
     bool local; /* letters pass as they are, with their edges */
     td_attachments *attachments;
+    /* Optional: the bytes that wait for it to read them, and its request with that id, or NULL. */
+    uint64_t (*unread)(const td_caller *caller);
+    td_request *(*find)(const td_caller *caller, uint64_t id);
 };
 
 typedef enum td_context_use {
@@ -49,6 +52,7 @@ struct td_request {
     td_letter *reply;
     td_context *context; /* NULL outside any */
     bool no_grad;
+    bool prints_held;  /* see printing.h */
     td_caller *caller; /* NULL once answered, or when the caller is gone */
     void *caller_data;
 };

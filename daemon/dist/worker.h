@@ -48,6 +48,7 @@ typedef struct td_worker {
     td_context *contexts;          /* by id, oldest first */
     struct td_link **links;        /* to each worker of the cluster; NULL until needed */
     struct td_function *functions; /* by name; the layer above keeps them */
+    struct td_lua *lua;            /* the same */
     bool stepping;                 /* one step at a time updates parameters */
     td_queue waiting_to_step;
     bool stopping;

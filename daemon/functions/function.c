@@ -77,6 +77,9 @@ void td_invocation_clear(td_invocation *invocation)
     if (invocation->function && invocation->function->kind->clear)
         invocation->function->kind->clear(invocation);
     td_function_unref(invocation->function);
+    for (size_t i = 0; i < invocation->leaf_count; i++)
+        td_cell_unref(invocation->leaves[i].cell);
+    free(invocation->leaves);
     td_bundle_clear(&invocation->arguments);
     td_bundle_clear(&invocation->results);
     *invocation = (td_invocation){0};

@@ -4,7 +4,7 @@
 
 #include <uthash.h>
 
-#include "daemon/dist/request.h"
+#include "daemon/dist/gather.h"
 #include "daemon/ops/call.h"
 
 typedef struct td_function td_function;
@@ -42,13 +42,16 @@ td_status td_functions_add(td_worker *worker, td_function *function, td_error *e
 td_status td_functions_remove(td_worker *worker, const char *name, td_error *err);
 void td_functions_clear(td_worker *worker);
 
-/* One call. Its owner embeds it, zeroed, and fills the first five fields. */
+/* One call. Its owner embeds it, zeroed, and fills the fields before `function`. */
 struct td_invocation {
     td_request *request;
     td_bundle arguments; /* a list, with keys for keywords */
     td_call_options options;
     td_step then; /* gets `self`, once there are results */
     void *self;
+    td_read_leaf *leaves; /* among the arguments; the invocation frees them */
+    size_t leaf_count;
+    uint32_t depth; /* how many functions the call is nested in */
 
     td_function *function;
     void *state;       /* the kind's */

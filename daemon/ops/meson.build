@@ -10,6 +10,7 @@ ops_sources = files(
   'cpu/pointwise.c',
   'cpu/walk.c',
   'mismatch.c',
+  'peek.c',
   'pointwise.c',
   'registry.c',
   'rules.c',

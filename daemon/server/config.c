@@ -51,6 +51,11 @@ static const setting settings[] = {
     {"max-requests", COUNT, AT(max_requests), "8192", "requests in flight on one connection",
      INT32_MAX},
     {"max-connections", COUNT, AT(max_connections), "1024", "connections", INT32_MAX},
+    {"max-scripts", COUNT, AT(max_scripts), "16384", "Lua scripts at once", INT32_MAX},
+    {"max-script-memory", SIZE, AT(max_script_memory), "64MiB", "one script, without its tensors"},
+    {"max-script-time", SECONDS, AT(max_script_time), "168h", "one script, whatever its timeout"},
+    {"max-script-size", SIZE, AT(max_script_size), "256KiB", "a script's source"},
+    {"max-call-depth", COUNT, AT(max_call_depth), "64", "scripts that call scripts", 1 << 20},
     {"handshake-timeout", SECONDS, AT(handshake_timeout), "10", "for a caller's TLS handshake"},
     {"stop-timeout", SECONDS, AT(stop_timeout), "10", "for running kernels, after SIGTERM"},
 };

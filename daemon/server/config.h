@@ -26,6 +26,11 @@ typedef struct td_config {
     uint64_t max_tasks;
     uint64_t max_connections;
     uint64_t max_requests;
+    uint64_t max_scripts;
+    uint64_t max_script_memory;
+    uint64_t max_script_time; /* microseconds */
+    uint64_t max_script_size;
+    uint64_t max_call_depth;
     uint64_t handshake_timeout; /* microseconds */
     uint64_t stop_timeout;
 } td_config;

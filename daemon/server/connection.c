@@ -102,6 +102,11 @@ static void inform(td_caller *caller, td_request *request, Td__Envelope *news)
     td_channel_send(TD_CONTAINER(caller, td_connection, caller)->channel, news, NULL, &ignored);
 }
 
+static uint64_t unread(const td_caller *caller)
+{
+    return td_channel_backlog(TD_CONTAINER(caller, td_connection, caller)->channel);
+}
+
 /* ---- Receiving */
 
 static void on_uploaded(td_payload *payload, const td_error *failure)
@@ -123,6 +128,12 @@ static ticket *find_ticket(const td_connection *connection, uint64_t id)
     ticket *t = NULL;
     HASH_FIND(hh, connection->tickets, &id, sizeof id, t);
     return t;
+}
+
+static td_request *find_request(const td_caller *caller, uint64_t id)
+{
+    const ticket *t = find_ticket(TD_CONTAINER(caller, td_connection, caller), id);
+    return t ? t->request : NULL;
 }
 
 static td_status admit(const td_connection *connection, const td_command *command, td_error *err)
@@ -243,7 +254,8 @@ static void on_opened(void *owner)
     DL_APPEND(server->open, connection);
     server->worker->connections++;
     connection->open = true;
-    connection->caller = (td_caller){answer, inform, *peer, false, &connection->attachments};
+    connection->caller =
+        (td_caller){answer, inform, *peer, false, &connection->attachments, unread, find_request};
     td_log_write(server->log, TD_LOG_DEBUG, "%s connected from %s", peer->name, address);
     greet(connection);
 }

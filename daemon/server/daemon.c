@@ -8,7 +8,7 @@
 
 #include "common/net/address.h"
 #include "daemon/dist/timer.h"
-#include "daemon/functions/function.h"
+#include "daemon/functions/lua/engine.h"
 #include "daemon/ops/blas.h"
 #include "daemon/server/commands.h"
 #include "daemon/server/machine.h"
@@ -24,6 +24,7 @@ typedef struct process {
     struct event *signals[2];
     td_runtime *runtime;
     td_worker *worker;
+    td_lua *lua;
     td_server *server;
     int stop_signal;
 } process;
@@ -107,7 +108,11 @@ static td_status start_worker(process *p, td_error *err)
                    config->max_tasks},
         .find_command = td_command_find,
     };
-    return td_worker_new(&options, &p->worker, err);
+    TD_TRY(td_worker_new(&options, &p->worker, err));
+    td_lua_limits limits = {config->max_scripts, config->max_script_memory, config->max_script_time,
+                            config->max_script_size, config->max_call_depth};
+    p->worker->lua = p->lua = td_lua_new(p->worker, limits);
+    return TD_OK;
 }
 
 static td_status start_server(process *p, td_error *err)
@@ -167,6 +172,7 @@ static void stop_worker(process *p)
     event_free(patience);
     td_functions_clear(p->worker);
     td_worker_free(p->worker);
+    td_lua_free(p->lua);
 }
 
 static void free_process(process *p)

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "daemon/dist/values.h"
+#include "daemon/functions/lua/engine.h"
 
 const char *td_builtin_name(const char *function)
 {
@@ -31,6 +32,8 @@ static td_status read_arguments(td_evaluation *e, td_bundle *arguments, td_call_
     *options = (td_call_options){.device = *e->call->device ? e->call->device : NULL};
     TD_TRY(td_dtype_from_wire(e->call->dtype, &options->dtype, err));
     TD_TRY(td_gather_read(&e->gather, arguments, err));
+    if (e->function)
+        e->invocation.leaves = td_gather_leaves(&e->gather, &e->invocation.leaf_count);
     td_gather_clear(&e->gather);
     return TD_OK;
 }
@@ -38,7 +41,8 @@ static td_status read_arguments(td_evaluation *e, td_bundle *arguments, td_call_
 static td_status invoke(void *self, td_error *err)
 {
     td_evaluation *e = self;
-    e->invocation = (td_invocation){e->request, .then = e->then, .self = e->request};
+    e->invocation =
+        (td_invocation){e->request, .then = e->then, .self = e->request, .depth = e->call->depth};
     e->results = &e->invocation.results;
     TD_TRY(read_arguments(e, &e->invocation.arguments, &e->invocation.options, err));
     return td_invocation_begin(&e->invocation, e->function, err);
@@ -64,6 +68,19 @@ static td_status read_returned(void *self, td_error *err)
     return e->then(e->request, err);
 }
 
+static void pass_prints(td_outcall *call, const Td__Envelope *news)
+{
+    td_evaluation *e = TD_CONTAINER(call, td_evaluation, forwarded);
+    td_print_relay_pass(&e->prints, call, &e->request, news);
+}
+
+static void on_returned(td_outcall *call, const td_error *failure)
+{
+    td_print_relay_free(TD_TAKE(TD_CONTAINER(call, td_evaluation, forwarded)->prints));
+    if (failure)
+        td_outcall_fail_task(call, failure);
+}
+
 static td_status forward(void *self, td_error *err)
 {
     td_evaluation *e = self;
@@ -73,8 +90,11 @@ static td_status forward(void *self, td_error *err)
     call->function = e->call->function;
     call->dtype = e->call->dtype;
     call->device = e->call->device;
+    call->source = e->call->source;
+    call->depth = e->call->depth;
     call->arguments = letter->values;
     call->n_arguments = letter->value_count;
+    e->forwarded = (td_outcall){.done = on_returned, .progress = pass_prints};
     TD_TRY(td_outcall_start(&e->forwarded, &e->request->task, e->callee, TD_TAKE(letter),
                             TD__ENVELOPE__BODY_VALUES, err));
     return td_task_then(&e->request->task, read_returned, e);
@@ -91,7 +111,10 @@ td_status td_evaluation_begin(td_evaluation *e, td_request *request, const Td__C
     e->then = then;
     e->gather.only_local = !td_worker_is(request->worker, callee);
     td_function *function = td_functions_find(request->worker, call->function);
-    if (function)
+    if (*call->source && !e->gather.only_local)
+        TD_TRY(td_lua_function_new(request->worker->lua, call->function, call->source, &e->function,
+                                   err));
+    else if (function)
         e->function = td_function_ref(function);
     TD_TRY(td_gather_begin(&e->gather, request, call->arguments, call->n_arguments, err));
     td_step next = e->gather.only_local ? forward : e->function ? invoke : apply_op;

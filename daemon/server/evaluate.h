@@ -3,6 +3,7 @@
 
 #include "daemon/dist/apply.h"
 #include "daemon/dist/gather.h"
+#include "daemon/dist/printing.h"
 #include "daemon/functions/function.h"
 
 /* Its owner embeds it, zeroed, and may set `gather.pinned`. */
@@ -18,6 +19,7 @@ typedef struct td_evaluation {
     td_application application;
     td_invocation invocation;
     td_outcall forwarded;
+    td_print_relay *prints;
     td_bundle returned;
 } td_evaluation;
 

@@ -5,6 +5,7 @@ server_lib = static_library(
   'commands/call.c',
   'commands/clip.c',
   'commands/context.c',
+  'commands/define.c',
   'commands/drop.c',
   'commands/fetch.c',
   'commands/fork.c',

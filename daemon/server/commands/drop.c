@@ -10,11 +10,8 @@ static td_status drop_all(void *self, td_error *err)
     td_holder *holder = NULL;
     for (size_t i = 0; !body->missing_ok && i < body->n_handles; i++)
         TD_TRY(td_refs_require(request->worker, body->handles[i]->key, &holder, err));
-    for (size_t i = 0; i < body->n_handles; i++) {
-        holder = td_refs_find(request->worker, body->handles[i]->key);
-        if (holder)
-            td_holder_drop(holder);
-    }
+    for (size_t i = 0; i < body->n_handles; i++)
+        td_refs_drop(request->worker, body->handles[i]->key, body->siblings);
     return TD_OK;
 }
 

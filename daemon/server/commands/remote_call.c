@@ -101,7 +101,8 @@ static size_t predict_count(const remote_command *c)
         return body->results;
     if (body->keep->n_names > 1)
         return body->keep->n_names;
-    if (!body->call || td_functions_find(c->request.worker, body->call->function))
+    if (!body->call || *body->call->source ||
+        td_functions_find(c->request.worker, body->call->function))
         return 1;
     size_t known =
         td_op_result_count(c->request.worker->runtime, td_builtin_name(body->call->function));

@@ -1,0 +1,7 @@
+/* The Lua files of `run` and `define`. */
+#pragma once
+
+#include "client/cli/job.h"
+
+/* Reads a file, or standard input for "-", as UTF-8. Free `*source`. */
+td_status td_script_read(td_job *job, const char *path, char **source, td_error *err);

@@ -1,0 +1,37 @@
+/* The requests that define and remove functions. */
+#include "client/lib/request.h"
+
+tensord_future *tensord_define_async(tensord_client *client, const char *worker, const char *name,
+                                     const char *source, const tensord_options *options)
+{
+    tensord_future *request = td_request_new(client, "define", options);
+    td_request_to(request, worker);
+    Td__Define *define = TD_REQUEST_BODY(request, DEFINE, define, define);
+    define->name = td_request_text(request, name);
+    define->source = td_request_source(request, source);
+    return td_request_post(request, &td_reply_done);
+}
+
+tensord_status tensord_define(tensord_client *client, const char *worker, const char *name,
+                              const char *source, const tensord_options *options,
+                              tensord_error *error)
+{
+    return tensord_future_finish(tensord_define_async(client, worker, name, source, options), NULL,
+                                 error);
+}
+
+tensord_future *tensord_undefine_async(tensord_client *client, const char *worker, const char *name,
+                                       const tensord_options *options)
+{
+    tensord_future *request = td_request_new(client, "undefine", options);
+    td_request_to(request, worker);
+    TD_REQUEST_BODY(request, UNDEFINE, undefine, undefine)->name = td_request_text(request, name);
+    return td_request_post(request, &td_reply_done);
+}
+
+tensord_status tensord_undefine(tensord_client *client, const char *worker, const char *name,
+                                const tensord_options *options, tensord_error *error)
+{
+    return tensord_future_finish(tensord_undefine_async(client, worker, name, options), NULL,
+                                 error);
+}

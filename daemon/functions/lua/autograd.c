@@ -1,0 +1,160 @@
+/* backward, grad, step and clip_grad_norm, for tensors and references alike. */
+#include "daemon/dist/context.h"
+#include "daemon/dist/gradient.h"
+#include "daemon/dist/literals.h"
+#include "daemon/functions/lua/script.h"
+#include "daemon/functions/lua/values.h"
+
+enum {
+    MAX_PARAMETERS = 1 << 14,
+    MAX_TABLES = 1 << 16,
+};
+
+/* td.backward(root, gradient, {gradient=, retain_graph=}), where the last two are optional */
+static int backward(lua_State *L)
+{
+    td_context *context = td_lua_require_context(L, "backward");
+    int options = lua_gettop(L) == 2 && td_lua_has_keywords(L, 2) ? 2 : 3;
+    lua_settop(L, 3);
+    td_lua_check_options(L, options, (const char *const[]){"gradient", "retain_graph", NULL});
+    const td_lua_tensor *x = td_lua_object_test(L, 1, &td_lua_tensor_class);
+    if (x && !td_lua_tensor_edge(L, x, context).node)
+        td_lua_fail(L, TD_INVALID,
+                    "the root does not require grad: it was not computed in this context from a "
+                    "tensor that does");
+    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_BACKWARD);
+    Td__Backward *body = letter->envelope->backward;
+    body->root = td_lua_handle(L, 1, "the root");
+    body->retain_graph = td_lua_flag_option(L, options, "retain_graph");
+    int gradient = td_lua_push_option(L, options, "gradient") ? 4 : options == 3 ? 2 : 3;
+    if (!lua_isnil(L, gradient)) {
+        td_bundle *given = td_lua_scratch(L);
+        td_lua_read(L, gradient, gradient, TD_LUA_ARGUMENTS, NULL, given);
+        TD_LUA_TRY(L, td_literals_pack(td_lua_worker(L)->runtime, &given->value, true, &err));
+        td_lua_add_values(L, given);
+        body->gradient = letter->values;
+        body->n_gradient = letter->value_count;
+    }
+    td_lua_send(L, body->root->worker, &td_lua_done_reply, 0);
+    return td_lua_await(L);
+}
+
+static int grad(lua_State *L)
+{
+    td_lua_require_context(L, "grad");
+    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_GRADIENT);
+    letter->envelope->gradient = td_lua_handle(L, 1, "the argument of grad");
+    td_lua_send(L, letter->envelope->gradient->worker, &td_lua_values_reply, 0);
+    return td_lua_await(L);
+}
+
+/* x.grad is nil where td.grad(x) is an error. */
+static int grad_property(lua_State *L)
+{
+    const td_lua_tensor *x = lua_touserdata(L, 1);
+    const td_context *context = td_lua_context(L);
+    const td_gradient *gradient =
+        x->leaf && td_context_scope(context) ? td_gradient_find(context, x->leaf) : NULL;
+    if (gradient)
+        td_lua_push_tensor(L, gradient->sum, (td_edge){0});
+    else
+        lua_pushnil(L);
+    return 1;
+}
+
+typedef struct parameters {
+    Td__Handle **handles; /* NULL to only count */
+    size_t count, tables;
+} parameters;
+
+static void add_parameters(lua_State *L, int index, int depth, parameters *found)
+{
+    if (!lua_istable(L, index)) {
+        const td_lua_tensor *x = td_lua_object_test(L, index, &td_lua_tensor_class);
+        if (x && !x->leaf)
+            td_lua_fail(L, TD_INVALID,
+                        "parameter %zu is not a leaf of this worker; make it with requires_grad, "
+                        "or give a reference to it",
+                        found->count + 1);
+        if (found->handles)
+            found->handles[found->count] = td_lua_handle(L, index, "a parameter");
+        if (++found->count > MAX_PARAMETERS)
+            td_lua_fail(L, TD_LIMIT, "there are over %d parameters", MAX_PARAMETERS);
+        return;
+    }
+    if (depth == TD_MAX_VALUE_DEPTH || ++found->tables > MAX_TABLES)
+        td_lua_fail(L, TD_LIMIT, "the parameters are in too many tables, or one contains itself");
+    luaL_checkstack(L, 8, NULL);
+    size_t count = 0;
+    const char **keys = td_lua_table_keys(L, index, &count);
+    for (size_t i = 0; i < count; i++, lua_pop(L, 1)) {
+        td_lua_push_item(L, index, keys, i);
+        add_parameters(L, lua_gettop(L), depth + 1, found);
+    }
+    lua_pop(L, keys != NULL);
+}
+
+/* One, or any number in tables. */
+static Td__Handle **read_parameters(lua_State *L, int index, td_letter *letter, size_t *count)
+{
+    parameters counted = {0};
+    add_parameters(L, index, 0, &counted);
+    parameters found = {td_letter_pointers(letter, counted.count + 1)};
+    add_parameters(L, index, 0, &found);
+    *count = found.count;
+    return found.handles;
+}
+
+/* td.step(optimizer, parameters, settings) */
+static int step(lua_State *L)
+{
+    const td_context *context = td_lua_require_context(L, "step");
+    const char *optimizer = td_lua_check_text(L, 1, "the optimizer");
+    TD_LUA_TRY(L, td_name_check(optimizer, &err));
+    lua_settop(L, 3);
+    if (!lua_isnil(L, 3) && (!lua_istable(L, 3) || lua_rawlen(L, 3) > 0))
+        td_lua_fail(L, TD_INVALID, "the settings must be a table such as {lr = 0.1}");
+    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_STEP);
+    Td__Step *body = letter->envelope->step;
+    body->optimizer = td_letter_text(letter, optimizer);
+    body->parameters = read_parameters(L, 2, letter, &body->n_parameters);
+    if (td_lua_has_keywords(L, 3)) {
+        td_bundle *settings = td_lua_scratch(L);
+        td_lua_read(L, 3, 3, TD_LUA_ARGUMENTS, NULL, settings);
+        td_lua_add_values(L, settings);
+        body->settings = letter->values;
+        body->n_settings = letter->value_count;
+    }
+    td_lua_send(L, context->home, &td_lua_done_reply, 0);
+    return td_lua_await(L);
+}
+
+/* td.clip_grad_norm(parameters, max_norm, {norm_type=, error_if_nonfinite=}) */
+static int clip_grad_norm(lua_State *L)
+{
+    const td_context *context = td_lua_require_context(L, "clip_grad_norm");
+    lua_settop(L, 3);
+    td_lua_check_options(L, 3, (const char *const[]){"norm_type", "error_if_nonfinite", NULL});
+    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_CLIP_GRADIENTS);
+    Td__ClipGradients *body = letter->envelope->clip_gradients;
+    body->max_norm = td_lua_check_number(L, 2, "max_norm");
+    body->norm_type = td_lua_number_option(L, 3, "norm_type", 2);
+    body->error_if_nonfinite = td_lua_flag_option(L, 3, "error_if_nonfinite");
+    body->parameters = read_parameters(L, 1, letter, &body->n_parameters);
+    td_lua_send(L, context->home, &td_lua_values_reply, 0);
+    return td_lua_await(L);
+}
+
+const td_lua_part td_lua_part_autograd = {
+    .functions =
+        (const luaL_Reg[]){
+            {"backward", backward},
+            {"grad", grad},
+            {"step", step},
+            {"clip_grad_norm", clip_grad_norm},
+            {NULL, NULL},
+        },
+    .tensor_methods = (const luaL_Reg[]){{"backward", backward}, {NULL, NULL}},
+    .tensor_properties = (const luaL_Reg[]){{"grad", grad_property}, {NULL, NULL}},
+    .reference_methods = (const luaL_Reg[]){{"backward", backward}, {NULL, NULL}},
+};

@@ -1,0 +1,185 @@
+/* Calls to any worker. The first argument is its name, or a table of the name and options. */
+#include "daemon/dist/values.h"
+#include "daemon/functions/lua/references.h"
+#include "daemon/functions/lua/sending.h"
+#include "daemon/functions/lua/values.h"
+
+static const char *read_worker(lua_State *L, const char *const *options)
+{
+    if (!lua_istable(L, 1))
+        return td_lua_check_text(L, 1, "the worker");
+    td_lua_check_options(L, 1, options);
+    lua_rawgeti(L, 1, 1);
+    const char *worker = td_lua_check_text(L, -1, "the first item, the worker,");
+    lua_pop(L, 1);
+    return worker;
+}
+
+static void send_to(lua_State *L, const char *worker, const td_lua_reply *reply)
+{
+    double timeout = td_lua_number_option(L, 1, "timeout", 0);
+    if (!(timeout >= 0))
+        td_lua_fail(L, TD_INVALID, "timeout must not be negative");
+    TD_LUA_TRY(L, td_worker_check(worker, &err));
+    td_lua_send(L, worker, reply, timeout);
+}
+
+static Td__Dtype read_dtype(lua_State *L)
+{
+    const char *name = td_lua_text_option(L, 1, "dtype");
+    if (name && !td_dtype_find(name))
+        td_lua_fail(L, TD_INVALID, "unknown dtype '%.100s'", name);
+    return (Td__Dtype)(name ? td_dtype_find(name) : TD_NO_DTYPE);
+}
+
+static char *letter_text(lua_State *L, td_letter *letter, int index, const char *what)
+{
+    const char *text = td_lua_check_text(L, index, what);
+    if (lua_rawlen(L, index) >= TD_MAX_ENVELOPE_BYTES)
+        td_lua_fail(L, TD_LIMIT, "%s has over %d bytes", what, TD_MAX_ENVELOPE_BYTES);
+    return td_letter_text(letter, text);
+}
+
+/* The stack has the worker, the function or its name, and the arguments. */
+static void fill_call(lua_State *L, td_letter *letter, Td__Call *call)
+{
+    const td_lua_state *state = td_lua_state_of(L);
+    int last = lua_gettop(L);
+    td_bundle *arguments = td_lua_scratch(L);
+    if (lua_isfunction(L, 2)) {
+        int captured = td_lua_push_sendable(L, 2);
+        call->source = letter_text(L, letter, -1, "the function");
+        call->function = td_letter_text(letter, state->function->name);
+        td_lua_read(L, last + 1, last + captured, TD_LUA_RESULTS, td_lua_recording(L), arguments);
+    } else if (lua_type(L, 2) == LUA_TSTRING) {
+        call->function = letter_text(L, letter, 2, "the function's name");
+    } else {
+        td_lua_fail_type(L, 2, "what is called", "a function, or the name of one or of an op");
+    }
+    td_lua_read(L, 3, last, TD_LUA_ARGUMENTS, td_lua_recording(L), arguments);
+    td_lua_add_values(L, arguments);
+    call->arguments = letter->values;
+    call->n_arguments = letter->value_count;
+    call->depth = state->depth + 1;
+    call->dtype = read_dtype(L);
+    if (td_lua_push_option(L, 1, "device"))
+        call->device = letter_text(L, letter, -1, "device");
+}
+
+static int decode_results(lua_State *L, td_lua_future *future)
+{
+    td_bundle *results = td_lua_scratch(L);
+    TD_LUA_TRY(L, td_values_read_response(future->call.response, results, &err));
+    return td_lua_push_results(L, results, future->call.request->context);
+}
+
+static bool mentions(const td_letter *letter, const Td__Handle *handle)
+{
+    for (size_t i = 0; i < letter->value_count; i++) {
+        const Td__Value *value = letter->values[i];
+        if (value->kind_case == TD__VALUE__KIND_REFERENCE &&
+            strcmp(value->reference->key, handle->key) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* The unnamed references that the function made for this script. */
+static void discard_results(td_lua_future *future)
+{
+    const td_letter *response = future->call.response;
+    for (size_t i = 0; response && i < response->envelope->values->n_values; i++) {
+        const Td__Value *value = response->envelope->values->values[i];
+        const Td__Handle *handle =
+            value->kind_case == TD__VALUE__KIND_REFERENCE ? value->reference : NULL;
+        if (handle && td_key_is_id(handle->key) && !mentions(future->call.request, handle))
+            td_lua_drop(future->object.state, *handle->worker ? handle->worker : future->worker,
+                        handle->key);
+    }
+}
+
+static int call_async(lua_State *L)
+{
+    static const td_lua_reply reply = {TD__ENVELOPE__BODY_VALUES, decode_results, discard_results};
+    const char *worker = read_worker(L, (const char *const[]){"timeout", "dtype", "device", NULL});
+    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_CALL);
+    fill_call(L, letter, letter->envelope->call);
+    send_to(L, worker, &reply);
+    return 1;
+}
+
+static int call(lua_State *L)
+{
+    call_async(L);
+    return td_lua_await(L);
+}
+
+static const char *const keeping_options[] = {"timeout", "dtype", "device", TD_LUA_KEEP_OPTIONS,
+                                              NULL};
+
+static int remote_async(lua_State *L)
+{
+    const char *worker = read_worker(L, keeping_options);
+    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_REMOTE_CALL);
+    Td__RemoteCall *body = letter->envelope->remote_call;
+    body->keep = td_lua_keep(L, 1);
+    body->call = TD_LETTER_PART(letter, Td__Call, td__call);
+    fill_call(L, letter, body->call);
+    send_to(L, worker, &td_lua_kept_reply);
+    return 1;
+}
+
+static int remote(lua_State *L)
+{
+    remote_async(L);
+    return td_lua_await(L);
+}
+
+static int put(lua_State *L)
+{
+    const char *worker =
+        read_worker(L, (const char *const[]){"timeout", "dtype", TD_LUA_KEEP_OPTIONS, NULL});
+    const td_lua_tensor *x = td_lua_check_tensor(L, 2, "the value to put");
+    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_PUT);
+    letter->envelope->put->keep = td_lua_keep(L, 1);
+    letter->envelope->put->dtype = read_dtype(L);
+    td_letter_add_tensor(letter, td_lua_tensor_value(x), (td_edge){0});
+    send_to(L, worker, &td_lua_kept_reply);
+    return td_lua_await(L);
+}
+
+/* td.define(worker, name, function or source), where nil removes the function */
+static int define(lua_State *L)
+{
+    const char *worker = read_worker(L, (const char *const[]){"timeout", NULL});
+    luaL_checkany(L, 3);
+    lua_settop(L, 3);
+    bool removes = lua_isnil(L, 3);
+    if (lua_isfunction(L, 3) && td_lua_push_sendable(L, 3) > 0)
+        td_lua_fail(L, TD_INVALID,
+                    "a function to define may use local functions from outside, but no values");
+    td_letter *letter =
+        td_lua_letter(L, removes ? TD__ENVELOPE__BODY_UNDEFINE : TD__ENVELOPE__BODY_DEFINE);
+    char *name = letter_text(L, letter, 2, "the name");
+    if (removes) {
+        letter->envelope->undefine->name = name;
+    } else {
+        letter->envelope->define->name = name;
+        letter->envelope->define->source = letter_text(L, letter, -1, "the source");
+    }
+    send_to(L, worker, &td_lua_done_reply);
+    return td_lua_await(L);
+}
+
+const td_lua_part td_lua_part_calls = {
+    .functions =
+        (const luaL_Reg[]){
+            {"call", call},
+            {"call_async", call_async},
+            {"remote", remote},
+            {"remote_async", remote_async},
+            {"put", put},
+            {"define", define},
+            {NULL, NULL},
+        },
+};

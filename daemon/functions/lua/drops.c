@@ -1,0 +1,169 @@
+/* The end of a script's references: dropped in batches, or handed to its caller. */
+#include <stdio.h>
+#include <string.h>
+
+#include "daemon/dist/refs.h"
+#include "daemon/functions/lua/references.h"
+#include "daemon/functions/lua/values.h"
+
+enum {
+    BATCH = 1000,
+    MAX_HANDED_OVER = 4096,
+};
+
+typedef struct td_lua_drops {
+    td_outcall call;
+    char worker[TD_WORKER_SIZE];
+    td_letter *letter;
+    td_script *script;
+    struct td_lua_drops *next;
+} batch;
+
+static Td__Handle *handle_for(td_letter *letter, const char *key)
+{
+    Td__Handle *handle = TD_LETTER_PART(letter, Td__Handle, td__handle);
+    handle->key = td_letter_text(letter, key);
+    return handle;
+}
+
+static bool has_room(const batch *b, const char *worker, bool siblings)
+{
+    const Td__Drop *body = b->letter->envelope->drop;
+    return strcmp(b->worker, worker) == 0 && body->siblings == siblings && body->n_handles < BATCH;
+}
+
+static void drop(td_lua_state *state, const char *worker, const char *key, bool siblings)
+{
+    td_worker *here = state->lua->worker;
+    if (td_worker_is(here, worker)) {
+        td_refs_drop(here, key, siblings);
+        return;
+    }
+    batch *b = state->drops;
+    while (b && !has_room(b, worker, siblings))
+        b = b->next;
+    if (!b) {
+        b = TD_NEW(batch);
+        snprintf(b->worker, sizeof b->worker, "%s", worker);
+        b->letter = td_letter_new(here, TD__ENVELOPE__BODY_DROP);
+        b->letter->envelope->drop->handles = td_letter_pointers(b->letter, BATCH);
+        b->letter->envelope->drop->missing_ok = true;
+        b->letter->envelope->drop->siblings = siblings;
+        b->next = state->drops;
+        state->drops = b;
+    }
+    Td__Drop *body = b->letter->envelope->drop;
+    body->handles[body->n_handles++] = handle_for(b->letter, key);
+}
+
+void td_lua_drop(td_lua_state *state, const char *worker, const char *key)
+{
+    drop(state, worker, key, false);
+}
+
+void td_lua_drop_results(td_lua_state *state, const char *worker, const char *id)
+{
+    drop(state, worker, id, true);
+}
+
+static void free_batch(batch *b)
+{
+    td_letter_unref(b->letter);
+    td_outcall_clear(&b->call);
+    free(b);
+}
+
+static void on_dropped(td_outcall *call, const td_error *failure)
+{
+    batch *b = TD_CONTAINER(call, batch, call);
+    /* A worker that is lost has dropped them by itself. */
+    if (failure && failure->status != TD_UNREACHABLE)
+        td_outcall_notify(b->worker, TD_TAKE(b->letter));
+    b->script->drops--;
+    td_queue_wake(&b->script->dropped, NULL);
+    free_batch(b);
+}
+
+void td_lua_send_drops(td_lua_state *state, td_script *script)
+{
+    while (state->drops) {
+        batch *b = state->drops;
+        state->drops = b->next;
+        b->script = script;
+        b->call = (td_outcall){.done = on_dropped, .background = true};
+        td_error ignored;
+        if (!script) {
+            td_outcall_notify(b->worker, TD_TAKE(b->letter));
+        } else if (td_outcall_start(&b->call, script->task, b->worker, td_letter_ref(b->letter),
+                                    TD__ENVELOPE__BODY_DONE, &ignored) == TD_OK) {
+            script->drops++;
+            continue;
+        }
+        free_batch(b);
+    }
+}
+
+/* ---- Handing over */
+
+typedef struct td_lua_handover {
+    td_outcall call;
+    char worker[TD_WORKER_SIZE];
+    char id[TD_ID_SIZE];
+    struct td_lua_handover *next;
+} handover;
+
+static td_status fork_result(td_script *script, td_value *value, td_error *err)
+{
+    td_worker *here = script->state->lua->worker;
+    handover *h = TD_NEW(handover);
+    h->next = script->handover;
+    script->handover = h;
+    td_id_next(&here->ids, h->id);
+    const char *key = NULL;
+    TD_TRY(td_reference_split(value->string, h->worker, &key, err));
+
+    td_letter *letter = td_letter_new(here, TD__ENVELOPE__BODY_FORK);
+    td_letter_set_context(letter, script->context, true);
+    Td__Fork *body = letter->envelope->fork;
+    body->handle = handle_for(letter, key);
+    body->keep = TD_LETTER_PART(letter, Td__Keep, td__keep);
+    body->keep->id = td_letter_text(letter, h->id);
+    free(value->string);
+    value->string = td_format("%s:%s", h->worker, h->id);
+    return td_outcall_start(&h->call, script->task, h->worker, letter, TD__ENVELOPE__BODY_KEPT,
+                            err);
+}
+
+static td_status hand_over(td_script *script, td_value *value, size_t *count, td_error *err)
+{
+    bool has_items = value->kind == TD_VALUE_LIST || value->kind == TD_VALUE_MAP;
+    for (size_t i = 0; has_items && i < value->count; i++)
+        TD_TRY(hand_over(script, &value->items[i], count, err));
+    if (value->kind != TD_VALUE_REFERENCE || value->variable != TD_LUA_NEEDS_HOLDER)
+        return TD_OK;
+    value->variable = 0;
+    if (++*count > MAX_HANDED_OVER)
+        return td_fail(err, TD_LIMIT, "the results have over %d references", MAX_HANDED_OVER);
+    return fork_result(script, value, err);
+}
+
+td_status td_lua_hand_over(td_script *script, td_error *err)
+{
+    size_t count = 0;
+    return hand_over(script, &script->results.value, &count, err);
+}
+
+void td_lua_take_back(td_script *script)
+{
+    for (const handover *h = script->handover; h; h = h->next)
+        td_lua_drop(script->state, h->worker, h->id);
+}
+
+void td_lua_handover_free(handover *h)
+{
+    while (h) {
+        TD_AUTO_FREE handover *ended = h;
+        td_outcall_clear(&ended->call);
+        h = ended->next;
+    }
+}

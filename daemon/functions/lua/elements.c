@@ -1,0 +1,128 @@
+/* A tensor's elements as Lua's numbers, lists and text. */
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "daemon/functions/lua/script.h"
+#include "daemon/ops/basic.h"
+#include "daemon/ops/peek.h"
+
+enum {
+    MAX_SHOWN = 1000, /* elements; of more, text has only the edges of each dimension */
+    EDGE = 3,
+};
+
+/* The first argument, in host memory. */
+static const td_tensor *on_host(lua_State *L)
+{
+    td_tensor *tensor = td_lua_tensor_value(td_lua_check_tensor(L, 1, "the object of a method"));
+    if (tensor->device.type == TD_CPU)
+        return tensor;
+    td_lua_tensor *copy = td_lua_push_tensor(L, tensor, (td_edge){0});
+    td_tensor *packed = NULL;
+    TD_LUA_TRY(L, td_basic_pack(td_lua_worker(L)->runtime, tensor, &packed, &err));
+    td_tensor_unref(copy->tensor);
+    return copy->tensor = packed;
+}
+
+static void push_list(lua_State *L, const td_tensor *tensor, int dim, int64_t offset)
+{
+    if (dim < tensor->rank) {
+        lua_createtable(L, (int)TD_MIN(tensor->shape[dim], INT_MAX), 0);
+        for (int64_t i = 0; i < tensor->shape[dim]; i++) {
+            push_list(L, tensor, dim + 1, offset + i * tensor->strides[dim]);
+            lua_rawseti(L, -2, i + 1);
+        }
+        return;
+    }
+    td_value number = td_tensor_element(tensor, offset);
+    if (number.kind == TD_VALUE_BOOL)
+        lua_pushboolean(L, number.boolean);
+    else if (number.kind == TD_VALUE_INT)
+        lua_pushinteger(L, number.integer);
+    else
+        lua_pushnumber(L, number.real);
+}
+
+int td_lua_tensor_item(lua_State *L)
+{
+    const td_tensor *tensor = on_host(L);
+    if (tensor->count != 1)
+        td_lua_fail(L, TD_INVALID, "a tensor of shape %s is not one number", TD_SHAPE(tensor));
+    push_list(L, tensor, tensor->rank, 0);
+    return 1;
+}
+
+static int tolist(lua_State *L)
+{
+    luaL_checkstack(L, TD_MAX_RANK + 4, NULL);
+    push_list(L, on_host(L), 0, 0);
+    td_lua_breathe(L);
+    return 1;
+}
+
+/* With the fewest digits that give the same number. */
+static void add_real(luaL_Buffer *out, double real, bool is_double)
+{
+    char text[40];
+    for (int digits = is_double ? 15 : 6; digits <= 17; digits++) {
+        snprintf(text, sizeof text, "%.*g", digits, isnan(real) ? fabs(real) : real);
+        if (is_double ? strtod(text, NULL) == real : strtof(text, NULL) == (float)real)
+            break;
+    }
+    luaL_addstring(out, text);
+    if (!strpbrk(text, ".en"))
+        luaL_addstring(out, ".0");
+}
+
+static void add_number(luaL_Buffer *out, const td_tensor *tensor, int64_t offset)
+{
+    td_value number = td_tensor_element(tensor, offset);
+    if (number.kind == TD_VALUE_FLOAT) {
+        add_real(out, number.real, tensor->dtype == TD_FLOAT64);
+    } else if (number.kind == TD_VALUE_BOOL) {
+        luaL_addstring(out, number.boolean ? "true" : "false");
+    } else {
+        lua_pushinteger(out->L, number.integer);
+        luaL_addvalue(out);
+    }
+}
+
+static void add_list(luaL_Buffer *out, const td_tensor *tensor, int dim, int64_t offset, int *room)
+{
+    if (dim == tensor->rank) {
+        add_number(out, tensor, offset);
+        --*room;
+        return;
+    }
+    int64_t size = tensor->shape[dim];
+    *room -= size == 0;
+    luaL_addchar(out, '[');
+    for (int64_t i = 0; i < size; i++) {
+        luaL_addstring(out, i ? ", " : "");
+        if (*room <= 0 || (i == EDGE && size > EDGE + EDGE && tensor->count > MAX_SHOWN)) {
+            luaL_addstring(out, "...");
+            i = *room <= 0 ? size : size - EDGE - 1;
+        } else {
+            add_list(out, tensor, dim + 1, offset + i * tensor->strides[dim], room);
+        }
+    }
+    luaL_addchar(out, ']');
+}
+
+int td_lua_tensor_text(lua_State *L)
+{
+    const td_tensor *tensor = on_host(L);
+    int room = MAX_SHOWN;
+    luaL_Buffer out;
+    luaL_buffinit(L, &out);
+    add_list(&out, tensor, 0, 0, &room);
+    luaL_pushresult(&out);
+    td_lua_breathe(L);
+    return 1;
+}
+
+const td_lua_part td_lua_part_elements = {
+    .tensor_methods =
+        (const luaL_Reg[]){{"item", td_lua_tensor_item}, {"tolist", tolist}, {NULL, NULL}},
+};

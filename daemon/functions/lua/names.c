@@ -1,0 +1,83 @@
+/* The worker's named values, which are all that lasts from one call to the next. */
+#include "daemon/dist/refs.h"
+#include "daemon/functions/lua/references.h"
+
+bool td_lua_push_local(lua_State *L, const char *key)
+{
+    const td_holder *holder = td_refs_find(td_lua_worker(L), key);
+    if (!holder || holder->cell->state != TD_CELL_READY)
+        return false;
+    td_cell *cell = holder->cell;
+    if (cell->leaf) {
+        td_lua_push_leaf(L, cell);
+        return true;
+    }
+    td_bundle *copy = td_lua_scratch(L);
+    TD_LUA_TRY(L, td_cell_read(cell, td_lua_recording(L), copy, &copy->value, &err));
+    /* The worker keeps these tensors anyway, so they are no reason to collect. */
+    uint64_t debt = td_lua_state_of(L)->debt;
+    td_lua_push_value(L, copy, &copy->value);
+    td_lua_state_of(L)->debt = debt;
+    td_lua_scratch(L);
+    return true;
+}
+
+static const char *check_name(lua_State *L)
+{
+    const char *name = td_lua_check_text(L, 1, "the name");
+    TD_LUA_TRY(L, td_name_check(name, &err));
+    return name;
+}
+
+/* td.get(name), or td.get(name, default) */
+static int get(lua_State *L)
+{
+    td_worker *worker = td_lua_worker(L);
+    const char *name = check_name(L);
+    if (td_lua_push_local(L, name))
+        return 1;
+    if (lua_gettop(L) > 1 && !td_refs_find(worker, name)) {
+        lua_settop(L, 2);
+        return 1;
+    }
+    td_holder *holder = NULL;
+    TD_LUA_TRY(L, td_refs_require(worker, name, &holder, &err));
+    td_lua_push_reference(L, lua_pushfstring(L, "%s:%s", worker->name, name), NULL);
+    return td_lua_fetch(L, lua_gettop(L));
+}
+
+/* td.set(name, value), where nil drops the name */
+static int set(lua_State *L)
+{
+    td_worker *worker = td_lua_worker(L);
+    const char *name = check_name(L);
+    if (lua_isnone(L, 2))
+        td_lua_fail(L, TD_INVALID, "set needs a value, or nil to drop the name");
+    const td_holder *earlier = td_refs_find(worker, name);
+    if (earlier && td_cell_tensor(earlier->cell))
+        td_lua_state_of(L)->debt += td_tensor_bytes(td_cell_tensor(earlier->cell));
+    if (lua_isnil(L, 2)) {
+        td_refs_drop(worker, name, false);
+        return 0;
+    }
+    TD_LUA_TRY(L, td_refs_reserve(worker, !earlier, &err));
+    const td_lua_tensor *x = td_lua_object_test(L, 2, &td_lua_tensor_class);
+    td_cell *cell = NULL;
+    if (x && x->leaf) {
+        cell = td_cell_ref(x->leaf);
+    } else {
+        td_bundle *list = td_lua_scratch(L);
+        td_lua_read(L, 2, 2, TD_LUA_VALUES, td_lua_recording(L), list);
+        cell = td_cell_new();
+        td_cell_fill(cell, list, list->value.items, td_lua_recording(L));
+        td_lua_scratch(L);
+    }
+    td_refs_bind(worker, name, cell, (td_lifetime){0});
+    td_cell_unref(cell);
+    lua_settop(L, 2);
+    return 1;
+}
+
+const td_lua_part td_lua_part_names = {
+    .functions = (const luaL_Reg[]){{"get", get}, {"set", set}, {NULL, NULL}},
+};

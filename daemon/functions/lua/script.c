@@ -1,0 +1,205 @@
+#include "daemon/functions/lua/script.h"
+
+#include "daemon/dist/context.h"
+#include "daemon/dist/timer.h"
+#include "daemon/functions/lua/references.h"
+
+enum {
+    SLICE = 250, /* microseconds */
+    /* Instructions between looks at the clock. One instruction can copy or compare a whole string
+     * or table, so the period shrinks as those grow. */
+    LONGEST_PERIOD = 500,
+    SHORTEST_PERIOD = 4,
+    BYTES_IN_A_PERIOD = 32 << 20,
+};
+
+/* How long a script may keep the loop where Lua cannot yield. */
+#define MAX_STUCK (TD_SECOND / 2)
+
+static void on_hook(lua_State *L, lua_Debug *event);
+
+static void set_period(td_script *script, int period)
+{
+    if (period != script->hook_period)
+        lua_sethook(script->thread, on_hook, LUA_MASKCOUNT, script->hook_period = period);
+}
+
+static void reset_period(td_script *script)
+{
+    size_t period = BYTES_IN_A_PERIOD / (script->state->largest + 1);
+    set_period(script, (int)TD_MAX(TD_MIN(period, LONGEST_PERIOD), SHORTEST_PERIOD));
+}
+
+void td_script_adjust_hook(td_script *script)
+{
+    if (script->hook_period > 1)
+        reset_period(script);
+}
+
+void td_lua_breathe(lua_State *L)
+{
+    td_script *script = td_lua_script(L);
+    if (td_now() > script->slice_end)
+        set_period(script, 1);
+}
+
+/* Not the wall clock, so that a busy machine fails no script. */
+static int64_t processor_time(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return now.tv_sec * TD_SECOND + now.tv_nsec / 1000;
+}
+
+static void on_hook(lua_State *L, lua_Debug *event)
+{
+    td_script *script = td_lua_script(L);
+    if (!td_task_is_over(script->task) && td_now() <= script->slice_end)
+        return;
+    if (lua_isyieldable(L)) {
+        lua_yield(L, 0);
+        return;
+    }
+    if (!script->stuck_since)
+        script->stuck_since = processor_time();
+    if (processor_time() - script->stuck_since > MAX_STUCK)
+        td_script_stop(
+            script, TD_LIMIT,
+            "a function that gsub or another library function called ran for over %.1f s",
+            (double)MAX_STUCK / TD_SECOND);
+    td_lua_check_running(L);
+    reset_period(script);
+}
+
+void td_lua_check_running(lua_State *L)
+{
+    td_script *script = td_lua_script(L);
+    if (!td_task_is_over(script->task))
+        return;
+    set_period(script, 1);
+    lua_pushboolean(L, false);
+    lua_error(L);
+}
+
+void td_lua_check_can_wait(lua_State *L)
+{
+    td_lua_check_running(L);
+    if (!lua_isyieldable(L))
+        td_lua_fail(L, TD_UNSUPPORTED,
+                    "a function that gsub or another library function called cannot wait");
+}
+
+/* ---- Steps */
+
+static td_status wait_for_drops(void *self, td_error *err)
+{
+    td_script *script = self;
+    if (script->drops == 0)
+        return td_task_then(script->task, script->then, script->self);
+    td_queue_wait(&script->dropped, script->task, NULL);
+    return td_task_then(script->task, wait_for_drops, script);
+}
+
+/* Whoever gets the answer finds the script's references and contexts gone. */
+static td_status tidy(void *self, td_error *err)
+{
+    td_script *script = self;
+    td_lua_objects_settle(script->state, script->serial);
+    td_lua_send_drops(script->state, script);
+    td_script_close_contexts(script, true);
+    return td_task_then(script->task, wait_for_drops, script);
+}
+
+static td_status resume(void *self, td_error *err)
+{
+    td_script *script = self;
+    int count = 0;
+    script->slice_end = td_now() + SLICE;
+    script->stuck_since = 0;
+    reset_period(script);
+    script->state->running = script;
+    int code = lua_resume(script->thread, NULL, 0, &count);
+    script->state->running = NULL;
+    td_lua_send_drops(script->state, script);
+    if (code == LUA_YIELD)
+        return td_task_then(script->task, resume, script);
+    if (code != LUA_OK) {
+        td_script_stop_with_error(script, code);
+        return TD_OK;
+    }
+    TD_TRY(td_lua_hand_over(script, err));
+    return td_task_then(script->task, tidy, script);
+}
+
+static void time_out(evutil_socket_t fd, short events, void *self)
+{
+    td_script *script = self;
+    td_script_stop(script, TD_LIMIT, "the script ran for over %g s (max-script-time)",
+                   (double)script->state->lua->limits.time / TD_SECOND);
+}
+
+static void on_ended(td_wait *watch)
+{
+    td_script *script = TD_CONTAINER(watch, td_script, watch);
+    if (script->timer)
+        event_free(TD_TAKE(script->timer));
+    if (script->task->failure)
+        td_lua_take_back(script);
+}
+
+td_status td_script_start(td_script *script, lua_CFunction body, td_error *err)
+{
+    td_lua_state *state = script->state;
+    td_lua *lua = state->lua;
+    script->serial = ++lua->serial;
+    script->thread = lua_newthread(state->L);
+    script->anchor = luaL_ref(state->L, LUA_REGISTRYINDEX);
+    *(td_script **)lua_getextraspace(script->thread) = script;
+    lua_pushcfunction(script->thread, body);
+    script->watch = (td_wait){.cancel = on_ended, .background = true};
+    td_wait_begin(&script->watch, script->task);
+    if (td_deadline_after(lua->limits.time) < script->task->deadline)
+        script->timer = td_timer_start(lua->worker->base, lua->limits.time, time_out, script);
+    return resume(script, err);
+}
+
+void td_script_clear(td_script *script)
+{
+    td_lua_state *state = script->state;
+    td_application_clear(&script->application);
+    td_bundle_clear(&script->scratch);
+    td_bundle_clear(&script->results);
+    td_letter_unref(script->letter);
+    td_lua_loans_free(script->loans);
+    td_lua_handover_free(script->handover);
+    free(script->raised);
+    if (script->thread) {
+        td_lua_objects_settle(state, script->serial);
+        td_script_close_contexts(script, false);
+        luaL_unref(state->L, LUA_REGISTRYINDEX, script->anchor);
+        /* Callbacks keep the interpreter, but should keep only the tensors that they use. */
+        if (state->references > 1 && !state->request)
+            lua_gc(state->L, LUA_GCCOLLECT);
+        td_lua_send_drops(state, NULL);
+    }
+    td_lua_state_unref(state);
+}
+
+/* ---- For the API */
+
+td_worker *td_lua_worker(lua_State *L)
+{
+    return td_lua_script(L)->state->lua->worker;
+}
+
+td_task *td_lua_task(lua_State *L)
+{
+    return td_lua_script(L)->task;
+}
+
+td_bundle *td_lua_scratch(lua_State *L)
+{
+    td_bundle *scratch = &td_lua_script(L)->scratch;
+    td_bundle_clear(scratch);
+    return scratch;
+}

@@ -1,0 +1,155 @@
+#include "daemon/functions/lua/state.h"
+
+#include <inttypes.h>
+
+#include "daemon/functions/lua/sandbox.h"
+#include "daemon/functions/lua/script.h"
+
+enum {
+    MAX_IDLE = 16,
+    MAX_REUSED_BYTES = 256 << 10,
+    SLOW_TO_CLOSE_BYTES = 4 << 20,
+    /* A collection takes time in proportion to the heap, so a larger heap waits for more debt. */
+    LEAST_DEBT = 1 << 20,
+    DEBT_FOR_EACH_BYTE = 16,
+};
+
+static void *allocate(void *self, void *block, size_t old_size, size_t size)
+{
+    td_lua_state *state = self;
+    size_t had = block ? old_size : 0;
+    if (size == 0) {
+        free(block);
+        state->used -= had;
+        return NULL;
+    }
+    /* Only a script can catch a refusal. What is allocated outside one is small. */
+    if (state->running && size > had &&
+        size - had > state->lua->limits.memory - TD_MIN(state->used, state->lua->limits.memory))
+        return NULL;
+    block = realloc(block, size);
+    if (!block)
+        return NULL;
+    state->used += size - had;
+    if (state->running && size > state->largest) {
+        state->largest = size;
+        td_script_adjust_hook(state->running);
+    }
+    return block;
+}
+
+td_lua_state *td_lua_state_of(lua_State *L)
+{
+    void *state = NULL;
+    lua_getallocf(L, &state);
+    return state;
+}
+
+static td_lua_state *state_new(td_lua *lua)
+{
+    td_lua_state *state = TD_NEW(td_lua_state);
+    state->lua = lua;
+    state->L = lua_newstate(allocate, state);
+    if (!state->L)
+        abort();
+    td_lua_sandbox_open(state->L);
+    return state;
+}
+
+static void close_state(td_job *job)
+{
+    td_lua_state *state = TD_CONTAINER(job, td_lua_state, closing);
+    lua_close(state->L);
+    free(state);
+}
+
+td_status td_lua_admit(const td_lua *lua, td_error *err)
+{
+    if (lua->busy >= lua->limits.scripts)
+        return td_fail(err, TD_LIMIT, "the worker has %" PRIu64 " scripts (max-scripts)",
+                       lua->limits.scripts);
+    return TD_OK;
+}
+
+td_status td_lua_state_take(td_lua *lua, td_function *function, td_lua_state **state, td_error *err)
+{
+    TD_TRY(td_lua_admit(lua, err));
+    td_lua_state *taken = lua->idle;
+    if (taken) {
+        lua->idle = taken->next;
+        lua->idle_count--;
+    } else {
+        taken = state_new(lua);
+    }
+    lua->busy++;
+    taken->function = td_function_ref(function);
+    *state = td_lua_state_ref(taken);
+    return TD_OK;
+}
+
+td_lua_state *td_lua_state_ref(td_lua_state *state)
+{
+    state->references++;
+    return state;
+}
+
+static void forget(lua_State *L, const char *name)
+{
+    lua_pushnil(L);
+    lua_setfield(L, LUA_REGISTRYINDEX, name);
+}
+
+void td_lua_state_unref(td_lua_state *state)
+{
+    if (!state || --state->references)
+        return;
+    td_lua *lua = state->lua;
+    lua->busy--;
+    td_lua_objects_release(state);
+    td_function_unref(TD_TAKE(state->function));
+    if (state->used > SLOW_TO_CLOSE_BYTES) {
+        /* With its objects released, it touches nothing of the worker's. */
+        state->closing.run = close_state;
+        td_runtime_submit(lua->worker->runtime, &state->closing);
+    } else if (state->tainted || state->used > MAX_REUSED_BYTES || lua->idle_count == MAX_IDLE) {
+        close_state(&state->closing);
+    } else {
+        forget(state->L, TD_LUA_REFERENCES);
+        forget(state->L, TD_LUA_TEXTS);
+        state->largest = state->debt = 0;
+        state->next = lua->idle;
+        lua->idle = state;
+        lua->idle_count++;
+    }
+}
+
+void td_lua_pay_debt(lua_State *L)
+{
+    td_lua_state *state = td_lua_script(L)->state;
+    if (state->debt < LEAST_DEBT + (uint64_t)state->used * DEBT_FOR_EACH_BYTE)
+        return;
+    state->debt = 0;
+    lua_gc(L, LUA_GCCOLLECT);
+}
+
+bool td_lua_push_registered(lua_State *L, const char *name)
+{
+    return !luaL_getsubtable(L, LUA_REGISTRYINDEX, name);
+}
+
+td_lua *td_lua_new(td_worker *worker, td_lua_limits limits)
+{
+    td_lua *lua = TD_NEW(td_lua);
+    *lua = (td_lua){worker, limits};
+    return lua;
+}
+
+void td_lua_free(td_lua *lua)
+{
+    while (lua && lua->idle) {
+        td_lua_state *state = lua->idle;
+        lua->idle = state->next;
+        close_state(&state->closing);
+    }
+    free(lua);
+}

@@ -1,0 +1,302 @@
+/* The tensor object: its operators, and what can be asked of it without reading its elements. */
+#include <inttypes.h>
+
+#include "daemon/dist/context.h"
+#include "daemon/dist/gradient.h"
+#include "daemon/functions/lua/sandbox.h"
+#include "daemon/functions/lua/script.h"
+
+td_lua_tensor *td_lua_check_tensor(lua_State *L, int index, const char *what)
+{
+    return td_lua_object_check(L, index, &td_lua_tensor_class, what);
+}
+
+static td_lua_tensor *self(lua_State *L)
+{
+    return td_lua_check_tensor(L, 1, "the object of a method (x:name, not x.name)");
+}
+
+td_lua_tensor *td_lua_push_tensor(lua_State *L, td_tensor *tensor, td_edge edge)
+{
+    td_lua_tensor *x = td_lua_object_new(L, &td_lua_tensor_class);
+    x->tensor = td_tensor_ref(tensor);
+    x->edge = (td_edge){td_node_ref(edge.node), edge.input};
+    x->object.state->debt += td_tensor_bytes(tensor);
+    return x;
+}
+
+void td_lua_push_leaf(lua_State *L, td_cell *leaf)
+{
+    td_lua_tensor *x = td_lua_object_new(L, &td_lua_tensor_class);
+    x->leaf = td_cell_ref(leaf);
+}
+
+void td_lua_make_leaf(lua_State *L, td_lua_tensor *x)
+{
+    TD_LUA_TRY(L, td_leaf_check(&(td_value){TD_VALUE_TENSOR, .tensor = x->tensor}, &err));
+    x->leaf = td_cell_new();
+    td_cell_fill_leaf(x->leaf, x->tensor);
+    td_tensor_unref(TD_TAKE(x->tensor));
+    td_node_unref(TD_TAKE(x->edge.node));
+}
+
+td_edge td_lua_tensor_edge(lua_State *L, const td_lua_tensor *x, td_context *context)
+{
+    uint64_t scope = td_context_scope(context);
+    td_edge edge = {0};
+    if (scope && x->leaf)
+        TD_LUA_TRY(L, td_gradient_edge(context, x->leaf, &edge, &err));
+    else if (x->edge.node && x->edge.node->scope == scope)
+        edge = x->edge;
+    return edge;
+}
+
+static void make_constant(td_lua_object *object)
+{
+    td_lua_tensor *x = (td_lua_tensor *)object;
+    td_node_unref(TD_TAKE(x->edge.node));
+    if (x->leaf) {
+        x->tensor = td_tensor_ref(td_cell_tensor(x->leaf));
+        td_cell_unref(TD_TAKE(x->leaf));
+    }
+}
+
+static void release(td_lua_object *object)
+{
+    td_tensor_unref(((td_lua_tensor *)object)->tensor);
+}
+
+/* ---- Properties and methods */
+
+static const td_tensor *value(lua_State *L)
+{
+    return td_lua_tensor_value(self(L));
+}
+
+static int shape(lua_State *L)
+{
+    const td_tensor *tensor = value(L);
+    lua_createtable(L, tensor->rank, 0);
+    for (int i = 0; i < tensor->rank; i++) {
+        lua_pushinteger(L, tensor->shape[i]);
+        lua_rawseti(L, -2, i + 1);
+    }
+    return 1;
+}
+
+static int push_size(lua_State *L, lua_Integer dim)
+{
+    const td_tensor *tensor = value(L);
+    if (dim < -tensor->rank || dim >= tensor->rank)
+        td_lua_fail(L, TD_INVALID, "shape %s has no dimension %lld", TD_SHAPE(tensor), dim);
+    lua_pushinteger(L, tensor->shape[dim < 0 ? dim + tensor->rank : dim]);
+    return 1;
+}
+
+static int size(lua_State *L)
+{
+    return lua_isnoneornil(L, 2) ? shape(L) : push_size(L, luaL_checkinteger(L, 2));
+}
+
+static int length(lua_State *L)
+{
+    return push_size(L, 0);
+}
+
+static int rank(lua_State *L)
+{
+    lua_pushinteger(L, value(L)->rank);
+    return 1;
+}
+
+static int numel(lua_State *L)
+{
+    lua_pushinteger(L, value(L)->count);
+    return 1;
+}
+
+static int dtype(lua_State *L)
+{
+    lua_pushstring(L, td_dtype_name(value(L)->dtype));
+    return 1;
+}
+
+static int device(lua_State *L)
+{
+    lua_pushstring(L, td_device_text(value(L)->device).text);
+    return 1;
+}
+
+static int transposed(lua_State *L)
+{
+    return td_lua_apply(L, "t");
+}
+
+static bool wants_gradient(lua_State *L, const td_lua_tensor *x)
+{
+    return x->leaf || td_lua_tensor_edge(L, x, td_lua_context(L)).node;
+}
+
+static int requires_grad(lua_State *L)
+{
+    lua_pushboolean(L, wants_gradient(L, self(L)));
+    return 1;
+}
+
+static int set_requires_grad(lua_State *L)
+{
+    td_lua_tensor *x = self(L);
+    if (!lua_isnone(L, 2) && !lua_toboolean(L, 2))
+        make_constant(&x->object);
+    else if (!wants_gradient(L, x))
+        td_lua_make_leaf(L, x);
+    lua_settop(L, 1);
+    return 1;
+}
+
+static int is_tensor(lua_State *L)
+{
+    lua_pushboolean(L, td_lua_object_test(L, 1, &td_lua_tensor_class) != NULL);
+    return 1;
+}
+
+/* ---- Operators */
+
+/* Its upvalue has the methods that were looked up before. */
+static int index_tensor(lua_State *L)
+{
+    lua_pushvalue(L, 2);
+    if (lua_rawget(L, lua_upvalueindex(1)) != LUA_TNIL)
+        return 1;
+    lua_settop(L, 2);
+    if (lua_type(L, 2) != LUA_TSTRING) {
+        bool by_tensor = td_lua_object_test(L, 2, &td_lua_tensor_class) &&
+                         td_lua_tensor_value(lua_touserdata(L, 2))->rank > 0;
+        lua_pushinteger(L, 0);
+        lua_insert(L, 2);
+        return td_lua_apply(L, by_tensor || lua_istable(L, 3) ? "index_select" : "select");
+    }
+    const char *name = td_lua_check_text(L, 2, "a method's name");
+    lua_CFunction found = TD_LUA_FIND(tensor_properties, name);
+    if (found) {
+        lua_settop(L, 1);
+        return found(L);
+    }
+    if ((found = TD_LUA_FIND(tensor_methods, name)))
+        lua_pushcfunction(L, found);
+    else
+        td_lua_push_op(L, name);
+    lua_pushvalue(L, 2);
+    lua_pushvalue(L, -2);
+    lua_rawset(L, lua_upvalueindex(1));
+    return 1;
+}
+
+static int refuse_change(lua_State *L)
+{
+    td_lua_fail(L, TD_INVALID, "a tensor cannot be changed; make another with an op");
+}
+
+static int negate(lua_State *L)
+{
+    lua_settop(L, 1);
+    return td_lua_apply(L, "neg");
+}
+
+static int invert(lua_State *L)
+{
+    lua_settop(L, 1);
+    return td_lua_apply(L, "bitwise_not");
+}
+
+/* Lua makes a boolean of whatever a comparison gives, so these are for single numbers. */
+static int compare(lua_State *L, int how)
+{
+    for (int i = 1; i <= 2; i++) {
+        if (!td_lua_object_test(L, i, &td_lua_tensor_class))
+            continue;
+        lua_pushcfunction(L, td_lua_tensor_item);
+        lua_pushvalue(L, i);
+        lua_call(L, 1, 1);
+        lua_replace(L, i);
+    }
+    lua_pushboolean(L, lua_compare(L, 1, 2, how));
+    return 1;
+}
+
+static int less(lua_State *L)
+{
+    return compare(L, LUA_OPLT);
+}
+
+static int less_or_equal(lua_State *L)
+{
+    return compare(L, LUA_OPLE);
+}
+
+static int concatenate(lua_State *L)
+{
+    luaL_tolstring(L, 1, NULL);
+    luaL_tolstring(L, 2, NULL);
+    lua_concat(L, 2);
+    return 1;
+}
+
+static void add_operators(lua_State *L)
+{
+    static const char *const operators[][2] = {
+        {"__add", "add"},           {"__sub", "sub"},          {"__mul", "mul"},
+        {"__div", "div"},           {"__pow", "pow"},          {"__mod", "remainder"},
+        {"__idiv", "floor_divide"}, {"__band", "bitwise_and"}, {"__bor", "bitwise_or"},
+        {"__bxor", "bitwise_xor"},
+    };
+    for (size_t i = 0; i < TD_COUNT(operators); i++) {
+        td_lua_push_op(L, operators[i][1]);
+        lua_setfield(L, -2, operators[i][0]);
+    }
+    lua_newtable(L);
+    lua_pushcclosure(L, index_tensor, 1);
+    lua_setfield(L, -2, "__index");
+}
+
+const td_lua_class td_lua_tensor_class = {
+    .name = "tensor",
+    .size = sizeof(td_lua_tensor),
+    .metamethods =
+        (const luaL_Reg[]){
+            {"__newindex", refuse_change},
+            {"__unm", negate},
+            {"__bnot", invert},
+            {"__lt", less},
+            {"__le", less_or_equal},
+            {"__len", length},
+            {"__concat", concatenate},
+            {"__tostring", td_lua_tensor_text},
+            {NULL, NULL},
+        },
+    .open = add_operators,
+    .settle = make_constant,
+    .release = release,
+};
+
+const td_lua_part td_lua_part_tensors = {
+    .functions = (const luaL_Reg[]){{"is_tensor", is_tensor}, {NULL, NULL}},
+    .tensor_methods =
+        (const luaL_Reg[]){
+            {"size", size},
+            {"dim", rank},
+            {"numel", numel},
+            {"requires_grad_", set_requires_grad},
+            {NULL, NULL},
+        },
+    .tensor_properties =
+        (const luaL_Reg[]){
+            {"shape", shape},
+            {"ndim", rank},
+            {"dtype", dtype},
+            {"device", device},
+            {"T", transposed},
+            {"requires_grad", requires_grad},
+            {NULL, NULL},
+        },
+};
