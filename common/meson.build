@@ -6,6 +6,7 @@ base_lib = static_library(
   'file.c',
   'memory.c',
   'names.c',
+  'pool.c',
   'suggest.c',
   'text.c',
   include_directories: root_include,

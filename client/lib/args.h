@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/lib/failure.h"
-#include "client/lib/pool.h"
+#include "common/pool.h"
 #include "proto/tensord.pb-c.h"
 
 /* The wire's value, but for what only a request can number or name. */

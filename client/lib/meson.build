@@ -12,7 +12,6 @@ client_lib = static_library(
   'inspect.c',
   'keep.c',
   'loop.c',
-  'pool.c',
   'ref.c',
   'request.c',
   'transfer.c',

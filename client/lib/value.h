@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/lib/client.h"
-#include "client/lib/pool.h"
+#include "common/pool.h"
 
 struct tensord_value {
     tensord_kind kind;

@@ -50,6 +50,7 @@ typedef struct td_node_kind {
     /* Frees what was saved for `derive`, which then never runs again. */
     void (*release)(td_node *node);
     void (*free)(td_node *node);
+    bool crosses; /* its `data` starts with its partners on other workers; see dist/crossing.h */
 } td_node_kind;
 
 struct td_node {

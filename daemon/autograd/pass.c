@@ -32,8 +32,10 @@ typedef struct route {
 struct turn {
     td_visit visit;
     td_pass *pass;
-    size_t order;   /* of discovery */
-    size_t missing; /* edges that have still to deliver */
+    size_t order;       /* of discovery */
+    size_t missing;     /* edges that have still to deliver */
+    bool is_source;     /* and has not been fed */
+    bool only_enlisted; /* no edge leads to it, and it has not been called up */
     bool started;
     bool derives; /* counted in the node's `running` */
     bool spent;   /* it should derive, but the node has nothing left to do it with */
@@ -114,15 +116,8 @@ static turn *find(const td_pass *pass, const td_node *node)
 }
 
 /* Breadth first, which is close to the order of execution, so that few gradients come early. */
-td_status td_pass_discover(td_pass *pass, td_node *source, void (*met)(void *driver, td_node *node),
-                           td_error *err)
+static void walk(td_pass *pass, turn *last, void (*met)(void *driver, td_node *node))
 {
-    if (pass->fed)
-        return td_fail(err, TD_INVALID, "the pass has already begun");
-    if (find(pass, source))
-        return td_fail(err, TD_INVALID, "the pass reached a %s node twice", source->name);
-    turn *last = turn_new(pass, source);
-    last->missing = 1;
     for (turn *v = last; v; v = v->next_to_walk) {
         td_node *node = v->visit.node;
         met(pass->driver, node);
@@ -131,9 +126,34 @@ td_status td_pass_discover(td_pass *pass, td_node *source, void (*met)(void *dri
             if (!target)
                 last = last->next_to_walk = target = turn_new(pass, node->next[i].node);
             target->missing++;
+            target->only_enlisted = false;
             v->routes[i] = (route){target, target->sums[node->next[i].input].expected++};
         }
     }
+}
+
+td_status td_pass_enlist(td_pass *pass, td_node *node, void (*met)(void *driver, td_node *node),
+                         td_error *err)
+{
+    if (pass->fed)
+        return td_fail(err, TD_INVALID, "the pass has already begun");
+    if (!find(pass, node)) {
+        turn *v = turn_new(pass, node);
+        v->only_enlisted = true;
+        walk(pass, v, met);
+    }
+    return TD_OK;
+}
+
+td_status td_pass_discover(td_pass *pass, td_node *source, void (*met)(void *driver, td_node *node),
+                           td_error *err)
+{
+    if (find(pass, source))
+        return td_fail(err, TD_INVALID, "the pass reached a %s node twice", source->name);
+    TD_TRY(td_pass_enlist(pass, source, met, err));
+    turn *v = find(pass, source);
+    v->only_enlisted = false;
+    v->is_source = true;
     return TD_OK;
 }
 
@@ -172,7 +192,7 @@ td_status td_pass_feed(td_pass *pass, td_node *source, td_tensor *const *gradien
                        td_error *err)
 {
     turn *v = find(pass, source);
-    if (!v || v->missing == 0)
+    if (!v || !v->is_source)
         return td_fail(err, TD_INVALID, "the pass does not expect these gradients");
     if (count != source->input_count)
         return td_fail(err, TD_INVALID, "%zu gradients came for %u tensors", count,
@@ -184,9 +204,19 @@ td_status td_pass_feed(td_pass *pass, td_node *source, td_tensor *const *gradien
     for (size_t i = 0; i < count; i++)
         v->visit.gradients[i] = td_tensor_ref(gradients[i]);
     pass->fed = true;
-    v->missing = 0;
+    v->is_source = false;
     push_ready(pass, v);
     return TD_OK;
+}
+
+void td_pass_call_up(td_pass *pass, td_node *node)
+{
+    turn *v = find(pass, node);
+    pass->fed = true;
+    if (v && v->only_enlisted) {
+        v->only_enlisted = false;
+        push_ready(pass, v);
+    }
 }
 
 static bool has_gradient(const turn *v)

@@ -37,6 +37,13 @@ td_status td_pass_discover(td_pass *pass, td_node *source, void (*met)(void *dri
 td_status td_pass_feed(td_pass *pass, td_node *source, td_tensor *const *gradients, size_t count,
                        td_error *err);
 
+/* For a node that must run whether or not the pass reaches it. The first is instead of discovering
+ * it, though edges may lead to it. The second is instead of feeding it, and may come at any time.
+ */
+td_status td_pass_enlist(td_pass *pass, td_node *node, void (*met)(void *driver, td_node *node),
+                         td_error *err);
+void td_pass_call_up(td_pass *pass, td_node *node);
+
 /* The ready node with the highest sequence number, or NULL. */
 td_visit *td_pass_take(td_pass *pass);
 

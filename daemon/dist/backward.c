@@ -86,7 +86,7 @@ td_status td_backward_new(td_context *context, const char *id, bool retain_graph
                           td_backward **backward, td_error *err)
 {
     static const td_task_kind kind = {.ended = end, .free = free_backward};
-    if (id && (!td_key_is_id(id) || strlen(id) >= TD_ID_SIZE))
+    if (id && !td_message_id_is_valid(id))
         return td_fail(err, TD_INVALID, "the id of the pass is malformed");
     td_worker *worker = context->worker;
     td_backward *b = TD_NEW(td_backward);
@@ -112,13 +112,13 @@ td_backward *td_backward_find(const td_context *context, const char *id)
     return b;
 }
 
-static void note_recv(void *self, td_node *node)
+static void note_partners(void *self, td_node *node)
 {
     td_backward *b = self;
-    const td_recv *recv = td_node_recv(node);
-    if (recv) {
+    td_partners partners = td_node_partners(node);
+    for (size_t i = 0; i < partners.count; i++) {
         TD_RESERVE(b->reached, b->reached_capacity, b->reached_count + 1);
-        b->reached[b->reached_count++] = recv;
+        b->reached[b->reached_count++] = &partners.items[i];
     }
 }
 
@@ -130,14 +130,14 @@ static td_status fail_pass(td_backward *b, const td_error *err)
 
 td_status td_backward_discover(td_backward *b, td_node *source, td_error *err)
 {
-    return td_pass_discover(b->pass, source, note_recv, err) == TD_OK ? TD_OK : fail_pass(b, err);
+    td_status status = source->kind->crosses
+                           ? td_pass_enlist(b->pass, source, note_partners, err)
+                           : td_pass_discover(b->pass, source, note_partners, err);
+    return status == TD_OK ? TD_OK : fail_pass(b, err);
 }
 
-td_status td_backward_feed(td_backward *b, td_task *task, td_node *source,
-                           td_tensor *const *gradients, size_t count, td_error *err)
+static void engage(td_backward *b, td_task *task)
 {
-    if (td_pass_feed(b->pass, source, gradients, count, err) != TD_OK)
-        return fail_pass(b, err);
     b->reported = b->reached_count;
     if (!b->engagement) {
         b->engagement = TD_NEW(engagement);
@@ -145,7 +145,21 @@ td_status td_backward_feed(td_backward *b, td_task *task, td_node *source,
         td_wait_begin(&b->engagement->wait, task);
     }
     td_task_wake(&b->task);
+}
+
+td_status td_backward_feed(td_backward *b, td_task *task, td_node *source,
+                           td_tensor *const *gradients, size_t count, td_error *err)
+{
+    if (td_pass_feed(b->pass, source, gradients, count, err) != TD_OK)
+        return fail_pass(b, err);
+    engage(b, task);
     return TD_OK;
+}
+
+void td_backward_call_up(td_backward *b, td_task *task, td_node *node)
+{
+    td_pass_call_up(b->pass, node);
+    engage(b, task);
 }
 
 td_worker *td_backward_worker(const td_visit *visit)
@@ -192,7 +206,7 @@ static void on_shipped(td_outcall *call, const td_error *failure)
 td_status td_backward_ship(td_visit *visit, td_error *err)
 {
     td_backward *b = visit->driver;
-    const td_recv *recv = td_node_recv(visit->node);
+    const td_partner *recv = td_node_partners(visit->node).items;
     td_letter *letter = td_letter_new(b->context->worker, TD__ENVELOPE__BODY_PROPAGATE);
     td_letter_set_context(letter, b->context, true);
     for (uint32_t i = 0; i < visit->node->input_count; i++) {
@@ -206,6 +220,7 @@ td_status td_backward_ship(td_visit *visit, td_error *err)
     Td__Propagate *body = letter->envelope->propagate;
     body->pass = td_letter_text(letter, b->id);
     body->message = td_letter_text(letter, recv->message);
+    body->enlists = recv->enlists;
     body->gradients = letter->values;
     body->n_gradients = letter->value_count;
 

@@ -23,8 +23,8 @@ typedef struct td_backward {
     td_visit *computing;
     struct td_engagement *engagement;
 
-    /* The recv nodes that were reached. The pass keeps them alive until gradients flow. */
-    const td_recv **reached;
+    /* The partners of the nodes that were reached, which the pass keeps until gradients flow. */
+    const td_partner **reached;
     size_t reached_count;
     size_t reached_capacity;
     size_t reported;
@@ -37,13 +37,17 @@ td_status td_backward_new(td_context *context, const char *id, bool retain_graph
                           td_backward **backward, td_error *err);
 td_backward *td_backward_find(const td_context *context, const char *id);
 
-/* Adds what `source` reaches to the pass. A failure of either of these also ends the pass. */
+/* Adds what `source` reaches to the pass. A source that has partners is a collective's node, and is
+ * enlisted. A failure of this or of feeding also ends the pass. */
 td_status td_backward_discover(td_backward *backward, td_node *source, td_error *err);
 
 /* Gives a source its gradients. Unless the pass was already going, `task` then waits until it has
  * nothing left to do here: each of the two fails with the other. */
 td_status td_backward_feed(td_backward *backward, td_task *task, td_node *source,
                            td_tensor *const *gradients, size_t count, td_error *err);
+
+/* The same for a node that was enlisted. */
+void td_backward_call_up(td_backward *backward, td_task *task, td_node *node);
 
 /* ---- For nodes that finish later */
 

@@ -4,11 +4,18 @@
 
 #include "daemon/dist/letter.h"
 
-/* The `data` of a recv node. */
-typedef struct td_recv {
+/* A node on another worker that a pass reaches with this one. */
+typedef struct td_partner {
     char peer[TD_WORKER_SIZE];
     char message[TD_ID_SIZE];
-} td_recv;
+    bool enlists; /* it is another member's node of a collective, and not a send node */
+} td_partner;
+
+/* How the `data` of a node starts, if its kind `crosses`. A recv node has one partner. */
+typedef struct td_partners {
+    td_partner *items;
+    size_t count;
+} td_partners;
 
 /* If any tensor of a letter to be sent has an edge in `context`, which may be NULL, this adds a
  * send node, and marks the envelope. The context keeps the node until it closes. */
@@ -18,11 +25,25 @@ td_status td_crossing_send(td_context *context, td_letter *letter, td_error *err
 td_status td_crossing_receive(td_context *context, const char *peer, td_letter *letter,
                               td_error *err);
 
+/* A recv node. The caller fills in its inputs. */
+td_status td_recv_new(td_context *context, const td_partner *partner, size_t input_count,
+                      td_node **node, td_error *err);
+
+/* Lets other workers name a node, until the context closes. Returns the context's copy of the id.
+ */
+char *td_send_add(td_context *context, const char *message, td_node *node);
+
 /* Borrowed. */
 td_status td_send_find(const td_context *context, const char *message, td_node **node,
                        td_error *err);
 
-/* NULL for another kind of node. */
-const td_recv *td_node_recv(const td_node *node);
+/* None for a node of another kind. */
+static inline td_partners td_node_partners(const td_node *node)
+{
+    return node->kind->crosses ? *(const td_partners *)node->data : (td_partners){0};
+}
+
+/* Whether a message id from a peer is well formed. */
+bool td_message_id_is_valid(const char *message);
 
 void td_sends_free(td_context *context);

@@ -13,15 +13,21 @@ typedef struct td_discovery {
     td_request *request;
     char pass[TD_ID_SIZE];
     bool retain_graph;
-    td_step then;
+    td_task_step then;
     struct td_participant **participants;
     size_t count;
     size_t capacity;
+    struct td_enlisted *enlisted; /* the nodes of collectives, by message id */
 } td_discovery;
 
 /* Goes on from what `backward` has already discovered. The request's step after that is `then`. */
 td_status td_discovery_begin(td_discovery *discovery, td_request *request, td_backward *backward,
-                             td_step then, td_error *err);
+                             td_task_step then, td_error *err);
+
+/* Then, on the root's worker: sets the pass going with the root's gradient, and has the request
+ * wait for its end. */
+td_status td_discovery_execute(td_discovery *discovery, td_node *root, td_tensor *gradient,
+                               td_error *err);
 
 /* Ends the pass on every worker that it reached. */
 void td_discovery_abort(td_discovery *discovery);

@@ -49,6 +49,22 @@ static void on_found(td_outcall *call, const Td__Envelope *news)
     }
 }
 
+/* The fetch is the worker's own affair, so its refusal goes by the name of the request's op. */
+static void on_fetched(td_outcall *call, const td_error *failure)
+{
+    if (!failure)
+        return;
+    TD_AUTO_FREE char *prefix =
+        td_format("%s: fetch: ", TD_CONTAINER(call, td_share, call)->worker);
+    if (failure->status == TD_NOT_FOUND && strncmp(failure->message, prefix, strlen(prefix)) == 0) {
+        td_error cause;
+        td_error_set(&cause, TD_NOT_FOUND, "%s", failure->message + strlen(prefix));
+        td_task_fail(call->task, &cause);
+    } else {
+        td_outcall_fail_task(call, failure);
+    }
+}
+
 static td_status start_fetch(td_gather *gather, td_share *fetch, td_error *err)
 {
     td_letter *letter = td_share_letter(gather->request, TD__ENVELOPE__BODY_FETCH);
@@ -58,6 +74,7 @@ static td_status start_fetch(td_gather *gather, td_share *fetch, td_error *err)
     body->acknowledge = gather->pinned != NULL;
     fetch->owner = gather;
     fetch->call.progress = on_found;
+    fetch->call.done = on_fetched;
     gather->unpinned++;
     return td_outcall_start(&fetch->call, &gather->request->task, fetch->worker, letter,
                             TD__ENVELOPE__BODY_VALUES, err);

@@ -105,18 +105,28 @@ td_gradient *td_gradient_find(const td_context *context, const td_cell *leaf)
     return gradient && gradient->sum ? gradient : NULL;
 }
 
+void td_gradient_replace(const td_context *context, const td_cell *leaf, td_tensor *sum)
+{
+    td_gradient *gradient = find(context, leaf);
+    TD_AUTO_TENSOR td_tensor *before = gradient->sum;
+    gradient->sum = td_tensor_ref(sum);
+}
+
+td_status td_parameter_check(const td_context *context, const td_cell *cell, const char *key,
+                             td_error *err)
+{
+    if (td_cell_tensor(cell) && cell->recorded_in != context)
+        return TD_OK;
+    return td_fail(err, TD_INVALID, "%s:%s %s", context->worker->name, key,
+                   td_cell_tensor(cell) ? "is a result, not a leaf" : "is not a tensor");
+}
+
 td_status td_gradients_select(const td_context *context, td_cell *const *parameters,
                               Td__Handle *const *handles, size_t count, td_gradient ***selected,
                               size_t *selected_count, td_error *err)
 {
-    for (size_t i = 0; i < count; i++) {
-        const char *problem = !td_cell_tensor(parameters[i])          ? "is not a tensor"
-                              : parameters[i]->recorded_in == context ? "is a result, not a leaf"
-                                                                      : NULL;
-        if (problem)
-            return td_fail(err, TD_INVALID, "%s:%s %s", context->worker->name, handles[i]->key,
-                           problem);
-    }
+    for (size_t i = 0; i < count; i++)
+        TD_TRY(td_parameter_check(context, parameters[i], handles[i]->key, err));
     td_gradient **found = TD_NEW_ARRAY(td_gradient *, count);
     size_t found_count = 0;
     for (size_t i = 0; i < count; i++) {

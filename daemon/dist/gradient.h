@@ -19,8 +19,15 @@ td_status td_gradient_edge(td_context *context, td_cell *leaf, td_edge *edge, td
 /* NULL unless the leaf has a gradient in the context. It lives as long as the context's tasks. */
 td_gradient *td_gradient_find(const td_context *context, const td_cell *leaf);
 
+/* Replaces the gradient of a leaf that has its edge in the context. */
+void td_gradient_replace(const td_context *context, const td_cell *leaf, td_tensor *sum);
+
+/* As in PyTorch, a parameter is a leaf or a constant, and not a result that requires grad. */
+td_status td_parameter_check(const td_context *context, const td_cell *cell, const char *key,
+                             td_error *err);
+
 /* The gradients of those parameters that have one, each once, in an array for the caller to free.
- * As in PyTorch, a constant has none, and a result that requires grad is an error. */
+ */
 td_status td_gradients_select(const td_context *context, td_cell *const *parameters,
                               Td__Handle *const *handles, size_t count, td_gradient ***selected,
                               size_t *selected_count, td_error *err);

@@ -3,30 +3,21 @@
 #include "daemon/dist/context.h"
 
 enum {
-    ARENA_BLOCK = 1000 /* holds a small call, and is within malloc's fast sizes */
+    FIRST_SPACE = 768 /* holds a small call, and keeps the letter within malloc's fast sizes */
 };
 
-static void *allocate_block(long size)
+static td_letter *letter_new(td_worker *worker, size_t space)
 {
-    return malloc((size_t)size);
-}
-
-static void *allocate(td_letter *letter, size_t size)
-{
-    return obstack_alloc(&letter->arena, (int)size);
-}
-
-static td_letter *letter_new(td_worker *worker)
-{
-    td_letter *letter = td_letter_ref(TD_NEW(td_letter));
+    td_letter *letter = td_letter_ref(td_allocate(1, sizeof(td_letter) + space));
     letter->worker = worker;
+    letter->pool = td_pool_over(letter->space, space);
     return letter;
 }
 
 td_letter *td_letter_new(td_worker *worker, Td__Envelope__BodyCase body)
 {
-    td_letter *letter = letter_new(worker);
-    obstack_specify_allocation(&letter->arena, ARENA_BLOCK, 0, allocate_block, free);
+    td_letter *letter = letter_new(worker, FIRST_SPACE);
+    letter->is_written = true;
     const ProtobufCFieldDescriptor *field =
         protobuf_c_message_descriptor_get_field(&td__envelope__descriptor, body);
     letter->envelope = TD_LETTER_PART(letter, Td__Envelope, td__envelope);
@@ -48,7 +39,7 @@ static td_status allocate_tensor(td_runtime *runtime, const Td__Tensor *describe
 td_status td_letter_receive(td_worker *worker, const td_message *message, td_letter **letter,
                             td_error *err)
 {
-    TD_AUTO_LETTER td_letter *made = letter_new(worker);
+    TD_AUTO_LETTER td_letter *made = letter_new(worker, 0);
     made->envelope = message->envelope;
     made->count = message->envelope->n_tensors;
     if (made->count) {
@@ -80,10 +71,9 @@ void td_letter_unref(td_letter *letter)
             td_tensor_unref(letter->tensors[i]);
             td_node_unref(letter->edges[i].node);
         }
-        if (letter->arena.chunk) {
+        if (letter->is_written)
             free(letter->envelope->tensors);
-            obstack_free(&letter->arena, NULL);
-        }
+        td_pool_clear(&letter->pool);
         td_message_free(letter->message);
         td_context_unref(letter->context);
         free(letter->tensors);
@@ -97,20 +87,19 @@ void td_letter_unref(td_letter *letter)
 
 void *td_letter_part(td_letter *letter, const ProtobufCMessageDescriptor *descriptor)
 {
-    void *part = allocate(letter, descriptor->sizeof_message);
+    void *part = td_pool_allocate(&letter->pool, descriptor->sizeof_message);
     protobuf_c_message_init(descriptor, part);
     return part;
 }
 
 void *td_letter_pointers(td_letter *letter, size_t count)
 {
-    return allocate(letter, count * sizeof(void *));
+    return td_pool_allocate(&letter->pool, count * sizeof(void *));
 }
 
 char *td_letter_text(td_letter *letter, const char *text)
 {
-    size_t size = strlen(text) + 1;
-    return memcpy(allocate(letter, size), text, size);
+    return td_pool_text(&letter->pool, text);
 }
 
 void td_letter_borrow(td_letter *letter, td_letter *other)
@@ -124,7 +113,7 @@ Td__Tensor *td_letter_describe(td_letter *letter, const td_tensor *tensor)
     size_t size = (size_t)tensor->rank * sizeof(int64_t);
     described->dtype = (Td__Dtype)tensor->dtype;
     described->n_shape = (size_t)tensor->rank;
-    described->shape = memcpy(allocate(letter, size), tensor->shape, size);
+    described->shape = td_pool_copy(&letter->pool, tensor->shape, size);
     if (tensor->device.type != TD_CPU)
         described->device = td_letter_text(letter, td_device_text(tensor->device).text);
     return described;

@@ -2,9 +2,8 @@
  * to be sent. One that a worker sends to itself is handed over as it is. Loop thread only. */
 #pragma once
 
-#include <obstack.h>
-
 #include "common/net/message.h"
+#include "common/pool.h"
 #include "daemon/dist/worker.h"
 
 typedef struct td_letter td_letter;
@@ -25,7 +24,9 @@ struct td_letter {
     size_t value_capacity;
     td_message *message; /* NULL unless it was received */
     td_letter *borrowed;
-    struct obstack arena; /* unless it was received */
+    bool is_written; /* and not received */
+    td_pool pool;
+    max_align_t space[];
 };
 
 /* A letter with that body, initialised. */

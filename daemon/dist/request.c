@@ -96,6 +96,8 @@ td_request *td_request_start(td_worker *worker, const td_command *command, td_le
     request->caller = caller;
     td_task_start(&request->task, &kind, worker->scheduler, label_of(command, letter->envelope),
                   deadline, begin, request);
+    if (command->arrived)
+        command->arrived(request);
     return request;
 }
 

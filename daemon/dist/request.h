@@ -36,8 +36,10 @@ struct td_command {
     td_context_use context;
     bool always_served; /* it frees things or only looks, so no limit on tasks refuses it */
     size_t size;
+    /* Optional. Runs as the envelope arrives, so in order of arrival, and before any tensor has. */
+    void (*arrived)(void *self);
     /* The first step. The request is answered when the task ends. */
-    td_step run;
+    td_task_step run;
     /* Optional. Runs before the answer. `failure` is NULL on success, and may be added to. */
     void (*ended)(void *self, td_error *failure);
     /* Optional. Frees what the object owns, once no executor uses it. */
@@ -73,7 +75,7 @@ static inline td_context *td_request_recording(const td_request *request)
 /* Whether the reply can carry edges. Clients hold no graph. */
 bool td_request_wants_edges(const td_request *request);
 
-static inline td_status td_request_then(td_request *request, td_step step)
+static inline td_status td_request_then(td_request *request, td_task_step step)
 {
     return td_task_then(&request->task, step, request);
 }

@@ -22,7 +22,7 @@ typedef struct offload {
     td_job job;
     td_wait wait;
     td_scheduler *scheduler;
-    td_step work;
+    td_task_step work;
     void (*after)(void *self);
     void *self;
     atomic_bool skipped;
@@ -74,12 +74,12 @@ static void make_ready(td_task *task)
 static void time_out(evutil_socket_t fd, short events, void *self)
 {
     td_task *task = self;
-    const td_wait *wait = task->waits;
-    while (wait && !wait->subject)
-        wait = wait->next;
+    const char *subject = task->asleep ? task->subject : NULL;
+    for (const td_wait *wait = task->waits; wait && !subject; wait = wait->next)
+        subject = wait->subject;
     td_error err;
-    td_error_set(&err, TD_TIMEOUT, "timed out%s%s", wait ? " waiting for " : "",
-                 wait ? wait->subject : "");
+    td_error_set(&err, TD_TIMEOUT, "timed out%s%s", subject ? " waiting for " : "",
+                 subject ? subject : "");
     td_task_cancel(task, &err);
 }
 
@@ -182,7 +182,7 @@ static void take_turn(evutil_socket_t fd, short events, void *self)
 /* ---- Tasks */
 
 void td_task_start(td_task *task, const td_task_kind *kind, td_scheduler *scheduler,
-                   const char *label, int64_t deadline, td_step step, void *self)
+                   const char *label, int64_t deadline, td_task_step step, void *self)
 {
     task->kind = kind;
     task->scheduler = scheduler;
@@ -194,7 +194,7 @@ void td_task_start(td_task *task, const td_task_kind *kind, td_scheduler *schedu
     make_ready(task);
 }
 
-td_status td_task_then(td_task *task, td_step step, void *self)
+td_status td_task_then(td_task *task, td_task_step step, void *self)
 {
     task->step = step;
     task->self = self;
@@ -374,7 +374,7 @@ static void collect_offloads(evutil_socket_t bell, short events, void *self)
     }
 }
 
-void td_task_offload(td_task *task, td_step work, void (*after)(void *self), void *self)
+void td_task_offload(td_task *task, td_task_step work, void (*after)(void *self), void *self)
 {
     offload *o = TD_NEW(offload);
     o->job.run = run_offload;
@@ -387,7 +387,7 @@ void td_task_offload(td_task *task, td_step work, void (*after)(void *self), voi
     td_runtime_submit(task->scheduler->runtime, &o->job);
 }
 
-td_status td_task_compute(td_task *task, bool small, td_step work, void *self, td_error *err)
+td_status td_task_compute(td_task *task, bool small, td_task_step work, void *self, td_error *err)
 {
     if (small)
         return work(self, err);

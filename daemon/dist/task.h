@@ -16,7 +16,7 @@ struct event_base;
 typedef struct td_scheduler td_scheduler;
 typedef struct td_task td_task;
 
-typedef td_status (*td_step)(void *self, td_error *err);
+typedef td_status (*td_task_step)(void *self, td_error *err);
 
 /* Something that a task waits for. Its owner embeds it. */
 typedef struct td_wait td_wait;
@@ -47,15 +47,16 @@ typedef struct td_task_kind {
     void (*free)(td_task *task);
 } td_task_kind;
 
-/* Its owner embeds it, and may set the first three fields. */
+/* Its owner embeds it, and may set the first four fields. */
 struct td_task {
-    const char *label; /* the op or command, for messages; borrowed */
-    bool committed;    /* it must run to its end: td_task_cancel() has no effect */
-    int64_t deadline;  /* fixed once the task has parked */
+    const char *subject; /* what it sleeps for, to be named before its waits' subjects */
+    const char *label;   /* the op or command, for messages; borrowed */
+    bool committed;      /* it must run to its end: td_task_cancel() has no effect */
+    int64_t deadline;    /* fixed once the task has parked */
 
     const td_task_kind *kind;
     td_scheduler *scheduler;
-    td_step step;
+    td_task_step step;
     void *self;
     td_wait *waits;
     size_t blocking; /* how many of them are not in the background */
@@ -77,10 +78,10 @@ void td_scheduler_cancel_all(td_scheduler *scheduler, const td_error *reason);
 
 /* Makes a zeroed task ready to run `step`. Ready tasks run first come, first served. */
 void td_task_start(td_task *task, const td_task_kind *kind, td_scheduler *scheduler,
-                   const char *label, int64_t deadline, td_step step, void *self);
+                   const char *label, int64_t deadline, td_task_step step, void *self);
 
 /* Returns TD_OK, so that a step can end with it. */
-td_status td_task_then(td_task *task, td_step step, void *self);
+td_status td_task_then(td_task *task, td_task_step step, void *self);
 
 /* Holds back the next step until td_task_wake(). */
 void td_task_sleep(td_task *task);
@@ -113,7 +114,7 @@ void td_task_group_cancel(td_task_group *group, const td_error *cause);
 
 /* Runs `work` on an executor thread, and waits for it; its failure fails the task. It is skipped if
  * the task ends first. `after` is optional, and runs on the loop in any case. */
-void td_task_offload(td_task *task, td_step work, void (*after)(void *self), void *self);
+void td_task_offload(td_task *task, td_task_step work, void (*after)(void *self), void *self);
 
 /* Runs `work` now if it is small, and otherwise offloads it. */
-td_status td_task_compute(td_task *task, bool small, td_step work, void *self, td_error *err);
+td_status td_task_compute(td_task *task, bool small, td_task_step work, void *self, td_error *err);

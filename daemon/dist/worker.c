@@ -4,6 +4,7 @@
 
 #include "common/clock.h"
 #include "common/net/link.h"
+#include "daemon/dist/collectives/box.h"
 #include "daemon/dist/context.h"
 #include "daemon/dist/refs.h"
 
@@ -61,6 +62,7 @@ void td_worker_free(td_worker *worker)
     }
     while (worker->holders)
         td_holder_drop(worker->holders);
+    td_boxes_free(worker);
     td_scheduler_free(worker->scheduler);
     free(worker->links);
     free(worker);

@@ -51,6 +51,9 @@ typedef struct td_worker {
     struct td_lua *lua;            /* the same */
     bool stepping;                 /* one step at a time updates parameters */
     td_queue waiting_to_step;
+    struct td_box *boxes; /* of collectives, by id and rank */
+    size_t failed_boxes;
+    struct td_line *lines; /* of requests that wait for each other, by key */
     bool stopping;
     int64_t started;
     size_t connections; /* that the server has accepted and greeted */

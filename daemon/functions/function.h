@@ -47,7 +47,7 @@ struct td_invocation {
     td_request *request;
     td_bundle arguments; /* a list, with keys for keywords */
     td_call_options options;
-    td_step then; /* gets `self`, once there are results */
+    td_task_step then; /* gets `self`, once there are results */
     void *self;
     td_read_leaf *leaves; /* among the arguments; the invocation frees them */
     size_t leaf_count;

@@ -13,8 +13,8 @@ typedef struct td_cells_command {
 
 /* The cells are there by the time of `then`. */
 static inline td_status td_cells_command_find(td_cells_command *c, Td__Handle *const *handles,
-                                              size_t count, td_lookup_until until, td_step then,
-                                              td_error *err)
+                                              size_t count, td_lookup_until until,
+                                              td_task_step then, td_error *err)
 {
     c->handles = handles;
     c->count = count;

@@ -101,7 +101,7 @@ static td_status forward(void *self, td_error *err)
 }
 
 td_status td_evaluation_begin(td_evaluation *e, td_request *request, const Td__Call *call,
-                              const char *callee, td_step then, td_error *err)
+                              const char *callee, td_task_step then, td_error *err)
 {
     if (!call || td_name_check(call->function, err) != TD_OK)
         return td_fail(err, TD_INVALID, "an op's name is one word, with no ',' or '='");
@@ -117,7 +117,7 @@ td_status td_evaluation_begin(td_evaluation *e, td_request *request, const Td__C
     else if (function)
         e->function = td_function_ref(function);
     TD_TRY(td_gather_begin(&e->gather, request, call->arguments, call->n_arguments, err));
-    td_step next = e->gather.only_local ? forward : e->function ? invoke : apply_op;
+    td_task_step next = e->gather.only_local ? forward : e->function ? invoke : apply_op;
     return td_task_then(&request->task, next, e);
 }
 

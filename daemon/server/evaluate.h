@@ -14,7 +14,7 @@ typedef struct td_evaluation {
     td_request *request;
     const Td__Call *call;
     const char *callee;
-    td_step then;
+    td_task_step then;
     td_function *function; /* NULL for an op */
     td_application application;
     td_invocation invocation;
@@ -25,7 +25,7 @@ typedef struct td_evaluation {
 
 /* `callee` is empty for this worker. The request's step after the call is `then`. */
 td_status td_evaluation_begin(td_evaluation *evaluation, td_request *request, const Td__Call *call,
-                              const char *callee, td_step then, td_error *err);
+                              const char *callee, td_task_step then, td_error *err);
 void td_evaluation_clear(td_evaluation *evaluation);
 
 /* A function's name without the "op." that asks for the built-in. */

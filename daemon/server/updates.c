@@ -87,7 +87,8 @@ td_status td_parameters_select(td_parameters_command *c, td_error *err)
     return TD_OK;
 }
 
-td_status td_parameters_compute(td_parameters_command *c, td_step work, td_step then, td_error *err)
+td_status td_parameters_compute(td_parameters_command *c, td_task_step work, td_task_step then,
+                                td_error *err)
 {
     td_request *request = &c->parameters.request;
     td_request_then(request, then);

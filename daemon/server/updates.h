@@ -41,7 +41,7 @@ typedef struct td_parameters_command {
 td_status td_parameters_select(td_parameters_command *command, td_error *err);
 
 /* Runs `work` on the command, on an executor unless the gradients are small, and then `then`. */
-td_status td_parameters_compute(td_parameters_command *command, td_step work, td_step then,
-                                td_error *err);
+td_status td_parameters_compute(td_parameters_command *command, td_task_step work,
+                                td_task_step then, td_error *err);
 
 void td_parameters_clear(void *self);

@@ -126,7 +126,9 @@ def test_batch_stops_at_the_earliest_failure_and_undoes_later_lines(new_cluster)
 
 
 def test_batch_blames_an_earlier_request_before_a_later_typo(ctl):
-    assert "line 1: w1: " in ctl.fails(3, "batch", stdin="x = remote w0 neg w1:absent\nfecth %x\n")
+    assert "line 1: w0: neg: reference w1:absent not found" in ctl.fails(
+        3, "batch", stdin="x = remote w0 neg w1:absent\nfecth %x\n"
+    )
 
 
 def test_batch_closes_its_contexts_but_not_its_callers(cluster):

@@ -1,5 +1,4 @@
 /* Backward: leads a backward pass, from the worker that owns its root. */
-#include "common/clock.h"
 #include "daemon/dist/context.h"
 #include "daemon/dist/discovery.h"
 #include "daemon/dist/gather.h"
@@ -55,11 +54,7 @@ static td_status make_gradient(void *self, td_error *err)
 static td_status execute(void *self, td_error *err)
 {
     backward_command *c = self;
-    td_backward *backward = td_backward_find(c->request.context, c->discovery.pass);
-    if (!backward)
-        return td_fail(err, td_now() >= c->request.task.deadline ? TD_TIMEOUT : TD_FAILED,
-                       "the pass ended before it began");
-    return td_backward_feed(backward, &c->request.task, c->source, &c->gradient, 1, err);
+    return td_discovery_execute(&c->discovery, c->source, c->gradient, err);
 }
 
 static td_status discover(void *self, td_error *err)

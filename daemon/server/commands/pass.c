@@ -28,10 +28,15 @@ static td_status propagate(void *self, td_error *err)
     const td_letter *letter = request->letter;
     const Td__Propagate *body = letter->envelope->propagate;
     td_backward *backward = td_backward_find(request->context, body->pass);
+    /* A node that gradients did reach needs no calling up, and may have run long ago. */
     if (!backward)
-        return td_fail(err, TD_FAILED, "the pass has already ended here");
+        return body->enlists ? TD_OK : td_fail(err, TD_FAILED, "the pass has already ended here");
     td_node *send = NULL;
     TD_TRY(td_send_find(request->context, body->message, &send, err));
+    if (body->enlists) {
+        td_backward_call_up(backward, &request->task, send);
+        return TD_OK;
+    }
 
     TD_AUTO_FREE td_tensor **gradients = TD_NEW_ARRAY(td_tensor *, body->n_gradients);
     for (size_t i = 0; i < body->n_gradients; i++) {

@@ -35,6 +35,46 @@ static td_letter *letter_for(td_request *request, const td_share *owner)
     return letter;
 }
 
+static td_status step_owners(void *self, td_error *err)
+{
+    step_command *c = self;
+    const td_shares *owners = &c->change.owners;
+    c->change.request = &c->request;
+    for (size_t i = 0; i < owners->count; i++)
+        td_change_send(&c->change, owners->items[i], letter_for(&c->request, owners->items[i]));
+    return td_task_then(&c->request.task, td_change_conclude, &c->change);
+}
+
+/* The owners form a group for this step alone. No parameter changes unless they all succeed. */
+static td_status average_replicas(step_command *c, td_error *err)
+{
+    const td_shares *owners = &c->change.owners;
+    char id[TD_ID_SIZE];
+    td_id_next(&c->request.worker->ids, id);
+    for (size_t rank = 0; rank < owners->count; rank++) {
+        td_share *owner = owners->items[rank];
+        if (owner->count != owners->items[0]->count)
+            return td_fail(err, TD_INVALID,
+                           "replicas need the same number of parameters, but %s has %zu and %s %zu",
+                           owners->items[0]->worker, owners->items[0]->count, owner->worker,
+                           owner->count);
+        td_letter *letter = td_share_letter(&c->request, TD__ENVELOPE__BODY_AVERAGE_GRADIENTS);
+        Td__AverageGradients *body = letter->envelope->average_gradients;
+        body->parameters = td_share_handles(owner, letter);
+        body->n_parameters = owner->count;
+        Td__Member *member = body->member = TD_LETTER_PART(letter, Td__Member, td__member);
+        member->id = td_letter_text(letter, id);
+        member->rank = (uint32_t)rank;
+        member->workers = td_letter_pointers(letter, owners->count);
+        for (; member->n_workers < owners->count; member->n_workers++)
+            member->workers[member->n_workers] =
+                td_letter_text(letter, owners->items[member->n_workers]->worker);
+        TD_TRY(td_outcall_start(&owner->call, &c->request.task, owner->worker, letter,
+                                TD__ENVELOPE__BODY_DONE, err));
+    }
+    return td_request_then(&c->request, step_owners);
+}
+
 static td_status run(void *self, td_error *err)
 {
     step_command *c = self;
@@ -46,10 +86,7 @@ static td_status run(void *self, td_error *err)
         return td_fail(err, TD_INVALID, "there are no parameters");
     td_shares *owners = &c->change.owners;
     TD_TRY(td_shares_add_all(owners, c->request.worker, body->parameters, body->n_parameters, err));
-    c->change.request = &c->request;
-    for (size_t i = 0; i < owners->count; i++)
-        td_change_send(&c->change, owners->items[i], letter_for(&c->request, owners->items[i]));
-    return td_task_then(&c->request.task, td_change_conclude, &c->change);
+    return body->average ? average_replicas(c, err) : step_owners(c, err);
 }
 
 static void end(void *self, td_error *failure)

@@ -1,4 +1,4 @@
-#include "client/lib/pool.h"
+#include "common/pool.h"
 
 #include <stdalign.h>
 #include <string.h>

@@ -1,0 +1,307 @@
+#include "daemon/dist/collectives/collective.h"
+
+#include <stdio.h>
+
+#include "daemon/dist/collectives/direct.h"
+#include "daemon/dist/collectives/ring.h"
+
+enum {
+    SMALL_BYTES = 128 << 10,
+    MAX_NAMED = 3, /* of the members that are missing */
+    MAX_WAITING_PIECES = 1 << 20,
+};
+
+static void end_call(td_collective *c, const td_error *failure)
+{
+    td_collective_call *call = TD_TAKE(c->call);
+    if (!call)
+        return;
+    call->collective = NULL;
+    if (failure)
+        td_task_relay(call->wait.task, failure);
+    else
+        call->result = TD_TAKE(c->result);
+    td_wait_end(&call->wait);
+    if (!failure && call->done)
+        call->done(call);
+}
+
+static void cancel_call(td_wait *wait)
+{
+    td_collective_call *call = TD_CONTAINER(wait, td_collective_call, wait);
+    td_collective *c = TD_TAKE(call->collective);
+    td_error cause;
+    c->call = NULL;
+    if (c->waiter->failure) {
+        td_task_relay(&c->task, c->waiter->failure);
+    } else {
+        td_error_set(&cause, TD_FAILED, "its caller ended without waiting for it");
+        td_task_fail(&c->task, &cause);
+    }
+}
+
+/* Sleeps until something happens, and says whom a timeout is to blame. */
+static td_status await(td_collective *c, bool (*is_missing)(const td_collective *, size_t),
+                       td_task_step step)
+{
+    size_t missing = 0, length = 0;
+    c->awaited[0] = '\0';
+    for (size_t rank = 0; rank < c->plan.group->size; rank++) {
+        if (is_missing(c, rank) && ++missing <= MAX_NAMED)
+            length += (size_t)snprintf(c->awaited + length, sizeof c->awaited - length, "%s%s",
+                                       length ? ", " : "", c->plan.group->names[rank]);
+    }
+    if (missing > MAX_NAMED)
+        snprintf(c->awaited + length, sizeof c->awaited - length, " and %zu more",
+                 missing - MAX_NAMED);
+    td_task_sleep(&c->task);
+    return td_task_then(&c->task, step, c);
+}
+
+static bool has_not_offered(const td_collective *c, size_t rank)
+{
+    return !c->members[rank].offer;
+}
+
+static bool has_not_answered(const td_collective *c, size_t rank)
+{
+    return c->members[rank].call.wait.task != NULL;
+}
+
+/* ---- The end */
+
+static td_status await_answers(void *self, td_error *err)
+{
+    td_collective *c = self;
+    return c->unanswered ? await(c, has_not_answered, await_answers) : TD_OK;
+}
+
+static td_status conclude(void *self, td_error *err)
+{
+    td_collective *c = self;
+    bool must_wait = c->is_large || c->plan.context;
+    if (c->call->ready)
+        TD_TRY(c->call->ready(c->call, c, err));
+    td_box_close(c->box, NULL);
+    for (size_t rank = 0; rank < c->plan.group->size; rank++)
+        td_letter_unref(TD_TAKE(c->members[rank].offer));
+    /* Small offers have already left, so their answers can be heard out after the call has ended.
+     */
+    if (!must_wait)
+        end_call(c, NULL);
+    return await_answers(c, err);
+}
+
+/* ---- The data */
+
+static td_status circulate(void *self, td_error *err)
+{
+    td_collective *c = self;
+    TD_TRY(td_ring_send(c->ring, err));
+    if (c->piece_count) {
+        td_task_then(&c->task, circulate, c);
+        return td_ring_work(c->ring, c->pieces[--c->piece_count], err);
+    }
+    if (!td_ring_is_done(c->ring))
+        return await(c, td_ring_waits_for, circulate);
+    return conclude(c, err);
+}
+
+static td_status combine(void *self, td_error *err)
+{
+    td_collective *c = self;
+    return td_direct_combine(c, &c->result, err);
+}
+
+static td_status await_offers(void *self, td_error *err)
+{
+    td_collective *c = self;
+    if (c->heard < c->plan.group->size)
+        return await(c, has_not_offered, await_offers);
+    TD_TRY(td_ring_new(c, &c->ring, err));
+    if (c->ring) {
+        c->is_large = true;
+        td_task_then(&c->task, circulate, c);
+        return td_ring_prepare(c->ring, err);
+    }
+    uint64_t bytes = 0;
+    for (size_t rank = 0; rank < c->plan.group->size; rank++) {
+        const td_letter *offer = c->members[rank].offer;
+        bytes += offer->count ? td_tensor_bytes(offer->tensors[0]) : 0;
+    }
+    td_task_then(&c->task, conclude, c);
+    return td_task_compute(&c->task, bytes <= SMALL_BYTES, combine, c, err);
+}
+
+td_status td_collective_take_piece(td_collective *c, td_letter *piece, td_error *err)
+{
+    if (c->piece_count >= MAX_WAITING_PIECES)
+        return td_fail(err, TD_LIMIT, "%zu pieces are waiting", c->piece_count);
+    TD_RESERVE(c->pieces, c->piece_capacity, c->piece_count + 1);
+    c->pieces[c->piece_count++] = td_letter_ref(piece);
+    td_task_wake(&c->task);
+    return TD_OK;
+}
+
+/* ---- The offers */
+
+static td_status check_offer(const td_collective *c, const Td__Offer *offer, td_error *err)
+{
+    const td_group *group = c->plan.group;
+    if (offer->members != group->hash || offer->from >= group->size)
+        return td_fail(err, TD_INVALID, "ranks %zu and %u disagree on who the members are",
+                       group->rank, offer->from);
+    if (c->members[offer->from].offer)
+        return td_fail(err, TD_INVALID, "rank %u has joined twice", offer->from);
+    if (strcmp(offer->terms, c->terms) == 0)
+        return TD_OK;
+    /* In order of rank, so that both of them say the same. */
+    bool is_first = group->rank < offer->from;
+    size_t ranks[] = {TD_MIN(group->rank, offer->from), TD_MAX(group->rank, offer->from)};
+    return td_fail(err, TD_INVALID,
+                   "the members disagree: %s (rank %zu) has %.500s, but %s (rank %zu) has %.500s",
+                   group->names[ranks[0]], ranks[0], is_first ? c->terms : offer->terms,
+                   group->names[ranks[1]], ranks[1], is_first ? offer->terms : c->terms);
+}
+
+void td_collective_hear(td_collective *c, td_letter *offer)
+{
+    td_error err;
+    if (check_offer(c, offer->envelope->offer, &err) != TD_OK) {
+        td_task_fail(&c->task, &err);
+        return;
+    }
+    c->members[offer->envelope->offer->from].offer = td_letter_ref(offer);
+    c->heard++;
+    td_task_wake(&c->task);
+}
+
+static void on_answered(td_outcall *call, const td_error *failure)
+{
+    td_collective *c = TD_CONTAINER(call, td_member, call)->collective;
+    c->unanswered--;
+    /* Once the call has ended, the others must still get this member's offers. */
+    if (failure && c->call)
+        td_outcall_fail_task(call, failure);
+    td_outcall_clear(call);
+    if (!td_task_is_over(&c->task))
+        td_task_wake(&c->task);
+}
+
+static td_status write_offer(td_collective *c, size_t rank, td_letter **letter, td_error *err)
+{
+    const td_plan *plan = &c->plan;
+    TD_AUTO_TENSOR td_tensor *part = NULL;
+    TD_TRY(td_direct_part(c, rank, &part, err));
+    td_letter *made = *letter = td_letter_new(c->worker, TD__ENVELOPE__BODY_OFFER);
+    Td__Offer *offer = made->envelope->offer;
+    offer->id = td_letter_text(made, plan->id);
+    offer->from = (uint32_t)plan->group->rank;
+    offer->to = (uint32_t)rank;
+    offer->members = plan->group->hash;
+    offer->terms = td_letter_text(made, c->terms);
+    if (plan->input) {
+        offer->input = td_letter_describe(made, plan->input);
+        offer->input->requires_grad = plan->requires_grad;
+    }
+    if (plan->context) {
+        offer->context = td_letter_text(made, plan->context);
+        offer->node = td_letter_text(made, plan->node);
+    }
+    if (part)
+        td_letter_add_tensor(made, part, (td_edge){0});
+    c->is_large |= part && td_tensor_bytes(part) > SMALL_BYTES;
+    return TD_OK;
+}
+
+static td_status send_offers(void *self, td_error *err)
+{
+    td_collective *c = self;
+    const td_group *group = c->plan.group;
+    /* Each member starts with its neighbour, so that they do not all send to rank 0 first. */
+    for (size_t step = 0; step < group->size; step++) {
+        size_t rank = (group->rank + step) % group->size;
+        td_member *member = &c->members[rank];
+        TD_AUTO_LETTER td_letter *letter = NULL;
+        TD_TRY(write_offer(c, rank, &letter, err));
+        if (rank == group->rank) {
+            td_collective_hear(c, letter);
+            continue;
+        }
+        member->collective = c;
+        member->call = (td_outcall){.done = on_answered, .background = true};
+        TD_TRY(td_outcall_start(&member->call, &c->task, group->names[rank], TD_TAKE(letter),
+                                TD__ENVELOPE__BODY_DONE, err));
+        c->unanswered++;
+    }
+    return td_task_then(&c->task, await_offers, c);
+}
+
+static td_status begin(void *self, td_error *err)
+{
+    td_collective *c = self;
+    td_box *box = td_box_open(c->worker, c->plan.id, c->plan.group->rank, &c->task);
+    if (!box)
+        return TD_OK;
+    if (box->collective) {
+        td_box_unref(box);
+        return td_fail(err, TD_INVALID, "rank %zu is in this collective already",
+                       c->plan.group->rank);
+    }
+    c->box = box;
+    box->collective = c;
+    for (size_t rank = 0; rank < box->capacity; rank++) {
+        if (box->offers[rank])
+            td_collective_hear(c, box->offers[rank]);
+    }
+    return td_task_then(&c->task, send_offers, c);
+}
+
+/* ---- The task */
+
+static void end(td_task *task, const td_error *failure)
+{
+    td_collective *c = TD_CONTAINER(task, td_collective, task);
+    if (c->box)
+        td_box_close(c->box, failure);
+    else if (failure)
+        td_box_fail(c->worker, c->plan.id, c->plan.group->rank, failure);
+    end_call(c, failure);
+}
+
+static void free_collective(td_task *task)
+{
+    td_collective *c = TD_CONTAINER(task, td_collective, task);
+    for (size_t rank = 0; rank < c->plan.group->size; rank++) {
+        td_letter_unref(c->members[rank].offer);
+        td_outcall_clear(&c->members[rank].call);
+    }
+    while (c->piece_count)
+        td_letter_unref(c->pieces[--c->piece_count]);
+    free(c->pieces);
+    td_ring_free(c->ring);
+    td_box_unref(c->box);
+    td_tensor_unref(c->result);
+    td_plan_clear(&c->plan);
+    free(c->terms);
+    free(c);
+}
+
+void td_collective_start(td_collective_call *call, td_task *task, td_worker *worker,
+                         const td_plan *plan)
+{
+    static const td_task_kind kind = {.ended = end, .free = free_collective};
+    td_collective *c = td_allocate(1, sizeof *c + plan->group->size * sizeof(td_member));
+    c->worker = worker;
+    c->plan = td_plan_copy(plan);
+    c->terms = td_plan_terms(plan);
+    c->call = call;
+    c->waiter = task;
+    snprintf(c->label, sizeof c->label, "%s", task->label);
+    snprintf(c->awaited, sizeof c->awaited, "the other members");
+    call->collective = c;
+    call->wait = (td_wait){cancel_call, c->awaited, call->background};
+    td_wait_begin(&call->wait, task);
+    td_task_start(&c->task, &kind, worker->scheduler, c->label, task->deadline, begin, c);
+    c->task.subject = c->awaited;
+}

@@ -1,0 +1,14 @@
+/* The algorithm of one round: what a member needs from another comes with that one's offer. It
+ * serves small tensors, and gather, scatter and all_to_all of any size, where no byte could be
+ * saved. */
+#pragma once
+
+#include "daemon/dist/collectives/collective.h"
+
+/* The view of the input that goes to a rank, or NULL. */
+td_status td_direct_part(const td_collective *collective, size_t rank, td_tensor **part,
+                         td_error *err);
+
+/* The result from the offers, or NULL. They are reduced in order of rank, so every member gets the
+ * same bits. Any thread. */
+td_status td_direct_combine(const td_collective *collective, td_tensor **result, td_error *err);

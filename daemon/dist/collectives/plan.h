@@ -1,0 +1,71 @@
+/* What one member asks of a collective, and what follows from that alone. Tensors are cut and
+ * joined along their first dimension. */
+#pragma once
+
+#include "daemon/dist/collectives/group.h"
+#include "daemon/ops/scope.h"
+
+typedef Td__Collective__Operation td_operation;
+typedef Td__Collective__Reduction td_reduction;
+#define TD_OPERATION(name) TD__COLLECTIVE__OPERATION__##name
+#define TD_REDUCTION(name) TD__COLLECTIVE__REDUCTION__##name
+
+/* Every operation but the barrier is some of these. */
+typedef struct td_operation_traits {
+    const char *name;
+    td_operation adjoint; /* the one that carries its gradients */
+    bool from_root;       /* only the root has an input */
+    bool to_root;         /* only the root gets a result */
+    bool cuts;            /* each rank gets its own rows of an input */
+    bool reduces;         /* what a member gets is reduced */
+    bool joins;           /* or else concatenated */
+    bool has_ring;
+} td_operation_traits;
+
+/* NULL for a number that this worker lacks. */
+const td_operation_traits *td_operation_find(td_operation operation);
+
+/* It borrows all that it points to, unless it is a copy. */
+typedef struct td_plan {
+    td_group *group;
+    const char *id;
+    td_operation operation;
+    td_reduction reduction;
+    size_t root;
+    td_tensor *input;      /* NULL unless td_plan_has_input() */
+    const int64_t *splits; /* NULL for an even cut */
+    size_t split_count;
+    bool uneven;      /* the members' inputs may differ in their rows */
+    const char *note; /* optional: more that they must agree on */
+    /* For autograd: where this member records edges and the id of its node, or NULL for both. */
+    const char *context;
+    const char *node;
+    bool requires_grad;
+} td_plan;
+
+td_plan td_plan_copy(const td_plan *plan);
+void td_plan_clear(td_plan *copy);
+
+/* Checks all but the input; and then that too. */
+td_status td_plan_check(const td_plan *plan, td_error *err);
+td_status td_plan_check_input(const td_plan *plan, td_error *err);
+
+bool td_plan_has_input(const td_plan *plan, size_t rank);
+bool td_plan_has_result(const td_plan *plan, size_t rank);
+
+/* "all_reduce (sum) of float32 [2,3] on cpu": all that the members must agree on. Free it. */
+char *td_plan_terms(const td_plan *plan);
+
+/* Whether inputs of that many bytes go round the ring, instead of straight to each member. */
+bool td_plan_uses_ring(const td_plan *plan, uint64_t bytes);
+
+/* Which of so many rows a rank gets. */
+typedef struct td_rows {
+    int64_t start;
+    int64_t count;
+} td_rows;
+td_rows td_plan_rows(const td_plan *plan, int64_t total, size_t rank);
+
+/* Reduces two tensors; and finishes one that has every member's part. Any thread. */
+td_tensor *td_plan_reduce(td_scope *s, const td_plan *plan, td_tensor *a, td_tensor *b);
+td_tensor *td_plan_finish(td_scope *s, const td_plan *plan, td_tensor *total);

@@ -1,0 +1,347 @@
+#include "daemon/dist/collectives/ring.h"
+
+#include <utlist.h>
+
+#include "daemon/ops/compose.h"
+
+enum {
+    PIECE_BYTES = 512 << 10,
+    WINDOW = 4, /* pieces on their way to the next rank */
+    SMALL_PIECE = 64 << 10,
+};
+
+typedef struct piece {
+    int64_t start; /* in the flat whole: the inputs if they are reduced, and else the result */
+    int64_t count;
+    size_t owner;
+    bool expected[2]; /* still to come: partial, and final */
+} piece;
+
+/* A piece for the next rank. */
+typedef struct hop {
+    td_outcall call;
+    td_ring *ring;
+    size_t index;
+    bool final;
+    td_tensor *tensor;
+    struct hop *prev, *next;
+} hop;
+
+struct td_ring {
+    td_collective *collective;
+    const td_plan *plan;
+    const td_operation_traits *traits;
+    bool spreads;
+    td_tensor_type type; /* of the result */
+    piece *pieces;
+    size_t count;
+    size_t capacity;
+    int64_t input_start; /* where this member's input and result lie in the whole */
+    int64_t result_start;
+    td_tensor *input; /* flat */
+    td_tensor *flat;  /* the result */
+
+    size_t expected;
+    size_t seeded; /* the pieces before this one that start here have left */
+    hop *waiting;
+    size_t in_flight;
+    td_letter *arrived; /* with `made`, the piece that is being worked on */
+    td_tensor *made;
+};
+
+static size_t next_rank(const td_ring *r, size_t rank)
+{
+    return (rank + 1) % r->plan->group->size;
+}
+
+/* Where a piece sets out. */
+static size_t first_rank(const td_ring *r, const piece *p)
+{
+    return r->traits->reduces ? next_rank(r, p->owner) : p->owner;
+}
+
+static void add_pieces(td_ring *r, size_t owner, int64_t start, int64_t count)
+{
+    int64_t most = PIECE_BYTES / (int64_t)td_dtype_size(r->type.dtype);
+    size_t rank = r->plan->group->rank;
+    for (int64_t done = 0; done < count; done += most) {
+        TD_RESERVE(r->pieces, r->capacity, r->count + 1);
+        piece *p = &r->pieces[r->count++];
+        *p = (piece){start + done, TD_MIN(most, count - done), owner};
+        p->expected[0] = r->traits->reduces && rank != first_rank(r, p);
+        p->expected[1] = r->spreads && rank != owner;
+        r->expected += (size_t)p->expected[0] + p->expected[1];
+    }
+}
+
+/* `r->type` comes as that of one input, and is left as that of the result. */
+static void lay_out(td_ring *r, int64_t elements)
+{
+    const td_plan *plan = r->plan;
+    int64_t *rows = &r->type.shape[0];
+    size_t size = plan->group->size, rank = plan->group->rank;
+    if (r->traits->from_root || r->traits->to_root) {
+        add_pieces(r, plan->root, 0, elements);
+    } else if (r->traits->joins) {
+        for (size_t owner = 0; owner < size; owner++)
+            add_pieces(r, owner, (int64_t)owner * elements, elements);
+        r->input_start = (int64_t)rank * elements;
+        *rows *= (int64_t)size;
+    } else {
+        int64_t unit = r->traits->cuts ? elements / *rows : 1;
+        for (size_t owner = 0; owner < size; owner++) {
+            td_rows owned = td_plan_rows(plan, elements / unit, owner);
+            add_pieces(r, owner, owned.start * unit, owned.count * unit);
+        }
+        if (r->traits->cuts) {
+            td_rows owned = td_plan_rows(plan, *rows, rank);
+            r->result_start = owned.start * unit;
+            *rows = owned.count;
+        }
+    }
+}
+
+/* A member of a broadcast learns it from the root. */
+static td_status find_input_type(const td_collective *c, td_tensor_type *type, td_error *err)
+{
+    if (c->plan.input) {
+        *type = td_tensor_type_of(c->plan.input);
+        return TD_OK;
+    }
+    const Td__Tensor *input = td_collective_offer(c, c->plan.root)->input;
+    if (!input || !td_dtype_is_valid(input->dtype) || input->n_shape > TD_MAX_RANK)
+        return td_fail(err, TD_INVALID, "the root describes no tensor");
+    *type = (td_tensor_type){(td_dtype)input->dtype, TD_HOST, (int)input->n_shape};
+    for (int d = 0; d < type->rank; d++)
+        type->shape[d] = input->shape[d];
+    return *input->device ? td_device_find(c->worker->runtime, input->device, &type->device, err)
+                          : TD_OK;
+}
+
+td_status td_ring_new(td_collective *c, td_ring **ring, td_error *err)
+{
+    const td_operation_traits *traits = td_operation_find(c->plan.operation);
+    td_tensor_type type;
+    uint64_t bytes = 0;
+    if (!traits->has_ring)
+        return TD_OK;
+    TD_TRY(find_input_type(c, &type, err));
+    TD_TRY(td_shape_bytes(type.dtype, (size_t)type.rank, type.shape, &bytes, err));
+    if (!td_plan_uses_ring(&c->plan, bytes))
+        return TD_OK;
+    /* Before the pieces are listed, so that the memory limits bound their number. */
+    if (!c->plan.input)
+        TD_TRY(td_tensor_new(c->worker->runtime, type.dtype, (size_t)type.rank, type.shape,
+                             type.device, &c->result, err));
+    td_ring *r = *ring = TD_NEW(td_ring);
+    *r = (td_ring){c, &c->plan, traits, !traits->to_root && !traits->cuts, type};
+    lay_out(r, (int64_t)(bytes / td_dtype_size(type.dtype)));
+    return TD_OK;
+}
+
+static void free_hop(hop *h)
+{
+    td_outcall_clear(&h->call);
+    td_tensor_unref(h->tensor);
+    free(h);
+}
+
+void td_ring_free(td_ring *r)
+{
+    if (!r)
+        return;
+    hop *h = NULL, *following = NULL;
+    DL_FOREACH_SAFE(r->waiting, h, following)
+        free_hop(h);
+    td_letter_unref(r->arrived);
+    td_tensor_unref(r->made);
+    td_tensor_unref(r->input);
+    td_tensor_unref(r->flat);
+    free(r->pieces);
+    free(r);
+}
+
+static td_tensor *span_of(td_scope *s, td_tensor *flat, int64_t start, int64_t count)
+{
+    return td_do(s, "narrow", flat, 0, start, count);
+}
+
+static td_status prepare(void *self, td_error *err)
+{
+    td_ring *r = self;
+    td_collective *c = r->collective;
+    td_tensor *input = r->plan->input;
+    td_scope s;
+    if (input) {
+        td_scope_open(&s, c->worker->runtime, err);
+        td_tensor *flat = td_do(&s, "reshape", td_contiguous(&s, input), TD_INTS(-1));
+        TD_TRY(td_scope_finish(&s, flat, &r->input));
+    }
+    if (input && r->traits->from_root)
+        c->result = td_tensor_ref(input);
+    if (!td_plan_has_result(r->plan, r->plan->group->rank) || c->result == input)
+        return TD_OK;
+    if (!c->result)
+        TD_TRY(td_tensor_new(c->worker->runtime, r->type.dtype, (size_t)r->type.rank, r->type.shape,
+                             r->type.device, &c->result, err));
+    td_scope_open(&s, c->worker->runtime, err);
+    td_tensor *flat = td_view(&s, c->result, 1, &c->result->count, (int64_t[]){1}, 0);
+    if (input && r->traits->joins)
+        td_copy_into(&s, span_of(&s, flat, r->input_start, input->count), r->input);
+    return td_scope_finish(&s, flat, &r->flat);
+}
+
+td_status td_ring_prepare(td_ring *r, td_error *err)
+{
+    const td_tensor *input = r->plan->input;
+    bool copies = input && (r->traits->joins || !td_tensor_is_contiguous(input));
+    return td_task_compute(&r->collective->task, !copies, prepare, r, err);
+}
+
+/* ---- Receiving */
+
+static td_status work(void *self, td_error *err)
+{
+    td_ring *r = self;
+    const Td__Piece *body = r->arrived->envelope->piece;
+    const piece *p = &r->pieces[body->index];
+    bool is_owner = p->owner == r->plan->group->rank;
+    td_scope s;
+    td_scope_open(&s, r->collective->worker->runtime, err);
+    td_tensor *tensor = td_move(&s, r->arrived->tensors[0], r->type.dtype, r->type.device);
+    if (!body->final)
+        tensor = td_plan_reduce(&s, r->plan, tensor, span_of(&s, r->input, p->start, p->count));
+    if (!body->final && is_owner)
+        tensor = td_plan_finish(&s, r->plan, tensor);
+    if (body->final || is_owner) {
+        /* What travels on is a view of the result, so that the piece can be freed. */
+        td_tensor *place = span_of(&s, r->flat, p->start - r->result_start, p->count);
+        td_copy_into(&s, place, tensor);
+        tensor = place;
+    }
+    return td_scope_finish(&s, tensor, &r->made);
+}
+
+td_status td_ring_work(td_ring *r, td_letter *letter, td_error *err)
+{
+    const Td__Piece *body = letter->envelope->piece;
+    piece *p = body->index < r->count ? &r->pieces[body->index] : NULL;
+    const td_tensor *tensor = letter->count == 1 ? letter->tensors[0] : NULL;
+    r->arrived = letter;
+    if (!p || !p->expected[!!body->final] || !tensor || tensor->dtype != r->type.dtype ||
+        tensor->rank != 1 || tensor->count != p->count)
+        return td_fail(err, TD_INVALID, "a piece came that does not belong to this collective");
+    p->expected[!!body->final] = false;
+    r->expected--;
+    return td_task_compute(&r->collective->task, td_tensor_bytes(tensor) <= SMALL_PIECE, work, r,
+                           err);
+}
+
+/* ---- Sending */
+
+static hop *hop_new(td_ring *r, size_t index, bool final, td_tensor *tensor)
+{
+    hop *h = TD_NEW(hop);
+    *h = (hop){.ring = r, .index = index, .final = final, .tensor = tensor};
+    return h;
+}
+
+/* Queues the piece that was last worked on, unless its journey ends here. */
+static void pass_on(td_ring *r)
+{
+    TD_AUTO_LETTER td_letter *arrived = TD_TAKE(r->arrived);
+    TD_AUTO_TENSOR td_tensor *made = TD_TAKE(r->made);
+    const Td__Piece *body = arrived->envelope->piece;
+    size_t owner = r->pieces[body->index].owner, rank = r->plan->group->rank;
+    bool final = body->final || owner == rank;
+    if (!final || (r->spreads && next_rank(r, rank) != owner)) {
+        hop *h = hop_new(r, body->index, final, TD_TAKE(made));
+        DL_APPEND(r->waiting, h);
+    }
+}
+
+/* Others' pieces go before this member's own, so that few of them pile up here. */
+static td_status next_hop(td_ring *r, hop **h, td_error *err)
+{
+    *h = r->waiting;
+    if (*h) {
+        DL_DELETE(r->waiting, *h);
+        return TD_OK;
+    }
+    while (r->seeded < r->count && first_rank(r, &r->pieces[r->seeded]) != r->plan->group->rank)
+        r->seeded++;
+    if (r->seeded == r->count)
+        return TD_OK;
+    const piece *p = &r->pieces[r->seeded];
+    td_tensor *seed = NULL;
+    td_scope s;
+    td_scope_open(&s, r->collective->worker->runtime, err);
+    TD_TRY(td_scope_finish(&s, span_of(&s, r->input, p->start - r->input_start, p->count), &seed));
+    *h = hop_new(r, r->seeded++, !r->traits->reduces, seed);
+    return TD_OK;
+}
+
+static td_status fill_window(td_ring *r, td_error *err);
+
+static void on_sent(td_outcall *call, const td_error *failure)
+{
+    hop *h = TD_CONTAINER(call, hop, call);
+    td_ring *r = h->ring;
+    td_task *task = &r->collective->task;
+    td_error err;
+    r->in_flight--;
+    if (failure)
+        td_outcall_fail_task(call, failure);
+    free_hop(h);
+    if (td_task_is_over(task))
+        return;
+    if (fill_window(r, &err) != TD_OK)
+        td_task_fail(task, &err);
+    td_task_wake(task);
+}
+
+static td_status fill_window(td_ring *r, td_error *err)
+{
+    size_t rank = next_rank(r, r->plan->group->rank);
+    while (r->in_flight < WINDOW) {
+        hop *h = NULL;
+        TD_TRY(next_hop(r, &h, err));
+        if (!h)
+            break;
+        td_letter *letter = td_letter_new(r->collective->worker, TD__ENVELOPE__BODY_PIECE);
+        Td__Piece *body = letter->envelope->piece;
+        body->id = td_letter_text(letter, r->plan->id);
+        body->to = (uint32_t)rank;
+        body->index = h->index;
+        body->final = h->final;
+        td_letter_add_tensor(letter, h->tensor, (td_edge){0});
+        h->call = (td_outcall){.done = on_sent, .background = true};
+        if (td_outcall_start(&h->call, &r->collective->task, r->plan->group->names[rank], letter,
+                             TD__ENVELOPE__BODY_DONE, err) != TD_OK) {
+            free_hop(h);
+            return err->status;
+        }
+        r->in_flight++;
+    }
+    return TD_OK;
+}
+
+td_status td_ring_send(td_ring *r, td_error *err)
+{
+    if (r->arrived)
+        pass_on(r);
+    return fill_window(r, err);
+}
+
+bool td_ring_is_done(const td_ring *r)
+{
+    return r->expected == 0 && r->in_flight == 0;
+}
+
+bool td_ring_waits_for(const td_collective *c, size_t rank)
+{
+    const td_ring *r = c->ring;
+    size_t own = r->plan->group->rank;
+    return (r->expected && next_rank(r, rank) == own) ||
+           (r->in_flight && rank == next_rank(r, own));
+}
