@@ -29,6 +29,7 @@ static void *add_block(td_pool *pool, size_t size)
     struct td_pool_block *block = td_allocate(1, sizeof *block + size);
     block->next = pool->blocks;
     pool->blocks = block;
+    pool->block_bytes += size;
     return block->bytes;
 }
 

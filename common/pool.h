@@ -7,6 +7,7 @@ typedef struct td_pool {
     char *next;
     size_t room;
     struct td_pool_block *blocks;
+    size_t block_bytes;
 } td_pool;
 
 /* Starts with memory of the caller's, aligned for any type, so that a small job never allocates. */

@@ -17,7 +17,7 @@ struct td_script {
     td_task *task;
     td_context *context; /* that it starts in, borrowed; may be NULL */
     bool no_grad;
-    td_step then; /* gets `self`, once the body has returned and all is tidy */
+    td_task_step then; /* gets `self`, once the body has returned and all is tidy */
     void *self;
     td_bundle results; /* the body puts them here */
 

@@ -1,6 +1,7 @@
 /* Meet: a named barrier, or the forming of a group. All who meet get one new id. */
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "daemon/dist/collectives/group.h"
 #include "daemon/dist/collectives/line.h"
