@@ -71,7 +71,7 @@ static void release(td_lua_object *object)
 static void charge(lua_State *L, td_lua_future *future, const td_letter *letter)
 {
     td_lua_state *state = future->object.state;
-    size_t size = (size_t)obstack_memory_used((struct obstack *)&letter->arena);
+    size_t size = letter->pool.block_bytes;
     if (state->used + size > state->lua->limits.memory)
         lua_gc(L, LUA_GCCOLLECT);
     if (state->used + size > state->lua->limits.memory) {
