@@ -70,6 +70,7 @@ static void convert_chunk(int64_t count, void *to, td_dtype to_dtype, int64_t to
         if (!conversions->direct[dtype][next])
             next = td_compute_dtype(dtype == td_compute_dtype(dtype) ? to_dtype : dtype);
         void *target = next == to_dtype && to_step == 1 ? to : buffers[spare].bytes;
+        /* NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): the table has all these pairs. */
         conversions->direct[dtype][next](count, target, from);
         from = target;
         dtype = next;

@@ -6,6 +6,11 @@ static inline T F(td_splat)(S value)
     return value - (T){0};
 }
 
+static inline T F(td_select)(MASK test, T yes, T no)
+{
+    return (T)((test & (MASK)yes) | (~test & (MASK)no));
+}
+
 static inline T F(td_load)(const S *from)
 {
     T vector;
@@ -22,10 +27,20 @@ static inline T F(td_load_some)(const S *from, int64_t count, S filler)
 {
     if (count >= LANES)
         return LOAD(from);
+        /* A masked load, in 32-bit words whatever the type, touches nothing past the end. */
+#if TD_VECTOR_BYTES == 64
+    __mmask16 words = (__mmask16)((1U << (TD_MAX(count, 0) * (int64_t)sizeof(S) / 4)) - 1);
+    return (T)_mm512_mask_loadu_epi32((__m512i)K(filler), words, from);
+#elif TD_VECTOR_BYTES == 32
+    __m256i words = _mm256_cmpgt_epi32(_mm256_set1_epi32((int)(count * (int64_t)sizeof(S) / 4)),
+                                       _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+    return SELECT(words, (T)_mm256_maskload_epi32((const int *)from, words), K(filler));
+#else
     T vector = K(filler);
     for (int64_t i = 0; i < count; i++)
         vector[i] = from[i];
     return vector;
+#endif
 }
 
 static inline void F(td_store_some)(S *to, int64_t count, T vector)
@@ -44,11 +59,6 @@ static inline S F(td_sum_lanes)(T vector)
     for (int64_t i = 1; i < LANES; i++)
         sum += vector[i];
     return sum;
-}
-
-static inline T F(td_select)(MASK test, T yes, T no)
-{
-    return (T)((test & (MASK)yes) | (~test & (MASK)no));
 }
 
 static inline T F(td_each)(S (*function)(S, S), T x, T y)

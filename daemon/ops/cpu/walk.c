@@ -79,7 +79,7 @@ const void *td_stream_read(const td_stream *stream, int64_t start, int64_t count
         return buffer;
     int last = stream->rank - 1;
     int64_t step = stream->strides[last];
-    int64_t index[TD_MAX_RANK];
+    int64_t index[TD_MAX_RANK] = {0};
     locate(stream, start, index);
     if (dtype == stream->dtype && step == 1 && count <= stream->shape[last] - index[last])
         return address(stream, index);
@@ -104,7 +104,7 @@ static void walk_piece(void *context, int64_t begin, int64_t end, size_t seat)
     const walk *w = context;
     const td_stream *first = &w->streams[0];
     int last = first->rank - 1;
-    int64_t index[TD_MAX_RANK];
+    int64_t index[TD_MAX_RANK] = {0};
     for (locate(first, begin, index); begin < end; next_row(first, index)) {
         char *data[TD_MAX_WALKED];
         int64_t steps[TD_MAX_WALKED];
