@@ -145,6 +145,7 @@ static td_storage *allocate_small(size_t bytes)
     char *after = (char *)(storage + 1);
     *storage = (td_storage){.data = after + (-(uintptr_t)after % ALIGNMENT)};
     ASAN_POISON_MEMORY_REGION(after, ALIGNMENT + bytes);
+    ASAN_UNPOISON_MEMORY_REGION(storage->data, bytes);
     return storage;
 }
 
@@ -168,7 +169,6 @@ td_status td_storage_new(td_runtime *runtime, uint64_t bytes, td_storage **stora
         atomic_fetch_sub(&runtime->tensor_bytes, bytes);
         return td_fail(err, TD_LIMIT, "out of memory: the system refused %" PRIu64 " bytes", bytes);
     }
-    ASAN_UNPOISON_MEMORY_REGION(made->data, bytes);
     atomic_init(&made->references, 1);
     made->runtime = runtime;
     made->bytes = bytes;
