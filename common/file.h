@@ -11,6 +11,12 @@ enum {
  * that may not be read TD_DENIED. Messages name the file. */
 td_status td_file_read_text(const char *path, char **text, td_error *err);
 
+/* Writes a file that anyone may read. A reader sees the old one or the new one, whole. */
+td_status td_file_write_text(const char *path, const char *text, td_error *err);
+
+/* Fails with "PATH: " and what `errno` says. */
+td_status td_file_fail(const char *path, td_error *err);
+
 /* strerror() in lower case, and safe on any thread: use `td_system_text(errno).text`. */
 typedef struct td_system_words {
     char text[96];

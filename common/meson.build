@@ -36,6 +36,7 @@ common_lib = static_library(
   'net/sending.c',
   'net/socket.c',
   'net/tls.c',
+  'provision.c',
   dependencies: common_needs,
 )
 common_dep = declare_dependency(link_with: common_lib, dependencies: common_needs)

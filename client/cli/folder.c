@@ -12,14 +12,13 @@
 #include "common/ini.h"
 #include "common/memory.h"
 #include "common/net/address.h"
-#include "common/net/certificate.h"
+#include "common/provision.h"
 
 #define NOTE_FILE "up.conf"
-#define CLUSTER_FILE "cluster.conf"
 
 /* The note comes last, so that it is the last to be removed. */
-static const char *const shared_files[] = {"ca.pem",    "ca.key",     "admin.pem",
-                                           "admin.key", CLUSTER_FILE, NOTE_FILE};
+static const char *const shared_files[] = {"ca.pem",    "ca.key",        "admin.pem",
+                                           "admin.key", TD_CLUSTER_FILE, NOTE_FILE};
 static const char *const worker_extensions[] = {"pem", "key", "conf", "log", "pid"};
 
 static td_path file(const td_folder *folder, const char *name)
@@ -31,7 +30,7 @@ static td_path file(const td_folder *folder, const char *name)
 
 td_path td_folder_cluster_file(const td_folder *folder)
 {
-    return file(folder, CLUSTER_FILE);
+    return file(folder, TD_CLUSTER_FILE);
 }
 
 td_path td_folder_worker_file(const td_folder *folder, size_t index, const char *extension)
@@ -60,16 +59,6 @@ static void remove_files(const td_folder *folder)
         unlink(file_at(folder, i).text);
 }
 
-static td_status fail_on(const char *path, td_error *err)
-{
-    int cause = errno;
-    td_status status = cause == EACCES || cause == EPERM ? TD_DENIED
-                       : cause == ENOENT                 ? TD_NOT_FOUND
-                       : cause == ENOTDIR                ? TD_INVALID
-                                                         : TD_FAILED;
-    return td_fail(err, status, "%s: %s", path, td_system_text(cause).text);
-}
-
 static td_status read_note(void *owner, const char *section, const char *key, const char *value,
                            td_error *err)
 {
@@ -85,22 +74,13 @@ td_status td_folder_open(td_folder *folder, const char *path, td_error *err)
 {
     *folder = (td_folder){0};
     if (!realpath(path, folder->path))
-        return fail_on(path, err);
+        return td_file_fail(path, err);
     td_path note = file(folder, NOTE_FILE);
     if (access(note.text, F_OK) == 0)
         TD_TRY(td_ini_read(note.text, read_note, folder, err));
     if (folder->workers == 0)
         return td_fail(err, TD_NOT_FOUND, "%s has no workers that 'tensorctl up' started", path);
     return TD_OK;
-}
-
-static td_status write_text(const char *path, const char *text, td_error *err)
-{
-    FILE *out = fopen(path, "wxe");
-    if (!out)
-        return fail_on(path, err);
-    bool written = fputs(text, out) >= 0;
-    return fclose(out) == 0 && written ? TD_OK : fail_on(path, err);
 }
 
 static td_status make_folders(const char *path, td_error *err)
@@ -115,7 +95,7 @@ static td_status make_folders(const char *path, td_error *err)
         mkdir(copy, 0777); /* if this one matters, the last one fails too */
         *slash = '/';
     }
-    return mkdir(copy, 0700) == 0 || errno == EEXIST ? TD_OK : fail_on(path, err);
+    return mkdir(copy, 0700) == 0 || errno == EEXIST ? TD_OK : td_file_fail(path, err);
 }
 
 static td_status clear_earlier(const char *path, td_error *err)
@@ -143,10 +123,10 @@ td_status td_folder_create(td_folder *folder, const char *path, size_t workers, 
         TD_TRY(make_folders(path, err));
         TD_TRY(clear_earlier(path, err));
     } else if (!(path = mkdtemp(fresh))) {
-        return fail_on(fresh, err);
+        return td_file_fail(fresh, err);
     }
     if (!realpath(path, folder->path))
-        return fail_on(path, err);
+        return td_file_fail(path, err);
     for (size_t i = 0; i < count_files(folder); i++) {
         struct stat ignored;
         if (lstat(file_at(folder, i).text, &ignored) == 0)
@@ -157,44 +137,22 @@ td_status td_folder_create(td_folder *folder, const char *path, size_t workers, 
         td_format("# What 'tensorctl up' started here, for 'tensorctl down'.\n"
                   "[up]\nworkers = %zu\ntemporary = %s\n",
                   workers, folder->temporary ? "true" : "false");
-    return write_text(file(folder, NOTE_FILE).text, note, err);
-}
-
-static td_status issue(const td_folder *folder, const td_identity *identity, td_error *err)
-{
-    TD_AUTO_FREE char *certificate = td_format("%s/%s.pem", folder->path, identity->name);
-    TD_AUTO_FREE char *key = td_format("%s/%s.key", folder->path, identity->name);
-    return td_certificate_issue(file(folder, "ca.pem").text, file(folder, "ca.key").text, identity,
-                                certificate, key, err);
-}
-
-static td_status add_worker(const td_folder *folder, size_t index, td_error *err)
-{
-    td_identity identity = {.role = TD_ROLE_WORKER};
-    const char *name = identity.name;
-    snprintf(identity.name, sizeof identity.name, "w%zu", index);
-    TD_TRY(issue(folder, &identity, err));
-    TD_AUTO_FREE char *config = td_format("[worker]\nname = %s\ncluster = " CLUSTER_FILE "\n"
-                                          "certificate = %s.pem\nkey = %s.key\npid-file = %s.pid\n",
-                                          name, name, name, name);
-    return write_text(td_folder_worker_file(folder, index, "conf").text, config, err);
+    return td_file_write_text(file(folder, NOTE_FILE).text, note, err);
 }
 
 td_status td_folder_fill(const td_folder *folder, const int *sockets, td_error *err)
 {
-    TD_TRY(td_certificate_create_ca(file(folder, "ca.pem").text, file(folder, "ca.key").text, err));
-    TD_TRY(issue(folder, &(td_identity){"admin", TD_ROLE_ADMIN}, err));
-    TD_AUTO_FREE char *cluster =
-        td_strdup("[cluster]\nca = ca.pem\ncertificate = admin.pem\nkey = admin.key\n");
+    char texts[TD_MAX_LOCAL_WORKERS][TD_ADDRESS_SIZE], *addresses[TD_MAX_LOCAL_WORKERS];
     for (size_t i = 0; i < folder->workers; i++) {
-        char address[TD_ADDRESS_SIZE];
-        TD_TRY(td_address_of(sockets[i], address, err));
-        TD_TRY(add_worker(folder, i, err));
-        char *longer = td_format("%s\n[worker w%zu]\naddress = %s\n", cluster, i, address);
-        free(cluster);
-        cluster = longer;
+        addresses[i] = texts[i];
+        TD_TRY(td_address_of(sockets[i], addresses[i], err));
+        TD_AUTO_FREE char *config =
+            td_format("[worker]\nname = w%zu\ncluster = " TD_CLUSTER_FILE "\n"
+                      "certificate = w%zu.pem\nkey = w%zu.key\npid-file = w%zu.pid\n",
+                      i, i, i, i);
+        TD_TRY(td_file_write_text(td_folder_worker_file(folder, i, "conf").text, config, err));
     }
-    return write_text(td_folder_cluster_file(folder).text, cluster, err);
+    return td_provision(folder->path, addresses, folder->workers, err);
 }
 
 void td_folder_discard(const td_folder *folder)

@@ -39,6 +39,10 @@ static const setting settings[] = {
     {"listen", TEXT, AT(listen), NULL, "HOST:PORT to bind (default: its address in the cluster)"},
     {"listen-fd", COUNT, AT(listen_fd), NULL, "a listening socket to use instead", INT32_MAX},
     {"pid-file", PATH, AT(pid_file), NULL, "a file to hold the process id, locked while it runs"},
+    {"rendezvous", PATH, AT(rendezvous), NULL, "a shared folder in which launched workers meet"},
+    {"rendezvous-timeout", SECONDS, AT(rendezvous_timeout), "300", "for all of them to come"},
+    {"rank", TEXT, AT(rank), NULL, "its rank among them (default: the launcher's)"},
+    {"world-size", TEXT, AT(world_size), NULL, "their number (default: the launcher's)"},
     {"log-level", LEVEL, AT(log_level), "info", "error, warning, info or debug"},
     {"threads", COUNT, AT(threads), NULL, "executor threads (default: one for each CPU)", 1024},
     {"max-memory", SIZE, AT(max_memory), NULL, "all tensors together (default: 80% of memory)"},
@@ -151,7 +155,7 @@ static td_status read_flags(int argc, char **argv, bool only_file, td_config *co
 
 td_status td_config_load(int argc, char **argv, td_config *config, td_error *err)
 {
-    *config = (td_config){.threads = td_machine_cpus(), .max_memory = td_machine_memory() / 5 * 4};
+    *config = (td_config){.max_memory = td_machine_memory() / 5 * 4};
     for (const setting *s = settings; s < settings + TD_COUNT(settings); s++) {
         if (s->preset)
             TD_TRY(apply(config, s, s->preset, NULL, err));
@@ -162,7 +166,7 @@ td_status td_config_load(int argc, char **argv, td_config *config, td_error *err
                           : !config->certificate ? "certificate"
                           : !config->key         ? "key"
                                                  : NULL;
-    if (missing)
+    if (missing && !config->rendezvous)
         return td_fail(err, TD_INVALID,
                        "'%s' is not set: give --%s, or put it in the file that --config names",
                        missing, missing);
@@ -196,6 +200,7 @@ void td_config_print_help(FILE *out)
           "Examples:\n"
           "  tensord --config /etc/tensord/w0.conf --threads 8\n"
           "  tensord --cluster cluster.ini --certificate w0.pem --key w0.key --max-memory 16GiB\n"
+          "  mpirun -np 4 tensord --rendezvous /shared/job7\n"
           "  eval \"$(tensorctl up 2)\"     # two local workers, with nothing to configure\n",
           out);
 }

@@ -16,8 +16,12 @@ typedef struct td_config {
     char *listen;
     uint64_t listen_fd; /* 0 for none */
     char *pid_file;
+    char *rendezvous;
+    uint64_t rendezvous_timeout;
+    char *rank;
+    char *world_size;
     uint64_t log_level;
-    uint64_t threads;
+    uint64_t threads; /* 0 for the default */
     uint64_t max_memory;
     uint64_t max_tensor_size;
     uint64_t max_references;

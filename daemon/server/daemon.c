@@ -1,7 +1,5 @@
 #include "daemon/server/daemon.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
 #include <string.h>
 #include <unistd.h>
@@ -12,6 +10,7 @@
 #include "daemon/ops/blas.h"
 #include "daemon/server/commands.h"
 #include "daemon/server/machine.h"
+#include "daemon/server/rendezvous.h"
 #include "daemon/server/server.h"
 
 typedef struct process {
@@ -47,23 +46,6 @@ static td_status load_identity(process *p, td_error *err)
     p->entry = &p->cluster->workers[index];
     p->log = (td_log){p->entry->name, (td_log_level)config->log_level};
     return TD_OK;
-}
-
-/* The lock, not the file, says that the worker lives. It lasts until the process is gone. */
-static td_status lock_pid_file(const char *path, td_error *err)
-{
-    int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0644);
-    if (fd < 0)
-        return td_fail(err, TD_FAILED, "%s: %s", path, strerror(errno));
-    struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
-    if (fcntl(fd, F_SETLK, &lock) == 0 && ftruncate(fd, 0) == 0 &&
-        dprintf(fd, "%d\n", (int)getpid()) > 0)
-        return TD_OK;
-    bool taken = errno == EAGAIN || errno == EACCES;
-    td_error_set(err, TD_FAILED, "%s: %s", path,
-                 taken ? "this worker is already running" : strerror(errno));
-    close(fd);
-    return TD_FAILED;
 }
 
 static void on_signal(evutil_socket_t number, short events, void *self)
@@ -146,7 +128,7 @@ static td_status start(process *p, td_error *err)
     TD_TRY(load_identity(p, err));
     TD_TRY(start_loop(p, err));
     if (p->config->pid_file)
-        TD_TRY(lock_pid_file(p->config->pid_file, err));
+        TD_TRY(td_machine_lock_pid_file(p->config->pid_file, err));
     TD_TRY(start_worker(p, err));
     TD_TRY(start_server(p, err));
     log_blas(p);
@@ -193,8 +175,12 @@ static void free_process(process *p)
         td_cluster_free(p->cluster);
 }
 
-td_status td_daemon_run(const td_config *config, td_error *err)
+td_status td_daemon_run(td_config *config, td_error *err)
 {
+    if (config->rendezvous)
+        TD_TRY(td_rendezvous(config, err));
+    if (!config->threads)
+        config->threads = td_machine_cpus(1);
     process p = {.config = config};
     td_status status = start(&p, err);
     if (status == TD_OK) {

@@ -1,5 +1,7 @@
 #include "daemon/server/machine.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <sched.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -9,12 +11,12 @@
 
 #include "common/memory.h"
 
-size_t td_machine_cpus(void)
+size_t td_machine_cpus(size_t sharers)
 {
     cpu_set_t allowed;
-    long count = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                     ? CPU_COUNT(&allowed)
-                     : sysconf(_SC_NPROCESSORS_ONLN);
+    long count = sysconf(_SC_NPROCESSORS_ONLN) / (long)TD_MAX(sharers, 1);
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        count = TD_MIN(count, CPU_COUNT(&allowed));
     return count < 1 ? 1 : (size_t)count;
 }
 
@@ -56,4 +58,20 @@ void td_machine_allow_more_files(void)
         files.rlim_cur = files.rlim_max;
         setrlimit(RLIMIT_NOFILE, &files);
     }
+}
+
+td_status td_machine_lock_pid_file(const char *path, td_error *err)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0644);
+    if (fd < 0)
+        return td_fail(err, TD_FAILED, "%s: %s", path, strerror(errno));
+    struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+    if (fcntl(fd, F_SETLK, &lock) == 0 && ftruncate(fd, 0) == 0 &&
+        dprintf(fd, "%d\n", (int)getpid()) > 0)
+        return TD_OK;
+    bool taken = errno == EAGAIN || errno == EACCES;
+    td_error_set(err, TD_FAILED, "%s: %s", path,
+                 taken ? "this worker is already running" : strerror(errno));
+    close(fd);
+    return TD_FAILED;
 }

@@ -4,10 +4,16 @@
 #include <stddef.h>
 #include <stdint.h>
 
-size_t td_machine_cpus(void);
+#include "common/error.h"
+
+/* Those that it may run on, but at most an equal share with so many workers. */
+size_t td_machine_cpus(size_t sharers);
 
 /* The physical memory, or less if a control group says so. */
 uint64_t td_machine_memory(void);
 
 /* Raises the limit of open files as far as is allowed. */
 void td_machine_allow_more_files(void);
+
+/* The lock, not the file, says that the worker lives. It lasts until the process is gone. */
+td_status td_machine_lock_pid_file(const char *path, td_error *err);

@@ -1,0 +1,15 @@
+/* A process's place among those that a cluster's launcher started. */
+#pragma once
+
+#include <stddef.h>
+
+#include "daemon/server/config.h"
+
+typedef struct td_launch {
+    size_t rank;
+    size_t size;
+    size_t local_size; /* how many are on this host; 0 if the launcher does not say */
+} td_launch;
+
+/* From the settings `rank` and `world-size`, or else from the environment. */
+td_status td_launch_find(const td_config *config, td_launch *launch, td_error *err);
