@@ -13,11 +13,6 @@ static void on_progress(void *user, bool receiving, uint64_t bytes, uint64_t tot
     td_progress_show(&((td_job *)user)->progress, receiving, bytes, total);
 }
 
-static void on_print(void *user, const char *text, size_t size)
-{
-    fwrite(text, 1, size, stderr);
-}
-
 static tensord_status on_sink_begin(void *user, const tensord_value *result,
                                     const tensord_tensor *const *tensors, size_t count,
                                     tensord_error *error)
@@ -132,7 +127,7 @@ td_status td_job_apply_settings(td_job *job, td_error *err)
     options->device = td_job_flag(job, TD_FLAG_DEVICE);
     options->from = td_job_flag(job, TD_FLAG_FROM);
     options->user = job;
-    options->print = on_print;
+    options->print = tensord_print_to_stderr;
     /* Only one bar fits, and a batch's output may come at any time. */
     if (!job->session->in_batch || td_job_runs_alone(job))
         options->progress = on_progress;

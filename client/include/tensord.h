@@ -407,6 +407,9 @@ tensord_status tensord_run(tensord_client *client, const char *worker, const cha
                            const tensord_options *options, tensord_value **result,
                            tensord_error *error);
 
+/* For the options' `print`: writes the text to standard error. */
+void tensord_print_to_stderr(void *user, const char *text, size_t size);
+
 /* Stores a script as a function of the worker, in place of any earlier one of that name. */
 tensord_future *tensord_define_async(tensord_client *client, const char *worker, const char *name,
                                      const char *source, const tensord_options *options);

@@ -1,5 +1,12 @@
-/* The requests that define and remove functions. */
+/* The requests that define and remove functions, and a place for what functions print. */
+#include <stdio.h>
+
 #include "client/lib/request.h"
+
+void tensord_print_to_stderr(void *user, const char *text, size_t size)
+{
+    fwrite(text, 1, size, stderr);
+}
 
 tensord_future *tensord_define_async(tensord_client *client, const char *worker, const char *name,
                                      const char *source, const tensord_options *options)

@@ -119,11 +119,29 @@ void *td_request_reply(td_request *request, Td__Envelope__BodyCase body)
     return td_letter_body(request->reply);
 }
 
+/* The channel would refuse it too, but only once the request has succeeded, and so has given away
+ * the references among the values. */
+static td_status check_size(const td_letter *reply, td_error *err)
+{
+    enum {
+        ROOM = 256 /* for the ids that are still to be set */
+    };
+    if (reply->count > TD_MAX_MESSAGE_TENSORS)
+        return td_fail(err, TD_LIMIT, "%zu tensors are over the limit of %d for a message",
+                       reply->count, TD_MAX_MESSAGE_TENSORS);
+    if (reply->value_count > 1 &&
+        td__envelope__get_packed_size(reply->envelope) + ROOM > TD_MAX_ENVELOPE_BYTES)
+        return td_fail(err, TD_LIMIT, "the results are over the limit of %d bytes for a message",
+                       TD_MAX_ENVELOPE_BYTES);
+    return TD_OK;
+}
+
 td_status td_request_reply_values(td_request *request, const td_bundle *list, td_error *err)
 {
     TD_TRY(td_values_response(request->worker, list, &request->reply, err));
     if (!request->caller || request->caller->local)
         return TD_OK;
+    TD_TRY(check_size(request->reply, err));
     if (is_from_peer(request))
         TD_TRY(td_crossing_send(td_request_recording(request), request->reply, err));
     return td_letter_pack(request->reply, &request->task, NULL, NULL, err);

@@ -36,6 +36,10 @@ __version__ = "0.1.0"
 rpc_sync = _on_default(Client.rpc_sync)
 rpc_async = _on_default(Client.rpc_async)
 remote = _on_default(Client.remote)
+run = _on_default(Client.run)
+run_async = _on_default(Client.run_async)
+define = _on_default(Client.define)
+undefine = _on_default(Client.undefine)
 put = _on_default(Client.put)
 get_rref = _on_default(Client.get_rref)
 context = _on_default(Client.context)
@@ -69,6 +73,7 @@ __all__ = [
     "clip_grad_norm_",
     "collect_all",
     "context",
+    "define",
     "get_gradients",
     "get_rref",
     "get_worker_info",
@@ -81,8 +86,11 @@ __all__ = [
     "remote",
     "rpc_async",
     "rpc_sync",
+    "run",
+    "run_async",
     "shutdown",
     "status",
+    "undefine",
     "use_context",
     "wait_all",
     "workers",

@@ -13,13 +13,14 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from ._autograd import Autograd
 from ._errors import InvalidError
+from ._scripts import Scripts
 from ._session import Session
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Client(Autograd):
+class Client(Autograd, Scripts):
     """Connections to a cluster's workers, for any number of threads.
 
     `cluster` is the cluster file, by default the one that TENSORD_CLUSTER names. `timeout` is

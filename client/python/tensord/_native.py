@@ -168,6 +168,9 @@ _QUICK: dict[str, tuple[Any, ...]] = {
 _REQUESTS: dict[str, tuple[Any, ...]] = {
     "call": (_TEXT, _TEXT, _P, _OPTIONS),
     "remote": (_TEXT, _TEXT, _P, _OPTIONS, _P, c_size_t),
+    "run": (_TEXT, _TEXT, _TEXT, _P, _OPTIONS),
+    "define": (_TEXT, _TEXT, _TEXT, _OPTIONS),
+    "undefine": (_TEXT, _TEXT, _OPTIONS),
     "put": (_TEXT, POINTER(Input), _OPTIONS, _P),
     "fork": (_P, _OPTIONS, _P),
     "fetch": (_P, c_size_t, _OPTIONS),
@@ -207,6 +210,8 @@ class _Library:
             self._bind(quick, name, *types)
         for name, types in _REQUESTS.items():
             self._bind(quick, f"{name}_async", FuturePointer, _P, *types)
+        # Not a callback in Python, which would swallow a KeyboardInterrupt.
+        self.print_to_stderr = ctypes.cast(quick.tensord_print_to_stderr, c_void_p).value
 
     def _bind(self, library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> None:
         function = library[f"tensord_{name}"]

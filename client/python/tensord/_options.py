@@ -54,6 +54,7 @@ def in_context(
 ) -> _native.Options:
     """For a request that computes or keeps tensors."""
     options = plain(timeout, flags)
+    options.print = session.c.print_to_stderr
     current = current_context.get()
     if current is not None and current[0] is session:
         options.context = current[1]

@@ -79,7 +79,8 @@ const char *td_lua_text_option(lua_State *L, int index, const char *key); /* or 
 double td_lua_number_option(lua_State *L, int index, const char *key, double fallback);
 bool td_lua_flag_option(lua_State *L, int index, const char *key);
 
-/* ---- Objects: every userdata that a script can reach starts with a td_lua_object. */
+/* ---- Objects: every userdata that a script can reach stands for one. Each starts with a
+ * td_lua_object. */
 
 typedef struct td_lua_object td_lua_object;
 
@@ -107,6 +108,7 @@ struct td_lua_object {
 
 /* Pushes a zeroed object, which has one user value. */
 void *td_lua_object_new(lua_State *L, const td_lua_class *class);
+const td_lua_class *td_lua_class_of(lua_State *L, int index);                 /* or NULL */
 void *td_lua_object_test(lua_State *L, int index, const td_lua_class *class); /* or NULL */
 void *td_lua_object_check(lua_State *L, int index, const td_lua_class *class, const char *what);
 

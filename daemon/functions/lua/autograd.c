@@ -51,7 +51,7 @@ static int grad(lua_State *L)
 /* x.grad is nil where td.grad(x) is an error. */
 static int grad_property(lua_State *L)
 {
-    const td_lua_tensor *x = lua_touserdata(L, 1);
+    const td_lua_tensor *x = td_lua_check_tensor(L, 1, "the object of grad");
     const td_context *context = td_lua_context(L);
     const td_gradient *gradient =
         x->leaf && td_context_scope(context) ? td_gradient_find(context, x->leaf) : NULL;

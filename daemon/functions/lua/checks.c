@@ -8,9 +8,9 @@ void td_lua_fail_type(lua_State *L, int index, const char *what, const char *exp
 {
     if (lua_isnoneornil(L, index))
         td_lua_fail(L, TD_INVALID, "%s must be %s, not nil", what, expected);
-    const td_lua_object *object = lua_touserdata(L, index);
+    const td_lua_class *class = td_lua_class_of(L, index);
     td_lua_fail(L, TD_INVALID, "%s must be %s, not a %s", what, expected,
-                object ? object->class->name : luaL_typename(L, index));
+                class ? class->name : luaL_typename(L, index));
 }
 
 const char *td_lua_check_text(lua_State *L, int index, const char *what)

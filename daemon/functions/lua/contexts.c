@@ -96,7 +96,8 @@ static int close_context(lua_State *L)
 
 static int context_text(lua_State *L)
 {
-    lua_pushstring(L, ((context_object *)lua_touserdata(L, 1))->context->id);
+    const context_object *c = td_lua_object_check(L, 1, &context_class, "the object");
+    lua_pushstring(L, c->context->id);
     return 1;
 }
 

@@ -137,11 +137,13 @@ void td_script_stop(td_script *script, td_status status, const char *format, ...
     td_task_fail(script->task, &err);
 }
 
-/* It runs no Lua code, since the coroutine is dead. */
-static void describe_error(lua_State *L, char text[MAX_CAUSE])
+/* On the main thread, since the coroutine is dead. It runs no Lua code. */
+static void describe_error(const td_script *script, char text[MAX_CAUSE])
 {
+    lua_State *L = script->state->L;
+    lua_xmove(script->thread, L, 1);
     const char *type = luaL_typename(L, -1);
-    if (lua_istable(L, -1) && lua_checkstack(L, 1)) {
+    if (lua_istable(L, -1)) {
         lua_pushliteral(L, "message");
         lua_rawget(L, -2);
     }
@@ -151,6 +153,7 @@ static void describe_error(lua_State *L, char text[MAX_CAUSE])
         td_lua_copy_text(text, MAX_CAUSE, message, length);
     else
         snprintf(text, MAX_CAUSE, "the script raised a %s value as its error", type);
+    lua_settop(L, 0);
 }
 
 void td_script_stop_with_error(td_script *script, int code)
@@ -169,7 +172,7 @@ void td_script_stop_with_error(td_script *script, int code)
     } else {
         char text[MAX_CAUSE];
         td_status status = td_script_status_of(script, -1);
-        describe_error(L, text);
+        describe_error(script, text);
         td_script_stop(script, status, "%s", text);
     }
 }

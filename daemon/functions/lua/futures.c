@@ -139,7 +139,7 @@ static void decode(lua_State *L, td_lua_future *future)
 /* Pushes the results of the future on top, which is done. */
 static int push_results(lua_State *L)
 {
-    td_lua_future *future = lua_touserdata(L, -1);
+    td_lua_future *future = td_lua_object_test(L, -1, &future_class);
     if (future->message) {
         td_error failure;
         td_error_set(&failure, future->status, "%s", future->message);
@@ -165,7 +165,7 @@ static int wait_for(lua_State *L, td_lua_future *future, lua_KContext state, lua
 
 static int await_top(lua_State *L, int code, lua_KContext unused)
 {
-    td_lua_future *future = lua_touserdata(L, -1);
+    td_lua_future *future = td_lua_object_test(L, -1, &future_class);
     return future->done ? push_results(L) : wait_for(L, future, 0, await_top);
 }
 

@@ -1,25 +1,31 @@
-/* Userdata. The interpreter lists them, so that what they hold goes when the script ends, without
- * waiting for the collector. */
-#include <string.h>
+/* Objects. The interpreter lists them, so that what they hold goes when the script ends, without
+ * waiting for the collector. A userdata holds only a pointer to its object, since Lua frees it even
+ * when it has had no memory or stack left to run the finalizer. */
 #include <utlist.h>
 
 #include "daemon/functions/lua/script.h"
 
+/* What is left waits among the shells for its userdata's end. */
 static void release(td_lua_object *object)
 {
     const td_lua_class *class = TD_TAKE(object->class);
-    if (!class)
-        return;
-    DL_DELETE(object->state->objects, object);
+    td_lua_state *state = object->state;
+    DL_DELETE(state->objects, object);
+    DL_APPEND(state->shells, object);
     if (class->settle)
         class->settle(object);
     if (class->release)
         class->release(object);
+    state->used -= class->size;
 }
 
 static int collect(lua_State *L)
 {
-    release(lua_touserdata(L, 1));
+    td_lua_object **slot = lua_touserdata(L, 1), *object = TD_TAKE(*slot);
+    if (object->class)
+        release(object);
+    DL_DELETE(object->state->shells, object);
+    free(object);
     return 0;
 }
 
@@ -53,26 +59,34 @@ void *td_lua_object_new(lua_State *L, const td_lua_class *class)
     td_script *script = td_lua_script(L);
     td_lua_state *state = script->state;
     luaL_checkstack(L, 8, NULL);
-    td_lua_object *object = memset(lua_newuserdatauv(L, class->size, 1), 0, class->size);
+    td_lua_object **slot = lua_newuserdatauv(L, sizeof(td_lua_object *), 1);
     push_metatable(L, class);
-    lua_setmetatable(L, -2);
+    td_lua_object *object = *slot = td_allocate(1, class->size);
     *object = (td_lua_object){class, state, ++state->lua->serial, script->serial};
+    lua_setmetatable(L, -2);
     DL_APPEND(state->objects, object);
+    state->used += class->size;
     return object;
+}
+
+const td_lua_class *td_lua_class_of(lua_State *L, int index)
+{
+    td_lua_object *const *slot = lua_touserdata(L, index);
+    return slot && *slot ? (*slot)->class : NULL;
 }
 
 void *td_lua_object_test(lua_State *L, int index, const td_lua_class *class)
 {
-    td_lua_object *object = lua_touserdata(L, index);
-    return object && object->class == class ? object : NULL;
+    return td_lua_class_of(L, index) == class ? *(td_lua_object **)lua_touserdata(L, index) : NULL;
 }
 
 void *td_lua_object_check(lua_State *L, int index, const td_lua_class *class, const char *what)
 {
     void *object = td_lua_object_test(L, index, class);
     if (!object) {
-        index = lua_isnone(L, index) ? lua_gettop(L) + 2 : lua_absindex(L, index);
-        td_lua_fail_type(L, index, what, lua_pushfstring(L, "a %s", class->name));
+        char expected[64];
+        snprintf(expected, sizeof expected, "a %s", class->name);
+        td_lua_fail_type(L, index, what, expected);
     }
     return object;
 }
@@ -98,4 +112,11 @@ void td_lua_objects_release(td_lua_state *state)
 {
     while (state->objects)
         release(state->objects);
+}
+
+void td_lua_shells_free(td_lua_state *state)
+{
+    td_lua_object *shell = NULL, *following = NULL;
+    DL_FOREACH_SAFE(state->shells, shell, following)
+        free(shell);
 }

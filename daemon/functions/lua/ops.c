@@ -13,7 +13,7 @@ static int finish(lua_State *L, int code, lua_KContext makes_leaves)
     int count = td_lua_push_items(L, &application->results);
     td_application_clear(application);
     for (int i = 1; makes_leaves && i <= count; i++)
-        td_lua_make_leaf(L, lua_touserdata(L, i));
+        td_lua_make_leaf(L, td_lua_check_tensor(L, i, "a leaf"));
     td_lua_breathe(L);
     return count;
 }

@@ -23,7 +23,7 @@ td_lua_reference *td_lua_reference_test(lua_State *L, int index, bool *itself)
     if (!wrapped)
         return td_lua_object_test(L, index, &reference_class);
     lua_getiuservalue(L, index, 1);
-    td_lua_reference *reference = lua_touserdata(L, -1);
+    td_lua_reference *reference = td_lua_object_test(L, -1, &reference_class);
     lua_pop(L, 1);
     return reference;
 }
@@ -53,7 +53,7 @@ td_lua_reference *td_lua_push_reference(lua_State *L, const char *text, bool *is
     if (is_new)
         *is_new = missing;
     lua_remove(L, -2);
-    return lua_touserdata(L, -1);
+    return td_lua_object_test(L, -1, &reference_class);
 }
 
 void td_lua_reference_own(td_lua_reference *reference, td_context *context)

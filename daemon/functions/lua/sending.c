@@ -12,7 +12,7 @@ enum {
     DESCRIPTOR_BYTES = 3 /* in a dump, of where an upvalue comes from */
 };
 
-#define ROOT "sent_function_"
+#define ROOT "sent_"
 
 typedef struct variable {
     const char *name;
@@ -20,6 +20,7 @@ typedef struct variable {
     enum {
         VALUE,
         FUNCTION,
+        ALIAS, /* of an earlier function, whose lines can be there only once */
         LIBRARY
     } kind;
     int line; /* where a function starts */
@@ -34,6 +35,19 @@ typedef struct parcel {
 } parcel;
 
 /* ---- Which variables go along */
+
+/* The name of the variable that has the function on top, or NULL. */
+static const char *find_function(const parcel *p)
+{
+    for (int i = 0; i < p->count; i++) {
+        lua_rawgeti(p->L, p->held, i);
+        bool same = lua_rawequal(p->L, -1, -2);
+        lua_pop(p->L, 1);
+        if (same)
+            return p->variables[i].name;
+    }
+    return NULL;
+}
 
 /* Takes the value on top. */
 static void add_variable(parcel *p, const char *name, void *id)
@@ -51,7 +65,12 @@ static void add_variable(parcel *p, const char *name, void *id)
         td_lua_fail(L, TD_LIMIT, "the function to send uses over %d variables", MAX_VARIABLES);
     variable *added = &p->variables[p->count];
     *added = (variable){name, id, lua_isfunction(L, -1) ? FUNCTION : VALUE};
-    if ((lua_iscfunction(L, -1) || lua_istable(L, -1)) && td_lua_push_library_name(L, -1)) {
+    const char *earlier = lua_isfunction(L, -1) ? find_function(p) : NULL;
+    if (earlier) {
+        *added = (variable){name, id, ALIAS, INT_MAX};
+        lua_pop(L, 1);
+        lua_pushstring(L, earlier);
+    } else if ((lua_iscfunction(L, -1) || lua_istable(L, -1)) && td_lua_push_library_name(L, -1)) {
         added->kind = LIBRARY;
         lua_remove(L, -2);
     } else if (lua_iscfunction(L, -1)) {
@@ -131,12 +150,6 @@ static void dump(lua_State *L)
     lua_pop(L, 1);
 }
 
-static void add_newlines(luaL_Buffer *text, int count)
-{
-    for (; count > 0; count--)
-        luaL_addchar(text, '\n');
-}
-
 /* Whether the text on top, from a function's parameters to its end, compiles to the `original`
  * dump, but for where its upvalues come from. */
 static bool compiles_to(lua_State *L, int declaration, int original, const lua_Debug *info)
@@ -145,7 +158,8 @@ static bool compiles_to(lua_State *L, int declaration, int original, const lua_D
     const char *candidate = lua_tostring(L, -1);
     luaL_buffinit(L, &text);
     luaL_addstring(&text, lua_tostring(L, declaration));
-    add_newlines(&text, info->linedefined - 1);
+    for (int line = 1; line < info->linedefined; line++)
+        luaL_addchar(&text, '\n');
     luaL_addstring(&text, "return function");
     luaL_addstring(&text, candidate);
     luaL_pushresult(&text);
@@ -276,10 +290,12 @@ static void push_script(parcel *p, int declaration, int values)
     luaL_addstring(&text, lua_tostring(L, declaration));
     int line = 1;
     for (variable *v = NULL; (v = next_to_write(p)); v->name = NULL) {
-        add_newlines(&text, v->line - line);
-        line = TD_MAX(line, v->line);
+        for (; v->kind == FUNCTION && line < v->line; line++)
+            luaL_addchar(&text, '\n');
         luaL_addstring(&text, v->name);
-        luaL_addstring(&text, v->kind == FUNCTION ? "=function" : "=_ENV.");
+        luaL_addstring(&text, v->kind == FUNCTION ? "=function"
+                              : v->kind == ALIAS  ? "="
+                                                  : "=_ENV.");
         lua_rawgeti(L, p->held, v - p->variables);
         for (const char *c = lua_tostring(L, -1); *c; c++)
             line += *c == '\n';

@@ -60,6 +60,7 @@ static void close_state(td_job *job)
 {
     td_lua_state *state = TD_CONTAINER(job, td_lua_state, closing);
     lua_close(state->L);
+    td_lua_shells_free(state);
     free(state);
 }
 

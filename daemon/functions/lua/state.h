@@ -26,6 +26,7 @@ struct td_lua_state {
     uint32_t depth;
     td_script *running;
     td_lua_object *objects; /* oldest first */
+    td_lua_object *shells;  /* released, but perhaps not yet collected */
     struct td_lua_drops *drops;
     size_t used;
     size_t largest; /* allocation */
@@ -54,6 +55,7 @@ td_lua_object *td_lua_object_before(const td_lua_state *state, const td_lua_obje
 /* Settles the objects that a script made. */
 void td_lua_objects_settle(td_lua_state *state, uint64_t maker);
 void td_lua_objects_release(td_lua_state *state);
+void td_lua_shells_free(td_lua_state *state); /* after lua_close() */
 
 /* Pushes the registry's table of that name, which is made if need be. Returns whether it was. */
 bool td_lua_push_registered(lua_State *L, const char *name);

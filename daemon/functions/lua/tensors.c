@@ -170,8 +170,8 @@ static int index_tensor(lua_State *L)
         return 1;
     lua_settop(L, 2);
     if (lua_type(L, 2) != LUA_TSTRING) {
-        bool by_tensor = td_lua_object_test(L, 2, &td_lua_tensor_class) &&
-                         td_lua_tensor_value(lua_touserdata(L, 2))->rank > 0;
+        const td_lua_tensor *indices = td_lua_object_test(L, 2, &td_lua_tensor_class);
+        bool by_tensor = indices && td_lua_tensor_value(indices)->rank > 0;
         lua_pushinteger(L, 0);
         lua_insert(L, 2);
         return td_lua_apply(L, by_tensor || lua_istable(L, 3) ? "index_select" : "select");
