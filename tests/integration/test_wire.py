@@ -212,8 +212,8 @@ def test_random_requests_are_all_answered_and_leave_nothing(new_cluster, identit
             wire.finish(wire.start(close_context={"id": context}))
         for context in wire.ask(list_contexts={}).context_list.contexts:
             wire.ask(close_context={"id": context.id})
-        for listed in wire.ask(list_references={}).reference_list.references:
-            wire.ask(drop={"handles": [handle(listed.key)], "missing_ok": True})
+        while page := wire.ask(list_references={}).reference_list.references:
+            wire.ask(drop={"handles": [handle(ref.key) for ref in page], "missing_ok": True})
     cluster.assert_empty()
 
 
