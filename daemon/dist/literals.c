@@ -44,12 +44,14 @@ static td_status pack(td_runtime *runtime, td_value *value, size_t least_rank, t
 {
     layout l = {0};
     const td_value *first = value;
-    for (; first && first->kind == TD_VALUE_LIST; first = first->count ? first->items : NULL) {
+    for (; first->kind == TD_VALUE_LIST; first = first->items) {
         if (l.rank == TD_MAX_RANK)
             return td_fail(err, TD_LIMIT, "lists are nested more than %d deep", TD_MAX_RANK);
         l.shape[l.rank++] = (int64_t)first->count;
+        if (first->count == 0)
+            break;
     }
-    if (l.rank < least_rank || (first && !is_number(first)))
+    if (l.rank < least_rank || (first->kind != TD_VALUE_LIST && !is_number(first)))
         return TD_OK;
     if (!fits(&l, value, 0))
         return td_fail(err, TD_INVALID, "the lists start like numbers of shape %s, but are not",

@@ -106,8 +106,8 @@ def test_references_end_with_the_script_unless_returned_or_named(cluster, ctl):
         td.put({"w1", name = "put"}, td.ones(1))
         sum:fork{name = "forked"}
         assert(sum:owner() == "w2" and not sum:is_owner() and td.ref(tostring(sum)) == sum)
-        local made = td.call("w1", function(r) return td.remote("w2", "neg", r), r end, sum:itself())
-        return made
+        local function negate(r) return td.remote("w2", "neg", r), r end
+        return (td.call("w1", negate, sum:itself()))
     """
     returned = lua(ctl, source)
     assert ctl("fetch", returned) == "[-10]"
@@ -117,7 +117,9 @@ def test_references_end_with_the_script_unless_returned_or_named(cluster, ctl):
     ctl("drop", returned)
 
 
-@pytest.mark.parametrize("ending", ["error('stop')", "while true do end", "return far, ('x'):rep(1e6), ('x'):rep(1e6)"])
+@pytest.mark.parametrize(
+    "ending", ["error('stop')", "while true do end", "return far, ('x'):rep(1e6), ('x'):rep(1e6)"]
+)
 def test_a_failed_script_leaves_nothing(cluster, ctl, ending):
     source = f"""
         local far, x = td.remote("w1", "ones", 3), td.ones(3):requires_grad_()
@@ -159,7 +161,8 @@ def test_a_script_can_catch_a_lost_worker_and_a_timeout(new_cluster):
     cluster.kill("w2")
     source = """
         local function code(...) return (select(3, pcall(td.call, ...))) end
-        return code("w2", "ones", 1), code("w9", "ones", 1), code({"w1", timeout = 0.01}, td.sleep, 99),
+        return code("w2", "ones", 1), code("w9", "ones", 1),
+            code({"w1", timeout = 0.01}, td.sleep, 99),
             code({"w0", timeout = 0.01}, td.sleep, 99), td.call("w1", "ones", 1)
     """
     assert lua(cluster.ctl, source) == (4, 3, 5, 5, [1.0])

@@ -25,7 +25,8 @@ def test_run_passes_each_form_of_argument(ctl):
     ctl("put", "w1", "[1.5,2.5]", "--name", "x")
     source = """
         local n, none, text, literal, stored, list, ref, keywords = ...
-        return {n, none == nil, text, literal.dtype, stored:tolist(), #list, tostring(ref), keywords}
+        return {n, none == nil, text, literal.dtype, stored:tolist(), #list,
+            tostring(ref), keywords}
     """
     words = ["3", "null", "lr=0.5", "mean", "[0.5]", "w1:x", "w1:x,w1:x", "ref:w1:x", "on=true"]
     expected = [3, True, "mean", "float32", [1.5, 2.5], 2, "w1:x", {"lr": 0.5, "on": True}]

@@ -1,5 +1,7 @@
 """A script's limits hold, and the worker serves others meanwhile and afterwards."""
 
+import signal
+
 import pytest
 import tensord
 from harness import PATIENCE, wait_until
@@ -47,13 +49,30 @@ def test_the_worker_serves_others_while_a_script_spins(cluster, rpc, source):
         ("local s = 'x'; while true do pcall(function() s = s .. s end) end", 7, "script-memory"),
         ("xpcall(function() local t = {} for i = 1, 1e9 do t[i] = i end end, print)", 7, "memory"),
         ("td.ones(1):expand(1 << 30):tolist()", 7, "max-script-memory"),
-        ("local s, t = ('x'):rep(1e6), {}; for i = 1, 1e3 do t[i] = s end table.concat(t)", 7, "memory"),
-        ("local s = ('x'):rep(9e5); while true do td.call_async('w0', td.sleep, 99, s) end", 7, "memory"),
+        (
+            "local s, t = ('x'):rep(1e6), {}; for i = 1, 1e3 do t[i] = s end table.concat(t)",
+            7,
+            "memory",
+        ),
+        (
+            "local s = ('x'):rep(9e5); while true do td.call_async('w0', td.sleep, 99, s) end",
+            7,
+            "memory",
+        ),
         ("table.concat(setmetatable({}, {__index = rawlen}), '', 1, 1 << 60)", 2, "not nil"),
         ("local function f() return 1 + f() end f()", 7, "in f\n  ..."),
         ("local function f() string.gsub('a', 'a', f) end f()", 7, "stack overflow"),
-        ("local function f() local t = {} for i = 1, 30 do t[i] = td.ones(1) end string.gsub('a', 'a', f) end f()", 7, "overflow"),
-        ("local t = setmetatable({[td.ones(1)] = 1}, {__mode = 'k'}); collectgarbage(); return next(t) + 1", 2, "not a userdata"),
+        (
+            "local function f() for _ = 1, 30 do td.ones(1) end ('a'):gsub('a', f) end f()",
+            7,
+            "overflow",
+        ),
+        (
+            "local t = setmetatable({[td.ones(1)] = 1}, {__mode = 'k'}); collectgarbage(); "
+            "return next(t) + 1",
+            2,
+            "not a userdata",
+        ),
         ("return " + "(" * 300 + "1" + ")" * 300, 2, "overflow"),
         ("string.find(('a'):rep(99), ('a*'):rep(30) .. 'b')", 7, "steps"),
         ("string.match(('a'):rep(99), ('a?'):rep(99) .. ('a'):rep(99))", 7, "steps"),
@@ -88,7 +107,9 @@ def test_work_that_lua_would_take_for_ever_over_is_quick(ctl):
 
 
 def test_a_script_cannot_reach_the_system(ctl):
-    source = "return {io, os, debug, package, coroutine, require, load, dofile, loadfile, string.dump}"
+    source = (
+        "return {io, os, debug, package, coroutine, require, load, dofile, loadfile, string.dump}"
+    )
     assert lua(ctl, source) == []
 
 
@@ -162,7 +183,7 @@ def test_stopping_a_worker_ends_its_scripts(new_cluster):
     with tensord.Client(cluster.file, timeout=PATIENCE) as client:
         future = client.run_async("w0", source)
         wait_until(lambda: client.run("w1", "return td.get('there', false)"))
-        cluster.kill("w0", 15)
+        cluster.kill("w0", signal.SIGTERM)
         with pytest.raises(tensord.UnreachableError):
             future.wait()
 

@@ -47,7 +47,8 @@ def test_a_tensor_describes_itself(ctl):
         local x = td.arange(6):reshape(2, 3)
         return {x.shape, x:size(), x:size(-1), #x, x.ndim, x:dim(), x:numel(), x.dtype, x.device,
             x[1][2]:item(), x[0][1] < 2, 2 <= x[0][1], td.is_tensor(x), td.is_ref(x), "x = " .. x,
-            tostring(td.tensor({0.1, 2, 1e20, 1/0})), tostring(td.arange(2000)), x[0]:bool():tolist()}
+            tostring(td.tensor({0.1, 2, 1e20, 1/0})), tostring(td.arange(2000)),
+            x[0]:bool():tolist()}
     """
     assert lua(ctl, source) == [
         *[[2, 3], [2, 3], 3, 2, 2, 2, 6, "int64", "cpu", 5, True, False, True, False],

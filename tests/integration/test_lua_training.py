@@ -80,7 +80,8 @@ def test_contexts_nest_and_no_grad_records_nothing(cluster, ctl):
         assert(not td.no_grad(td.neg, x).requires_grad and (-x).requires_grad)
         assert(not pcall(td.no_grad, error) and (-x).requires_grad)
         td.remote("w1", "sum", y):backward()
-        return inner, td.clip_grad_norm(x, 0.5, {norm_type = math.huge}), x.grad:round({decimals = 3})
+        local norm = td.clip_grad_norm(x, 0.5, {norm_type = math.huge})
+        return inner, norm, x.grad:round({decimals = 3})
     """
     assert lua(ctl, source) == ([9.0, 0.0], 8.0, [0.375, 0.5])
     assert cluster.holdings() == {}
@@ -198,7 +199,8 @@ def test_a_long_training_loop_keeps_memory_flat(new_cluster, tmp_path):
         assert process.wait(PATIENCE) == 0
     print("KiB in Lua, w0 and w1:", sizes)
     assert loss < 0.05
-    assert np.max(np.subtract(sizes[1], sizes[0])) < (20000 if "TENSORD_SANITIZER" in os.environ else 1500)
+    allowed = 20000 if "TENSORD_SANITIZER" in os.environ else 1500
+    assert np.max(np.subtract(sizes[1], sizes[0])) < allowed
 
 
 def test_the_fashion_mnist_example_learns(demo):

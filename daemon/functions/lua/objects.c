@@ -24,6 +24,7 @@ static int collect(lua_State *L)
     td_lua_object **slot = lua_touserdata(L, 1), *object = TD_TAKE(*slot);
     if (object->class)
         release(object);
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it is in that list, so has neighbours
     DL_DELETE(object->state->shells, object);
     free(object);
     return 0;
