@@ -108,8 +108,9 @@ td_gradient *td_gradient_find(const td_context *context, const td_cell *leaf)
 void td_gradient_replace(const td_context *context, const td_cell *leaf, td_tensor *sum)
 {
     td_gradient *gradient = find(context, leaf);
-    TD_AUTO_TENSOR td_tensor *before = gradient->sum;
+    td_tensor *before = gradient->sum;
     gradient->sum = td_tensor_ref(sum);
+    td_tensor_unref(before);
 }
 
 td_status td_parameter_check(const td_context *context, const td_cell *cell, const char *key,
