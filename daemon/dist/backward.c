@@ -206,7 +206,7 @@ static void on_shipped(td_outcall *call, const td_error *failure)
 td_status td_backward_ship(td_visit *visit, td_error *err)
 {
     td_backward *b = visit->driver;
-    const td_partner *recv = td_node_partners(visit->node).items;
+    const td_partner *recv = ((const td_partners *)visit->node->data)->items;
     td_letter *letter = td_letter_new(b->context->worker, TD__ENVELOPE__BODY_PROPAGATE);
     td_letter_set_context(letter, b->context, true);
     for (uint32_t i = 0; i < visit->node->input_count; i++) {

@@ -5,6 +5,7 @@ drops the unnamed references and closes the contexts that it made outside a batc
 """
 
 import contextlib
+import signal
 
 import pytest
 
@@ -12,6 +13,11 @@ pytest.register_assert_rewrite("harness")
 
 from binding import echo, rpc  # noqa: E402, F401
 from harness import Cluster  # noqa: E402
+
+# A suite that runs in the background or under nohup has these ignored, and so would its children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
 def check_nothing_is_left(cluster):
