@@ -79,9 +79,27 @@ static void print_items(FILE *out, td_print_style style,
     fputc(map ? '}' : ']', out);
 }
 
+static bool is_list_of_references(const tensord_value *value)
+{
+    size_t count = tensord_value_kind(value) == TENSORD_KIND_LIST ? tensord_value_count(value) : 0;
+    for (size_t i = 0; i < count; i++) {
+        if (tensord_value_kind(tensord_value_item(value, i)) != TENSORD_KIND_REFERENCE)
+            return false;
+    }
+    return count > 0;
+}
+
 void td_value_print(FILE *out, td_print_style style, const tensord_value *value)
 {
-    print_value(out, style, value, false);
+    if (style == TD_PRINT_JSON || !is_list_of_references(value)) {
+        print_value(out, style, value, false);
+        return;
+    }
+    /* As another command takes it. */
+    for (size_t i = 0; i < tensord_value_count(value); i++) {
+        fputs(i ? "," : "", out);
+        print_value(out, style, tensord_value_item(value, i), false);
+    }
 }
 
 void td_print_error(const char *message)

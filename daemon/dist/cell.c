@@ -76,6 +76,13 @@ void td_cell_fail(td_cell *cell, const td_error *failure)
     settle(cell, TD_CELL_FAILED);
 }
 
+void td_cell_replace(td_cell *cell, td_tensor *tensor)
+{
+    td_tensor_unref(cell->content.value.tensor);
+    cell->content.value.tensor = tensor;
+    cell->stamp = 0;
+}
+
 void td_cell_detach(td_cell *cell)
 {
     if (!cell->recorded_in)

@@ -23,6 +23,7 @@ struct td_cell {
 
     bool leaf; /* a parameter: it requires grad in every context, and `step` replaces its value */
     td_optimizer_state *optimizer_state;
+    uint64_t stamp; /* for whoever keeps a copy of the value: it becomes 0 when that is replaced */
 
     td_context *recorded_in; /* set while the content has edges */
     td_cell *prev, *next;
@@ -44,6 +45,9 @@ td_status td_leaf_check(const td_value *value, td_error *err);
 void td_cell_fill(td_cell *cell, const td_bundle *from, const td_value *part, td_context *context);
 void td_cell_fill_leaf(td_cell *cell, td_tensor *tensor);
 void td_cell_fail(td_cell *cell, const td_error *failure);
+
+/* Gives a leaf a new value, which it takes. */
+void td_cell_replace(td_cell *cell, td_tensor *tensor);
 
 /* Makes the content a constant. */
 void td_cell_detach(td_cell *cell);

@@ -1,6 +1,7 @@
 functions_sources = files('function.c')
 functions_needs = [dist_dep]
 subdir('lua')
+subdir('python')
 
 functions_lib = static_library('td_functions', functions_sources, dependencies: functions_needs)
 functions_dep = declare_dependency(link_with: functions_lib, dependencies: functions_needs)

@@ -14,6 +14,8 @@
 typedef enum setting_type {
     TEXT,
     PATH,
+    FOLDERS, /* with ':' between them */
+    PROGRAM, /* a path, or a name to look for on PATH */
     COUNT,
     SIZE,
     SECONDS,
@@ -60,6 +62,15 @@ static const setting settings[] = {
     {"max-script-time", SECONDS, AT(max_script_time), "168h", "one script, whatever its timeout"},
     {"max-script-size", SIZE, AT(max_script_size), "256KiB", "a script's source"},
     {"max-call-depth", COUNT, AT(max_call_depth), "64", "scripts that call scripts", 1 << 20},
+    {"python-modules", TEXT, AT(python.modules), NULL, "modules with functions to serve: a,b"},
+    {"python-path", FOLDERS, AT(python.path), NULL, "where to look for them first"},
+    {"python-instances", TEXT, AT(python.instances), NULL, "to create: NAME=MODULE(ARGUMENTS),..."},
+    {"python", PROGRAM, AT(python.interpreter), "python3", "their interpreter"},
+    {"python-processes", COUNT, AT(python.processes), "1", "Python calls at once", 256},
+    {"python-start-timeout", SECONDS, AT(python.start_timeout), "2min", "to import the modules"},
+    {"max-python-time", SECONDS, AT(python.max_time), "1h", "one call, whatever its timeout"},
+    {"max-python-memory", SIZE, AT(python.max_memory), NULL, "a process (default: 50% of memory)"},
+    {"max-python-queue", COUNT, AT(python.max_queue), "1024", "calls that wait", INT32_MAX},
     {"handshake-timeout", SECONDS, AT(handshake_timeout), "10", "for a caller's TLS handshake"},
     {"stop-timeout", SECONDS, AT(stop_timeout), "10", "for running kernels, after SIGTERM"},
 };
@@ -73,6 +84,26 @@ static td_status parse_level(const char *text, uint64_t *level, td_error *err)
     return td_fail(err, TD_INVALID, "'%s' is not error, warning, info or debug", text);
 }
 
+static char *resolve_folders(const char *file, const char *value)
+{
+    TD_AUTO_FREE char *copy = td_strdup(value);
+    char *resolved = td_strdup("");
+    for (char *rest = copy; rest;) {
+        TD_AUTO_FREE char *before = resolved;
+        TD_AUTO_FREE char *folder = td_ini_path(file, strsep(&rest, ":"));
+        resolved = td_format("%s%s%s", before, folder, rest ? ":" : "");
+    }
+    return resolved;
+}
+
+/* Paths in a file are relative to it. */
+static char *resolve(setting_type type, const char *value, const char *file)
+{
+    if (!file || type == TEXT || (type == PROGRAM && !strchr(value, '/')))
+        return td_strdup(value);
+    return type == FOLDERS ? resolve_folders(file, value) : td_ini_path(file, value);
+}
+
 /* `file` is NULL for a flag. */
 static td_status apply(td_config *config, const setting *s, const char *value, const char *file,
                        td_error *err)
@@ -83,8 +114,10 @@ static td_status apply(td_config *config, const setting *s, const char *value, c
     switch (s->type) {
     case TEXT:
     case PATH:
+    case FOLDERS:
+    case PROGRAM:
         free(*(char **)field);
-        *(char **)field = s->type == PATH && file ? td_ini_path(file, value) : td_strdup(value);
+        *(char **)field = resolve(s->type, value, file);
         return TD_OK;
     case COUNT:
         return td_parse_count(value, s->most, field, err);
@@ -156,6 +189,7 @@ static td_status read_flags(int argc, char **argv, bool only_file, td_config *co
 td_status td_config_load(int argc, char **argv, td_config *config, td_error *err)
 {
     *config = (td_config){.max_memory = td_machine_memory() / 5 * 4};
+    config->python.max_memory = td_machine_memory() / 2;
     for (const setting *s = settings; s < settings + TD_COUNT(settings); s++) {
         if (s->preset)
             TD_TRY(apply(config, s, s->preset, NULL, err));
@@ -176,7 +210,7 @@ td_status td_config_load(int argc, char **argv, td_config *config, td_error *err
 void td_config_clear(td_config *config)
 {
     for (const setting *s = settings; s < settings + TD_COUNT(settings); s++) {
-        if (s->type == TEXT || s->type == PATH)
+        if (s->type <= PROGRAM)
             free(*(char **)((char *)config + s->offset));
     }
     *config = (td_config){0};
@@ -184,7 +218,8 @@ void td_config_clear(td_config *config)
 
 void td_config_print_help(FILE *out)
 {
-    static const char *const placeholders[] = {"TEXT", "FILE", "N", "SIZE", "SECONDS", "LEVEL"};
+    static const char *const placeholders[] = {"TEXT", "FILE", "DIR:...", "PROGRAM",
+                                               "N",    "SIZE", "SECONDS", "LEVEL"};
     fputs("Usage: tensord [--config FILE] [--KEY VALUE]...\n\n"
           "Runs a worker until SIGTERM or SIGINT, and logs to standard error. Each option is also\n"
           "a key in the [worker] section of the config file; options win.\n\n",

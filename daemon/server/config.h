@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "common/error.h"
+#include "daemon/functions/python/host.h"
 
 /* A text or path that was not given is NULL. */
 typedef struct td_config {
@@ -37,6 +38,7 @@ typedef struct td_config {
     uint64_t max_call_depth;
     uint64_t handshake_timeout; /* microseconds */
     uint64_t stop_timeout;
+    td_python_settings python;
 } td_config;
 
 /* Starts from the defaults, reads the file that --config names, and then applies the other flags.

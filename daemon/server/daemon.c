@@ -24,6 +24,7 @@ typedef struct process {
     td_runtime *runtime;
     td_worker *worker;
     td_lua *lua;
+    td_python *python;
     td_server *server;
     int stop_signal;
 } process;
@@ -122,6 +123,11 @@ static void log_blas(const process *p)
         td_log_write(&p->log, TD_LOG_INFO, "BLAS uses its %s kernels", core.name);
 }
 
+static void warn(void *self, const char *text)
+{
+    td_log_write(&((process *)self)->log, TD_LOG_WARNING, "%s", text);
+}
+
 static td_status start(process *p, td_error *err)
 {
     td_machine_allow_more_files();
@@ -130,6 +136,10 @@ static td_status start(process *p, td_error *err)
     if (p->config->pid_file)
         TD_TRY(td_machine_lock_pid_file(p->config->pid_file, err));
     TD_TRY(start_worker(p, err));
+    TD_TRY(
+        td_python_start(p->worker, &p->config->python, (td_python_log){warn, p}, &p->python, err));
+    if (p->stop_signal)
+        return TD_OK;
     TD_TRY(start_server(p, err));
     log_blas(p);
     return TD_OK;
@@ -155,6 +165,7 @@ static void stop_worker(process *p)
     td_functions_clear(p->worker);
     td_worker_free(p->worker);
     td_lua_free(p->lua);
+    td_python_free(p->python);
 }
 
 static void free_process(process *p)
@@ -184,7 +195,8 @@ td_status td_daemon_run(td_config *config, td_error *err)
     process p = {.config = config};
     td_status status = start(&p, err);
     if (status == TD_OK) {
-        event_base_dispatch(p.base);
+        if (!p.stop_signal)
+            event_base_dispatch(p.base);
         td_log_write(&p.log, TD_LOG_INFO, "stopping on %s",
                      p.stop_signal == SIGINT ? "SIGINT" : "SIGTERM");
     }

@@ -47,16 +47,17 @@ static td_status start_workers(launch *up, td_error *err)
     return TD_OK;
 }
 
-/* A worker that cannot start says why in the last line of its log. */
+/* A worker that cannot start says why in the last line of its log, which a traceback may follow. */
 static td_status explain_exit(const launch *up, size_t index, int how, td_error *err)
 {
     char line[1024];
-    char last[sizeof line] = "its log is empty";
+    char last[TD_ERROR_SIZE] = "its log is empty";
     FILE *log = fopen(td_folder_worker_file(&up->folder, index, "log").text, "re");
     while (log && fgets(line, sizeof line, log)) {
         line[strcspn(line, "\n")] = '\0';
+        size_t kept = line[0] == ' ' ? strlen(last) : 0;
         if (*line)
-            memcpy(last, line, sizeof last);
+            snprintf(last + kept, sizeof last - kept, "%s%s", kept ? "\n" : "", line);
     }
     if (log)
         fclose(log);

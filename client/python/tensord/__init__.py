@@ -28,6 +28,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._futures import Future, collect_all, wait_all
+from ._marks import RefName, function, module, save_for_backward
 from ._options import no_grad
 from ._rref import RRef, WorkerInfo
 
@@ -65,6 +66,7 @@ __all__ = [
     "LimitError",
     "NotFoundError",
     "RRef",
+    "RefName",
     "TimedOutError",
     "UnreachableError",
     "UnsupportedError",
@@ -74,6 +76,7 @@ __all__ = [
     "collect_all",
     "context",
     "define",
+    "function",
     "get_gradients",
     "get_rref",
     "get_worker_info",
@@ -81,6 +84,7 @@ __all__ = [
     "list_contexts",
     "list_ops",
     "list_references",
+    "module",
     "no_grad",
     "put",
     "remote",
@@ -88,6 +92,7 @@ __all__ = [
     "rpc_sync",
     "run",
     "run_async",
+    "save_for_backward",
     "shutdown",
     "status",
     "undefine",

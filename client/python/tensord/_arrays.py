@@ -15,22 +15,22 @@ Array: TypeAlias = npt.NDArray[Any]
 
 # In the order of tensord_dtype, from 1.
 _FLOATS = ("float32", "float64", "float16", "bfloat16")
-_NAMES = (*_FLOATS, "int64", "int32", "int16", "int8", "uint8", "bool")
-_CODES = {name: code for code, name in enumerate(_NAMES, 1)}
-_BFLOAT16 = _CODES["bfloat16"]
+DTYPE_NAMES = (*_FLOATS, "int64", "int32", "int16", "int8", "uint8", "bool")
+_CODES = {name: code for code, name in enumerate(DTYPE_NAMES, 1)}
+BFLOAT16 = _CODES["bfloat16"]
 # How each is laid out. NumPy has no bfloat16, so its bits go as integers.
-_LAYOUTS = {
-    code: np.dtype("uint16" if code == _BFLOAT16 else name).newbyteorder("<")
+LAYOUTS = {
+    code: np.dtype("uint16" if code == BFLOAT16 else name).newbyteorder("<")
     for name, code in _CODES.items()
 }
-_LAYOUT_CODES = {layout: code for code, layout in _LAYOUTS.items() if code != _BFLOAT16}
+_LAYOUT_CODES = {layout: code for code, layout in LAYOUTS.items() if code != BFLOAT16}
 _ALIASES = {"float": "float32", "double": "float64", "half": "float16"}
 _ALIASES |= {"long": "int64", "int": "int32", "short": "int16"}
 
 
 def _code_of(name: str) -> int:
     if name not in _CODES:
-        raise InvalidError(f"dtype {name} is not supported; there are {', '.join(_NAMES)}")
+        raise InvalidError(f"dtype {name} is not supported; there are {', '.join(DTYPE_NAMES)}")
     return _CODES[name]
 
 
@@ -69,7 +69,7 @@ def _view(
     shape: tuple[int, ...],
     strides: tuple[int, ...] | None = None,
 ) -> Array:
-    layout = _LAYOUTS[code]
+    layout = LAYOUTS[code]
     if 0 in shape:
         return np.empty(shape, layout)
     interface = {"version": 3, "typestr": layout.str, "shape": shape, "strides": strides}
@@ -80,8 +80,10 @@ def _view(
 def from_result(tensor: _native.Tensor, owner: object) -> Array:
     """An array over a result's own bytes. Only bfloat16 is copied, widened exactly to float32."""
     array = _view(owner, tensor.data, tensor.dtype, tuple(tensor.shape[: tensor.rank]))
-    if tensor.dtype != _BFLOAT16:
-        return array
+    return widen_bfloat16(array) if tensor.dtype == BFLOAT16 else array
+
+
+def widen_bfloat16(array: Array) -> Array:
     bits = array.astype(np.uint32)
     bits <<= np.uint32(16)
     return bits.view(np.float32)
@@ -164,17 +166,22 @@ def is_tensor(value: object) -> bool:
     return isinstance(value, np.ndarray) or hasattr(value, "__dlpack__")
 
 
-def to_input(value: Any) -> tuple[_native.Input, Array]:
-    """Describes a tensor, and gives the array that has its bytes: a copy only if it must be."""
+def to_bytes(value: Any) -> tuple[Array, int]:
+    """A row-major array with a tensor's bytes, a copy only if it must be, and its dtype's code."""
     if not isinstance(value, np.ndarray):
         array, code = _from_dlpack(value)
     elif hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):
         raise InvalidError("a masked array cannot be sent; fill it first")
     else:
         array, code = value, _LAYOUT_CODES.get(value.dtype) or _code_of(value.dtype.name)
-        if code == _BFLOAT16:  # as the package ml_dtypes defines it
+        if code == BFLOAT16:  # as the package ml_dtypes defines it
             array = array.view(np.uint16)
-    array = np.asarray(array, _LAYOUTS[code], order="C")
+    return np.asarray(array, LAYOUTS[code], order="C"), code
+
+
+def to_input(value: Any) -> tuple[_native.Input, Array]:
+    """Describes a tensor, and gives the array that has its bytes."""
+    array, code = to_bytes(value)
     shape = (c_int64 * array.ndim)(*array.shape)
     return _native.Input(code, array.ndim, shape, array.ctypes.data), array
 

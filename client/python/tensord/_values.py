@@ -11,6 +11,7 @@ import numpy as np
 from . import _arrays, _native
 from ._errors import InvalidError, LimitError
 from ._handle import Handle, Reference
+from ._marks import mark_of
 from ._native import Kind, c_text
 from ._session import Request, Session
 
@@ -21,9 +22,11 @@ def _from_torch(thing: object) -> bool:
 
 
 def function_name(function: object) -> bytes:
-    """A name, or a function of PyTorch's, which stands for the built-in op of its name."""
+    """A name, a marked function, or one of PyTorch's, which stands for the op of its name."""
     if isinstance(function, str):
         return c_text(function)
+    if mark := mark_of(function):
+        return c_text(mark.name)
     name = getattr(function, "__name__", None)
     if not (callable(function) and name and _from_torch(function)):
         raise TypeError(

@@ -138,11 +138,8 @@ static td_status update(void *self, td_error *err)
 static td_status publish(void *self, td_error *err)
 {
     td_parameters_command *c = self;
-    for (size_t i = 0; i < c->count; i++) {
-        td_value *value = &c->gradients[i]->leaf->content.value;
-        td_tensor_unref(value->tensor);
-        value->tensor = TD_TAKE(c->after[i]);
-    }
+    for (size_t i = 0; i < c->count; i++)
+        td_cell_replace(c->gradients[i]->leaf, TD_TAKE(c->after[i]));
     return TD_OK;
 }
 

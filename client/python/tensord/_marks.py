@@ -1,0 +1,90 @@
+"""What an operator's module uses to offer functions and PyTorch modules on a worker."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypeVar, overload
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_ATTRIBUTE = "__tensord_mark__"
+
+# Set by the host, while it runs a function that has a backward.
+SAVED: ContextVar[list[object]] = ContextVar("saved")
+
+
+@dataclass(frozen=True)
+class Mark:
+    target: Callable[..., Any]
+    name: str
+    sort: str  # "plain", "backward", "torch" or "module"
+    backward: Callable[..., Any] | None = None
+
+
+class RefName(str):
+    """A reference itself, as "WORKER:KEY", among a worker function's arguments or results."""
+
+    __slots__ = ()
+
+
+def mark_of(thing: object) -> Mark | None:
+    """Its own mark: a subclass of a marked class has none."""
+    mark = getattr(thing, "__dict__", {}).get(_ATTRIBUTE) if callable(thing) else None
+    return mark if isinstance(mark, Mark) else None
+
+
+def _marker(
+    name: str | None, sort: str, backward: Callable[..., Any] | None = None
+) -> Callable[[F], F]:
+    def mark(target: F) -> F:
+        if not callable(target):
+            raise TypeError(f"cannot mark {target!r}; a name is given as name=...")
+        setattr(target, _ATTRIBUTE, Mark(target, name or target.__name__, sort, backward))
+        return target
+
+    return mark
+
+
+@overload
+def function(target: F, /) -> F: ...
+@overload
+def function(
+    *, name: str | None = None, backward: Callable[..., Any] | None = None, torch: bool = False
+) -> Callable[[F], F]: ...
+def function(
+    target: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    backward: Callable[..., Any] | None = None,
+    torch: bool = False,
+) -> Any:
+    """Lets requests call a function, or a method of a module, on workers whose config names it.
+
+    It gets NumPy arrays, and `backward(gradient, *arguments)` may give its derivative. With
+    `torch=True` it gets PyTorch tensors, and PyTorch differentiates it.
+    """
+    if backward and torch:
+        raise TypeError("PyTorch differentiates this function; use torch.autograd.Function in it")
+    mark = _marker(name, "torch" if torch else "backward" if backward else "plain", backward)
+    return mark if target is None else mark(target)
+
+
+@overload
+def module(target: F, /) -> F: ...
+@overload
+def module(*, name: str | None = None) -> Callable[[F], F]: ...
+def module(target: Any = None, /, *, name: str | None = None) -> Any:
+    """Lets a worker create instances of a torch.nn.Module class, or from a function giving one."""
+    mark = _marker(name, "module")
+    return mark if target is None else mark(target)
+
+
+def save_for_backward(*values: object) -> None:
+    """In a function that has a backward: that will get these values, as its argument `saved`.
+
+    Anywhere else it does nothing, so the function can still be called directly.
+    """
+    SAVED.get([])[:] = [values]

@@ -1,0 +1,120 @@
+"""A process's copy of a module instance. The worker owns the parameters and buffers."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._errors import InvalidError
+from .._marks import mark_of
+from ._convert import Callee, unpack
+from ._torch import Graph, from_torch, to_torch, torch
+from ._wire import Tensor
+
+
+@dataclass
+class _Slot:
+    """A parameter or a buffer, and each place where the module has it."""
+
+    is_parameter: bool
+    trainable: bool
+    places: list[tuple[Any, str]] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    known: Any = None  # a parameter with its version, or a copy of a buffer
+
+    def get(self) -> Any:
+        return getattr(*self.places[0])
+
+    def remember(self) -> None:
+        value = self.get()
+        self.known = (value, value._version) if self.is_parameter else value.detach().clone()
+
+    def has_changed(self) -> bool:
+        value = self.get()
+        if self.is_parameter:
+            return value is not self.known[0] or value._version != self.known[1]
+        # Batch norm writes to its buffers without counting a version.
+        return value.dtype != self.known.dtype or not torch.equal(value, self.known)
+
+    def set(self, tensor: Tensor, instance: str) -> None:
+        """With a new object, since graphs keep the old one."""
+        old, new = self.get(), to_torch(tensor)
+        if new.dtype != old.dtype or (self.is_parameter and new.shape != old.shape):
+            raise InvalidError(
+                f"{instance}.{self.names[0]} is {_outline(new)}, but the module has {_outline(old)}"
+            )
+        new = new.to(old.device)
+        if self.is_parameter:
+            new = torch.nn.Parameter(new, self.trainable)
+        for owner, key in self.places:
+            setattr(owner, key, new)
+        self.remember()
+
+
+def _outline(value: Any) -> str:
+    return f"{str(value.dtype).removeprefix('torch.')} {list(value.shape)}"
+
+
+def _find_slots(module: Any) -> list[_Slot]:
+    """What state_dict() has, with tied tensors once."""
+    slots: dict[int, _Slot] = {}
+    for prefix, owner in module.named_modules(remove_duplicate=False):
+        for key, value in (*owner._parameters.items(), *owner._buffers.items()):
+            if value is None or key in owner._non_persistent_buffers_set:
+                continue
+            name = f"{prefix}.{key}" if prefix else key
+            if torch.nn.parameter.is_lazy(value):
+                raise InvalidError(f"{name} is lazy; run the module once while building it")
+            is_parameter = key in owner._parameters
+            fresh = _Slot(is_parameter, is_parameter and value.requires_grad)
+            slot = slots.setdefault(id(value), fresh)
+            slot.places.append((owner, key))
+            slot.names.append(name)
+    return list(slots.values())
+
+
+class Instance:
+    def __init__(self, factory: Callable[..., Any], callee: Callee, recipe: dict[str, Any]) -> None:
+        args, kwargs = unpack(callee.bind(recipe), to_torch)
+        self.module = factory(*args, **kwargs)
+        if not isinstance(self.module, torch.nn.Module):
+            raise InvalidError(f"it gave a {type(self.module).__name__}, not a torch.nn.Module")
+        self._name = recipe["name"]
+        self._training: bool | None = None
+        self._slots = _find_slots(self.module)
+        for slot in self._slots:
+            slot.remember()
+        self._methods = {"": (self.module, Callee(self.module.forward))}
+        kind = type(self.module)
+        for key in dir(kind):
+            if mark := mark_of(inspect.getattr_static(kind, key, None)):
+                method = getattr(self.module, key)
+                self._methods[mark.name] = (method, Callee(method))
+
+    def describe(self) -> list[Any]:
+        methods = [
+            [name, callee.usage(), callee.summary] for name, (_, callee) in self._methods.items()
+        ]
+        slots = [[slot.names, from_torch(slot.get()), slot.trainable] for slot in self._slots]
+        return [methods, slots]
+
+    def run(self, call: dict[str, Any], graph: Graph) -> list[Any]:
+        for slot, given in zip(self._slots, call["state"], strict=True):
+            if isinstance(given, Tensor):
+                slot.set(given, self._name)
+            if variable := given.variable if isinstance(given, Tensor) else given:
+                graph.leaves[variable] = slot.get()
+        if call["training"] != self._training:
+            self._training = call["training"]
+            self.module.train(self._training)
+        target, callee = self._methods[call["function"]]
+        return graph.run(target, callee.bind(call), "record" in call)
+
+    def changes(self) -> list[Any]:
+        """The slots that calls have written to."""
+        changed = [index for index, slot in enumerate(self._slots) if slot.has_changed()]
+        for index in changed:
+            self._slots[index].remember()
+        return [[index, from_torch(self._slots[index].get())] for index in changed]

@@ -1,0 +1,99 @@
+"""What the caller hears besides results: failures, and what a function prints."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+import textwrap
+import traceback
+from typing import Any
+
+from .._errors import Error, FailedError, LimitError
+from ._wire import PRINTED, Line, text_frame
+
+# In bytes. Together they leave room, in a message of 4096, for the workers that pass it on.
+_MAX_CAUSE = 600
+_MAX_TRACEBACK = 2600
+_PIECE = 4096  # characters of printed text in one frame
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+
+
+def _cut(text: str, size: int) -> str:
+    data = text.encode(errors="backslashreplace")
+    return data[:size].decode(errors="ignore") + ("..." if len(data) > size else "")
+
+
+def _traceback(error: BaseException) -> str:
+    """Of the user's code, with the exceptions that led to it. Its outer frames go if it is long."""
+    entries = [
+        _cut(entry, _MAX_CAUSE).rstrip("\n") + "\n"
+        for entry in traceback.format_exception(error)
+        if not entry.startswith((f'  File "{_PACKAGE}', '  File "<frozen importlib'))
+    ]
+    if not any(entry.startswith("  File") for entry in entries):
+        return ""
+    kept, size = [], 0
+    for entry in reversed(entries):
+        kept.append(textwrap.indent(entry, "  "))
+        size += len(kept[-1].encode())
+        if size > _MAX_TRACEBACK:
+            kept[-1] = "  Traceback (most recent call last, outer frames left out):\n"
+            break
+    return "\n" + "".join(reversed(kept)).rstrip()
+
+
+def describe_failure(error: BaseException) -> tuple[int, str]:
+    """A status and a message."""
+    cause = traceback.format_exception_only(error)
+    line = next((entry for entry in cause if not entry.startswith(" ")), cause[-1])
+    status = LimitError.status if isinstance(error, MemoryError) else FailedError.status
+    if isinstance(error, Error):
+        status, line = error.status, str(error)
+    return status, _cut(line.strip().partition("\n")[0], _MAX_CAUSE) + _traceback(error)
+
+
+class Output(io.TextIOBase):
+    """sys.stdout. During a call it leads to the caller, a line at a time, and else to the log."""
+
+    encoding = "utf-8"
+
+    def __init__(self, line: Line) -> None:
+        self._line = line
+        self._pid = os.getpid()
+        self._unsent = ""
+        self.has_caller = False
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return sys.stderr.fileno()
+
+    @property
+    def buffer(self) -> Any:
+        return sys.stderr.buffer
+
+    def write(self, text: str) -> int:
+        if os.getpid() != self._pid:
+            return sys.stderr.write(text)
+        with self._line.lock:
+            if not self.has_caller:
+                return sys.stderr.write(text)
+            self._unsent += text
+            if "\n" in text or len(self._unsent) >= _PIECE:
+                self.flush()
+        return len(text)
+
+    def flush(self) -> None:
+        if os.getpid() != self._pid:
+            return
+        with self._line.lock:
+            text, self._unsent = self._unsent, ""
+            for start in range(0, len(text), _PIECE):
+                self._line.send(text_frame(PRINTED, text[start : start + _PIECE]))
+
+    def end_call(self) -> None:
+        with self._line.lock:
+            self.flush()
+            self.has_caller = False

@@ -1,0 +1,148 @@
+#include "daemon/functions/python/call.h"
+
+#include <stdio.h>
+
+#include "daemon/functions/python/derivative.h"
+#include "daemon/functions/python/instance.h"
+
+typedef struct call {
+    td_invocation *invocation;
+    td_python_function *function;
+    td_turn turn;
+    td_call_record *record; /* NULL unless an input requires grad */
+} call;
+
+td_status td_python_describe_call(const td_invocation *invocation, size_t first, td_value *map,
+                                  td_error *err)
+{
+    const td_call_options *options = &invocation->options;
+    td_device device = TD_HOST;
+    if (options->device)
+        TD_TRY(td_device_find(invocation->request->worker->runtime, options->device, &device, err));
+    if (device.type != TD_CPU)
+        return td_fail(err, TD_UNSUPPORTED, "a Python function gets its tensors on the CPU");
+
+    const td_value *given = &invocation->arguments.value;
+    td_value arguments = {.kind = TD_VALUE_LIST}, keywords = {.kind = TD_VALUE_LIST};
+    for (size_t i = first; i < given->count; i++) {
+        td_python_add(&arguments, NULL, td_value_copy(&given->items[i]));
+        td_python_add(&keywords, NULL, td_python_text(given->items[i].key));
+    }
+    const td_python_function *function = (const td_python_function *)invocation->function;
+    td_python_add(map, "function", td_python_text(function->target));
+    td_python_add(map, "arguments", arguments);
+    td_python_add(map, "keywords", keywords);
+    td_python_add(map, "dtype", td_python_number(options->dtype));
+    return TD_OK;
+}
+
+/* The answer is the results, what to keep for the backward, and the state that changed. */
+static td_status finish(void *self, td_error *err)
+{
+    call *c = self;
+    td_invocation *invocation = c->invocation;
+    td_value *parts = c->turn.answer.items;
+    if (c->function->instance)
+        TD_TRY(td_instance_settle(c->function->instance, c->turn.generation, &parts[2], err));
+    td_turn_end(&c->turn);
+    invocation->results.value = td_python_take(&parts[0]);
+    if (c->record) {
+        c->record->saved = td_python_take(&parts[1]);
+        TD_TRY(td_call_record_attach(TD_TAKE(c->record), invocation, err));
+    } else {
+        td_bundle_detach(&invocation->results);
+    }
+    td_turn_clear(&c->turn);
+    td_bundle_clear(&invocation->arguments);
+    return td_invocation_return(invocation);
+}
+
+/* An instance's state is read only now, so that a call sees the buffers that the last one left. */
+static td_status ask(void *self, td_error *err)
+{
+    call *c = self;
+    td_invocation *invocation = c->invocation;
+    td_instance *instance = c->function->instance;
+    td_context *context = td_request_recording(invocation->request);
+    TD_CLEANUP(td_value_clear) td_value question = td_python_question("call");
+    TD_CLEANUP(td_value_clear) td_value state = {.kind = TD_VALUE_LIST};
+    TD_TRY(td_python_describe_call(invocation, 0, &question, err));
+    if (instance)
+        TD_TRY(td_instance_read(instance, context, &invocation->arguments, &state, err));
+
+    if (invocation->arguments.edge_count) {
+        c->record = td_call_record_new(c->function, &c->turn);
+        td_python_add(&question, "record", td_python_number(c->record->number));
+        if (c->function->derivative != TD_WITHOUT_BACKWARD)
+            c->record->call = td_value_copy(&question);
+        if (instance)
+            td_instance_describe(instance, &state, &c->record->call);
+    }
+    if (instance)
+        td_instance_describe_changes(instance, &state, &question);
+    td_turn_ask(&c->turn, td_python_take(&question), "l?l");
+    return td_task_then(&invocation->request->task, finish, c);
+}
+
+static td_status start(td_invocation *invocation, td_error *err)
+{
+    td_python_function *function = (td_python_function *)invocation->function;
+    td_request *request = invocation->request;
+    call *c = invocation->state = TD_NEW(call);
+    *c = (call){invocation, function, {.audience = request}};
+    if (function->instance)
+        c->turn.child = function->instance->child;
+    TD_TRY(td_turn_begin(&c->turn, function->python, &request->task, err));
+    return td_task_then(&request->task, ask, c);
+}
+
+static void clear(td_invocation *invocation)
+{
+    call *c = invocation->state;
+    td_turn_clear(&c->turn);
+    td_call_record_free(c->record);
+    free(c);
+}
+
+void td_python_function_free(td_function *function)
+{
+    td_python_function *f = (td_python_function *)function;
+    td_instance_unref(f->instance);
+    free((char *)function->signature);
+    free((char *)function->summary);
+    free(f->target);
+    free(f);
+}
+
+const td_function_kind td_python_calling = {
+    .language = "python",
+    .start = start,
+    .clear = clear,
+    .free = td_python_function_free,
+};
+
+td_status td_python_install(td_python *python, td_instance *instance,
+                            const td_python_description *description, td_error *err)
+{
+    const char *target = description->target;
+    TD_AUTO_FREE char *name =
+        td_format("%s%s%s", instance ? instance->name : "", instance && *target ? "." : "", target);
+    TD_TRY(td_name_check(name, err));
+    if (td_functions_find(python->worker, name))
+        return td_fail(err, TD_INVALID, "there is already a function called '%s'", name);
+
+    td_python_function *function = TD_NEW(td_python_function);
+    *function = (td_python_function){
+        .base = {.references = 1, .kind = description->kind, .installed = true},
+        .python = python,
+        .derivative = description->derivative,
+        .instance = td_instance_ref(instance),
+        .target = td_strdup(target),
+    };
+    snprintf(function->base.name, sizeof function->base.name, "%s", name);
+    function->base.signature = td_strdup(description->signature);
+    function->base.summary = td_strdup(description->summary);
+    td_status status = td_functions_add(python->worker, &function->base, err);
+    td_function_unref(&function->base);
+    return status;
+}

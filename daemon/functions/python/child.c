@@ -1,0 +1,171 @@
+#include "daemon/functions/python/child.h"
+
+#include <inttypes.h>
+
+#include "common/clock.h"
+#include "daemon/functions/python/pool.h"
+#include "daemon/functions/python/process.h"
+
+/* Starting a process can take seconds, so one that is nearly done is worth waiting for. */
+#define GRACE TD_SECOND
+#define FIRST_PAUSE (TD_SECOND / 10)
+#define LONGEST_PAUSE (5 * TD_SECOND)
+
+static void enter(td_child *child, td_child_state state, uint64_t duration)
+{
+    child->state = state;
+    child->deadline = td_deadline_after(duration);
+}
+
+static void lose(td_child *child, const td_error *cause)
+{
+    td_line_free(TD_TAKE(child->line));
+    td_value_clear(&child->forgotten);
+    td_python_pool_lost(child, cause);
+}
+
+static void kill_for(td_child *child, const td_error *cause)
+{
+    td_python_kill(child->pid);
+    enter(child, TD_CHILD_KILLED, 0);
+    lose(child, cause);
+}
+
+static void back_off(td_child *child)
+{
+    unsigned earlier = child->failures++;
+    int64_t pause = earlier ? FIRST_PAUSE << TD_MIN(earlier - 1, 16) : 0;
+    child->pid = 0;
+    child->state = TD_CHILD_ABSENT;
+    child->deadline = td_now() + TD_MIN(pause, LONGEST_PAUSE);
+}
+
+static void on_answered(void *self, td_value *answer, const td_error *failure)
+{
+    td_child *child = self;
+    td_error err;
+    if (failure ? !child->has_started : td_python_expect(answer, child->form, &err) != TD_OK) {
+        kill_for(child, failure ? failure : &err);
+        return;
+    }
+    enter(child, TD_CHILD_IDLE, 0);
+    if (child->turn)
+        child->failures = 0;
+    td_python_pool_answered(child, answer, failure);
+    child->has_started = true;
+}
+
+static void on_printed(void *self, const char *text)
+{
+    td_python_pool_printed(self, text);
+}
+
+static void on_broken(void *self, const td_error *cause)
+{
+    td_child *child = self;
+    if (cause) {
+        kill_for(child, cause);
+        return;
+    }
+    td_line_free(TD_TAKE(child->line));
+    enter(child, TD_CHILD_ENDING, 5 * GRACE);
+}
+
+static void start(td_child *child)
+{
+    static const td_line_events events = {on_answered, on_printed, on_broken};
+    const td_python_settings *settings = child->python->settings;
+    int fd = -1;
+    td_error err;
+    child->has_started = false;
+    if (td_python_spawn(settings->interpreter, &child->pid, &fd, &err) != TD_OK) {
+        back_off(child);
+        lose(child, &err);
+        return;
+    }
+    child->generation++;
+    child->line = td_line_new(child->python->worker, fd, &events, child);
+    td_value question = td_python_question("start");
+    td_python_add(&question, "modules", td_python_text(settings->modules));
+    td_python_add(&question, "path", td_python_text(settings->path));
+    td_python_add(&question, "instances", td_python_text(settings->instances));
+    td_child_ask(child, question, "ll");
+    enter(child, TD_CHILD_STARTING, settings->start_timeout);
+}
+
+void td_child_ask(td_child *child, td_value question, const char *form)
+{
+    child->form = form;
+    td_line_ask(child->line, question);
+    enter(child, TD_CHILD_BUSY, child->python->settings->max_time);
+}
+
+void td_child_desert(td_child *child)
+{
+    if (child->state != TD_CHILD_BUSY)
+        return;
+    td_line_hold(child->line, false);
+    enter(child, TD_CHILD_DESERTED, GRACE);
+}
+
+static td_status check_limits(const td_child *child, td_error *err)
+{
+    const td_python_settings *settings = child->python->settings;
+    if (td_python_resident_bytes(child->pid) > settings->max_memory)
+        return td_fail(err, TD_LIMIT,
+                       "the Python process used more than %" PRIu64 " bytes (max-python-memory)",
+                       settings->max_memory);
+    if (td_now() < child->deadline)
+        return TD_OK;
+    switch (child->state) {
+    case TD_CHILD_STARTING:
+        return td_fail(err, TD_TIMEOUT,
+                       "the Python process did not start within %g s (python-start-timeout)",
+                       (double)settings->start_timeout / TD_SECOND);
+    case TD_CHILD_BUSY:
+        return td_fail(err, TD_LIMIT, "the Python call ran for more than %g s (max-python-time)",
+                       (double)settings->max_time / TD_SECOND);
+    case TD_CHILD_DESERTED:
+        return td_fail(err, TD_FAILED, "the Python process went on with a cancelled call");
+    default:
+        return td_fail(err, TD_FAILED, "the Python process closed its socket");
+    }
+}
+
+void td_child_watch(td_child *child)
+{
+    td_error err;
+    if (child->pid && td_python_reap(child->pid, &err)) {
+        bool is_news = child->state != TD_CHILD_KILLED;
+        back_off(child);
+        if (is_news)
+            lose(child, &err);
+    }
+    if (child->state == TD_CHILD_ABSENT) {
+        const td_python *python = child->python;
+        if (td_now() >= child->deadline && !python->worker->stopping && !python->start_failure)
+            start(child);
+    } else if (child->state != TD_CHILD_KILLED && check_limits(child, &err) != TD_OK) {
+        kill_for(child, &err);
+    }
+}
+
+void td_child_dismiss(td_child *child)
+{
+    td_line_free(TD_TAKE(child->line));
+    child->deadline = td_now() + (child->state == TD_CHILD_IDLE ? 2 * GRACE : 0);
+}
+
+void td_child_clear(td_child *child)
+{
+    td_error how;
+    td_value_clear(&child->forgotten);
+    while (child->pid && !td_python_reap(child->pid, &how)) {
+        if (td_now() >= child->deadline)
+            td_python_kill(child->pid);
+        /* One that is stuck in the kernel must not keep the worker from exiting. */
+        if (td_now() >= child->deadline + 2 * GRACE)
+            break;
+        nanosleep(&(struct timespec){.tv_nsec = 2000000}, NULL);
+    }
+}

@@ -1,0 +1,51 @@
+/* A place for one Python process, which is replaced when it ends. Loop thread only. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "daemon/functions/python/host.h"
+#include "daemon/functions/python/line.h"
+
+typedef struct td_turn td_turn;
+
+typedef enum td_child_state {
+    TD_CHILD_ABSENT, /* until its deadline */
+    TD_CHILD_STARTING,
+    TD_CHILD_IDLE,
+    TD_CHILD_BUSY,
+    TD_CHILD_DESERTED, /* busy with a call that was cancelled */
+    TD_CHILD_ENDING,   /* it has closed the line, and how it ended is not yet known */
+    TD_CHILD_KILLED,
+} td_child_state;
+
+typedef struct td_child {
+    td_python *python;
+    td_child_state state;
+    int64_t deadline; /* of that state */
+    pid_t pid;
+    td_line *line;
+    const char *form;    /* of the answer that is due */
+    uint64_t generation; /* counts its processes, from 1 */
+    bool has_started;
+    unsigned failures;  /* processes that have ended since one last answered a call */
+    td_value forgotten; /* the numbers of what the process is still to free */
+
+    /* The pool's. */
+    td_turn *turn;
+    size_t instances;
+} td_child;
+
+/* Takes the question, for a child that is idle. A process whose answer does not have that form (see
+ * td_python_expect()) is out of step, and is replaced. */
+void td_child_ask(td_child *child, td_value question, const char *form);
+
+/* Nobody waits for the answer any longer. Unless that comes soon, the process is replaced. */
+void td_child_desert(td_child *child);
+
+/* Notices an end, enforces the limits, and starts a process when one is due. */
+void td_child_watch(td_child *child);
+
+/* Closes the line, which asks the process to exit. The other waits for that, and kills it at the
+ * deadline. */
+void td_child_dismiss(td_child *child);
+void td_child_clear(td_child *child);

@@ -1,0 +1,123 @@
+#include "daemon/functions/python/host.h"
+
+#include <event2/event.h>
+#include <string.h>
+
+#include "common/clock.h"
+#include "daemon/functions/python/methods.h"
+
+/* Whether to go on: false after a failure, or when the worker is told to stop. */
+static bool run_loop(td_python *python)
+{
+    event_base_loop(python->worker->base, EVLOOP_ONCE);
+    return !python->start_failure && !event_base_got_break(python->worker->base);
+}
+
+/* It is described by its name, its signature, its summary and its sort. */
+static td_status install(td_python *python, const td_value *described, td_error *err)
+{
+    static const struct {
+        const char *name;
+        const td_function_kind *kind;
+        td_python_derivative derivative;
+    } sorts[] = {
+        {"plain", &td_python_calling, TD_WITHOUT_BACKWARD},
+        {"backward", &td_python_calling, TD_OWN_BACKWARD},
+        {"torch", &td_python_calling, TD_TORCH_GRAPH},
+        {"module", &td_python_creating},
+    };
+    TD_TRY(td_python_expect(described, "ssss", err));
+    const td_value *parts = described->items;
+    for (size_t i = 0; i < TD_COUNT(sorts); i++) {
+        td_python_description description = {sorts[i].kind, parts[0].string, parts[1].string,
+                                             parts[2].string, sorts[i].derivative};
+        if (strcmp(sorts[i].name, parts[3].string) == 0)
+            return td_python_install(python, NULL, &description, err);
+    }
+    return td_python_garbled(err);
+}
+
+/* ---- The config's instances */
+
+typedef struct founding {
+    td_task task;
+    td_creation creation;
+} founding;
+
+static td_status begin_founding(void *self, td_error *err)
+{
+    founding *f = self;
+    return td_creation_begin(&f->creation, &f->task, err);
+}
+
+static void end_founding(td_task *task, const td_error *failure)
+{
+    if (failure)
+        td_python_pool_fail_start(TD_CONTAINER(task, founding, task)->creation.instance->python,
+                                  failure);
+}
+
+static void free_founding(td_task *task)
+{
+    founding *f = TD_CONTAINER(task, founding, task);
+    td_creation_clear(&f->creation);
+    free(f);
+}
+
+/* It is described by its name and its recipe. */
+static td_status found(td_python *python, td_value *described, td_error *err)
+{
+    static const td_task_kind kind = {.ended = end_founding, .free = free_founding};
+    TD_TRY(td_python_expect(described, "sm", err));
+    td_instance *instance =
+        td_instance_new(python, described->items[0].string, td_python_take(&described->items[1]));
+    instance->permanent = true;
+    founding *f = TD_NEW(founding);
+    f->creation = (td_creation){instance, .turn.unlimited = true};
+    td_task_start(&f->task, &kind, python->worker->scheduler, instance->name, TD_NO_DEADLINE,
+                  begin_founding, f);
+    return TD_OK;
+}
+
+static bool have_all_started(const td_python *python)
+{
+    for (size_t i = 0; i < python->settings->processes; i++) {
+        if (!python->children[i].has_started)
+            return false;
+    }
+    return true;
+}
+
+/* It leaves a failure of a process in `start_failure`. */
+static td_status start(td_python *python, td_error *err)
+{
+    while (!have_all_started(python)) {
+        if (python->start_failure || !run_loop(python))
+            return TD_OK;
+    }
+    const td_value *functions = &python->catalogue.items[0];
+    const td_value *instances = &python->catalogue.items[1];
+    for (size_t i = 0; i < functions->count; i++)
+        TD_TRY(install(python, &functions->items[i], err));
+    for (size_t i = 0; i < instances->count; i++)
+        TD_TRY(found(python, &instances->items[i], err));
+    while (!td_worker_is_idle(python->worker) && run_loop(python))
+        continue;
+    return TD_OK;
+}
+
+td_status td_python_start(td_worker *worker, const td_python_settings *settings, td_python_log log,
+                          td_python **python, td_error *err)
+{
+    if (!settings->modules && settings->instances)
+        return td_fail(err, TD_INVALID, "python-instances is set, but python-modules is not");
+    if (!settings->modules)
+        return TD_OK;
+    td_python *made = *python = td_python_pool_new(worker, settings, log);
+    TD_TRY(start(made, err));
+    td_value_clear(&made->catalogue);
+    if (made->start_failure)
+        return td_fail(err, made->start_failure->status, "%s", made->start_failure->message);
+    made->serving = true;
+    return TD_OK;
+}

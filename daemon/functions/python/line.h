@@ -1,0 +1,30 @@
+/* The socket to a Python process: one question at a time, and its answer. Loop thread only.
+ *
+ * A frame is its type and the size of its header in four bytes each, the size of its payload in
+ * eight, the header, and the payload. Type 0 is a value, with its tensors' elements as the payload.
+ * Types 1 to 8 are a failure with that status, and 9 is printed text; their header is UTF-8. */
+#pragma once
+
+#include "daemon/dist/worker.h"
+#include "daemon/functions/python/codec.h"
+
+typedef struct td_line td_line;
+
+/* Each of these may free the line. */
+typedef struct td_line_events {
+    /* Exactly one of the two is given. The owner may take the answer. */
+    void (*answered)(void *owner, td_value *answer, const td_error *failure);
+    void (*printed)(void *owner, const char *text);
+    /* The line is of no more use. `cause` is NULL when the other side has closed it. */
+    void (*broken)(void *owner, const td_error *cause);
+} td_line_events;
+
+/* Takes a connected socket. */
+td_line *td_line_new(td_worker *worker, int fd, const td_line_events *events, void *owner);
+void td_line_free(td_line *line); /* accepts NULL */
+
+/* Takes the question, whose tensors must be contiguous and in host memory. */
+void td_line_ask(td_line *line, td_value question);
+
+/* While it is held, it reads nothing. */
+void td_line_hold(td_line *line, bool held);

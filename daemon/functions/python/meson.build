@@ -1,0 +1,27 @@
+python_package = custom_target(
+  'python_package',
+  input: 'embed.py',
+  output: 'package.h',
+  depfile: 'package.d',
+  command: [
+    find_program('python3'),
+    '@INPUT@',
+    meson.project_source_root() / 'client/python/tensord',
+    '@OUTPUT@',
+    '@DEPFILE@',
+  ],
+)
+
+functions_sources += python_package
+functions_sources += files(
+  'call.c',
+  'child.c',
+  'codec.c',
+  'derivative.c',
+  'host.c',
+  'instance.c',
+  'line.c',
+  'methods.c',
+  'pool.c',
+  'process.c',
+)

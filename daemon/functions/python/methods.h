@@ -1,0 +1,19 @@
+/* Creating an instance, and the functions that come with one. Loop thread only. */
+#pragma once
+
+#include "daemon/functions/python/instance.h"
+
+/* Its owner embeds it, zeroed, and fills the first three fields. */
+typedef struct td_creation {
+    td_instance *instance; /* it owns this reference */
+    td_task_step then;     /* optional; gets `self`, once the instance serves */
+    void *self;
+
+    td_turn turn;
+} td_creation;
+
+td_status td_creation_begin(td_creation *creation, td_task *task, td_error *err);
+void td_creation_clear(td_creation *creation);
+
+/* The kind of a marked module. Calling it creates an instance. */
+extern const td_function_kind td_python_creating;

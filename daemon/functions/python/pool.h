@@ -1,0 +1,69 @@
+/* The Python processes, and the tasks that wait for a turn with one. Loop thread only. */
+#pragma once
+
+#include "daemon/dist/request.h"
+#include "daemon/functions/python/child.h"
+
+struct td_python {
+    td_worker *worker;
+    const td_python_settings *settings;
+    td_python_log log;
+    td_child *children;
+    td_turn *waiting;
+    size_t waiting_count;
+    struct event *tick, *child_ended, *turns_due;
+    uint64_t serial; /* the last number given to something that a process holds */
+
+    bool serving;
+    td_value catalogue;      /* the first process's answer to "start" */
+    td_error *start_failure; /* of any, before the worker served */
+};
+
+/* Starts the processes. */
+td_python *td_python_pool_new(td_worker *worker, const td_python_settings *settings,
+                              td_python_log log);
+
+/* Only the first cause is kept. */
+void td_python_pool_fail_start(td_python *python, const td_error *cause);
+
+/* The sole use of a child, until td_turn_end() or the task's end. Its owner embeds it, zeroed, and
+ * may set the first three fields. */
+struct td_turn {
+    td_child *child;      /* the one that it needs, or NULL for any; then the one that it got */
+    td_request *audience; /* gets what is printed */
+    bool unlimited;       /* a full queue does not refuse it */
+
+    uint64_t generation; /* of that child */
+    td_value answer;
+
+    td_python *python;
+    td_wait wait;
+    bool queued, answered;
+    td_value question;
+    const char *form;
+    td_turn *prev, *next;
+};
+
+/* The task has its child by its next step. */
+td_status td_turn_begin(td_turn *turn, td_python *python, td_task *task, td_error *err);
+
+/* A map that names what the process is to do, for td_python_add() to add to. */
+td_value td_python_question(const char *verb);
+
+/* Takes the question. By its next step the task has an answer of that form, or has failed. Once for
+ * each turn. */
+void td_turn_ask(td_turn *turn, td_value question, const char *form);
+
+void td_turn_end(td_turn *turn);
+
+/* Not while an executor may work for the task. */
+void td_turn_clear(td_turn *turn);
+
+/* Has the child free what it holds under that number, when it is next idle. */
+void td_python_pool_forget(td_child *child, uint64_t number);
+
+/* ---- What a child reports */
+
+void td_python_pool_answered(td_child *child, td_value *answer, const td_error *failure);
+void td_python_pool_printed(td_child *child, const char *text);
+void td_python_pool_lost(td_child *child, const td_error *cause);
