@@ -20,6 +20,7 @@ common_needs = [base_dep, proto_dep, event_dep, openssl_dep, threads_dep]
 common_lib = static_library(
   'td_common',
   'cluster.c',
+  'groups.c',
   'ini.c',
   'net/address.c',
   'net/buffer.c',

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "common/clock.h"
 #include "daemon/dist/collectives/direct.h"
 #include "daemon/dist/collectives/ring.h"
 
@@ -9,6 +10,7 @@ enum {
     SMALL_BYTES = 128 << 10,
     MAX_NAMED = 3, /* of the members that are missing */
     MAX_WAITING_PIECES = 1 << 20,
+    WATCH_DELAY = 100000, /* microseconds */
 };
 
 static void end_call(td_collective *c, const td_error *failure)
@@ -68,6 +70,11 @@ static bool has_not_answered(const td_collective *c, size_t rank)
     return c->members[rank].call.wait.task != NULL;
 }
 
+static bool has_not_acknowledged(const td_collective *c, size_t rank)
+{
+    return c->members[rank].travelling;
+}
+
 /* ---- The end */
 
 static td_status await_answers(void *self, td_error *err)
@@ -79,6 +86,10 @@ static td_status await_answers(void *self, td_error *err)
 static td_status conclude(void *self, td_error *err)
 {
     td_collective *c = self;
+    for (size_t rank = 0; rank < c->plan.group->size; rank++) {
+        if (has_not_acknowledged(c, rank))
+            return await(c, has_not_acknowledged, conclude);
+    }
     bool must_wait = c->is_large || c->plan.context;
     if (c->call->ready)
         TD_TRY(c->call->ready(c->call, c, err));
@@ -113,11 +124,43 @@ static td_status combine(void *self, td_error *err)
     return td_direct_combine(c, &c->result, err);
 }
 
+static void on_watch_ended(td_outcall *call, const td_error *failure)
+{
+    const td_member *member = TD_CONTAINER(call, td_member, watch);
+    const td_collective *c = member->collective;
+    if (failure && failure->status == TD_UNREACHABLE && c->heard < c->plan.group->size &&
+        !member->offer)
+        td_outcall_fail_task(call, failure);
+}
+
+/* A member that has answered could die before its own offer has left. */
+static td_status watch_overtaken(td_collective *c, td_error *err)
+{
+    for (size_t rank = 0; rank < c->plan.group->size; rank++) {
+        td_member *member = &c->members[rank];
+        if (member->offer || has_not_answered(c, rank) || member->watch.request)
+            continue;
+        if (!c->watch_from)
+            c->watch_from = td_now() + WATCH_DELAY;
+        if (td_now() < c->watch_from) {
+            td_task_alarm(&c->task, td_time_remaining(c->watch_from));
+            break;
+        }
+        member->watch = (td_outcall){.done = on_watch_ended, .background = true};
+        TD_TRY(td_outcall_start(&member->watch, &c->task, c->plan.group->names[rank],
+                                td_letter_new(c->worker, TD__ENVELOPE__BODY_LINGER),
+                                TD__ENVELOPE__BODY_DONE, err));
+    }
+    return TD_OK;
+}
+
 static td_status await_offers(void *self, td_error *err)
 {
     td_collective *c = self;
-    if (c->heard < c->plan.group->size)
+    if (c->heard < c->plan.group->size) {
+        TD_TRY(watch_overtaken(c, err));
         return await(c, has_not_offered, await_offers);
+    }
     TD_TRY(td_ring_new(c, &c->ring, err));
     if (c->ring) {
         c->is_large = true;
@@ -176,9 +219,18 @@ void td_collective_hear(td_collective *c, td_letter *offer)
     td_task_wake(&c->task);
 }
 
+static void on_acknowledged(td_outcall *call, const Td__Envelope *news)
+{
+    TD_CONTAINER(call, td_member, call)->travelling = false;
+    if (!td_task_is_over(call->task))
+        td_task_wake(call->task);
+}
+
 static void on_answered(td_outcall *call, const td_error *failure)
 {
-    td_collective *c = TD_CONTAINER(call, td_member, call)->collective;
+    td_member *member = TD_CONTAINER(call, td_member, call);
+    td_collective *c = member->collective;
+    member->travelling = false;
     c->unanswered--;
     /* Once the call has ended, the others must still get this member's offers. */
     if (failure && c->call)
@@ -210,7 +262,8 @@ static td_status write_offer(td_collective *c, size_t rank, td_letter **letter, 
     }
     if (part)
         td_letter_add_tensor(made, part, (td_edge){0});
-    c->is_large |= part && td_tensor_bytes(part) > SMALL_BYTES;
+    offer->acknowledge = part && td_tensor_bytes(part) > SMALL_BYTES;
+    c->is_large |= offer->acknowledge;
     return TD_OK;
 }
 
@@ -229,7 +282,9 @@ static td_status send_offers(void *self, td_error *err)
             continue;
         }
         member->collective = c;
-        member->call = (td_outcall){.done = on_answered, .background = true};
+        member->travelling = letter->envelope->offer->acknowledge;
+        member->call =
+            (td_outcall){.done = on_answered, .progress = on_acknowledged, .background = true};
         TD_TRY(td_outcall_start(&member->call, &c->task, group->names[rank], TD_TAKE(letter),
                                 TD__ENVELOPE__BODY_DONE, err));
         c->unanswered++;
@@ -275,6 +330,7 @@ static void free_collective(td_task *task)
     for (size_t rank = 0; rank < c->plan.group->size; rank++) {
         td_letter_unref(c->members[rank].offer);
         td_outcall_clear(&c->members[rank].call);
+        td_outcall_clear(&c->members[rank].watch);
     }
     while (c->piece_count)
         td_letter_unref(c->pieces[--c->piece_count]);

@@ -2,9 +2,10 @@
  *
  * Each member sends each other one an offer: its terms, and any part of its input that goes
  * straight there. Once all the offers have come and agree, a small collective is done, and a large
- * one goes round the ring. A member answers the offers only when it has all that it needs, or with
- * its failure. So while a member still waits for another, it has a request in flight there, and
- * learns at once if that one fails or dies.
+ * one goes round the ring. A member answers the offers only when it has all that it needs and its
+ * own large ones have arrived, or with its failure. So while a member still waits for another, it
+ * has a request in flight there, and learns at once if that one fails or dies. Only a small offer
+ * can be overtaken by its sender's answer: if it is late, a `linger` takes that request's place.
  *
  * The tensors' device picks the kernels, since all arithmetic here is done by ops. */
 #pragma once
@@ -44,6 +45,8 @@ typedef struct td_member {
     td_collective *collective;
     td_letter *offer; /* from that rank */
     td_outcall call;  /* this member's offer to it */
+    bool travelling;  /* that offer is large, and has not been acknowledged */
+    td_outcall watch;
 } td_member;
 
 struct td_collective {
@@ -57,6 +60,7 @@ struct td_collective {
     size_t heard;
     size_t unanswered;
     bool is_large;
+    int64_t watch_from; /* when to watch those whose offers were overtaken; 0 if there are none */
     struct td_ring *ring;
     td_letter **pieces; /* that have come and wait their turn */
     size_t piece_count;

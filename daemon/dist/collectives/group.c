@@ -1,6 +1,5 @@
 #include "daemon/dist/collectives/group.h"
 
-#include <ctype.h>
 #include <string.h>
 
 uint64_t td_hash_bytes(uint64_t hash, const void *bytes, size_t size)
@@ -12,33 +11,18 @@ uint64_t td_hash_bytes(uint64_t hash, const void *bytes, size_t size)
     return hash;
 }
 
-bool td_collective_id_is_valid(const char *id, size_t size)
-{
-    size_t length = 0;
-    while (isalnum((unsigned char)id[length]) || (id[length] && strchr("_-.", id[length])))
-        length++;
-    return length > 0 && length < size && !id[length];
-}
-
-static td_status check_rank(size_t size, const char *what, size_t rank, td_error *err)
-{
-    if (rank < size)
-        return TD_OK;
-    return td_fail(err, TD_INVALID, "%s %zu is out of range for a group of %zu", what, rank, size);
-}
-
 td_status td_group_check_rank(const td_group *group, const char *what, uint32_t rank, td_error *err)
 {
-    return check_rank(group->size, what, rank, err);
+    if (rank < group->size)
+        return TD_OK;
+    return td_fail(err, TD_INVALID, "%s %u is out of range for a group of %zu", what, rank,
+                   group->size);
 }
 
 td_status td_members_check(const td_worker *worker, char *const *names, size_t count, size_t rank,
                            uint64_t *hash, td_error *err)
 {
-    if (count > TD_MAX_MEMBERS)
-        return td_fail(err, TD_LIMIT, "a group of %zu is over the limit of %d members", count,
-                       TD_MAX_MEMBERS);
-    TD_TRY(check_rank(count, "rank", rank, err));
+    TD_TRY(td_group_size_check(count, rank, err));
     *hash = 0;
     for (size_t i = 0, index = 0; i < count; i++) {
         TD_TRY(td_worker_check(names[i], err));

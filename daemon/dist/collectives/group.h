@@ -1,11 +1,10 @@
 /* The members of a group, as one of them sees it. It never changes. Loop thread only. */
 #pragma once
 
+#include "common/groups.h"
 #include "daemon/dist/worker.h"
 
 enum {
-    TD_MAX_MEMBERS = 256,
-    TD_GROUP_ID_SIZE = 129,      /* as callers give it */
     TD_COLLECTIVE_ID_SIZE = 192, /* with what a worker adds for collectives of its own */
 };
 
@@ -30,8 +29,6 @@ void td_group_unref(td_group *group); /* accepts NULL */
 /* `what` is "root", "source" and so on. */
 td_status td_group_check_rank(const td_group *group, const char *what, uint32_t rank,
                               td_error *err);
-
-bool td_collective_id_is_valid(const char *id, size_t size);
 
 /* FNV-1a: it tells honest differences apart. Start with a hash of 0. */
 uint64_t td_hash_bytes(uint64_t hash, const void *bytes, size_t size);

@@ -41,9 +41,13 @@ static const Td__Member *member_of(const average_command *c)
     return c->parameters.request.letter->envelope->average_gradients->member;
 }
 
+/* The first has the request's own id, so that a member in another collective hears of it. */
 static void bucket_id(const average_command *c, size_t first, char id[TD_COLLECTIVE_ID_SIZE])
 {
-    snprintf(id, TD_COLLECTIVE_ID_SIZE, "%s.%zu", member_of(c)->id, first);
+    if (first == 0)
+        snprintf(id, TD_COLLECTIVE_ID_SIZE, "%s", member_of(c)->id);
+    else
+        snprintf(id, TD_COLLECTIVE_ID_SIZE, "%s.%zu", member_of(c)->id, first);
 }
 
 static td_status fill_bucket(void *self, td_error *err)

@@ -156,6 +156,10 @@ static td_status take_offer(void *self, td_error *err)
         td_collective_hear(c->box->collective, request->letter);
     else
         TD_TRY(td_box_put(c->box, request->letter, err));
+    if (body->acknowledge) {
+        TD_AUTO_LETTER td_letter *news = td_letter_new(request->worker, TD__ENVELOPE__BODY_DONE);
+        td_request_inform(request, news->envelope);
+    }
     td_queue_wait(&c->box->offerers, &request->task, request->worker->name);
     return TD_OK;
 }
