@@ -44,33 +44,44 @@ typedef struct td_command {
 } td_command;
 
 /* In the order of the help, with the heading that each stands under. */
-#define TD_COMMANDS(ROW)            \
-    ROW(up, "Workers")              \
-    ROW(down, "Workers")            \
-    ROW(status, "Workers")          \
-    ROW(ops, "Calls")               \
-    ROW(call, "Calls")              \
-    ROW(remote, "Calls")            \
-    ROW(run, "Calls")               \
-    ROW(define, "Calls")            \
-    ROW(undefine, "Calls")          \
-    ROW(batch, "Calls")             \
-    ROW(put, "References")          \
-    ROW(fetch, "References")        \
-    ROW(load, "References")         \
-    ROW(save, "References")         \
-    ROW(fork, "References")         \
-    ROW(drop, "References")         \
-    ROW(ls, "References")           \
-    ROW(info, "References")         \
-    ROW(context_new, "Training")    \
-    ROW(context_close, "Training")  \
-    ROW(context_ls, "Training")     \
-    ROW(with_context, "Training")   \
-    ROW(backward, "Training")       \
-    ROW(grad, "Training")           \
-    ROW(clip_grad_norm, "Training") \
-    ROW(step, "Training")           \
+#define TD_COMMANDS(ROW)               \
+    ROW(up, "Workers")                 \
+    ROW(down, "Workers")               \
+    ROW(status, "Workers")             \
+    ROW(ops, "Calls")                  \
+    ROW(call, "Calls")                 \
+    ROW(remote, "Calls")               \
+    ROW(run, "Calls")                  \
+    ROW(define, "Calls")               \
+    ROW(undefine, "Calls")             \
+    ROW(batch, "Calls")                \
+    ROW(put, "References")             \
+    ROW(fetch, "References")           \
+    ROW(load, "References")            \
+    ROW(save, "References")            \
+    ROW(fork, "References")            \
+    ROW(drop, "References")            \
+    ROW(ls, "References")              \
+    ROW(info, "References")            \
+    ROW(context_new, "Training")       \
+    ROW(context_close, "Training")     \
+    ROW(context_ls, "Training")        \
+    ROW(with_context, "Training")      \
+    ROW(backward, "Training")          \
+    ROW(grad, "Training")              \
+    ROW(clip_grad_norm, "Training")    \
+    ROW(step, "Training")              \
+    ROW(all_reduce, "Collectives")     \
+    ROW(reduce, "Collectives")         \
+    ROW(reduce_scatter, "Collectives") \
+    ROW(all_gather, "Collectives")     \
+    ROW(gather, "Collectives")         \
+    ROW(broadcast, "Collectives")      \
+    ROW(scatter, "Collectives")        \
+    ROW(all_to_all, "Collectives")     \
+    ROW(send, "Collectives")           \
+    ROW(recv, "Collectives")           \
+    ROW(barrier, "Collectives")        \
     ROW(help, "Help")
 
 #define TD_DECLARE_COMMAND(name, heading) extern const td_command td_command_##name;

@@ -97,7 +97,7 @@ static td_status check_bound(const td_job *job, size_t count, td_error *err)
                    job->bound == 1 ? "" : "s", count, count == 1 ? "" : "s");
 }
 
-static void print_result(const td_job *job, const tensord_value *value)
+void td_job_print(const td_job *job, const tensord_value *value)
 {
     td_value_print(stdout, td_job_style(job), value);
     putchar('\n');
@@ -115,7 +115,7 @@ static td_status deliver_results(td_job *job, td_error *err)
     if (job->bound || job->silent)
         return TD_OK;
     for (size_t i = 0; i < tensord_value_count(results); i++)
-        print_result(job, tensord_value_item(results, i));
+        td_job_print(job, tensord_value_item(results, i));
     return TD_OK;
 }
 
@@ -124,7 +124,7 @@ td_status td_job_deliver(td_job *job, td_error *err)
     if (job->future)
         TD_TRY(deliver_results(job, err));
     if (job->echoed)
-        print_result(job, job->echoed);
+        td_job_print(job, job->echoed);
     /* A batch flushes when it is about to wait. */
     if (!job->session->in_batch || ferror(stdout))
         TD_TRY(td_session_flush(job->session, err));

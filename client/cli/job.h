@@ -77,5 +77,8 @@ td_status td_job_start(td_job *job, const char *worker, const char *what, tensor
  * another number of names. */
 td_status td_job_promise(td_job *job, size_t count, td_error *err);
 
+/* Prints a result on a line of its own, for a command that does its own waiting. */
+void td_job_print(const td_job *job, const tensord_value *value);
+
 /* Takes a handle, and keeps it until the job is delivered. */
 void td_job_hold(td_job *job, tensord_ref *ref);

@@ -34,6 +34,7 @@ typedef struct tensord_ref tensord_ref;
 typedef struct tensord_args tensord_args;
 typedef struct tensord_value tensord_value;
 typedef struct tensord_future tensord_future;
+typedef struct tensord_group tensord_group;
 
 /* The library's release, such as "0.1.0". */
 const char *tensord_version(void);
@@ -260,6 +261,9 @@ enum {
     TENSORD_MISSING_OK = 1 << 5,
     /* clip_gradients: fail if the norm is not finite. */
     TENSORD_ERROR_IF_NONFINITE = 1 << 6,
+    /* step: first average the gradients of replicas. Each worker's k-th parameter is a replica of
+     * the others'. */
+    TENSORD_AVERAGE = 1 << 10,
     /* Copy the tensors' bytes at once, instead of borrowing them. */
     TENSORD_COPY_TENSORS = 1 << 7
 };
@@ -474,6 +478,107 @@ tensord_status tensord_clip_gradients(tensord_client *client, tensord_ref *const
                                       size_t count, double max_norm, double norm_type,
                                       const tensord_options *options, double *norm,
                                       tensord_error *error);
+
+/* ---- Groups
+ *
+ * A tensord_group is one member's place in a group: the workers in order of rank, and its own rank.
+ * Its requests run on `workers[rank]`. All members must start the same collectives in the same
+ * order. A group holds nothing on any worker. */
+
+/* Waits until someone has asked for each rank. `name` may be NULL; it keeps apart groups of the
+ * same workers that form at the same time. Result: a list with the id for tensord_group_new(). */
+tensord_future *tensord_group_form_async(tensord_client *client, const char *name,
+                                         const char *const *workers, size_t count, size_t rank,
+                                         const tensord_options *options);
+tensord_status tensord_group_form(tensord_client *client, const char *name,
+                                  const char *const *workers, size_t count, size_t rank,
+                                  const tensord_options *options, tensord_group **group,
+                                  tensord_error *error);
+
+/* Asks no worker. All members give the same `id`, which no group has had: up to 100 letters,
+ * digits, '_', '-' and '.'. NULL makes a new one, to be handed to the others. */
+tensord_status tensord_group_new(tensord_client *client, const char *id, const char *const *workers,
+                                 size_t count, size_t rank, tensord_group **group,
+                                 tensord_error *error);
+const char *tensord_group_id(const tensord_group *group);
+void tensord_group_free(tensord_group *group); /* accepts NULL; its requests go on */
+
+typedef enum tensord_operation {
+    TENSORD_BARRIER = 0,
+    TENSORD_BROADCAST = 1,
+    TENSORD_REDUCE = 2,
+    TENSORD_ALL_REDUCE = 3,
+    TENSORD_GATHER = 4,
+    TENSORD_ALL_GATHER = 5,
+    TENSORD_SCATTER = 6,
+    TENSORD_REDUCE_SCATTER = 7,
+    TENSORD_ALL_TO_ALL = 8
+} tensord_operation;
+
+typedef enum tensord_reduction {
+    TENSORD_SUM = 0,
+    TENSORD_AVG = 1,
+    TENSORD_PRODUCT = 2,
+    TENSORD_MIN = 3,
+    TENSORD_MAX = 4,
+    TENSORD_BAND = 5,
+    TENSORD_BOR = 6,
+    TENSORD_BXOR = 7
+} tensord_reduction;
+
+/* Tensors are cut and concatenated along dimension 0. */
+typedef struct tensord_collective {
+    tensord_operation operation;
+    tensord_reduction reduction;
+    size_t root;
+    /* scatter, all_to_all: the rows that this member sends to each rank; NULL to cut evenly. */
+    const int64_t *splits;
+} tensord_collective;
+
+bool tensord_collective_has_result(const tensord_collective *collective, size_t rank);
+
+/* This member's part. `input` is one tensor, stored or not, and may be NULL where none is needed.
+ * The result and `ref` are as for put; a member that gets none has an empty list and NULL. */
+tensord_future *tensord_group_collective_async(tensord_group *group,
+                                               const tensord_collective *collective,
+                                               const tensord_args *input,
+                                               const tensord_options *options, tensord_ref **ref);
+tensord_status tensord_group_collective(tensord_group *group, const tensord_collective *collective,
+                                        const tensord_args *input, const tensord_options *options,
+                                        tensord_ref **ref, tensord_error *error);
+
+/* It is done once a recv has taken the values. */
+tensord_future *tensord_group_send_async(tensord_group *group, size_t destination, int64_t tag,
+                                         const tensord_args *values,
+                                         const tensord_options *options);
+tensord_status tensord_group_send(tensord_group *group, size_t destination, int64_t tag,
+                                  const tensord_args *values, const tensord_options *options,
+                                  tensord_error *error);
+
+#define TENSORD_ANY_SOURCE SIZE_MAX
+
+/* Takes the earliest message from `source` with that tag, and keeps its values as remote does.
+ * Result: a list with the sender's rank, and then their references. */
+tensord_future *tensord_group_recv_async(tensord_group *group, size_t source, int64_t tag,
+                                         const tensord_options *options);
+tensord_status tensord_group_recv(tensord_group *group, size_t source, int64_t tag,
+                                  const tensord_options *options, tensord_value **result,
+                                  tensord_error *error);
+
+/* A collective that replaces the gradients of this member's parameters, in the options' context,
+ * with their means over the members. */
+tensord_future *tensord_group_average_gradients_async(tensord_group *group,
+                                                      tensord_ref *const *parameters, size_t count,
+                                                      const tensord_options *options);
+tensord_status tensord_group_average_gradients(tensord_group *group, tensord_ref *const *parameters,
+                                               size_t count, const tensord_options *options,
+                                               tensord_error *error);
+
+/* Waits until `count` callers have come to the worker's barrier of that name. It needs no group. */
+tensord_future *tensord_barrier_async(tensord_client *client, const char *worker, const char *name,
+                                      size_t count, const tensord_options *options);
+tensord_status tensord_barrier(tensord_client *client, const char *worker, const char *name,
+                               size_t count, const tensord_options *options, tensord_error *error);
 
 /* ---- Looking at a worker. Results are maps, which may gain keys. Times are reals, in seconds. */
 

@@ -28,6 +28,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._futures import Future, collect_all, wait_all
+from ._groups import Group
 from ._marks import RefName, function, module, save_for_backward
 from ._options import no_grad
 from ._rref import RRef, WorkerInfo
@@ -48,6 +49,9 @@ use_context = _on_default(Client.use_context)
 backward = _on_default(Client.backward)
 get_gradients = _on_default(Client.get_gradients)
 clip_grad_norm_ = _on_default(Client.clip_grad_norm_)
+new_group = _on_default(Client.new_group)
+new_group_members = _on_default(Client.new_group_members)
+barrier = _on_default(Client.barrier)
 workers = _on_default(Client.workers)
 get_worker_info = _on_default(Client.get_worker_info)
 status = _on_default(Client.status)
@@ -62,6 +66,7 @@ __all__ = [
     "Error",
     "FailedError",
     "Future",
+    "Group",
     "InvalidError",
     "LimitError",
     "NotFoundError",
@@ -72,6 +77,7 @@ __all__ = [
     "UnsupportedError",
     "WorkerInfo",
     "backward",
+    "barrier",
     "clip_grad_norm_",
     "collect_all",
     "context",
@@ -85,6 +91,8 @@ __all__ = [
     "list_ops",
     "list_references",
     "module",
+    "new_group",
+    "new_group_members",
     "no_grad",
     "put",
     "remote",

@@ -169,13 +169,17 @@ class DistributedOptimizer:
             raise InvalidError("the optimizer got no parameters")
         self.settings = settings if lr is None else {"lr": lr, **settings}
 
-    def step(self, context_id: str, *, timeout: float | None = None) -> None:
-        """Applies the context's gradients. It skips parameters with none, and clears none."""
+    def step(self, context_id: str, *, average: bool = False, timeout: float | None = None) -> None:
+        """Applies the context's gradients. It skips parameters with none, and clears none.
+
+        With `average`, each worker's k-th parameter is a replica of the others', and all get the
+        mean of their gradients.
+        """
         session = self.parameters[0]._session
         settings = _values.Arguments(session, None, self.settings)
         session.start(
             session.c.step_async,
             _values.ignore,
             *(c_text(self.name), pointers(self.parameters), len(self.parameters), settings.pointer),
-            _options.plain(timeout, 0, context_id),
+            _options.plain(timeout, _native.AVERAGE if average else 0, context_id),
         ).finish()

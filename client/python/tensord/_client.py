@@ -11,8 +11,8 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Concatenate, ParamSpec, TypeVar
 
-from ._autograd import Autograd
 from ._errors import InvalidError
+from ._groups import Groups
 from ._scripts import Scripts
 from ._session import Session
 
@@ -20,7 +20,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Client(Autograd, Scripts):
+class Client(Groups, Scripts):
     """Connections to a cluster's workers, for any number of threads.
 
     `cluster` is the cluster file, by default the one that TENSORD_CLUSTER names. `timeout` is

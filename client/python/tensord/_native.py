@@ -25,6 +25,7 @@ RETAIN_GRAPH = 1 << 4
 MISSING_OK = 1 << 5
 ERROR_IF_NONFINITE = 1 << 6
 COPY_TENSORS = 1 << 7
+AVERAGE = 1 << 10
 
 
 class Kind(enum.IntEnum):
@@ -37,6 +38,27 @@ class Kind(enum.IntEnum):
     REFERENCE = 6
     LIST = 7
     MAP = 8
+
+
+class Operation(enum.IntEnum):
+    BARRIER = 0
+    BROADCAST = 1
+    REDUCE = 2
+    ALL_REDUCE = 3
+    GATHER = 4
+    ALL_GATHER = 5
+    SCATTER = 6
+    REDUCE_SCATTER = 7
+    ALL_TO_ALL = 8
+
+
+class Collective(ctypes.Structure):
+    _fields_ = (
+        ("operation", c_int),
+        ("reduction", c_int),
+        ("root", c_size_t),
+        ("splits", POINTER(c_int64)),
+    )
 
 
 class ErrorBuffer(ctypes.Structure):
@@ -133,6 +155,9 @@ _QUICK: dict[str, tuple[Any, ...]] = {
     "ref_retain": (_P, _P),
     "ref_release": (None, _P),
     "ref_text": (_TEXT, _P),
+    "group_new": (c_int, _P, _TEXT, _P, c_size_t, c_size_t, _P, _ERROR),
+    "group_id": (_TEXT, _P),
+    "group_free": (None, _P),
     "args_new": (_P,),
     "args_free": (None, _P),
     "args_null": (None, _P, _TEXT),
@@ -164,7 +189,7 @@ _QUICK: dict[str, tuple[Any, ...]] = {
     "future_free": (None, _P),
 }
 
-# The arguments of each tensord_NAME_async() after the client.
+# The arguments of each tensord_NAME_async() after the client, or the group.
 _REQUESTS: dict[str, tuple[Any, ...]] = {
     "call": (_TEXT, _TEXT, _P, _OPTIONS),
     "remote": (_TEXT, _TEXT, _P, _OPTIONS, _P, c_size_t),
@@ -181,6 +206,12 @@ _REQUESTS: dict[str, tuple[Any, ...]] = {
     "gradient": (_P, _OPTIONS),
     "step": (_TEXT, _P, c_size_t, _P, _OPTIONS),
     "clip_gradients": (_P, c_size_t, c_double, c_double, _OPTIONS),
+    "group_form": (_TEXT, _P, c_size_t, c_size_t, _OPTIONS),
+    "group_collective": (POINTER(Collective), _P, _OPTIONS, _P),
+    "group_send": (c_size_t, c_int64, _P, _OPTIONS),
+    "group_recv": (c_size_t, c_int64, _OPTIONS),
+    "group_average_gradients": (_P, c_size_t, _OPTIONS),
+    "barrier": (_TEXT, _TEXT, c_size_t, _OPTIONS),
     "worker_status": (_TEXT, _OPTIONS),
     "list_references": (_TEXT, _TEXT, _TEXT, _OPTIONS),
     "list_contexts": (_TEXT, _TEXT, _OPTIONS),

@@ -171,6 +171,9 @@ void td_lua_add_values(lua_State *L, const td_bundle *list);
  * `worker` is never empty. */
 Td__Handle *td_lua_handle(lua_State *L, int index, const char *what);
 
+/* Handles for one parameter, or for any number in tables. */
+Td__Handle **td_lua_parameters(lua_State *L, int index, td_letter *letter, size_t *count);
+
 typedef struct td_lua_future td_lua_future;
 
 typedef struct td_lua_reply {

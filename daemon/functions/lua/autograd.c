@@ -94,8 +94,7 @@ static void add_parameters(lua_State *L, int index, int depth, parameters *found
     lua_pop(L, keys != NULL);
 }
 
-/* One, or any number in tables. */
-static Td__Handle **read_parameters(lua_State *L, int index, td_letter *letter, size_t *count)
+Td__Handle **td_lua_parameters(lua_State *L, int index, td_letter *letter, size_t *count)
 {
     parameters counted = {0};
     add_parameters(L, index, 0, &counted);
@@ -105,19 +104,21 @@ static Td__Handle **read_parameters(lua_State *L, int index, td_letter *letter, 
     return found.handles;
 }
 
-/* td.step(optimizer, parameters, settings) */
+/* td.step(optimizer, parameters, settings, {average=}) */
 static int step(lua_State *L)
 {
     const td_context *context = td_lua_require_context(L, "step");
     const char *optimizer = td_lua_check_text(L, 1, "the optimizer");
     TD_LUA_TRY(L, td_name_check(optimizer, &err));
-    lua_settop(L, 3);
+    lua_settop(L, 4);
+    td_lua_check_options(L, 4, (const char *const[]){"average", NULL});
     if (!lua_isnil(L, 3) && (!lua_istable(L, 3) || lua_rawlen(L, 3) > 0))
         td_lua_fail(L, TD_INVALID, "the settings must be a table such as {lr = 0.1}");
     td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_STEP);
     Td__Step *body = letter->envelope->step;
     body->optimizer = td_letter_text(letter, optimizer);
-    body->parameters = read_parameters(L, 2, letter, &body->n_parameters);
+    body->average = td_lua_flag_option(L, 4, "average");
+    body->parameters = td_lua_parameters(L, 2, letter, &body->n_parameters);
     if (td_lua_has_keywords(L, 3)) {
         td_bundle *settings = td_lua_scratch(L);
         td_lua_read(L, 3, 3, TD_LUA_ARGUMENTS, NULL, settings);
@@ -140,7 +141,7 @@ static int clip_grad_norm(lua_State *L)
     body->max_norm = td_lua_check_number(L, 2, "max_norm");
     body->norm_type = td_lua_number_option(L, 3, "norm_type", 2);
     body->error_if_nonfinite = td_lua_flag_option(L, 3, "error_if_nonfinite");
-    body->parameters = read_parameters(L, 1, letter, &body->n_parameters);
+    body->parameters = td_lua_parameters(L, 1, letter, &body->n_parameters);
     td_lua_send(L, context->home, &td_lua_values_reply, 0);
     return td_lua_await(L);
 }

@@ -10,6 +10,7 @@ functions_sources += files(
   'errors.c',
   'function.c',
   'futures.c',
+  'groups.c',
   'letters.c',
   'names.c',
   'objects.c',

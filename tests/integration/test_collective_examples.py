@@ -1,0 +1,17 @@
+"""The examples of collectives."""
+
+import numpy as np
+from harness import ROOT
+
+EXAMPLES = ROOT / "examples" / "collectives"
+
+
+def test_three_replicas_have_the_losses_of_one_worker(ctl):
+    def losses(workers):
+        return np.array(ctl.shell(f"'{EXAMPLES}/data_parallel.sh' {workers}").split(), float)
+
+    alone, together = losses("w0"), losses("w0 w1 w2")
+    assert len(alone) == 20
+    assert alone[-1] < alone[0] / 4
+    np.testing.assert_allclose(together, alone, rtol=1e-5)
+    assert len(set(ctl.batch(f"fetch w{rank}:weight1" for rank in range(3)))) == 1
