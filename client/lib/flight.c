@@ -67,11 +67,26 @@ static td_status on_begin(td_exchange *exchange, const td_message *response, td_
     return err->status;
 }
 
+/* A link's own failure names the worker, but not the op. */
+static void blame_link(tensord_future *future, const td_error *failure)
+{
+    TD_AUTO_FREE char *prefix = td_format("%s: ", future->peer->name);
+    td_error cause;
+    if (strncmp(failure->message, prefix, strlen(prefix)) != 0) {
+        td_future_note(future, td_failure_of(failure));
+        return;
+    }
+    td_error_set(&cause, failure->status, "%s", failure->message + strlen(prefix));
+    td_future_blame(future, &cause);
+}
+
 static void on_done(td_exchange *exchange, td_message *response, const td_error *failure)
 {
     tensord_future *future = TD_CONTAINER(exchange, tensord_future, exchange);
     td_error err;
-    if (failure)
+    if (failure && !exchange->answered)
+        blame_link(future, failure);
+    else if (failure)
         td_future_note(future, td_failure_of(failure));
     else if (!future->result && decode(future, response->envelope, &err) != TD_OK)
         td_future_blame(future, &err);

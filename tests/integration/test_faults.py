@@ -149,3 +149,12 @@ def test_a_step_says_when_it_cannot_know_what_a_worker_did(new_cluster):
         with cluster.paused("w1"):
             message = inside.fails(5, "step", "sgd", "w0:x", "w1:y", "lr=0.25", "--timeout", 2)
         assert message.endswith("applied on w0; unknown whether applied on w1")
+
+
+def test_the_error_for_a_lost_worker_names_the_op(new_cluster):
+    cluster = new_cluster(2)
+    cluster.kill("w1")
+    assert cluster.ctl.fails(4, "call", "w1", "neg", 1).startswith("tensorctl: w1: neg: ")
+    with cluster.paused("w0"):
+        message = cluster.ctl.fails(5, "fetch", "w0:x", "--timeout", 0.05)
+    assert message.startswith("tensorctl: w0: fetch: timed out")
