@@ -5,6 +5,10 @@
 #include "daemon/dist/context.h"
 #include "daemon/dist/outcall.h"
 
+enum {
+    MAX_SHIPMENTS = 256
+};
+
 /* The request that set the pass going, and waits for it. */
 typedef struct td_engagement {
     td_wait wait;
@@ -36,6 +40,13 @@ static td_status compute(void *visit, td_error *err)
     return td_visit_compute(visit, err);
 }
 
+/* A graph may have more recv nodes than a connection takes requests. Each other worker may hold
+ * back its answer to one shipment until we have done more, so those come on top. */
+static bool may_ship_more(const td_backward *b)
+{
+    return b->shipments < MAX_SHIPMENTS + b->context->worker->cluster->count;
+}
+
 static td_status pump(void *self, td_error *err);
 
 static td_status rest(td_backward *b, td_error *err)
@@ -57,7 +68,7 @@ static td_status pump(void *self, td_error *err)
     td_backward *b = self;
     if (b->computing)
         td_pass_finish(b->pass, TD_TAKE(b->computing));
-    td_visit *visit = td_pass_take(b->pass);
+    td_visit *visit = may_ship_more(b) ? td_pass_take(b->pass) : NULL;
     if (!visit)
         return rest(b, err);
     td_task_then(&b->task, pump, b);
@@ -186,6 +197,7 @@ typedef struct shipment {
 
 static void free_shipment(shipment *s)
 {
+    ((td_backward *)s->visit->driver)->shipments--;
     td_outcall_clear(&s->call);
     free(s);
 }
@@ -227,6 +239,7 @@ td_status td_backward_ship(td_visit *visit, td_error *err)
     shipment *s = TD_NEW(shipment);
     s->call = (td_outcall){.done = on_shipped, .background = true};
     s->visit = visit;
+    b->shipments++;
     td_status status =
         td_outcall_start(&s->call, &b->task, recv->peer, letter, TD__ENVELOPE__BODY_DONE, err);
     if (status != TD_OK)

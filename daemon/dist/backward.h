@@ -21,6 +21,7 @@ typedef struct td_backward {
     bool has_root;
     td_pass *pass;
     td_visit *computing;
+    size_t shipments; /* in flight */
     struct td_engagement *engagement;
 
     /* The partners of the nodes that were reached, which the pass keeps until gradients flow. */
