@@ -253,7 +253,7 @@ enum {
     /* remote, put, fork, context_open: what is made outlives the client and its handle. */
     TENSORD_DETACHED = 1 << 2,
     /* remote: the worker answers before it runs the call, and keeps a failure for whoever uses the
-     * results. Handles among the arguments are held for as long as the results' handles. */
+     * results. Handles among the arguments may be released at once. */
     TENSORD_DEFER_ERRORS = 1 << 3,
     /* backward: keep the graph for another pass. */
     TENSORD_RETAIN_GRAPH = 1 << 4,

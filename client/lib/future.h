@@ -18,6 +18,7 @@ typedef struct td_use {
     tensord_ref *ref;
     Td__Handle *wire;
     struct td_use *next_of_user;
+    bool by_reference; /* a function gets the reference, not its value */
     /* While the handle is pending, the use is among its maker's dependents. */
     tensord_future *maker;
     bool blocks;

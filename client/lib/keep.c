@@ -85,13 +85,16 @@ Td__Keep *td_request_keep(tensord_future *request, tensord_ref **refs, size_t co
     return keep;
 }
 
-/* The worker has yet to run a deferred call, and nothing will say when it has. */
-static void hold_arguments(tensord_future *future)
+/* The worker has yet to run a deferred call, and nothing will say when it has. Stored
+ * arguments that it has found are safe, and a chain of calls must not keep them all. */
+static void hold_arguments(tensord_future *future, bool found)
 {
     tensord_ref **held = TD_POOL_ARRAY(&future->pool, tensord_ref *, future->use_count);
     size_t count = 0;
-    for (const td_use *use = future->uses; use; use = use->next_of_user)
-        held[count++] = use->ref;
+    for (const td_use *use = future->uses; use; use = use->next_of_user) {
+        if (!found || use->by_reference)
+            held[count++] = use->ref;
+    }
     td_refs_hold(future->result->refs, future->result->ref_count, held, count);
 }
 
@@ -115,7 +118,7 @@ static td_status decode_kept(tensord_future *future, const Td__Envelope *respons
             return td_fail(err, TD_FAILED, "the worker kept '%s', not '%s'", key, ref->key);
     }
     if (future->options.flags & TENSORD_DEFER_ERRORS)
-        hold_arguments(future);
+        hold_arguments(future, kept->arguments_found);
     return TD_OK;
 }
 

@@ -203,6 +203,14 @@ uint32_t td_request_tensor(tensord_future *request, const tensord_input *input)
     return (uint32_t)index;
 }
 
+static Td__Handle *encode_reference(tensord_future *request, tensord_ref *ref)
+{
+    Td__Handle *handle = td_request_handle(request, ref);
+    if (handle)
+        request->uses->by_reference = true;
+    return handle;
+}
+
 static Td__Value *encode_argument(tensord_future *request, const td_argument *argument)
 {
     Td__Value *value = td_pool_copy(&request->pool, &argument->wire, sizeof argument->wire);
@@ -216,7 +224,7 @@ static Td__Value *encode_argument(tensord_future *request, const td_argument *ar
     else if (value->kind_case == TD__VALUE__KIND_STORED)
         value->stored = td_request_handle(request, argument->ref);
     else if (value->kind_case == TD__VALUE__KIND_REFERENCE)
-        value->reference = td_request_handle(request, argument->ref);
+        value->reference = encode_reference(request, argument->ref);
     return value;
 }
 

@@ -40,6 +40,14 @@ static void count_pinned(td_gather *gather)
         gather->pinned(gather);
 }
 
+void td_gather_acknowledged(td_gather *gather)
+{
+    if (!gather->awaits_callee)
+        return;
+    gather->awaits_callee = false;
+    count_pinned(gather);
+}
+
 static void on_found(td_outcall *call, const Td__Envelope *news)
 {
     td_share *fetch = TD_CONTAINER(call, td_share, call);
@@ -98,7 +106,10 @@ td_status td_gather_begin(td_gather *gather, td_request *request, Td__Value *con
                              &gather->sources[i].cell, err));
         else if (!gather->only_local)
             TD_TRY(plan_fetch(gather, handle, &gather->sources[i], err));
+        else
+            gather->awaits_callee = gather->pinned != NULL;
     }
+    gather->unpinned += gather->awaits_callee;
     for (size_t i = 0; i < gather->fetches.count; i++)
         TD_TRY(start_fetch(gather, gather->fetches.items[i], err));
     count_pinned(gather);

@@ -26,6 +26,7 @@ struct td_gather {
     td_shares fetches;
     td_bundle *fetched; /* one for each fetch */
     size_t unpinned;
+    bool awaits_callee; /* `pinned` waits for td_gather_acknowledged() */
 };
 
 /* The values are the request's. They are at hand by its next step. */
@@ -40,5 +41,8 @@ td_read_leaf *td_gather_leaves(const td_gather *gather, size_t *count);
 
 /* Appends them to a letter that borrows the request's, with this worker's own values inside. */
 td_status td_gather_forward(td_gather *gather, td_letter *letter, td_error *err);
+
+/* The worker that got that letter has found the handles that were left in it. */
+void td_gather_acknowledged(td_gather *gather);
 
 void td_gather_clear(td_gather *gather);

@@ -113,6 +113,12 @@ void td_request_inform(td_request *request, Td__Envelope *news)
         request->caller->inform(request->caller, request, news);
 }
 
+void td_request_acknowledge(td_request *request)
+{
+    TD_AUTO_LETTER td_letter *news = td_letter_new(request->worker, TD__ENVELOPE__BODY_DONE);
+    td_request_inform(request, news->envelope);
+}
+
 void *td_request_reply(td_request *request, Td__Envelope__BodyCase body)
 {
     request->reply = td_letter_new(request->worker, body);

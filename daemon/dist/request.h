@@ -82,6 +82,8 @@ static inline td_status td_request_then(td_request *request, td_task_step step)
 
 /* Sends a partial response, which is borrowed, if the caller is still there. */
 void td_request_inform(td_request *request, Td__Envelope *news);
+/* Sends a partial `done`: the request's handles have been found. */
+void td_request_acknowledge(td_request *request);
 
 /* Makes a reply with that body, and returns the body to be filled. */
 void *td_request_reply(td_request *request, Td__Envelope__BodyCase body);

@@ -10,6 +10,11 @@ const char *td_builtin_name(const char *function)
     return strncmp(function, "op.", 3) == 0 ? function + 3 : function;
 }
 
+bool td_call_is_of_op(const td_worker *worker, const Td__Call *call)
+{
+    return !*call->source && !td_functions_find(worker, call->function);
+}
+
 td_status td_dtype_from_wire(Td__Dtype wire, td_dtype *dtype, td_error *err)
 {
     if (wire != TD__DTYPE__NO_DTYPE && !td_dtype_is_valid(wire))
@@ -68,9 +73,11 @@ static td_status read_returned(void *self, td_error *err)
     return e->then(e->request, err);
 }
 
-static void pass_prints(td_outcall *call, const Td__Envelope *news)
+static void on_news(td_outcall *call, const Td__Envelope *news)
 {
     td_evaluation *e = TD_CONTAINER(call, td_evaluation, forwarded);
+    if (news->body_case == TD__ENVELOPE__BODY_DONE)
+        td_gather_acknowledged(&e->gather);
     td_print_relay_pass(&e->prints, call, &e->request, news);
 }
 
@@ -92,9 +99,10 @@ static td_status forward(void *self, td_error *err)
     call->device = e->call->device;
     call->source = e->call->source;
     call->depth = e->call->depth;
+    call->acknowledge = e->gather.awaits_callee;
     call->arguments = letter->values;
     call->n_arguments = letter->value_count;
-    e->forwarded = (td_outcall){.done = on_returned, .progress = pass_prints};
+    e->forwarded = (td_outcall){.done = on_returned, .progress = on_news};
     TD_TRY(td_outcall_start(&e->forwarded, &e->request->task, e->callee, TD_TAKE(letter),
                             TD__ENVELOPE__BODY_VALUES, err));
     return td_task_then(&e->request->task, read_returned, e);

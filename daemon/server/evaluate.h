@@ -31,5 +31,8 @@ void td_evaluation_clear(td_evaluation *evaluation);
 /* A function's name without the "op." that asks for the built-in. */
 const char *td_builtin_name(const char *function);
 
+/* Whether this worker would run a built-in op for it, and no user function. */
+bool td_call_is_of_op(const td_worker *worker, const Td__Call *call);
+
 /* Checks a dtype from the wire, which may be none. */
 td_status td_dtype_from_wire(Td__Dtype wire, td_dtype *dtype, td_error *err);

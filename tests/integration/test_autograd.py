@@ -279,3 +279,19 @@ def test_an_argument_may_be_dropped_as_soon_as_an_async_call_returns(cluster):
             callee.ask(remote_call={"call": call, "keep": keep, "async": True})
             owner.ask(drop={"handles": [handle("1")]})
             assert callee.fetch(str(index)) == [-index]
+
+
+def test_a_call_leaves_no_send_node_on_the_owner_of_its_argument(cluster):
+    cluster.ctl("put", "w0", "[1.0]", "--name", "x", "--requires-grad")
+    with cluster.ctl.context("w0") as inside:
+        assert inside.value("call", "w1", "neg", "w0:x") == [-1]
+        assert cluster.status("w0")["nodes"] == 0
+
+
+def test_a_pass_may_have_more_gradients_to_ship_than_a_connection_takes_requests(new_cluster):
+    ctl = new_cluster(2, "--max-requests", 300).ctl
+    ctl("remote", "w0", "ones", 33000, "--name", "x", "--requires-grad")
+    ctl("remote", "w1", "ones", 33000, "--name", "g")
+    sums = ["y = remote w1 add %y w0:x"] * 450
+    lines = ["context new w0", "y = fork w1:g", *sums, "backward %y --grad w1:g"]
+    assert ctl.batch([*lines, "g = grad w0:x", "call w0 min %g"]) == ["450.0"]

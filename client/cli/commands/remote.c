@@ -15,8 +15,6 @@ static td_status expected_results(const td_job *job, size_t *count, td_error *er
         *count = job->bound;
     else if (job->options.name_count > 1)
         *count = job->options.name_count;
-    else
-        *count = td_job_flag(job, TD_FLAG_ASYNC) ? 1 : 0;
     return TD_OK;
 }
 
@@ -43,7 +41,7 @@ const td_command td_command_remote = {
                "One name N for several results gives N.0, N.1 and so on.",
     .examples = "y=$(tensorctl remote w1 mul w0:x w0:x)\n"
                 "tensorctl remote w0 randn '[256,784]' seed=1 --name weight --requires-grad\n"
-                "tensorctl remote w0 topk w0:scores 5 --async --results 2",
+                "tensorctl remote w0 max w0:scores 1 --async --results 2",
     .least = 2,
     .most = TD_ANY_NUMBER,
     .flags = TD_KEEP_FLAGS | TD_WITH(DTYPE) | TD_WITH(DEVICE) | TD_WITH(NO_GRAD) | TD_WITH(ASYNC) |

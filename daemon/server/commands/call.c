@@ -13,16 +13,22 @@ static td_status reply(void *self, td_error *err)
     return td_request_reply_values(&c->request, c->evaluation.results, err);
 }
 
+static void acknowledge(td_gather *gather)
+{
+    td_request_acknowledge(gather->request);
+}
+
 static td_status run(void *self, td_error *err)
 {
     call_command *c = self;
     td_request *request = &c->request;
-    TD_TRY(td_evaluation_begin(&c->evaluation, request, request->letter->envelope->call, "", reply,
-                               err));
+    const Td__Call *call = request->letter->envelope->call;
     /* Nobody could follow an op's edges, but a function may run its own backward pass. */
-    if (!c->evaluation.function && !td_request_wants_edges(request))
+    if (!td_request_wants_edges(request) && td_call_is_of_op(request->worker, call))
         request->no_grad = true;
-    return TD_OK;
+    if (call->acknowledge)
+        c->evaluation.gather.pinned = acknowledge;
+    return td_evaluation_begin(&c->evaluation, request, call, "", reply, err);
 }
 
 static void clear(void *self)

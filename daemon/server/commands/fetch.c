@@ -23,10 +23,8 @@ static td_status run(void *self, td_error *err)
         return td_fail(err, TD_LIMIT, "%zu references are over the limit of %d for one request",
                        body->n_handles, TD_MAX_MESSAGE_TENSORS);
     TD_TRY(td_cells_command_find(c, body->handles, body->n_handles, TD_UNTIL_READY, reply, err));
-    if (body->acknowledge) {
-        TD_AUTO_LETTER td_letter *news = td_letter_new(c->request.worker, TD__ENVELOPE__BODY_DONE);
-        td_request_inform(&c->request, news->envelope);
-    }
+    if (body->acknowledge)
+        td_request_acknowledge(&c->request);
     return TD_OK;
 }
 

@@ -18,6 +18,7 @@ struct remote_command {
     td_cell **cells;
     size_t count;
     remote_command *twin; /* the other request of an async call, until either has ended */
+    bool pinned;          /* the outer one's: no drop can take the arguments from the inner one */
 };
 
 static const Td__RemoteCall *body_of(const remote_command *c)
@@ -54,8 +55,10 @@ static td_status fill(void *self, td_error *err)
 static void on_pinned(td_gather *gather)
 {
     remote_command *c = TD_CONTAINER(gather, remote_command, evaluation.gather);
-    if (c->twin)
+    if (c->twin) {
+        c->twin->pinned = true;
         td_task_wake(&c->twin->request.task);
+    }
 }
 
 static td_status run_inner(void *self, td_error *err)
@@ -91,7 +94,9 @@ static const td_command inner_command = {
 static td_status bind_pending(void *self, td_error *err)
 {
     remote_command *c = self;
-    return td_keep_bind(&c->request, body_of(c)->keep, c->cells, c->count, err);
+    TD_TRY(td_keep_bind(&c->request, body_of(c)->keep, c->cells, c->count, err));
+    c->request.reply->envelope->kept->arguments_found = c->pinned;
+    return TD_OK;
 }
 
 static size_t predict_count(const remote_command *c)
@@ -101,8 +106,7 @@ static size_t predict_count(const remote_command *c)
         return body->results;
     if (body->keep->n_names > 1)
         return body->keep->n_names;
-    if (!body->call || *body->call->source ||
-        td_functions_find(c->request.worker, body->call->function))
+    if (!body->call || !td_call_is_of_op(c->request.worker, body->call))
         return 1;
     size_t known =
         td_op_result_count(c->request.worker->runtime, td_builtin_name(body->call->function));
