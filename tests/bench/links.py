@@ -23,6 +23,7 @@ class Links:
         self.rate = rate
         self.stalled = threading.Event()
         self._budget = math.inf
+        self._only: int | None = None
         self._changed = threading.Condition()
         self._listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(workers)]
         text = f"[cluster]\nca = {self.folder / 'ca.pem'}\n"
@@ -32,10 +33,13 @@ class Links:
         (folder / "proxies.conf").write_text(text)
         self.flags = ["--cluster", str(folder / "proxies.conf")]
 
-    def stall_after(self, count: float) -> None:
-        """All links stand still once so many more bytes have passed. `math.inf` frees them."""
+    def stall_after(self, count: float, only: int | None = None) -> None:
+        """Links stand still once so many more bytes have passed. `math.inf` frees them.
+
+        With `only`, that is just the connections that others made to the worker of that number.
+        """
         with self._changed:
-            self._budget = count
+            self._budget, self._only = count, only
             self.stalled.clear()
             self._changed.notify_all()
 
@@ -60,18 +64,18 @@ class Links:
             contextlib.suppress(OSError),
             socket.create_connection(("127.0.0.1", port)) as far,
         ):
-            back = threading.Thread(target=self._carry, args=(far, near), daemon=True)
+            back = threading.Thread(target=self._carry, args=(far, near, index), daemon=True)
             back.start()
-            self._carry(near, far)
+            self._carry(near, far, index)
             back.join()
 
-    def _carry(self, source: socket.socket, sink: socket.socket) -> None:
+    def _carry(self, source: socket.socket, sink: socket.socket, index: int) -> None:
         due = 0.0
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while piece := source.recv(PIECE):
                 with self._changed:
-                    while self._budget <= 0:
+                    while self._budget <= 0 and self._only in (None, index):
                         self.stalled.set()
                         self._changed.wait()
                     self._budget -= len(piece)

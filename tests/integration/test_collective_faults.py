@@ -115,3 +115,16 @@ def test_a_member_that_gives_up_ends_the_others(stage):
         with pytest.raises(tensord.FailedError, match=r"w1: .*cancelled"):
             futures[0].wait(PATIENCE)
         assert_idle(cluster, cluster.workers)
+
+
+def test_a_death_is_noticed_after_the_member_has_succeeded(stage):
+    cluster, links, client = stage
+    links.stall_after(0, only=0)
+    waiting, finished = (
+        member.all_reduce([1], async_op=True) for member in client.new_group_members(range(2))
+    )
+    assert finished.wait(PATIENCE).to_here() == 2
+    assert links.stalled.wait(PATIENCE)
+    cluster.kill("w1")
+    with pytest.raises(tensord.UnreachableError, match="w1"):
+        waiting.wait(PATIENCE)

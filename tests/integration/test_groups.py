@@ -57,7 +57,8 @@ def test_all_gather_binds_names_and_records_edges_in_a_batch(ctl):
         put w0 [1.0] --name p --requires-grad
         put w1 [2.0] --name p --requires-grad
         context new w2
-        a b = all-gather w0:p w1:p
+        a b = all-gather w0:p w1:p --name both
+        a b = all-reduce %a %b --op avg
         loss = remote w2 dot %a %b
         backward %loss
         grad w0:p

@@ -6,6 +6,7 @@ c_example = executable(
   '../../../examples/c/gradient.c',
   dependencies: client_shared_dep,
 )
+executable('all_reduce', '../../../examples/c/all_reduce.c', dependencies: client_shared_dep)
 
 test(
   'client',
