@@ -8,11 +8,16 @@
 #define TD_SECOND INT64_C(1000000)
 #define TD_NO_DEADLINE INT64_MAX
 
-static inline int64_t td_now(void)
+static inline int64_t td_now_nanoseconds(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * TD_SECOND + now.tv_nsec / 1000;
+    return now.tv_sec * TD_SECOND * 1000 + now.tv_nsec;
+}
+
+static inline int64_t td_now(void)
+{
+    return td_now_nanoseconds() / 1000;
 }
 
 /* The deadline for a timeout as it travels on the wire: 0, or over a century, means none. */

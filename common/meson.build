@@ -4,6 +4,7 @@ base_lib = static_library(
   'dtype.c',
   'error.c',
   'file.c',
+  'json.c',
   'memory.c',
   'names.c',
   'pool.c',
@@ -16,7 +17,7 @@ base_dep = declare_dependency(link_with: base_lib, include_directories: root_inc
 # The cluster file and the transport, for the client and the worker.
 event_dep = dependency('libevent_core')
 openssl_dep = dependency('openssl', version: '>= 3.0')
-common_needs = [base_dep, proto_dep, event_dep, openssl_dep, threads_dep]
+common_needs = [base_dep, proto_dep, event_dep, openssl_dep, math_dep, threads_dep]
 common_lib = static_library(
   'td_common',
   'cluster.c',
@@ -38,6 +39,12 @@ common_lib = static_library(
   'net/socket.c',
   'net/tls.c',
   'provision.c',
+  'profile/chrome.c',
+  'profile/clocks.c',
+  'profile/events.c',
+  'profile/summary.c',
+  'profile/trace.c',
+  'profile/tracks.c',
   dependencies: common_needs,
 )
 common_dep = declare_dependency(link_with: common_lib, dependencies: common_needs)

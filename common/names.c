@@ -109,11 +109,17 @@ td_status td_context_home(const char *context, char worker[TD_WORKER_SIZE], td_e
 
 static const char base32[] = "0123456789abcdefghjkmnpqrstvwxyz";
 
-void td_id_source_init(td_id_source *source)
+uint64_t td_random_bits(void)
 {
     uint64_t bits = 0;
     if (getrandom(&bits, sizeof bits, 0) != sizeof bits)
         bits = ((uint64_t)td_now() * UINT64_C(0x9e3779b97f4a7c15)) ^ ((uint64_t)getpid() << 40);
+    return bits;
+}
+
+void td_id_source_init(td_id_source *source)
+{
+    uint64_t bits = td_random_bits();
     *source = (td_id_source){.prefix = {base32[bits % 8]}};
     bits /= 8;
     for (size_t i = 1; i <= 12; i++, bits /= 32)

@@ -31,6 +31,9 @@ td_status td_reference_split(const char *text, char worker[TD_WORKER_SIZE], cons
 /* Gives the worker in a context's id, "WORKER@WORD". */
 td_status td_context_home(const char *context, char worker[TD_WORKER_SIZE], td_error *err);
 
+/* For telling things apart, not for secrets. */
+uint64_t td_random_bits(void);
+
 /* Makes ids that no other source makes, before or after a restart: random bits and a counter. */
 typedef struct td_id_source {
     char prefix[16];

@@ -82,6 +82,7 @@ typedef struct td_command {
     ROW(send, "Collectives")           \
     ROW(recv, "Collectives")           \
     ROW(barrier, "Collectives")        \
+    ROW(profile, "Profiling")          \
     ROW(help, "Help")
 
 #define TD_DECLARE_COMMAND(name, heading) extern const td_command td_command_##name;

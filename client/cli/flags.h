@@ -36,9 +36,13 @@ typedef enum td_flag {
     TD_FLAG_SKIP_LINES,
     TD_FLAG_SKIP_FOOTER,
     TD_FLAG_DIR,
+    TD_FLAG_DURATION,
     TD_FLAG_CLUSTER,
     TD_FLAG_CONTEXT,
     TD_FLAG_TIMEOUT,
+    TD_FLAG_PROFILE,
+    TD_FLAG_PROFILE_SHAPES,
+    TD_FLAG_PROFILE_MEMORY,
     TD_FLAG_JSON,
     TD_FLAG_HELP,
     TD_FLAG_VERSION,
@@ -51,10 +55,11 @@ _Static_assert(TD_FLAG_END <= 64, "a td_flag_set has one bit for each flag");
 #define TD_BIT(flag) (UINT64_C(1) << (flag))
 #define TD_WITH(name) TD_BIT(TD_FLAG_##name)
 
+#define TD_PROFILE_FLAGS (TD_WITH(PROFILE) | TD_WITH(PROFILE_SHAPES) | TD_WITH(PROFILE_MEMORY))
 /* Every command accepts these. */
 #define TD_COMMON_FLAGS                                                                       \
     (TD_WITH(CLUSTER) | TD_WITH(CONTEXT) | TD_WITH(TIMEOUT) | TD_WITH(JSON) | TD_WITH(HELP) | \
-     TD_WITH(VERSION))
+     TD_WITH(VERSION) | TD_PROFILE_FLAGS)
 #define TD_KEEP_FLAGS (TD_WITH(NAME) | TD_WITH(REQUIRES_GRAD) | TD_WITH(TTL))
 #define TD_OUTPUT_FLAGS (TD_WITH(OUTPUT) | TD_WITH(FORMAT))
 #define TD_TABLE_FLAGS                                                            \

@@ -157,7 +157,7 @@ static size_t count_characters(const char *text)
     return count;
 }
 
-static void print_table(const td_grid *grid)
+static void print_table(const td_grid *grid, FILE *out)
 {
     size_t count = grid->rows * grid->width;
     TD_AUTO_FREE size_t *widths = TD_NEW_ARRAY(size_t, grid->width);
@@ -168,18 +168,23 @@ static void print_table(const td_grid *grid)
     for (size_t i = 0; i < count; i++) {
         const char *cell = grid->text + grid->cells[i];
         if ((i + 1) % grid->width == 0)
-            printf("%s\n", cell);
+            fprintf(out, "%s\n", cell);
         else
-            printf("%s%*s", cell, (int)(widths[i % grid->width] - count_characters(cell)) + 2, "");
+            fprintf(out, "%s%*s", cell, (int)(widths[i % grid->width] - count_characters(cell)) + 2, "");
     }
 }
 
 void td_grid_print(td_grid *grid)
 {
+    td_grid_write(grid, stdout);
+}
+
+void td_grid_write(td_grid *grid, FILE *out)
+{
     fflush(grid->stream);
     if (grid->style == TD_GRID_TABLE)
-        print_table(grid);
+        print_table(grid, out);
     else
-        printf(grid->style == TD_GRID_JSON_LIST ? "[%s%s]\n" : "%s%s\n", grid->text,
+        fprintf(out, grid->style == TD_GRID_JSON_LIST ? "[%s%s]\n" : "%s%s\n", grid->text,
                grid->rows ? "}" : "");
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdio.h>
 #include <tensord.h>
 
 typedef enum td_cell_style {
@@ -38,3 +39,4 @@ void td_grid_fields(td_grid *grid, const tensord_value *map, const char *except)
 
 /* To standard output. */
 void td_grid_print(td_grid *grid);
+void td_grid_write(td_grid *grid, FILE *out);

@@ -66,6 +66,9 @@ static td_status check_place(const td_job *job, td_error *err)
         return td_fail(err, TD_INVALID, "%s cannot run in a batch", command->name);
     if (td_job_flag(job, TD_FLAG_CLUSTER))
         return td_fail(err, TD_INVALID, "give --cluster to the batch, not to one of its lines");
+    if (td_job_flag(job, TD_FLAG_PROFILE) || td_job_flag(job, TD_FLAG_PROFILE_SHAPES) ||
+        td_job_flag(job, TD_FLAG_PROFILE_MEMORY))
+        return td_fail(err, TD_INVALID, "give --profile to the batch, not to one of its lines");
     if (job->bound && !(command->traits & (TD_GIVES_VALUES | TD_GIVES_REFERENCES)))
         return td_fail(err, TD_INVALID, "%s has no result to bind", command->name);
     if (job->bound && (td_job_flag(job, TD_FLAG_OUTPUT) || td_job_flag(job, TD_FLAG_FORMAT)))

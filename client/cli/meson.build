@@ -1,6 +1,7 @@
 cli_sources = files(
   'arguments.c',
   'bindings.c',
+  'child.c',
   'command.c',
   'destination.c',
   'flags.c',
@@ -16,6 +17,7 @@ cli_sources = files(
   'output.c',
   'pipeline.c',
   'process.c',
+  'profiling.c',
   'progress.c',
   'script.c',
   'session.c',
@@ -43,6 +45,7 @@ cli_sources = files(
   'commands/ls.c',
   'commands/messages.c',
   'commands/ops.c',
+  'commands/profile.c',
   'commands/put.c',
   'commands/remote.c',
   'commands/run.c',

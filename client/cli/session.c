@@ -134,7 +134,7 @@ void td_session_settle(td_session *session)
     tidy(session, 0);
 }
 
-void td_session_close(td_session *session)
+void td_session_tidy(td_session *session)
 {
     td_bindings_clear(&session->bindings);
     if (session->client) {
@@ -145,6 +145,10 @@ void td_session_close(td_session *session)
     for (size_t i = 0; i < session->opened_count; i++)
         free(session->opened[i]);
     session->opened_count = 0;
+}
+
+void td_session_close(td_session *session)
+{
     td_signals_forget_client();
     tensord_client_close(TD_TAKE(session->client));
     free(TD_TAKE(session->opened));

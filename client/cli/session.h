@@ -33,6 +33,9 @@ typedef struct td_session {
 td_status td_session_init(td_session *session, const td_invocation *line, td_error *err);
 
 /* Frees what ends with this run, and waits briefly until the workers have done so. */
+void td_session_tidy(td_session *session);
+
+/* Disconnects, after that. */
 void td_session_close(td_session *session);
 
 /* Reads the cluster file, unless that was done. */

@@ -9,7 +9,6 @@
 #include "client/formats/number.h"
 #include "client/formats/pieces.h"
 #include "client/formats/preview.h"
-#include "common/text.h"
 
 enum {
     MOST_EMPTY_LISTS = 65536,
@@ -211,26 +210,4 @@ void td_print_double(FILE *out, td_print_style style, double value)
 {
     char text[LONGEST_ITEM];
     fwrite(text, 1, write_element(style, TD_FLOAT64, &value, text), out);
-}
-
-void td_print_json_string(FILE *out, const char *text)
-{
-    static const char escaped[] = "\"\\\b\f\n\r\t";
-    static const char letters[] = "\"\\bfnrt";
-    fputc('"', out);
-    for (const char *end = text + strlen(text); text < end;) {
-        uint32_t character;
-        size_t length = td_utf8_read(text, (size_t)(end - text), &character);
-        const char *escape = strchr(escaped, *text);
-        if (length == 0)
-            fputs("\xef\xbf\xbd", out);
-        else if (escape)
-            fprintf(out, "\\%c", letters[escape - escaped]);
-        else if (character < ' ' || character == 0x7f)
-            fprintf(out, "\\u%04" PRIx32, character);
-        else
-            fwrite(text, 1, length, out);
-        text += TD_MAX(length, 1);
-    }
-    fputc('"', out);
 }

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "client/formats/array.h"
+#include "common/json.h"
 
 typedef enum td_print_style {
     /* One line of nested lists, or a bare value for 0-d: `[[1, 2], [3, 4]]`, `[2.0, NaN]`, `true`.
@@ -36,6 +37,3 @@ td_printer *td_printer_new_table(FILE *out, const td_array_info *info, char deli
 
 /* Prints a double as a 0-d float64 is printed; for TD_PRINT_JSON, as its "data" is. */
 void td_print_double(FILE *out, td_print_style style, double value);
-
-/* Prints a JSON string, with its quotes. Bytes that are not UTF-8 become U+FFFD. */
-void td_print_json_string(FILE *out, const char *text);

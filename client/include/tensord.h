@@ -35,6 +35,7 @@ typedef struct tensord_args tensord_args;
 typedef struct tensord_value tensord_value;
 typedef struct tensord_future tensord_future;
 typedef struct tensord_group tensord_group;
+typedef struct tensord_profile tensord_profile;
 
 /* The library's release, such as "0.1.0". */
 const char *tensord_version(void);
@@ -618,6 +619,40 @@ tensord_future *tensord_list_ops_async(tensord_client *client, const char *worke
 tensord_status tensord_list_ops(tensord_client *client, const char *worker, const char *name,
                                 const tensord_options *options, tensord_value **result,
                                 tensord_error *error);
+
+/* ---- Profiling. One thread at a time uses a profile, and no callback does. */
+
+enum {
+    TENSORD_PROFILE_SHAPES = 1 << 0, /* record each op's input shapes */
+    TENSORD_PROFILE_MEMORY = 1 << 1  /* record the workers' tensor bytes after each op */
+};
+
+/* Profiles every request that the client sends from now on, with all that it leads to on any
+ * worker. A client has one running profile at a time. */
+tensord_status tensord_profile_start(tensord_client *client, uint64_t flags,
+                                     tensord_profile **profile, tensord_error *error);
+const char *tensord_profile_id(const tensord_profile *profile);
+
+/* Adds all that a worker does for anyone during the next `seconds`, which the timeout follows. A
+ * cancel ends the period early, and keeps its events. */
+tensord_future *tensord_profile_worker_async(tensord_profile *profile, const char *worker,
+                                             double seconds, const tensord_options *options);
+tensord_status tensord_profile_worker(tensord_profile *profile, const char *worker, double seconds,
+                                      const tensord_options *options, tensord_error *error);
+
+/* Waits a few seconds at most for work that outlived its request, and ends the profile. Requests
+ * that are still in flight are left out. The next two stop a profile that is running. */
+void tensord_profile_stop(tensord_profile *profile);
+
+/* Writes a Chrome trace, gzipped if the name ends in ".gz". */
+tensord_status tensord_profile_save(tensord_profile *profile, const char *path,
+                                    tensord_error *error);
+
+/* A result to free: id, events, dropped, and summary, a list of maps of worker (null for the
+ * client), category, name, count, self_time, total_time and bytes. */
+tensord_value *tensord_profile_summary(tensord_profile *profile);
+
+void tensord_profile_free(tensord_profile *profile); /* accepts NULL */
 
 #if defined(__GNUC__)
 #pragma GCC visibility pop

@@ -3,6 +3,7 @@
 #include "client/lib/failure.h"
 #include "client/lib/flight.h"
 #include "client/lib/loop.h"
+#include "client/lib/spool.h"
 #include "common/clock.h"
 #include "common/memory.h"
 
@@ -71,6 +72,7 @@ tensord_status tensord_client_open(const char *cluster_file, tensord_client **cl
         *client = NULL;
         return td_report(error, err.status, err.message);
     }
+    made->spool = td_spool_join();
     *client = made;
     return TENSORD_OK;
 }
@@ -86,6 +88,7 @@ void tensord_client_close(tensord_client *client)
         if (client->peers[i].link)
             td_link_free(TD_TAKE(client->peers[i].link));
     }
+    td_spool_leave(TD_TAKE(client->spool));
     td_loop_leave(client);
     td_client_unref(client);
 }

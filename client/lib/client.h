@@ -56,6 +56,9 @@ struct tensord_client {
     struct event *bell_event;
     struct event *alarm;
     unsigned nesting;
+    tensord_profile *profile; /* that is running, if any */
+    struct td_spool *spool;   /* under `tensorctl profile` */
+    uint64_t last_event;
     /* A request that was taken from the mail is in one of these lists until it is done. */
     tensord_future *ready;
     tensord_future *active;

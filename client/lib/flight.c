@@ -6,6 +6,7 @@
 
 #include "client/lib/future.h"
 #include "client/lib/loop.h"
+#include "client/lib/profile.h"
 #include "common/clock.h"
 #include "common/memory.h"
 
@@ -30,6 +31,8 @@ static void stop(tensord_future *future)
         td_link_forget(future->peer->link, &future->exchange);
         future->peer->unflushed = true;
     }
+    if (future->timing)
+        td_timing_end(future, false);
     move_to(future, &future->client->finished);
 }
 
@@ -60,6 +63,8 @@ static td_status on_begin(td_exchange *exchange, const td_message *response, td_
                           td_error *err)
 {
     tensord_future *future = TD_CONTAINER(exchange, tensord_future, exchange);
+    if (future->timing && response->payload_size)
+        future->timing->download_start = td_now_nanoseconds();
     if (decode(future, response->envelope, err) == TD_OK &&
         td_download_begin(future, response->payload_size, payload, err) == TD_OK)
         return TD_OK;
@@ -91,6 +96,8 @@ static void on_done(td_exchange *exchange, td_message *response, const td_error 
     else if (!future->result && decode(future, response->envelope, &err) != TD_OK)
         td_future_blame(future, &err);
     td_message_free(response);
+    if (future->timing)
+        td_timing_end(future, !failure || exchange->answered);
     move_to(future, &future->client->finished);
 }
 
@@ -152,6 +159,10 @@ static void launch(tensord_future *future)
             future->outputs[i]->losses = future->peer->losses;
         future->exchange = (td_exchange){.begin = on_begin, .done = on_done, .progress = on_news};
         future->sent = true;
+        if (client->profile || client->spool) {
+            td_timing_begin(future);
+            future->exchange.events = td_timing_take_events;
+        }
         td_peer_send(future->peer, &future->envelope, td_upload_payload(&future->upload),
                      future->deadline, &future->exchange);
     } else if (future->deadline != TD_NO_DEADLINE && !future->timer) {

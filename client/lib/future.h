@@ -64,6 +64,7 @@ struct tensord_future {
     size_t blockers;
     struct event *timer; /* while it is blocked */
     bool sent;
+    struct td_timing *timing; /* while it is in flight in a profile */
 
     td_pool pool; /* for the request; emptied when it is settled */
     max_align_t space[28];

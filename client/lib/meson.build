@@ -13,22 +13,24 @@ client_lib = static_library(
   'inspect.c',
   'keep.c',
   'loop.c',
+  'profile.c',
   'ref.c',
   'request.c',
+  'spool.c',
   'transfer.c',
   'value.c',
-  dependencies: common_dep,
+  dependencies: [common_dep, formats_dep],
 )
 client_dep = declare_dependency(
   link_with: client_lib,
   include_directories: include_directories('../include'),
-  dependencies: common_dep,
+  dependencies: [common_dep, formats_dep],
 )
 
 client_shared = shared_library(
   'tensord',
   link_whole: client_lib,
-  dependencies: common_dep,
+  dependencies: [common_dep, formats_dep],
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
   link_depends: 'exports.map',
   version: meson.project_version(),

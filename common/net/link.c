@@ -158,6 +158,27 @@ static void on_hello(td_link *link, const Td__Hello *hello)
     }
 }
 
+static void on_response(td_flight *self, td_message **message)
+{
+    td_link *link = self->link;
+    const Td__Envelope *envelope = (*message)->envelope;
+    td_exchange *exchange = self->exchange;
+    if (envelope->profiling) {
+        td_error err;
+        td_error_set(&err, TD_FAILED, "the response claims to be a profiling request");
+        td_flight_fail_later(self, &err);
+        exchange = NULL;
+    }
+    if (envelope->profile_events.len && exchange && exchange->events)
+        exchange->events(exchange, envelope->profile_events.data, envelope->profile_events.len);
+    if (!envelope->partial) {
+        td_flight_respond(self, TD_TAKE(*message));
+        send_queued(link);
+    } else if (exchange && exchange->progress && envelope->body_case) {
+        exchange->progress(exchange, *message);
+    }
+}
+
 static void on_received(void *owner, td_message *message)
 {
     td_link *link = owner;
@@ -166,11 +187,8 @@ static void on_received(void *owner, td_message *message)
     HASH_FIND(hh, link->flights, &envelope->reply_to, sizeof envelope->reply_to, self);
     if (link->state == TD_LINK_CONNECTING && envelope->body_case == TD__ENVELOPE__BODY_HELLO) {
         on_hello(link, envelope->hello);
-    } else if (self && self->unanswered && !envelope->partial) {
-        td_flight_respond(self, TD_TAKE(message));
-        send_queued(link);
-    } else if (self && self->unanswered && self->exchange && self->exchange->progress) {
-        self->exchange->progress(self->exchange, message);
+    } else if (self && self->unanswered) {
+        on_response(self, &message);
     }
     td_message_free(message);
 }

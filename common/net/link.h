@@ -22,6 +22,8 @@ struct td_exchange {
     void (*done)(td_exchange *exchange, td_message *response, const td_error *failure);
     /* Optional. A partial response, lent for the call. The request is still running. */
     void (*progress)(td_exchange *exchange, const td_message *news);
+    /* Optional. The profile events of a response: partial, whole or an error. Runs first. */
+    void (*events)(td_exchange *exchange, const uint8_t *frames, size_t size);
     bool answered;            /* set for `done`: the failure is the worker's own error response */
     struct td_flight *flight; /* the link's; NULL when not in flight */
 };

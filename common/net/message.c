@@ -71,7 +71,7 @@ void td_message_free(td_message *message)
     free(self);
 }
 
-static bool read_varint(const uint8_t **at, const uint8_t *end, uint64_t *value)
+bool td_varint_read(const uint8_t **at, const uint8_t *end, uint64_t *value)
 {
     *value = 0;
     for (unsigned shift = 0; shift < 64 && *at < end; shift += 7) {
@@ -83,15 +83,14 @@ static bool read_varint(const uint8_t **at, const uint8_t *end, uint64_t *value)
     return false;
 }
 
-/* Reads a field's tag, and leaves `at` before the `size` bytes that remain of the field. */
-static bool read_field(const uint8_t **at, const uint8_t *end, uint64_t *tag, uint64_t *size)
+bool td_field_read(const uint8_t **at, const uint8_t *end, uint64_t *tag, uint64_t *size)
 {
-    if (!read_varint(at, end, tag) || *tag > UINT32_MAX)
+    if (!td_varint_read(at, end, tag) || *tag > UINT32_MAX)
         return false;
     uint64_t type = *tag & 7;
     if (type == WIRE_FIXED64 || type == WIRE_FIXED32)
         *size = type == WIRE_FIXED64 ? 8 : 4;
-    else if ((type != WIRE_VARINT && type != WIRE_BYTES) || !read_varint(at, end, size))
+    else if ((type != WIRE_VARINT && type != WIRE_BYTES) || !td_varint_read(at, end, size))
         return false;
     if (type == WIRE_VARINT)
         *size = 0;
@@ -107,7 +106,7 @@ static bool is_well_formed(const ProtobufCMessageDescriptor *type, const uint8_t
     uint64_t size = 0;
     for (; at < end; at += size) {
         uint64_t tag;
-        if (!read_field(&at, end, &tag, &size))
+        if (!td_field_read(&at, end, &tag, &size))
             return false;
         if ((tag & 7) != WIRE_BYTES)
             continue;
@@ -186,4 +185,11 @@ Td__Error td_error_to_wire(const td_error *error)
     wire.status = (Td__Status)error->status;
     wire.message = (char *)error->message;
     return wire;
+}
+
+const Td__Call *td_envelope_call(const Td__Envelope *envelope)
+{
+    if (envelope->body_case == TD__ENVELOPE__BODY_REMOTE_CALL)
+        return envelope->remote_call->call;
+    return envelope->body_case == TD__ENVELOPE__BODY_CALL ? envelope->call : NULL;
 }

@@ -1,6 +1,7 @@
 /* A received envelope, and the bytes that travel beside one. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "common/error.h"
@@ -29,6 +30,14 @@ void td_message_free(td_message *message); /* accepts NULL */
 
 /* Checks an envelope's tensors, and adds up their bytes. */
 td_status td_envelope_payload_size(const Td__Envelope *envelope, uint64_t *size, td_error *err);
+
+/* The Call of a `call` or a `remote_call`, or else NULL. */
+const Td__Call *td_envelope_call(const Td__Envelope *envelope);
+
+/* Reads one of protobuf's varints, and leaves `*at` after it. */
+bool td_varint_read(const uint8_t **at, const uint8_t *end, uint64_t *value);
+/* Reads a field's tag, and leaves `at` before the `size` bytes that remain of the field. */
+bool td_field_read(const uint8_t **at, const uint8_t *end, uint64_t *tag, uint64_t *size);
 
 /* Fills `err` with a peer's error. A status that this version does not know is TD_FAILED. */
 td_status td_error_from_wire(const Td__Error *wire, td_error *err);

@@ -2,6 +2,7 @@
 
 #include "daemon/autograd/record.h"
 #include "daemon/dist/literals.h"
+#include "daemon/dist/span.h"
 
 static td_status run(void *self, td_error *err)
 {
@@ -22,6 +23,11 @@ td_status td_application_begin(td_application *a, td_worker *worker, td_task *ta
     if (td_literals_pack(worker->runtime, &a->arguments.value, false, err) != TD_OK)
         return td_error_prefix(err, "%s", op);
     TD_TRY(td_call_new(worker->runtime, op, &a->arguments.value, options, &a->call, err));
+    td_span *span = td_span_work(task, "op", op);
+    if (span) {
+        span->results = &a->results.value;
+        td_span_add_shapes(span, &a->arguments.value);
+    }
     return td_task_compute(task, td_call_is_small(a->call), run, a, err);
 }
 

@@ -4,6 +4,7 @@
 
 #include "daemon/dist/context.h"
 #include "daemon/dist/outcall.h"
+#include "daemon/dist/span.h"
 
 enum {
     MAX_SHIPMENTS = 256
@@ -47,6 +48,25 @@ static bool may_ship_more(const td_backward *b)
     return b->shipments < MAX_SHIPMENTS + b->context->worker->cluster->count;
 }
 
+static void describe(td_span *span, const td_visit *visit)
+{
+    for (uint32_t i = 0; span && i < visit->node->input_count; i++) {
+        span->bytes += visit->gradients[i] ? td_tensor_bytes(visit->gradients[i]) : 0;
+        td_span_add_shape(span, visit->gradients[i]);
+    }
+}
+
+/* Its span lasts until it resumes, and is the parent only of what it starts itself. */
+static td_status start_node(td_backward *b, td_visit *visit, td_error *err)
+{
+    uint64_t parent = b->task.parent;
+    if (b->task.recording)
+        describe(td_span_enter(&b->task, visit, "backward", visit->node->name), visit);
+    td_status status = td_visit_start(visit, err);
+    b->task.parent = parent;
+    return status;
+}
+
 static td_status pump(void *self, td_error *err);
 
 static td_status rest(td_backward *b, td_error *err)
@@ -73,8 +93,10 @@ static td_status pump(void *self, td_error *err)
         return rest(b, err);
     td_task_then(&b->task, pump, b);
     if (td_visit_must_start(visit))
-        return td_visit_start(visit, err);
+        return start_node(b, visit, err);
     b->computing = visit;
+    if (b->task.recording && visit->node->kind->derive)
+        describe(td_span_work(&b->task, "backward", visit->node->name), visit);
     return td_task_compute(&b->task, td_visit_is_small(visit), compute, visit, err);
 }
 
@@ -154,6 +176,7 @@ static void engage(td_backward *b, td_task *task)
         b->engagement = TD_NEW(engagement);
         *b->engagement = (engagement){{.cancel = abort_pass}, b};
         td_wait_begin(&b->engagement->wait, task);
+        td_task_inherit(&b->task, task);
     }
     td_task_wake(&b->task);
 }
@@ -186,6 +209,7 @@ td_task *td_backward_task(const td_visit *visit)
 void td_backward_resume(td_visit *visit)
 {
     td_backward *b = visit->driver;
+    td_span_end(&b->task, visit);
     td_pass_resume(b->pass, visit);
     td_task_wake(&b->task);
 }

@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "daemon/dist/context.h"
 #include "daemon/dist/crossing.h"
+#include "daemon/dist/span.h"
 
 #define NOTICE_TIMEOUT (30 * TD_SECOND)
 
@@ -14,8 +15,54 @@ void td_outcall_fail_task(td_outcall *call, const td_error *failure)
         td_task_fail(call->task, failure);
 }
 
+/* ---- Profiling */
+
+/* Gives the span's id, or 0. */
+static uint64_t begin_span(td_outcall *call, const char *callee)
+{
+    if (!td_recording_is_on(call->task->recording))
+        return 0;
+    char name[TD_EVENT_NAME_SIZE];
+    td_event_name_request(call->request->envelope, name);
+    td_span *span = td_span_begin(call->task, call, TD_REQUEST_CATEGORY, name);
+    td_span_describe(span, callee);
+    return span->id;
+}
+
+static void end_span(td_outcall *call, const td_error *failure)
+{
+    td_span_end(call->task, &call->incoming);
+    td_span *span = td_span_find(call->task, call);
+    if (!span)
+        return;
+    span->bytes = call->outgoing.payload.size + call->incoming.payload.size;
+    if (failure)
+        span->outcome = call->answered ? TD__PROFILE_EVENT__OUTCOME__FAILED
+                                       : TD__PROFILE_EVENT__OUTCOME__UNANSWERED;
+    td_span_end(call->task, call);
+}
+
+static void time_download(td_outcall *call)
+{
+    const td_span *request = td_span_find(call->task, call);
+    td_span *span = request ? td_span_begin(call->task, &call->incoming, "transfer", "receive") : NULL;
+    if (span) {
+        span->parent = request->id;
+        span->bytes = call->incoming.payload.size;
+    }
+}
+
+static void on_events(td_exchange *exchange, const uint8_t *frames, size_t size)
+{
+    td_recording_relay(TD_CONTAINER(exchange, td_outcall, exchange)->task->recording, frames, size);
+}
+
+/* ---- Ending */
+
 static void finish(td_outcall *call, const td_error *failure)
 {
+    if (call->task->spans)
+        end_span(call, failure);
     td_error unexpected;
     if (!failure && call->response->envelope->body_case != call->expected) {
         td_error_set(&unexpected, TD_FAILED, "%s: the response is of the wrong type",
@@ -75,6 +122,8 @@ static void start_locally(td_outcall *call, td_worker *worker)
         .identity = *td_tls_identity(worker->tls),
         .local = true,
         .attachments = call->attachments,
+        .task = call->task,
+        .span = call->task->recording ? begin_span(call, worker->name) : 0,
     };
     call->wait.subject = worker->name;
     td_wait_begin(&call->wait, call->task);
@@ -122,6 +171,8 @@ static td_status on_begin(td_exchange *exchange, const td_message *response, td_
     td_outcall *call = TD_CONTAINER(exchange, td_outcall, exchange);
     TD_TRY(td_letter_receive(call->request->worker, response, &call->response, err));
     *payload = td_cargo_init(&call->incoming, call->response, NULL);
+    if (*payload && call->task->spans)
+        time_download(call);
     return TD_OK;
 }
 
@@ -157,10 +208,17 @@ static void on_progress(td_exchange *exchange, const td_message *news)
 static void send_packed(void *self)
 {
     td_outcall *call = self;
-    call->exchange = (td_exchange){.begin = on_begin, .done = on_done, .progress = on_progress};
+    call->exchange = (td_exchange){on_begin, on_done, on_progress, on_events};
+    Td__Profiling part;
+    uint64_t span = call->task->recording ? begin_span(call, td_link_name(call->link)) : 0;
+    if (span) {
+        part = td_recording_part(call->task->recording, span);
+        call->request->envelope->profiling = &part;
+    }
     td_link_send(call->link, call->request->envelope,
                  td_cargo_init(&call->outgoing, call->request, NULL), call->deadline,
                  &call->exchange);
+    call->request->envelope->profiling = NULL;
 }
 
 td_status td_outcall_start(td_outcall *call, td_task *task, const char *callee, td_letter *request,

@@ -1,10 +1,12 @@
 #include "daemon/dist/request.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "daemon/dist/cargo.h"
 #include "daemon/dist/context.h"
 #include "daemon/dist/crossing.h"
+#include "daemon/dist/span.h"
 #include "daemon/dist/values.h"
 
 static bool is_from_peer(const td_request *request)
@@ -27,11 +29,23 @@ static td_status run_in_context(void *self, td_error *err)
     return request->command->run(request, err);
 }
 
+static td_status check_profiling(const Td__Envelope *envelope, td_error *err)
+{
+    if (envelope->profile_events.len)
+        return td_fail(err, TD_INVALID, "only a response may carry profile events");
+    if (envelope->profiling && strlen(envelope->profiling->id) >= TD_PROFILE_ID_SIZE)
+        return td_fail(err, TD_INVALID, "a profile id of %zu bytes is over the limit of %d",
+                       strlen(envelope->profiling->id), TD_PROFILE_ID_SIZE - 1);
+    return TD_OK;
+}
+
 static td_status begin(void *self, td_error *err)
 {
     td_request *request = self;
     td_worker *worker = request->worker;
     const td_command *command = request->command;
+    td_span_end(&request->task, &request->letter);
+    TD_TRY(check_profiling(request->letter->envelope, err));
     if (worker->stopping)
         return td_fail(err, TD_UNREACHABLE, "the worker is stopping");
     if (!command->always_served &&
@@ -57,9 +71,13 @@ static void end(td_task *task, const td_error *failure)
     td_request *request = TD_CONTAINER(task, td_request, task);
     if (request->command->ended)
         request->command->ended(request, task->failure);
+    if (task->recording)
+        td_request_pack_profile(request);
     td_caller *caller = TD_TAKE(request->caller);
     if (caller)
         caller->answer(caller, request, failure);
+    if (request->recording)
+        td_request_end_profile(request);
 }
 
 static void free_request(td_task *task)
@@ -76,10 +94,7 @@ static void free_request(td_task *task)
 /* A call goes by its function's name in messages, if that can be printed. */
 static const char *label_of(const td_command *command, const Td__Envelope *envelope)
 {
-    const Td__Call *call = envelope->body_case == TD__ENVELOPE__BODY_CALL ? envelope->call
-                           : envelope->body_case == TD__ENVELOPE__BODY_REMOTE_CALL
-                               ? envelope->remote_call->call
-                               : NULL;
+    const Td__Call *call = td_envelope_call(envelope);
     td_error ignored;
     return call && td_name_check(call->function, &ignored) == TD_OK ? call->function
                                                                     : command->name;
@@ -96,6 +111,8 @@ td_request *td_request_start(td_worker *worker, const td_command *command, td_le
     request->caller = caller;
     td_task_start(&request->task, &kind, worker->scheduler, label_of(command, letter->envelope),
                   deadline, begin, request);
+    if (letter->envelope->profiling || request->task.recording || (caller && caller->span))
+        td_request_profile(request);
     if (command->arrived)
         command->arrived(request);
     return request;

@@ -19,6 +19,9 @@ struct td_caller {
     /* Optional: the bytes that wait for it to read them, and its request with that id, or NULL. */
     uint64_t (*unread)(const td_caller *caller);
     td_request *(*find)(const td_caller *caller, uint64_t id);
+    /* Optional: the task of this worker that asks, and the id of its span for the request. */
+    const td_task *task;
+    uint64_t span;
 };
 
 typedef enum td_context_use {
@@ -57,6 +60,8 @@ struct td_request {
     bool prints_held;  /* see printing.h */
     td_caller *caller; /* NULL once answered, or when the caller is gone */
     void *caller_data;
+    struct td_recording *recording; /* its own, if it came with a profile id */
+    ProtobufCBinaryData events;     /* for the answer to carry */
 };
 
 /* Takes the letter. The first step runs later, so the caller can add waits that it comes after. */

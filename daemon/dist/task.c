@@ -12,6 +12,7 @@
 
 #include "common/clock.h"
 #include "common/memory.h"
+#include "daemon/dist/span.h"
 #include "daemon/dist/timer.h"
 
 enum {
@@ -27,6 +28,7 @@ typedef struct offload {
     void *self;
     atomic_bool skipped;
     td_error *failure;
+    td_span *span;
     struct offload *prev, *next;
 } offload;
 
@@ -37,6 +39,8 @@ struct td_scheduler {
     td_task *tasks;
     size_t task_count;
     td_task *first_ready, *last_ready;
+    td_task *running;
+    td_recording *onlooker;
     bool turn_is_due;
     struct event *turn;
 
@@ -117,6 +121,8 @@ static void end(td_task *task)
     }
     if (task->kind->ended)
         task->kind->ended(task, task->failure);
+    if (task->spans)
+        td_spans_end(task);
 }
 
 static void destroy(td_task *task)
@@ -130,7 +136,11 @@ static void destroy(td_task *task)
     DL_DELETE(task->scheduler->tasks, task);
     task->scheduler->task_count--;
     free(task->failure);
+    task->scheduler->running = NULL;
+    td_recording *recording = task->recording;
     task->kind->free(task);
+    if (recording)
+        td_recording_unref(recording);
 }
 
 /* Takes a task as far as it goes before `until`. It counts as ready meanwhile, so that nothing that
@@ -169,7 +179,9 @@ static void take_turn(evutil_socket_t fd, short events, void *self)
     while (scheduler->first_ready) {
         td_task *task = scheduler->first_ready;
         scheduler->first_ready = task->next_ready;
+        scheduler->running = task;
         run(task, until);
+        scheduler->running = NULL;
         if (scheduler->first_ready && td_now() > until) {
             /* A timer, unlike an active event, lets the loop look at its sockets first. */
             evtimer_add(scheduler->turn, &(struct timeval){0});
@@ -191,6 +203,10 @@ void td_task_start(td_task *task, const td_task_kind *kind, td_scheduler *schedu
     td_task_then(task, step, self);
     DL_APPEND(scheduler->tasks, task);
     scheduler->task_count++;
+    if (scheduler->running && scheduler->running->recording)
+        td_task_inherit(task, scheduler->running);
+    else if (scheduler->onlooker)
+        td_task_record(task, scheduler->onlooker);
     make_ready(task);
 }
 
@@ -305,6 +321,8 @@ void td_queue_wait(td_queue *queue, td_task *task, const char *subject)
     *taken = (place){.wait = {.cancel = leave_queue, .subject = subject}, .queue = queue};
     DL_APPEND(queue->places, taken);
     td_wait_begin(&taken->wait, task);
+    if (task->recording && subject)
+        td_span_describe(td_span_begin(task, taken, TD_QUEUE_CATEGORY, "for other work"), subject);
 }
 
 void td_queue_wake(td_queue *queue, const td_error *failure)
@@ -313,6 +331,7 @@ void td_queue_wake(td_queue *queue, const td_error *failure)
     DL_FOREACH_SAFE(places, woken, following) {
         if (failure)
             td_task_relay(woken->wait.task, failure);
+        td_span_end(woken->wait.task, woken);
         td_wait_end(&woken->wait);
         free(woken);
     }
@@ -342,7 +361,8 @@ static void run_offload(td_job *job)
 {
     offload *o = TD_CONTAINER(job, offload, job);
     td_error err;
-    if (!atomic_load(&o->skipped) && o->work(o->self, &err) != TD_OK)
+    if (!atomic_load(&o->skipped) &&
+        (o->span ? td_span_run(o->span, o->work, o->self, &err) : o->work(o->self, &err)) != TD_OK)
         o->failure = error_copy(&err);
 
     /* The bell is rung under the lock, so that the scheduler cannot be freed before that. */
@@ -364,6 +384,8 @@ static void collect_offloads(evutil_socket_t bell, short events, void *self)
     pthread_mutex_unlock(&scheduler->mutex);
 
     DL_FOREACH_SAFE(finished, o, following) {
+        if (o->span)
+            td_span_finish_work(o->wait.task, o->span);
         if (o->failure)
             td_task_fail(o->wait.task, o->failure);
         td_wait_end(&o->wait);
@@ -383,16 +405,23 @@ void td_task_offload(td_task *task, td_task_step work, void (*after)(void *self)
     o->work = work;
     o->after = after;
     o->self = self;
+    o->span = task->recording ? td_span_take_work(task, true) : NULL;
     td_wait_begin(&o->wait, task);
     td_runtime_submit(task->scheduler->runtime, &o->job);
 }
 
 td_status td_task_compute(td_task *task, bool small, td_task_step work, void *self, td_error *err)
 {
-    if (small)
+    if (!small) {
+        td_task_offload(task, work, NULL, self);
+        return TD_OK;
+    }
+    if (!task->work)
         return work(self, err);
-    td_task_offload(task, work, NULL, self);
-    return TD_OK;
+    td_span *span = td_span_take_work(task, false);
+    td_status status = td_span_run(span, work, self, err);
+    td_span_finish_work(task, span);
+    return status;
 }
 
 /* ---- The scheduler */
@@ -439,4 +468,13 @@ void td_scheduler_cancel_all(td_scheduler *scheduler, const td_error *reason)
     td_task *task = NULL;
     DL_FOREACH(scheduler->tasks, task)
         td_task_cancel(task, reason);
+}
+
+void td_scheduler_record_all(td_scheduler *scheduler, td_recording *recording)
+{
+    scheduler->onlooker = recording;
+    for (td_task *task = scheduler->tasks; task && recording; task = task->next) {
+        if (!task->recording)
+            td_task_record(task, recording);
+    }
 }

@@ -67,6 +67,11 @@ struct td_task {
     td_task *prev, *next; /* among all */
     td_task_group *group;
     td_task *group_prev, *group_next;
+
+    /* See span.h. */
+    struct td_recording *recording; /* NULL unless it is profiled */
+    uint64_t parent;                /* the id of the span that it works for */
+    struct td_span *spans, *work;
 };
 
 /* `worker` is the name that messages start with. */
@@ -75,6 +80,8 @@ td_status td_scheduler_new(struct event_base *base, td_runtime *runtime, const c
 void td_scheduler_free(td_scheduler *scheduler); /* it must have no tasks */
 size_t td_scheduler_task_count(const td_scheduler *scheduler);
 void td_scheduler_cancel_all(td_scheduler *scheduler, const td_error *reason);
+/* Tasks that have no recording get this one, now and when they start. NULL stops the latter. */
+void td_scheduler_record_all(td_scheduler *scheduler, struct td_recording *recording);
 
 /* Makes a zeroed task ready to run `step`. Ready tasks run first come, first served. */
 void td_task_start(td_task *task, const td_task_kind *kind, td_scheduler *scheduler,

@@ -6,6 +6,7 @@
 #include "common/net/link.h"
 #include "daemon/dist/collectives/box.h"
 #include "daemon/dist/context.h"
+#include "daemon/dist/recording.h"
 #include "daemon/dist/refs.h"
 
 void td_attachments_release(td_attachments *attachments)
@@ -35,6 +36,7 @@ td_status td_worker_new(const td_worker_options *options, td_worker **worker, td
         .started = td_now(),
     };
     td_id_source_init(&made->ids);
+    made->profiler = td_profiler_new(made);
     *worker = made;
     return TD_OK;
 }
@@ -63,6 +65,7 @@ void td_worker_free(td_worker *worker)
     while (worker->holders)
         td_holder_drop(worker->holders);
     td_boxes_free(worker);
+    td_profiler_free(worker->profiler);
     td_scheduler_free(worker->scheduler);
     free(worker->links);
     free(worker);

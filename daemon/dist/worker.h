@@ -40,6 +40,7 @@ typedef struct td_worker {
     const td_command *(*find_command)(Td__Envelope__BodyCase body);
 
     td_scheduler *scheduler;
+    struct td_profiler *profiler;
     td_graph graph;
     td_id_source ids;
     uint64_t serial;               /* the last number given to a holder or a context */

@@ -1,5 +1,7 @@
 #include "daemon/functions/function.h"
 
+#include "daemon/dist/span.h"
+
 enum {
     MAX_FUNCTIONS = 1024
 };
@@ -64,11 +66,17 @@ void td_functions_clear(td_worker *worker)
 td_status td_invocation_begin(td_invocation *invocation, td_function *function, td_error *err)
 {
     invocation->function = td_function_ref(function);
+    td_span *span = td_span_enter(&invocation->request->task, invocation, "function", function->name);
+    if (span) {
+        td_span_describe(span, function->kind->language);
+        td_span_add_shapes(span, &invocation->arguments.value);
+    }
     return function->kind->start(invocation, err);
 }
 
 td_status td_invocation_return(td_invocation *invocation)
 {
+    td_span_end(&invocation->request->task, invocation);
     return td_task_then(&invocation->request->task, invocation->then, invocation->self);
 }
 

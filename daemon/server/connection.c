@@ -7,6 +7,7 @@
 #include "common/clock.h"
 #include "common/net/channel.h"
 #include "daemon/dist/cargo.h"
+#include "daemon/dist/span.h"
 #include "daemon/server/commands.h"
 
 /* A request from when its envelope arrives until its answer has left. */
@@ -30,13 +31,15 @@ struct td_connection {
     td_connection *prev, *next;
 };
 
-static void send_error(td_connection *connection, uint64_t id, const td_error *failure)
+static void send_error(td_connection *connection, uint64_t id, const td_error *failure,
+ ProtobufCBinaryData events)
 {
     Td__Error error = td_error_to_wire(failure);
     Td__Envelope envelope = TD__ENVELOPE__INIT;
     envelope.reply_to = id;
     envelope.body_case = TD__ENVELOPE__BODY_ERROR;
     envelope.error = &error;
+    envelope.profile_events = events;
     td_error ignored;
     td_channel_send(connection->channel, &envelope, NULL, &ignored);
 }
@@ -44,7 +47,7 @@ static void send_error(td_connection *connection, uint64_t id, const td_error *f
 static void refuse(td_connection *connection, uint64_t id, const char *label, td_error *cause)
 {
     td_error_prefix(cause, "%s: %s", connection->server->worker->name, label);
-    send_error(connection, id, cause);
+    send_error(connection, id, cause, (ProtobufCBinaryData){0});
 }
 
 static void free_ticket(ticket *t)
@@ -61,8 +64,9 @@ static void on_reply_sent(td_payload *payload, const td_error *failure)
     free_ticket(TD_CONTAINER(payload, ticket, cargo.payload));
 }
 
-static td_status send_reply(ticket *t, td_letter *reply, td_error *err)
+static td_status send_reply(ticket *t, const td_request *request, td_error *err)
 {
+    td_letter *reply = request->reply;
     td_channel *channel = t->connection->channel;
     Td__Empty empty = TD__EMPTY__INIT;
     Td__Envelope done = TD__ENVELOPE__INIT;
@@ -70,6 +74,7 @@ static td_status send_reply(ticket *t, td_letter *reply, td_error *err)
     done.done = &empty;
     Td__Envelope *envelope = reply ? reply->envelope : &done;
     envelope->reply_to = t->id;
+    envelope->profile_events = request->events;
     td_payload *payload = reply ? td_cargo_init(&t->cargo, reply, on_reply_sent) : NULL;
     if (payload) {
         t->reply = td_letter_ref(reply);
@@ -88,8 +93,8 @@ static void answer(td_caller *caller, td_request *request, const td_error *failu
     t->request = NULL;
     if (failure) {
         free_ticket(t);
-        send_error(connection, id, failure);
-    } else if (send_reply(t, request->reply, &err) != TD_OK) {
+        send_error(connection, id, failure, request->events);
+    } else if (send_reply(t, request, &err) != TD_OK) {
         refuse(connection, id, request->task.label, &err);
     }
 }
@@ -114,6 +119,8 @@ static void on_uploaded(td_payload *payload, const td_error *failure)
     ticket *t = TD_CONTAINER(payload, ticket, cargo.payload);
     if (failure)
         td_task_fail(&t->request->task, failure);
+    else
+        td_span_end(&t->request->task, payload);
     td_wait_end(&t->upload);
 }
 
@@ -179,6 +186,9 @@ static void serve(td_connection *connection, td_message *message)
     if (payload) {
         t->upload = (td_wait){.cancel = cancel_upload, .subject = "the request's tensors"};
         td_wait_begin(&t->upload, &t->request->task);
+        td_span *span = td_span_begin(&t->request->task, payload, "transfer", "receive");
+        if (span)
+            span->bytes = payload->size;
         td_channel_receive(connection->channel, payload);
     }
 }

@@ -16,6 +16,7 @@ server_lib = static_library(
   'commands/meet.c',
   'commands/message.c',
   'commands/pass.c',
+  'commands/profile.c',
   'commands/put.c',
   'commands/remote_call.c',
   'commands/status.c',

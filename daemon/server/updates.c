@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "daemon/dist/span.h"
+
 enum outcome {
     NOT_APPLIED,
     APPLIED,
@@ -92,6 +94,11 @@ td_status td_parameters_compute(td_parameters_command *c, td_task_step work, td_
 {
     td_request *request = &c->parameters.request;
     td_request_then(request, then);
+    td_span *span = td_span_work(&request->task, "op", request->task.label);
+    for (size_t i = 0; span && i < c->count; i++) {
+        span->bytes += td_tensor_bytes(c->before[i]);
+        td_span_add_shape(span, c->before[i]);
+    }
     return td_task_compute(&request->task, td_gradients_are_small(c->gradients, c->count), work, c,
                            err);
 }

@@ -5,6 +5,7 @@
 #include "common/clock.h"
 #include "daemon/dist/collectives/direct.h"
 #include "daemon/dist/collectives/ring.h"
+#include "daemon/dist/span.h"
 
 enum {
     SMALL_BYTES = 128 << 10,
@@ -19,6 +20,7 @@ static void end_call(td_collective *c, const td_error *failure)
     if (!call)
         return;
     call->collective = NULL;
+    td_span_end(&c->task, c);
     if (failure)
         td_task_relay(call->wait.task, failure);
     else
@@ -360,4 +362,10 @@ void td_collective_start(td_collective_call *call, td_task *task, td_worker *wor
     td_wait_begin(&call->wait, task);
     td_task_start(&c->task, &kind, worker->scheduler, c->label, task->deadline, begin, c);
     c->task.subject = c->awaited;
+    td_task_inherit(&c->task, task);
+    td_span *span = td_span_enter(&c->task, c, "collective", td_operation_find(plan->operation)->name);
+    if (span && plan->input) {
+        span->bytes = td_tensor_bytes(plan->input);
+        td_span_add_shape(span, plan->input);
+    }
 }
