@@ -170,7 +170,8 @@ static void print_table(const td_grid *grid, FILE *out)
         if ((i + 1) % grid->width == 0)
             fprintf(out, "%s\n", cell);
         else
-            fprintf(out, "%s%*s", cell, (int)(widths[i % grid->width] - count_characters(cell)) + 2, "");
+            fprintf(out, "%s%*s", cell, (int)(widths[i % grid->width] - count_characters(cell)) + 2,
+                    "");
     }
 }
 
@@ -186,5 +187,5 @@ void td_grid_write(td_grid *grid, FILE *out)
         print_table(grid, out);
     else
         fprintf(out, grid->style == TD_GRID_JSON_LIST ? "[%s%s]\n" : "%s%s\n", grid->text,
-               grid->rows ? "}" : "");
+                grid->rows ? "}" : "");
 }

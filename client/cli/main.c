@@ -36,8 +36,10 @@ static td_status start_profile(td_job *job, td_profiling *profiling, char **spoo
     const char *path = td_job_flag(job, TD_FLAG_PROFILE);
     if (command == &td_command_profile || command == &td_command_help)
         return TD_OK;
-    if (!path && (td_job_flag(job, TD_FLAG_PROFILE_SHAPES) || td_job_flag(job, TD_FLAG_PROFILE_MEMORY)))
-        return td_fail(err, TD_INVALID, "--profile-shapes and --profile-memory need --profile FILE");
+    if (!path &&
+        (td_job_flag(job, TD_FLAG_PROFILE_SHAPES) || td_job_flag(job, TD_FLAG_PROFILE_MEMORY)))
+        return td_fail(err, TD_INVALID,
+                       "--profile-shapes and --profile-memory need --profile FILE");
     if (!path)
         return TD_OK;
     bool offline = command->traits & TD_OFFLINE;

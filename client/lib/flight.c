@@ -31,7 +31,7 @@ static void stop(tensord_future *future)
         td_link_forget(future->peer->link, &future->exchange);
         future->peer->unflushed = true;
     }
-    if (future->timing)
+    if (TD_PROFILED(future->timing))
         td_timing_end(future, false);
     move_to(future, &future->client->finished);
 }
@@ -63,7 +63,7 @@ static td_status on_begin(td_exchange *exchange, const td_message *response, td_
                           td_error *err)
 {
     tensord_future *future = TD_CONTAINER(exchange, tensord_future, exchange);
-    if (future->timing && response->payload_size)
+    if (TD_PROFILED(future->timing) && response->payload_size)
         future->timing->download_start = td_now_nanoseconds();
     if (decode(future, response->envelope, err) == TD_OK &&
         td_download_begin(future, response->payload_size, payload, err) == TD_OK)
@@ -96,7 +96,7 @@ static void on_done(td_exchange *exchange, td_message *response, const td_error 
     else if (!future->result && decode(future, response->envelope, &err) != TD_OK)
         td_future_blame(future, &err);
     td_message_free(response);
-    if (future->timing)
+    if (TD_PROFILED(future->timing))
         td_timing_end(future, !failure || exchange->answered);
     move_to(future, &future->client->finished);
 }
@@ -159,7 +159,7 @@ static void launch(tensord_future *future)
             future->outputs[i]->losses = future->peer->losses;
         future->exchange = (td_exchange){.begin = on_begin, .done = on_done, .progress = on_news};
         future->sent = true;
-        if (client->profile || client->spool) {
+        if (TD_PROFILED(client->profile || client->spool)) {
             td_timing_begin(future);
             future->exchange.events = td_timing_take_events;
         }

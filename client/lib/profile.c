@@ -156,7 +156,8 @@ static void note_workers(tensord_profile *profile, size_t *offset)
         ProtobufCBinaryData name = td_event_worker(event);
         for (size_t i = 0; name.len && i < cluster->count; i++) {
             const char *known = cluster->workers[i].name;
-            profile->involved[i] |= strlen(known) == name.len && !memcmp(known, name.data, name.len);
+            profile->involved[i] |=
+                strlen(known) == name.len && !memcmp(known, name.data, name.len);
         }
     }
 }
@@ -262,7 +263,8 @@ tensord_status tensord_profile_save(tensord_profile *profile, const char *path,
 
 static tensord_value seconds_field(const char *key, uint64_t nanoseconds)
 {
-    return (tensord_value){.kind = TENSORD_KIND_REAL, .key = key, .real = (double)nanoseconds / 1e9};
+    return (tensord_value){
+        .kind = TENSORD_KIND_REAL, .key = key, .real = (double)nanoseconds / 1e9};
 }
 
 tensord_value *tensord_profile_summary(tensord_profile *profile)

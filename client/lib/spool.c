@@ -100,7 +100,8 @@ td_status td_spool_drain(const char *path, td_events *events, td_error *err)
     struct stat file;
     void *frames = MAP_FAILED;
     if (fd >= 0 && fstat(fd, &file) == 0)
-        frames = file.st_size ? mmap(NULL, (size_t)file.st_size, PROT_READ, MAP_PRIVATE, fd, 0) : NULL;
+        frames =
+            file.st_size ? mmap(NULL, (size_t)file.st_size, PROT_READ, MAP_PRIVATE, fd, 0) : NULL;
     int cause = errno;
     if (fd >= 0)
         close(fd);

@@ -114,8 +114,8 @@ static void write_name(const writer *w, const char *kind, size_t process, uint64
             ",\"name\":\"%s_name\",\"args\":{\"name\":%s}},"
             "\n{\"ph\":\"M\",\"pid\":%zu,\"tid\":%" PRIu64
             ",\"name\":\"%s_sort_index\",\"args\":{\"sort_index\":%zu}}",
-            process || thread ? "," : "", process + 1, thread, kind, json, process + 1, thread, kind,
-            place);
+            process || thread ? "," : "", process + 1, thread, kind, json, process + 1, thread,
+            kind, place);
 }
 
 static void write_names(writer *w)
@@ -123,7 +123,8 @@ static void write_names(writer *w)
     uint64_t thread = FIRST_THREAD;
     for (size_t i = 0; i < w->trace->process_count; i++) {
         const td_process *process = &w->trace->processes[i];
-        write_name(w, "process", i, 0, *process->name->text ? process->name->json : "\"client\"", i);
+        write_name(w, "process", i, 0, *process->name->text ? process->name->json : "\"client\"",
+                   i);
         w->first_threads[i] = thread;
         for (size_t j = 0; j < process->thread_count; j++)
             write_name(w, "thread", i, thread++, process->threads[j]->json, j);

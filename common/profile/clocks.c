@@ -159,8 +159,8 @@ static void place(alignment *a, timeline *line)
     line->placed = true;
     for (anchor *end = line->anchors; end < line->anchors + line->count; end++) {
         int64_t elapsed = end->local - line->anchors->local;
-        end->time = !line->ties ? end->local
-                                : to_time((double)origin + offset + rate * (double)elapsed);
+        end->time =
+            !line->ties ? end->local : to_time((double)origin + offset + rate * (double)elapsed);
         a->timelines[end->other->process].ties++;
     }
 }

@@ -108,7 +108,8 @@ void td_event_copy_text(char *to, size_t size, const char *from)
     const char *full = to + size - 1;
     while (*from) {
         uint32_t character;
-        size_t length = (uint8_t)*from < 0x80 ? 1 : td_utf8_read(from, strnlen(from, 4), &character);
+        size_t length =
+            (uint8_t)*from < 0x80 ? 1 : td_utf8_read(from, strnlen(from, 4), &character);
         if (to + (length ? length : 1) > full)
             break;
         if (length == 0) {

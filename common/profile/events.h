@@ -17,6 +17,14 @@ enum {
 #define TD_REQUEST_CATEGORY "request"
 #define TD_HANDLER_CATEGORY "handler"
 
+/* Guards every way into profiling from the code that runs when it is off. The benchmark compares
+ * with a build that has them compiled out. */
+#ifdef TD_WITHOUT_PROFILING
+#define TD_PROFILED(condition) (false && (condition))
+#else
+#define TD_PROFILED(condition) __builtin_expect(!!(condition), 0)
+#endif
+
 /* Zeroed, it is empty. */
 typedef struct td_events {
     td_buffer frames;

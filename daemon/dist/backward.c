@@ -60,7 +60,7 @@ static void describe(td_span *span, const td_visit *visit)
 static td_status start_node(td_backward *b, td_visit *visit, td_error *err)
 {
     uint64_t parent = b->task.parent;
-    if (b->task.recording)
+    if (TD_PROFILED(b->task.recording))
         describe(td_span_enter(&b->task, visit, "backward", visit->node->name), visit);
     td_status status = td_visit_start(visit, err);
     b->task.parent = parent;
@@ -95,7 +95,7 @@ static td_status pump(void *self, td_error *err)
     if (td_visit_must_start(visit))
         return start_node(b, visit, err);
     b->computing = visit;
-    if (b->task.recording && visit->node->kind->derive)
+    if (TD_PROFILED(b->task.recording) && visit->node->kind->derive)
         describe(td_span_work(&b->task, "backward", visit->node->name), visit);
     return td_task_compute(&b->task, td_visit_is_small(visit), compute, visit, err);
 }

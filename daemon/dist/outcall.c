@@ -45,7 +45,8 @@ static void end_span(td_outcall *call, const td_error *failure)
 static void time_download(td_outcall *call)
 {
     const td_span *request = td_span_find(call->task, call);
-    td_span *span = request ? td_span_begin(call->task, &call->incoming, "transfer", "receive") : NULL;
+    td_span *span =
+        request ? td_span_begin(call->task, &call->incoming, "transfer", "receive") : NULL;
     if (span) {
         span->parent = request->id;
         span->bytes = call->incoming.payload.size;
@@ -61,7 +62,7 @@ static void on_events(td_exchange *exchange, const uint8_t *frames, size_t size)
 
 static void finish(td_outcall *call, const td_error *failure)
 {
-    if (call->task->spans)
+    if (TD_PROFILED(call->task->spans))
         end_span(call, failure);
     td_error unexpected;
     if (!failure && call->response->envelope->body_case != call->expected) {
@@ -123,7 +124,7 @@ static void start_locally(td_outcall *call, td_worker *worker)
         .local = true,
         .attachments = call->attachments,
         .task = call->task,
-        .span = call->task->recording ? begin_span(call, worker->name) : 0,
+        .span = TD_PROFILED(call->task->recording) ? begin_span(call, worker->name) : 0,
     };
     call->wait.subject = worker->name;
     td_wait_begin(&call->wait, call->task);
@@ -171,7 +172,7 @@ static td_status on_begin(td_exchange *exchange, const td_message *response, td_
     td_outcall *call = TD_CONTAINER(exchange, td_outcall, exchange);
     TD_TRY(td_letter_receive(call->request->worker, response, &call->response, err));
     *payload = td_cargo_init(&call->incoming, call->response, NULL);
-    if (*payload && call->task->spans)
+    if (TD_PROFILED(call->task->spans) && *payload)
         time_download(call);
     return TD_OK;
 }
@@ -210,7 +211,8 @@ static void send_packed(void *self)
     td_outcall *call = self;
     call->exchange = (td_exchange){on_begin, on_done, on_progress, on_events};
     Td__Profiling part;
-    uint64_t span = call->task->recording ? begin_span(call, td_link_name(call->link)) : 0;
+    uint64_t span =
+        TD_PROFILED(call->task->recording) ? begin_span(call, td_link_name(call->link)) : 0;
     if (span) {
         part = td_recording_part(call->task->recording, span);
         call->request->envelope->profiling = &part;

@@ -319,7 +319,8 @@ static size_t executor_number(td_profiler *profiler, pthread_t thread)
     return profiler->executor_count;
 }
 
-void td_recording_add(td_recording *recording, const Td__ProfileEvent *event, const pthread_t *executor)
+void td_recording_add(td_recording *recording, const Td__ProfileEvent *event,
+                      const pthread_t *executor)
 {
     td_profiler *profiler = recording->profiler;
     Td__ProfileEvent whole = *event;

@@ -1,8 +1,8 @@
 /* Where a worker's profile events go. Loop thread only; span.h makes the events.
  *
- * A request with a profile id has a *recording*, which the tasks that it starts share. Events gather
- * there, with those that come back from other workers, and leave in the request's responses. Events
- * of work that outlives the request wait on this worker for a client of the same profile. */
+ * A request with a profile id has a *recording*, which the tasks that it starts share. Events
+ * gather there, with those that come back from other workers, and leave in the request's responses.
+ * Events of work that outlives the request wait on this worker for a client of the same profile. */
 #pragma once
 
 #include <pthread.h>
@@ -27,8 +27,8 @@ struct td_recording {
     td_profiler *profiler;
     td_profile *profile; /* NULL for tasks that only a watcher sees */
     bool shapes, memory;
-    bool open; /* events go to `events` */
-    bool outlives; /* once it is closed, they are left to the profile */
+    bool open;      /* events go to `events` */
+    bool outlives;  /* once it is closed, they are left to the profile */
     bool straggles; /* it is closed, and has work running */
     td_events events;
     struct td_request *request; /* that sends them on, if any */
@@ -68,7 +68,8 @@ uint64_t td_recording_next_id(td_recording *recording);
 struct td_worker *td_recording_worker(const td_recording *recording);
 
 /* Takes an event of this worker. `executor` is NULL unless one ran it. */
-void td_recording_add(td_recording *recording, const Td__ProfileEvent *event, const pthread_t *executor);
+void td_recording_add(td_recording *recording, const Td__ProfileEvent *event,
+                      const pthread_t *executor);
 
 /* Takes the events of another worker's response. */
 void td_recording_relay(td_recording *recording, const uint8_t *frames, size_t size);

@@ -71,12 +71,12 @@ static void end(td_task *task, const td_error *failure)
     td_request *request = TD_CONTAINER(task, td_request, task);
     if (request->command->ended)
         request->command->ended(request, task->failure);
-    if (task->recording)
+    if (TD_PROFILED(task->recording))
         td_request_pack_profile(request);
     td_caller *caller = TD_TAKE(request->caller);
     if (caller)
         caller->answer(caller, request, failure);
-    if (request->recording)
+    if (TD_PROFILED(request->recording))
         td_request_end_profile(request);
 }
 
@@ -111,7 +111,8 @@ td_request *td_request_start(td_worker *worker, const td_command *command, td_le
     request->caller = caller;
     td_task_start(&request->task, &kind, worker->scheduler, label_of(command, letter->envelope),
                   deadline, begin, request);
-    if (letter->envelope->profiling || request->task.recording || (caller && caller->span))
+    if (TD_PROFILED(letter->envelope->profiling || request->task.recording ||
+                    (caller && caller->span)))
         td_request_profile(request);
     if (command->arrived)
         command->arrived(request);

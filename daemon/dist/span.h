@@ -50,27 +50,30 @@ void td_span_close(td_task *task, const void *key);
 static inline td_span *td_span_begin(td_task *task, const void *key, const char *category,
                                      const char *name)
 {
-    return task->recording ? td_span_open(task, TD_SPAN_PLAIN, key, category, name) : NULL;
+    return TD_PROFILED(task->recording) ? td_span_open(task, TD_SPAN_PLAIN, key, category, name)
+                                        : NULL;
 }
 
 /* The same, and it is the parent of the spans and tasks that the task begins until it ends. */
 static inline td_span *td_span_enter(td_task *task, const void *key, const char *category,
                                      const char *name)
 {
-    return task->recording ? td_span_open(task, TD_SPAN_PARENT, key, category, name) : NULL;
+    return TD_PROFILED(task->recording) ? td_span_open(task, TD_SPAN_PARENT, key, category, name)
+                                        : NULL;
 }
 
 /* Names the td_task_compute() or td_task_offload() that follows at once, which is then timed on its
  * thread. Without a name, only offloaded work is timed, under the task's label. */
 static inline td_span *td_span_work(td_task *task, const char *category, const char *name)
 {
-    return task->recording ? td_span_open(task, TD_SPAN_WORK, NULL, category, name) : NULL;
+    return TD_PROFILED(task->recording) ? td_span_open(task, TD_SPAN_WORK, NULL, category, name)
+                                        : NULL;
 }
 
 /* Does nothing unless the task has an open span with that key. */
 static inline void td_span_end(td_task *task, const void *key)
 {
-    if (task->spans)
+    if (TD_PROFILED(task->spans))
         td_span_close(task, key);
 }
 

@@ -121,7 +121,7 @@ static void end(td_task *task)
     }
     if (task->kind->ended)
         task->kind->ended(task, task->failure);
-    if (task->spans)
+    if (TD_PROFILED(task->spans))
         td_spans_end(task);
 }
 
@@ -139,7 +139,7 @@ static void destroy(td_task *task)
     task->scheduler->running = NULL;
     td_recording *recording = task->recording;
     task->kind->free(task);
-    if (recording)
+    if (TD_PROFILED(recording))
         td_recording_unref(recording);
 }
 
@@ -203,9 +203,9 @@ void td_task_start(td_task *task, const td_task_kind *kind, td_scheduler *schedu
     td_task_then(task, step, self);
     DL_APPEND(scheduler->tasks, task);
     scheduler->task_count++;
-    if (scheduler->running && scheduler->running->recording)
+    if (TD_PROFILED(scheduler->running && scheduler->running->recording))
         td_task_inherit(task, scheduler->running);
-    else if (scheduler->onlooker)
+    else if (TD_PROFILED(scheduler->onlooker))
         td_task_record(task, scheduler->onlooker);
     make_ready(task);
 }
@@ -321,7 +321,7 @@ void td_queue_wait(td_queue *queue, td_task *task, const char *subject)
     *taken = (place){.wait = {.cancel = leave_queue, .subject = subject}, .queue = queue};
     DL_APPEND(queue->places, taken);
     td_wait_begin(&taken->wait, task);
-    if (task->recording && subject)
+    if (TD_PROFILED(task->recording) && subject)
         td_span_describe(td_span_begin(task, taken, TD_QUEUE_CATEGORY, "for other work"), subject);
 }
 
@@ -362,7 +362,8 @@ static void run_offload(td_job *job)
     offload *o = TD_CONTAINER(job, offload, job);
     td_error err;
     if (!atomic_load(&o->skipped) &&
-        (o->span ? td_span_run(o->span, o->work, o->self, &err) : o->work(o->self, &err)) != TD_OK)
+        (TD_PROFILED(o->span) ? td_span_run(o->span, o->work, o->self, &err)
+                              : o->work(o->self, &err)) != TD_OK)
         o->failure = error_copy(&err);
 
     /* The bell is rung under the lock, so that the scheduler cannot be freed before that. */
@@ -384,7 +385,7 @@ static void collect_offloads(evutil_socket_t bell, short events, void *self)
     pthread_mutex_unlock(&scheduler->mutex);
 
     DL_FOREACH_SAFE(finished, o, following) {
-        if (o->span)
+        if (TD_PROFILED(o->span))
             td_span_finish_work(o->wait.task, o->span);
         if (o->failure)
             td_task_fail(o->wait.task, o->failure);
@@ -405,7 +406,7 @@ void td_task_offload(td_task *task, td_task_step work, void (*after)(void *self)
     o->work = work;
     o->after = after;
     o->self = self;
-    o->span = task->recording ? td_span_take_work(task, true) : NULL;
+    o->span = TD_PROFILED(task->recording) ? td_span_take_work(task, true) : NULL;
     td_wait_begin(&o->wait, task);
     td_runtime_submit(task->scheduler->runtime, &o->job);
 }
@@ -416,7 +417,7 @@ td_status td_task_compute(td_task *task, bool small, td_task_step work, void *se
         td_task_offload(task, work, NULL, self);
         return TD_OK;
     }
-    if (!task->work)
+    if (!TD_PROFILED(task->work))
         return work(self, err);
     td_span *span = td_span_take_work(task, false);
     td_status status = td_span_run(span, work, self, err);

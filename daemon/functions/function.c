@@ -66,7 +66,8 @@ void td_functions_clear(td_worker *worker)
 td_status td_invocation_begin(td_invocation *invocation, td_function *function, td_error *err)
 {
     invocation->function = td_function_ref(function);
-    td_span *span = td_span_enter(&invocation->request->task, invocation, "function", function->name);
+    td_span *span =
+        td_span_enter(&invocation->request->task, invocation, "function", function->name);
     if (span) {
         td_span_describe(span, function->kind->language);
         td_span_add_shapes(span, &invocation->arguments.value);

@@ -32,7 +32,7 @@ struct td_connection {
 };
 
 static void send_error(td_connection *connection, uint64_t id, const td_error *failure,
- ProtobufCBinaryData events)
+                       ProtobufCBinaryData events)
 {
     Td__Error error = td_error_to_wire(failure);
     Td__Envelope envelope = TD__ENVELOPE__INIT;

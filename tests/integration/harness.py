@@ -218,9 +218,10 @@ class Cluster:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGCONT)
 
-    def restart(self, worker):
+    def restart(self, worker, *wrapper):
         """Starts a worker that has ended, on its old address, and waits until it serves."""
-        command = [TENSORD, "--config", self.folder / f"{worker}.conf", *self.flags]
+        config = self.folder / f"{worker}.conf"
+        command = [*map(str, wrapper), TENSORD, "--config", config, *self.flags]
         with (self.folder / f"{worker}.log").open("ab") as log:
             process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=self.launcher.env

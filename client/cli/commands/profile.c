@@ -9,14 +9,8 @@
 #include "common/memory.h"
 
 static const td_grid_column columns[] = {
-    {"worker", "WORKER"},
-    {"category", "CATEGORY"},
-    {"count", "COUNT"},
-    {"self_ms", "SELF_MS"},
-    {"total_ms", "TOTAL_MS"},
-    {"size", "BYTES"},
-    {"name", "NAME"},
-    {NULL},
+    {"worker", "WORKER"},     {"category", "CATEGORY"}, {"count", "COUNT"}, {"self_ms", "SELF_MS"},
+    {"total_ms", "TOTAL_MS"}, {"size", "BYTES"},        {"name", "NAME"},   {NULL},
 };
 
 /* A user's text must not drive the terminal. */
@@ -129,9 +123,8 @@ static td_status run(td_job *job, td_error *err)
     TD_CLEANUP(td_profiling_clear) td_profiling profiling = {0};
     TD_TRY(td_profiling_start(&profiling, job->session->client, &job->line,
                               td_job_flag(job, TD_FLAG_OUTPUT), err));
-    td_status status = job->line.tail_count
-                           ? profile_command(job, profiling.profile, err)
-                           : profile_workers(job, profiling.profile, seconds, err);
+    td_status status = job->line.tail_count ? profile_command(job, profiling.profile, err)
+                                            : profile_workers(job, profiling.profile, seconds, err);
     /* What there is is worth keeping, also when a worker was lost. */
     td_error unwritten;
     if (td_profiling_finish(&profiling, &unwritten) != TD_OK && status == TD_OK)

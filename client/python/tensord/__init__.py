@@ -31,6 +31,7 @@ from ._futures import Future, collect_all, wait_all
 from ._groups import Group
 from ._marks import RefName, function, module, save_for_backward
 from ._options import no_grad
+from ._profiling import Profile
 from ._rref import RRef, WorkerInfo
 
 __version__ = "0.1.0"
@@ -52,6 +53,7 @@ clip_grad_norm_ = _on_default(Client.clip_grad_norm_)
 new_group = _on_default(Client.new_group)
 new_group_members = _on_default(Client.new_group_members)
 barrier = _on_default(Client.barrier)
+profile = _on_default(Client.profile)
 workers = _on_default(Client.workers)
 get_worker_info = _on_default(Client.get_worker_info)
 status = _on_default(Client.status)
@@ -70,6 +72,7 @@ __all__ = [
     "InvalidError",
     "LimitError",
     "NotFoundError",
+    "Profile",
     "RRef",
     "RefName",
     "TimedOutError",
@@ -94,6 +97,7 @@ __all__ = [
     "new_group",
     "new_group_members",
     "no_grad",
+    "profile",
     "put",
     "remote",
     "rpc_async",

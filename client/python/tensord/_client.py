@@ -13,6 +13,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from ._errors import InvalidError
 from ._groups import Groups
+from ._profiling import Profiling
 from ._scripts import Scripts
 from ._session import Session
 
@@ -20,7 +21,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Client(Groups, Scripts):
+class Client(Groups, Profiling, Scripts):
     """Connections to a cluster's workers, for any number of threads.
 
     `cluster` is the cluster file, by default the one that TENSORD_CLUSTER names. `timeout` is

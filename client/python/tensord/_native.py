@@ -27,6 +27,9 @@ ERROR_IF_NONFINITE = 1 << 6
 COPY_TENSORS = 1 << 7
 AVERAGE = 1 << 10
 
+PROFILE_SHAPES = 1 << 0
+PROFILE_MEMORY = 1 << 1
+
 
 class Kind(enum.IntEnum):
     NULL = 0
@@ -123,7 +126,7 @@ class FuturePointer(c_void_p):
 
     def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         # The child of a fork shares the parent's sockets, and must leave them alone.
-        if not finalizing() and self.pid in (None, os.getpid()):
+        if self and not finalizing() and self.pid in (None, os.getpid()):
             c = library()
             if not c.future_done(self):
                 c.future_abandon(self)
@@ -142,6 +145,10 @@ _SLOW: dict[str, tuple[Any, ...]] = {
     "poll": (c_int, _P, c_int, c_double),
     "future_wait": (c_int, _P, c_double),
     "future_abandon": (None, _P),
+    "profile_start": (c_int, _P, c_uint64, _P, _ERROR),
+    "profile_stop": (None, _P),
+    "profile_save": (c_int, _P, _TEXT, _ERROR),
+    "profile_free": (None, _P),
 }
 
 # These keep it, since taking it back would cost more than they do.
@@ -187,6 +194,10 @@ _QUICK: dict[str, tuple[Any, ...]] = {
     "future_result": (_P, _P),
     "future_cancel": (None, _P),
     "future_free": (None, _P),
+    "value_free": (None, _P),
+    "profile_id": (_TEXT, _P),
+    "profile_summary": (_P, _P),
+    "profile_worker_async": (FuturePointer, _P, _TEXT, c_double, _OPTIONS),
 }
 
 # The arguments of each tensord_NAME_async() after the client, or the group.

@@ -363,7 +363,8 @@ void td_collective_start(td_collective_call *call, td_task *task, td_worker *wor
     td_task_start(&c->task, &kind, worker->scheduler, c->label, task->deadline, begin, c);
     c->task.subject = c->awaited;
     td_task_inherit(&c->task, task);
-    td_span *span = td_span_enter(&c->task, c, "collective", td_operation_find(plan->operation)->name);
+    td_span *span =
+        td_span_enter(&c->task, c, "collective", td_operation_find(plan->operation)->name);
     if (span && plan->input) {
         span->bytes = td_tensor_bytes(plan->input);
         td_span_add_shape(span, plan->input);

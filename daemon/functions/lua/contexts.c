@@ -157,14 +157,13 @@ static int return_results(lua_State *L, int code, lua_KContext unused)
     return lua_gettop(L) - 1;
 }
 
-static void check_body(lua_State *L)
+void td_lua_check_body(lua_State *L)
 {
     if (lua_gettop(L) > 0 && !lua_isfunction(L, 1))
         td_lua_fail_type(L, 1, "the argument", "a function");
 }
 
-/* Returns the object on top, or calls the function below it and closes the object after that. */
-static int give_or_enclose(lua_State *L)
+int td_lua_give_or_enclose(lua_State *L)
 {
     if (lua_gettop(L) == 1)
         return 1;
@@ -176,7 +175,7 @@ static int give_or_enclose(lua_State *L)
 
 static int open_context(lua_State *L)
 {
-    check_body(L);
+    td_lua_check_body(L);
     td_script_contexts *own = &td_lua_script(L)->contexts;
     context_object *c = td_lua_object_new(L, &context_class);
     td_context *context = NULL;
@@ -184,14 +183,14 @@ static int open_context(lua_State *L)
     c->context = td_context_ref(context);
     TD_RESERVE(own->open, own->open_capacity, own->open_count + 1);
     own->open[own->open_count++] = td_context_ref(context);
-    return give_or_enclose(L);
+    return td_lua_give_or_enclose(L);
 }
 
 static int no_grad(lua_State *L)
 {
-    check_body(L);
+    td_lua_check_body(L);
     td_lua_push_no_grad(L);
-    return give_or_enclose(L);
+    return td_lua_give_or_enclose(L);
 }
 
 const td_lua_part td_lua_part_contexts = {

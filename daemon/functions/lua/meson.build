@@ -17,6 +17,7 @@ functions_sources += files(
   'ops.c',
   'parts.c',
   'patterns.c',
+  'profiles.c',
   'pushing.c',
   'reading.c',
   'references.c',

@@ -84,6 +84,11 @@ void td_script_close_contexts(td_script *script, bool wait);
 /* Pushes a variable that stops the recording of edges until it is closed. */
 void td_lua_push_no_grad(lua_State *L);
 
+/* For a function that takes a body to run, or else gives a variable to close. */
+void td_lua_check_body(lua_State *L);
+/* Returns the object on top, or calls the function below it and closes the object after that. */
+int td_lua_give_or_enclose(lua_State *L);
+
 /* ---- ops.c and tensors.c */
 
 /* Pushes the function of an op. An unknown name is an error, with a suggestion. */

@@ -12,6 +12,7 @@ Suite *settings_suite(void);
 Suite *tls_suite(void);
 Suite *channel_suite(void);
 Suite *link_suite(void);
+Suite *profile_suite(void);
 
 /* A test case whose tests run in a folder of their own, beside ca.pem and ca.key. */
 TCase *case_in_folder(Suite *suite);

@@ -426,6 +426,24 @@ START_TEST(everything_ends_once_whatever_happens)
         bytes_free(payloads[i]);
 }
 
+START_TEST(a_response_that_claims_to_be_a_profiling_request_is_refused)
+{
+    setup *s = setup_new();
+    const call *refused = start(s, 0, NULL, TD_NO_DEADLINE);
+    Td__Profiling part = TD__PROFILING__INIT;
+    letter out;
+    Td__Envelope *response = letter_init(&out, 0, 0);
+    response->reply_to = request(s, 0)->id;
+    response->profiling = &part;
+    response->partial = _i;
+    send_frame(&s->world->worker, response, 0);
+    RUN_UNTIL(s->world, refused->done);
+    ASSERT_ERROR(refused->failure, TD_FAILED, "w0: the response claims to be a profiling request");
+    ck_assert_int_eq(refused->news, 0);
+    setup_free(s);
+}
+END_TEST
+
 Suite *link_suite(void)
 {
     Suite *suite = suite_create("link");
@@ -443,6 +461,7 @@ Suite *link_suite(void)
     tcase_add_test(tests, a_refusal_arrives_with_its_reason);
     tcase_add_test(tests, another_protocol_is_unsupported);
     tcase_add_loop_test(tests, a_worker_that_is_not_there_is_unreachable, 0, 2);
+    tcase_add_loop_test(tests, a_response_that_claims_to_be_a_profiling_request_is_refused, 0, 2);
     tcase_add_test(tests, a_host_name_is_resolved);
     tcase_add_test(tests, an_oversized_request_fails_alone);
     tcase_add_loop_test(tests, everything_ends_once_whatever_happens, 0, 3);

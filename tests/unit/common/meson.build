@@ -6,6 +6,7 @@ test(
     'channel.c',
     'fixture.c',
     'link.c',
+    'profile.c',
     'settings.c',
     'suites.c',
     'tls.c',

@@ -1,0 +1,33 @@
+"""What profiling costs a training step."""
+
+import functools
+import json
+from collections.abc import Callable
+
+import network
+from frame import Bench, Cluster, Result, at_most
+
+STEPS = 300
+
+
+def trainer(cluster: Cluster, *flags: object) -> Callable[[], object]:
+    cluster.run("batch", stdin=network.SETUP)
+    return functools.partial(cluster.run, "batch", *flags, stdin=network.STEP * STEPS)
+
+
+def when_on(bench: Bench) -> list[Result]:
+    with bench.cluster(2) as cluster:
+        trace = cluster.folder / "trace.json"
+        contenders = {"on": trainer(cluster, "--profile", trace), "off": trainer(cluster)}
+        figures = bench.alternate(contenders, count=STEPS, each="step")
+        recorded = json.loads(trace.read_text())["otherData"]
+    if recorded["dropped"] or recorded["events"] < STEPS:
+        raise RuntimeError("the trace is incomplete")
+    return [at_most("profiling-on", figures, 1.1)]
+
+
+def when_off(bench: Bench) -> list[Result]:
+    with bench.cluster(2) as usual, bench.cluster(2, "build-unprofiled") as bare:
+        contenders = {"off": trainer(usual), "compiled out": trainer(bare)}
+        figures = bench.alternate(contenders, count=STEPS, each="step")
+    return [at_most("profiling-off", figures, 1.02)]
