@@ -11,6 +11,7 @@ td_status td_profiling_start(td_profiling *profiling, tensord_client *client,
 {
     uint64_t flags = (line->flags[TD_FLAG_PROFILE_SHAPES] ? TENSORD_PROFILE_SHAPES : 0) |
                      (line->flags[TD_FLAG_PROFILE_MEMORY] ? TENSORD_PROFILE_MEMORY : 0);
+    profiling->path = td_strdup(path);
     if (path)
         TD_TRY(td_profile_open_file(path, &profiling->file, err));
     if (!client) {
@@ -32,12 +33,15 @@ td_status td_profiling_finish(td_profiling *profiling, td_error *err)
             dropped, dropped == 1 ? "" : "s");
         td_print_error(warning);
     }
-    return profiling->file ? td_profile_write(profiling->profile, profiling->file, err) : TD_OK;
+    return profiling->file
+               ? td_profile_write(profiling->profile, profiling->file, profiling->path, err)
+               : TD_OK;
 }
 
 void td_profiling_clear(td_profiling *profiling)
 {
     tensord_profile_free(profiling->profile);
     td_output_free(profiling->file);
+    free(profiling->path);
     *profiling = (td_profiling){0};
 }

@@ -8,6 +8,7 @@
 typedef struct td_profiling {
     tensord_profile *profile;
     td_output *file; /* NULL for none */
+    char *path;
 } td_profiling;
 
 /* `client` and `path` may be NULL. The line gives the settings. */

@@ -234,11 +234,12 @@ void tensord_profile_free(tensord_profile *profile)
 
 /* ---- Results */
 
-td_status td_profile_write(tensord_profile *profile, td_output *output, td_error *err)
+td_status td_profile_write(tensord_profile *profile, td_output *output, const char *path,
+                           td_error *err)
 {
     tensord_profile_stop(profile);
     td_trace_write(profile->trace, profile->id, td_output_stream(output));
-    return td_output_commit(output, err);
+    return td_output_commit(output, err) == TD_OK ? TD_OK : td_error_prefix(err, "%s", path);
 }
 
 td_status td_profile_open_file(const char *path, td_output **output, td_error *err)
@@ -246,7 +247,9 @@ td_status td_profile_open_file(const char *path, td_output **output, td_error *e
     if (!path || !*path)
         return td_fail(err, TD_INVALID, "the profile needs a file's name");
     size_t length = strlen(path);
-    return td_output_open(path, length > 3 && strcmp(path + length - 3, ".gz") == 0, output, err);
+    bool gzip = length > 3 && strcmp(path + length - 3, ".gz") == 0;
+    return td_output_open(path, gzip, output, err) == TD_OK ? TD_OK
+                                                            : td_error_prefix(err, "%s", path);
 }
 
 tensord_status tensord_profile_save(tensord_profile *profile, const char *path,
@@ -256,7 +259,7 @@ tensord_status tensord_profile_save(tensord_profile *profile, const char *path,
     td_output *output = NULL;
     td_status status = td_profile_open_file(path, &output, &err);
     if (status == TD_OK)
-        status = td_profile_write(profile, output, &err);
+        status = td_profile_write(profile, output, path, &err);
     td_output_free(output);
     return status == TD_OK ? TENSORD_OK : td_report(error, status, err.message);
 }

@@ -38,4 +38,5 @@ tensord_profile *td_profile_new(tensord_client *client, uint64_t flags);
 
 /* tensord_profile_save() in two halves, so that a bad path can be refused before any work. */
 td_status td_profile_open_file(const char *path, td_output **output, td_error *err);
-td_status td_profile_write(tensord_profile *profile, td_output *output, td_error *err);
+td_status td_profile_write(tensord_profile *profile, td_output *output, const char *path,
+                           td_error *err);

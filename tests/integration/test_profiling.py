@@ -150,7 +150,14 @@ def test_profile_covers_a_script_and_gives_its_status(ctl, tmp_path, file):
     inside = ctl.with_env(PYTHONPATH=PACKAGE, TMPDIR=tmp_path)
     done = inside.run("profile", "-o", file, "--", "sh", "-c", script, sys.executable, program)
     assert (done.returncode, done.stdout) == (9, "3\n3\n")
-    assert done.stderr.split()[:6] == ["WORKER", "CATEGORY", "COUNT", "SELF_MS", "TOTAL_MS", "BYTES"]
+    assert done.stderr.split()[:6] == [
+        "WORKER",
+        "CATEGORY",
+        "COUNT",
+        "SELF_MS",
+        "TOTAL_MS",
+        "BYTES",
+    ]
     trace = traces.read(file)
     trace.check_complete()
     assert sorted((s.worker, s.name) for s in trace.find("op")) == [
@@ -174,7 +181,8 @@ def test_profile_summary_adds_up(ctl, file):
     assert op["self_time"] == op["total_time"] == pytest.approx(float(spent) / 1e6)
     assert handler["self_time"] <= handler["total_time"] - op["total_time"] + 1e-9
     request = rows[None, "request", "call sum"]
-    assert request["self_time"] == pytest.approx(request["total_time"] - handler["total_time"])
+    inner = handler["total_time"] + rows[None, "transfer", "receive"]["total_time"]
+    assert request["self_time"] == pytest.approx(request["total_time"] - inner)
 
 
 def test_with_context_has_its_command_profiled(ctl, file):

@@ -137,7 +137,7 @@ static td_status run(td_job *job, td_error *err)
 const td_command td_command_profile = {
     .name = "profile",
     .usage = "-- COMMAND... | [WORKER...] --duration SECONDS",
-    .summary = "show where the time goes, for a script or for whole workers",
+    .summary = "trace a script, or whole workers for a period",
     .details = "With a command, it profiles every request of the tensorctl runs and library\n"
                "programs that the command starts, and exits with its status. With --duration,\n"
                "it profiles all that the workers do for anyone, until the time is up or Ctrl-C.\n"

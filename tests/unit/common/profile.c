@@ -24,7 +24,7 @@ static uint64_t clock_of(const story *s, const char *worker, int64_t time)
 }
 
 static uint64_t add(story *s, const char *worker, const char *category, uint64_t parent,
-                    int64_t start, int64_t end)
+                    int64_t start, int64_t finish)
 {
     Td__ProfileEvent event = TD__PROFILE_EVENT__INIT;
     event.id = ++s->last_id;
@@ -32,7 +32,7 @@ static uint64_t add(story *s, const char *worker, const char *category, uint64_t
     event.worker = (char *)worker;
     event.category = (char *)category;
     event.start = clock_of(s, worker, start);
-    event.duration = clock_of(s, worker, end) - event.start;
+    event.duration = clock_of(s, worker, finish) - event.start;
     uint8_t frame[TD_MAX_EVENT_BYTES];
     td_events_add(&s->events, frame, td_event_pack(&event, frame), SIZE_MAX);
     return event.id;
@@ -43,14 +43,14 @@ static void tell(story *s)
 {
     static const char *const chain[] = {"", "w0", "w1", "w2", "w0"};
     for (int64_t round = 0; round < ROUNDS; round++) {
-        int64_t start = round * ROUND_TIME, end = start + ROUND_TIME - LATENCY;
+        int64_t start = round * ROUND_TIME, finish = start + ROUND_TIME - LATENCY;
         uint64_t parent = 0;
         for (size_t hop = 1; hop < TD_COUNT(chain); hop++) {
-            parent = add(s, chain[hop - 1], TD_REQUEST_CATEGORY, parent, start, end);
+            parent = add(s, chain[hop - 1], TD_REQUEST_CATEGORY, parent, start, finish);
             parent =
-                add(s, chain[hop], TD_HANDLER_CATEGORY, parent, start + LATENCY, end - LATENCY);
+                add(s, chain[hop], TD_HANDLER_CATEGORY, parent, start + LATENCY, finish - LATENCY);
             start += INT64_C(2) * LATENCY;
-            end -= INT64_C(2) * LATENCY;
+            finish -= INT64_C(2) * LATENCY;
         }
     }
 }
@@ -79,11 +79,11 @@ START_TEST(damaged_events_still_give_a_trace)
 {
     story s = {0};
     tell(&s);
-    uint8_t *bytes = td_buffer_data(&s.events.frames);
+    uint8_t *frames = td_buffer_data(&s.events.frames);
     uint64_t state = (uint64_t)_i + 1;
     for (int i = 0; i < 40; i++) {
         state = state * 6364136223846793005U + 1442695040888963407U;
-        bytes[(state >> 33) % td_buffer_size(&s.events.frames)] = (uint8_t)(state >> 20);
+        frames[(state >> 33) % td_buffer_size(&s.events.frames)] = (uint8_t)(state >> 20);
     }
     td_trace *trace = td_trace_new(&s.events);
     ck_assert_uint_gt(trace->dropped, 0);
