@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import hosting
 import pytest
 import tensord
 import traces
@@ -202,6 +203,41 @@ def test_profile_of_whole_workers_sees_any_caller(cluster, ctl, file):
     assert [s.name for s in trace.find("op")] == ["exp"]
     assert [(r.worker, h.worker) for r, h in trace.pairs] == [("w0", "w1")]
     assert ctl.json("profile", "--duration", 0.01)["dropped"] == 0
+
+
+def test_a_collective_shows_its_exchange_in_both_passes(ctl, file):
+    lines = """
+        remote w0 ones [4] --name a --requires-grad
+        remote w1 ones [4] --name b --requires-grad
+        context new w0
+        x y = all-gather w0:a w1:b
+        loss = remote w0 sum %x
+        backward %loss
+    """
+    ctl.batch(lines, "--profile", file)
+    trace = traces.read(file)
+    trace.check_complete()
+    for worker in ("w0", "w1"):
+        assert trace.one("collective", "all_gather", worker).args["bytes"] == 16
+        exchange = trace.one("collective", "reduce_scatter", worker)
+        node = exchange.parent
+        assert node.cat == "backward"
+        assert node.ts <= exchange.ts <= exchange.end <= node.end
+        assert any(offer.parent is exchange for offer in trace.find("request", "offer"))
+
+
+def test_a_python_function_and_its_backward_are_timed(new_cluster, file):
+    ctl = new_cluster(1, *hosting.flags()).ctl
+    lines = """
+        x = put w0 2.0 --requires-grad
+        context new w0
+        y = remote w0 cube %x
+        backward %y
+    """
+    ctl.batch(lines, "--profile", file)
+    trace = traces.read(file)
+    assert trace.one("function", "cube").args["detail"] == "python"
+    assert any("cube" in s.name.lower() for s in trace.find("backward"))
 
 
 # ---- Lua
