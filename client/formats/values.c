@@ -1,5 +1,7 @@
 #include "client/formats/values.h"
 
+#include <math.h>
+
 #include "common/memory.h"
 
 void td_values_clear(td_values *values)
@@ -35,6 +37,12 @@ static td_status convert_in_place(td_values *values, td_dtype from, td_dtype to,
 td_status td_values_add(td_values *values, td_number number, const char *text, size_t length,
                         td_error *err)
 {
+    if (values->dtype == TD_NO_DTYPE && values->float_dtype == TD_FLOAT32 &&
+        isfinite(number.real) && isinf((float)number.real))
+        return td_fail(err, TD_INVALID,
+                       "float32 cannot hold '%s'; give --dtype float64, or --dtype float32 to "
+                       "make it infinite",
+                       td_excerpt_of(text, length).text);
     td_dtype before = stored_dtype(values);
     values->widest = TD_MAX(values->widest, number.kind);
     if (number.kind == TD_NUMBER_INTEGER && !number.exact && !values->has_huge) {

@@ -47,16 +47,16 @@ static td_status score_delimiter(td_table *table, char delimiter, bool has_rival
 
 static bool reads_as_one_number(const td_row *row)
 {
-    if (row->count != 2 || row->cells[0].quoted || row->cells[1].quoted)
+    const td_cell *last = &row->cells[row->count - 1];
+    if (row->count < 2 || row->cells[0].quoted || last->quoted)
         return false;
-    const td_cell *last = &row->cells[1];
     td_cell joined = {row->cells[0].text, (size_t)(last->text + last->length - row->cells[0].text)};
     return td_cell_kind_of(&joined) == TD_CELL_NUMBER;
 }
 
-/* One column of decimal commas looks just like two columns. Two is what CSV means, unless there is
- * a sign of the other: one name right above them, or a second column with values such as 05. */
-static td_status check_commas(td_table *table, td_error *err)
+/* One column of 1,5 or 1 234 or 1,234,567 looks just like several. Several is what a table means,
+ * unless there is a sign of the other: one name right above them, or later cells such as 05. */
+static td_status check_split_numbers(td_table *table, td_error *err)
 {
     td_cursor cursor = table->body;
     td_row *row = &table->row;
@@ -76,15 +76,17 @@ static td_status check_commas(td_table *table, td_error *err)
             first = row->start;
             sign &= !row->after_gap;
         }
-        const td_cell *second = &row->cells[1];
-        sign |= second->length > 1 && second->text[0] == '0';
+        for (size_t k = 1; k < row->count; k++)
+            sign |= row->cells[k].length > 1 && row->cells[k].text[0] == '0' &&
+                    row->cells[k].text[1] != '.';
     }
     if (!first.at || !sign)
         return TD_OK;
-    return td_fail(err, TD_INVALID,
-                   "line %zu, column 1: '%s' could be one number or two; give --delimiter , for "
-                   "two, or the decimal mark with --decimal for one",
-                   first.line, td_excerpt_of(first.at, strcspn(first.at, "\n")).text);
+    return td_fail(
+        err, TD_INVALID, "line %zu, column 1: '%s' could be one number or several; give %s for one",
+        first.line, td_excerpt_of(first.at, strcspn(first.at, "\n")).text,
+        first.delimiter == ',' ? "--delimiter , for several, or the decimal mark with --decimal"
+                               : "--delimiter space for several, or --delimiter ';'");
 }
 
 td_status td_table_find_delimiter(td_table *table, td_error *err)
@@ -100,11 +102,12 @@ td_status td_table_find_delimiter(td_table *table, td_error *err)
             best_score = score;
         }
     }
-    if (table->notation.decimal) {
-        table->body.delimiter = best;
+    table->body.delimiter = best;
+    if (best == TD_ANY_SPACE)
+        return check_split_numbers(table, err);
+    if (table->notation.decimal)
         return TD_OK;
-    }
     /* Then a comma further down a single column makes a row too long, and not a fraction. */
     table->body.delimiter = (char)(best == TD_NO_DELIMITER ? ',' : best);
-    return table->body.delimiter == ',' ? check_commas(table, err) : TD_OK;
+    return table->body.delimiter == ',' ? check_split_numbers(table, err) : TD_OK;
 }

@@ -1,4 +1,6 @@
 /* Finds where the data starts. A row is passed over only if it could not be data. */
+#include <string.h>
+
 #include "client/formats/csv/table.h"
 #include "common/memory.h"
 
@@ -6,9 +8,9 @@ typedef struct summary {
     td_cursor start, comment;
     size_t count, used, filled;
     size_t kinds[TD_CELL_KINDS];
-    size_t floats;
+    size_t floats, quoted;
     td_cell_kind first; /* that is not blank */
-    bool starts_blank;
+    bool starts_blank, starts_quoted;
     bool counts_from_zero; /* 0, 1, 2..., perhaps after one blank: pandas' names for columns */
     bool after_gap;
 } summary;
@@ -23,11 +25,13 @@ static summary summarise(const td_row *row)
 {
     summary sum = {row->start, row->comment, row->count, row->used, .after_gap = row->after_gap};
     sum.starts_blank = row->cells[0].length == 0;
+    sum.starts_quoted = row->cells[0].quoted;
     sum.counts_from_zero = row->used > 0;
     for (size_t i = 0; i < row->used; i++) {
         const td_cell *cell = &row->cells[i];
         td_cell_kind kind = td_cell_kind_of(cell);
         sum.kinds[kind]++;
+        sum.quoted += cell->quoted;
         sum.filled += kind != TD_CELL_BLANK;
         if (sum.first == TD_CELL_BLANK)
             sum.first = kind;
@@ -226,6 +230,25 @@ static td_status take_header(td_table *table, const summary *row, td_error *err)
     return td_row_split(&table->body, &table->header, err);
 }
 
+/* R's write.table() quotes names and row labels but not numbers, and gives the labels no name. */
+static bool omits_first_name(const summary *names, const summary *data)
+{
+    return names->count + 1 == data->count && names->quoted == names->count && !data->after_gap &&
+           data->starts_quoted && data->quoted < data->used;
+}
+
+static td_status take_shifted_header(td_table *table, const summary *row, td_error *err)
+{
+    TD_TRY(take_header(table, row, err));
+    td_row *header = &table->header;
+    TD_RESERVE(header->cells, header->capacity, header->count + 1);
+    memmove(header->cells + 1, header->cells, header->count * sizeof *header->cells);
+    header->cells[0].length = 0;
+    header->count++;
+    header->used++;
+    return TD_OK;
+}
+
 /* For when no row of text is a header. The rows from `first` up to `data` are titles. */
 static td_status start_without_names(td_table *table, const sample *top, size_t first, size_t data,
                                      td_error *err)
@@ -255,6 +278,8 @@ td_status td_table_find_header(td_table *table, td_error *err)
     size_t data = first;
     while (data < top->count && is_text(top, &top->rows[data]))
         data++;
+    if (data == first + 1 && omits_first_name(&top->rows[first], &top->rows[data]))
+        return take_shifted_header(table, &top->rows[first], err);
     size_t header = choose_header(top, first, data);
     if (header == top->count)
         header = first; /* there is only text, and reading it will say where */

@@ -131,8 +131,31 @@ static td_status add_cell(const td_table *table, const td_cell *cell, td_values 
 /* With its label in a column that was not picked, a row of totals would pass for data. */
 static td_status check_last_row(const td_table *table, td_error *err)
 {
-    static const char *const labels[] = {"total", "totals",  "grand total",
-                                         "sum",   "average", "mean"};
+    static const char *const labels[] = {
+        "total",
+        "totals",
+        "grand total",
+        "sum",
+        "average",
+        "mean",
+        /* As spreadsheets and people write them in the larger languages of Europe. */
+        "summe",
+        "gesamt",
+        "gesamtergebnis",
+        "mittelwert",
+        "durchschnitt",
+        "somme",
+        "moyenne",
+        "total g\u00e9n\u00e9ral",
+        "total general",
+        "suma",
+        "promedio",
+        "totale",
+        "somma",
+        "totaal",
+        "soma",
+        "razem",
+    };
     const td_row *row = &table->row;
     if (table->options->skip_footer || table->rows == 1)
         return TD_OK;
