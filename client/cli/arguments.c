@@ -206,21 +206,67 @@ static td_status add_item(td_job *job, tensord_args *args, const char *key, cons
     return TD_OK;
 }
 
+static bool names_value(const td_job *job, const char *word)
+{
+    return td_argument_is_bound(job, word) || after_reference_prefix(job, word) ||
+           is_reference(job, word);
+}
+
 /* Strings such as einsum's have commas too, and so may a file's name. */
 static bool starts_list(const td_job *job, const char *word, const char *first)
 {
     if (word[0] == '@')
         return access(word + 1, F_OK) != 0;
-    return first[0] == '[' || td_argument_is_bound(job, first) ||
-           after_reference_prefix(job, first) || is_reference(job, first);
+    return first[0] == '[' || names_value(job, first);
+}
+
+static char *trim(char *text)
+{
+    text += strspn(text, " ");
+    for (size_t length = strlen(text); length > 0 && text[length - 1] == ' ';)
+        text[--length] = '\0';
+    return text;
+}
+
+/* The items of a list as Python writes it: (2, 2), [w0:a, w1:b] or [None, 7]. Gives NULL for any
+ * other word, and for numbers alone in square brackets, which are a literal. */
+static char **python_items(const td_job *job, const char *word, size_t *count)
+{
+    size_t length = strlen(word);
+    bool tuple = word[0] == '(' && word[length - 1] == ')' && strchr(word, ',');
+    if (!tuple && (word[0] != '[' || word[length - 1] != ']' || strchr(word + 1, '[')))
+        return NULL;
+    TD_AUTO_FREE char *inside = td_strdup(word + 1);
+    inside[length - 2] = '\0';
+    TD_AUTO_FREE char **items = td_split_commas(inside, false, count);
+    *count -= *count > 1 && !*trim(items[*count - 1]);
+    size_t numbers = 0;
+    for (size_t i = 0; i < *count; i++) {
+        const char *item = items[i] = trim(items[i]);
+        td_literal_kind kind = td_literal_classify(item);
+        numbers += kind == TD_LITERAL_SCALAR;
+        if (kind != TD_LITERAL_SCALAR && kind != TD_LITERAL_NULL && item[0] != '@' &&
+            !names_value(job, item))
+            return NULL;
+    }
+    return tuple || numbers < *count ? TD_TAKE(items) : NULL;
+}
+
+/* The items of a,b,c, or NULL if the word is not such a list. */
+static char **bare_items(const td_job *job, const char *word, size_t *count)
+{
+    TD_AUTO_FREE char **items = strchr(word, ',') ? td_split_commas(word, true, count) : NULL;
+    return items && *count > 1 && starts_list(job, word, items[0]) ? TD_TAKE(items) : NULL;
 }
 
 td_status td_argument_add(td_job *job, tensord_args *args, const char *key, const char *word,
                           td_error *err)
 {
-    size_t count = 1;
-    TD_AUTO_FREE char **items = strchr(word, ',') ? td_split_commas(word, true, &count) : NULL;
-    if (!items || count == 1 || !starts_list(job, word, items[0]))
+    size_t count = 0;
+    TD_AUTO_FREE char **items = python_items(job, word, &count);
+    if (!items)
+        items = bare_items(job, word, &count);
+    if (!items)
         return add_item(job, args, key, word, err);
     tensord_args_list(args, key);
     for (size_t i = 0; i < count; i++) {

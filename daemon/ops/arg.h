@@ -15,7 +15,10 @@ typedef enum td_arg_kind {
     TD_ARG_TENSORS,
     TD_ARG_INTS,
     TD_ARG_FLOATS,
+    TD_ARG_SOME_INTS, /* `ints` with TD_NO_INT for each null; only `int?[N]` takes it */
 } td_arg_kind;
+
+#define TD_NO_INT INT64_MIN
 
 /* In `none` every field is zero: NULL, TD_NO_DTYPE, an empty list. */
 typedef struct td_arg {

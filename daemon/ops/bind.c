@@ -43,6 +43,8 @@ static bool accepts_int(const fitting *f, const td_arg *arg)
 
 static bool accepts_ints(const fitting *f, const td_parameter *parameter, const td_arg *arg)
 {
+    if (arg->kind == TD_ARG_SOME_INTS)
+        return parameter->optional_items && arg->count == parameter->length;
     if (arg->kind != TD_ARG_INTS && !is_literal_list(arg, false))
         return accepts_int(f, arg);
     size_t count = arg->kind == TD_ARG_TENSOR ? (size_t)arg->tensor->count : arg->count;
@@ -191,7 +193,7 @@ static td_arg as_ints(td_scope *s, const td_parameter *parameter, const td_arg *
     if (is_literal_list(arg, false))
         list = arg->kind == TD_ARG_TENSOR ? td_ints((size_t)arg->tensor->count, arg->tensor->data)
                                           : td_ints(0, NULL);
-    if (list.kind == TD_ARG_INTS && list.count != 1)
+    if (list.kind == TD_ARG_SOME_INTS || (list.kind == TD_ARG_INTS && list.count != 1))
         return list;
     size_t count = TD_MAX(parameter->length, 1);
     int64_t *ints = td_scope_allocate(s, count, sizeof *ints);

@@ -79,18 +79,31 @@ static td_arg adopt_numbers(td_scope *s, const td_value *list, td_arg_kind wides
     return td_tensor_arg(literal);
 }
 
+static td_arg adopt_some_ints(td_scope *s, const td_value *list)
+{
+    int64_t *ints = td_scope_allocate(s, list->count, sizeof *ints);
+    for (size_t i = 0; i < list->count; i++) {
+        td_arg number = number_of(&list->items[i]);
+        ints[i] = number.kind == TD_ARG_NONE ? TD_NO_INT : number.integer;
+    }
+    return (td_arg){TD_ARG_SOME_INTS, .count = list->count, .ints = ints};
+}
+
 static td_arg adopt_list(td_call *call, const char *name, const td_value *list)
 {
     td_scope *s = &call->scope;
-    size_t numbers = 0;
+    size_t numbers = 0, nulls = 0;
     td_arg_kind widest = TD_ARG_NONE;
     for (size_t i = 0; i < list->count; i++) {
         td_arg_kind kind = number_of(&list->items[i]).kind;
         numbers += kind != TD_ARG_NONE;
+        nulls += list->items[i].kind == TD_VALUE_NONE;
         widest = TD_MAX(widest, kind);
     }
     if (numbers > 0 && numbers == list->count)
         return adopt_numbers(s, list, widest);
+    if (nulls > 0 && numbers + nulls == list->count && widest != TD_ARG_FLOAT)
+        return adopt_some_ints(s, list);
 
     td_tensor **tensors = td_scope_allocate(s, list->count, sizeof(td_tensor *));
     for (size_t i = 0; i < list->count; i++) {
@@ -145,9 +158,34 @@ static void apply_defaults(td_call *call)
     }
 }
 
+/* The op that does the work of another of PyTorch's names, such as torch.clip. */
+static const char *usual_name(const char *name)
+{
+    static const char *const names[][2] = {
+        {"absolute", "abs"},       {"argwhere", "nonzero"},
+        {"clip", "clamp"},         {"concat", "cat"},
+        {"concatenate", "cat"},    {"divide", "div"},
+        {"double", "to"},          {"expand_as", "expand"},
+        {"float", "to"},           {"half", "to"},
+        {"hardtanh", "clamp"},     {"long", "to"},
+        {"movedim", "permute"},    {"multiply", "mul"},
+        {"negative", "neg"},       {"normal", "randn"},
+        {"relu6", "clamp"},        {"subtract", "sub"},
+        {"swapaxes", "transpose"}, {"tile", "repeat"},
+        {"true_divide", "div"},    {"type_as", "to"},
+        {"view_as", "view"},
+    };
+    const char *dot = strrchr(name, '.');
+    name = dot ? dot + 1 : name;
+    for (size_t i = 0; i < TD_COUNT(names); i++)
+        if (strcmp(name, names[i][0]) == 0)
+            return names[i][1];
+    return name;
+}
+
 static td_status unknown_op(const td_registry *registry, const char *name, td_error *err)
 {
-    td_suggestion suggestion = {.typed = name};
+    td_suggestion suggestion = {.typed = usual_name(name)};
     for (size_t i = 0; i < registry->count; i++)
         if (td_entry_is_public(&registry->entries[i]))
             td_suggestion_offer(&suggestion, registry->entries[i].name);

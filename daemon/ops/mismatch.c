@@ -63,6 +63,8 @@ static char *describe_arg(const td_scope *s, const td_arg *arg)
         return td_strdup(td_dtype_name(arg->dtype));
     case TD_ARG_DEVICE:
         return td_strdup(td_device_text(arg->device).text);
+    case TD_ARG_SOME_INTS:
+        return td_format("a list of %zu with a null", arg->count);
     default:
         return td_format("a list of %zu %s", arg->count,
                          arg->kind == TD_ARG_TENSORS ? "tensors" : "numbers");

@@ -8,6 +8,7 @@
  *   int, float, bool, str, dtype, Device
  *   int[], float[]          a list, or one number as a list of one
  *   int[2]                  none or that many; a single one is repeated
+ *   int?[2]                 the same, but an item may be null, which gives TD_ARG_SOME_INTS
  *   int..., Tensor...       a list, or all the remaining positional arguments
  *
  * `?` allows none, and parameters after `*` are given only by keyword. A default is None, True,
@@ -37,7 +38,7 @@ typedef struct td_parameter {
     const char *name;
     td_type type;
     size_t length; /* of `int[N]`, else 0 */
-    bool optional, variadic, has_default;
+    bool optional, optional_items, variadic, has_default;
     td_arg fallback;
 } td_parameter;
 

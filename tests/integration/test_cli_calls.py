@@ -34,6 +34,11 @@ from harness import PATIENCE
         ("einsum i,i-> [1,2],[3,4]", "11"),
         ("max [[1,9],[7,3]] 1", "[9, 7]\n[1, 0]"),
         ("neg []", "[]"),
+        ("sum [[1,2],[3,4]] 'dim=(0, 1)'", "10"),
+        ("sum [[1,2],[3,4]] dim=(0,)", "[4, 6]"),
+        ("adaptive_avg_pool2d [[[1.0,3],[5,9]]] (None,1)", "[[[2.0], [7.0]]]"),
+        ("adaptive_avg_pool2d [[[1.0,3],[5,9]]] [1,null]", "[[[3.0, 6.0]]]"),
+        ("slice [0,1,2,3,4,5] 0 -5 -1 2", "[1, 3]"),
     ],
 )
 def test_call_takes_each_form_of_literal(ctl, line, printed):
@@ -47,6 +52,8 @@ def test_call_takes_references_and_lists_of_them(ctl):
     assert ctl("call", "w2", "add", "w0:h.0.attn", f"other={unnamed}") == "[3]"
     assert ctl("call", "w2", "cat", f"w0:h.0.attn,{unnamed},[3]") == "[1, 2, 3]"
     assert ctl("call", "w2", "stack", unnamed) == "[[2]]"
+    assert ctl("call", "w2", "cat", f"[w0:h.0.attn, {unnamed}]") == "[1, 2]"
+    assert ctl("call", "w2", "cat", f"({unnamed},{unnamed})") == "[2, 2]"
     assert "item 2" in ctl.fails(2, "call", "w2", "cat", f"{unnamed},")
     ctl("drop", unnamed)
 
@@ -66,6 +73,8 @@ def test_call_takes_files_and_standard_input(ctl, tmp_path):
     [
         (2, "call w1 matmul [[1,2,3],[4,5,6]] [[1,2],[3,4]]", "tensorctl: w1: matmul: "),
         (2, "call w0 neg [[1],[2,3]]", ""),
+        (2, "call w0 reshape [1] [null,1]", "not a list of 2 with a null"),
+        (2, "call w0 sum [1] dim=(a,b)", "not '(a,b)'"),
         (2, "fetch x", "'x' is not a reference"),
         (3, "call w0 ad 1 2", "did you mean 'add'?"),
         (3, "call ww0 add 1 2", "did you mean 'w0'?"),

@@ -115,12 +115,14 @@ static td_tensor *avg_pool2d(td_scope *s, td_step *step)
 static td_tensor *adaptive_avg_pool2d(td_scope *s, td_step *step)
 {
     td_tensor *input = step->args[0].tensor;
+    const td_arg *sizes = &step->args[1];
     td_window window = {0};
     td_check_floating(s, "input", input->dtype);
     for (int i = 0; i < 2; i++) {
         td_axis *axis = &window.axes[i];
         axis->size = td_size_from_end(input, i - 2);
-        axis->count = td_axis_setting(s, "output_size", &step->args[1], i, 0);
+        bool kept = sizes->kind == TD_ARG_SOME_INTS && sizes->ints[i] == TD_NO_INT;
+        axis->count = kept ? axis->size : td_axis_setting(s, "output_size", sizes, i, 0);
         TD_REQUIRE(s, td_times(axis->size, axis->count) < INT64_MAX, "shape %s is too large",
                    TD_SHAPE(input));
     }
@@ -149,8 +151,9 @@ static const td_op ops[] = {
      .samples = "f[2,2,4,4] 2; f[2,5,4] [3,2] [2,1] 1 true false; f[1,4,4] 3 2 1 true;"
                 "f[1,3,3] 2 1 divisor_override=3"},
     {.name = "adaptive_avg_pool2d",
-     .schema = "(Tensor input, int[2] output_size) -> Tensor",
-     .summary = "The means of windows that share each image evenly, to give a chosen size.",
+     .schema = "(Tensor input, int?[2] output_size) -> Tensor",
+     .summary = "The means of windows that share each image evenly, to give a chosen size. "
+                "A null keeps the input's.",
      .compose = adaptive_avg_pool2d,
      .samples = "f[2,5,4] [3,2]; f[1,2,2,3] 4; f[2,2,3,3] 1; f[1,2,2] 0"},
     /* These take planes of float32, float64 or int64, and a td_window. */

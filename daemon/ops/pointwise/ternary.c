@@ -51,6 +51,11 @@ static td_tensor *masked_fill(td_scope *s, td_step *step)
     return td_where(s, mask, td_move(s, value, input->dtype, input->device), input);
 }
 
+static bool is_negative_number(const td_tensor *bound)
+{
+    return bound && bound->role == TD_ROLE_NUMBER && td_item(bound).real < 0;
+}
+
 static td_tensor *clamp_infer(td_scope *s, td_step *step)
 {
     td_arg *bounds = &step->args[1];
@@ -59,10 +64,11 @@ static td_tensor *clamp_infer(td_scope *s, td_step *step)
     check_number(s, "min", bounds[0].tensor, dtype);
     check_number(s, "max", bounds[1].tensor, dtype);
     bool floating = td_dtype_is_floating(dtype);
-    /* A negative number would wrap, and raise every element. */
-    if (dtype == TD_UINT8 && bounds[0].tensor && bounds[0].tensor->role == TD_ROLE_NUMBER &&
-        td_item(bounds[0].tensor).integer < 0)
+    /* A negative number would wrap, and become a large bound. */
+    if (dtype == TD_UINT8 && is_negative_number(bounds[0].tensor))
         bounds[0] = TD_NONE;
+    TD_REQUIRE(s, dtype != TD_UINT8 || !is_negative_number(bounds[1].tensor),
+               "max %.0f does not fit in uint8", td_item(bounds[1].tensor).real);
     if (!bounds[0].tensor)
         bounds[0] = floating ? td_float(-INFINITY) : td_int(INT64_MIN);
     if (!bounds[1].tensor)

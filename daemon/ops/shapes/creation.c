@@ -118,7 +118,9 @@ static int64_t range_count(const range *r)
 static int64_t arange_work(const td_step *step)
 {
     range r = range_of(step);
-    return TD_MAX(range_count(&r), 0);
+    int64_t count = TD_MAX(range_count(&r), 0);
+    /* Without its fraction, a step can be half as long. */
+    return r.whole ? count : 2 * TD_MIN(count, INT64_MAX / 2);
 }
 
 /* Drops the fraction, as PyTorch does with the bounds of a sequence of integers. */
@@ -139,6 +141,14 @@ static td_tensor *arange(td_scope *s, td_step *step)
     int64_t count = range_count(&r);
     TD_REQUIRE(s, count >= 0, "cannot go from %.15g to %.15g in steps of %.15g", r.start.real,
                r.end.real, r.step.real);
+    /* For int64 alone, PyTorch drops the fractions before it counts. */
+    if (dtype == TD_INT64 && !r.whole) {
+        td_arg start = truncated(s, "start", r.start, dtype),
+               end = truncated(s, "end", r.end, dtype);
+        td_arg stride = truncated(s, "step", r.step, dtype);
+        TD_REQUIRE(s, stride.integer != 0, "step %.15g is 0 in int64", r.step.real);
+        count = range_count(&(range){start, end, stride, .whole = true});
+    }
     bool real = td_dtype_is_floating(dtype);
     td_arg start = real ? td_float(r.start.real) : truncated(s, "start", r.start, TD_INT64);
     td_arg stride = real ? td_float(r.step.real) : truncated(s, "step", r.step, TD_INT64);

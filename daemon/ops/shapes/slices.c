@@ -61,6 +61,44 @@ static td_tensor *select_slice(td_scope *s, td_step *step)
     return td_do(s, "squeeze", td_do(s, "narrow", x, dim, index, 1), dim);
 }
 
+/* As in Python, a bound counts from the end if it is negative, and is then cut to the size. */
+static int64_t slice_bound(const td_arg *bound, int64_t fallback, int64_t size)
+{
+    if (bound->kind == TD_ARG_NONE)
+        return fallback;
+    return bound->integer < 0 ? TD_MAX(bound->integer + size, 0) : TD_MIN(bound->integer, size);
+}
+
+static td_tensor *slice(td_scope *s, td_step *step)
+{
+    const td_arg *args = step->args;
+    const td_tensor *x = args[0].tensor;
+    TD_REQUIRE(s, x->rank > 0, "cannot slice a 0-d tensor");
+    int dim = td_dim(s, args[1].integer, x->rank);
+    int64_t stride = args[4].integer, size = x->shape[dim];
+    TD_REQUIRE(s, stride > 0, "step %" PRId64 " is not positive", stride);
+    int64_t start = slice_bound(&args[2], 0, size), end = slice_bound(&args[3], size, size);
+
+    int64_t shape[TD_MAX_RANK], strides[TD_MAX_RANK];
+    for (int d = 0; d < x->rank; d++) {
+        shape[d] = x->shape[d];
+        strides[d] = x->strides[d];
+    }
+    shape[dim] = end > start ? (end - start - 1) / stride + 1 : 0;
+    if (shape[dim] == 0 || x->count == 0)
+        return td_view(s, x, x->rank, shape, NULL, 0);
+    strides[dim] *= shape[dim] > 1 ? stride : 1;
+    return td_view(s, x, x->rank, shape, strides, start * x->strides[dim]);
+}
+
+static void slice_backward(td_scope *s, const td_step *step, td_gradients *g)
+{
+    const td_arg *args = step->args;
+    td_tensor *gradient = td_full_like(s, args[0].tensor, 0);
+    td_copy_into(s, td_do(s, "slice", gradient, args[1], args[2], args[3], args[4]), g->of[0]);
+    td_give(g, 0, gradient);
+}
+
 static td_tensor *diagonal(td_scope *s, td_step *step)
 {
     const td_tensor *x = step->args[0].tensor;
@@ -129,6 +167,13 @@ static const td_op ops[] = {
      .compose = select_slice,
      .work = td_work_none,
      .samples = "f[2,3,2] 1 -1; f[3] 0 1"},
+    {.name = "slice",
+     .schema = "(Tensor input, int dim=0, int? start=None, int? end=None, int step=1) -> Tensor",
+     .summary = "A view of what start:end:step picks along dim in Python.",
+     .infer = slice,
+     .backward = slice_backward,
+     .work = td_work_none,
+     .samples = "f[2,5] 1 end=-1; f[5,2] 0 1 step=2; f[3] 0 -9 9 9; f[3] 0 2 1; f[2,0] 0 1"},
     {.name = "diagonal",
      .schema = "(Tensor input, int offset=0, int dim1=0, int dim2=1) -> Tensor",
      .summary = "A view of a diagonal of two dimensions, which becomes the last dimension.",

@@ -50,6 +50,8 @@ END_TEST
 START_TEST(mistakes_are_named)
 {
     expect_error("summ [1]", TD_NOT_FOUND, "unknown op 'summ'; did you mean 'sum'?");
+    expect_error("torch.clip [1]", TD_NOT_FOUND, "did you mean 'clamp'?");
+    expect_error("torch.nn.functional.relu [1]", TD_NOT_FOUND, "did you mean 'relu'?");
     expect_error("convert [1]", TD_NOT_FOUND, "unknown op 'convert'");
     expect_error("sum [1] keepdin=true", TD_INVALID,
                  "sum: unknown keyword 'keepdin'; did you mean 'keepdim'?");

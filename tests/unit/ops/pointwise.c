@@ -25,6 +25,7 @@ START_TEST(numbers_beside_narrow_types)
     expect_results("eq float32:[0.1] 0.1", "bool:[true]");
     expect_results("eq int64:[9007199254740993] 9007199254740992", "bool:[false]");
     expect_results("clamp uint8:[4] -2", "uint8:[4]");
+    expect_error("clamp uint8:[4] max=-2", TD_INVALID, "max -2 does not fit in uint8");
     expect_error("masked_fill float16:[1] [true] -1e9", TD_INVALID,
                  "value -1000000000 does not fit in float16");
     expect_error("where [true] int8:[1] 300", TD_INVALID, "other 300 does not fit in int8");

@@ -21,6 +21,7 @@ static const char introduction[] =
     "| `Scalar` | A bool, an integer or a float. |\n"
     "| `int[]`, `Tensor[]` | A list, or one item as a list of one. |\n"
     "| `int[2]` | Two integers, or one for both. |\n"
+    "| `int?[2]` | The same, but either may be `null`. |\n"
     "| `int...`, `Tensor...` | A list, or all the remaining arguments: `reshape w0:x 2 3`. |\n"
     "| `?` | Also `null`. |\n"
     "| `*` | Nothing: the arguments after it need their keywords. |\n"
@@ -28,7 +29,25 @@ static const char introduction[] =
     "Integer arithmetic wraps, and integer division by zero is an error. float16 and bfloat16 are\n"
     "computed in float32. No result depends on the number of threads, but the last bits of a "
     "float\n"
-    "can differ between kinds of processor.\n";
+    "can differ between kinds of processor.\n"
+    "\n"
+    "These differ from PyTorch:\n"
+    "\n"
+    "- Random ops draw [other values](random.md) from the same seed.\n"
+    "- `batch_norm` updates nothing. `batch_norm_stats` gives the new running statistics.\n"
+    "- `norm` has no `p=nuc`, and `embedding` no `max_norm`, `sparse` or `scale_grad_by_freq`.\n"
+    "- Of equal elements, `topk` takes the first. PyTorch leaves that open.\n"
+    "- For uint8, `clamp` ignores a negative `min` and refuses a negative `max`. PyTorch wraps "
+    "them.\n"
+    "- `var` and `std` with `dim=[]` have the gradient of `dim=null`. PyTorch's is infinite.\n"
+    "- An integer `linspace` can be off by one from PyTorch's where a value falls on a whole "
+    "number,\n"
+    "  and by more in uint8 with a negative end.\n"
+    "- float16 and bfloat16 results are rounded less often, so they can be finite where PyTorch's\n"
+    "  overflow.\n"
+    "- A bare number is taken for a tensor in more places, as in `maximum w0:x 0`.\n"
+    "\n"
+    "For `x[:, 1:-1]`, `x[:, 0]` and `x[rows]`, use `slice`, `select` and `index_select`.\n";
 
 /* The first group after `previous` in the alphabet, or NULL. */
 static const char *next_group(td_runtime *runtime, const char *previous)

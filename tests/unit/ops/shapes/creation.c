@@ -22,6 +22,10 @@ START_TEST(counting)
     expect_results("arange 3", "int64:[0,1,2]");
     expect_results("arange 1 2.2 0.5", "float32:[1,1.5,2]");
     expect_results("arange 5 0 -2 dtype=int8", "int8:[5,3,1]");
+    expect_results("arange 0 5 1.5 dtype=int64", "int64:[0,1,2,3,4]");
+    expect_results("arange 0 4.5 dtype=int64", "int64:[0,1,2,3]");
+    expect_results("arange 0 4.5 dtype=int32", "int32:[0,1,2,3,4]");
+    expect_error("arange 0 3 0.5 dtype=int64", TD_INVALID, "step 0.5 is 0 in int64");
     expect_results("arange 2 2", "int64:[0]{}");
     expect_results("arange -9223372036854775807 9223372036854775807 9223372036854775807",
                    "int64:[-9223372036854775807,0]");
