@@ -99,10 +99,19 @@ tensord_status tensord_gradient(tensord_client *client, tensord_ref *leaf,
     return tensord_future_finish(tensord_gradient_async(client, leaf, options), result, error);
 }
 
+/* Without the home's answer, each owner may or may not have applied a step that was sent. */
+static void explain_step(const tensord_future *future, td_error *failure)
+{
+    td_error_set(failure, failure->status, "%s; %s", failure->message,
+                 future->exchange.has_left ? "unknown which workers applied it"
+                                           : "applied on no worker");
+}
+
 tensord_future *tensord_step_async(tensord_client *client, const char *optimizer,
                                    tensord_ref *const *parameters, size_t count,
                                    const tensord_args *settings, const tensord_options *options)
 {
+    static const td_reply reply = {TD__ENVELOPE__BODY_DONE, .explain = explain_step};
     tensord_future *request = td_request_new(client, "step", options);
     td_request_to_home(request, request->options.context);
     td_request_in_context(request, true);
@@ -112,7 +121,7 @@ tensord_future *tensord_step_async(tensord_client *client, const char *optimizer
     step->n_parameters = count;
     step->average = (request->options.flags & TENSORD_AVERAGE) != 0;
     step->settings = td_request_values(request, settings, &step->n_settings);
-    return td_request_post(request, &td_reply_done);
+    return td_request_post(request, &reply);
 }
 
 tensord_status tensord_step(tensord_client *client, const char *optimizer,

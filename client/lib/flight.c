@@ -82,6 +82,8 @@ static void blame_link(tensord_future *future, const td_error *failure)
         return;
     }
     td_error_set(&cause, failure->status, "%s", failure->message + strlen(prefix));
+    if (future->reply->explain)
+        future->reply->explain(future, &cause);
     td_future_blame(future, &cause);
 }
 

@@ -10,6 +10,8 @@ typedef struct td_reply {
     Td__Envelope__BodyCase body;
     /* Fills the future's result, which starts as an empty list. Optional. Runs with the baton. */
     td_status (*decode)(tensord_future *future, const Td__Envelope *response, td_error *err);
+    /* Optional. Adds to the message of a failure that is not the worker's answer. */
+    void (*explain)(const tensord_future *future, td_error *failure);
 } td_reply;
 
 /* A handle that a request names, and keeps alive. */

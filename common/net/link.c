@@ -23,6 +23,8 @@ static void transmit(td_flight *self, Td__Envelope *envelope)
     if (td_channel_send(link->channel, envelope, payload, &err) != TD_OK) {
         td_flight_mark_answered(self);
         td_flight_fail_later(self, &err);
+    } else if (self->exchange) {
+        self->exchange->has_left = true;
     }
     td_flight_unpin(self);
 }

@@ -25,6 +25,7 @@ struct td_exchange {
     /* Optional. The profile events of a response: partial, whole or an error. Runs first. */
     void (*events)(td_exchange *exchange, const uint8_t *frames, size_t size);
     bool answered;            /* set for `done`: the failure is the worker's own error response */
+    bool has_left;            /* the request was written, so the worker may have acted on it */
     struct td_flight *flight; /* the link's; NULL when not in flight */
 };
 

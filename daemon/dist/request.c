@@ -91,8 +91,7 @@ static void free_request(td_task *task)
     free(request);
 }
 
-/* A call goes by its function's name in messages, if that can be printed. */
-static const char *label_of(const td_command *command, const Td__Envelope *envelope)
+const char *td_request_label(const td_command *command, const Td__Envelope *envelope)
 {
     const Td__Call *call = td_envelope_call(envelope);
     td_error ignored;
@@ -109,8 +108,8 @@ td_request *td_request_start(td_worker *worker, const td_command *command, td_le
     request->command = command;
     request->letter = letter;
     request->caller = caller;
-    td_task_start(&request->task, &kind, worker->scheduler, label_of(command, letter->envelope),
-                  deadline, begin, request);
+    td_task_start(&request->task, &kind, worker->scheduler,
+                  td_request_label(command, letter->envelope), deadline, begin, request);
     if (TD_PROFILED(letter->envelope->profiling || request->task.recording ||
                     (caller && caller->span)))
         td_request_profile(request);

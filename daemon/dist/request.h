@@ -68,6 +68,9 @@ struct td_request {
 td_request *td_request_start(td_worker *worker, const td_command *command, td_letter *letter,
                              td_caller *caller, int64_t deadline);
 
+/* What messages call a request: for a call, its function's name, if that can be printed. */
+const char *td_request_label(const td_command *command, const Td__Envelope *envelope);
+
 /* The caller is gone, and gets no answer. */
 void td_request_abandon(td_request *request, const td_error *cause);
 

@@ -169,7 +169,8 @@ static void serve(td_connection *connection, td_message *message)
     td_error err;
     if (admit(connection, command, &err) != TD_OK ||
         td_letter_receive(worker, message, &letter, &err) != TD_OK) {
-        refuse(connection, envelope->id, command ? command->name : "request", &err);
+        refuse(connection, envelope->id, command ? td_request_label(command, envelope) : "request",
+               &err);
         td_message_free(message);
         return;
     }

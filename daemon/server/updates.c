@@ -22,7 +22,8 @@ static void note_failure(td_change *change, const td_error *failure, bool answer
 static void on_answered(td_outcall *call, const td_error *failure)
 {
     td_share *owner = TD_CONTAINER(call, td_share, call);
-    owner->outcome = !failure ? APPLIED : call->answered ? NOT_APPLIED : UNKNOWN;
+    bool never_left = call->link && !call->exchange.has_left;
+    owner->outcome = !failure ? APPLIED : call->answered || never_left ? NOT_APPLIED : UNKNOWN;
     if (failure)
         note_failure(owner->owner, failure, call->answered);
 }

@@ -158,3 +158,22 @@ def test_the_error_for_a_lost_worker_names_the_op(new_cluster):
     with cluster.paused("w0"):
         message = cluster.ctl.fails(5, "fetch", "w0:x", "--timeout", 0.05)
     assert message.startswith("tensorctl: w0: fetch: timed out")
+
+
+def test_a_step_says_what_it_knows_when_workers_are_dead(new_cluster):
+    cluster = new_cluster(3)
+    step = ("step", "sgd", "w0:x", "w1:x")
+    with cluster.ctl.context("w2") as inside:
+        inside.batch(f"put w{index} [1.0] --name x --requires-grad" for index in range(2))
+        cluster.kill("w1")
+        assert inside.fails(4, *step).endswith("; applied on w0; not applied on w1")
+        with cluster.paused("w0"), inside.start(*step) as process:
+            wait_until(lambda: cluster.status("w2")["requests"] > 0)
+            cluster.kill("w2")
+            assert outcome(process)[1].endswith("; unknown which workers applied it\n")
+        assert inside.fails(4, *step).endswith("; applied on no worker")
+
+
+def test_a_call_that_is_refused_on_arrival_is_named_by_its_op(new_cluster):
+    ctl = new_cluster(1, "--max-tensor-size", 16).ctl
+    assert ctl.fails(7, "call", "w0", "neg", "[1,2,3]").startswith("tensorctl: w0: neg: ")
