@@ -51,10 +51,12 @@ void td_job_unref(td_job *job) // NOLINT(misc-no-recursion): an echo has none of
     free(job);
 }
 
+/* An async call cannot be taken back once it is answered, and needs its deadline on the wire. */
 bool td_job_runs_alone(const td_job *job)
 {
-    return (job->line.command->traits & TD_RUNS_ALONE) || td_job_flag(job, TD_FLAG_NAME) ||
-           td_job_flag(job, TD_FLAG_OUTPUT) || td_job_flag(job, TD_FLAG_FORMAT);
+    return (job->line.command->traits & TD_RUNS_ALONE) || td_job_flag(job, TD_FLAG_ASYNC) ||
+           td_job_flag(job, TD_FLAG_NAME) || td_job_flag(job, TD_FLAG_OUTPUT) ||
+           td_job_flag(job, TD_FLAG_FORMAT);
 }
 
 static td_status check_place(const td_job *job, td_error *err)

@@ -139,8 +139,10 @@ static void follow_makers(tensord_future *future)
             use->maker = maker;
             DL_APPEND(maker->dependents, use);
             /* A worker waits for a pending id by itself. But a name may still be bound to its old
-             * value, and a request that has not left must not find the worker full of waiters. */
-            use->blocks = !maker->sent || !td_key_is_id(ref->key);
+             * value, and a request that has not left must not find the worker full of waiters.
+             * Nor could a deferred call be cancelled if the id never came. */
+            use->blocks = !maker->sent || !td_key_is_id(ref->key) ||
+                          (future->options.flags & TENSORD_DEFER_ERRORS);
             future->blockers += use->blocks;
         }
         use->wire->pending = maker != NULL;

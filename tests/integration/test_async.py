@@ -29,3 +29,18 @@ def test_a_chain_of_async_calls_does_not_keep_every_link(cluster):
         assert process.stdout.readline() == b"100\n"
         # One that a stalled machine could not acknowledge in time does keep its argument.
         wait_until(lambda: cluster.status("w0")["refs"] < 10, "the drops", seconds=20)
+
+
+def test_an_async_line_after_a_failing_one_leaves_no_work_behind(cluster):
+    script = "x = remote w0 nonesuch 1\ny = remote w0 add %x [1] --async\n"
+    assert "line 1: " in cluster.ctl.fails(3, "batch", stdin=script)
+    cluster.assert_empty()
+
+
+def test_an_async_line_has_its_timeout_also_behind_other_lines(ctl):
+    ctl("define", "w0", "spin", "-", stdin="while true do end")
+    script = "call w1 neg 1\nx = remote w0 spin --async --timeout 0.2\nfetch %x --timeout 0\n"
+    try:
+        assert "timed out" in ctl.fails(5, "batch", stdin=script)
+    finally:
+        ctl("undefine", "w0", "spin")

@@ -112,6 +112,23 @@ START_TEST(deferred_calls_hold_their_arguments)
 }
 END_TEST
 
+START_TEST(a_deferred_call_does_not_wait_for_a_handle_that_never_comes)
+{
+    cluster *workers = cluster_of_daemons();
+    tensord_client *client = workers->client;
+    tensord_error error;
+    tensord_ref *x = put_on(client, "w0", FLOATS(2), NULL);
+    tensord_ref *bad = NULL, *y = NULL;
+    tensord_future_free(start_remote(client, "w0", "nonesuch", x, x, NULL, &bad));
+    const tensord_options *deferred = TENSORD_OPTIONS(.flags = TENSORD_DEFER_ERRORS);
+    tensord_future *future = start_remote(client, "w0", "add", bad, x, deferred, &y);
+    ck_assert_int_eq(tensord_future_finish(future, NULL, &error), TENSORD_NOT_FOUND);
+    ck_assert_int_eq(status_of(client, "w0", "requests"), 0);
+    RELEASE(x, bad, y);
+    cluster_free(workers);
+}
+END_TEST
+
 START_TEST(a_fork_keeps_the_value)
 {
     cluster *workers = cluster_of_daemons();
@@ -197,6 +214,7 @@ Suite *references_suite(void)
     tcase_add_test(tests, a_request_that_cannot_start_still_gives_handles);
     tcase_add_test(tests, a_use_of_a_pending_name_sees_the_new_value);
     tcase_add_test(tests, deferred_calls_hold_their_arguments);
+    tcase_add_test(tests, a_deferred_call_does_not_wait_for_a_handle_that_never_comes);
     tcase_add_test(tests, a_fork_keeps_the_value);
     tcase_add_test(tests, handles_outlive_the_client_and_only_attached_references_end);
     tcase_add_test(tests, a_lost_worker_fails_its_requests_and_is_dialled_again);
