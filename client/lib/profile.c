@@ -22,7 +22,8 @@ void td_timing_begin(tensord_future *request)
     const td_spool *spool = client->spool;
     td_timing *timing = request->timing = TD_POOL_NEW(&request->pool, td_timing);
     uint64_t flags = (profile ? profile->flags : 0) | (spool ? spool->flags : 0);
-    memcpy(timing->profile, profile ? profile->id : spool->id, TD_ID_SIZE);
+    if (profile || spool)
+        memcpy(timing->profile, profile ? profile->id : spool->id, TD_ID_SIZE);
     timing->part = (Td__Profiling)TD__PROFILING__INIT;
     timing->part.id = timing->profile;
     timing->part.shapes = flags & TENSORD_PROFILE_SHAPES ? 1 : 0;
