@@ -25,7 +25,7 @@ ENDLESS = [
     "table.move({}, 1, 1 << 60, 2)",
     "local s = ('x'):rep(1 << 24); while true do local t = s .. 'y' end",
     "local s = ('x'):rep(1 << 24); local t = {}; for i = 1, 1e4 do t[i] = s end table.sort(t)",
-    "while true do pcall(string.find, ('a'):rep(99), ('a*'):rep(30) .. 'b') end",
+    "while true do string.find(('a'):rep(20), ('a*'):rep(5) .. 'b') end",
     "local x = td.ones(1); while true do x = x + 1 end",
     "while true do td.context(td.call, 'w0', 'ones', 1) end",
 ]

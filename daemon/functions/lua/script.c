@@ -16,6 +16,19 @@ enum {
 /* How long a script may keep the loop where Lua cannot yield. */
 #define MAX_STUCK (TD_SECOND / 2)
 
+/* A fortified Lua library yields through a longjmp that ThreadSanitizer does not see, so its record
+ * of the stack would grow without end. This one takes that one's place. */
+#ifdef __has_feature
+#if __has_feature(thread_sanitizer)
+#include <setjmp.h>
+__attribute__((visibility("default"))) _Noreturn void __longjmp_chk(jmp_buf place, int value);
+void __longjmp_chk(jmp_buf place, int value)
+{
+    longjmp(place, value);
+}
+#endif
+#endif
+
 static void on_hook(lua_State *L, lua_Debug *event);
 
 static void set_period(td_script *script, int period)

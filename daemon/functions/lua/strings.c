@@ -5,7 +5,7 @@
 #include "daemon/functions/lua/sandbox.h"
 
 enum {
-    MAX_STEPS = 30 * 1000 * 1000
+    MAX_STEPS = 10 * 1000 * 1000
 };
 
 static td_search read_search(lua_State *L, bool may_anchor, int64_t most_matches)
