@@ -5,6 +5,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #define TD_COUNT(array) (sizeof(array) / sizeof((array)[0]))
@@ -26,6 +27,9 @@ void *td_grow(void *items, size_t *capacity, size_t needed, size_t size)
 /* A copy of `text`, or NULL for NULL. */
 char *td_strdup(const char *text);
 char *td_format(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
+
+/* As open_memstream(). */
+FILE *td_text_stream(char **text, size_t *size) __attribute__((returns_nonnull));
 
 #define TD_CLEANUP(function) __attribute__((cleanup(function)))
 

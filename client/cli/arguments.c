@@ -96,7 +96,7 @@ td_status td_argument_text(const td_job *job, const char *word, const char **tex
     td_bound bound;
     TD_TRY(td_bindings_get(&job->session->bindings, word, &bound, err));
     *text = tensord_value_text(bound.value);
-    return *text ? TD_OK : td_fail(err, TD_INVALID, "%s is not a context's id", word);
+    return *text ? TD_OK : td_fail(err, TD_INVALID, "%s is not an id", word);
 }
 
 static td_status bound_number(const td_job *job, const char *word, double *number, td_error *err)

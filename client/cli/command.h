@@ -71,6 +71,14 @@ typedef struct td_command {
     ROW(grad, "Training")              \
     ROW(clip_grad_norm, "Training")    \
     ROW(step, "Training")              \
+    ROW(graph, "Graph")                \
+    ROW(node_show, "Graph")            \
+    ROW(node_set, "Graph")             \
+    ROW(prioritize, "Graph")           \
+    ROW(hook_add, "Graph")             \
+    ROW(hook_remove, "Graph")          \
+    ROW(hook_ls, "Graph")              \
+    ROW(retain_grad, "Graph")          \
     ROW(all_reduce, "Collectives")     \
     ROW(reduce, "Collectives")         \
     ROW(reduce_scatter, "Collectives") \

@@ -28,9 +28,7 @@ td_grid *td_grid_new(const td_grid_column *columns, td_grid_style style)
     grid->style = style;
     while (columns[grid->width].key)
         grid->width++;
-    grid->stream = open_memstream(&grid->text, &grid->size);
-    if (!grid->stream)
-        abort();
+    grid->stream = td_text_stream(&grid->text, &grid->size);
     if (style == TD_GRID_TABLE) {
         fputs("-", grid->stream);
         td_grid_row(grid);

@@ -9,6 +9,12 @@ const char *td_field_text(const tensord_value *map, const char *key)
     return text ? text : "";
 }
 
+const char *td_item_text(const tensord_value *list, size_t index)
+{
+    const char *text = tensord_value_text(tensord_value_item(list, index));
+    return text ? text : "";
+}
+
 static tensord_future *ask_for_references(tensord_client *client, const char *worker,
                                           const char *after, const tensord_options *options)
 {
@@ -48,7 +54,11 @@ td_status td_listing_walk(td_job *job, const td_lister *lister, const char *work
     TD_CLEANUP(td_result_cleanup) tensord_value *page = NULL;
     const char *after = NULL;
     do {
-        tensord_future *future = lister->ask(job->session->client, worker, after, &options);
+        tensord_client *client = job->session->client;
+        tensord_future *future =
+            lister->ask ? lister->ask(client, worker, after, &options)
+                        : lister->ask_about(client, worker, job->ref_count ? job->refs[0] : NULL,
+                                            after, &job->options);
         tensord_value_free(TD_TAKE(page));
         TD_TRY(td_session_finish(job->session, future, &page, err));
         const tensord_value *items = tensord_value_find(page, "items");

@@ -9,6 +9,9 @@ typedef struct td_lister {
                            const tensord_options *options);
     void (*add_row)(void *grid, const char *worker, const tensord_value *item);
     const td_grid_column *columns;
+    /* Instead of `ask`: about the job's first reference, or NULL, and in the job's context. */
+    tensord_future *(*ask_about)(tensord_client *client, const char *worker, tensord_ref *ref,
+                                 const char *after, const tensord_options *options);
 } td_lister;
 
 extern const td_lister td_reference_lister;
@@ -29,5 +32,6 @@ const tensord_value *td_listing_first(const tensord_value *page);
 td_status td_listing_describe(td_job *job, const tensord_ref *ref, tensord_value **page,
                               td_error *err);
 
-/* A map's item as text, or "". */
+/* An item of a map or a list as text, or "". */
 const char *td_field_text(const tensord_value *map, const char *key);
+const char *td_item_text(const tensord_value *list, size_t index);

@@ -6,6 +6,7 @@
 
 #include "common/file.h"
 #include "common/memory.h"
+#include "common/names.h"
 #include "common/text.h"
 
 td_status td_script_read(td_job *job, const char *path, char **source, td_error *err)
@@ -24,4 +25,17 @@ td_status td_script_read(td_job *job, const char *path, char **source, td_error 
     if (td_text_decode(bytes, size, source, NULL, err) != TD_OK)
         return td_error_prefix(err, "standard input");
     return TD_OK;
+}
+
+char *td_script_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    char *name = td_strdup(strcmp(path, "-") == 0 ? "stdin" : slash ? slash + 1 : path);
+    for (char *c = name; (c = strpbrk(c, " ,="));)
+        *c = '_';
+    td_error ignored;
+    if (td_name_check(name, &ignored) == TD_OK)
+        return name;
+    free(name);
+    return td_strdup("script");
 }

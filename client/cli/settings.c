@@ -110,7 +110,7 @@ td_status td_job_apply_settings(td_job *job, td_error *err)
     } switches[] = {
         {TD_FLAG_NO_GRAD, TENSORD_NO_GRAD},       {TD_FLAG_REQUIRES_GRAD, TENSORD_REQUIRES_GRAD},
         {TD_FLAG_ASYNC, TENSORD_DEFER_ERRORS},    {TD_FLAG_RETAIN_GRAPH, TENSORD_RETAIN_GRAPH},
-        {TD_FLAG_MISSING_OK, TENSORD_MISSING_OK},
+        {TD_FLAG_MISSING_OK, TENSORD_MISSING_OK}, {TD_FLAG_DETECT_ANOMALY, TENSORD_DETECT_ANOMALY},
     };
     job->json = job->session->json || td_job_flag(job, TD_FLAG_JSON);
     job->timeout = job->session->timeout;

@@ -258,7 +258,7 @@ enum {
     TENSORD_DEFER_ERRORS = 1 << 3,
     /* backward: keep the graph for another pass. */
     TENSORD_RETAIN_GRAPH = 1 << 4,
-    /* drop: skip those that are already gone. */
+    /* drop, hook_remove: skip those that are already gone. */
     TENSORD_MISSING_OK = 1 << 5,
     /* clip_gradients: fail if the norm is not finite. */
     TENSORD_ERROR_IF_NONFINITE = 1 << 6,
@@ -266,7 +266,9 @@ enum {
      * the others'. */
     TENSORD_AVERAGE = 1 << 10,
     /* Copy the tensors' bytes at once, instead of borrowing them. */
-    TENSORD_COPY_TENSORS = 1 << 7
+    TENSORD_COPY_TENSORS = 1 << 7,
+    /* backward: fail at the first gradient that has NaN or infinity, and say where it arose. */
+    TENSORD_DETECT_ANOMALY = 1 << 12
 };
 
 /* Zero is the default of every field but `size`, and NULL stands for all the defaults. A request
@@ -454,7 +456,7 @@ tensord_status tensord_backward(tensord_client *client, tensord_ref *root,
                                 const tensord_args *gradient, const tensord_options *options,
                                 tensord_error *error);
 
-/* Result: a list with the context's gradient of a leaf. */
+/* Result: a list with the context's gradient of a leaf, or of a result that retains it. */
 tensord_future *tensord_gradient_async(tensord_client *client, tensord_ref *leaf,
                                        const tensord_options *options);
 tensord_status tensord_gradient(tensord_client *client, tensord_ref *leaf,
@@ -479,6 +481,80 @@ tensord_status tensord_clip_gradients(tensord_client *client, tensord_ref *const
                                       size_t count, double max_norm, double norm_type,
                                       const tensord_options *options, double *norm,
                                       tensord_error *error);
+
+/* ---- Nodes and hooks
+ *
+ * A `node` or `target` is a tensor's reference, or what tensord_ref_parse() gives for a node's id.
+ * All need the options' context, except to remove a hook, and to add or list those of a leaf. */
+
+/* Describes nodes of one worker, and then those that they lead to there, breadth first, until a
+ * page is full or `limit` is reached; 0 is no limit. To walk a graph, go on with the ids that have
+ * not come. With the same random `walk` in each request, few nodes come twice; it may be 0.
+ * Result: a list of maps of id, worker, name, op, sequence_nr, requires_grad, variable, hooks,
+ * inputs (maps of dtype, shape and device), next_functions (maps of node and input_nr), partners
+ * (ids), message, truncated and metadata. What does not apply is null. */
+tensord_future *tensord_describe_nodes_async(tensord_client *client, tensord_ref *const *nodes,
+                                             size_t count, uint32_t limit, uint64_t walk,
+                                             const tensord_options *options);
+tensord_status tensord_describe_nodes(tensord_client *client, tensord_ref *const *nodes,
+                                      size_t count, uint32_t limit, uint64_t walk,
+                                      const tensord_options *options, tensord_value **result,
+                                      tensord_error *error);
+
+/* Sets the sequence number, and the keys of `metadata`, where a null removes its key. Either may be
+ * NULL. */
+tensord_future *tensord_set_node_async(tensord_client *client, tensord_ref *node,
+                                       const int64_t *sequence_nr, const tensord_args *metadata,
+                                       const tensord_options *options);
+tensord_status tensord_set_node(tensord_client *client, tensord_ref *node,
+                                const int64_t *sequence_nr, const tensord_args *metadata,
+                                const tensord_options *options, tensord_error *error);
+
+/* Raises the sequence numbers on the way from a node to its worker's transfers, so that these start
+ * before its other work. Result: a list with the number of transfers. */
+tensord_future *tensord_prioritize_async(tensord_client *client, tensord_ref *node,
+                                         const tensord_options *options);
+tensord_status tensord_prioritize(tensord_client *client, tensord_ref *node,
+                                  const tensord_options *options, tensord_value **result,
+                                  tensord_error *error);
+
+/* Lets tensord_gradient() give the gradient of a result that is no leaf. */
+tensord_future *tensord_retain_grad_async(tensord_client *client, tensord_ref *ref,
+                                          const tensord_options *options);
+tensord_status tensord_retain_grad(tensord_client *client, tensord_ref *ref,
+                                   const tensord_options *options, tensord_error *error);
+
+typedef enum tensord_hook_kind {
+    TENSORD_HOOK_TENSOR = 0,
+    TENSORD_HOOK_PRE = 2,
+    TENSORD_HOOK_POST = 3
+} tensord_hook_kind;
+
+/* `function` is an op or a user function, or with `source`, which may be NULL, the name of that Lua
+ * script. `args` follow the gradients. Result: a list with the hook's id, as text. */
+tensord_future *tensord_hook_add_async(tensord_client *client, tensord_ref *target,
+                                       tensord_hook_kind kind, const char *function,
+                                       const char *source, const tensord_args *args,
+                                       const tensord_options *options);
+tensord_status tensord_hook_add(tensord_client *client, tensord_ref *target, tensord_hook_kind kind,
+                                const char *function, const char *source, const tensord_args *args,
+                                const tensord_options *options, tensord_value **result,
+                                tensord_error *error);
+
+tensord_future *tensord_hook_remove_async(tensord_client *client, const char *hook,
+                                          const tensord_options *options);
+tensord_status tensord_hook_remove(tensord_client *client, const char *hook,
+                                   const tensord_options *options, tensord_error *error);
+
+/* One page of a worker's hooks, or unless `target` is NULL of those on its node and leaf.
+ * Result: next, and items with id, kind ("tensor", "retain_grad", "pre" or "post"), function,
+ * arguments (text for people), variable, node, name (the node's), input_nr and context. */
+tensord_future *tensord_list_hooks_async(tensord_client *client, const char *worker,
+                                         tensord_ref *target, const char *after,
+                                         const tensord_options *options);
+tensord_status tensord_list_hooks(tensord_client *client, const char *worker, tensord_ref *target,
+                                  const char *after, const tensord_options *options,
+                                  tensord_value **result, tensord_error *error);
 
 /* ---- Groups
  *

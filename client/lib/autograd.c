@@ -70,6 +70,7 @@ tensord_future *tensord_backward_async(tensord_client *client, tensord_ref *root
     backward->root = td_request_handle(request, root);
     backward->gradient = td_request_values(request, gradient, &backward->n_gradient);
     backward->retain_graph = (request->options.flags & TENSORD_RETAIN_GRAPH) != 0;
+    backward->detect_anomaly = (request->options.flags & TENSORD_DETECT_ANOMALY) != 0;
     return td_request_post(request, &td_reply_done);
 }
 

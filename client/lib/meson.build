@@ -9,6 +9,7 @@ client_lib = static_library(
   'flight.c',
   'functions.c',
   'future.c',
+  'graph.c',
   'group.c',
   'inspect.c',
   'keep.c',

@@ -12,7 +12,8 @@
 #include "common/dtype.h"
 #include "common/memory.h"
 
-#define KNOWN_FLAGS (((uint64_t)TENSORD_COPY_TENSORS * 2 - 1) | TENSORD_AVERAGE)
+#define KNOWN_FLAGS \
+    (((uint64_t)TENSORD_COPY_TENSORS * 2 - 1) | TENSORD_AVERAGE | TENSORD_DETECT_ANOMALY)
 
 void td_request_fail(tensord_future *request, td_status status, const char *format, ...)
 {

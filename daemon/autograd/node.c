@@ -1,7 +1,10 @@
 #include "daemon/autograd/node.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
+
+const td_node_kind td_root_kind = {.title = "GraphRoot"};
 
 td_tensor_type td_tensor_type_of(const td_tensor *tensor)
 {
@@ -77,19 +80,26 @@ td_node *td_node_ref(td_node *node)
     return node;
 }
 
+/* Puts a node that has lost its last reference before `rest`. */
+static td_node *condemn(td_node *node, td_node *rest)
+{
+    if (node->annex)
+        node->annex->free(node->annex);
+    node->next_to_free = rest;
+    return node;
+}
+
 void td_node_unref(td_node *node)
 {
     if (!node || --node->references)
         return;
     /* A list instead of recursion, since a chain of a million nodes is ordinary. */
-    while (node) {
+    for (node = condemn(node, NULL); node;) {
         td_node *rest = node->next_to_free;
         for (uint32_t i = 0; i < node->next_count; i++) {
             td_node *next = node->next[i].node;
-            if (--next->references == 0) {
-                next->next_to_free = rest;
-                rest = next;
-            }
+            if (--next->references == 0)
+                rest = condemn(next, rest);
         }
         if (node->kind->free)
             node->kind->free(node);
@@ -97,4 +107,19 @@ void td_node_unref(td_node *node)
         free(node);
         node = rest;
     }
+}
+
+td_title td_node_title(const td_node *node)
+{
+    td_title title;
+    const char *ending = node->kind->derive ? "Backward0" : "Backward";
+    size_t length = 0;
+    for (const char *c = td_node_op(node); c && *c && length < TD_KEY_SIZE; c++) {
+        bool starts_word = (c == node->name || c[-1] == '_') && *c >= 'a' && *c <= 'z';
+        if (*c != '_')
+            title.text[length++] = (char)(starts_word ? *c - 'a' + 'A' : *c);
+    }
+    snprintf(title.text + length, sizeof title.text - length, "%s",
+             node->kind->title ? node->kind->title : ending);
+    return title;
 }

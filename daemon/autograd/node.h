@@ -3,6 +3,7 @@
  * kind's function says otherwise. */
 #pragma once
 
+#include "common/names.h"
 #include "daemon/tensor/tensor.h"
 
 typedef struct td_node td_node;
@@ -51,7 +52,16 @@ typedef struct td_node_kind {
     void (*release)(td_node *node);
     void (*free)(td_node *node);
     bool crosses; /* its `data` starts with its partners on other workers; see dist/crossing.h */
+    const char *title; /* of all its nodes, if they stand for no forward op */
 } td_node_kind;
+
+/* The source of a pass, on its root's worker. */
+extern const td_node_kind td_root_kind;
+
+/* What a layer above attaches to a node, and embeds. It is freed with the node. */
+typedef struct td_node_annex {
+    void (*free)(struct td_node_annex *annex);
+} td_node_annex;
 
 struct td_node {
     size_t references;
@@ -67,7 +77,10 @@ struct td_node {
     uint32_t next_count;
     td_tensor_type *inputs;
     td_edge *next;
-    td_node *next_to_free;
+    union {
+        td_node_annex *annex; /* may be NULL */
+        td_node *next_to_free;
+    };
 };
 
 typedef struct td_node_options {
@@ -95,6 +108,18 @@ static inline void td_node_cleanup(td_node **node)
     td_node_unref(*node);
 }
 #define TD_AUTO_NODE TD_CLEANUP(td_node_cleanup)
+
+/* Its name in PyTorch's style: "MulBackward0". `.text` lives to the end of the statement. */
+typedef struct td_title {
+    char text[TD_KEY_SIZE + sizeof "Backward0"];
+} td_title;
+td_title td_node_title(const td_node *node);
+
+/* The op or function that recorded it, or NULL. */
+static inline const char *td_node_op(const td_node *node)
+{
+    return node->kind->title ? NULL : node->name;
+}
 
 static inline const td_tensor_type *td_edge_type(td_edge edge)
 {

@@ -32,11 +32,12 @@ typedef struct route {
 struct turn {
     td_visit visit;
     td_pass *pass;
-    size_t order;       /* of discovery */
+    size_t order;       /* in which it became ready, from 1 */
     size_t missing;     /* edges that have still to deliver */
     bool is_source;     /* and has not been fed */
     bool only_enlisted; /* no edge leads to it, and it has not been called up */
     bool started;
+    bool derived;
     bool derives; /* counted in the node's `running` */
     bool spent;   /* it should derive, but the node has nothing left to do it with */
     input_sum *sums;
@@ -51,7 +52,7 @@ struct td_pass {
     bool retain_graph;
     bool fed;
     turn *visits; /* by node */
-    size_t discovered;
+    size_t readied;
     size_t started;
     turn **ready; /* a binary heap */
     size_t ready_count;
@@ -75,7 +76,6 @@ static turn *turn_new(td_pass *pass, td_node *node)
     td_tensor **gradients = (td_tensor **)(v->routes + edges);
     v->visit = (td_visit){td_node_ref(node), gradients, gradients + inputs, pass->driver};
     v->pass = pass;
-    v->order = pass->discovered++;
     HASH_ADD_PTR(pass->visits, visit.node, v);
     return v;
 }
@@ -89,6 +89,7 @@ static void turn_free(td_pass *pass, turn *v)
         node->kind->release(node);
     for (uint32_t i = 0; i < node->input_count; i++) {
         td_tensor_unref(v->visit.gradients[i]);
+        td_tensor_unref(v->visit.kept ? v->visit.kept[i] : NULL);
         for (uint32_t rank = 0; v->sums[i].early && rank < v->sums[i].expected; rank++)
             td_tensor_unref(v->sums[i].early[rank].gradient);
         free(v->sums[i].early);
@@ -96,6 +97,7 @@ static void turn_free(td_pass *pass, turn *v)
     for (uint32_t i = 0; i < node->next_count; i++)
         td_tensor_unref(v->visit.results[i]);
     td_node_unref(node);
+    free(v->visit.kept);
     free(v);
 }
 
@@ -165,6 +167,8 @@ static bool runs_before(const turn *a, const turn *b)
 
 static void push_ready(td_pass *pass, turn *v)
 {
+    if (!v->order)
+        v->order = ++pass->readied;
     TD_RESERVE(pass->ready, pass->ready_capacity, pass->ready_count + 1);
     size_t place = pass->ready_count++;
     for (; place > 0 && runs_before(v, pass->ready[(place - 1) / 2]); place = (place - 1) / 2)
@@ -293,7 +297,22 @@ static td_status deliver(turn *v, uint32_t edge, td_error *err)
     return TD_OK;
 }
 
-td_status td_visit_compute(td_visit *visit, td_error *err)
+void td_visit_keep_gradients(td_visit *visit)
+{
+    if (visit->kept)
+        return;
+    visit->kept = TD_NEW_ARRAY(td_tensor *, visit->node->input_count);
+    for (uint32_t i = 0; i < visit->node->input_count; i++)
+        visit->kept[i] = td_tensor_ref(visit->gradients[i]);
+}
+
+bool td_visit_must_derive(const td_visit *visit)
+{
+    const turn *v = (const turn *)visit;
+    return v->derives && !v->derived;
+}
+
+td_status td_visit_derive(td_visit *visit, td_error *err)
 {
     turn *v = (turn *)visit;
     const td_node *node = visit->node;
@@ -301,14 +320,22 @@ td_status td_visit_compute(td_visit *visit, td_error *err)
         return td_fail(err, TD_INVALID,
                        "an earlier pass freed what %s saved; give that pass --retain-graph",
                        node->name);
-    if (v->derives)
-        TD_TRY(node->kind->derive(node, visit->gradients, visit->results, err));
+    v->derived = true;
+    if (v->derives && has_gradient(v))
+        return node->kind->derive(node, visit->gradients, visit->results, err);
     bool passes_through = !node->kind->derive && !node->kind->start;
-    for (uint32_t i = 0; i < node->next_count; i++) {
-        if (passes_through)
-            visit->results[i] = TD_TAKE(visit->gradients[i]);
+    for (uint32_t i = 0; passes_through && i < node->next_count; i++)
+        visit->results[i] = TD_TAKE(visit->gradients[i]);
+    return TD_OK;
+}
+
+td_status td_visit_compute(td_visit *visit, td_error *err)
+{
+    turn *v = (turn *)visit;
+    if (!v->derived)
+        TD_TRY(td_visit_derive(visit, err));
+    for (uint32_t i = 0; i < visit->node->next_count; i++)
         TD_TRY(deliver(v, i, err));
-    }
     return TD_OK;
 }
 
@@ -316,7 +343,7 @@ bool td_visit_is_small(const td_visit *visit)
 {
     const turn *v = (const turn *)visit;
     const td_node *node = visit->node;
-    if (v->derives && !(node->kind->is_small && node->kind->is_small(node)))
+    if (td_visit_must_derive(visit) && !(node->kind->is_small && node->kind->is_small(node)))
         return false;
     double added = 0;
     for (uint32_t i = 0; i < node->next_count; i++) {

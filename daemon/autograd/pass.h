@@ -23,6 +23,7 @@ struct td_visit {
     td_tensor **gradients; /* one for each input */
     td_tensor **results;   /* one for each next edge */
     void *driver;
+    td_tensor **kept; /* see td_visit_keep_gradients() */
 };
 
 td_pass *td_pass_new(td_runtime *runtime, bool retain_graph, void *driver);
@@ -52,6 +53,14 @@ td_status td_visit_start(td_visit *visit, td_error *err);
 
 /* A started node has filled its results. It will be taken again, to be computed. */
 void td_pass_resume(td_pass *pass, td_visit *visit);
+
+/* Fills `kept` with the gradients, which running the node may take. Only the first call counts. */
+void td_visit_keep_gradients(td_visit *visit);
+
+/* Optional, on any thread: the first half of td_visit_compute(), after which the results may be
+ * replaced. So may the gradients, before it. */
+td_status td_visit_derive(td_visit *visit, td_error *err);
+bool td_visit_must_derive(const td_visit *visit); /* it has a derivative that has yet to run */
 
 /* Runs the node's derivative, and adds the results to the inputs that its edges lead to. */
 td_status td_visit_compute(td_visit *visit, td_error *err);

@@ -3,7 +3,8 @@
 #include <stdio.h>
 
 #include "daemon/dist/context.h"
-#include "daemon/dist/outcall.h"
+#include "daemon/dist/graph/firing.h"
+#include "daemon/dist/printing.h"
 #include "daemon/dist/span.h"
 
 enum {
@@ -21,6 +22,7 @@ static void disengage(td_backward *b, const td_error *failure)
     engagement *e = TD_TAKE(b->engagement);
     if (!e)
         return;
+    b->listener = NULL;
     if (failure)
         td_task_relay(e->wait.task, failure);
     td_wait_end(&e->wait);
@@ -33,6 +35,7 @@ static void abort_pass(td_wait *wait)
     td_error cause;
     td_error_set(&cause, TD_FAILED, "the pass was cancelled");
     td_task_fail(&e->backward->task, &cause);
+    e->backward->listener = NULL;
     free(TD_TAKE(e->backward->engagement));
 }
 
@@ -61,10 +64,19 @@ static td_status start_node(td_backward *b, td_visit *visit, td_error *err)
 {
     uint64_t parent = b->task.parent;
     if (TD_PROFILED(b->task.recording))
-        describe(td_span_enter(&b->task, visit, "backward", visit->node->name), visit);
+        describe(td_span_enter(&b->task, visit, "backward", td_node_title(visit->node).text),
+                 visit);
     td_status status = td_visit_start(visit, err);
     b->task.parent = parent;
     return status;
+}
+
+td_status td_backward_compute(td_backward *b, td_task_step work, td_error *err)
+{
+    td_visit *visit = b->visit;
+    if (TD_PROFILED(b->task.recording) && td_visit_must_derive(visit))
+        describe(td_span_work(&b->task, "backward", td_node_title(visit->node).text), visit);
+    return td_task_compute(&b->task, td_visit_is_small(visit), work, visit, err);
 }
 
 static td_status pump(void *self, td_error *err);
@@ -83,21 +95,26 @@ static td_status rest(td_backward *b, td_error *err)
     return td_task_then(&b->task, pump, b);
 }
 
+static td_status advance(void *self, td_error *err)
+{
+    td_backward *b = self;
+    td_task_then(&b->task, pump, b);
+    if (td_visit_must_start(b->visit))
+        return start_node(b, TD_TAKE(b->visit), err);
+    return td_backward_compute(b, compute, err);
+}
+
 static td_status pump(void *self, td_error *err)
 {
     td_backward *b = self;
-    if (b->computing)
-        td_pass_finish(b->pass, TD_TAKE(b->computing));
-    td_visit *visit = may_ship_more(b) ? td_pass_take(b->pass) : NULL;
-    if (!visit)
+    if (b->visit)
+        td_pass_finish(b->pass, b->visit);
+    b->visit = may_ship_more(b) ? td_pass_take(b->pass) : NULL;
+    if (!b->visit)
         return rest(b, err);
-    td_task_then(&b->task, pump, b);
-    if (td_visit_must_start(visit))
-        return start_node(b, visit, err);
-    b->computing = visit;
-    if (TD_PROFILED(b->task.recording) && visit->node->kind->derive)
-        describe(td_span_work(&b->task, "backward", visit->node->name), visit);
-    return td_task_compute(&b->task, td_visit_is_small(visit), compute, visit, err);
+    if (b->context->worker->hooks || b->detect_anomaly)
+        return td_firing_begin(b, b->visit, advance, err);
+    return advance(b, err);
 }
 
 static void end(td_task *task, const td_error *failure)
@@ -110,6 +127,7 @@ static void end(td_task *task, const td_error *failure)
 static void free_backward(td_task *task)
 {
     td_backward *b = TD_CONTAINER(task, td_backward, task);
+    td_firing_free(b->firing);
     td_pass_free(b->pass);
     free(b->reached);
     free(b);
@@ -177,6 +195,7 @@ static void engage(td_backward *b, td_task *task)
         *b->engagement = (engagement){{.cancel = abort_pass}, b};
         td_wait_begin(&b->engagement->wait, task);
         td_task_inherit(&b->task, task);
+        b->listener = TD_CONTAINER(task, td_request, task);
     }
     td_task_wake(&b->task);
 }
@@ -217,13 +236,21 @@ void td_backward_resume(td_visit *visit)
 typedef struct shipment {
     td_outcall call;
     td_visit *visit;
+    td_print_relay *prints;
 } shipment;
 
 static void free_shipment(shipment *s)
 {
     ((td_backward *)s->visit->driver)->shipments--;
+    td_print_relay_free(s->prints);
     td_outcall_clear(&s->call);
     free(s);
+}
+
+static void pass_prints(td_outcall *call, const Td__Envelope *news)
+{
+    shipment *s = TD_CONTAINER(call, shipment, call);
+    td_print_relay_pass(&s->prints, call, &((td_backward *)s->visit->driver)->listener, news);
 }
 
 static void on_shipped(td_outcall *call, const td_error *failure)
@@ -261,7 +288,7 @@ td_status td_backward_ship(td_visit *visit, td_error *err)
     body->n_gradients = letter->value_count;
 
     shipment *s = TD_NEW(shipment);
-    s->call = (td_outcall){.done = on_shipped, .background = true};
+    s->call = (td_outcall){.done = on_shipped, .progress = pass_prints, .background = true};
     s->visit = visit;
     b->shipments++;
     td_status status =

@@ -18,11 +18,14 @@ typedef struct td_backward {
     td_context *context;
     char id[TD_ID_SIZE];
     bool retain_graph;
+    bool detect_anomaly; /* its maker may set it */
     bool has_root;
     td_pass *pass;
-    td_visit *computing;
+    td_visit *visit; /* that was taken last, until it has started or finished */
     size_t shipments; /* in flight */
     struct td_engagement *engagement;
+    struct td_request *listener; /* the engaged request, which gets what hooks print */
+    struct td_firing *firing;    /* NULL until a node has hooks */
 
     /* The partners of the nodes that were reached, which the pass keeps until gradients flow. */
     const td_partner **reached;
@@ -42,13 +45,16 @@ td_backward *td_backward_find(const td_context *context, const char *id);
  * enlisted. A failure of this or of feeding also ends the pass. */
 td_status td_backward_discover(td_backward *backward, td_node *source, td_error *err);
 
-/* Gives a source its gradients. Unless the pass was already going, `task` then waits until it has
- * nothing left to do here: each of the two fails with the other. */
+/* Gives a source its gradients. Unless the pass was already going, `task`, a request's, then waits
+ * until it has nothing left to do here: each of the two fails with the other. */
 td_status td_backward_feed(td_backward *backward, td_task *task, td_node *source,
                            td_tensor *const *gradients, size_t count, td_error *err);
 
 /* The same for a node that was enlisted. */
 void td_backward_call_up(td_backward *backward, td_task *task, td_node *node);
+
+/* As td_task_compute(), for work that gets the present visit, and may derive it. */
+td_status td_backward_compute(td_backward *backward, td_task_step work, td_error *err);
 
 /* ---- For nodes that finish later */
 

@@ -4,6 +4,7 @@
 
 #include "daemon/dist/context.h"
 #include "daemon/dist/gradient.h"
+#include "daemon/dist/graph/hook.h"
 #include "daemon/dist/lookup.h"
 
 td_cell *td_cell_new(void)
@@ -23,6 +24,7 @@ void td_cell_unref(td_cell *cell)
         return;
     td_cell_detach(cell);
     td_bundle_clear(&cell->content);
+    td_hooks_remove_all(&cell->hooks);
     if (cell->optimizer_state)
         td_optimizer_state_free(cell->optimizer_state);
     free(cell->message);

@@ -24,6 +24,8 @@ struct td_cell {
     bool leaf; /* a parameter: it requires grad in every context, and `step` replaces its value */
     td_optimizer_state *optimizer_state;
     uint64_t stamp; /* for whoever keeps a copy of the value: it becomes 0 when that is replaced */
+    struct td_hook *hooks;
+    const td_holder *known_as; /* a holder to show it by, or NULL */
 
     td_context *recorded_in; /* set while the content has edges */
     td_cell *prev, *next;

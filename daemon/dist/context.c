@@ -7,6 +7,7 @@
 #include "common/clock.h"
 #include "daemon/dist/crossing.h"
 #include "daemon/dist/gradient.h"
+#include "daemon/dist/graph/hook.h"
 #include "daemon/dist/outcall.h"
 #include "daemon/dist/refs.h"
 
@@ -250,6 +251,7 @@ static void free_closing(td_task *task)
         td_holder_drop(context->holders);
     while (context->recorded)
         td_cell_detach(context->recorded);
+    td_hooks_end_context(context);
     td_sends_free(context);
     td_gradients_free(context);
     HASH_DEL(context->worker->contexts, context);

@@ -11,6 +11,13 @@ typedef struct td_send {
     UT_hash_handle hh;
 } send;
 
+static const td_node_kind send_kind = {.title = "SendRpcBackward"};
+
+const char *td_node_message(const td_node *node)
+{
+    return node->kind == &send_kind ? node->data : td_node_partners(node).message;
+}
+
 bool td_message_id_is_valid(const char *message)
 {
     return td_key_is_id(message) && strlen(message) < TD_ID_SIZE;
@@ -22,6 +29,8 @@ char *td_send_add(td_context *context, const char *message, td_node *node)
     snprintf(s->message, sizeof s->message, "%s", message);
     s->node = td_node_ref(node);
     HASH_ADD_STR(context->sends, message, s);
+    if (node->kind->crosses)
+        ((td_partners *)node->data)->message = s->message;
     return s->message;
 }
 
@@ -31,7 +40,7 @@ td_status td_crossing_send(td_context *context, td_letter *letter, td_error *err
     if (!scope || !letter->count)
         return TD_OK;
     TD_AUTO_FREE td_edge *edges = TD_NEW_ARRAY(td_edge, letter->count);
-    td_node_options options = {&context->worker->graph, NULL, "send", scope, .next = edges};
+    td_node_options options = {&context->worker->graph, &send_kind, "send", scope, .next = edges};
     for (size_t i = 0; i < letter->count; i++) {
         if (letter->edges[i].node && letter->edges[i].node->scope == scope) {
             edges[options.next_count++] = letter->edges[i];
@@ -60,7 +69,7 @@ td_status td_recv_new(td_context *context, const td_partner *partner, size_t inp
                       td_node **node, td_error *err)
 {
     static const td_node_kind kind = {
-        .start = td_backward_ship, .free = free_recv, .crosses = true};
+        .start = td_backward_ship, .free = free_recv, .crosses = true, .title = "RecvRpcBackward"};
     td_node_options options = {&context->worker->graph, &kind, "recv", context->serial,
                                input_count};
     TD_TRY(td_node_new(&options, node, err));

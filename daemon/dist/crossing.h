@@ -15,6 +15,7 @@ typedef struct td_partner {
 typedef struct td_partners {
     td_partner *items;
     size_t count;
+    const char *message; /* its own, if td_send_add() gave it one */
 } td_partners;
 
 /* If any tensor of a letter to be sent has an edge in `context`, which may be NULL, this adds a
@@ -36,6 +37,9 @@ char *td_send_add(td_context *context, const char *message, td_node *node);
 /* Borrowed. */
 td_status td_send_find(const td_context *context, const char *message, td_node **node,
                        td_error *err);
+
+/* The id by which other workers name it, or NULL. Only while its context is open. */
+const char *td_node_message(const td_node *node);
 
 /* None for a node of another kind. */
 static inline td_partners td_node_partners(const td_node *node)

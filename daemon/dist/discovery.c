@@ -100,6 +100,7 @@ static td_status ask(td_discovery *d, participant *p, td_error *err)
     Td__Discover *body = letter->envelope->discover;
     body->pass = td_letter_text(letter, d->pass);
     body->retain_graph = d->retain_graph;
+    body->detect_anomaly = d->detect_anomaly;
     body->n_messages = TD_MIN(p->count - p->told, (size_t)PAGE);
     body->messages = td_letter_pointers(letter, body->n_messages);
     for (size_t i = 0; i < body->n_messages; i++)
@@ -134,6 +135,7 @@ td_status td_discovery_begin(td_discovery *d, td_request *request, td_backward *
 {
     d->request = request;
     d->retain_graph = b->retain_graph;
+    d->detect_anomaly = b->detect_anomaly;
     d->then = then;
     memcpy(d->pass, b->id, sizeof d->pass);
     for (; b->reported < b->reached_count; b->reported++) {

@@ -13,6 +13,7 @@ typedef struct td_discovery {
     td_request *request;
     char pass[TD_ID_SIZE];
     bool retain_graph;
+    bool detect_anomaly;
     td_task_step then;
     struct td_participant **participants;
     size_t count;

@@ -67,6 +67,13 @@ static td_status accumulate(td_visit *visit, td_error *err)
     return TD_OK;
 }
 
+static const td_node_kind accumulating = {.start = accumulate, .title = "AccumulateGrad"};
+
+td_cell *td_node_leaf(const td_node *node)
+{
+    return node->kind == &accumulating && node->data ? ((td_gradient *)node->data)->leaf : NULL;
+}
+
 static td_gradient *find(const td_context *context, const td_cell *leaf)
 {
     td_gradient *gradient = NULL;
@@ -76,12 +83,11 @@ static td_gradient *find(const td_context *context, const td_cell *leaf)
 
 td_status td_gradient_edge(td_context *context, td_cell *leaf, td_edge *edge, td_error *err)
 {
-    static const td_node_kind kind = {.start = accumulate};
     td_gradient *gradient = find(context, leaf);
     if (!gradient) {
         td_node_options options = {
             .graph = &context->worker->graph,
-            .kind = &kind,
+            .kind = &accumulating,
             .name = "accumulate_grad",
             .scope = td_context_scope(context),
             .input_count = 1,

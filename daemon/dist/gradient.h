@@ -16,6 +16,9 @@ typedef struct td_gradient {
 /* A leaf's edge in an open context. Borrowed. */
 td_status td_gradient_edge(td_context *context, td_cell *leaf, td_edge *edge, td_error *err);
 
+/* The leaf whose gradient the node sums, or NULL. Borrowed. */
+td_cell *td_node_leaf(const td_node *node);
+
 /* NULL unless the leaf has a gradient in the context. It lives as long as the context's tasks. */
 td_gradient *td_gradient_find(const td_context *context, const td_cell *leaf);
 

@@ -68,6 +68,8 @@ td_holder *td_refs_bind(td_worker *worker, const char *key, td_cell *cell, td_li
     if (earlier)
         td_holder_drop(earlier);
     HASH_ADD_KEYPTR(hh, worker->holders, holder->key, length, holder);
+    if (!cell->known_as || (td_key_is_id(cell->known_as->key) && !td_key_is_id(key)))
+        cell->known_as = holder;
     if (lifetime.context)
         DL_APPEND2(lifetime.context->holders, holder, context_prev, context_next);
     if (lifetime.attachments)
@@ -90,6 +92,8 @@ void td_holder_drop(td_holder *holder)
     if (holder->timer)
         event_free(holder->timer);
     holder->cell->holders--;
+    if (holder->cell->known_as == holder)
+        holder->cell->known_as = NULL;
     td_cell_unref(holder->cell);
     free(holder);
 }

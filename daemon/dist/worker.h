@@ -54,7 +54,10 @@ typedef struct td_worker {
     td_queue waiting_to_step;
     struct td_box *boxes; /* of collectives, by id and rank */
     size_t failed_boxes;
-    struct td_line *lines; /* of requests that wait for each other, by key */
+    struct td_line *lines;  /* of requests that wait for each other, by key */
+    struct td_notes *notes; /* of nodes, by id */
+    struct td_hook *hooks;  /* by id, oldest first */
+    size_t notes_weight;    /* bytes of metadata and hooks */
     bool stopping;
     int64_t started;
     size_t connections; /* that the server has accepted and greeted */

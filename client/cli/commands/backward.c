@@ -23,7 +23,7 @@ const td_command td_command_backward = {
                 "tensorctl backward \"$y\" --grad '[1.0,0.0,0.0]' --retain-graph",
     .least = 1,
     .most = 1,
-    .flags = TD_WITH(GRAD) | TD_WITH(RETAIN_GRAPH),
+    .flags = TD_WITH(GRAD) | TD_WITH(RETAIN_GRAPH) | TD_WITH(DETECT_ANOMALY),
     .traits = TD_NEEDS_CONTEXT | TD_RUNS_ALONE,
     .run = run,
 };

@@ -12,6 +12,7 @@ const td_command td_command_grad = {
     .name = "grad",
     .usage = "REF",
     .summary = "print the context's gradient of a leaf",
+    .details = "After retain-grad, also of a result.",
     .examples = "tensorctl grad w0:x",
     .least = 1,
     .most = 1,

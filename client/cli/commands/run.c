@@ -1,28 +1,11 @@
-#include <string.h>
-
 #include "client/cli/arguments.h"
 #include "client/cli/script.h"
 #include "common/memory.h"
-#include "common/names.h"
-
-/* For messages: the file's name, with '_' for what a function's name cannot have. */
-static char *script_name(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    char *name = td_strdup(strcmp(path, "-") == 0 ? "stdin" : slash ? slash + 1 : path);
-    for (char *c = name; (c = strpbrk(c, " ,="));)
-        *c = '_';
-    td_error ignored;
-    if (td_name_check(name, &ignored) == TD_OK)
-        return name;
-    free(name);
-    return td_strdup("script");
-}
 
 static td_status run(td_job *job, td_error *err)
 {
     const char *worker = td_job_argument(job, 0);
-    TD_AUTO_FREE char *name = script_name(td_job_argument(job, 1));
+    TD_AUTO_FREE char *name = td_script_name(td_job_argument(job, 1));
     TD_AUTO_FREE char *source = NULL;
     TD_TRY(td_script_read(job, td_job_argument(job, 1), &source, err));
     TD_CLEANUP(td_args_cleanup) tensord_args *args = tensord_args_new();

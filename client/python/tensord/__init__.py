@@ -28,6 +28,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._futures import Future, collect_all, wait_all
+from ._graph import HookHandle, Node
 from ._groups import Group
 from ._marks import RefName, function, module, save_for_backward
 from ._options import no_grad
@@ -59,6 +60,8 @@ get_worker_info = _on_default(Client.get_worker_info)
 status = _on_default(Client.status)
 list_references = _on_default(Client.list_references)
 list_contexts = _on_default(Client.list_contexts)
+list_hooks = _on_default(Client.list_hooks)
+remove_hook = _on_default(Client.remove_hook)
 list_ops = _on_default(Client.list_ops)
 
 __all__ = [
@@ -69,8 +72,10 @@ __all__ = [
     "FailedError",
     "Future",
     "Group",
+    "HookHandle",
     "InvalidError",
     "LimitError",
+    "Node",
     "NotFoundError",
     "Profile",
     "RRef",
@@ -91,6 +96,7 @@ __all__ = [
     "get_worker_info",
     "init_rpc",
     "list_contexts",
+    "list_hooks",
     "list_ops",
     "list_references",
     "module",
@@ -100,6 +106,7 @@ __all__ = [
     "profile",
     "put",
     "remote",
+    "remove_hook",
     "rpc_async",
     "rpc_sync",
     "run",

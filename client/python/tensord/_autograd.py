@@ -61,6 +61,7 @@ class Autograd(Inspection):
         retain_graph: bool = False,
         *,
         gradients: Sequence[object] | None = None,
+        detect_anomaly: bool = False,
         timeout: float | None = None,
     ) -> None:
         """Runs the backward pass on every worker involved. Gradients add up in the context."""
@@ -74,6 +75,7 @@ class Autograd(Inspection):
                 context_id,
                 retain_graph or index + 1 < len(listed),
                 gradient=None if gradients is None else gradients[index],
+                detect_anomaly=detect_anomaly,
                 timeout=timeout,
             )
 

@@ -11,6 +11,7 @@ import numpy as np
 from . import _arrays, _native, _options, _values
 from ._errors import InvalidError
 from ._futures import Future
+from ._handle import parse
 from ._rref import RRef, WorkerInfo
 from ._session import Session
 
@@ -163,8 +164,4 @@ class Calls:
 
     def get_rref(self, text: str) -> RRef:
         """The reference WORKER:KEY. No worker is asked, and collecting it drops nothing."""
-        session = self._session
-        pointer, error = (ctypes.c_void_p * 1)(), _native.ErrorBuffer()
-        if session.c.ref_parse(session.pointer, _native.c_text(text), pointer, error):
-            raise error.exception()
-        return RRef._adopt(session, pointer[0])
+        return parse(RRef, self._session, text)

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
+from . import _native
+
 if TYPE_CHECKING:
     from ._session import Session
 
@@ -67,6 +69,14 @@ class Reference:
     """An argument that is the reference itself, and not the tensor behind it."""
 
     handle: Handle
+
+
+def parse(kind: type[H], session: Session, text: str) -> H:
+    """A handle for WORKER:KEY that owns nothing."""
+    pointer, error = (ctypes.c_void_p * 1)(), _native.ErrorBuffer()
+    if session.c.ref_parse(session.pointer, _native.c_text(text), pointer, error):
+        raise error.exception()
+    return kind._adopt(session, pointer[0])
 
 
 def pointers(handles: Iterable[Handle]) -> ctypes.Array[Any]:

@@ -2,9 +2,9 @@
 
 from typing import Any, cast
 
-from . import _native, _options, _values
+from . import _graph, _native, _options, _values
 from ._calls import Calls, Worker
-from ._rref import WorkerInfo, worker_info
+from ._rref import RRef, WorkerInfo, worker_info
 
 
 class Inspection(Calls):
@@ -27,14 +27,8 @@ class Inspection(Calls):
     def _all_pages(
         self, function: Any, worker: Worker, timeout: float | None, *arguments: object
     ) -> list[dict[str, Any]]:
-        items: list[dict[str, Any]] = []
-        after = None
-        while True:
-            page = self._ask(function, worker, timeout, *arguments, after)
-            items += page["items"]
-            after = _native.optional_c_text(page["next"])
-            if after is None:
-                return items
+        name, options = self._worker(worker), _options.plain(timeout)
+        return _values.all_pages(self._session, function, options, name, *arguments)
 
     def status(self, worker: Worker, *, timeout: float | None = None) -> dict[str, Any]:
         """Its name, pid, version, uptime, refs, contexts, tensor_bytes and so on."""
@@ -51,6 +45,25 @@ class Inspection(Calls):
     ) -> list[dict[str, Any]]:
         """Those whose home it is, each with its id, age, members and attached."""
         return self._all_pages(self._session.c.list_contexts_async, worker, timeout)
+
+    def list_hooks(
+        self, where: Worker | RRef | _graph.Node, *, timeout: float | None = None
+    ) -> list[dict[str, Any]]:
+        """A worker's hooks, or a tensor's and its node's, each with its id, kind and so on."""
+        session = self._session
+        if isinstance(where, _graph.Node):
+            target, options = where._handle, where._options(timeout)
+        elif isinstance(where, RRef):
+            target, options = where, _options.in_context(session, timeout)
+        else:
+            return self._all_pages(session.c.list_hooks_async, where, timeout, None)
+        worker = self._worker(str(target).partition(":")[0])
+        function = session.c.list_hooks_async
+        return _values.all_pages(session, function, options, worker, target._pointer)
+
+    def remove_hook(self, hook_id: str, *, timeout: float | None = None) -> None:
+        """Removes a hook by its id. It does nothing if the hook is gone already."""
+        _graph.HookHandle(self._session, hook_id).remove(timeout)
 
     def list_ops(
         self, worker: Worker, name: str | None = None, *, timeout: float | None = None

@@ -26,6 +26,7 @@ MISSING_OK = 1 << 5
 ERROR_IF_NONFINITE = 1 << 6
 COPY_TENSORS = 1 << 7
 AVERAGE = 1 << 10
+DETECT_ANOMALY = 1 << 12
 
 PROFILE_SHAPES = 1 << 0
 PROFILE_MEMORY = 1 << 1
@@ -223,6 +224,13 @@ _REQUESTS: dict[str, tuple[Any, ...]] = {
     "group_recv": (c_size_t, c_int64, _OPTIONS),
     "group_average_gradients": (_P, c_size_t, _OPTIONS),
     "barrier": (_TEXT, _TEXT, c_size_t, _OPTIONS),
+    "describe_nodes": (_P, c_size_t, ctypes.c_uint32, c_uint64, _OPTIONS),
+    "set_node": (_P, POINTER(c_int64), _P, _OPTIONS),
+    "prioritize": (_P, _OPTIONS),
+    "retain_grad": (_P, _OPTIONS),
+    "hook_add": (_P, c_int, _TEXT, _TEXT, _P, _OPTIONS),
+    "hook_remove": (_TEXT, _OPTIONS),
+    "list_hooks": (_TEXT, _P, _TEXT, _OPTIONS),
     "worker_status": (_TEXT, _OPTIONS),
     "list_references": (_TEXT, _TEXT, _TEXT, _OPTIONS),
     "list_contexts": (_TEXT, _TEXT, _OPTIONS),

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
-from . import _native, _options, _values
+from . import _graph, _native, _options, _values
 from ._arrays import Array
+from ._errors import InvalidError
 from ._futures import Future
 from ._handle import Handle, Reference, pointers
 from ._session import Request, Session
@@ -109,16 +111,55 @@ class RRef(Handle):
         retain_graph: bool = False,
         *,
         gradient: object = None,
+        detect_anomaly: bool = False,
         timeout: float | None = None,
     ) -> None:
         """Runs the backward pass from here. A root that is not a scalar needs its `gradient`."""
         session = self._session
         flags = _native.RETAIN_GRAPH if retain_graph else 0
+        flags |= _native.DETECT_ANOMALY if detect_anomaly else 0
         options = _options.plain(timeout, flags, dist_autograd_ctx_id)
         arguments = _values.Arguments(session, None if gradient is None else [gradient])
         session.start(
             session.c.backward_async, _values.ignore, self._pointer, arguments.pointer, options
         ).finish()
+
+    def node(self, timeout: float | None = None) -> _graph.Node:
+        """Where its gradient goes in the current context: for a leaf, an AccumulateGrad."""
+        options = _options.in_context(self._session, timeout)
+        node_id = _graph.describe([self], 1, 0, options)[0]["id"]
+        return _graph.Node(self, _graph.current_context(self._session), node_id)
+
+    @property
+    def grad_fn(self) -> _graph.Node | None:
+        """As node(), but None for a leaf, and for what does not require grad in this context."""
+        if _graph.current_context(self._session) is None or self.info()["leaf"]:
+            return None
+        try:
+            return self.node()
+        except InvalidError:
+            return None
+
+    def register_hook(
+        self,
+        func: object = None,
+        args: Sequence[object] | None = None,
+        kwargs: Mapping[str, object] | None = None,
+        *,
+        source: str | None = None,
+        timeout: float | None = None,
+    ) -> _graph.HookHandle:
+        """Runs an op, a worker's function or a Lua `source` on its gradient, before `args`.
+
+        A result replaces the gradient. A hook on a leaf fires in every context.
+        """
+        options = _options.in_context(self._session, timeout)
+        return _graph.add_hook(self, _graph.TENSOR_HOOK, (func, args, kwargs, source), options)
+
+    def retain_grad(self, timeout: float | None = None) -> None:
+        """Lets get_gradients() give its gradient in the current context, though it is no leaf."""
+        session, options = self._session, _options.in_context(self._session, timeout)
+        session.start(session.c.retain_grad_async, _values.ignore, self._pointer, options).finish()
 
     def as_reference(self) -> object:
         """An argument that gives a user function the reference itself, instead of the tensor."""

@@ -89,6 +89,10 @@ class Arguments:
         else:
             self._add_other(key, value)
 
+    @staticmethod
+    def _as_literal(items: Any) -> Any:
+        return _arrays.from_numbers(items)
+
     def _add_items(self, key: bytes | None, items: Any, depth: int) -> None:
         if depth > _native.MAX_DEPTH:
             raise LimitError(f"the arguments nest more than {_native.MAX_DEPTH} deep")
@@ -96,7 +100,7 @@ class Arguments:
             self._c.args_map(self.pointer, key)
             for name, item in items.items():
                 self._add(c_text(name), item, depth)
-        elif (numbers := _arrays.from_numbers(items)) is not None:
+        elif (numbers := self._as_literal(items)) is not None:
             self._add_tensor(self._c.args_literal, key, numbers)
             return
         else:
@@ -158,6 +162,20 @@ def decode_results(request: Request, results: int) -> Any:
     if count == 1:
         return decode(request, c.value_item(results, 0))
     return tuple(decode(request, results)) or None
+
+
+def all_pages(
+    session: Session, function: Any, options: _native.Options, *arguments: object
+) -> list[dict[str, Any]]:
+    """The items of a listing."""
+    items: list[dict[str, Any]] = []
+    after = None
+    while True:
+        page = session.start(function, decode, *arguments, after, options).finish()
+        items += page["items"]
+        after = _native.optional_c_text(page["next"])
+        if after is None:
+            return items
 
 
 def ignore(request: Request, results: int) -> None:

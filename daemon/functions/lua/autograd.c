@@ -1,6 +1,7 @@
 /* backward, grad, step and clip_grad_norm, for tensors and references alike. */
 #include "daemon/dist/context.h"
 #include "daemon/dist/gradient.h"
+#include "daemon/dist/graph/hook.h"
 #include "daemon/dist/literals.h"
 #include "daemon/functions/lua/script.h"
 #include "daemon/functions/lua/values.h"
@@ -10,13 +11,15 @@ enum {
     MAX_TABLES = 1 << 16,
 };
 
-/* td.backward(root, gradient, {gradient=, retain_graph=}), where the last two are optional */
+/* td.backward(root, gradient, {gradient=, retain_graph=, detect_anomaly=}), where the last two are
+ * optional */
 static int backward(lua_State *L)
 {
     td_context *context = td_lua_require_context(L, "backward");
     int options = lua_gettop(L) == 2 && td_lua_has_keywords(L, 2) ? 2 : 3;
     lua_settop(L, 3);
-    td_lua_check_options(L, options, (const char *const[]){"gradient", "retain_graph", NULL});
+    td_lua_check_options(L, options,
+                         (const char *const[]){"gradient", "retain_graph", "detect_anomaly", NULL});
     const td_lua_tensor *x = td_lua_object_test(L, 1, &td_lua_tensor_class);
     if (x && !td_lua_tensor_edge(L, x, context).node)
         td_lua_fail(L, TD_INVALID,
@@ -26,6 +29,7 @@ static int backward(lua_State *L)
     Td__Backward *body = letter->envelope->backward;
     body->root = td_lua_handle(L, 1, "the root");
     body->retain_graph = td_lua_flag_option(L, options, "retain_graph");
+    body->detect_anomaly = td_lua_flag_option(L, options, "detect_anomaly");
     int gradient = td_lua_push_option(L, options, "gradient") ? 4 : options == 3 ? 2 : 3;
     if (!lua_isnil(L, gradient)) {
         td_bundle *given = td_lua_scratch(L);
@@ -55,8 +59,11 @@ static int grad_property(lua_State *L)
     const td_context *context = td_lua_context(L);
     const td_gradient *gradient =
         x->leaf && td_context_scope(context) ? td_gradient_find(context, x->leaf) : NULL;
-    if (gradient)
-        td_lua_push_tensor(L, gradient->sum, (td_edge){0});
+    const td_hook *retaining =
+        x->leaf ? NULL : td_hook_retaining(td_lua_tensor_edge(L, x, td_lua_context(L)));
+    td_tensor *sum = gradient ? gradient->sum : retaining ? retaining->retained : NULL;
+    if (sum)
+        td_lua_push_tensor(L, sum, (td_edge){0});
     else
         lua_pushnil(L);
     return 1;

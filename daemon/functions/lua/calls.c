@@ -40,14 +40,13 @@ static char *letter_text(lua_State *L, td_letter *letter, int index, const char 
     return td_letter_text(letter, text);
 }
 
-/* The stack has the worker, the function or its name, and the arguments. */
-static void fill_call(lua_State *L, td_letter *letter, Td__Call *call)
+int td_lua_fill_call(lua_State *L, td_letter *letter, Td__Call *call)
 {
     const td_lua_state *state = td_lua_state_of(L);
-    int last = lua_gettop(L);
+    int last = lua_gettop(L), captured = 0;
     td_bundle *arguments = td_lua_scratch(L);
     if (lua_isfunction(L, 2)) {
-        int captured = td_lua_push_sendable(L, 2);
+        captured = td_lua_push_sendable(L, 2);
         call->source = letter_text(L, letter, -1, "the function");
         call->function = td_letter_text(letter, state->function->name);
         td_lua_read(L, last + 1, last + captured, TD_LUA_RESULTS, td_lua_recording(L), arguments);
@@ -64,6 +63,7 @@ static void fill_call(lua_State *L, td_letter *letter, Td__Call *call)
     call->dtype = read_dtype(L);
     if (td_lua_push_option(L, 1, "device"))
         call->device = letter_text(L, letter, -1, "device");
+    return captured;
 }
 
 static int decode_results(lua_State *L, td_lua_future *future)
@@ -103,7 +103,7 @@ static int call_async(lua_State *L)
     static const td_lua_reply reply = {TD__ENVELOPE__BODY_VALUES, decode_results, discard_results};
     const char *worker = read_worker(L, (const char *const[]){"timeout", "dtype", "device", NULL});
     td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_CALL);
-    fill_call(L, letter, letter->envelope->call);
+    td_lua_fill_call(L, letter, letter->envelope->call);
     send_to(L, worker, &reply);
     return 1;
 }
@@ -124,7 +124,7 @@ static int remote_async(lua_State *L)
     Td__RemoteCall *body = letter->envelope->remote_call;
     body->keep = td_lua_keep(L, 1);
     body->call = TD_LETTER_PART(letter, Td__Call, td__call);
-    fill_call(L, letter, body->call);
+    td_lua_fill_call(L, letter, body->call);
     send_to(L, worker, &td_lua_kept_reply);
     return 1;
 }

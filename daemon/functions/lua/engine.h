@@ -21,6 +21,9 @@ void td_lua_free(td_lua *lua); /* accepts NULL */
 td_status td_lua_function_new(td_lua *lua, const char *name, const char *source,
                               td_function **function, td_error *err);
 
+/* Whether td_lua_function_new() would take the source, and it compiles. */
+td_status td_lua_check(td_lua *lua, const char *name, const char *source, td_error *err);
+
 /* Compiles the source, and adds it to the worker's functions. */
 td_status td_lua_define(td_lua *lua, const char *name, const char *source, td_error *err);
 

@@ -194,6 +194,15 @@ static td_status check_syntax(lua_function *function, td_error *err)
     return status;
 }
 
+td_status td_lua_check(td_lua *lua, const char *name, const char *source, td_error *err)
+{
+    td_function *made = NULL;
+    TD_TRY(td_lua_function_new(lua, name, source, &made, err));
+    td_status status = check_syntax((lua_function *)made, err);
+    td_function_unref(made);
+    return status;
+}
+
 td_status td_lua_define(td_lua *lua, const char *name, const char *source, td_error *err)
 {
     td_function *made = NULL;

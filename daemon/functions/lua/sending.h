@@ -7,3 +7,7 @@
 /* Pushes those values, and then a script that takes them before the function's own arguments.
  * Returns the number of values. */
 int td_lua_push_sendable(lua_State *L, int index);
+
+/* Fills a call in the script's letter. The stack has the worker or its table of options, the
+ * function or its name, and the arguments. Returns how many values a function put before those. */
+int td_lua_fill_call(lua_State *L, td_letter *letter, Td__Call *call);

@@ -63,6 +63,7 @@ static td_status discover(void *self, td_error *err)
     td_backward *backward = NULL;
     TD_TRY(td_backward_new(c->request.context, NULL, body_of(c)->retain_graph,
                            c->request.task.deadline, &backward, err));
+    backward->detect_anomaly = body_of(c)->detect_anomaly;
     TD_TRY(td_backward_discover(backward, c->source, err));
     return td_discovery_begin(&c->discovery, &c->request, backward, execute, err);
 }
@@ -83,7 +84,7 @@ static td_status read_root(void *self, td_error *err)
         return td_fail(err, TD_INVALID, "there are %zu gradients for one root",
                        c->given.value.count);
 
-    td_node_options options = {.graph = &worker->graph, .name = "root", .scope = context->serial};
+    td_node_options options = {&worker->graph, &td_root_kind, "root", context->serial};
     options.next = c->root.edges;
     options.next_count = 1;
     TD_TRY(td_node_new_identity(options, &c->source, err));

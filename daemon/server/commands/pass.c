@@ -12,6 +12,7 @@ static td_status discover(void *self, td_error *err)
     if (!backward)
         TD_TRY(td_backward_new(request->context, body->pass, body->retain_graph,
                                request->task.deadline, &backward, err));
+    backward->detect_anomaly = body->detect_anomaly;
     for (size_t i = 0; i < body->n_messages; i++) {
         td_node *send = NULL;
         TD_TRY(td_send_find(request->context, body->messages[i], &send, err));

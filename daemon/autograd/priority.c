@@ -1,0 +1,54 @@
+#include "daemon/autograd/priority.h"
+
+#include <uthash.h>
+
+/* Above any number that recording gives, yet exact in a JSON reader's doubles. */
+#define RAISE (UINT64_C(1) << 52)
+
+/* The entries with a `parent` are the stack of a depth-first walk. */
+typedef struct entry {
+    td_node *node;
+    struct entry *parent;
+    uint32_t edge; /* the next to follow */
+    bool leads_across;
+    UT_hash_handle hh;
+} entry;
+
+static entry *enter(entry **seen, td_node *node, entry *parent)
+{
+    entry *e = TD_NEW(entry);
+    *e = (entry){node, parent, .leads_across = node->kind->crosses};
+    HASH_ADD_PTR(*seen, node, e);
+    return e;
+}
+
+size_t td_prioritize_crossings(td_node *root)
+{
+    entry *seen = NULL;
+    for (entry *e = enter(&seen, root, NULL); e;) {
+        if (e->edge == e->node->next_count) {
+            e = e->parent;
+            continue;
+        }
+        td_node *next = e->node->next[e->edge].node;
+        entry *walked = NULL;
+        HASH_FIND_PTR(seen, &next, walked);
+        if (walked) {
+            e->leads_across |= walked->leads_across;
+            e->edge++;
+        } else {
+            e = enter(&seen, next, e);
+        }
+    }
+    size_t crossings = 0;
+    entry *e = seen;
+    HASH_CLEAR(hh, seen);
+    while (e) {
+        TD_AUTO_FREE entry *left = e;
+        e = left->hh.next;
+        crossings += left->node->kind->crosses;
+        if (left->leads_across && left->node->sequence < RAISE)
+            left->node->sequence += RAISE;
+    }
+    return crossings;
+}

@@ -1,0 +1,223 @@
+/* td.node, x.grad_fn, td.prioritize and the methods of nodes. */
+#include "daemon/functions/lua/nodes.h"
+
+#include <stdio.h>
+
+#include "daemon/dist/graph/notes.h"
+
+td_lua_id *td_lua_push_id(lua_State *L, const td_lua_class *class, const char *text)
+{
+    td_lua_id *id = td_lua_object_new(L, class);
+    const char *key = NULL;
+    td_error err;
+    if (!text || td_reference_split(text, id->worker, &key, &err) != TD_OK || !td_key_is_id(key) ||
+        strlen(key) >= sizeof id->key)
+        td_lua_fail(L, TD_INVALID, "'%.100s' is not a %s's id", text ? text : "", class->name);
+    snprintf(id->key, sizeof id->key, "%s", key);
+    return id;
+}
+
+static const td_lua_id *id_test(lua_State *L, int index)
+{
+    const td_lua_id *id = td_lua_object_test(L, index, &td_lua_node_class);
+    return id ? id : td_lua_object_test(L, index, &td_lua_hook_class);
+}
+
+static int id_text(lua_State *L)
+{
+    const td_lua_id *id = id_test(L, 1);
+    if (!id)
+        td_lua_fail_type(L, 1, "the object", "a node or a hook");
+    lua_pushfstring(L, "%s:%s", id->worker, id->key);
+    return 1;
+}
+
+static int id_equals(lua_State *L)
+{
+    const td_lua_id *a = id_test(L, 1), *b = id_test(L, 2);
+    lua_pushboolean(L, a && b && strcmp(a->key, b->key) == 0 && strcmp(a->worker, b->worker) == 0);
+    return 1;
+}
+
+const luaL_Reg td_lua_id_metamethods[] = {
+    {"__tostring", id_text}, {"__eq", id_equals}, {NULL, NULL}};
+
+Td__Handle *td_lua_target(lua_State *L, int index, td_letter *letter)
+{
+    const td_lua_id *node = td_lua_object_test(L, index, &td_lua_node_class);
+    if (!node)
+        return td_lua_handle(L, index, "the target");
+    Td__Handle *handle = TD_LETTER_PART(letter, Td__Handle, td__handle);
+    handle->worker = td_letter_text(letter, node->worker);
+    handle->key = td_letter_text(letter, node->key);
+    return handle;
+}
+
+/* The node keeps what it was reached from, at index 1, and that keeps the graph. */
+static void push_node(lua_State *L, const char *text)
+{
+    td_lua_push_id(L, &td_lua_node_class, text);
+    if (td_lua_object_test(L, 1, &td_lua_node_class))
+        lua_getiuservalue(L, 1, 1);
+    else
+        lua_pushvalue(L, 1);
+    lua_setiuservalue(L, -2, 1);
+}
+
+/* ---- Looking */
+
+static int info(lua_State *L)
+{
+    td_lua_require_context(L, "a node");
+    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_DESCRIBE_NODES);
+    Td__DescribeNodes *body = letter->envelope->describe_nodes;
+    body->nodes = td_letter_pointers(letter, 1);
+    body->nodes[0] = td_lua_target(L, 1, letter);
+    body->n_nodes = body->limit = 1;
+    td_lua_send(L, body->nodes[0]->worker, &td_lua_values_reply, 0);
+    return td_lua_await(L);
+}
+
+/* The stack has the object and its description. */
+static int push_field(lua_State *L, int code, lua_KContext index)
+{
+    static const char *const keys[] = {"name", "sequence_nr",    "metadata", "requires_grad",
+                                       "id",   "next_functions", "partners"};
+    luaL_checktype(L, 2, LUA_TTABLE);
+    lua_getfield(L, 2, keys[index]);
+    bool pairs = strcmp(keys[index], "next_functions") == 0;
+    if (strcmp(keys[index], "id") == 0)
+        push_node(L, lua_tostring(L, 3));
+    if (!pairs && strcmp(keys[index], "partners") != 0)
+        return 1;
+    luaL_checktype(L, 3, LUA_TTABLE);
+    for (lua_Integer i = 1; lua_rawgeti(L, 3, i) != LUA_TNIL; i++, lua_settop(L, 3)) {
+        if (pairs)
+            lua_getfield(L, 4, "node");
+        push_node(L, lua_tostring(L, -1));
+        if (pairs)
+            lua_setfield(L, 4, "node");
+        else
+            lua_rawseti(L, 3, i);
+    }
+    lua_settop(L, 3);
+    return 1;
+}
+
+#define FIELD_METHOD(name, index)                \
+    static int name(lua_State *L)                \
+    {                                            \
+        lua_settop(L, 1);                        \
+        lua_pushcfunction(L, info);              \
+        lua_pushvalue(L, 1);                     \
+        lua_callk(L, 1, 1, (index), push_field); \
+        return push_field(L, LUA_OK, (index));   \
+    }
+
+FIELD_METHOD(get_name, 0)
+FIELD_METHOD(get_sequence_nr, 1)
+FIELD_METHOD(get_metadata, 2)
+FIELD_METHOD(get_requires_grad, 3)
+FIELD_METHOD(node_of, 4)
+FIELD_METHOD(get_next_functions, 5)
+FIELD_METHOD(get_partners, 6)
+
+/* td.node(tensor, reference or id) */
+static int node(lua_State *L)
+{
+    if (lua_type(L, 1) != LUA_TSTRING)
+        return node_of(L);
+    push_node(L, td_lua_check_text(L, 1, "the id"));
+    return 1;
+}
+
+/* As in PyTorch, it is nil for a leaf. */
+static int grad_fn(lua_State *L)
+{
+    const td_lua_tensor *x = td_lua_check_tensor(L, 1, "the object of grad_fn");
+    td_node *found = x->leaf ? NULL : td_lua_tensor_edge(L, x, td_lua_context(L)).node;
+    td_worker *worker = td_lua_worker(L);
+    if (found)
+        push_node(L, lua_pushfstring(L, "%s:%s", worker->name, td_notes_of(worker, found)->id));
+    else
+        lua_pushnil(L);
+    return 1;
+}
+
+/* ---- Changing */
+
+static td_letter *begin_change(lua_State *L)
+{
+    td_lua_require_context(L, "a node");
+    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_SET_NODE);
+    letter->envelope->set_node->node = td_lua_target(L, 1, letter);
+    return letter;
+}
+
+static int send_change(lua_State *L, const td_letter *letter)
+{
+    td_lua_send(L, letter->envelope->set_node->node->worker, &td_lua_done_reply, 0);
+    return td_lua_await(L);
+}
+
+static int set_sequence_nr(lua_State *L)
+{
+    int whole = 0;
+    lua_Integer number = lua_tointegerx(L, 2, &whole);
+    if (!whole || lua_type(L, 2) != LUA_TNUMBER)
+        td_lua_fail(L, TD_INVALID, "the sequence number must be a whole number");
+    td_letter *letter = begin_change(L);
+    letter->envelope->set_node->order_case = TD__SET_NODE__ORDER_SEQUENCE_NR;
+    letter->envelope->set_node->sequence_nr = number;
+    return send_change(L, letter);
+}
+
+/* node:set_metadata(key, value), where nil removes the key */
+static int set_metadata(lua_State *L)
+{
+    const char *key = td_lua_check_text(L, 2, "the key");
+    lua_settop(L, 3);
+    td_letter *letter = begin_change(L);
+    td_bundle *change = td_lua_scratch(L);
+    td_lua_read(L, 3, 3, TD_LUA_VALUES, NULL, change);
+    change->value.items[0].key = td_strdup(key);
+    td_lua_add_values(L, change);
+    letter->envelope->set_node->metadata = letter->values;
+    letter->envelope->set_node->n_metadata = letter->value_count;
+    return send_change(L, letter);
+}
+
+static int prioritize(lua_State *L)
+{
+    td_lua_require_context(L, "prioritize");
+    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_PRIORITIZE);
+    letter->envelope->prioritize = td_lua_target(L, 1, letter);
+    td_lua_send(L, letter->envelope->prioritize->worker, &td_lua_values_reply, 0);
+    return td_lua_await(L);
+}
+
+const td_lua_class td_lua_node_class = {
+    .name = "node",
+    .size = sizeof(td_lua_id),
+    .methods =
+        (const luaL_Reg[]){
+            {"info", info},
+            {"name", get_name},
+            {"requires_grad", get_requires_grad},
+            {"next_functions", get_next_functions},
+            {"partners", get_partners},
+            {"sequence_nr", get_sequence_nr},
+            {"set_sequence_nr", set_sequence_nr},
+            {"metadata", get_metadata},
+            {"set_metadata", set_metadata},
+            {"register_prehook", td_lua_register_prehook},
+            {"register_hook", td_lua_register_posthook},
+            {NULL, NULL},
+        },
+    .metamethods = td_lua_id_metamethods,
+};
+
+const td_lua_part td_lua_part_nodes = {
+    .functions = (const luaL_Reg[]){{"node", node}, {"prioritize", prioritize}, {NULL, NULL}},
+    .tensor_properties = (const luaL_Reg[]){{"grad_fn", grad_fn}, {NULL, NULL}},
+};
