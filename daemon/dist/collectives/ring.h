@@ -18,7 +18,7 @@ void td_ring_free(td_ring *ring); /* accepts NULL */
 /* Each of these two may leave work to an executor, until the task's next step. The first makes the
  * collective's `result`. The second takes a piece that has come, and fills that in. */
 td_status td_ring_prepare(td_ring *ring, td_error *err);
-td_status td_ring_work(td_ring *ring, td_letter *piece, td_error *err);
+td_status td_ring_work(td_ring *ring, td_letter *letter, td_error *err);
 
 /* Sends what is ready, as far as the window allows. */
 td_status td_ring_send(td_ring *ring, td_error *err);
