@@ -65,6 +65,14 @@ def test_values_equal_the_serial_reference(client, operation, size):
         check(client, operation, [x.T for x in inputs], strided, root=size // 2)
 
 
+def is_sum(client, result, first, second):
+    """Compares on the result's worker, which saves the download."""
+    owner = result.owner()
+    differs = client.remote(owner, "ne", (result, client.remote(owner, "add", (first, second))))
+    same_shape = result.info()["shape"] == [len(first), len(second)]
+    return same_shape and not client.rpc_sync(owner, "any", (differs,))
+
+
 LARGE = [(operation, size) for operation in OPERATIONS for size in SIZES]
 
 
@@ -72,9 +80,15 @@ LARGE = [(operation, size) for operation in OPERATIONS for size in SIZES]
     ("operation", "size"), LARGE if THOROUGH else [("all_reduce", 3), ("all_to_all", 2)]
 )
 def test_values_of_64_mib(client, operation, size):
-    # What is gathered has 64 MiB in all, or else eight members would need 4 GiB for it.
-    count = (16 << 20) // (size if operation == "all_gather" else 1) + 1
-    check(client, operation, whole_numbers(np.random.default_rng(0), size, count), root=size - 1)
+    """An element is its row's number plus its column's, so the reference needs only the rows."""
+    rows = [(np.arange(257, dtype=np.int32)[:, None] * 8 + rank) << 16 for rank in range(size)]
+    columns = np.arange(65281, dtype=np.int32)
+    inputs = [client.remote(rank, "add", (x, columns)) for rank, x in enumerate(rows)]
+    results = run(client.new_group_members(range(size)), operation, inputs, root=size - 1)
+    columns *= size if "reduce" in operation else 1
+    for result, wanted in zip(results, reference(operation, rows, size - 1), strict=True):
+        assert (result is None) == (wanted is None)
+        assert result is None or is_sum(client, result, wanted, columns)
 
 
 @pytest.mark.parametrize("dtype", FLOATS + INTEGERS)
@@ -212,16 +226,15 @@ def test_each_of_32_members_sends_about_twice_the_tensor(new_cluster):
     count = (16 if THOROUGH else 1) << 20
     with tensord.Client(cluster.file, timeout=PATIENCE) as client:
         members = client.new_group_members(range(32))
-        inputs = [
-            client.remote(rank, "arange", (rank, rank + count), {"dtype": "int32"}).wait()
-            for rank in range(32)
-        ]
+        rows = np.arange(count >> 12, dtype=np.int32)[:, None] << 12
+        columns = np.arange(1 << 12, dtype=np.int32)
+        inputs = [client.remote(rank, "add", (rows + rank, columns)).wait() for rank in range(32)]
         run(members, "barrier", inputs)
         pids = [cluster.pid(worker) for worker in cluster.workers]
         before = bytes_sent(pids)
         results = run(members, "all_reduce", inputs)
         ratios = (bytes_sent(pids) - before) / (4 * count)
-        wanted = 32 * np.arange(count, dtype=np.int32) + sum(range(32))
-        assert all(np.array_equal(result.to_here(), wanted) for result in results)
+        rows = 32 * rows + sum(range(32))
+        assert all(is_sum(client, result, rows, 32 * columns) for result in results)
     print(f"each member sent {ratios.min():.3f} to {ratios.max():.3f} times the tensor")
     assert 1.9 < ratios.min() <= ratios.max() < 2.1
