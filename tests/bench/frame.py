@@ -8,7 +8,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -39,11 +39,11 @@ class Result:
 class Cluster:
     """Workers on loopback, and the tensorctl of their build."""
 
-    def __init__(self, build: Path, folder: Path, workers: int) -> None:
+    def __init__(self, build: Path, folder: Path, workers: int, flags: Sequence[str] = ()) -> None:
         self.folder = folder
         self.tensorctl = build / "client" / "tensorctl"
         self.env = {key: text for key, text in os.environ.items() if not key.startswith("TENSORD_")}
-        printed = self.run("up", workers, "--dir", folder)
+        printed = self.run("up", workers, "--dir", folder, "--", *flags)
         self.env["TENSORD_CLUSTER"] = shlex.split(printed)[1].partition("=")[2]
         self.pids = [int(file.read_text()) for file in folder.glob("*.pid")]
 

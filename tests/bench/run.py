@@ -3,10 +3,12 @@
 import argparse
 import json
 
+import overlap
 import profile_cost
 from frame import Bench, Result, Workload, as_json
 
 WORKLOADS: dict[str, Workload] = {
+    "overlap": overlap.on_a_slow_link,
     "profiling-on": profile_cost.when_on,
     "profiling-off": profile_cost.when_off,
 }
