@@ -88,7 +88,8 @@ static void lay_out(td_ring *r, int64_t elements)
         r->input_start = (int64_t)rank * elements;
         *rows *= (int64_t)size;
     } else {
-        int64_t units = r->traits->cuts ? *rows : elements, unit = elements / units;
+        int64_t units = r->traits->cuts ? *rows : elements;
+        int64_t unit = elements / TD_MAX(units, 1);
         for (size_t owner = 0; owner < size; owner++) {
             td_rows owned = td_plan_rows(plan, units, owner);
             add_pieces(r, owner, owned.start * unit, owned.count * unit);
