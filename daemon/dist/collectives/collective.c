@@ -12,6 +12,7 @@ enum {
     MAX_NAMED = 3, /* of the members that are missing */
     MAX_WAITING_PIECES = 1 << 20,
     WATCH_DELAY = 100000, /* microseconds */
+    CLOCK_SLACK = 20000,
 };
 
 static void end_call(td_collective *c, const td_error *failure)
@@ -228,6 +229,18 @@ static void on_acknowledged(td_outcall *call, const Td__Envelope *news)
         td_task_wake(call->task);
 }
 
+/* An offer has this member's deadline, and may time out first at a member that is not to blame. */
+static void fail_as_answered(td_collective *c, td_outcall *call, const td_error *failure)
+{
+    if (failure->status != TD_TIMEOUT || c->task.deadline - td_now() > CLOCK_SLACK) {
+        td_outcall_fail_task(call, failure);
+        return;
+    }
+    td_error cause;
+    td_error_set(&cause, TD_TIMEOUT, "timed out waiting for %s", c->awaited);
+    td_task_fail(&c->task, &cause);
+}
+
 static void on_answered(td_outcall *call, const td_error *failure)
 {
     td_member *member = TD_CONTAINER(call, td_member, call);
@@ -236,7 +249,7 @@ static void on_answered(td_outcall *call, const td_error *failure)
     c->unanswered--;
     /* Once the call has ended, the others must still get this member's offers. */
     if (failure && c->call)
-        td_outcall_fail_task(call, failure);
+        fail_as_answered(c, call, failure);
     td_outcall_clear(call);
     if (!td_task_is_over(&c->task))
         td_task_wake(&c->task);
