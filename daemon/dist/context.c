@@ -173,6 +173,9 @@ td_status td_context_admit(td_context *context, const char *member, td_error *er
 {
     size_t index = 0;
     TD_TRY(td_cluster_find(context->worker->cluster, member, &index, err));
+    /* Closing would then wait for itself. */
+    if (td_worker_is(context->worker, member))
+        return td_fail(err, TD_INVALID, "%s is the home of context %s", member, context->id);
     /* To start again with nothing would silently lose its gradients. */
     for (size_t i = 0; i < context->member_count; i++) {
         if (strcmp(context->members[i], member) == 0)

@@ -236,6 +236,13 @@ def test_a_role_is_checked_for_each_request(cluster):
         assert wire.refused(PAIR, put=put("1"))[0] == DENIED
 
 
+def test_a_home_cannot_join_its_own_context(cluster):
+    with Wire(cluster, identity="w0") as wire:
+        context = {"id": wire.ask(open_context={}).context.id}
+        assert wire.refused(join_context=context)[0] == INVALID
+        wire.ask(close_context=context)
+
+
 # ---- Order of arrival
 
 
