@@ -8,7 +8,7 @@ build_packages=(
 )
 demo_packages=(dataset-fashion-mnist)
 test_packages=(
-    check graphviz libfaketime openmpi-bin openssl protobuf-compiler
+    check graphviz iproute2 libfaketime openmpi-bin openssl protobuf-compiler
     python3-numpy python3-protobuf python3-pytest python3-pytest-xdist
 )
 sanitizer_packages=(clang libclang-rt-dev llvm)
