@@ -21,7 +21,7 @@ typedef struct td_backward {
     bool detect_anomaly; /* its maker may set it */
     bool has_root;
     td_pass *pass;
-    td_visit *visit; /* that was taken last, until it has started or finished */
+    td_visit *visit;  /* that was taken last, until it has started or finished */
     size_t shipments; /* in flight */
     struct td_engagement *engagement;
     struct td_request *listener; /* the engaged request, which gets what hooks print */

@@ -119,7 +119,7 @@ static td_status replace(td_tensor **gradient, const td_value *value, td_error *
         td_tensor_type type = td_tensor_type_of(*gradient);
         TD_TRY(td_tensor_type_check(&type, value->tensor, err));
     }
-    TD_AUTO_TENSOR td_tensor *before = *gradient;
+    td_tensor_unref(*gradient);
     *gradient = value->kind == TD_VALUE_NONE ? NULL : td_tensor_ref(value->tensor);
     return TD_OK;
 }
