@@ -44,7 +44,8 @@ def check_cluster(folder, size):
 
 
 def test_a_real_mpirun_starts_and_stops_a_cluster(tmp_path):
-    local = "--mca plm isolated --mca oob_tcp_if_include lo --mca btl_tcp_if_include lo".split()
+    local = ["--mca", "plm", "isolated"]
+    local += ["--mca", "oob_tcp_if_include", "lo", "--mca", "btl_tcp_if_include", "lo"]
     command = ["mpirun", "--allow-run-as-root", "--oversubscribe", *local, "-np", 3]
     with running([*command, TENSORD, "--rendezvous", tmp_path / "job"]):
         status = check_cluster(tmp_path / "job", 3)
