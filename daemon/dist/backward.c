@@ -225,6 +225,16 @@ td_task *td_backward_task(const td_visit *visit)
     return &((td_backward *)visit->driver)->task;
 }
 
+bool td_backward_skip_unreached(td_visit *visit)
+{
+    for (uint32_t i = 0; i < visit->node->input_count; i++) {
+        if (visit->gradients[i])
+            return false;
+    }
+    td_backward_resume(visit);
+    return true;
+}
+
 void td_backward_resume(td_visit *visit)
 {
     td_backward *b = visit->driver;

@@ -62,5 +62,8 @@ td_worker *td_backward_worker(const td_visit *visit);
 td_task *td_backward_task(const td_visit *visit);
 void td_backward_resume(td_visit *visit);
 
+/* Resumes a visit that no gradient has reached, and returns whether it was one. */
+bool td_backward_skip_unreached(td_visit *visit);
+
 /* Starts a recv node: ships its gradients to the send node. */
 td_status td_backward_ship(td_visit *visit, td_error *err);

@@ -62,13 +62,8 @@ static td_status start(td_visit *visit, td_error *err)
 {
     const td_node *node = visit->node;
     td_context *context = ((td_backward *)visit->driver)->context;
-    bool reached = false;
-    for (uint32_t i = 0; i < node->input_count; i++)
-        reached |= visit->gradients[i] != NULL;
-    if (!reached) {
-        td_backward_resume(visit);
+    if (td_backward_skip_unreached(visit))
         return TD_OK;
-    }
     TD_AUTO_BUNDLE td_bundle gradients = {.value = {.kind = TD_VALUE_LIST}};
     gradients.value.items = TD_NEW_ARRAY(td_value, node->input_count);
     for (uint32_t i = 0; i < node->input_count; i++) {

@@ -139,13 +139,8 @@ static td_status start(td_visit *visit, td_error *err)
     static const td_task_kind kind = {.ended = on_ended, .free = free_derivation};
     td_node *node = visit->node;
     const td_call_record *record = node->data;
-    bool reached = false;
-    for (uint32_t i = 0; i < node->input_count; i++)
-        reached |= visit->gradients[i] != NULL;
-    if (!reached) {
-        td_backward_resume(visit);
+    if (td_backward_skip_unreached(visit))
         return TD_OK;
-    }
     if (record->function->derivative == TD_WITHOUT_BACKWARD)
         return td_fail(err, TD_UNSUPPORTED,
                        "%s has no backward; give it one, or call it with --no-grad", node->name);
