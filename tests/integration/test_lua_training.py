@@ -46,6 +46,19 @@ def test_edges_follow_nested_calls_both_ways(ctl):
     ctl("undefine", "w1", "model")
 
 
+def test_edges_follow_a_put_unless_it_makes_a_leaf(ctl):
+    source = """
+        local x = td.tensor({1.0, 2.0}, {requires_grad = true})
+        local context <close> = td.context()
+        local same, wide = td.put("w1", x), td.put({"w2", dtype = "float64"}, x * 2)
+        local leaf = td.put({"w1", requires_grad = true}, x)
+        td.remote("w1", function(a, b, c) return (a + b + 10 * c):sum() end, same, wide, leaf)
+            :backward()
+        return x.grad, td.grad(leaf), wide:to_here().dtype
+    """
+    assert lua(ctl, source) == ([3.0, 3.0], [10.0, 10.0], "float64")
+
+
 def test_leaves_are_parameters_in_each_context_of_the_script(ctl):
     ctl("put", "w0", "[1.0]", "--name", "a", "--requires-grad")
     ctl("fork", "w0:a", "--name", "twin", "--requires-grad")

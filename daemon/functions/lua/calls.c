@@ -140,6 +140,16 @@ static int put(lua_State *L)
     const char *worker =
         read_worker(L, (const char *const[]){"timeout", "dtype", TD_LUA_KEEP_OPTIONS, NULL});
     const td_lua_tensor *x = td_lua_check_tensor(L, 2, "the value to put");
+    if (!td_lua_flag_option(L, 1, "requires_grad") &&
+        td_lua_tensor_edge(L, x, td_lua_recording(L)).node) {
+        /* An upload carries no edge, but a call does. */
+        const char *dtype = td_lua_text_option(L, 1, "dtype");
+        lua_settop(L, 2);
+        lua_pushstring(L, dtype ? dtype : td_dtype_name(td_lua_tensor_value(x)->dtype));
+        lua_pushliteral(L, "op.to");
+        lua_insert(L, 2);
+        return remote(L);
+    }
     td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_PUT);
     letter->envelope->put->keep = td_lua_keep(L, 1);
     letter->envelope->put->dtype = read_dtype(L);
