@@ -99,6 +99,22 @@ def test_a_graph_keeps_the_old_parameter_and_only_a_change_is_sent(ctl):
         assert early.value("grad", "w0:m.weight") == [4]
 
 
+@pytest.mark.parametrize("how", ["hook", "list", "checkpoint"])
+def test_a_new_value_keeps_what_refers_to_the_parameter(ctl, how):
+    ctl("call", "w0", "Knotted", "m", how)
+    ctl("put", "w0", "[2.0,2.0]", "--name", "m.weight")
+    with ctl.context() as inside:
+        y = inside("remote", "w0", "m", "[1.0,1.0]")
+        assert ctl.value("fetch", y) == [4, 4]
+        leaf = ctl("fork", "w0:m.weight")
+        ctl("put", "w0", "[5.0,5.0]", "--name", "m.weight")
+        assert ctl.value("call", "w0", "m", "[1.0,1.0]") == [25, 25]
+        inside("backward", y, "--grad", "[1.0,1.0]")
+        assert inside.value("grad", leaf) == [4, 0 if how == "hook" else 4]
+        assert ctl.value("call", "w0", "m", "[1.0,1.0]") == [25, 25]
+    ctl("drop", leaf)
+
+
 def test_what_a_method_writes_to_a_parameter_is_kept(ctl):
     ctl("call", "w0", "Scale", "m", "[2.0]")
     ctl("call", "w0", "m.halve")

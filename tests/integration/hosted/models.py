@@ -7,6 +7,7 @@ import weakref
 import tensord
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 torch.set_num_threads(1)
 watched = []
@@ -52,7 +53,7 @@ class Scale(nn.Module):
 
     @tensord.function
     def address(self):
-        self.pinned = [*getattr(self, "pinned", []), self.weight]
+        self.pinned = [*getattr(self, "pinned", []), self.weight.data]
         return self.weight.data_ptr()
 
     @tensord.function
@@ -61,6 +62,23 @@ class Scale(nn.Module):
 
     def unmarked(self):
         return 1
+
+
+@tensord.module
+class Knotted(nn.Module):
+    """Computes x * weight ** 2, in a way that needs its parameter to stay the same object."""
+
+    def __init__(self, how):
+        super().__init__()
+        self.how, self.weight = how, nn.Parameter(torch.tensor([3.0, 3.0]))
+        self.listed = [self.weight]
+        if how == "hook":
+            self.weight.register_hook(lambda gradient: gradient * torch.tensor([1.0, 0.0]))
+
+    def forward(self, x):
+        if self.how == "checkpoint":
+            return checkpoint(lambda x: x * self.weight**2, x.requires_grad_(), use_reentrant=True)
+        return x * (self.listed[0] if self.how == "list" else self.weight) ** 2
 
 
 @tensord.module

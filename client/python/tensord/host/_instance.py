@@ -39,7 +39,7 @@ class _Slot:
         return value.dtype != self.known.dtype or not torch.equal(value, self.known)
 
     def set(self, tensor: Tensor, instance: str) -> None:
-        """With a new object, since graphs keep the old one."""
+        """A parameter stays the same object, with its hooks and whatever else refers to it."""
         old, new = self.get(), to_torch(tensor)
         if new.dtype != old.dtype or (self.is_parameter and new.shape != old.shape):
             raise InvalidError(
@@ -47,7 +47,8 @@ class _Slot:
             )
         new = new.to(old.device)
         if self.is_parameter:
-            new = torch.nn.Parameter(new, self.trainable)
+            old.data = new
+            new = old.requires_grad_(self.trainable)
         for owner, key in self.places:
             setattr(owner, key, new)
         self.remember()
@@ -106,6 +107,8 @@ class Instance:
                 slot.set(given, self._name)
             if variable := given.variable if isinstance(given, Tensor) else given:
                 graph.leaves[variable] = slot.get()
+            if slot.is_parameter and "record" in call:
+                graph.values.append((slot.get(), slot.get().data))
         if call["training"] != self._training:
             self._training = call["training"]
             self.module.train(self._training)

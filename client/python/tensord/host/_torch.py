@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import inspect
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,6 +38,11 @@ def from_torch(value: Any) -> Tensor:
     return plain_tensor(value.resolve_conj().numpy())
 
 
+def _assign(values: list[tuple[Any, Any]]) -> None:
+    for parameter, data in values:
+        parameter.data = data
+
+
 @dataclass
 class Graph:
     """What PyTorch recorded of one call."""
@@ -44,6 +50,7 @@ class Graph:
     leaves: dict[int, Any] = field(default_factory=dict)  # by variable
     outputs: list[Any] = field(default_factory=list)  # one for each floating-point result
     checksum: int = 0  # of those
+    values: list[tuple[Any, Any]] = field(default_factory=list)  # each parameter, and what it held
 
     def run(
         self, target: Callable[..., Any], bound: inspect.BoundArguments, recording: bool
@@ -67,6 +74,16 @@ class Graph:
             args, kwargs = unpack(bound, take)
             return results_of(target(*args, **kwargs), describe)
 
+    @contextlib.contextmanager
+    def _earlier_values(self) -> Iterator[None]:
+        """PyTorch's graph has the parameters themselves, which may have been stepped since."""
+        present = [(parameter, parameter.data) for parameter, _ in self.values]
+        try:
+            _assign(self.values)
+            yield
+        finally:
+            _assign(present)
+
     def backward(self, question: dict[str, Any]) -> list[Tensor | None]:
         reached = [
             (output, to_torch(gradient).to(output.device))
@@ -79,7 +96,8 @@ class Graph:
                 leaf.grad = None
             # torch.autograd.grad() would refuse modules that use reentrant checkpoints.
             outputs, given = zip(*reached, strict=True)
-            torch.autograd.backward(outputs, given, retain_graph=bool(question["retain"]))
+            with self._earlier_values():
+                torch.autograd.backward(outputs, given, retain_graph=bool(question["retain"]))
             for variable, leaf in self.leaves.items():
                 if leaf.grad is not None:
                     gradients[variable - 1] = from_torch(leaf.grad)
