@@ -32,13 +32,19 @@ typedef struct offload {
     struct offload *prev, *next;
 } offload;
 
+typedef struct line {
+    td_task *first, *last;
+} line;
+
 struct td_scheduler {
     struct event_base *base;
     td_runtime *runtime;
     const char *worker;
     td_task *tasks;
     size_t task_count;
-    td_task *first_ready, *last_ready;
+    /* Tasks that are over go first. A cancellation travels from caller to callee, and would else
+     * never catch up with calls that go on making calls. */
+    line ending, ready;
     td_task *running;
     td_recording *onlooker;
     bool turn_is_due;
@@ -67,8 +73,9 @@ static void make_ready(td_task *task)
         return;
     task->ready = true;
     task->next_ready = NULL;
-    *(scheduler->first_ready ? &scheduler->last_ready->next_ready : &scheduler->first_ready) = task;
-    scheduler->last_ready = task;
+    line *joined = td_task_is_over(task) ? &scheduler->ending : &scheduler->ready;
+    *(joined->first ? &joined->last->next_ready : &joined->first) = task;
+    joined->last = task;
     if (!scheduler->turn_is_due) {
         scheduler->turn_is_due = true;
         event_active(scheduler->turn, EV_TIMEOUT, 0);
@@ -172,17 +179,25 @@ static void run(td_task *task, int64_t until)
         destroy(task);
 }
 
+/* NULL if no task is ready. */
+static line *next_line(td_scheduler *scheduler)
+{
+    if (scheduler->ending.first)
+        return &scheduler->ending;
+    return scheduler->ready.first ? &scheduler->ready : NULL;
+}
+
 static void take_turn(evutil_socket_t fd, short events, void *self)
 {
     td_scheduler *scheduler = self;
     int64_t until = td_now() + TURN;
-    while (scheduler->first_ready) {
-        td_task *task = scheduler->first_ready;
-        scheduler->first_ready = task->next_ready;
+    for (line *next = NULL; (next = next_line(scheduler));) {
+        td_task *task = next->first;
+        next->first = task->next_ready;
         scheduler->running = task;
         run(task, until);
         scheduler->running = NULL;
-        if (scheduler->first_ready && td_now() > until) {
+        if (next_line(scheduler) && td_now() > until) {
             /* A timer, unlike an active event, lets the loop look at its sockets first. */
             evtimer_add(scheduler->turn, &(struct timeval){0});
             return;

@@ -83,7 +83,7 @@ void td_scheduler_cancel_all(td_scheduler *scheduler, const td_error *reason);
 /* Tasks that have no recording get this one, now and when they start. NULL stops the latter. */
 void td_scheduler_record_all(td_scheduler *scheduler, struct td_recording *recording);
 
-/* Makes a zeroed task ready to run `step`. Ready tasks run first come, first served. */
+/* Makes a zeroed task ready to run `step`. Ready tasks run in order, after those that are over. */
 void td_task_start(td_task *task, const td_task_kind *kind, td_scheduler *scheduler,
                    const char *label, int64_t deadline, td_task_step step, void *self);
 

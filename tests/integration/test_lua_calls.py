@@ -228,6 +228,23 @@ def test_the_deadline_cancels_the_script_and_its_calls(cluster, ctl):
     wait_until(lambda: requests(cluster) == [0, 0, 0])
 
 
+def test_cancelling_catches_up_with_calls_that_go_on_calling(new_cluster):
+    cluster = new_cluster(1, "--max-call-depth", 1000)
+    source = """
+        local function f(depth)
+          td.set("depth", depth)
+          td.call("w0", f, depth + 1)
+        end
+        td.call_async("w0", f, 1)
+        while td.get("depth", 0) < 100 do td.call("w0", "neg", 1) end
+        return td.get("depth")
+    """
+    at_the_end = lua(cluster.ctl, source)
+    wait_until(lambda: requests(cluster) == [0])
+    assert cluster.ctl.value("fetch", "w0:depth") < at_the_end + 50
+    cluster.drop_names()
+
+
 def test_a_script_waits_for_a_caller_that_does_not_read(ctl, tmp_path):
     lines = 8000
     work = f"for i = 1, {lines} do print(('x'):rep(9990) .. i); td.set('n', i) end"
