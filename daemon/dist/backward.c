@@ -151,6 +151,7 @@ td_status td_backward_new(td_context *context, const char *id, bool retain_graph
     b->pass = td_pass_new(worker->runtime, retain_graph, b);
     HASH_ADD_STR(context->passes, id, b);
     td_task_start(&b->task, &kind, worker->scheduler, "backward", deadline, pump, b);
+    b->task.names_all = true;
     td_task_group_add(&context->tasks, &b->task);
     *backward = b;
     return TD_OK;
@@ -192,7 +193,7 @@ static void engage(td_backward *b, td_task *task)
     b->reported = b->reached_count;
     if (!b->engagement) {
         b->engagement = TD_NEW(engagement);
-        *b->engagement = (engagement){{.cancel = abort_pass}, b};
+        *b->engagement = (engagement){{.cancel = abort_pass, .awaited = &b->task}, b};
         td_wait_begin(&b->engagement->wait, task);
         td_task_inherit(&b->task, task);
         b->listener = TD_CONTAINER(task, td_request, task);
@@ -270,9 +271,6 @@ static void on_shipped(td_outcall *call, const td_error *failure)
         td_outcall_fail_task(call, failure);
     else
         td_backward_resume(s->visit);
-    td_backward *b = s->visit->driver;
-    if (b->engagement && b->engagement->wait.subject == call->wait.subject)
-        b->engagement->wait.subject = NULL;
     free_shipment(s);
 }
 
@@ -305,7 +303,5 @@ td_status td_backward_ship(td_visit *visit, td_error *err)
         td_outcall_start(&s->call, &b->task, recv->peer, letter, TD__ENVELOPE__BODY_DONE, err);
     if (status != TD_OK)
         free_shipment(s);
-    else if (b->engagement) /* so that a timeout can say who is late */
-        b->engagement->wait.subject = s->call.wait.subject;
     return status;
 }

@@ -16,7 +16,8 @@
 #include "daemon/dist/timer.h"
 
 enum {
-    TURN = 500 /* the microseconds for which tasks may keep the loop from its sockets */
+    TURN = 500, /* the microseconds for which tasks may keep the loop from its sockets */
+    SUBJECTS_SIZE = 1024,
 };
 
 typedef struct offload {
@@ -82,16 +83,40 @@ static void make_ready(td_task *task)
     }
 }
 
+/* `list` is ", a, b, ", and a subject may be a list too. Each item goes in once, if it fits. */
+static void add_subject(char list[SUBJECTS_SIZE], const char *subject)
+{
+    while (*subject) {
+        size_t length = strcspn(subject, ","), used = strlen(list);
+        TD_AUTO_FREE char *item = td_format(", %.*s, ", (int)length, subject);
+        if (!strstr(list, item) && used + length + 2 < SUBJECTS_SIZE)
+            memcpy(list + used, item + 2, length + 3);
+        subject += length + strspn(subject + length, ", ");
+    }
+}
+
 static void time_out(evutil_socket_t fd, short events, void *self)
 {
-    td_task *task = self;
-    const char *subject = task->asleep ? task->subject : NULL;
-    for (const td_wait *wait = task->waits; wait && !subject; wait = wait->next)
-        subject = wait->subject;
+    const td_task *late = self;
+    for (const td_wait *wait = late->waits; wait; wait = wait->next)
+        late = wait->awaited ? wait->awaited : late;
+    /* Another worker's timeout came a moment ago, says more, and is about to be passed on. */
+    if (late->failure)
+        return;
+    char list[SUBJECTS_SIZE] = ", ";
+    if (late->asleep && late->subject)
+        add_subject(list, late->subject);
+    for (const td_wait *wait = late->waits; wait; wait = wait->next) {
+        if (wait->subject && (late->names_all || !list[2]))
+            add_subject(list, wait->subject);
+    }
     td_error err;
-    td_error_set(&err, TD_TIMEOUT, "timed out%s%s", subject ? " waiting for " : "",
-                 subject ? subject : "");
-    td_task_cancel(task, &err);
+    if (list[2])
+        td_error_set(&err, TD_TIMEOUT, "timed out waiting for %.*s", (int)strlen(list) - 4,
+                     list + 2);
+    else
+        td_error_set(&err, TD_TIMEOUT, "timed out");
+    td_task_cancel(self, &err);
 }
 
 static void park(td_task *task)

@@ -27,6 +27,7 @@ struct td_wait {
     bool background;     /* the next step runs without waiting for it */
     td_task *task;       /* NULL unless it is waiting */
     td_wait *prev, *next;
+    const td_task *awaited; /* optional: a timeout names what that task waits for */
 };
 
 /* Tasks that wait for the same event, in order of arrival. Zeroed, it is empty. */
@@ -47,11 +48,12 @@ typedef struct td_task_kind {
     void (*free)(td_task *task);
 } td_task_kind;
 
-/* Its owner embeds it, and may set the first four fields. */
+/* Its owner embeds it, and may set the first five fields. */
 struct td_task {
     const char *subject; /* what it sleeps for, to be named before its waits' subjects */
     const char *label;   /* the op or command, for messages; borrowed */
     bool committed;      /* it must run to its end: td_task_cancel() has no effect */
+    bool names_all;      /* a timeout names the subjects of all its waits, not only the first */
     int64_t deadline;    /* fixed once the task has parked */
 
     const td_task_kind *kind;

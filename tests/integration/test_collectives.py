@@ -207,6 +207,20 @@ def test_gradients_in_separate_contexts(client, eight_workers, operation, op):
     check_gradients(rng, operation, inputs, weights, gradients, terms)
 
 
+def test_a_pass_names_the_members_that_never_run_theirs(client, eight_workers):
+    with contextlib.ExitStack() as stack:
+        contexts = [stack.enter_context(client.context(rank)) for rank in range(3)]
+        futures = []
+        for member in client.new_group_members(range(3)):
+            leaf = client.put(member.rank, np.ones(()), requires_grad=True)
+            with client.use_context(contexts[member.rank]):
+                futures.append(member.all_reduce(leaf, async_op=True))
+        results = tensord.wait_all(futures)
+        options = "--context", contexts[0], "--timeout", "1"
+        message = eight_workers.ctl.fails(5, "backward", results[0], *options)
+        assert message.strip().endswith("timed out waiting for w1, w2")
+
+
 def bytes_sent(pids):
     """By the kernel's count, over all the TCP connections of each process."""
     listing = subprocess.run(

@@ -215,6 +215,17 @@ def test_a_hook_that_never_returns_ends_with_the_deadline(ctl):
         inside.fails(5, "backward", square_on_w1(inside)[1], "--timeout", "0.3")
 
 
+def test_a_late_pass_names_the_worker_that_it_waits_for(ctl):
+    leaf(ctl, "w1:x")
+    ctl("hook", "add", "w1:x", "-", stdin="td.sleep(1000)")
+    with ctl.context() as inside:
+        # Of the two gradients that go to w1, one is left without an answer.
+        loss = inside("remote", "w0", "sum", inside("remote", "w0", "mul", "w1:x", "2"))
+        more = inside("remote", "w0", "sum", inside("remote", "w1", "neg", "w1:x"))
+        total = inside("remote", "w0", "add", loss, more)
+        assert "w1" in inside.fails(5, "backward", total, "--timeout", "1")
+
+
 def test_mistakes_show_when_a_hook_is_added(ctl):
     leaf(ctl, "w0:x")
     ctl("put", "w0", "[1.0]", "--name", "constant")
