@@ -47,6 +47,15 @@ static td_status decode_status(tensord_future *future, const Td__Envelope *respo
 {
     const Td__WorkerStatus *status = response->worker_status;
     td_result *result = future->result;
+    tensord_value devices = {.key = "devices"};
+    tensord_value *items = td_result_set_list(result, &devices, status->n_devices);
+    for (size_t i = 0; i < status->n_devices; i++) {
+        const Td__DeviceStatus *device = status->devices[i];
+        SET_MAP(result, &items[i], td_text_value(result, "name", device->name),
+                td_text_value(result, "model", device->model),
+                count_field("memory_bytes", device->memory_bytes),
+                count_field("tensor_bytes", device->tensor_bytes));
+    }
     SET_MAP(result, &result->root, td_text_value(result, "name", status->name),
             count_field("pid", status->pid), td_text_value(result, "version", status->version),
             time_field("uptime", status->uptime), count_field("refs", status->refs),
@@ -54,7 +63,7 @@ static td_status decode_status(tensord_future *future, const Td__Envelope *respo
             count_field("tensor_bytes", status->tensor_bytes), count_field("nodes", status->nodes),
             count_field("requests", status->requests),
             count_field("connections", status->connections),
-            count_field("threads", status->threads));
+            count_field("threads", status->threads), devices);
     return TD_OK;
 }
 

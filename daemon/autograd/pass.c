@@ -350,6 +350,8 @@ bool td_visit_is_small(const td_visit *visit)
         const input_sum *sum = &v->routes[i].target->sums[node->next[i].input];
         const td_tensor_type *type = td_edge_type(node->next[i]);
         double count = sum->early ? sum->expected - sum->added : v->routes[i].rank > 0;
+        if (count > 0 && type->device.type != TD_CPU)
+            return false;
         for (int d = 0; d < type->rank; d++)
             count *= (double)type->shape[d];
         added += count;

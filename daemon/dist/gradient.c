@@ -154,7 +154,8 @@ bool td_gradients_are_small(td_gradient *const *gradients, size_t count)
 {
     int64_t left = SMALL_ELEMENTS;
     for (size_t i = 0; i < count && left >= 0; i++)
-        left -= gradients[i]->sum->count + SMALL_ELEMENTS / 64;
+        left = td_on_host(gradients[i]->sum) ? left - gradients[i]->sum->count - SMALL_ELEMENTS / 64
+                                             : -1;
     return left >= 0;
 }
 

@@ -26,14 +26,28 @@ td_letter *td_letter_new(td_worker *worker, Td__Envelope__BodyCase body)
     return letter;
 }
 
-static td_status allocate_tensor(td_runtime *runtime, const Td__Tensor *described,
-                                 td_tensor **tensor, td_error *err)
+static td_status allocate_tensor(td_letter *letter, size_t index, td_error *err)
 {
+    td_runtime *runtime = letter->worker->runtime;
+    const Td__Tensor *described = letter->envelope->tensors[index];
+    td_tensor **tensor = &letter->tensors[index];
     td_device device = TD_HOST;
     if (*described->device)
         TD_TRY(td_device_find(runtime, described->device, &device, err));
-    return td_tensor_new(runtime, (td_dtype)described->dtype, described->n_shape, described->shape,
-                         device, tensor, err);
+    TD_TRY(td_tensor_reserve(runtime, (td_dtype)described->dtype, described->n_shape,
+                             described->shape, device, tensor, err));
+    if ((*tensor)->data)
+        return TD_OK;
+    if (!letter->uploads)
+        letter->uploads = TD_NEW_ARRAY(td_upload *, letter->count);
+    return td_upload_new(runtime, *tensor, &letter->uploads[index], err);
+}
+
+void td_letter_drop_uploads(td_letter *letter)
+{
+    for (size_t i = 0; letter->uploads && i < letter->count; i++)
+        td_upload_unref(letter->uploads[i]);
+    free((void *)TD_TAKE(letter->uploads));
 }
 
 td_status td_letter_receive(td_worker *worker, const td_message *message, td_letter **letter,
@@ -47,8 +61,7 @@ td_status td_letter_receive(td_worker *worker, const td_message *message, td_let
         made->edges = TD_NEW_ARRAY(td_edge, made->count);
     }
     for (size_t i = 0; i < made->count; i++)
-        TD_TRY(
-            allocate_tensor(worker->runtime, made->envelope->tensors[i], &made->tensors[i], err));
+        TD_TRY(allocate_tensor(made, i, err));
     *letter = TD_TAKE(made);
     return TD_OK;
 }
@@ -71,6 +84,7 @@ void td_letter_unref(td_letter *letter)
             td_tensor_unref(letter->tensors[i]);
             td_node_unref(letter->edges[i].node);
         }
+        td_letter_drop_uploads(letter);
         if (letter->is_written)
             free(letter->envelope->tensors);
         td_pool_clear(&letter->pool);

@@ -5,6 +5,7 @@
 #include "common/net/message.h"
 #include "common/pool.h"
 #include "daemon/dist/worker.h"
+#include "daemon/tensor/upload.h"
 
 typedef struct td_letter td_letter;
 struct td_letter {
@@ -23,6 +24,7 @@ struct td_letter {
     size_t capacity;
     size_t value_capacity;
     td_message *message; /* NULL unless it was received */
+    td_upload **uploads; /* for each tensor that is on its way to a device; NULL if none is */
     td_letter *borrowed;
     bool is_written; /* and not received */
     td_pool pool;
@@ -32,11 +34,14 @@ struct td_letter {
 /* A letter with that body, initialised. */
 td_letter *td_letter_new(td_worker *worker, Td__Envelope__BodyCase body);
 
-/* Allocates the tensors of a message that is arriving. It does not take the message: see below. */
+/* Allocates the tensors of a message that is arriving. It does not take the message: see below.
+ * Those on a device have no elements before td_letter_unpack(). */
 td_status td_letter_receive(td_worker *worker, const td_message *message, td_letter **letter,
                             td_error *err);
 /* Gives such a letter its message to free. */
 void td_letter_adopt(td_letter *letter, td_message *message);
+
+void td_letter_drop_uploads(td_letter *letter);
 
 td_letter *td_letter_ref(td_letter *letter);
 void td_letter_unref(td_letter *letter); /* accepts NULL */

@@ -189,6 +189,11 @@ static td_status accept_response(td_outcall *call, td_message *response, td_erro
                                err);
 }
 
+static void on_unpacked(void *call)
+{
+    finish(call, NULL);
+}
+
 static void on_done(td_exchange *exchange, td_message *response, const td_error *failure)
 {
     td_outcall *call = TD_CONTAINER(exchange, td_outcall, exchange);
@@ -196,7 +201,10 @@ static void on_done(td_exchange *exchange, td_message *response, const td_error 
     call->answered = failure && exchange->answered;
     if (!failure && accept_response(call, response, &err) != TD_OK)
         failure = &err;
-    finish(call, failure);
+    if (failure)
+        finish(call, failure);
+    else
+        td_letter_unpack(call->response, call->task, on_unpacked, call);
 }
 
 static void on_progress(td_exchange *exchange, const td_message *news)

@@ -30,10 +30,12 @@ static td_tensor *adopt_tensor(td_call *call, const char *name, const td_value *
 {
     td_scope *s = &call->scope;
     bool literal = value->kind == TD_VALUE_LITERAL;
-    if (literal || call->moves)
+    if (!td_on_host(value->tensor)) {
+        call->setup_work = INT64_MAX;
+        call->device = call->moves ? call->device : value->tensor->device;
+    } else if (literal || call->moves) {
         call->setup_work = td_work_add(call->setup_work, value->tensor->count);
-    else if (value->tensor->device.type != TD_CPU)
-        call->device = value->tensor->device;
+    }
     if (!literal && !value->variable)
         return td_scope_take(s, td_tensor_ref(value->tensor));
 
@@ -58,7 +60,8 @@ static td_arg number_of(const td_value *value)
     case TD_VALUE_FLOAT:
         return td_float(value->real);
     case TD_VALUE_LITERAL:
-        return value->tensor->rank == 0 ? td_item(value->tensor) : TD_NONE;
+        return value->tensor->rank == 0 && td_on_host(value->tensor) ? td_item(value->tensor)
+                                                                     : TD_NONE;
     default:
         return TD_NONE;
     }
@@ -234,6 +237,9 @@ void td_call_free(td_call *call)
 bool td_call_is_small(const td_call *call)
 {
     td_step step = {call->schema->op, (td_arg *)call->args, call->schema->count, call->device};
+    for (size_t i = 0; i < step.arg_count; i++)
+        if (step.args[i].kind == TD_ARG_DEVICE && step.args[i].device.type != TD_CPU)
+            return false;
     return td_work_add(td_step_work(&step), call->setup_work) <= TD_SMALL_WORK;
 }
 

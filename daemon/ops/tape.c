@@ -59,7 +59,7 @@ void td_tape_watch(td_tape *tape, td_tensor *tensor, uint32_t variable)
 {
     TD_RESERVE(tape->slots, tape->slot_capacity, tape->slot_count + 1);
     tape->slots[tape->slot_count] = (slot){td_tensor_outline(tensor), variable};
-    tape->work = td_work_add(tape->work, tensor->count);
+    tape->work = td_on_host(tensor) ? td_work_add(tape->work, tensor->count) : INT64_MAX;
     tensor->slot = (uint32_t)tape->slot_count++;
     tensor->tape = td_dtype_is_floating(tensor->dtype) ? tape->serial : 0;
 }

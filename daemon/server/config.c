@@ -48,6 +48,7 @@ static const setting settings[] = {
     {"log-level", LEVEL, AT(log_level), "info", "error, warning, info or debug"},
     {"threads", COUNT, AT(threads), NULL, "executor threads (default: one for each CPU)", 1024},
     {"max-memory", SIZE, AT(max_memory), NULL, "all tensors together (default: 80% of memory)"},
+    {"max-device-memory", SIZE, AT(max_device_memory), NULL, "the same on a GPU (default: all)"},
     {"max-tensor-size", SIZE, AT(max_tensor_size), "64GiB", "one tensor"},
     {"max-references", COUNT, AT(max_references), "4000000", "references", INT32_MAX},
     {"max-contexts", COUNT, AT(max_contexts), "16384", "autograd contexts", INT32_MAX},

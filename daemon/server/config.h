@@ -24,6 +24,7 @@ typedef struct td_config {
     uint64_t log_level;
     uint64_t threads; /* 0 for the default */
     uint64_t max_memory;
+    uint64_t max_device_memory; /* 0 for all */
     uint64_t max_tensor_size;
     uint64_t max_references;
     uint64_t max_contexts;

@@ -121,6 +121,8 @@ static void on_uploaded(td_payload *payload, const td_error *failure)
         td_task_fail(&t->request->task, failure);
     else
         td_span_end(&t->request->task, payload);
+    if (!failure)
+        td_letter_unpack(t->request->letter, &t->request->task, NULL, NULL);
     td_wait_end(&t->upload);
 }
 

@@ -79,7 +79,9 @@ static td_status start_loop(process *p, td_error *err)
 static td_status start_worker(process *p, td_error *err)
 {
     const td_config *config = p->config;
-    td_runtime_options runtime = {config->threads, config->max_tensor_size, config->max_memory};
+    TD_AUTO_FREE char *cuda_module = td_machine_cuda_module();
+    td_runtime_options runtime = {config->threads, config->max_tensor_size, config->max_memory,
+                                  config->max_device_memory, cuda_module};
     TD_TRY(td_runtime_new(&runtime, &p->runtime, err));
     td_worker_options options = {
         .name = p->entry->name,

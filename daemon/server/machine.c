@@ -51,6 +51,23 @@ uint64_t td_machine_memory(void)
     return memory;
 }
 
+char *td_machine_cuda_module(void)
+{
+    static const char *const folders[] = {"", "/../lib/tensord"};
+    const char *named = getenv("TENSORD_CUDA_MODULE");
+    if (named)
+        return *named ? td_strdup(named) : NULL;
+    TD_AUTO_FREE char *program = realpath("/proc/self/exe", NULL);
+    for (size_t i = 0; program && i < TD_COUNT(folders); i++) {
+        int length = (int)(strrchr(program, '/') - program);
+        char *path = td_format("%.*s%s/libtensord-cuda.so", length, program, folders[i]);
+        if (access(path, F_OK) == 0)
+            return path;
+        free(path);
+    }
+    return NULL;
+}
+
 void td_machine_allow_more_files(void)
 {
     struct rlimit files;

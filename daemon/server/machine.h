@@ -12,6 +12,10 @@ size_t td_machine_cpus(size_t sharers);
 /* The physical memory, or less if a control group says so. */
 uint64_t td_machine_memory(void);
 
+/* The CUDA back end's path, to be freed, or NULL: $TENSORD_CUDA_MODULE, where "" means none, else
+ * the one beside this program, else the installed one. */
+char *td_machine_cuda_module(void);
+
 /* Raises the limit of open files as far as is allowed. */
 void td_machine_allow_more_files(void);
 

@@ -24,14 +24,17 @@ struct td_runtime {
     td_runtime_options options;
     td_pool *pool;
     td_blocks blocks;
+    td_gpus *gpus;
     atomic_uint_fast64_t tensor_bytes, serial;
     _Atomic(void *) registry;
     void (*destroy_registry)(void *);
 };
 
-static void empty_cache(void *blocks)
+static void empty_cache(void *context)
 {
-    td_blocks_trim(blocks, 0);
+    td_runtime *runtime = context;
+    td_blocks_trim(&runtime->blocks, 0);
+    td_gpus_trim(runtime->gpus);
 }
 
 td_status td_runtime_new(const td_runtime_options *options, td_runtime **runtime, td_error *err)
@@ -42,7 +45,8 @@ td_status td_runtime_new(const td_runtime_options *options, td_runtime **runtime
     td_runtime *made = TD_NEW(td_runtime);
     made->options = *options;
     td_blocks_init(&made->blocks);
-    if (td_pool_new(options->threads, empty_cache, &made->blocks, &made->pool, err) != TD_OK) {
+    made->gpus = td_gpus_new(options);
+    if (td_pool_new(options->threads, empty_cache, made, &made->pool, err) != TD_OK) {
         td_runtime_free(made);
         return err->status;
     }
@@ -58,13 +62,19 @@ void td_runtime_free(td_runtime *runtime)
         td_pool_free(runtime->pool);
     if (runtime->destroy_registry)
         runtime->destroy_registry(atomic_load(&runtime->registry));
+    td_gpus_free(runtime->gpus);
     td_blocks_destroy(&runtime->blocks);
     free(runtime);
 }
 
 uint64_t td_runtime_tensor_bytes(const td_runtime *runtime)
 {
-    return atomic_load(&runtime->tensor_bytes);
+    return atomic_load(&runtime->tensor_bytes) + td_gpus_tensor_bytes(runtime->gpus);
+}
+
+td_gpus *td_runtime_gpus(const td_runtime *runtime)
+{
+    return runtime->gpus;
 }
 
 uint64_t td_runtime_cached_bytes(td_runtime *runtime)
@@ -119,21 +129,19 @@ void td_parallel_for(td_runtime *runtime, int64_t count, int64_t grain, td_piece
 static td_status reserve(td_runtime *runtime, uint64_t bytes, td_error *err)
 {
     uint64_t limit = runtime->options.max_memory_bytes;
-    uint_fast64_t used = atomic_load(&runtime->tensor_bytes);
-    do {
-        if (bytes > limit - used)
-            return td_fail(err, TD_LIMIT,
-                           "out of tensor memory: %" PRIu64 " more bytes are needed, and %" PRIu64
-                           " of the limit of %" PRIu64 " are in use (max-memory)",
-                           bytes, (uint64_t)used, limit);
-    } while (!atomic_compare_exchange_weak(&runtime->tensor_bytes, &used, used + bytes));
+    uint_fast64_t used = 0;
+    if (!td_reserve_bytes(&runtime->tensor_bytes, bytes, limit, &used))
+        return td_fail(err, TD_LIMIT,
+                       "out of tensor memory: %" PRIu64 " more bytes are needed, and %" PRIu64
+                       " of the limit of %" PRIu64 " are in use (max-memory)",
+                       bytes, (uint64_t)used, limit);
     return TD_OK;
 }
 
 /* Cached blocks and live tensors together stay within the memory limit. */
 static uint64_t cache_room(const td_runtime *runtime)
 {
-    uint64_t unused = runtime->options.max_memory_bytes - td_runtime_tensor_bytes(runtime);
+    uint64_t unused = runtime->options.max_memory_bytes - atomic_load(&runtime->tensor_bytes);
     return TD_MIN(unused, (uint64_t)MAX_CACHED_BYTES);
 }
 
@@ -181,6 +189,11 @@ void td_storage_unref(td_storage *storage)
     if (!storage || atomic_fetch_sub(&storage->references, 1) > 1)
         return;
     td_runtime *runtime = storage->runtime;
+    if (storage->gpu) {
+        if (td_gpu_storage_drop(storage))
+            td_pool_request_chore(runtime->pool);
+        return;
+    }
     atomic_fetch_sub(&runtime->tensor_bytes, storage->bytes);
     if (storage->block.start) {
         ASAN_UNPOISON_MEMORY_REGION((char *)storage->data + storage->bytes,

@@ -11,7 +11,9 @@ typedef struct td_runtime td_runtime;
 typedef struct td_runtime_options {
     size_t threads;            /* executor threads, at least 1 */
     uint64_t max_tensor_bytes; /* of one tensor, also one that is only a broadcast view */
-    uint64_t max_memory_bytes; /* of all tensor storage together */
+    uint64_t max_memory_bytes; /* of all tensor storage on the host together */
+    uint64_t max_device_bytes; /* the same on each GPU; 0 for all that it has */
+    const char *cuda_module;   /* the path of the CUDA back end, or NULL */
 } td_runtime_options;
 
 td_status td_runtime_new(const td_runtime_options *options, td_runtime **runtime, td_error *err);
@@ -19,7 +21,7 @@ td_status td_runtime_new(const td_runtime_options *options, td_runtime **runtime
 /* Waits for the jobs already submitted. Every tensor must have been freed by then. */
 void td_runtime_free(td_runtime *runtime);
 
-/* The bytes of all live tensor storage. Any thread. */
+/* The bytes of all live tensor storage, on every device. Any thread. */
 uint64_t td_runtime_tensor_bytes(const td_runtime *runtime);
 
 /* Work for an executor thread, embedded in its owner. The pool does not touch it after `run`

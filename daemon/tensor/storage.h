@@ -4,15 +4,49 @@
 #include "daemon/tensor/blocks.h"
 #include "daemon/tensor/tensor.h"
 
+typedef struct td_gpus td_gpus;
+typedef struct td_gpu_slot td_gpu_slot;
+
 struct td_storage {
     atomic_size_t references;
     td_runtime *runtime;
     uint64_t bytes;
-    void *data;     /* aligned to 64 bytes */
-    td_block block; /* for large data; small data follows this header */
+    void *data;       /* aligned to 64 bytes */
+    td_block block;   /* for large data; small data follows this header */
+    td_gpu_slot *gpu; /* NULL on the host */
+    td_storage *next; /* among a device's dropped storage */
 };
 
 td_status td_storage_new(td_runtime *runtime, uint64_t bytes, td_storage **storage, td_error *err);
 void td_storage_unref(td_storage *storage);
 
 uint64_t td_runtime_max_tensor_bytes(const td_runtime *runtime);
+
+/* Adds to a count unless that would pass the limit. `*used` is what it was before. */
+static inline bool td_reserve_bytes(atomic_uint_fast64_t *count, uint64_t bytes, uint64_t limit,
+                                    uint_fast64_t *used)
+{
+    *used = atomic_load(count);
+    do {
+        if (bytes > limit - *used)
+            return false;
+    } while (!atomic_compare_exchange_weak(count, used, *used + bytes));
+    return true;
+}
+
+/* It never fails: without a module, a driver or a device there are none, for a reason it keeps. */
+td_gpus *td_gpus_new(const td_runtime_options *options);
+void td_gpus_free(td_gpus *gpus);
+void td_gpus_trim(td_gpus *gpus);
+uint64_t td_gpus_tensor_bytes(const td_gpus *gpus);
+td_gpus *td_runtime_gpus(const td_runtime *runtime);
+
+/* Device storage is counted when it is made, and has `data` once it is placed. Dropping leaves the
+ * memory for the next placing or trimming to free, and returns whether none was waiting so. */
+td_status td_gpu_storage_new(td_runtime *runtime, td_device device, uint64_t bytes,
+                             td_storage **storage, td_error *err);
+td_status td_gpu_storage_place(td_storage *storage, td_error *err);
+bool td_gpu_storage_drop(td_storage *storage);
+
+/* A zero of any dtype on the storage's device, which the first placing there has made. */
+void *td_gpu_zero(const td_storage *storage);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "daemon/tensor/gpu.h"
 #include "daemon/tensor/storage.h"
 
 /* Whether the name is `type`, or `type` with a colon and a number. */
@@ -16,11 +17,26 @@ static bool names_device(const char *name, const char *type)
     return !*rest || (*rest == ':' && rest[1] && !rest[1 + strspn(rest + 1, "0123456789")]);
 }
 
+static td_status find_gpu(td_runtime *runtime, const char *name, td_device *device, td_error *err)
+{
+    const char *colon = strchr(name, ':');
+    long index = colon ? strtol(colon + 1, NULL, 10) : 0;
+    int count = td_gpu_count(runtime);
+    if (count == 0)
+        return td_fail(err, TD_UNSUPPORTED, "device %.40s is not available: %s", name,
+                       td_gpu_absence(runtime));
+    if (index >= count)
+        return td_fail(err, TD_UNSUPPORTED,
+                       "device %.40s is not available: this worker's last device is cuda:%d", name,
+                       count - 1);
+    *device = (td_device){TD_CUDA, (int)index};
+    return TD_OK;
+}
+
 td_status td_device_find(td_runtime *runtime, const char *name, td_device *device, td_error *err)
 {
     if (names_device(name, "cuda"))
-        return td_fail(err, TD_UNSUPPORTED,
-                       "device %.40s is not available: this worker has no CUDA back end", name);
+        return find_gpu(runtime, name, device, err);
     if (!names_device(name, "cpu"))
         return td_fail(err, TD_INVALID, "device '%.40s' is not cpu, cuda or cuda:N", name);
     *device = TD_HOST;
@@ -77,19 +93,52 @@ static td_tensor *share_storage(td_tensor *view, const td_tensor *base, int64_t 
     return view;
 }
 
-td_status td_tensor_new(td_runtime *runtime, td_dtype dtype, size_t rank, const int64_t *shape,
-                        td_device device, td_tensor **tensor, td_error *err)
+td_status td_tensor_reserve(td_runtime *runtime, td_dtype dtype, size_t rank, const int64_t *shape,
+                            td_device device, td_tensor **tensor, td_error *err)
 {
-    if (device.type != TD_CPU)
+    if (device.type != TD_CPU && device.index >= td_gpu_count(runtime))
         TD_TRY(td_device_find(runtime, td_device_text(device).text, &device, err));
     uint64_t bytes;
     TD_TRY(check_size(runtime, dtype, rank, shape, &bytes, err));
     td_storage *storage;
-    TD_TRY(td_storage_new(runtime, bytes, &storage, err));
+    TD_TRY(device.type == TD_CPU ? td_storage_new(runtime, bytes, &storage, err)
+                                 : td_gpu_storage_new(runtime, device, bytes, &storage, err));
     *tensor = describe(dtype, device, rank, shape, NULL);
     (*tensor)->storage = storage;
     (*tensor)->data = storage->data;
     return TD_OK;
+}
+
+td_status td_tensor_place(td_tensor *tensor, td_error *err)
+{
+    if (tensor->data)
+        return TD_OK;
+    TD_TRY(td_gpu_storage_place(tensor->storage, err));
+    tensor->data = tensor->storage->data;
+    return TD_OK;
+}
+
+td_status td_tensor_new(td_runtime *runtime, td_dtype dtype, size_t rank, const int64_t *shape,
+                        td_device device, td_tensor **tensor, td_error *err)
+{
+    TD_AUTO_TENSOR td_tensor *made = NULL;
+    TD_TRY(td_tensor_reserve(runtime, dtype, rank, shape, device, &made, err));
+    TD_TRY(td_tensor_place(made, err));
+    *tensor = TD_TAKE(made);
+    return TD_OK;
+}
+
+td_status td_tensor_zeros(td_runtime *runtime, td_dtype dtype, size_t rank, const int64_t *shape,
+                          td_device device, td_tensor **tensor, td_error *err)
+{
+    TD_AUTO_TENSOR td_tensor *zero = NULL;
+    int64_t count = device.type == TD_CPU;
+    TD_TRY(td_tensor_new(runtime, dtype, 1, &count, device, &zero, err));
+    if (device.type == TD_CPU)
+        memset(zero->data, 0, td_dtype_size(dtype));
+    else
+        zero->data = td_gpu_zero(zero->storage);
+    return td_tensor_view(zero, rank, shape, (int64_t[TD_MAX_RANK]){0}, 0, tensor, err);
 }
 
 td_status td_tensor_view(const td_tensor *base, size_t rank, const int64_t *shape,

@@ -66,6 +66,16 @@ typedef struct td_tensor {
 td_status td_tensor_new(td_runtime *runtime, td_dtype dtype, size_t rank, const int64_t *shape,
                         td_device device, td_tensor **tensor, td_error *err);
 
+/* td_tensor_new() in two halves. Only the second may wait for a device, so the event loop can do
+ * the first. A device's tensor has no `data` before it is placed; placing again does nothing. */
+td_status td_tensor_reserve(td_runtime *runtime, td_dtype dtype, size_t rank, const int64_t *shape,
+                            td_device device, td_tensor **tensor, td_error *err);
+td_status td_tensor_place(td_tensor *tensor, td_error *err);
+
+/* Zeros, as a view of one element. It never waits, but a device must have held a tensor before. */
+td_status td_tensor_zeros(td_runtime *runtime, td_dtype dtype, size_t rank, const int64_t *shape,
+                          td_device device, td_tensor **tensor, td_error *err);
+
 /* Another view of `base`'s storage, starting `offset` elements after its first. NULL `strides`
  * mean row-major. It checks the shape, but trusts that the view stays within the storage. */
 td_status td_tensor_view(const td_tensor *base, size_t rank, const int64_t *shape,
@@ -89,6 +99,12 @@ static inline void td_tensor_cleanup(td_tensor **tensor)
 
 bool td_tensor_is_contiguous(const td_tensor *tensor);
 bool td_tensor_same_shape(const td_tensor *a, const td_tensor *b);
+
+/* Work on a tensor that is not is never small: even queuing it may wait for the device. */
+static inline bool td_on_host(const td_tensor *tensor)
+{
+    return tensor->device.type == TD_CPU;
+}
 
 /* Its shape as text, for the arguments of a message. */
 #define TD_SHAPE(tensor) (td_shape_text((size_t)(tensor)->rank, (tensor)->shape).text)

@@ -171,12 +171,14 @@ static td_status await_offers(void *self, td_error *err)
         return td_ring_prepare(c->ring, err);
     }
     uint64_t bytes = 0;
+    bool on_host = !c->plan.input || td_on_host(c->plan.input);
     for (size_t rank = 0; rank < c->plan.group->size; rank++) {
         const td_letter *offer = c->members[rank].offer;
         bytes += offer->count ? td_tensor_bytes(offer->tensors[0]) : 0;
+        on_host &= !offer->count || td_on_host(offer->tensors[0]);
     }
     td_task_then(&c->task, conclude, c);
-    return td_task_compute(&c->task, bytes <= SMALL_BYTES, combine, c, err);
+    return td_task_compute(&c->task, on_host && bytes <= SMALL_BYTES, combine, c, err);
 }
 
 td_status td_collective_take_piece(td_collective *c, td_letter *piece, td_error *err)

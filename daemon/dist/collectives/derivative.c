@@ -137,10 +137,8 @@ static void on_adjoint_done(td_collective_call *call)
 static td_status zeros_of(td_runtime *runtime, const td_tensor_type *type, td_tensor **zeros,
                           td_error *err)
 {
-    td_scope s;
-    td_scope_open(&s, runtime, err);
-    td_tensor *zero = td_filled(&s, td_int(0), type->dtype, 0, NULL, type->device);
-    return td_scope_finish(&s, td_expand(&s, zero, type->rank, type->shape), zeros);
+    return td_tensor_zeros(runtime, type->dtype, (size_t)type->rank, type->shape, type->device,
+                           zeros, err);
 }
 
 static td_status start(td_visit *visit, td_error *err)

@@ -132,8 +132,8 @@ td_status td_ring_new(td_collective *c, td_ring **ring, td_error *err)
         return TD_OK;
     /* Before the pieces are listed, so that the memory limits bound their number. */
     if (!c->plan.input)
-        TD_TRY(td_tensor_new(c->worker->runtime, type.dtype, (size_t)type.rank, type.shape,
-                             type.device, &c->result, err));
+        TD_TRY(td_tensor_reserve(c->worker->runtime, type.dtype, (size_t)type.rank, type.shape,
+                                 type.device, &c->result, err));
     td_ring *r = *ring = TD_NEW(td_ring);
     *r = (td_ring){c, &c->plan, traits, !traits->to_root && !traits->cuts, type};
     lay_out(r, (int64_t)(bytes / td_dtype_size(type.dtype)));
@@ -185,6 +185,7 @@ static td_status prepare(void *self, td_error *err)
     if (!c->result)
         TD_TRY(td_tensor_new(c->worker->runtime, r->type.dtype, (size_t)r->type.rank, r->type.shape,
                              r->type.device, &c->result, err));
+    TD_TRY(td_tensor_place(c->result, err));
     td_scope_open(&s, c->worker->runtime, err);
     td_tensor *flat = td_view(&s, c->result, 1, &c->result->count, (int64_t[]){1}, 0);
     if (input && r->traits->joins)
@@ -196,7 +197,8 @@ td_status td_ring_prepare(td_ring *r, td_error *err)
 {
     const td_tensor *input = r->plan->input;
     bool copies = input && (r->traits->joins || !td_tensor_is_contiguous(input));
-    return td_task_compute(&r->collective->task, !copies, prepare, r, err);
+    return td_task_compute(&r->collective->task, !copies && r->type.device.type == TD_CPU, prepare,
+                           r, err);
 }
 
 /* ---- Receiving */
@@ -234,8 +236,9 @@ td_status td_ring_work(td_ring *r, td_letter *letter, td_error *err)
         return td_fail(err, TD_INVALID, "a piece came that does not belong to this collective");
     p->expected[!!body->final] = false;
     r->expected--;
-    return td_task_compute(&r->collective->task, td_tensor_bytes(tensor) <= SMALL_PIECE, work, r,
-                           err);
+    bool small = td_on_host(tensor) && r->type.device.type == TD_CPU &&
+                 td_tensor_bytes(tensor) <= SMALL_PIECE;
+    return td_task_compute(&r->collective->task, small, work, r, err);
 }
 
 /* ---- Sending */

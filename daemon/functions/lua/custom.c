@@ -50,12 +50,8 @@ static td_status take_gradients(void *self, const td_bundle *results, td_error *
 static td_status make_zeros(td_runtime *runtime, const td_tensor_type *type, td_tensor **zeros,
                             td_error *err)
 {
-    TD_AUTO_TENSOR td_tensor *like = NULL;
-    TD_AUTO_TENSOR td_tensor *zero = NULL;
-    TD_TRY(td_tensor_new(runtime, type->dtype, 0, type->shape, type->device, &like, err));
-    TD_TRY(td_basic_full_like(runtime, like, 0, &zero, err));
-    return td_tensor_view(zero, (size_t)type->rank, type->shape, (int64_t[TD_MAX_RANK]){0}, 0,
-                          zeros, err);
+    return td_tensor_zeros(runtime, type->dtype, (size_t)type->rank, type->shape, type->device,
+                           zeros, err);
 }
 
 static td_status start(td_visit *visit, td_error *err)

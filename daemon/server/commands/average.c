@@ -139,7 +139,8 @@ static td_status next_bucket(void *self, td_error *err)
     for (c->bytes = 0; c->end < c->count && fits(c, &c->replicas[c->end]); c->end++)
         c->bytes += td_tensor_bytes(td_cell_tensor(c->replicas[c->end].leaf));
     td_request_then(request, reduce_bucket);
-    return td_task_compute(&request->task, c->bytes <= SMALL_BUCKET, fill_bucket, c, err);
+    bool small = c->replicas[c->first].type.device.type == TD_CPU && c->bytes <= SMALL_BUCKET;
+    return td_task_compute(&request->task, small, fill_bucket, c, err);
 }
 
 /* Constants are frozen parameters, and take no part. */

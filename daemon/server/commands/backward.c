@@ -91,8 +91,10 @@ static td_status read_root(void *self, td_error *err)
     const td_value *given = c->given.value.items;
     bool has_tensor =
         c->given.value.count && (given->kind == TD_VALUE_TENSOR || given->kind == TD_VALUE_LITERAL);
-    TD_TRY(td_task_compute(&c->request.task, !has_tensor || given->tensor->count <= SMALL_GRADIENT,
-                           make_gradient, c, err));
+    bool small =
+        td_on_host(c->root.value.tensor) &&
+        (!has_tensor || (td_on_host(given->tensor) && given->tensor->count <= SMALL_GRADIENT));
+    TD_TRY(td_task_compute(&c->request.task, small, make_gradient, c, err));
     return td_request_then(&c->request, discover);
 }
 

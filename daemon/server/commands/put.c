@@ -39,7 +39,8 @@ static td_status run(void *self, td_error *err)
     const td_tensor *tensor = letter->tensors[0];
     if (!c->dtype)
         c->dtype = tensor->dtype;
-    bool small = c->dtype == tensor->dtype || tensor->count <= SMALL_CONVERSION;
+    bool small =
+        c->dtype == tensor->dtype || (td_on_host(tensor) && tensor->count <= SMALL_CONVERSION);
     TD_TRY(td_task_compute(&c->request.task, small, convert, c, err));
     return td_request_then(&c->request, keep);
 }

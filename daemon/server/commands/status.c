@@ -5,6 +5,23 @@
 #include "daemon/dist/context.h"
 #include "daemon/dist/refs.h"
 #include "daemon/server/commands.h"
+#include "daemon/tensor/gpu.h"
+
+static void list_devices(td_letter *reply, Td__WorkerStatus *status)
+{
+    const td_runtime *runtime = reply->worker->runtime;
+    status->n_devices = (size_t)td_gpu_count(runtime);
+    status->devices = td_letter_pointers(reply, status->n_devices);
+    for (size_t i = 0; i < status->n_devices; i++) {
+        td_device device = {TD_CUDA, (int)i};
+        Td__DeviceStatus *row = status->devices[i] =
+            TD_LETTER_PART(reply, Td__DeviceStatus, td__device_status);
+        row->name = td_letter_text(reply, td_device_text(device).text);
+        row->model = td_letter_text(reply, td_gpu_describe(runtime, device)->model);
+        row->memory_bytes = td_gpu_describe(runtime, device)->memory_bytes;
+        row->tensor_bytes = td_gpu_tensor_bytes(runtime, device);
+    }
+}
 
 static td_status run(void *self, td_error *err)
 {
@@ -22,6 +39,7 @@ static td_status run(void *self, td_error *err)
     status->requests = td_scheduler_task_count(worker->scheduler) - 1;
     status->connections = (uint32_t)worker->connections;
     status->threads = (uint32_t)td_runtime_threads(worker->runtime);
+    list_devices(request->reply, status);
     return TD_OK;
 }
 

@@ -1,0 +1,28 @@
+/* A runtime's CUDA devices. A function that takes a device needs one that td_device_find() gave. */
+#pragma once
+
+#include "daemon/tensor/module.h"
+#include "daemon/tensor/tensor.h"
+
+/* ---- Any thread */
+
+int td_gpu_count(const td_runtime *runtime);
+/* Why there are none, if so. */
+const char *td_gpu_absence(const td_runtime *runtime);
+const td_gpu_facts *td_gpu_describe(const td_runtime *runtime, td_device device);
+uint64_t td_gpu_tensor_bytes(const td_runtime *runtime, td_device device);
+
+/* ---- These may wait for the device, and so are not for the event loop. See module.h. */
+
+td_status td_gpu_upload(td_runtime *runtime, td_device device, void *to, const void *from,
+                        uint64_t bytes, td_error *err);
+td_status td_gpu_download(td_runtime *runtime, td_device device, void *to, const void *from,
+                          uint64_t bytes, td_error *err);
+td_status td_gpu_launch(td_runtime *runtime, td_device device, int kernel, const void *job,
+                        td_error *err);
+
+/* For a failure that no request can be told of: all later work on the device fails with it. */
+void td_gpu_condemn(td_runtime *runtime, td_device device, const td_error *cause);
+
+td_gpu_mark *td_gpu_mark_now(td_runtime *runtime, td_device device);
+int64_t td_gpu_time_since(td_runtime *runtime, td_device device, td_gpu_mark *mark);
