@@ -40,10 +40,8 @@ static inline bool td_dtype_is_floating(td_dtype dtype)
 
 static inline size_t td_dtype_size(td_dtype dtype)
 {
-    static const uint8_t sizes[TD_DTYPE_END] = {
-        [TD_FLOAT32] = 4, [TD_FLOAT64] = 8, [TD_FLOAT16] = 2, [TD_BFLOAT16] = 2, [TD_INT64] = 8,
-        [TD_INT32] = 4,   [TD_INT16] = 2,   [TD_INT8] = 1,    [TD_UINT8] = 1,    [TD_BOOL] = 1,
-    };
+    /* In the order of the enum: the CUDA module reads this as C++, which has no designators. */
+    static const uint8_t sizes[TD_DTYPE_END] = {0, 4, 8, 2, 2, 8, 4, 2, 1, 1, 1};
     return sizes[dtype];
 }
 

@@ -2,3 +2,4 @@ subdir('unit')
 if get_option('fuzz')
   subdir('fuzz')
 endif
+subdir('cuda')

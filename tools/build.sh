@@ -32,3 +32,17 @@ build_sanitized() {
         -Db_sanitize="$checks" -Db_lundef=false -Doptimization=1 -Ddebug=false \
         -Dc_args='-gline-tables-only -fno-sanitize-recover=undefined -Wno-pass-failed'
 }
+
+have_nvcc() {
+    command -v nvcc >/dev/null || [[ -x /usr/local/cuda/bin/nvcc ]]
+}
+
+build_cuda() {
+    if ! have_nvcc; then
+        echo "dev: the CUDA module needs nvcc, which is not on PATH" >&2
+        return 1
+    fi
+    # The folder may have been set up before nvcc was installed.
+    grep -q libtensord-cuda build/build.ninja || meson setup build --reconfigure >&2
+    ninja -C build -j "$(nproc)" cuda >&2
+}

@@ -29,7 +29,7 @@ if [[ -z $all_files ]]; then
     exit 2
 fi
 
-check clang-format '\.[ch]$' "$(command -v clang-format-14 || echo clang-format)" --dry-run --Werror
+check clang-format '\.([ch]|cuh?|cpp)$' "$(command -v clang-format-14 || echo clang-format)" --dry-run --Werror
 check shellcheck '\.(sh|bash)$|^dev$|^\.ci/run$' shellcheck --external-sources
 check ruff '\.pyi?$' .venv/bin/ruff check --quiet
 check 'ruff format' '\.pyi?$' .venv/bin/ruff format --quiet --diff

@@ -40,6 +40,8 @@ td_grid *td_grid_new(const td_grid_column *columns, td_grid_style style)
 
 void td_grid_cleanup(td_grid **grid)
 {
+    if (!*grid)
+        return;
     fclose((*grid)->stream);
     free((*grid)->text);
     free((*grid)->cells);

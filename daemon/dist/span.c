@@ -8,6 +8,7 @@
 #include "common/clock.h"
 #include "common/memory.h"
 #include "daemon/dist/worker.h"
+#include "daemon/tensor/gpu.h"
 
 enum {
     SHORTEST_WAIT = 20000, /* nanoseconds */
@@ -129,6 +130,7 @@ static void record(const td_task *task, const Td__ProfileEvent *event, const pth
 static void free_span(td_span *span)
 {
     free(span->shapes);
+    free(span->laps);
     free(span);
 }
 
@@ -165,8 +167,10 @@ td_span *td_span_take_work(td_task *task, bool offloaded)
     if (!task->work && offloaded)
         td_span_work(task, "compute", task->label);
     td_span *span = TD_TAKE(task->work);
-    if (span && offloaded)
+    if (span && offloaded) {
         span->submitted = td_now_nanoseconds();
+        span->gpus = td_scheduler_runtime(task->scheduler);
+    }
     return span;
 }
 
@@ -174,7 +178,10 @@ td_status td_span_run(td_span *span, td_task_step work, void *self, td_error *er
 {
     span->thread = pthread_self();
     span->start = td_now_nanoseconds();
+    span->laps = span->gpus ? td_gpu_laps_start(span->gpus) : NULL;
     td_status status = work(self, err);
+    if (span->laps)
+        td_gpu_laps_stop(span->gpus, span->laps);
     span->end = td_now_nanoseconds();
     if (status != TD_OK)
         span->outcome = TD__PROFILE_EVENT__OUTCOME__FAILED;
@@ -183,6 +190,24 @@ td_status td_span_run(td_span *span, td_task_step work, void *self, td_error *er
     if (span->runtime)
         span->memory = td_runtime_tensor_bytes(span->runtime);
     return status;
+}
+
+/* The work ended by waiting for its devices, so their events end with it. */
+static void record_devices(td_task *task, td_span *span)
+{
+    for (int i = 0; span->laps && i < td_gpu_count(span->gpus); i++) {
+        td_device_words device = td_device_text((td_device){TD_CUDA, i});
+        Td__ProfileEvent event = TD__PROFILE_EVENT__INIT;
+        event.id = td_recording_next_id(task->recording);
+        event.parent = span->id;
+        event.category = "device";
+        event.name = span->name;
+        event.thread = device.text;
+        event.duration = (uint64_t)TD_MIN(span->laps[i].nanoseconds, span->end - span->start);
+        event.start = (uint64_t)span->end - event.duration;
+        if (event.duration)
+            record(task, &event, NULL);
+    }
 }
 
 void td_span_finish_work(td_task *task, td_span *span)
@@ -201,6 +226,7 @@ void td_span_finish_work(td_task *task, td_span *span)
         Td__ProfileEvent event = event_of(span);
         event.thread = "loop";
         record(task, &event, span->submitted ? &span->thread : NULL);
+        record_devices(task, span);
     }
     free_span(span);
 }

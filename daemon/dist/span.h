@@ -29,6 +29,8 @@ struct td_span {
     pthread_t thread;
     td_runtime *runtime; /* if its memory is to be measured */
     uint64_t memory;
+    td_runtime *gpus; /* if it runs on an executor, where it may use them */
+    struct td_gpu_lap *laps;
     bool wants_shapes;
     char *shapes;
     td_span *prev, *next;

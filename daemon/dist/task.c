@@ -499,6 +499,11 @@ void td_scheduler_free(td_scheduler *scheduler)
     free(scheduler);
 }
 
+td_runtime *td_scheduler_runtime(const td_scheduler *scheduler)
+{
+    return scheduler->runtime;
+}
+
 size_t td_scheduler_task_count(const td_scheduler *scheduler)
 {
     return scheduler->task_count;

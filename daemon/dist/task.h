@@ -80,6 +80,7 @@ struct td_task {
 td_status td_scheduler_new(struct event_base *base, td_runtime *runtime, const char *worker,
                            td_scheduler **scheduler, td_error *err);
 void td_scheduler_free(td_scheduler *scheduler); /* it must have no tasks */
+td_runtime *td_scheduler_runtime(const td_scheduler *scheduler);
 size_t td_scheduler_task_count(const td_scheduler *scheduler);
 void td_scheduler_cancel_all(td_scheduler *scheduler, const td_error *reason);
 /* Tasks that have no recording get this one, now and when they start. NULL stops the latter. */

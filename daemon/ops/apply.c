@@ -1,4 +1,5 @@
 #include "daemon/ops/apply.h"
+#include "daemon/ops/compose.h"
 
 #include <string.h>
 
@@ -29,6 +30,12 @@ td_tensor *td_yield(td_scope *s, td_step *step, td_tensor *result)
     return result;
 }
 
+/* As in PyTorch, a 0-d tensor on the host goes with tensors on any device. */
+static bool is_host_number(const td_tensor *tensor)
+{
+    return tensor->rank == 0 && td_on_host(tensor);
+}
+
 static void pick_device(td_scope *s, td_step *step)
 {
     bool found = false;
@@ -41,9 +48,9 @@ static void pick_device(td_scope *s, td_step *step)
             const td_tensor *tensor = tensors[i];
             if (!tensor->storage)
                 td_scope_fail(s, TD_FAILED, "a derivative reads a tensor that was not saved");
-            if (tensor->role == TD_ROLE_NUMBER)
+            if (is_host_number(tensor))
                 continue;
-            if (found && !td_device_equal(step->device, tensor->device))
+            if (found && !step->op->mixes_devices && !td_device_equal(step->device, tensor->device))
                 td_scope_fail(s, TD_INVALID, "tensors are on different devices, %s and %s",
                               td_device_text(step->device).text,
                               td_device_text(tensor->device).text);
@@ -97,12 +104,21 @@ static bool has_floating_result(const td_step *step)
     return false;
 }
 
+static void move_numbers(td_scope *s, td_step *step)
+{
+    for (td_arg *arg = step->args; arg < step->args + step->arg_count; arg++)
+        if (arg->kind == TD_ARG_TENSOR && is_host_number(arg->tensor))
+            arg->tensor = td_move(s, arg->tensor, arg->tensor->dtype, step->device);
+}
+
 static void run_primitive(td_scope *s, td_step *step)
 {
     td_tape *tape = s->tape;
     td_sources sources;
     bool traced = tape && step->op->backward && td_tape_trace(s, step, &sources);
     s->tape = NULL;
+    if (step->device.type != TD_CPU && !step->op->reads_numbers)
+        move_numbers(s, step);
     run_rule(s, step, step->op->infer);
     run_kernel(s, step);
     s->tape = tape;

@@ -27,6 +27,7 @@ subdir('reductions')
 subdir('shapes')
 subdir('layers')
 subdir('optimizers')
+subdir('cuda')
 
 instruction_sets = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64'

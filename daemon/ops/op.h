@@ -56,6 +56,12 @@ td_work td_work_none;      /* views */
 td_work td_work_inputs;    /* the tensor arguments' elements, added up */
 td_work td_work_broadcast; /* those of the shape that they broadcast to */
 
+/* For a kernel that looks at the device itself. */
+#define TD_EVERYWHERE(kernel)                     \
+    {                                             \
+        [TD_CPU] = (kernel), [TD_CUDA] = (kernel) \
+    }
+
 #define TD_SAVE(parameter) (1U << (parameter))
 #define TD_SAVE_RESULTS (1U << TD_MAX_PARAMETERS)
 
@@ -66,13 +72,15 @@ struct td_op {
 
     /* A composition calls other ops, and has their derivatives and devices. */
     td_rule *compose;
-    bool constant; /* a composition whose results never have a gradient */
+    bool mixes_devices; /* its tensors need not be on one device */
+    bool constant;      /* a composition whose results never have a gradient */
 
     /* A primitive has a rule, which checks the arguments and makes the results, and a kernel for
      * each device, which fills them. Ops that these call are not recorded. A view has no kernel.
      * No kernel runs if the rule made results and all of them are empty. */
     td_rule *infer;
     td_kernel *kernel[TD_DEVICE_TYPE_END];
+    bool reads_numbers; /* a GPU's kernel takes 0-d tensors on the host as they are */
     td_derivative *backward;
     /* The tensors whose elements the derivative reads: always, or only when that argument needs a
      * gradient. Of the others it sees only the shape, dtype and device. */

@@ -50,7 +50,8 @@ td_tensor *td_map_formula(td_scope *s, td_formula formula, size_t count, const t
     const td_op op = {
         .name = "map",
         .infer = td_pointwise_infer,
-        .kernel = {[TD_CPU] = td_cpu_pointwise},
+        .kernel = {[TD_CPU] = td_cpu_pointwise, [TD_CUDA] = td_cuda_pointwise},
+        .reads_numbers = true,
         .data = &(const td_pointwise){formula},
     };
     td_arg args[TD_MAX_OPERANDS];

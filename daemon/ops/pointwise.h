@@ -2,24 +2,7 @@
 #pragma once
 
 #include "daemon/ops/compose.h"
-
-typedef enum td_formula {
-    TD_NO_FORMULA,
-#define TD_REAL(name, ...) TD_FORMULA_##name,
-#define TD_WHOLE TD_REAL
-#define TD_ANY TD_REAL
-#define TD_ALSO_WHOLE(...)
-#include "daemon/ops/formulas/all.def"
-#undef TD_REAL
-#undef TD_WHOLE
-#undef TD_ANY
-#undef TD_ALSO_WHOLE
-    TD_FORMULA_END,
-} td_formula;
-
-enum {
-    TD_MAX_OPERANDS = 5
-};
+#include "daemon/ops/cuda/kernels.h"
 
 /* The operands are promoted to one dtype, which the result has too, unless a trait says more. */
 enum {
@@ -43,8 +26,9 @@ typedef struct td_pointwise {
 #define TD_POINTWISE(name, ...) TD_POINTWISE_WITH(td_pointwise_infer, name, __VA_ARGS__)
 
 /* The same with a rule of its own, which ends by calling td_pointwise_infer(). */
-#define TD_POINTWISE_WITH(rule, name, ...)                                               \
-    .infer = (rule), .kernel = {[TD_CPU] = td_cpu_pointwise}, .work = td_work_broadcast, \
+#define TD_POINTWISE_WITH(rule, name, ...)                                                   \
+    .infer = (rule), .kernel = {[TD_CPU] = td_cpu_pointwise, [TD_CUDA] = td_cuda_pointwise}, \
+    .reads_numbers = true, .work = td_work_broadcast,                                        \
     .data = (&(const td_pointwise){TD_FORMULA_##name, __VA_ARGS__})
 
 /* An op of one tensor, whose derivative is the formula NAME_backward. Its operands are the

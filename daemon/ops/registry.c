@@ -1,4 +1,5 @@
 #include "daemon/ops/registry.h"
+#include "daemon/tensor/gpu.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -102,7 +103,7 @@ bool td_op_describe(td_runtime *runtime, size_t index, td_op_summary *summary)
         if (!td_entry_is_public(entry) || index-- > 0)
             continue;
         *summary = (td_op_summary){entry->name, entry->group, entry->signatures, entry->op->summary,
-                                   "cpu"};
+                                   td_gpu_count(runtime) ? "cpu,cuda" : "cpu"};
         for (const td_op *op = entry->op; op < entry->op + entry->overload_count; op++)
             summary->differentiable |= op->backward || (op->compose && !op->constant);
         return true;

@@ -12,7 +12,7 @@ struct td_gpu_slot {
     td_gpu_facts facts;
     td_device device;
     uint64_t limit;
-    atomic_uint_fast64_t tensor_bytes;
+    atomic_uint_fast64_t tensor_bytes, launches;
     /* Storage that nothing uses any longer. The loop may not call the module even to free it. */
     _Atomic(td_storage *) dropped;
     _Atomic(char *) fault;
@@ -161,8 +161,10 @@ td_status td_gpu_storage_new(td_runtime *runtime, td_device device, uint64_t byt
                        " of %" PRIu64 " are in use (max-device-memory)",
                        td_device_text(device).text, bytes, (uint64_t)used, slot->limit);
     *storage = TD_NEW(td_storage);
-    /* Empty storage has an address, which nothing reads. */
-    **storage = (td_storage){1, runtime, bytes, .data = bytes ? NULL : *storage, .gpu = slot};
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): empty storage is placed, where nothing can read.
+     */
+    void *nowhere = (void *)(uintptr_t)64;
+    **storage = (td_storage){1, runtime, bytes, .data = bytes ? NULL : nowhere, .gpu = slot};
     return TD_OK;
 }
 
@@ -226,17 +228,31 @@ td_status td_gpu_launch(td_runtime *runtime, td_device device, int kernel, const
                         td_error *err)
 {
     td_gpu_slot *slot = slot_of(runtime, device);
+    atomic_fetch_add(&slot->launches, 1);
     return outcome(slot, slot->module->launch(slot->gpu, kernel, job, err), err);
 }
 
-td_gpu_mark *td_gpu_mark_now(td_runtime *runtime, td_device device)
+td_gpu_lap *td_gpu_laps_start(td_runtime *runtime)
 {
-    td_gpu_slot *slot = slot_of(runtime, device);
-    return slot->module->mark(slot->gpu);
+    td_gpus *gpus = td_runtime_gpus(runtime);
+    td_gpu_lap *laps = gpus->count ? TD_NEW_ARRAY(td_gpu_lap, (size_t)gpus->count) : NULL;
+    for (int i = 0; i < gpus->count; i++) {
+        td_gpu_slot *slot = &gpus->slots[i];
+        if (atomic_load(&slot->zero))
+            laps[i] = (td_gpu_lap){slot->module->mark(slot->gpu), atomic_load(&slot->launches)};
+    }
+    return laps;
 }
 
-int64_t td_gpu_time_since(td_runtime *runtime, td_device device, td_gpu_mark *mark)
+void td_gpu_laps_stop(td_runtime *runtime, td_gpu_lap *laps)
 {
-    td_gpu_slot *slot = slot_of(runtime, device);
-    return mark ? slot->module->since(slot->gpu, mark) : 0;
+    td_gpus *gpus = td_runtime_gpus(runtime);
+    for (int i = 0; i < gpus->count; i++) {
+        td_gpu_slot *slot = &gpus->slots[i];
+        if (!laps[i].mark)
+            continue;
+        if (laps[i].launches != atomic_load(&slot->launches))
+            laps[i].nanoseconds = slot->module->since(slot->gpu, laps[i].mark);
+        slot->module->forget(TD_TAKE(laps[i].mark));
+    }
 }

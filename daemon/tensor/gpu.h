@@ -24,5 +24,14 @@ td_status td_gpu_launch(td_runtime *runtime, td_device device, int kernel, const
 /* For a failure that no request can be told of: all later work on the device fails with it. */
 void td_gpu_condemn(td_runtime *runtime, td_device device, const td_error *cause);
 
-td_gpu_mark *td_gpu_mark_now(td_runtime *runtime, td_device device);
-int64_t td_gpu_time_since(td_runtime *runtime, td_device device, td_gpu_mark *mark);
+/* Times the work that is queued between its start and its stop, by any thread, on the devices that
+ * were in use at its start. */
+typedef struct td_gpu_lap {
+    td_gpu_mark *mark;
+    uint64_t launches;
+    int64_t nanoseconds; /* 0 where there was none */
+} td_gpu_lap;
+
+/* One for each device, to be freed; NULL without devices. Stopping waits for that work. */
+td_gpu_lap *td_gpu_laps_start(td_runtime *runtime);
+void td_gpu_laps_stop(td_runtime *runtime, td_gpu_lap *laps);

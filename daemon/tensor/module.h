@@ -37,8 +37,9 @@ typedef struct td_cuda_module {
     /* Queues one of the kernels in ops/cuda/jobs.h. */
     td_status (*launch)(td_gpu *gpu, int kernel, const void *job, td_error *err);
 
-    /* `since` waits for the work so far, frees the mark, and gives the nanoseconds that the stream
-     * took from the mark to there. A failure gives NULL and 0. */
+    /* `since` waits for the work so far, and gives the nanoseconds that the stream took from the
+     * mark to there. A failure gives NULL and 0. */
     td_gpu_mark *(*mark)(td_gpu *gpu);
     int64_t (*since)(td_gpu *gpu, td_gpu_mark *mark);
+    void (*forget)(td_gpu_mark *mark);
 } td_cuda_module;

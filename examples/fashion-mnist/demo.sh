@@ -4,6 +4,7 @@
 set -euo pipefail
 data=${FASHION_MNIST:-/usr/share/datasets/fashion-mnist}
 images=${IMAGES:-60000}
+device=${DEVICE:-cpu}
 PATH=${TENSORD_BUILD:-$(dirname "$0")/../../build}/client:$PATH
 unset TENSORD_CONTEXT
 
@@ -13,18 +14,18 @@ trap 'tensorctl down' EXIT
 
 upload() { # SET FILE-PREFIX
     tensorctl batch >/dev/null <<END
-x = put w0 "$data/$2-images-idx3-ubyte.gz"
+x = put w0 "$data/$2-images-idx3-ubyte.gz" --device $device
 x = remote w0 flatten %x 1
 remote w0 div %x 255 --name $1_images
-put w1 "$data/$2-labels-idx1-ubyte.gz" --dtype int64 --name $1_labels
+put w1 "$data/$2-labels-idx1-ubyte.gz" --dtype int64 --device $device --name $1_labels
 END
 }
 
 layer() { # WORKER NUMBER INPUTS OUTPUTS
     tensorctl batch >/dev/null <<END
-w = remote $1 randn [$4,$3] seed=$2
+w = remote $1 randn [$4,$3] seed=$2 --device $device
 remote $1 mul %w 0.05 --name weight$2 --requires-grad
-remote $1 zeros [$4] --name bias$2 --requires-grad
+remote $1 zeros [$4] --device $device --name bias$2 --requires-grad
 END
 }
 

@@ -5,6 +5,7 @@ drops the unnamed references and closes the contexts that it made outside a batc
 """
 
 import contextlib
+import os
 import signal
 
 import pytest
@@ -18,6 +19,9 @@ from harness import Cluster  # noqa: E402
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+
+# These tests expect the same on machines with a GPU. Those of the CUDA back end are in tests/cuda.
+os.environ["TENSORD_CUDA_MODULE"] = ""
 
 
 def check_nothing_is_left(cluster):

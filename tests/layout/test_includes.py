@@ -38,7 +38,7 @@ def includes(root, name):
 def violations(root, folder):
     found = []
     for file in sorted((root / folder).rglob("*")):
-        if file.suffix not in (".c", ".h", ".cu", ".def", ".inc"):
+        if file.suffix not in (".c", ".h", ".cu", ".cuh", ".def", ".inc"):
             continue
         chains = [[str(file.relative_to(root))]]
         seen = set()

@@ -1,3 +1,5 @@
+#include <stdio.h>
+
 #include "client/cli/grid.h"
 #include "client/cli/settings.h"
 #include "common/memory.h"
@@ -14,8 +16,30 @@ static const td_grid_column columns[] = {
     {NULL},
 };
 
-static td_status add_worker(td_job *job, td_grid *grid, size_t index, tensord_future *future,
-                            td_error *err)
+static const td_grid_column device_columns[] = {
+    {"worker", "WORKER"},
+    {"name", "DEVICE"},
+    {"memory_bytes", "MEMORY", TD_CELL_SIZE},
+    {"tensor_bytes", "TENSORS", TD_CELL_SIZE},
+    {"model", "MODEL"},
+    {NULL},
+};
+
+/* The second table, which is made for the first GPU. JSON has them with their workers. */
+static void add_devices(td_grid **grid, const char *worker, const tensord_value *status)
+{
+    const tensord_value *devices = tensord_value_find(status, "devices");
+    for (size_t i = 0; i < tensord_value_count(devices); i++) {
+        if (!*grid)
+            *grid = td_grid_new(device_columns, TD_GRID_TABLE);
+        td_grid_row(*grid);
+        td_grid_text(*grid, "worker", worker);
+        td_grid_fields(*grid, tensord_value_item(devices, i), NULL);
+    }
+}
+
+static td_status add_worker(td_job *job, td_grid *grid, td_grid **devices, size_t index,
+                            tensord_future *future, td_error *err)
 {
     static const char *const promised[] = {"pid", "refs", "contexts", "tensor_bytes"};
     TD_CLEANUP(td_result_cleanup) tensord_value *result = NULL;
@@ -25,6 +49,8 @@ static td_status add_worker(td_job *job, td_grid *grid, size_t index, tensord_fu
     td_grid_text(grid, "address", tensord_worker_address(job->session->client, index));
     td_grid_boolean(grid, "up", status == TD_OK);
     td_grid_fields(grid, result, "name");
+    if (status == TD_OK && !job->json)
+        add_devices(devices, tensord_worker_name(job->session->client, index), result);
     if (status != TD_OK) {
         for (size_t i = 0; i < TD_COUNT(promised); i++)
             td_grid_text(grid, promised[i], NULL);
@@ -47,10 +73,11 @@ static td_status run(td_job *job, td_error *err)
 
     TD_CLEANUP(td_grid_cleanup)
     td_grid *grid = td_grid_new(columns, job->json ? TD_GRID_JSON_LIST : TD_GRID_TABLE);
+    TD_CLEANUP(td_grid_cleanup) td_grid *devices = NULL;
     td_status outcome = TD_OK;
     for (size_t i = first; i < end; i++) {
         td_error problem;
-        td_status status = add_worker(job, grid, i, futures[i], &problem);
+        td_status status = add_worker(job, grid, &devices, i, futures[i], &problem);
         /* That a worker is down is an answer. That it refuses us is not. */
         bool answer =
             status == TD_OK || (!named && (status == TD_UNREACHABLE || status == TD_TIMEOUT));
@@ -59,6 +86,10 @@ static td_status run(td_job *job, td_error *err)
     }
     TD_TRY(td_check_interrupt(err));
     td_grid_print(grid);
+    if (devices) {
+        putchar('\n');
+        td_grid_print(devices);
+    }
     return outcome;
 }
 

@@ -50,7 +50,9 @@ td_status td_anomaly_check_begin(td_anomaly_check *c, td_task *task, td_task_ste
     c->self = self;
     int64_t left = SMALL_ELEMENTS;
     for (uint32_t i = 0; i < c->count && left >= 0; i++)
-        left -= c->gradients[i] ? c->gradients[i]->count + SMALL_ELEMENTS / 8 : 0;
+        if (c->gradients[i])
+            left = td_on_host(c->gradients[i]) ? left - c->gradients[i]->count - SMALL_ELEMENTS / 8
+                                               : -1;
     td_task_then(task, report, c);
     return td_task_compute(task, left >= 0, search, c, err);
 }

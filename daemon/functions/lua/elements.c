@@ -12,17 +12,34 @@ enum {
     EDGE = 3,
 };
 
-/* The first argument, in host memory. */
-static const td_tensor *on_host(lua_State *L)
+static td_tensor *first_tensor(lua_State *L)
 {
-    td_tensor *tensor = td_lua_tensor_value(td_lua_check_tensor(L, 1, "the object of a method"));
-    if (tensor->device.type == TD_CPU)
-        return tensor;
-    td_lua_tensor *copy = td_lua_push_tensor(L, tensor, (td_edge){0});
-    td_tensor *packed = NULL;
-    TD_LUA_TRY(L, td_basic_pack(td_lua_worker(L)->runtime, tensor, &packed, &err));
-    td_tensor_unref(copy->tensor);
-    return copy->tensor = packed;
+    return td_lua_tensor_value(td_lua_check_tensor(L, 1, "the object of a method"));
+}
+
+static int to_host(lua_State *L)
+{
+    lua_pushliteral(L, "cpu");
+    return td_lua_apply(L, "to");
+}
+
+/* Goes on with the host's copy in place of the first argument, if there is one on top. */
+static const td_tensor *take_copy(lua_State *L, lua_KContext copied)
+{
+    if (copied)
+        lua_replace(L, 1);
+    return first_tensor(L);
+}
+
+static int on_host(lua_State *L, lua_KFunction then)
+{
+    bool copies = !td_on_host(first_tensor(L));
+    if (copies) {
+        lua_pushcfunction(L, to_host);
+        td_lua_push_tensor(L, first_tensor(L), (td_edge){0});
+        lua_callk(L, 1, 1, true, then);
+    }
+    return then(L, LUA_OK, copies);
 }
 
 static void push_list(lua_State *L, const td_tensor *tensor, int dim, int64_t offset)
@@ -44,21 +61,31 @@ static void push_list(lua_State *L, const td_tensor *tensor, int dim, int64_t of
         lua_pushnumber(L, number.real);
 }
 
-int td_lua_tensor_item(lua_State *L)
+static int item_now(lua_State *L, int status, lua_KContext copied)
 {
-    const td_tensor *tensor = on_host(L);
+    const td_tensor *tensor = take_copy(L, copied);
     if (tensor->count != 1)
         td_lua_fail(L, TD_INVALID, "a tensor of shape %s is not one number", TD_SHAPE(tensor));
     push_list(L, tensor, tensor->rank, 0);
     return 1;
 }
 
-static int tolist(lua_State *L)
+int td_lua_tensor_item(lua_State *L)
+{
+    return on_host(L, item_now);
+}
+
+static int tolist_now(lua_State *L, int status, lua_KContext copied)
 {
     luaL_checkstack(L, TD_MAX_RANK + 4, NULL);
-    push_list(L, on_host(L), 0, 0);
+    push_list(L, take_copy(L, copied), 0, 0);
     td_lua_breathe(L);
     return 1;
+}
+
+static int tolist(lua_State *L)
+{
+    return on_host(L, tolist_now);
 }
 
 /* With the fewest digits that give the same number. */
@@ -112,7 +139,13 @@ static void add_list(luaL_Buffer *out, const td_tensor *tensor, int dim, int64_t
 
 int td_lua_tensor_text(lua_State *L)
 {
-    const td_tensor *tensor = on_host(L);
+    const td_tensor *tensor = first_tensor(L);
+    /* Lua does not let tostring wait, so it cannot fetch the elements. */
+    if (!td_on_host(tensor)) {
+        lua_pushfstring(L, "%s %s on %s", td_dtype_name(tensor->dtype), TD_SHAPE(tensor),
+                        td_device_text(tensor->device).text);
+        return 1;
+    }
     int room = MAX_SHOWN;
     luaL_Buffer out;
     luaL_buffinit(L, &out);

@@ -5,6 +5,7 @@
 #include "daemon/functions/lua/sandbox.h"
 #include "daemon/functions/lua/script.h"
 #include "daemon/functions/lua/values.h"
+#include "daemon/ops/basic.h"
 
 enum {
     MAX_SUMMARY = 200
@@ -101,8 +102,9 @@ static td_status finish(void *self, td_error *err)
     return td_invocation_return(c->invocation);
 }
 
-static td_status start(td_invocation *invocation, td_error *err)
+static td_status start_script(void *self, td_error *err)
 {
+    td_invocation *invocation = self;
     td_lua *lua = ((lua_function *)invocation->function)->lua;
     td_request *request = invocation->request;
     if (invocation->depth >= lua->limits.depth)
@@ -117,6 +119,40 @@ static td_status start(td_invocation *invocation, td_error *err)
     c->invocation = invocation;
     c->script = (td_script){state, &request->task, request->context, request->no_grad, finish, c};
     return td_script_start(&c->script, body, err);
+}
+
+/* One that requires grad stays where it is: only an op can record its move. */
+static td_status move(const td_invocation *invocation, td_device device, td_value *value,
+                      td_error *err)
+{
+    for (size_t i = 0; value->kind >= TD_VALUE_LIST && i < value->count; i++)
+        TD_TRY(move(invocation, device, &value->items[i], err));
+    if ((value->kind != TD_VALUE_TENSOR && value->kind != TD_VALUE_LITERAL) || value->variable)
+        return TD_OK;
+    TD_AUTO_TENSOR td_tensor *moved = NULL;
+    TD_TRY(td_basic_convert(invocation->request->worker->runtime, value->tensor,
+                            td_lua_dtype_of(value, invocation), device, &moved, err));
+    td_tensor_unref(value->tensor);
+    value->tensor = TD_TAKE(moved);
+    value->kind = TD_VALUE_TENSOR;
+    return TD_OK;
+}
+
+static td_status move_arguments(void *self, td_error *err)
+{
+    td_invocation *invocation = self;
+    td_device device;
+    TD_TRY(td_device_find(invocation->request->worker->runtime, invocation->options.device, &device,
+                          err));
+    return move(invocation, device, &invocation->arguments.value, err);
+}
+
+static td_status start(td_invocation *invocation, td_error *err)
+{
+    if (!invocation->options.device)
+        return start_script(invocation, err);
+    td_task_offload(&invocation->request->task, move_arguments, NULL, invocation);
+    return td_task_then(&invocation->request->task, start_script, invocation);
 }
 
 static void clear(td_invocation *invocation)

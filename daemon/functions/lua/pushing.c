@@ -14,7 +14,15 @@ typedef struct pusher {
 
 static void push(pusher *p, const td_value *value);
 
-/* A literal becomes the tensor that PyTorch would make of it. */
+td_dtype td_lua_dtype_of(const td_value *value, const td_invocation *invocation)
+{
+    if (value->kind != TD_VALUE_LITERAL)
+        return value->tensor->dtype;
+    if (invocation && invocation->options.dtype)
+        return invocation->options.dtype;
+    return value->tensor->dtype == TD_FLOAT64 ? TD_FLOAT32 : value->tensor->dtype;
+}
+
 static void push_tensor(pusher *p, const td_value *value)
 {
     const td_invocation *invocation = p->invocation;
@@ -25,18 +33,11 @@ static void push_tensor(pusher *p, const td_value *value)
     }
     td_lua_tensor *x = td_lua_push_tensor(p->L, value->tensor, td_bundle_edge(p->bundle, value));
     td_runtime *runtime = td_lua_worker(p->L)->runtime;
-    td_dtype dtype = x->tensor->dtype;
-    td_device device = x->tensor->device;
-    if (value->kind == TD_VALUE_LITERAL && invocation && invocation->options.dtype)
-        dtype = invocation->options.dtype;
-    else if (value->kind == TD_VALUE_LITERAL && dtype == TD_FLOAT64)
-        dtype = TD_FLOAT32;
-    if (invocation && invocation->options.device && !x->edge.node)
-        TD_LUA_TRY(p->L, td_device_find(runtime, invocation->options.device, &device, &err));
-    if (dtype == x->tensor->dtype && td_device_equal(device, x->tensor->device))
+    td_dtype dtype = td_lua_dtype_of(value, invocation);
+    if (dtype == x->tensor->dtype || !td_on_host(x->tensor))
         return;
     td_tensor *converted = NULL;
-    TD_LUA_TRY(p->L, td_basic_convert(runtime, x->tensor, dtype, device, &converted, &err));
+    TD_LUA_TRY(p->L, td_basic_convert(runtime, x->tensor, dtype, TD_HOST, &converted, &err));
     td_tensor_unref(x->tensor);
     x->tensor = converted;
 }

@@ -210,18 +210,25 @@ static int invert(lua_State *L)
 }
 
 /* Lua makes a boolean of whatever a comparison gives, so these are for single numbers. */
+static int compare_rest(lua_State *L, int status, lua_KContext how)
+{
+    /* The numbers pile up above the two operands. Reading one from a GPU waits. */
+    for (int i = lua_gettop(L) - 1; i <= 2; i++) {
+        bool is_tensor = td_lua_object_test(L, i, &td_lua_tensor_class);
+        if (is_tensor)
+            lua_pushcfunction(L, td_lua_tensor_item);
+        lua_pushvalue(L, i);
+        if (is_tensor)
+            lua_callk(L, 1, 1, how, compare_rest);
+    }
+    lua_pushboolean(L, lua_compare(L, 3, 4, (int)how));
+    return 1;
+}
+
 static int compare(lua_State *L, int how)
 {
-    for (int i = 1; i <= 2; i++) {
-        if (!td_lua_object_test(L, i, &td_lua_tensor_class))
-            continue;
-        lua_pushcfunction(L, td_lua_tensor_item);
-        lua_pushvalue(L, i);
-        lua_call(L, 1, 1);
-        lua_replace(L, i);
-    }
-    lua_pushboolean(L, lua_compare(L, 1, 2, how));
-    return 1;
+    lua_settop(L, 2);
+    return compare_rest(L, LUA_OK, how);
 }
 
 static int less(lua_State *L)

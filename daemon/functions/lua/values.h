@@ -25,3 +25,6 @@ const char **td_lua_table_keys(lua_State *L, int index, size_t *count);
 
 /* Pushes its item at that place, given those keys. */
 void td_lua_push_item(lua_State *L, int index, const char **keys, size_t place);
+
+/* The dtype that a tensor has in Lua: a literal gets PyTorch's. `invocation` may be NULL. */
+td_dtype td_lua_dtype_of(const td_value *value, const td_invocation *invocation);

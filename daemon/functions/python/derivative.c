@@ -4,6 +4,7 @@
 #include "daemon/autograd/record.h"
 #include "daemon/dist/backward.h"
 #include "daemon/dist/context.h"
+#include "daemon/ops/basic.h"
 
 td_call_record *td_call_record_new(td_python_function *function, const td_turn *turn)
 {
@@ -70,6 +71,37 @@ static td_status finish(void *self, td_error *err)
     return TD_OK;
 }
 
+/* Python's gradients are on the host, wherever its inputs were. */
+static td_status move_gradients(void *self, td_error *err)
+{
+    derivation *d = self;
+    const td_value *gradients = &d->turn.answer.items[0];
+    for (size_t i = 0; i < TD_MIN(gradients->count, d->node->next_count); i++) {
+        td_value *gradient = &gradients->items[i];
+        td_tensor *moved = NULL;
+        if (gradient->kind != TD_VALUE_TENSOR)
+            continue;
+        TD_TRY(td_basic_convert(td_scheduler_runtime(d->task.scheduler), gradient->tensor,
+                                gradient->tensor->dtype, td_edge_type(d->node->next[i])->device,
+                                &moved, err));
+        td_tensor_unref(gradient->tensor);
+        gradient->tensor = moved;
+    }
+    return TD_OK;
+}
+
+static td_status take_answer(void *self, td_error *err)
+{
+    derivation *d = self;
+    for (uint32_t i = 0; i < d->node->next_count; i++) {
+        if (td_edge_type(d->node->next[i])->device.type != TD_CPU) {
+            td_task_offload(&d->task, move_gradients, NULL, d);
+            return td_task_then(&d->task, finish, d);
+        }
+    }
+    return finish(d, err);
+}
+
 static td_status ask(void *self, td_error *err)
 {
     derivation *d = self;
@@ -93,7 +125,7 @@ static td_status ask(void *self, td_error *err)
         td_python_add(&question, "saved", td_value_copy(&record->saved));
     }
     td_turn_ask(&d->turn, question, "l");
-    return td_task_then(&d->task, finish, d);
+    return td_task_then(&d->task, take_answer, d);
 }
 
 static td_status queue_up(void *self, td_error *err)

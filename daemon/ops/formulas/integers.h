@@ -4,7 +4,9 @@
 
 #include <stdint.h>
 
-static inline int64_t td_quotient(int64_t a, int64_t b)
+#include "common/portable.h"
+
+TD_INLINE int64_t td_quotient(int64_t a, int64_t b)
 {
     if (b == -1)
         return (int64_t)(0 - (uint64_t)a);
@@ -12,12 +14,12 @@ static inline int64_t td_quotient(int64_t a, int64_t b)
 }
 
 /* It has the sign of `a`. */
-static inline int64_t td_leftover(int64_t a, int64_t b)
+TD_INLINE int64_t td_leftover(int64_t a, int64_t b)
 {
     return b == 0 || b == -1 ? 0 : a % b;
 }
 
-static inline int64_t td_power(int64_t base, int64_t exponent)
+TD_INLINE int64_t td_power(int64_t base, int64_t exponent)
 {
     if (exponent < 0 && base != 1 && base != -1)
         return 0;

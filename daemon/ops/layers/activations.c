@@ -91,14 +91,14 @@ static const td_op ops[] = {
     {.name = "row_softmax",
      .schema = "(Tensor input, int form) -> Tensor",
      .infer = td_infer_like_first,
-     .kernel = {[TD_CPU] = td_cpu_row_softmax},
+     .kernel = {[TD_CPU] = td_cpu_row_softmax, [TD_CUDA] = td_cuda_row_softmax},
      .backward = row_softmax_backward,
      .saves = TD_SAVE_RESULTS,
      .work = td_work_inputs},
     {.name = "row_softmax_backward",
      .schema = "(Tensor gradient, Tensor result, int form) -> Tensor",
      .infer = td_infer_like_first,
-     .kernel = {[TD_CPU] = td_cpu_row_softmax_backward}},
+     .kernel = {[TD_CPU] = td_cpu_row_softmax_backward, [TD_CUDA] = td_cuda_row_softmax_backward}},
 };
 
 TD_OP_TABLE(activations, "Layers", ops);

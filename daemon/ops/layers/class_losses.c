@@ -182,14 +182,14 @@ static const td_op ops[] = {
     {.name = "class_loss",
      .schema = PRIMITIVE ") -> (Tensor losses, Tensor weights)",
      .infer = infer_class_loss,
-     .kernel = {[TD_CPU] = td_cpu_class_loss},
+     .kernel = {[TD_CPU] = td_cpu_class_loss, [TD_CUDA] = td_cuda_class_loss},
      .backward = class_loss_backward,
      .saves = TD_SAVE(0) | TD_SAVE(1) | TD_SAVE(2),
      .work = td_work_inputs},
     {.name = "class_loss_backward",
      .schema = PRIMITIVE ", Tensor gradient) -> Tensor",
      .infer = td_infer_like_first,
-     .kernel = {[TD_CPU] = td_cpu_class_loss_backward}},
+     .kernel = {[TD_CPU] = td_cpu_class_loss_backward, [TD_CUDA] = td_cuda_class_loss_backward}},
 };
 
 TD_OP_TABLE(class_losses, "Losses", ops);

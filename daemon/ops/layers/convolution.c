@@ -249,20 +249,20 @@ static const td_op ops[] = {
     {.name = "convolve",
      .schema = PRIMITIVE("image", "weight"),
      .infer = infer_convolve,
-     .kernel = {[TD_CPU] = td_cpu_convolve},
+     .kernel = {[TD_CPU] = td_cpu_convolve, [TD_CUDA] = td_cuda_convolve},
      .backward = convolve_backward,
      .saves_for = {TD_SAVE(1), TD_SAVE(0)}},
     {.name = "convolve_back",
      .schema = PRIMITIVE("features", "weight"),
      .infer = infer_convolve_back,
-     .kernel = {[TD_CPU] = td_cpu_convolve_back},
+     .kernel = {[TD_CPU] = td_cpu_convolve_back, [TD_CUDA] = td_cuda_convolve_back},
      .backward = convolve_back_backward,
      .saves_for = {TD_SAVE(1), TD_SAVE(0)}},
     /* Gives a stack of weight gradients, one for each part of the batch. `bias` is none. */
     {.name = "convolve_weight",
      .schema = PRIMITIVE("image", "features"),
      .infer = infer_convolve_weight,
-     .kernel = {[TD_CPU] = td_cpu_convolve_weight}},
+     .kernel = {[TD_CPU] = td_cpu_convolve_weight, [TD_CUDA] = td_cuda_convolve_weight}},
 };
 
 TD_OP_TABLE(convolution, "Layers", ops);

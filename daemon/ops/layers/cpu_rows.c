@@ -93,8 +93,7 @@ void td_cpu_class_loss(td_scope *s, td_step *step)
     for (int64_t row = 0; row < x->shape[0]; row++) {
         int64_t target = job.target[row];
         if (!TD_CHECK(s, target == job.ignored || (target >= 0 && target < job.length),
-                      "target %" PRId64 " is out of range for %" PRId64 " classes", target,
-                      job.length))
+                      TD_TARGET_OUT_OF_RANGE, target, job.length))
             return;
     }
     each_row(s, x, 1, loops_for(x)->class_loss, &job);

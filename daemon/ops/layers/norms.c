@@ -283,7 +283,7 @@ static const td_op ops[] = {
     {.name = "row_norm",
      .schema = "(Tensor input, Tensor? weight, Tensor? bias, float eps, bool centered) -> Tensor",
      .infer = td_infer_like_first,
-     .kernel = {[TD_CPU] = td_cpu_row_norm},
+     .kernel = {[TD_CPU] = td_cpu_row_norm, [TD_CUDA] = td_cuda_row_norm},
      .backward = row_norm_backward,
      .saves = TD_SAVE(0) | TD_SAVE(1),
      .work = td_work_inputs},
@@ -292,7 +292,7 @@ static const td_op ops[] = {
      .schema = "(Tensor input, Tensor? weight, Tensor gradient, float eps, bool centered, "
                "bool affine) -> (Tensor by_input, Tensor by_weight, Tensor by_bias)",
      .infer = infer_row_norm_backward,
-     .kernel = {[TD_CPU] = td_cpu_row_norm_backward}},
+     .kernel = {[TD_CPU] = td_cpu_row_norm_backward, [TD_CUDA] = td_cuda_row_norm_backward}},
 };
 
 TD_OP_TABLE(norms, "Layers", ops);

@@ -4,31 +4,6 @@
 
 #include "daemon/ops/cpu/simd.h"
 
-/* Those of `count` evenly spaced points that are within an axis: from `begin` up to `end`. */
-typedef struct span {
-    int64_t begin, end;
-    int64_t position; /* of the point `begin` */
-} span;
-
-static inline span span_within(int64_t size, int64_t start, int64_t step, int64_t count)
-{
-    span within = {0, count, start};
-    if (start < 0) {
-        within.begin = TD_MIN(count, (step - 1 - start) / step);
-        within.position = start + within.begin * step;
-    }
-    if (start + (count - 1) * step >= size)
-        within.end = TD_MAX(within.begin, start >= size ? 0 : (size - start + step - 1) / step);
-    return within;
-}
-
-/* The taps of one window. */
-static inline span taps_within(const td_axis *axis, int64_t window)
-{
-    return span_within(axis->size, window * axis->stride - axis->padding, axis->dilation,
-                       axis->kernel);
-}
-
 /* The part of one tap's row of an unfolded patch that is not padding: `runs` runs of `length`. */
 typedef struct tap {
     int64_t runs, length;
@@ -43,11 +18,11 @@ static tap tap_of(const td_patch *patch, int64_t number)
 {
     const td_axis *axes = patch->window->axes;
     const int64_t taps[] = {number / axes[1].kernel, number % axes[1].kernel};
-    span spans[2];
+    td_points spans[2];
     for (int i = 0; i < 2; i++) {
         const td_axis *a = &axes[i];
         int64_t start = patch->first[i] * a->stride - a->padding + taps[i] * a->dilation;
-        spans[i] = span_within(a->size, start, a->stride, patch->count[i]);
+        spans[i] = td_points_within(a->size, start, a->stride, patch->count[i]);
         if (spans[i].begin == spans[i].end)
             return (tap){0};
     }
@@ -68,24 +43,6 @@ static tap tap_of(const td_patch *patch, int64_t number)
 static inline int64_t tap_extent(const tap *t)
 {
     return (t->runs - 1) * t->row_step + t->length;
-}
-
-/* The stretch of an axis that one window averages over. */
-typedef struct stretch {
-    int64_t begin, end, weight;
-} stretch;
-
-static inline stretch stretch_of(const td_axis *axis, int64_t window, bool count_padding)
-{
-    if (axis->kernel == 0) {
-        int64_t begin = window * axis->size / axis->count;
-        int64_t end = ((window + 1) * axis->size - 1) / axis->count + 1;
-        return (stretch){begin, end, end - begin};
-    }
-    int64_t start = window * axis->stride - axis->padding;
-    int64_t stop = TD_MIN(start + axis->kernel, axis->size + axis->padding);
-    int64_t begin = TD_MAX(start, 0), end = TD_MIN(stop, axis->size);
-    return (stretch){begin, end, count_padding ? stop - start : end - begin};
 }
 
 #define TD_TEMPLATE "daemon/ops/layers/planes.inc"

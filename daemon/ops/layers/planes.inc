@@ -100,7 +100,7 @@ static void F(fold)(const td_patch *patch, void *matrix, void *image)
 }
 
 /* As in PyTorch, the first of equal values wins, and the last NaN. */
-static inline S F(window_max)(const S *plane, const td_axis *axes, span down, span across, int64_t *index)
+static inline S F(window_max)(const S *plane, const td_axis *axes, td_points down, td_points across, int64_t *index)
 {
     const int64_t rows = down.end - down.begin, columns = across.end - across.begin;
     const int64_t first = rows && columns ? down.position * axes[1].size + across.position : -1;
@@ -130,9 +130,9 @@ static void F(max)(void *context, int64_t begin, int64_t end, size_t seat)
         const S *plane = (const S *)job.input + number * td_image_area(&job.window);
         int64_t at = number * td_window_count(&job.window);
         for (int64_t y = 0; y < axes[0].count; y++) {
-            const span down = taps_within(&axes[0], y);
+            const td_points down = td_taps_within(&axes[0], y);
             for (int64_t x = 0; x < axes[1].count; x++, at++)
-                ((S *)job.out)[at] = F(window_max)(plane, axes, down, taps_within(&axes[1], x), &job.indices[at]);
+                ((S *)job.out)[at] = F(window_max)(plane, axes, down, td_taps_within(&axes[1], x), &job.indices[at]);
         }
     }
 }
@@ -143,9 +143,9 @@ static void F(mean)(void *context, int64_t begin, int64_t end, size_t seat)
     const td_axis *axes = job.window.axes;
     for (int64_t line = begin * axes[0].count; line < end * axes[0].count; line++) {
         const S *plane = (const S *)job.input + line / axes[0].count * td_image_area(&job.window);
-        const stretch down = stretch_of(&axes[0], line % axes[0].count, job.count_padding);
+        const td_stretch down = td_stretch_of(&axes[0], line % axes[0].count, job.count_padding);
         for (int64_t window = 0; window < axes[1].count; window++) {
-            const stretch across = stretch_of(&axes[1], window, job.count_padding);
+            const td_stretch across = td_stretch_of(&axes[1], window, job.count_padding);
             TOTAL total = 0;
             for (int64_t y = down.begin; y < down.end; y++)
                 for (int64_t x = across.begin; x < across.end; x++)
@@ -179,9 +179,9 @@ static void F(mean_backward)(void *context, int64_t begin, int64_t end, size_t s
     F(clear)((S *)job.out + begin * area, (end - begin) * area);
     for (int64_t line = begin * axes[0].count; line < end * axes[0].count; line++) {
         S *plane = (S *)job.out + line / axes[0].count * area;
-        const stretch down = stretch_of(&axes[0], line % axes[0].count, job.count_padding);
+        const td_stretch down = td_stretch_of(&axes[0], line % axes[0].count, job.count_padding);
         for (int64_t window = 0; window < axes[1].count; window++) {
-            const stretch across = stretch_of(&axes[1], window, job.count_padding);
+            const td_stretch across = td_stretch_of(&axes[1], window, job.count_padding);
             int64_t divisor = job.divisor ? job.divisor : down.weight * across.weight;
             S share = ((const S *)job.input)[line * axes[1].count + window] / (S)divisor;
             for (int64_t y = down.begin; y < down.end; y++)

@@ -200,7 +200,7 @@ static const td_op ops[] = {
     {.name = "matrix_product",
      .schema = "(Tensor left, Tensor right, Tensor? bias, bool transposed) -> Tensor",
      .infer = infer_product,
-     .kernel = {[TD_CPU] = td_cpu_matrix_product},
+     .kernel = {[TD_CPU] = td_cpu_matrix_product, [TD_CUDA] = td_cuda_matrix_product},
      .backward = product_backward,
      .saves_for = {TD_SAVE(1), TD_SAVE(0)},
      .work = product_work},

@@ -3,15 +3,8 @@
 
 #include <string.h>
 
+#include "daemon/ops/layers/axis.h"
 #include "daemon/ops/op.h"
-
-/* Tap `t` of window `w` is at `w * stride - padding + t * dilation`, if that is within `size`. */
-typedef struct td_axis {
-    int64_t size;   /* of the image */
-    int64_t count;  /* of windows */
-    int64_t kernel; /* taps in a window; 0 if the windows adapt, to share the image evenly */
-    int64_t stride, padding, dilation;
-} td_axis;
 
 /* It travels between ops as a list of ints. */
 typedef union td_window {

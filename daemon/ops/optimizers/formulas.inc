@@ -4,36 +4,36 @@
 
 /* Where gradients stay zero, an average decays until it sticks at a subnormal number, and those
  * are many times slower to compute with. */
-static inline T F(flush)(T x)
+TD_INLINE T F(flush)(T x)
 {
     return SELECT(ABS(x) < K(sizeof(S) == sizeof(float) ? FLT_MIN : DBL_MIN), K(0), x);
 }
 
 /* As torch.lerp, which is exact at both ends. */
-static inline T F(average)(T old, T latest, double beta)
+TD_INLINE T F(average)(T old, T latest, double beta)
 {
     T gap = latest - old;
     return F(flush)(beta > 0.5 ? old + K(1 - beta) * gap : latest - K(beta) * gap);
 }
 
-static inline T F(average_square)(T old, T latest, double beta)
+TD_INLINE T F(average_square)(T old, T latest, double beta)
 {
     return F(flush)(old * K(beta) + K(1 - beta) * latest * latest);
 }
 
-static inline T F(sign)(T x)
+TD_INLINE T F(sign)(T x)
 {
     return TRUTH(x > K(0)) - TRUTH(x < K(0));
 }
 
 /* The gradient that the formulas get. */
-static inline T F(direction)(const double *h, T p, T g)
+TD_INLINE T F(direction)(const double *h, T p, T g)
 {
     g = h[TD_SET_MAXIMIZE] != 0 ? -g : g;
     return h[TD_SET_WEIGHT_DECAY] != 0 ? g + K(h[TD_SET_WEIGHT_DECAY]) * p : g;
 }
 
-static inline T F(sgd)(const double *h, T p, T g, T *m)
+TD_INLINE T F(sgd)(const double *h, T p, T g, T *m)
 {
     if (h[TD_SET_MOMENTUM] != 0) {
         m[0] = F(flush)(m[0] * K(h[TD_SET_MOMENTUM]) + K(1 - h[TD_SET_DAMPENING]) * g);
@@ -42,7 +42,7 @@ static inline T F(sgd)(const double *h, T p, T g, T *m)
     return p - K(h[TD_SET_LR]) * g;
 }
 
-static inline T F(adam)(const double *h, T p, T g, T *m)
+TD_INLINE T F(adam)(const double *h, T p, T g, T *m)
 {
     m[0] = F(average)(m[0], g, h[TD_SET_BETA1]);
     m[1] = F(average_square)(m[1], g, h[TD_SET_BETA2]);
@@ -53,13 +53,13 @@ static inline T F(adam)(const double *h, T p, T g, T *m)
     return p * K(1 - h[TD_SET_DECOUPLED]) - K(h[TD_SET_LR]) * m[0] / scale;
 }
 
-static inline T F(adagrad)(const double *h, T p, T g, T *m)
+TD_INLINE T F(adagrad)(const double *h, T p, T g, T *m)
 {
     m[0] += g * g;
     return p - K(h[TD_SET_LR]) * g / (SQRT(m[0]) + K(h[TD_SET_EPS]));
 }
 
-static inline T F(adadelta)(const double *h, T p, T g, T *m)
+TD_INLINE T F(adadelta)(const double *h, T p, T g, T *m)
 {
     m[0] = F(average_square)(m[0], g, h[TD_SET_SMOOTHING]);
     T delta = SQRT(m[1] + K(h[TD_SET_EPS])) / SQRT(m[0] + K(h[TD_SET_EPS])) * g;
@@ -67,14 +67,14 @@ static inline T F(adadelta)(const double *h, T p, T g, T *m)
     return p - K(h[TD_SET_LR]) * delta;
 }
 
-static inline T F(adamax)(const double *h, T p, T g, T *m)
+TD_INLINE T F(adamax)(const double *h, T p, T g, T *m)
 {
     m[0] = F(average)(m[0], g, h[TD_SET_BETA1]);
     m[1] = MAXIMUM(m[1] * K(h[TD_SET_BETA2]), ABS(g) + K(h[TD_SET_EPS]));
     return p - K(h[TD_SET_LR]) * m[0] / m[1];
 }
 
-static inline T F(rmsprop)(const double *h, T p, T g, T *m)
+TD_INLINE T F(rmsprop)(const double *h, T p, T g, T *m)
 {
     T square = m[0] = F(average_square)(m[0], g, h[TD_SET_SMOOTHING]);
     if (h[TD_SET_CENTERED] != 0) {
@@ -87,7 +87,7 @@ static inline T F(rmsprop)(const double *h, T p, T g, T *m)
     return p - K(h[TD_SET_LR]) * delta;
 }
 
-static inline T F(rprop)(const double *h, T p, T g, T *m)
+TD_INLINE T F(rprop)(const double *h, T p, T g, T *m)
 {
     T agreement = g * m[0];
     T eta = SELECT(agreement < K(0), K(h[TD_SET_ETA_MINUS]), K(1));

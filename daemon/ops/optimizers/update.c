@@ -1,5 +1,6 @@
 /* One parameter's step: preparing its memory, and then applying the rule. */
 #include "daemon/ops/compose.h"
+#include "daemon/ops/cuda/kernels.h"
 #include "daemon/ops/optimizers/rules.h"
 
 struct td_update {
@@ -17,7 +18,7 @@ static bool uses_moment(const td_optimizer *optimizer, size_t index)
 
 static td_update_kernel *kernel_for(td_device device)
 {
-    return device.type == TD_CPU ? TD_SIMD_PICK(td_cpu_update) : NULL;
+    return device.type == TD_CPU ? TD_SIMD_PICK(td_cpu_update) : td_cuda_update;
 }
 
 static bool check_operands(td_scope *s, const td_tensor *parameter, const td_tensor *gradient)
@@ -38,8 +39,6 @@ static void prepare(td_scope *s, td_update *update, const td_optimizer_state *st
     if (!check_operands(s, p, update->gradient))
         return;
     update->kernel = kernel_for(p->device);
-    if (!update->kernel)
-        td_scope_fail(s, TD_UNSUPPORTED, "has no kernel for %s", td_device_text(p->device).text);
 
     td_tensor *result = td_new(s, p->dtype, p->rank, p->shape, p->device);
     if (td_failed(s))

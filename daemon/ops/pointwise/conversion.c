@@ -1,6 +1,7 @@
 /* Copies between dtypes, devices and layouts. */
 #include "daemon/ops/compose.h"
 #include "daemon/ops/cpu/elements.h"
+#include "daemon/ops/cuda/kernels.h"
 
 static td_tensor *convert_infer(td_scope *s, td_step *step)
 {
@@ -8,9 +9,13 @@ static td_tensor *convert_infer(td_scope *s, td_step *step)
     return td_new(s, step->args[1].dtype, x->rank, x->shape, step->args[2].device);
 }
 
-static void cpu_convert(td_scope *s, td_step *step)
+static void convert_kernel(td_scope *s, td_step *step)
 {
-    td_cpu_copy(s->runtime, step->results[0], step->args[0].tensor);
+    td_tensor *target = step->results[0], *source = step->args[0].tensor;
+    if (td_on_host(target) && td_on_host(source))
+        td_cpu_copy(s->runtime, target, source);
+    else
+        td_cuda_transfer(s, target, source);
 }
 
 /* The tape converts the gradient back. */
@@ -31,6 +36,11 @@ static td_tensor *copy_into_infer(td_scope *s, td_step *step)
 static void cpu_copy_into(td_scope *s, td_step *step)
 {
     td_cpu_copy(s->runtime, step->args[0].tensor, step->args[1].tensor);
+}
+
+static void cuda_copy_into(td_scope *s, td_step *step)
+{
+    td_cuda_copy(s, step->args[0].tensor, step->args[1].tensor);
 }
 
 /* Each overload says where to in its own way. Tensors never change, so `copy` asks for nothing. */
@@ -70,6 +80,7 @@ static const td_op ops[] = {
     {.name = "to",
      .schema = "(Tensor input, Tensor other, " HINTS,
      .compose = to,
+     .mixes_devices = true,
      .work = td_work_inputs,
      .samples = "f[3] i2[1]"},
     {.name = "detach",
@@ -81,12 +92,14 @@ static const td_op ops[] = {
     {.name = "convert",
      .schema = "(Tensor input, dtype dtype, Device device) -> Tensor",
      .infer = convert_infer,
-     .kernel = {[TD_CPU] = cpu_convert},
+     .kernel = TD_EVERYWHERE(convert_kernel),
+     .reads_numbers = true,
      .backward = convert_backward,
      .work = td_work_inputs},
     {.name = "copy_into",
      .schema = "(Tensor target, Tensor source) -> Tensor",
      .infer = copy_into_infer,
-     .kernel = {[TD_CPU] = cpu_copy_into}},
+     .reads_numbers = true,
+     .kernel = {[TD_CPU] = cpu_copy_into, [TD_CUDA] = cuda_copy_into}},
 };
 TD_OP_TABLE(conversion, "Conversions", ops);

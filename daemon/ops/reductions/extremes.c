@@ -18,11 +18,11 @@ static td_tensor *extreme_infer(td_scope *s, td_step *step)
     return td_reduction_new(s, &r, r.input->dtype);
 }
 
-static void cpu_extreme(td_scope *s, td_step *step)
+static void extreme_kernel(td_scope *s, td_step *step)
 {
     const direction *way = step->op->data;
     td_reduction r = td_reduction_in(s, step);
-    td_cpu_fold(s, way->join, r.input, r.mask, step->results[0]);
+    TD_ON_DEVICE(step, fold)(s, way->join, r.input, r.mask, step->results[0]);
 }
 
 /* Elements that tie share the gradient equally. */
@@ -51,10 +51,10 @@ static td_tensor *position_infer(td_scope *s, td_step *step)
     return td_reduction_new(s, &r, TD_INT64);
 }
 
-static void cpu_position(td_scope *s, td_step *step)
+static void position_kernel(td_scope *s, td_step *step)
 {
     td_reduction r = td_reduction_in(s, step);
-    td_cpu_find_extreme(s, step->op->data == &up, r.input, r.mask, step->results[0]);
+    TD_ON_DEVICE(step, find_extreme)(s, step->op->data == &up, r.input, r.mask, step->results[0]);
 }
 
 static td_tensor *of_all(td_scope *s, td_step *step)
@@ -81,14 +81,14 @@ static td_tensor *along_dim(td_scope *s, td_step *step)
     return NULL;
 }
 
-#define EXTREME(op, way, derivative)                                                         \
-    .name = (op), .schema = "(Tensor input, int[]? dim=None, bool keepdim=False) -> Tensor", \
-    .infer = extreme_infer, .kernel = {[TD_CPU] = cpu_extreme}, .backward = (derivative),    \
+#define EXTREME(op, way, derivative)                                                           \
+    .name = (op), .schema = "(Tensor input, int[]? dim=None, bool keepdim=False) -> Tensor",   \
+    .infer = extreme_infer, .kernel = TD_EVERYWHERE(extreme_kernel), .backward = (derivative), \
     .saves = TD_SAVE(0) | TD_SAVE_RESULTS, .work = td_work_inputs, .data = &(way)
 
-#define POSITION(op, way)                                                                  \
-    .name = (op), .schema = "(Tensor input, int? dim=None, bool keepdim=False) -> Tensor", \
-    .infer = position_infer, .kernel = {[TD_CPU] = cpu_position}, .work = td_work_inputs,  \
+#define POSITION(op, way)                                                                      \
+    .name = (op), .schema = "(Tensor input, int? dim=None, bool keepdim=False) -> Tensor",     \
+    .infer = position_infer, .kernel = TD_EVERYWHERE(position_kernel), .work = td_work_inputs, \
     .data = &(way), .samples = "f[2,3]; f[2,3,4] 1; f[2,3] null true; f[] 0; f[0,3] 1"
 
 #define OF_ALL(op, way)                                                                            \

@@ -20,10 +20,10 @@ static td_tensor *fold_infer(td_scope *s, td_step *step)
     return td_reduction_new(s, &r, dtype);
 }
 
-static void cpu_sum(td_scope *s, td_step *step)
+static void sum_kernel(td_scope *s, td_step *step)
 {
     td_reduction r = td_reduction_in(s, step);
-    td_cpu_fold(s, TD_FORMULA_plus, r.input, r.mask, step->results[0]);
+    TD_ON_DEVICE(step, fold)(s, TD_FORMULA_plus, r.input, r.mask, step->results[0]);
 }
 
 static void sum_backward(td_scope *s, const td_step *step, td_gradients *g)
@@ -42,10 +42,10 @@ static td_tensor *mean(td_scope *s, td_step *step)
     return td_cast(s, td_div(s, sum, r.length), dtype);
 }
 
-static void cpu_prod(td_scope *s, td_step *step)
+static void prod_kernel(td_scope *s, td_step *step)
 {
     td_reduction r = td_reduction_in(s, step);
-    td_cpu_fold(s, TD_FORMULA_mul, r.input, r.mask, step->results[0]);
+    TD_ON_DEVICE(step, fold)(s, TD_FORMULA_mul, r.input, r.mask, step->results[0]);
 }
 
 static td_tensor *scan(td_scope *s, td_tensor *x, int dim, bool multiplies, bool reverse)
@@ -97,17 +97,18 @@ static td_tensor *scan_infer(td_scope *s, td_step *step)
     return td_new(s, dtype, x->rank, x->shape, x->device);
 }
 
-static void cpu_scan(td_scope *s, td_step *step)
+static void scan_kernel(td_scope *s, td_step *step)
 {
     const td_arg *args = step->args;
-    td_cpu_scan(s, args[3].integer ? TD_FORMULA_mul : TD_FORMULA_plus, args[4].integer,
-                args[0].tensor, (int)args[1].integer, step->results[0]);
+    TD_ON_DEVICE(step, scan)
+    (s, args[3].integer ? TD_FORMULA_mul : TD_FORMULA_plus, args[4].integer, args[0].tensor,
+     (int)args[1].integer, step->results[0]);
 }
 
-static void cpu_cumsum(td_scope *s, td_step *step)
+static void cumsum_kernel(td_scope *s, td_step *step)
 {
-    td_cpu_scan(s, TD_FORMULA_plus, false, step->args[0].tensor, (int)step->args[1].integer,
-                step->results[0]);
+    TD_ON_DEVICE(step, scan)
+    (s, TD_FORMULA_plus, false, step->args[0].tensor, (int)step->args[1].integer, step->results[0]);
 }
 
 static void cumsum_backward(td_scope *s, const td_step *step, td_gradients *g)
@@ -149,7 +150,7 @@ static const td_op ops[] = {
      .schema = OVER_DIMS ", *, dtype? dtype=None) -> Tensor",
      .summary = "The sum, which is int64 for integers and bools.",
      .infer = fold_infer,
-     .kernel = {[TD_CPU] = cpu_sum},
+     .kernel = TD_EVERYWHERE(sum_kernel),
      .backward = sum_backward,
      .work = td_work_inputs,
      .samples = TD_REDUCTION_SAMPLES "; f[0,3] 0; f[3] dtype=float64"},
@@ -163,7 +164,7 @@ static const td_op ops[] = {
      .schema = "(Tensor input, int? dim=None, bool keepdim=False, *, dtype? dtype=None) -> Tensor",
      .summary = "The product, which is int64 for integers and bools.",
      .infer = fold_infer,
-     .kernel = {[TD_CPU] = cpu_prod},
+     .kernel = TD_EVERYWHERE(prod_kernel),
      .backward = prod_backward,
      .saves = TD_SAVE(0) | TD_SAVE_RESULTS,
      .work = td_work_inputs,
@@ -172,14 +173,14 @@ static const td_op ops[] = {
      .schema = "(Tensor input, int dim, *, dtype? dtype=None) -> Tensor",
      .summary = "The running sum along a dimension.",
      .infer = scan_infer,
-     .kernel = {[TD_CPU] = cpu_cumsum},
+     .kernel = TD_EVERYWHERE(cumsum_kernel),
      .backward = cumsum_backward,
      .work = td_work_inputs,
      .samples = "f[2,3,4] 1; f[2,5] -1; f[] 0; f[0,2] 0"},
     {.name = "scan",
      .schema = "(Tensor input, int dim, dtype dtype, bool multiplies, bool reverse) -> Tensor",
      .infer = scan_infer,
-     .kernel = {[TD_CPU] = cpu_scan}},
+     .kernel = TD_EVERYWHERE(scan_kernel)},
     {.name = "count_nonzero",
      .schema = "(Tensor input, int[]? dim=None) -> Tensor",
      .summary = "How many elements are not zero.",

@@ -26,4 +26,7 @@ td_tensor *td_reduction_spread(td_scope *s, const td_reduction *r, td_tensor *re
 /* For reductions that have no value for no elements. */
 bool td_reduction_check_length(td_scope *s, const td_reduction *r, const td_arg *dims);
 
+/* The function of cpu/fold.h, or its namesake for the step's device. */
+#define TD_ON_DEVICE(step, name) ((step)->device.type == TD_CPU ? td_cpu_##name : td_cuda_##name)
+
 #define TD_REDUCTION_SAMPLES "f[2,3]; f[2,3,4] 1; f[2,3,4] [0,-1] true; f[17,3] -1; f[] 0; f[0,3] 1"

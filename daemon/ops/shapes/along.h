@@ -12,5 +12,7 @@ typedef enum td_put_mode {
     TD_PUT_MULTIPLY,
 } td_put_mode;
 
+#define TD_INDEX_OUT_OF_RANGE "index %" PRId64 " is out of range for dim %d, whose size is %" PRId64
+
 td_kernel td_cpu_take_along; /* (input, dim, index) */
 td_kernel td_cpu_put_along;  /* (input, dim, index, source in the shape of index, mode) */

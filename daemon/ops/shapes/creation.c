@@ -59,27 +59,33 @@ static td_tensor *sequence(td_scope *s, td_step *step)
     return td_new(s, step->args[DTYPE].dtype, 1, &step->args[COUNT].integer, step->device);
 }
 
-static void count_integers(const td_arg *args, int64_t first, int64_t count, td_generated *values)
+static td_sequence sequence_of(const td_arg *args)
 {
-    uint64_t start = (uint64_t)args[START].integer, step = (uint64_t)args[STEP].integer;
-    for (int64_t i = 0; i < count; i++)
-        values[i].integer = (int64_t)(start + step * (uint64_t)(first + i));
+    bool whole = args[STEP].kind != TD_ARG_FLOAT;
+    return (td_sequence){whole,
+                         args[COUNT].integer,
+                         args[TURN].integer,
+                         td_generated_of(&args[START], whole),
+                         td_generated_of(&args[STEP], whole),
+                         td_generated_of(&args[END], false)};
 }
 
-static void count_reals(const td_arg *args, int64_t first, int64_t count, td_generated *values)
+static void count_off(const td_arg *args, int64_t first, int64_t count, td_generated *values)
 {
-    int64_t last = args[COUNT].integer - 1, turn = args[TURN].integer;
-    double start = args[START].real, step = args[STEP].real, end = args[END].real;
-    for (int64_t i = 0, at = first; i < count; i++, at++)
-        values[i].real = at < turn ? start + step * (double)at : end - step * (double)(last - at);
+    const td_sequence q = sequence_of(args);
+    for (int64_t i = 0; i < count; i++)
+        values[i] = td_sequence_at(&q, first + i);
 }
 
 static void cpu_sequence(td_scope *s, td_step *step)
 {
-    if (step->args[STEP].kind == TD_ARG_FLOAT)
-        td_cpu_generate(s, step, count_reals, TD_FLOAT64);
-    else
-        td_cpu_generate(s, step, count_integers, TD_INT64);
+    td_cpu_generate(s, step, count_off, sequence_of(step->args).whole ? TD_INT64 : TD_FLOAT64);
+}
+
+static void cuda_sequence(td_scope *s, td_step *step)
+{
+    td_sequence q = sequence_of(step->args);
+    td_cuda_sequence(s, &q, step->results[0]);
 }
 
 typedef struct range {
@@ -258,7 +264,7 @@ static const td_op ops[] = {
      .schema = "(int count, Scalar start, Scalar step, int turn, float end, dtype dtype, "
                "Device device) -> Tensor",
      .infer = sequence,
-     .kernel = {[TD_CPU] = cpu_sequence}},
+     .kernel = {[TD_CPU] = cpu_sequence, [TD_CUDA] = cuda_sequence}},
 };
 
 TD_OP_TABLE(creation, "Creation", ops);

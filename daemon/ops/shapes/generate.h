@@ -2,15 +2,17 @@
 #pragma once
 
 #include "daemon/ops/op.h"
+#include "daemon/ops/shapes/generators.h"
 
 enum {
     TD_GENERATED_BLOCK = 512
 };
 
-typedef union td_generated {
-    int64_t integer;
-    double real;
-} td_generated;
+static inline td_generated td_generated_of(const td_arg *number, bool whole)
+{
+    return whole ? (td_generated){.integer = number->integer}
+                 : (td_generated){.real = number->real};
+}
 
 /* Gives the elements from position `first`, which is even. It may round `count` up to be even. */
 typedef void td_generator(const td_arg *args, int64_t first, int64_t count, td_generated *values);

@@ -107,7 +107,7 @@ static const td_op ops[] = {
     {.name = "true_positions",
      .schema = "(Tensor input) -> Tensor",
      .infer = infer_true_positions,
-     .kernel = {[TD_CPU] = cpu_true_positions}},
+     .kernel = {[TD_CPU] = cpu_true_positions, [TD_CUDA] = td_cuda_true_positions}},
 };
 
 TD_OP_TABLE(masks, "Indexing", ops);

@@ -8,6 +8,8 @@
 #include <math.h>
 #include <stdint.h>
 
+#include "common/portable.h"
+
 /* Each is a stream of its own, so that one seed given to different ops gives unrelated values.
  * Changing a number changes what users' seeds give. */
 typedef enum td_distribution {
@@ -23,12 +25,14 @@ typedef struct td_random_block {
     uint64_t bits[2];
 } td_random_block;
 
-static inline td_random_block td_philox(uint64_t seed, uint64_t stream, uint64_t counter)
+TD_INLINE td_random_block td_philox(uint64_t seed, uint64_t stream, uint64_t counter)
 {
     uint32_t key0 = (uint32_t)seed, key1 = (uint32_t)(seed >> 32);
     uint32_t x0 = (uint32_t)counter, x1 = (uint32_t)(counter >> 32);
     uint32_t x2 = (uint32_t)stream, x3 = (uint32_t)(stream >> 32);
+#ifndef __CUDACC__
 #pragma GCC unroll 10
+#endif
     for (int round = 0; round < 10; round++) {
         uint64_t product0 = (uint64_t)0xD2511F53U * x0, product1 = (uint64_t)0xCD9E8D57U * x2;
         x0 = (uint32_t)(product1 >> 32) ^ x1 ^ key0;
@@ -43,20 +47,20 @@ static inline td_random_block td_philox(uint64_t seed, uint64_t stream, uint64_t
 }
 
 /* From 0 up to 1. With no more binary digits than a dtype has, rounding to it never gives 1. */
-static inline double td_random_fraction(uint64_t bits, int digits)
+TD_INLINE double td_random_fraction(uint64_t bits, int digits)
 {
     return (double)(int64_t)(bits >> (64 - digits) << (53 - digits)) * 0x1p-53;
 }
 
 /* From `low` up to `high`. */
-static inline int64_t td_random_integer(uint64_t bits, int64_t low, int64_t high)
+TD_INLINE int64_t td_random_integer(uint64_t bits, int64_t low, int64_t high)
 {
     uint64_t range = (uint64_t)high - (uint64_t)low;
     return (int64_t)((uint64_t)low + (uint64_t)((unsigned __int128)bits * range >> 64));
 }
 
 /* The Box-Muller transform. */
-static inline void td_random_normals(td_random_block block, double *first, double *second)
+TD_INLINE void td_random_normals(td_random_block block, double *first, double *second)
 {
     double radius = sqrt(-2 * log(1 - td_random_fraction(block.bits[0], 53)));
     double angle = 2 * M_PI * td_random_fraction(block.bits[1], 53);

@@ -6,8 +6,7 @@
 #include "daemon/ops/shapes/philox.h"
 #include "daemon/ops/shapes/shapes.h"
 
-/* The arguments of `draw`. Integers lie from LOW up to HIGH. For TD_KEEP_OR_DROP, LOW is the
- * chance of a zero, and HIGH the other value. */
+/* The arguments of `draw`; see td_draw. */
 enum {
     SIZE,
     DISTRIBUTION,
@@ -30,29 +29,26 @@ static bool gives_integers(const td_arg *args)
     return args[DISTRIBUTION].integer == TD_INTEGERS || args[DISTRIBUTION].integer == TD_SHUFFLE;
 }
 
+static td_draw draw_of(const td_arg *args)
+{
+    td_draw d = {gives_integers(args), args[DISTRIBUTION].integer, args[SEED].integer,
+                 digits_of(args[DTYPE].dtype)};
+    d.low = td_generated_of(&args[LOW], d.whole);
+    d.high = td_generated_of(&args[HIGH], d.whole);
+    return d;
+}
+
 static void generate(const td_arg *args, int64_t first, int64_t count, td_generated *values)
 {
-    const td_distribution distribution = (td_distribution)args[DISTRIBUTION].integer;
-    const td_arg low = args[LOW], high = args[HIGH];
-    const uint64_t seed = (uint64_t)args[SEED].integer;
-    const int digits = digits_of(args[DTYPE].dtype);
-    const bool integers = gives_integers(args);
-    for (int64_t i = 0; i < count; i += 2) {
-        td_random_block block = td_philox(seed, distribution, (uint64_t)(first + i) / 2);
-        td_generated *pair = &values[i];
-        if (distribution == TD_NORMAL) {
-            td_random_normals(block, &pair[0].real, &pair[1].real);
-            continue;
-        }
-        for (int k = 0; k < 2; k++) {
-            if (integers)
-                pair[k].integer = td_random_integer(block.bits[k], low.integer, high.integer);
-            else if (distribution == TD_KEEP_OR_DROP)
-                pair[k].real = (td_random_fraction(block.bits[k], 53) >= low.real) * high.real;
-            else
-                pair[k].real = td_random_fraction(block.bits[k], digits);
-        }
-    }
+    const td_draw d = draw_of(args);
+    for (int64_t i = 0; i < count; i += 2)
+        td_draw_pair(&d, (first + i) / 2, &values[i]);
+}
+
+static void cuda_draw(td_scope *s, td_step *step)
+{
+    td_draw d = draw_of(step->args);
+    td_cuda_draw(s, &d, step->results[0]);
 }
 
 static void cpu_draw(td_scope *s, td_step *step)
@@ -306,7 +302,7 @@ static const td_op ops[] = {
      .schema = "(int[] size, int distribution, int seed, Scalar low, Scalar high, dtype dtype, "
                "Device device) -> Tensor",
      .infer = infer_draw,
-     .kernel = {[TD_CPU] = cpu_draw}},
+     .kernel = {[TD_CPU] = cpu_draw, [TD_CUDA] = cuda_draw}},
 };
 
 TD_OP_TABLE(random, "Random", ops);

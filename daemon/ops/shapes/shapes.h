@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "daemon/ops/compose.h"
+#include "daemon/ops/cuda/kernels.h"
 
 /* The last parameters of an op that makes a tensor. */
 #define TD_PLACEMENT "dtype? dtype=None, Device? device=None"

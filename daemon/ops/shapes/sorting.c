@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "daemon/ops/cpu/elements.h"
+#include "daemon/ops/shapes/keys.h"
 #include "daemon/ops/shapes/shapes.h"
 
 /* Values of any dtype become keys whose order as unsigned integers is the order wanted. */
@@ -27,17 +28,6 @@ typedef struct job {
     int64_t *result;
 } job;
 
-static uint64_t real_key(double value)
-{
-    if (isnan(value))
-        return UINT64_MAX;
-    uint64_t magnitude, middle = (uint64_t)1 << 63;
-    memcpy(&magnitude, &value, sizeof magnitude);
-    magnitude &= middle - 1;
-    /* Subtracting keeps the low bits that are zero in narrow types, and the sort skips those. */
-    return value < 0 ? middle - magnitude : middle + magnitude;
-}
-
 static void read_entries(const job *j, int64_t row, int64_t first, int64_t count, entry *entries)
 {
     union {
@@ -47,8 +37,8 @@ static void read_entries(const job *j, int64_t row, int64_t first, int64_t count
     const void *values =
         td_stream_read(&j->rows, row * j->length + first, count, j->dtype, &buffer);
     for (int64_t i = 0; i < count; i++) {
-        uint64_t key = j->dtype == TD_FLOAT64 ? real_key(((const double *)values)[i])
-                                              : ((const uint64_t *)values)[i] ^ ((uint64_t)1 << 63);
+        uint64_t key = j->dtype == TD_FLOAT64 ? td_real_key(((const double *)values)[i])
+                                              : td_whole_key(((const int64_t *)values)[i]);
         entries[i] = (entry){key ^ j->flip, first + i};
     }
 }
@@ -219,7 +209,7 @@ static const td_op ops[] = {
     {.name = "order",
      .schema = "(Tensor input, int k, bool descending) -> Tensor",
      .infer = infer_order,
-     .kernel = {[TD_CPU] = cpu_order}},
+     .kernel = {[TD_CPU] = cpu_order, [TD_CUDA] = td_cuda_order}},
 };
 
 TD_OP_TABLE(sorting, "Sorting", ops);

@@ -8,12 +8,20 @@
 #include "tests/unit/ops/words.h"
 
 td_runtime *test_runtime;
+td_device test_device;
+
+const char *test_cuda_module(void)
+{
+    return getenv("TENSORD_TEST_DEVICE") ? getenv("TENSORD_CUDA_MODULE") : NULL;
+}
 
 static void start_runtime(void)
 {
     td_error err;
-    td_runtime_options options = {2, TEST_MEMORY, TEST_MEMORY};
+    td_runtime_options options = {2, TEST_MEMORY, TEST_MEMORY, TEST_MEMORY, test_cuda_module()};
+    const char *device = getenv("TENSORD_TEST_DEVICE");
     ASSERT_OK(td_runtime_new(&options, &test_runtime, &err));
+    ASSERT_OK(td_device_find(test_runtime, device ? device : "cpu", &test_device, &err));
 }
 
 static void stop_runtime(void)
@@ -45,7 +53,7 @@ static td_status run(const char *call, arguments *a, td_value *results, td_tape 
                      td_error *err)
 {
     TD_AUTO_FREE char *op = td_format("%.*s", (int)strcspn(call, " "), call);
-    *a = (arguments){TD_FLOAT32};
+    *a = (arguments){TD_FLOAT32, .device = test_device};
     arguments_read(a, test_runtime, call + strlen(op));
     return arguments_call(a, test_runtime, op, results, tape, err);
 }
@@ -117,7 +125,7 @@ void expect_gradients(const char *call, const char *gradients)
     td_tensor *got[MAX_VARIABLES] = {0};
     ASSERT_OK(td_basic_full_like(test_runtime, results.items[0].tensor, 1, &seeds[0], &err));
     if (tape)
-        ASSERT_OK(td_tape_backward(tape, seeds, got, &err));
+        ASSERT_OK(arguments_backward(&a, test_runtime, tape, seeds, got, &err));
     td_value want = read_expected(call, gradients, a.variable_count);
     for (size_t i = 0; i < a.variable_count; i++) {
         compare(call, got[i], &want.items[i]);

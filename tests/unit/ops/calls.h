@@ -10,6 +10,8 @@
 
 /* A test case whose tests have `test_runtime`, and fail if they leave a tensor byte behind. */
 extern td_runtime *test_runtime;
+extern td_device test_device; /* of calls written as text: $TENSORD_TEST_DEVICE, or the host */
+const char *test_cuda_module(void); /* NULL unless a device is named */
 TCase *test_case_new(const char *name);
 
 /* Checks the results, such as "int64:[4,6] float32:0.5". "float32:[0,3]{}" is empty, of that shape.

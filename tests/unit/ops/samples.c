@@ -1,9 +1,11 @@
-/* The harness that every op goes through, with the samples of its descriptors. */
+/* The harness that every op goes through, with the samples of its descriptors. The runs on
+ * `test_device` are compared with one in float64 on the host. */
 #include <inttypes.h>
 #include <math.h>
 
 #include "daemon/ops/cpu/elements.h"
 #include "daemon/ops/registry.h"
+#include "daemon/tensor/gpu.h"
 #include "tests/unit/ops/calls.h"
 #include "tests/unit/ops/words.h"
 
@@ -81,6 +83,11 @@ static void make_seeds(trial *t)
     }
 }
 
+static td_status run_backward(trial *t)
+{
+    return arguments_backward(&t->in, test_runtime, t->tape, t->seeds, t->gradients, &t->err);
+}
+
 static void must_succeed(trial *t, const sample *c)
 {
     if (forward(t, c) != TD_OK)
@@ -88,7 +95,7 @@ static void must_succeed(trial *t, const sample *c)
     make_seeds(t);
     if (t->tape && !c->differentiable)
         FAIL(c, t, "%s", "it has a gradient, but is not described as differentiable");
-    if (t->tape && td_tape_backward(t->tape, t->seeds, t->gradients, &t->err) != TD_OK)
+    if (t->tape && run_backward(t) != TD_OK)
         FAIL(c, t, "%s", t->err.message);
     for (size_t v = 0; v < t->in.variable_count; v++)
         if (t->gradients[v] && (t->gradients[v]->dtype != t->in.variables[v]->dtype ||
@@ -181,7 +188,7 @@ static void compare_results(const sample *c, const trial *t, const trial *exact)
 static void check_floating(const sample *c, const trial *exact, td_dtype dtype, bool strided)
 {
     trial t;
-    trial_open(&t, c, (arguments){dtype, .strided = strided});
+    trial_open(&t, c, (arguments){dtype, .strided = strided, .device = test_device});
     must_succeed(&t, c);
     compare_results(c, &t, exact);
     for (size_t v = 0; v < t.in.variable_count; v++)
@@ -197,7 +204,9 @@ static void check_whole(const sample *c)
     bool comparable = forward(&exact, c) == TD_OK;
     for (int dtype = TD_INT64; dtype <= TD_BOOL; dtype++) {
         trial t;
-        trial_open(&t, c, (arguments){(td_dtype)dtype, .whole = true, .strided = dtype % 2 == 0});
+        trial_open(&t, c,
+                   (arguments){(td_dtype)dtype, .whole = true, .strided = dtype % 2 == 0,
+                               .device = test_device});
         td_status status = forward(&t, c);
         if (status != TD_OK && status != TD_INVALID && status != TD_UNSUPPORTED)
             FAIL(c, &t, "%s", t.err.message);
@@ -213,12 +222,14 @@ static void starve(const sample *c, trial *t, bool backward)
 {
     td_status status = TD_LIMIT;
     for (uint64_t spare = 0; status == TD_LIMIT; spare += 4 + spare / 8) {
-        int64_t bytes = (int64_t)(TEST_MEMORY - td_runtime_tensor_bytes(test_runtime) - spare);
+        uint64_t used = test_device.type == TD_CPU ? td_runtime_tensor_bytes(test_runtime)
+                                                   : td_gpu_tensor_bytes(test_runtime, test_device);
+        int64_t bytes = (int64_t)(TEST_MEMORY - used - spare);
         TD_AUTO_TENSOR td_tensor *ballast = NULL;
-        if (td_tensor_new(test_runtime, TD_UINT8, 1, &bytes, TD_HOST, &ballast, &t->err) != TD_OK)
+        if (td_tensor_reserve(test_runtime, TD_UINT8, 1, &bytes, test_device, &ballast, &t->err) !=
+            TD_OK)
             break;
-        status =
-            backward ? td_tape_backward(t->tape, t->seeds, t->gradients, &t->err) : forward(t, c);
+        status = backward ? run_backward(t) : forward(t, c);
     }
     if (status != TD_OK)
         FAIL(c, t, "short of memory: %s", t->err.message);
@@ -227,7 +238,7 @@ static void starve(const sample *c, trial *t, bool backward)
 static void check_starved(const sample *c, const trial *exact)
 {
     trial t;
-    trial_open(&t, c, (arguments){TD_FLOAT16, .strided = true});
+    trial_open(&t, c, (arguments){TD_FLOAT16, .strided = true, .device = test_device});
     starve(c, &t, false);
     compare_results(c, &t, exact);
     make_seeds(&t);
@@ -276,6 +287,17 @@ START_TEST(samples_pass)
 }
 END_TEST
 
+START_TEST(every_kernel_exists_for_every_device)
+{
+    const td_registry *registry = td_registry_of(test_runtime);
+    for (const td_entry *entry = registry->entries; entry < registry->entries + registry->count;
+         entry++)
+        for (const td_op *op = entry->op; op < entry->op + entry->overload_count; op++)
+            ck_assert_msg(!op->kernel[TD_CPU] == !op->kernel[TD_CUDA], "%s lacks a kernel",
+                          op->name);
+}
+END_TEST
+
 void td_test_suites(SRunner *runner)
 {
     Suite *suite = suite_create("samples");
@@ -291,4 +313,5 @@ void td_test_suites(SRunner *runner)
     }
     td_runtime_free(runtime);
     srunner_add_suite(runner, suite);
+    tcase_add_test(test_suite_add(runner, "devices"), every_kernel_exists_for_every_device);
 }

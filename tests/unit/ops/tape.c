@@ -144,7 +144,7 @@ START_TEST(smallness_counts_the_result_too)
 }
 END_TEST
 
-START_TEST(devices_must_agree_and_have_a_kernel)
+START_TEST(devices_must_agree)
 {
     TD_AUTO_TENSOR td_tensor *here = run_call("neg [1.0]");
     TD_AUTO_TENSOR td_tensor *there = td_tensor_alias(here);
@@ -152,8 +152,6 @@ START_TEST(devices_must_agree_and_have_a_kernel)
     td_tensor *out;
     ASSERT_FAILS(td_basic_add(test_runtime, here, there, &out, &err), TD_INVALID,
                  "different devices, cpu and cuda:1");
-    ASSERT_FAILS(td_basic_pack(test_runtime, there, &out, &err), TD_UNSUPPORTED,
-                 "no kernel for cuda:1");
 }
 END_TEST
 
@@ -197,7 +195,7 @@ void td_test_suites(SRunner *runner)
     tcase_add_loop_test(tests, one_tensor_can_play_several_parts, 0, 3);
     tcase_add_test(tests, options_apply_to_literals_and_new_tensors);
     tcase_add_test(tests, smallness_counts_the_result_too);
-    tcase_add_test(tests, devices_must_agree_and_have_a_kernel);
+    tcase_add_test(tests, devices_must_agree);
     tcase_add_test(tests, the_first_error_sticks);
     tcase_add_test(tests, basic_operations);
 }

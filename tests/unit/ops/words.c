@@ -4,7 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "daemon/ops/basic.h"
 #include "daemon/ops/cpu/elements.h"
+#include "daemon/tensor/gpu.h"
 
 typedef struct reader {
     arguments *a;
@@ -247,13 +249,78 @@ void arguments_read(arguments *a, td_runtime *runtime, const char *text)
     }
 }
 
-td_status arguments_call(const arguments *a, td_runtime *runtime, const char *op, td_value *results,
-                         td_tape **tape, td_error *err)
+/* Puts a copy with the same strides and alignment in the tensor's place. */
+static td_status mirror(td_runtime *runtime, td_device device, td_tensor **tensor, td_error *err)
+{
+    TD_AUTO_TENSOR td_tensor *x = td_tensor_ref(*tensor);
+    TD_AUTO_TENSOR td_tensor *room = NULL;
+    int64_t size = (int64_t)td_dtype_size(x->dtype), extent = x->count > 0;
+    int64_t offset = (int64_t)((uintptr_t)x->data % 16) / size;
+    for (int d = 0; d < x->rank && x->count > 0; d++)
+        extent += (x->shape[d] - 1) * x->strides[d];
+    TD_TRY(td_tensor_new(runtime, x->dtype, 1, (int64_t[]){offset + extent}, device, &room, err));
+    TD_TRY(td_tensor_view(room, (size_t)x->rank, x->shape, x->strides, offset, tensor, err));
+    td_tensor_unref(x);
+    return td_gpu_upload(runtime, device, (*tensor)->data, x->data, (uint64_t)(extent * size), err);
+}
+
+static td_status mirror_all(td_runtime *runtime, td_device device, td_value *value, size_t *count,
+                            td_error *err)
+{
+    if (value->kind == TD_VALUE_TENSOR) {
+        ++*count;
+        return mirror(runtime, device, &value->tensor, err);
+    }
+    for (size_t i = 0; value->kind == TD_VALUE_LIST && i < value->count; i++)
+        TD_TRY(mirror_all(runtime, device, &value->items[i], count, err));
+    return TD_OK;
+}
+
+static td_status bring_back(td_runtime *runtime, td_device from, td_tensor **tensor, td_error *err)
+{
+    TD_AUTO_TENSOR td_tensor *there = TD_TAKE(*tensor);
+    if (!td_device_equal(there->device, from))
+        return td_fail(err, TD_FAILED, "a tensor ends up on %s",
+                       td_device_text(there->device).text);
+    return td_basic_pack(runtime, there, tensor, err);
+}
+
+static td_status call_with(const td_value *list, const char *device, td_runtime *runtime,
+                           const char *op, td_value *results, td_tape **tape, td_error *err)
 {
     td_call *call;
-    TD_TRY(td_call_new(runtime, op, &a->list, &(td_call_options){0}, &call, err));
+    TD_TRY(td_call_new(runtime, op, list, &(td_call_options){.device = device}, &call, err));
     (void)td_call_is_small(call); /* it has to cope with any arguments */
     td_status status = td_call_run(call, results, tape, err);
     td_call_free(call);
+    return status;
+}
+
+td_status arguments_call(const arguments *a, td_runtime *runtime, const char *op, td_value *results,
+                         td_tape **tape, td_error *err)
+{
+    if (a->device.type == TD_CPU)
+        return call_with(&a->list, NULL, runtime, op, results, tape, err);
+    TD_CLEANUP(td_value_clear) td_value list = td_value_copy(&a->list);
+    size_t tensors = 0;
+    TD_TRY(mirror_all(runtime, a->device, &list, &tensors, err));
+    td_device_words device = td_device_text(a->device);
+    TD_TRY(call_with(&list, tensors ? NULL : device.text, runtime, op, results, tape, err));
+    for (size_t i = 0; i < results->count; i++) {
+        td_tensor **result = &results->items[i].tensor;
+        TD_TRY(bring_back(runtime, strcmp(op, "to") ? a->device : (*result)->device, result, err));
+    }
+    return TD_OK;
+}
+
+td_status arguments_backward(const arguments *a, td_runtime *runtime, const td_tape *tape,
+                             td_tensor *const *seeds, td_tensor **gradients, td_error *err)
+{
+    td_status status = td_tape_backward(tape, seeds, gradients, err);
+    for (size_t v = 0; v < a->variable_count && a->device.type != TD_CPU; v++)
+        if (status == TD_OK && gradients[v])
+            status = bring_back(runtime, a->device, &gradients[v], err);
+    for (size_t v = 0; v < a->variable_count && status != TD_OK; v++)
+        td_tensor_unref(TD_TAKE(gradients[v]));
     return status;
 }

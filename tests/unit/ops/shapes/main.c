@@ -14,7 +14,7 @@ double *elements_with_threads(const char *call, size_t threads, int64_t count)
 {
     td_error err;
     td_runtime *usual = test_runtime;
-    td_runtime_options options = {threads, 1 << 28, 1 << 28};
+    td_runtime_options options = {threads, 1 << 28, 1 << 28, .cuda_module = test_cuda_module()};
     ASSERT_OK(td_runtime_new(&options, &test_runtime, &err));
     td_tensor *result = run_call(call);
     ck_assert_int_eq(result->count, count);

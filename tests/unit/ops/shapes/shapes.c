@@ -28,6 +28,7 @@ START_TEST(views_share_storage)
         "select f[9,50] 0 1", "diagonal f[9,50]", "split f[9,50] 1", "unbind f[9,50] 1",
         "chunk f[9,50] 9",    "flatten f[9,50]",  "t f[9,50]",       "narrow f[9,50] 0 1 1",
     };
+    test_device = TD_HOST; /* another device's results come back as copies */
     for (size_t i = 0; i < TD_COUNT(calls); i++) {
         TD_AUTO_TENSOR td_tensor *part = run_call(calls[i]);
         ck_assert_uint_ge(td_runtime_tensor_bytes(test_runtime), td_dtype_size(part->dtype) * 450);

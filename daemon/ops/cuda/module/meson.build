@@ -1,0 +1,28 @@
+# The module. `ninja cuda` builds it wherever nvcc is; -Dcuda=true makes it part of every build.
+# nvcc is run directly, so that a build without it needs no C++ compiler.
+cuda_sources = {}
+foreach name : ['order', 'map', 'rows', 'planes', 'folds', 'positions', 'product', 'device']
+  cuda_sources += {name: files(name + '.cu')}
+endforeach
+cuda_args = [
+  '-std=c++17',
+  '-I' + meson.project_source_root(),
+  '-DTD_VERSION="@0@"'.format(meson.project_version()),
+]
+
+cuda_objects = []
+nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
+if nvcc.found()
+  # One PTX serves both architectures, and the driver compiles it for later ones.
+  nvcc_args = cuda_args + ['-O2', '-arch=compute_80', '-code=sm_80,sm_90,compute_80']
+  # As on the CPU, a product is rounded before it is added.
+  nvcc_args += ['--fmad=false', '-Xcompiler=-fPIC,-fvisibility=hidden', '-Werror=all-warnings']
+  foreach name, source : cuda_sources
+    cuda_objects += custom_target(
+      input: source,
+      output: name + '.o',
+      depfile: name + '.d',
+      command: [nvcc, nvcc_args, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
+    )
+  endforeach
+endif

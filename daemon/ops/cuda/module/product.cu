@@ -1,0 +1,121 @@
+/* Matrix products: cuBLAS for floats, and a plain kernel for the rest. */
+#include <dlfcn.h>
+
+#include <climits>
+#include <cstdio>
+
+#include "daemon/ops/cuda/module/elements.cuh"
+
+template <class T> TD_KERNEL(product, product)
+{
+    TD_THREADS_OVER(at, job.batch * job.rows * job.columns) {
+        const int64_t column = at % job.columns, row = at / job.columns % job.rows;
+        const int64_t item = at / job.columns / job.rows;
+        const int64_t left = item * job.left.item_step + row * job.left.row_step;
+        const int64_t right = item * job.right.item_step + column * job.right.column_step;
+        const int64_t out = item * job.out.item_step + row * job.columns + column;
+        T total = job.accumulate ? load<T>(job.out.data, job.dtype, out) : 0;
+#pragma unroll 1
+        for (int64_t k = 0; k < job.depth; k++) {
+            T x = load<T>(job.left.data, job.dtype, left + k * job.left.column_step);
+            T y = load<T>(job.right.data, job.dtype, right + k * job.right.row_step);
+            total = join(TD_FORMULA_plus, total, join(TD_FORMULA_mul, x, y));
+        }
+        store(job.out.data, job.dtype, out, total);
+    }
+}
+
+static td_status check(const td_blas &blas, cublasStatus_t result, td_error *err)
+{
+    if (result == CUBLAS_STATUS_SUCCESS)
+        return TD_OK;
+    return td_cuda_fail(err, result == CUBLAS_STATUS_ALLOC_FAILED ? TD_LIMIT : TD_FAILED, "cuBLAS",
+                        blas.explain(result));
+}
+
+template <class Function>
+static td_status find(void *library, const char *name, Function **function, td_error *err)
+{
+    *function = library ? (Function *)dlsym(library, name) : nullptr;
+    return *function ? TD_OK : td_cuda_fail(err, TD_UNSUPPORTED, "cuBLAS does not load", dlerror());
+}
+
+/* The assignment never runs. It has the compiler check the type against the header. */
+#define FIND(pointer, name) \
+    TD_TRY(((void)sizeof(pointer = name), find(library, #name, &pointer, err)))
+
+static td_status start_blas(td_gpu *gpu, td_error *err)
+{
+    td_blas &blas = gpu->blas;
+    char name[32];
+    snprintf(name, sizeof name, "libcublas.so.%d", CUBLAS_VER_MAJOR);
+    void *library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
+    decltype(&cublasCreate_v2) create;
+    decltype(&cublasSetStream_v2) set_stream;
+    decltype(&cublasSetMathMode) set_math;
+    FIND(create, cublasCreate_v2);
+    FIND(set_stream, cublasSetStream_v2);
+    FIND(set_math, cublasSetMathMode);
+    FIND(blas.destroy, cublasDestroy_v2);
+    FIND(blas.explain, cublasGetStatusString);
+    FIND(blas.multiply, cublasGemmStridedBatchedEx);
+
+    /* Tensor cores for the half types, with float32 sums throughout; no TF32, as in PyTorch. */
+    auto math =
+        (cublasMath_t)(CUBLAS_DEFAULT_MATH | CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
+    cublasHandle_t handle;
+    TD_TRY(check(blas, create(&handle), err));
+    cublasStatus_t result = set_stream(handle, gpu->stream);
+    if (result == CUBLAS_STATUS_SUCCESS)
+        result = set_math(handle, math);
+    if (result == CUBLAS_STATUS_SUCCESS)
+        blas.handle = handle;
+    else
+        blas.destroy(handle);
+    return check(blas, result, err);
+}
+
+/* cuBLAS is column-major, so it sees a row-major matrix transposed. */
+struct layout {
+    cublasOperation_t operation;
+    int64_t leading;
+};
+
+static layout layout_of(const td_cuda_matrices &m, int64_t rows, int64_t columns)
+{
+    if ((columns == 1 || m.column_step == 1) && (rows == 1 || m.row_step >= columns))
+        return {CUBLAS_OP_N, rows == 1 ? columns : m.row_step};
+    return {CUBLAS_OP_T, columns == 1 ? rows : m.column_step};
+}
+
+TD_RUNNER(product, product)
+{
+    layout left = layout_of(job.left, job.rows, job.depth);
+    layout right = layout_of(job.right, job.depth, job.columns);
+    bool fits = job.compute != TD_INT64;
+    for (int64_t size : {job.batch, job.rows, job.columns, job.depth, left.leading, right.leading})
+        fits &= size <= INT_MAX;
+    if (!fits)
+        return launch(gpu, TD_FOR_ANY(product), job.batch * job.rows * job.columns, job, err);
+
+    std::lock_guard<std::mutex> held(gpu->blas.lock);
+    if (!gpu->blas.handle)
+        TD_TRY(start_blas(gpu, err));
+    const bool wide = job.dtype == TD_FLOAT64;
+    const cudaDataType type = wide                      ? CUDA_R_64F
+                              : job.dtype == TD_FLOAT32 ? CUDA_R_32F
+                              : job.dtype == TD_FLOAT16 ? CUDA_R_16F
+                                                        : CUDA_R_16BF;
+    const double doubles[] = {1, (double)job.accumulate};
+    const float floats[] = {1, (float)job.accumulate};
+    const void *alpha = wide ? (const void *)&doubles[0] : &floats[0];
+    const void *beta = wide ? (const void *)&doubles[1] : &floats[1];
+    /* The transpose of the product is the product of the transposes, the other way round. */
+    cublasStatus_t result = gpu->blas.multiply(
+        gpu->blas.handle, right.operation, left.operation, (int)job.columns, (int)job.rows,
+        (int)job.depth, alpha, job.right.data, type, (int)right.leading, job.right.item_step,
+        job.left.data, type, (int)left.leading, job.left.item_step, beta, job.out.data, type,
+        (int)job.columns, TD_MAX(job.out.item_step, job.rows * job.columns), (int)job.batch,
+        wide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+    return check(gpu->blas, result, err);
+}

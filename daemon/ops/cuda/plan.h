@@ -1,0 +1,38 @@
+/* What the planners of jobs share. */
+#pragma once
+
+#include "daemon/ops/compose.h"
+#include "daemon/ops/cuda/jobs.h"
+#include "daemon/ops/cuda/kernels.h"
+
+/* Does nothing if the scope has failed. */
+void td_cuda_launch(td_scope *s, td_device device, int kernel, const void *job);
+
+td_cuda_space td_cuda_space_of(int rank, const int64_t *shape);
+
+/* The tensor, broadcast to the space. One on the host has one element, and becomes that number. */
+td_cuda_operand td_cuda_operand_of(const td_tensor *tensor, const td_cuda_space *space);
+
+/* Merges the dimensions that all operands walk as one, which saves the kernel divisions. */
+void td_cuda_merge(td_cuda_space *space, size_t count, td_cuda_operand *const *operands);
+
+/* The integer dtype of the same size, through which elements move bit for bit. */
+td_dtype td_cuda_raw(td_dtype dtype);
+
+/* How many threads work together on so many neighbouring elements: one, a warp, or a block. */
+static inline int64_t td_cuda_team(int64_t length)
+{
+    return length <= 16 ? 1 : length <= 1024 ? 32 : 256;
+}
+
+/* Whether an int64 tensor has a value that is not `allowed` nor from 0 up to `bound`; the first is
+ * put in `offender`. It waits for the device, so that a bad index fails its own request alone. */
+bool td_cuda_find_outside(td_scope *s, td_tensor *indices, int64_t bound, int64_t allowed,
+                          int64_t *offender);
+
+/* The element at a row-major position of an int64 tensor. It waits for the device. */
+int64_t td_cuda_read(td_scope *s, const td_tensor *tensor, int64_t position);
+
+/* out = left @ right, plus `bias` unless that is NULL. All broadcast to the contiguous `out`. */
+void td_cuda_multiply(td_scope *s, td_tensor *out, td_tensor *left, td_tensor *right,
+                      td_tensor *bias);

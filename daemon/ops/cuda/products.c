@@ -1,0 +1,166 @@
+/* Matrix products, and convolutions as products with unfolded images. */
+#include "daemon/ops/cuda/plan.h"
+#include "daemon/ops/layers/layers.h"
+#include "daemon/ops/layers/window.h"
+
+enum {
+    UNFOLDED = 1 << 25 /* elements at a time, unless one image has more */
+};
+
+/* Whether its rows, or its columns, are contiguous and do not overlap, as cuBLAS needs. */
+static bool is_plain(const td_tensor *x)
+{
+    const int64_t *sizes = &x->shape[x->rank - 2], *steps = &x->strides[x->rank - 2];
+    bool plain = false;
+    for (int inner = 0; inner < 2; inner++)
+        plain |= (sizes[inner] == 1 || steps[inner] == 1) &&
+                 (sizes[!inner] == 1 || steps[!inner] >= sizes[inner]);
+    return plain;
+}
+
+static td_cuda_operand batch_of(const td_tensor *x, const td_cuda_space *batch)
+{
+    td_tensor leading = {.data = x->data, .device = x->device, .rank = x->rank - 2};
+    memcpy(leading.shape, x->shape, sizeof x->shape);
+    memcpy(leading.strides, x->strides, sizeof x->strides);
+    return td_cuda_operand_of(&leading, batch);
+}
+
+void td_cuda_multiply(td_scope *s, td_tensor *out, td_tensor *left, td_tensor *right,
+                      td_tensor *bias)
+{
+    int64_t depth = td_size_from_end(left, -1);
+    if (bias || depth == 0)
+        td_cuda_copy(s, out, bias ? bias : td_number(s, td_int(0)));
+    if (td_failed(s) || depth == 0)
+        return;
+    const td_tensor *tensors[] = {is_plain(left) ? left : td_contiguous(s, left),
+                                  is_plain(right) ? right : td_contiguous(s, right), out};
+    if (td_failed(s))
+        return;
+    td_cuda_space batch = td_cuda_space_of(out->rank - 2, out->shape);
+    td_cuda_operand items[3];
+    for (int i = 0; i < 3; i++)
+        items[i] = batch_of(tensors[i], &batch);
+    td_cuda_merge(&batch, 3, (td_cuda_operand *[]){&items[0], &items[1], &items[2]});
+
+    /* A job has one batch dimension: the longest. The others are counted through here. */
+    int64_t longest = 0;
+    for (int64_t d = 1; d < batch.rank; d++)
+        longest = batch.shape[d] > batch.shape[longest] ? d : longest;
+    td_cuda_product_job job = {
+        td_compute_dtype(out->dtype), out->dtype, batch.shape[longest], td_size_from_end(out, -2),
+        td_size_from_end(out, -1),    depth,      bias != NULL};
+    td_cuda_matrices *matrices[] = {&job.left, &job.right, &job.out};
+    batch.shape[longest] = 1;
+    for (int64_t number = 0; number < batch.count / job.batch && !td_failed(s); number++) {
+        for (int i = 0; i < 3; i++) {
+            const td_tensor *x = tensors[i];
+            int64_t offset = 0, rest = number;
+            for (int64_t d = batch.rank; d-- > 0; rest /= batch.shape[d])
+                offset += rest % batch.shape[d] * items[i].strides[d];
+            *matrices[i] = (td_cuda_matrices){
+                (char *)x->data + (size_t)offset * td_dtype_size(x->dtype),
+                items[i].strides[longest], x->strides[x->rank - 2], x->strides[x->rank - 1]};
+        }
+        td_cuda_launch(s, out->device, TD_KERNEL_product, &job);
+    }
+}
+
+void td_cuda_matrix_product(td_scope *s, td_step *step)
+{
+    td_tensor *right = step->args[1].tensor;
+    td_cuda_multiply(s, step->results[0], step->args[0].tensor,
+                     step->args[3].integer ? td_swapped(s, right, -1, -2) : right,
+                     step->args[2].tensor);
+}
+
+/* Some images of a convolution's batch. The matrices are [images, groups, rows, columns]. */
+typedef struct chunk {
+    td_tensor *image, *weight, *features, *columns;
+    td_cuda_planes_job planes;
+} chunk;
+
+typedef void chunk_work(td_scope *s, const td_step *step, chunk *c);
+
+static void each_chunk(td_scope *s, const td_step *step, const td_tensor *image,
+                       const td_tensor *weight, const td_tensor *features, chunk_work *work)
+{
+    const td_window window = td_window_of(&step->args[3]);
+    int64_t batch = image->shape[0], groups = step->args[4].integer;
+    int64_t filters = features->shape[1] / groups, windows = td_span(features, 2, 4);
+    int64_t taps = td_span(weight, weight->rank - 3, weight->rank), each = td_span(image, 1, 4);
+    int64_t most = TD_MAX(UNFOLDED / td_times(groups * taps, TD_MAX(windows, filters)), 1);
+    td_mark mark = td_scope_mark(s);
+    for (int64_t first = 0; first < batch && !td_failed(s); first += most) {
+        int64_t count = TD_MIN(most, batch - first);
+        chunk c = {
+            td_view(s, image, 1, (int64_t[]){count * each}, NULL, first * each),
+            td_view(s, weight, 3, (int64_t[]){groups, filters, taps}, NULL, 0),
+            td_view(s, features, 4, (int64_t[]){count, groups, filters, windows}, NULL,
+                    first * td_span(features, 1, 4)),
+            td_new(s, image->dtype, 4, (int64_t[]){count, groups, taps, windows}, step->device),
+            {image->dtype, count * image->shape[1], window.axes[0], window.axes[1]},
+        };
+        work(s, step, &c);
+        td_scope_release(s, mark, 0, NULL);
+    }
+}
+
+static void unfold(td_scope *s, const td_step *step, chunk *c)
+{
+    c->planes.in = c->image->data;
+    c->planes.out = c->columns->data;
+    td_cuda_launch(s, step->device, TD_KERNEL_image_to_columns, &c->planes);
+}
+
+static void forward(td_scope *s, const td_step *step, chunk *c)
+{
+    td_tensor *bias = step->args[2].tensor;
+    if (bias)
+        bias =
+            td_view(s, bias, 3, (int64_t[]){c->weight->shape[0], c->weight->shape[1], 1}, NULL, 0);
+    unfold(s, step, c);
+    td_cuda_multiply(s, c->features, c->weight, c->columns, bias);
+}
+
+/* The columns are added to the image, which starts as the bias. */
+static void back(td_scope *s, const td_step *step, chunk *c)
+{
+    td_cuda_multiply(s, c->columns, td_swapped(s, c->weight, -1, -2), c->features, NULL);
+    c->planes.in = c->columns->data;
+    c->planes.out = c->image->data;
+    td_cuda_launch(s, step->device, TD_KERNEL_columns_to_image, &c->planes);
+}
+
+/* Everything goes into the first of the result's parts. */
+static void by_weight(td_scope *s, const td_step *step, chunk *c)
+{
+    const int64_t *sizes = c->weight->shape;
+    td_tensor *each =
+        td_new(s, c->weight->dtype, 4,
+               (int64_t[]){c->features->shape[0], sizes[0], sizes[1], sizes[2]}, step->device);
+    unfold(s, step, c);
+    td_cuda_multiply(s, each, c->features, td_swapped(s, c->columns, -1, -2), NULL);
+    td_cuda_copy(s, c->weight, td_add(s, c->weight, td_sum(s, each, 0, false)));
+}
+
+void td_cuda_convolve(td_scope *s, td_step *step)
+{
+    each_chunk(s, step, step->args[0].tensor, step->args[1].tensor, step->results[0], forward);
+}
+
+void td_cuda_convolve_back(td_scope *s, td_step *step)
+{
+    td_tensor *bias = step->args[2].tensor;
+    td_cuda_copy(s, step->results[0],
+                 bias ? td_view(s, bias, 3, (int64_t[]){bias->count, 1, 1}, NULL, 0)
+                      : td_number(s, td_int(0)));
+    each_chunk(s, step, step->results[0], step->args[1].tensor, step->args[0].tensor, back);
+}
+
+void td_cuda_convolve_weight(td_scope *s, td_step *step)
+{
+    td_cuda_copy(s, step->results[0], td_number(s, td_int(0)));
+    each_chunk(s, step, step->args[0].tensor, step->results[0], step->args[1].tensor, by_weight);
+}

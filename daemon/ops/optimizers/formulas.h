@@ -1,0 +1,51 @@
+/* What formulas.inc needs, on every device. */
+#pragma once
+
+#include <float.h>
+
+#include "common/portable.h"
+
+/* Positions in an array of doubles, where a flag is 0 or 1. The two of a pair are neighbours. */
+typedef enum td_setting {
+    TD_NO_SETTING, /* its value is 0 */
+    TD_SET_LR,
+    TD_SET_LR_DECAY,
+    TD_SET_EPS,
+    TD_SET_WEIGHT_DECAY,
+    TD_SET_DECOUPLED, /* a flag; once adjusted, the part of the parameter that decays */
+    TD_SET_MAXIMIZE,
+    TD_SET_MOMENTUM,
+    TD_SET_DAMPENING,
+    TD_SET_NESTEROV,
+    TD_SET_BETA1,
+    TD_SET_BETA2,
+    TD_SET_AMSGRAD,
+    TD_SET_INITIAL_SUM,
+    TD_SET_SMOOTHING, /* adadelta's rho, and rmsprop's alpha */
+    TD_SET_CENTERED,
+    TD_SET_ETA_MINUS,
+    TD_SET_ETA_PLUS,
+    TD_SET_MIN_STEP,
+    TD_SET_MAX_STEP,
+    TD_SET_DIFFERENTIABLE,
+    TD_SET_IGNORED,    /* PyTorch's choices among its implementations */
+    TD_SET_CORRECTION, /* not the user's: the root of adam's second bias correction */
+    TD_SETTING_END,
+} td_setting;
+
+typedef struct td_settings {
+    double at[TD_SETTING_END];
+} td_settings;
+
+/* The formulas in formulas.inc. */
+#define TD_EACH_UPDATE(X) X(sgd) X(adam) X(adagrad) X(adadelta) X(adamax) X(rmsprop) X(rprop)
+
+typedef enum td_update_formula {
+#define TD_UPDATE_NUMBER(name) TD_UPDATE_##name,
+    TD_EACH_UPDATE(TD_UPDATE_NUMBER)
+#undef TD_UPDATE_NUMBER
+} td_update_formula;
+
+enum {
+    TD_MAX_MOMENTS = 3
+};

@@ -1,0 +1,49 @@
+# `ninja emulated-cuda` builds the module's own source against emulator/, and a copy in which one
+# index is wrong. Neither is installed.
+cxx = find_program('c++', required: false)
+if not cxx.found()
+  subdir_done()
+endif
+
+compile = [cxx, cuda_args, '-I' + meson.current_source_dir() / 'emulator', '-x', 'c++', '-O2', '-g1']
+compile += ['-fPIC', '-fvisibility=hidden', '-fwrapv', '-ffp-contract=off', '-fno-strict-aliasing']
+compile += ['-ftree-vectorize', '-fvect-cost-model=dynamic']
+compile += ['-Wall', '-Werror', '-Wno-unknown-pragmas', '-MD', '-MF', '@DEPFILE@']
+
+emulated_sources = cuda_sources + {
+  'broken': custom_target(
+    input: cuda_sources['map'],
+    output: 'broken.cu',
+    command: ['sed', 's|+ p.column [*] step;|+ p.column / 2 * step;|', '@INPUT@'],
+    capture: true,
+  ),
+}
+foreach name : ['runtime', 'threads', 'blas']
+  emulated_sources += {name: files('emulator' / name + '.cpp')}
+endforeach
+
+emulated_objects = {}
+foreach name, source : emulated_sources
+  emulated_objects += {
+    name: custom_target(
+      input: source,
+      output: name + '.o',
+      depfile: name + '.d',
+      command: [compile, '-c', '@INPUT@', '-o', '@OUTPUT@'],
+    ),
+  }
+endforeach
+
+emulated_modules = []
+foreach module, left_out : {'emulated': 'broken', 'broken': 'map'}
+  objects = []
+  foreach name, object : emulated_objects
+    objects += name == left_out ? [] : [object]
+  endforeach
+  emulated_modules += custom_target(
+    input: objects,
+    output: module + '-cuda.so',
+    command: [cxx, '-shared', '-Wl,-z,defs,-soname,libcublas.so.0', '@INPUT@', '-o', '@OUTPUT@'],
+  )
+endforeach
+alias_target('emulated-cuda', emulated_modules)
