@@ -33,10 +33,6 @@ typedef struct offload {
     struct offload *prev, *next;
 } offload;
 
-typedef struct line {
-    td_task *first, *last;
-} line;
-
 struct td_scheduler {
     struct event_base *base;
     td_runtime *runtime;
@@ -45,7 +41,7 @@ struct td_scheduler {
     size_t task_count;
     /* Tasks that are over go first. A cancellation travels from caller to callee, and would else
      * never catch up with calls that go on making calls. */
-    line ending, ready;
+    td_task *ending, *ready;
     td_task *running;
     td_recording *onlooker;
     bool turn_is_due;
@@ -67,16 +63,26 @@ static td_error *error_copy(const td_error *err)
 
 /* ---- Running */
 
+static td_task **line_of(td_task *task)
+{
+    return td_task_is_over(task) ? &task->scheduler->ending : &task->scheduler->ready;
+}
+
+static void leave_line(td_task *task)
+{
+    td_task **line = line_of(task);
+    DL_DELETE2(*line, task, prev_ready, next_ready);
+    task->prev_ready = NULL;
+}
+
 static void make_ready(td_task *task)
 {
     td_scheduler *scheduler = task->scheduler;
     if (task->ready)
         return;
     task->ready = true;
-    task->next_ready = NULL;
-    line *joined = td_task_is_over(task) ? &scheduler->ending : &scheduler->ready;
-    *(joined->first ? &joined->last->next_ready : &joined->first) = task;
-    joined->last = task;
+    td_task **line = line_of(task);
+    DL_APPEND2(*line, task, prev_ready, next_ready);
     if (!scheduler->turn_is_due) {
         scheduler->turn_is_due = true;
         event_active(scheduler->turn, EV_TIMEOUT, 0);
@@ -204,25 +210,21 @@ static void run(td_task *task, int64_t until)
         destroy(task);
 }
 
-/* NULL if no task is ready. */
-static line *next_line(td_scheduler *scheduler)
+static td_task *first_ready(const td_scheduler *scheduler)
 {
-    if (scheduler->ending.first)
-        return &scheduler->ending;
-    return scheduler->ready.first ? &scheduler->ready : NULL;
+    return scheduler->ending ? scheduler->ending : scheduler->ready;
 }
 
 static void take_turn(evutil_socket_t fd, short events, void *self)
 {
     td_scheduler *scheduler = self;
     int64_t until = td_now() + TURN;
-    for (line *next = NULL; (next = next_line(scheduler));) {
-        td_task *task = next->first;
-        next->first = task->next_ready;
+    for (td_task *task = NULL; (task = first_ready(scheduler));) {
+        leave_line(task);
         scheduler->running = task;
         run(task, until);
         scheduler->running = NULL;
-        if (next_line(scheduler) && td_now() > until) {
+        if (first_ready(scheduler) && td_now() > until) {
             /* A timer, unlike an active event, lets the loop look at its sockets first. */
             evtimer_add(scheduler->turn, &(struct timeval){0});
             return;
@@ -272,6 +274,10 @@ void td_task_relay(td_task *task, const td_error *failure)
 {
     if (td_task_is_over(task))
         return;
+    if (task->prev_ready) {
+        leave_line(task);
+        task->ready = false;
+    }
     task->failure = error_copy(failure);
     make_ready(task);
 }

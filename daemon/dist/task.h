@@ -65,8 +65,8 @@ struct td_task {
     td_error *failure;
     struct event *timer;
     bool ready, asleep, ended;
-    td_task *next_ready;
-    td_task *prev, *next; /* among all */
+    td_task *prev_ready, *next_ready; /* the first is NULL unless it waits for its turn */
+    td_task *prev, *next;             /* among all */
     td_task_group *group;
     td_task *group_prev, *group_next;
 

@@ -228,20 +228,22 @@ def test_the_deadline_cancels_the_script_and_its_calls(cluster, ctl):
     wait_until(lambda: requests(cluster) == [0, 0, 0])
 
 
-def test_cancelling_catches_up_with_calls_that_go_on_calling(new_cluster):
+@pytest.mark.parametrize("then", ["future:wait()", "while true do end"])
+def test_cancelling_catches_up_with_calls_that_go_on_calling(new_cluster, then):
     cluster = new_cluster(1, "--max-call-depth", 1000)
     source = """
         local function f(depth)
           td.set("depth", depth)
-          td.call("w0", f, depth + 1)
+          local future = td.call_async("w0", f, depth + 1)
+          %s
         end
         td.call_async("w0", f, 1)
-        while td.get("depth", 0) < 100 do td.call("w0", "neg", 1) end
+        while td.get("depth", 0) < 30 do td.call("w0", "neg", 1) end
         return td.get("depth")
     """
-    at_the_end = lua(cluster.ctl, source)
+    at_the_end = lua(cluster.ctl, source % then)
     wait_until(lambda: requests(cluster) == [0])
-    assert cluster.ctl.value("fetch", "w0:depth") < at_the_end + 50
+    assert cluster.ctl.value("fetch", "w0:depth") < at_the_end + 10
     cluster.drop_names()
 
 
