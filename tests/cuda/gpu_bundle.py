@@ -29,7 +29,7 @@ PROGRAMS += [
 ]
 SOURCES = ["tests/integration/harness.py", "examples/fashion-mnist/demo.sh"]
 PACKAGES = ["numpy", "pytest", "_pytest", "pluggy", "iniconfig", "packaging", "attr", "py"]
-SYSTEM = re.compile(r"lib(c|m|dl|rt|pthread|stdc\+\+|gcc_s)\.so")
+SYSTEM = re.compile(r"lib(c|m|dl|rt|pthread|resolv|tinfo|stdc\+\+|gcc_s)\.so")
 UNUSED = shutil.ignore_patterns(
     "__pycache__", "test", "tests", "config-*", "*.a", "*.pyi", "sitecustomize.py"
 )

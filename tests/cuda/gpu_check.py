@@ -15,7 +15,7 @@ sys.path.insert(0, str(HERE.parent / "integration"))
 
 from harness import BUILD, Cluster  # noqa: E402
 
-REPEATS = 200
+REPEATS = 1000
 STEP = """context new w0
     h = remote w0 linear %x %a
     h = remote w0 relu %h
@@ -45,11 +45,12 @@ for _ in range(2):
 print((time.perf_counter() - start) / repeats)
 """
 # A name, the side of the square matrices, their dtype, our commands, and PyTorch's statement.
+# Each result replaces the last under one name, so that they do not pile up on the device.
 WORK = [
-    ("matmul", 4096, "float32", "y = remote w0 matmul %x %x", "x @ x"),
-    ("matmul", 4096, "bfloat16", "y = remote w0 matmul %x %x", "x @ x"),
-    ("add", 8192, "float32", "y = remote w0 add %x %x", "x + x"),
-    ("gelu", 8192, "float16", "y = remote w0 gelu %x", "F.gelu(x)"),
+    ("matmul", 4096, "float32", "remote w0 matmul %x %x --name y", "x @ x"),
+    ("matmul", 4096, "bfloat16", "remote w0 matmul %x %x --name y", "x @ x"),
+    ("add", 8192, "float32", "remote w0 add %x %x --name y", "x + x"),
+    ("gelu", 8192, "float16", "remote w0 gelu %x --name y", "F.gelu(x)"),
     ("training step", 1024, "float32", STEP, TORCH_STEP),
 ]
 
@@ -58,12 +59,12 @@ def time_ours(cluster, side, dtype, commands):
     """The difference between a long batch and a short one leaves the set-up out."""
     make = f"remote w0 randn [{side},{side}] dtype={dtype} --device cuda:0"
     setup = [f"x = {make}", f"a = {make} --requires-grad", f"b = {make} --requires-grad"]
-    setup += [f"labels = remote w0 randint 0 {side} [{side}] --device cuda:0"]
+    setup += [f"labels = remote w0 randint 0 {side} [{side}] --device cuda:0", f"{make} --name y"]
     seconds = []
     for repeats in (1, 1, REPEATS + 1):
         start = time.perf_counter()
-        # Fetching a sum waits for all the work before it.
-        cluster.ctl.batch([*setup, *[commands] * repeats, "call w0 sum %a"])
+        # The named results and the steps are in order, and fetching waits for the stream.
+        cluster.ctl.batch([*setup, *[commands] * repeats, "call w0 sum w0:y", "call w0 sum %a"])
         seconds.append(time.perf_counter() - start)
     return f"{(seconds[2] - seconds[1]) / REPEATS * 1e3:.3f}"
 
