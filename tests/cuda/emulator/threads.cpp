@@ -5,7 +5,6 @@
 #include <setjmp.h>
 #include <ucontext.h>
 
-#include <cstdlib>
 #include <vector>
 
 dim3 threadIdx, blockIdx, gridDim;
@@ -16,6 +15,7 @@ constexpr unsigned WARP = 32, MOST_THREADS = 1024, STACK = 64 << 10;
 
 struct fiber {
     jmp_buf place;
+    char stack[STACK];
 };
 
 struct barrier {
@@ -26,7 +26,7 @@ struct barrier {
 const std::function<void()> *body;
 unsigned block_size, started, finished;
 jmp_buf scheduler;
-fiber *running;
+fiber fibers[MOST_THREADS], *unused = fibers, *running;
 std::vector<fiber *> idle, ready;
 barrier of_block, of_warps[MOST_THREADS / WARP];
 uint64_t shuffled[2][MOST_THREADS];
@@ -63,11 +63,11 @@ void resume_one()
     }
     ucontext_t context;
     getcontext(&context);
+    running = unused++;
     context.uc_stack = {};
-    context.uc_stack.ss_sp = malloc(STACK);
+    context.uc_stack.ss_sp = running->stack;
     context.uc_stack.ss_size = STACK;
     makecontext(&context, serve, 0);
-    running = new fiber;
     setcontext(&context);
 }
 
