@@ -3,7 +3,7 @@ tensor_lib = static_library(
   'td_tensor',
   'blocks.c',
   'gpu.c',
-  'pool.c',
+  'executors.c',
   'runtime.c',
   'tensor.c',
   'upload.c',

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "daemon/tensor/pool.h"
+#include "daemon/tensor/executors.h"
 #include "daemon/tensor/storage.h"
 
 /* Under AddressSanitizer, the slack around a tensor's bytes is out of bounds too. */
@@ -22,7 +22,7 @@ enum {
 
 struct td_runtime {
     td_runtime_options options;
-    td_pool *pool;
+    td_executors *pool;
     td_blocks blocks;
     td_gpus *gpus;
     atomic_uint_fast64_t tensor_bytes, serial;
@@ -46,7 +46,7 @@ td_status td_runtime_new(const td_runtime_options *options, td_runtime **runtime
     made->options = *options;
     td_blocks_init(&made->blocks);
     made->gpus = td_gpus_new(options);
-    if (td_pool_new(options->threads, empty_cache, made, &made->pool, err) != TD_OK) {
+    if (td_executors_new(options->threads, empty_cache, made, &made->pool, err) != TD_OK) {
         td_runtime_free(made);
         return err->status;
     }
@@ -59,7 +59,7 @@ void td_runtime_free(td_runtime *runtime)
     if (!runtime)
         return;
     if (runtime->pool)
-        td_pool_free(runtime->pool);
+        td_executors_free(runtime->pool);
     if (runtime->destroy_registry)
         runtime->destroy_registry(atomic_load(&runtime->registry));
     td_gpus_free(runtime->gpus);
@@ -113,7 +113,7 @@ void *td_runtime_registry(td_runtime *runtime, void *(*make)(void), void (*destr
 
 void td_runtime_submit(td_runtime *runtime, td_job *job)
 {
-    td_pool_submit(runtime->pool, job);
+    td_executors_submit(runtime->pool, job);
 }
 
 void td_parallel_for(td_runtime *runtime, int64_t count, int64_t grain, td_piece *piece,
@@ -121,7 +121,7 @@ void td_parallel_for(td_runtime *runtime, int64_t count, int64_t grain, td_piece
 {
     grain = TD_MAX(grain, 1);
     if (count > grain)
-        td_pool_for(runtime->pool, count, grain, piece, context);
+        td_executors_for(runtime->pool, count, grain, piece, context);
     else if (count > 0)
         piece(context, 0, count, 0);
 }
@@ -191,7 +191,7 @@ void td_storage_unref(td_storage *storage)
     td_runtime *runtime = storage->runtime;
     if (storage->gpu) {
         if (td_gpu_storage_drop(storage))
-            td_pool_request_chore(runtime->pool);
+            td_executors_request_chore(runtime->pool);
         return;
     }
     atomic_fetch_sub(&runtime->tensor_bytes, storage->bytes);
@@ -199,7 +199,7 @@ void td_storage_unref(td_storage *storage)
         ASAN_UNPOISON_MEMORY_REGION((char *)storage->data + storage->bytes,
                                     storage->block.size - storage->bytes);
         if (td_blocks_put(&runtime->blocks, storage->block, cache_room(runtime)))
-            td_pool_request_chore(runtime->pool);
+            td_executors_request_chore(runtime->pool);
     }
     free(storage);
 }

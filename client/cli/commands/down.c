@@ -41,9 +41,12 @@ static td_status signal_workers(const td_folder *folder, int number, pid_t *pids
         pid_t pid = td_process_holding(td_folder_worker_file(folder, i, "pid").text);
         if (pid == 0)
             continue;
+        /* A stopped process acts on no signal but SIGKILL. This goes first, since it would discard
+         * the stop with which a leak checker attaches to a worker that is already exiting. */
+        if (pid > 0)
+            kill(pid, SIGCONT);
         if (pid < 0 || (kill(pid, number) != 0 && errno != ESRCH))
             return td_fail(err, TD_DENIED, "w%zu: belongs to another user or container", i);
-        kill(pid, SIGCONT); /* a stopped process acts on no signal but SIGKILL */
         pids[i] = pid;
     }
     return TD_OK;

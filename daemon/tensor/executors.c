@@ -1,4 +1,4 @@
-#include "daemon/tensor/pool.h"
+#include "daemon/tensor/executors.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -19,7 +19,7 @@ typedef struct loop {
     struct loop *next;
 } loop;
 
-struct td_pool {
+struct td_executors {
     pthread_mutex_t lock;
     pthread_cond_t work, helper_left;
     td_job *first, **last;
@@ -45,7 +45,7 @@ static void run_pieces(loop *l, size_t seat)
 
 /* These three are called, and return, with the lock held. */
 
-static bool run_job(td_pool *pool)
+static bool run_job(td_executors *pool)
 {
     td_job *job = pool->first;
     if (!job)
@@ -59,7 +59,7 @@ static bool run_job(td_pool *pool)
     return true;
 }
 
-static bool help_loop(td_pool *pool)
+static bool help_loop(td_executors *pool)
 {
     loop *l = pool->loops;
     while (l && (l->seats_taken == pool->thread_count || atomic_load(&l->claimed) >= l->pieces))
@@ -76,7 +76,7 @@ static bool help_loop(td_pool *pool)
     return true;
 }
 
-static void wait_for_work(td_pool *pool)
+static void wait_for_work(td_executors *pool)
 {
     if (!pool->chore_due || pool->chore_watched) {
         pthread_cond_wait(&pool->work, &pool->lock);
@@ -99,7 +99,7 @@ static void wait_for_work(td_pool *pool)
 
 static void *executor(void *context)
 {
-    td_pool *pool = context;
+    td_executors *pool = context;
     pthread_setname_np(pthread_self(), "executor");
     pthread_mutex_lock(&pool->lock);
     for (;;) {
@@ -114,7 +114,7 @@ static void *executor(void *context)
 }
 
 /* Executors start with signals blocked, so that handlers run on the thread that expects them. */
-static int start_threads(td_pool *pool, size_t threads)
+static int start_threads(td_executors *pool, size_t threads)
 {
     sigset_t blocked, previous;
     sigfillset(&blocked);
@@ -131,10 +131,10 @@ static int start_threads(td_pool *pool, size_t threads)
     return problem;
 }
 
-td_status td_pool_new(size_t threads, void (*chore)(void *), void *chore_context, td_pool **pool,
-                      td_error *err)
+td_status td_executors_new(size_t threads, void (*chore)(void *), void *chore_context,
+                           td_executors **pool, td_error *err)
 {
-    td_pool *made = td_allocate(1, sizeof *made + threads * sizeof(pthread_t));
+    td_executors *made = td_allocate(1, sizeof *made + threads * sizeof(pthread_t));
     made->last = &made->first;
     made->chore = chore;
     made->chore_context = chore_context;
@@ -148,14 +148,14 @@ td_status td_pool_new(size_t threads, void (*chore)(void *), void *chore_context
 
     int problem = start_threads(made, threads);
     if (problem) {
-        td_pool_free(made);
+        td_executors_free(made);
         return td_fail(err, TD_LIMIT, "cannot start %zu threads: %s", threads, strerror(problem));
     }
     *pool = made;
     return TD_OK;
 }
 
-void td_pool_free(td_pool *pool)
+void td_executors_free(td_executors *pool)
 {
     pthread_mutex_lock(&pool->lock);
     pool->stopping = true;
@@ -169,7 +169,7 @@ void td_pool_free(td_pool *pool)
     free(pool);
 }
 
-void td_pool_submit(td_pool *pool, td_job *job)
+void td_executors_submit(td_executors *pool, td_job *job)
 {
     job->next = NULL;
     pthread_mutex_lock(&pool->lock);
@@ -182,7 +182,8 @@ void td_pool_submit(td_pool *pool, td_job *job)
 
 /* The caller can finish the loop alone, and waits only for pieces that are already running. So a
  * busy pool slows a loop down but never blocks it. */
-void td_pool_for(td_pool *pool, int64_t count, int64_t grain, td_piece *piece, void *context)
+void td_executors_for(td_executors *pool, int64_t count, int64_t grain, td_piece *piece,
+                      void *context)
 {
     loop l = {piece, context, count, grain, (count - 1) / grain + 1, .seats_taken = 1};
     size_t invited = TD_MIN(pool->thread_count, (size_t)l.pieces) - 1;
@@ -210,7 +211,7 @@ void td_pool_for(td_pool *pool, int64_t count, int64_t grain, td_piece *piece, v
     pthread_mutex_unlock(&pool->lock);
 }
 
-void td_pool_request_chore(td_pool *pool)
+void td_executors_request_chore(td_executors *pool)
 {
     pthread_mutex_lock(&pool->lock);
     if (!pool->chore_due)

@@ -1,0 +1,17 @@
+/* The executor threads. They run jobs, help with parallel loops, and do one chore when idle. */
+#pragma once
+
+#include "daemon/tensor/runtime.h"
+
+typedef struct td_executors td_executors;
+
+td_status td_executors_new(size_t threads, void (*chore)(void *), void *chore_context,
+                           td_executors **pool, td_error *err);
+void td_executors_free(td_executors *pool);
+
+void td_executors_submit(td_executors *pool, td_job *job);
+void td_executors_for(td_executors *pool, int64_t count, int64_t grain, td_piece *piece,
+                      void *context);
+
+/* Has the chore done once, when the pool has had no work for a second. */
+void td_executors_request_chore(td_executors *pool);
