@@ -3,3 +3,4 @@ if get_option('fuzz')
   subdir('fuzz')
 endif
 subdir('cuda')
+subdir('bench/players')

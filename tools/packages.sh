@@ -7,6 +7,7 @@ build_packages=(
     libopenblas-pthread-dev libopenblas0-pthread libsleef-dev uthash-dev zlib1g-dev
 )
 demo_packages=(dataset-fashion-mnist)
+bench_packages=(check python3-numpy)
 test_packages=(
     check graphviz iproute2 libfaketime openmpi-bin openssl protobuf-compiler
     python3-numpy python3-protobuf python3-pytest python3-pytest-xdist

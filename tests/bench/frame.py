@@ -36,6 +36,20 @@ class Result:
     met: bool | None
 
 
+@dataclass(frozen=True)
+class Unit:
+    name: str
+    convert: Callable[[float], float]  # from the seconds that the work took
+
+
+MICROSECONDS = Unit("us", lambda seconds: seconds * 1e6)
+MILLISECONDS = Unit("ms", lambda seconds: seconds * 1e3)
+
+
+def rate(amount: float, name: str) -> Unit:
+    return Unit(name, lambda seconds: amount / seconds)
+
+
 class Cluster:
     """Workers on loopback, and the tensorctl of their build."""
 
@@ -45,7 +59,7 @@ class Cluster:
         self.env = {key: text for key, text in os.environ.items() if not key.startswith("TENSORD_")}
         printed = self.run("up", workers, "--dir", folder, "--", *flags)
         self.env["TENSORD_CLUSTER"] = shlex.split(printed)[1].partition("=")[2]
-        self.pids = [int(file.read_text()) for file in folder.glob("*.pid")]
+        self.pids = [int(file.read_text()) for file in sorted(folder.glob("*.pid"))]
 
     def run(self, *words: object, stdin: str = "") -> str:
         return subprocess.run(
@@ -59,16 +73,20 @@ class Cluster:
         ).stdout
 
 
+Contenders = Mapping[str, Callable[[], float]]
+
+
 @dataclass
 class Bench:
     runs: int
     processor_time: bool
+    torch: str | None  # an interpreter that has PyTorch
     clusters: list[Cluster] = field(default_factory=list)
 
     @contextlib.contextmanager
-    def cluster(self, workers: int, build: str = "build") -> Iterator[Cluster]:
+    def cluster(self, workers: int, *flags: str, build: str = "build") -> Iterator[Cluster]:
         with tempfile.TemporaryDirectory() as folder:
-            cluster = Cluster(ROOT / build, Path(folder), workers)
+            cluster = Cluster(ROOT / build, Path(folder), workers, flags)
             self.clusters.append(cluster)
             try:
                 yield cluster
@@ -85,30 +103,58 @@ class Bench:
         workers = sum(time.clock_gettime(clock) for clock in clocks)
         return time.process_time() + children.ru_utime + children.ru_stime + workers
 
+    def sample(
+        self, contenders: Contenders, unit: Unit, most_runs: int | None = None
+    ) -> dict[str, Figure]:
+        """Gives the contenders turns, after one to warm up. Each returns the time of its work."""
+        times: dict[str, list[float]] = {name: [] for name in contenders}
+        for run in range(min(self.runs, most_runs or self.runs) + 1):
+            for name in list(contenders)[:: -1 if run % 2 else 1]:
+                times[name].append(unit.convert(contenders[name]()))
+        return {name: figure(samples[1:], unit.name) for name, samples in times.items()}
+
     def alternate(
         self, contenders: Mapping[str, Callable[[], object]], *, count: int, each: str
     ) -> dict[str, Figure]:
-        """Times the contenders in turn, after one run to warm up. A run does `count` of `each`."""
-        times: dict[str, list[float]] = {name: [] for name in contenders}
-        for run in range(self.runs + 1):
-            for name in list(contenders)[:: -1 if run % 2 else 1]:
-                start = self.now()
-                contenders[name]()
-                times[name].append((self.now() - start) / count * 1e6)
-        unit = f"{'processor ' if self.processor_time else ''}us/{each}"
-        return {name: figure(samples[1:], unit) for name, samples in times.items()}
+        """The same for contenders that do not time themselves. A turn does `count` of `each`."""
+        name = f"{'processor ' if self.processor_time else ''}us/{each}"
+        timed = {key: timing(work, self.now) for key, work in contenders.items()}
+        return self.sample(timed, Unit(name, lambda seconds: seconds / count * 1e6))
 
 
-def figure(samples: list[float], unit: str) -> Figure:
+def timing(
+    work: Callable[[], object], clock: Callable[[], float] = time.perf_counter
+) -> Callable[[], float]:
+    def timed() -> float:
+        start = clock()
+        work()
+        return clock() - start
+
+    return timed
+
+
+def memory_mib(pid: int, kind: str = "VmRSS") -> float:
+    """VmRSS is what a process has resident, and VmHWM the most that it has had."""
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next((int(line.split()[1]) / 1024 for line in lines if line.startswith(kind)), 0.0)
+
+
+def figure(samples: Sequence[float], unit: str) -> Figure:
+    if len(samples) == 1:
+        return Figure(samples[0], 0.0, unit, 1)
     low, median, high = statistics.quantiles(samples, n=4, method="inclusive")
-    return Figure(median, (high - low) / median, unit, len(samples))
+    return Figure(median, (high - low) / median if median else 0.0, unit, len(samples))
 
 
-def at_most(workload: str, figures: Mapping[str, Figure], limit: float) -> Result:
-    """The first contender's median over the second's must not pass `limit`."""
-    (ours, mine), (theirs, other) = list(figures.items())[:2]
-    ratio = mine.median / other.median
-    return Result(workload, figures, ratio, f"{ours} / {theirs} <= {limit}", ratio <= limit)
+def judge(workload: str, figures: Mapping[str, Figure], target: str) -> Result:
+    """`target` is "A / B >= N" or "A / B <= N", where A and B name figures."""
+    names, sign, limit = target.rsplit(" ", 2)
+    over, under = names.split(" / ")
+    if over not in figures or under not in figures:
+        return Result(workload, figures, None, target, None)
+    ratio = figures[over].median / figures[under].median
+    met = ratio >= float(limit) if sign == ">=" else ratio <= float(limit)
+    return Result(workload, figures, ratio, target, met)
 
 
 Workload = Callable[[Bench], list[Result]]

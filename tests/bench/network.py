@@ -1,8 +1,8 @@
 """The 784-256-10 network, with a layer on each of two workers, as tensorctl batches."""
 
 SETUP = """
-remote w0 rand [100,784] seed=1 --name images
-remote w1 randint 0 10 [100] seed=2 --name labels
+remote w0 rand [64,784] seed=1 --name images
+remote w1 randint 0 10 [64] seed=2 --name labels
 w = remote w0 randn [256,784] seed=3
 remote w0 mul %w 0.05 --name weight1 --requires-grad
 remote w0 zeros [256] --name bias1 --requires-grad
@@ -19,7 +19,7 @@ h = remote w0 relu %h
 z = remote w1 linear %h w1:weight2 w1:bias2
 loss = remote w1 cross_entropy %z w1:labels
 backward %loss
-step sgd w0:weight1 w0:bias1 w1:weight2 w1:bias2 lr=0.000001
+step adam w0:weight1 w0:bias1 w1:weight2 w1:bias2 lr=0.000001
 fetch %loss
 context close
 """

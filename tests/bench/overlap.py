@@ -5,7 +5,7 @@ import functools
 import tempfile
 from pathlib import Path
 
-from frame import ROOT, Bench, Cluster, Result, at_most
+from frame import ROOT, Bench, Cluster, Result, judge
 from links import Links
 
 SCRIPT = ROOT / "examples" / "collectives" / "sharded_embedding.lua"
@@ -23,4 +23,4 @@ def on_a_slow_link(bench: Bench) -> list[Result]:
         train = functools.partial(cluster.run, "run", "w0", SCRIPT, f"steps={STEPS}", *SIZES)
         contenders = {"raised": train, "as recorded": functools.partial(train, "overlap=false")}
         figures = bench.alternate(contenders, count=STEPS, each="step")
-    return [at_most("overlap", figures, 1.0)]
+    return [judge("overlap", figures, "raised / as recorded <= 1")]

@@ -2,28 +2,67 @@
 
 import argparse
 import json
+import os
+import shutil
+import subprocess
+import sys
 
+import all_reduces
+import footprint
+import growth
+import kernel_times
 import overlap
 import profile_cost
-from frame import Bench, Result, Workload, as_json
+import remote_calls
+from frame import PATIENCE, ROOT, Bench, Result, Workload, as_json
 
 WORKLOADS: dict[str, Workload] = {
+    "call_us": remote_calls.call,
+    "calls_per_s": remote_calls.calls,
+    "rref_us": remote_calls.rref,
+    "backward_us": remote_calls.backward,
+    "train_steps_s": remote_calls.train,
+    "fetch_mib_s": remote_calls.fetch,
+    "all_reduce_us": all_reduces.small,
+    "all_reduce_mib_s": all_reduces.large,
+    "busy_call_us": remote_calls.busy_call,
+    "kernels": kernel_times.kernels,
+    "start_ms": footprint.start,
+    "idle_rss_mib": footprint.idle_memory,
+    "growth": growth.growth,
     "overlap": overlap.on_a_slow_link,
-    "profiling-on": profile_cost.when_on,
-    "profiling-off": profile_cost.when_off,
+    "profiling_on": profile_cost.when_on,
+    "profiling_off": profile_cost.when_off,
 }
-FEWEST_RUNS = 2
 
 
-def show(result: Result) -> None:
-    print(result.workload)
-    for name, figure in result.figures.items():
-        print(f"  {name:<16}{figure.median:12.1f} {figure.unit}, spread {figure.spread:.1%}")
-    if result.ratio is None:
-        print(f"  a contender is missing; target {result.target}", flush=True)
-    else:
-        verdict = "met" if result.met else "NOT met"
-        print(f"  ratio {result.ratio:.3f}; target {result.target}: {verdict}", flush=True)
+def find_pytorch() -> str | None:
+    """The interpreter that TENSORD_TORCH_PYTHON names, that of .ci/run, or python3."""
+    named = os.environ.get("TENSORD_TORCH_PYTHON")
+    probe = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
+    for name in [named] if named else [str(ROOT / ".cache/torch/bin/python"), "python3"]:
+        python = shutil.which(name)
+        if python and not subprocess.run([python, "-c", probe], timeout=PATIENCE).returncode:
+            return python
+    if named:
+        sys.exit(f"bench: TENSORD_TORCH_PYTHON is '{named}', which has no PyTorch")
+    print("bench: PyTorch is left out; set TENSORD_TORCH_PYTHON to have it", file=sys.stderr)
+    return None
+
+
+def show(results: list[Result]) -> None:
+    """Targets of one workload share their figures, which are printed once."""
+    shown = None
+    for result in results:
+        if result.workload != shown:
+            shown = result.workload
+            print(shown)
+            for name, it in result.figures.items():
+                digits = 0 if it.median >= 1000 else 1 if it.median >= 10 else 2
+                print(f"  {name:<24}{it.median:10.{digits}f} {it.unit}, spread {it.spread:.0%}")
+        verdict = {True: "met", False: "NOT met", None: "a contender is missing"}[result.met]
+        ratio = "" if result.ratio is None else f"{result.ratio:.3g}, "
+        print(f"  {result.target}: {ratio}{verdict}", flush=True)
 
 
 def main() -> None:
@@ -31,25 +70,27 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(WORKLOADS))
     parser.add_argument("--json", action="store_true", help="print a list, one object a target")
     parser.add_argument("--runs", type=int, default=21, help="of each contender (default 21)")
+    parser.add_argument("--no-pytorch", action="store_true", help="leave PyTorch out")
     parser.add_argument(
-        "--processor-time", action="store_true", help="not wall time: for a busy machine"
+        "--processor-time", action="store_true", help="for profiling's cost on a busy machine"
     )
     options = parser.parse_args()
     for name in options.names:
         if name not in WORKLOADS:
             parser.error(f"unknown workload '{name}'; there are {', '.join(WORKLOADS)}")
-    if options.runs < FEWEST_RUNS:
-        parser.error(f"--runs must be at least {FEWEST_RUNS}")
+    if options.runs < 1:
+        parser.error("--runs must be at least 1")
 
-    bench = Bench(options.runs, options.processor_time)
-    results = []
+    torch = None if options.no_pytorch else find_pytorch()
+    bench = Bench(options.runs, options.processor_time, torch)
+    results: list[Result] = []
     for name in options.names or WORKLOADS:
-        for result in WORKLOADS[name](bench):
-            results.append(as_json(result))
-            if not options.json:
-                show(result)
+        found = WORKLOADS[name](bench)
+        results += found
+        if not options.json:
+            show(found)
     if options.json:
-        print(json.dumps(results, indent=2))
+        print(json.dumps(list(map(as_json, results)), indent=2))
 
 
 if __name__ == "__main__":

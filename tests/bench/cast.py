@@ -1,0 +1,121 @@
+"""Starts the players, which are described in players/turns.py, and gives them turns."""
+
+import contextlib
+import functools
+import os
+import select
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from frame import PATIENCE, ROOT, Bench, Cluster
+
+SOURCES = Path(__file__).resolve().parent / "players"
+PROGRAMS = ROOT / "build" / "tests" / "bench" / "players"
+TURN = 0.1  # seconds
+
+
+class Process:
+    """A child that answers lines with lines, and ends with its input."""
+
+    def __init__(self, command: Sequence[object], env: Mapping[str, str] | None = None) -> None:
+        self.child = subprocess.Popen(
+            list(map(str, command)), stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env
+        )
+        assert self.child.stdin and self.child.stdout
+        self.input, self.output = self.child.stdin, self.child.stdout
+
+    def read(self) -> str:
+        if not select.select([self.output], [], [], PATIENCE)[0]:
+            raise TimeoutError(f"{self.child.args!r} does not answer")
+        line = self.output.readline().decode()
+        if not line:
+            raise RuntimeError(f"{self.child.args!r} has ended")
+        return line
+
+    def tell(self, line: str) -> None:
+        self.input.write(f"{line}\n".encode())
+        self.input.flush()
+
+    def ask(self, line: str) -> str:
+        self.tell(line)
+        return self.read()
+
+    def median(self, workload: str) -> Callable[[], float]:
+        return lambda: float(self.ask(f"{workload} {TURN}").split()[0])
+
+    def tail(self, workload: str) -> Callable[[], float]:
+        return lambda: float(self.ask(f"{workload} {TURN}").split()[1])
+
+    def close(self) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            self.input.close()
+        try:
+            self.child.wait(10)
+        except subprocess.TimeoutExpired:
+            self.child.kill()
+            self.child.wait()
+        self.output.close()
+
+
+class Cast(contextlib.ExitStack):
+    """Workers with one compute thread each, and whichever players a workload asks for."""
+
+    def __init__(self, bench: Bench, workers: int = 2, threads: int = 1) -> None:
+        super().__init__()
+        self.bench = bench
+        self.cluster: Cluster = self.enter_context(
+            bench.cluster(workers, "--threads", str(threads))
+        )
+
+    def start(self, *command: object, env: Mapping[str, str] | None = None) -> Process:
+        process = Process(command, env)
+        self.callback(process.close)
+        return process
+
+    def player(self, *command: object, env: Mapping[str, str] | None = None) -> Process:
+        process = self.start(*command, env=env)
+        process.read()
+        return process
+
+    def library(self) -> Process:
+        return self.player(PROGRAMS / "library", env=self.cluster.env)
+
+    def package(self) -> Process:
+        env = {**self.cluster.env, "PYTHONPATH": str(ROOT / "client" / "python")}
+        return self.player(sys.executable, SOURCES / "package.py", env=env)
+
+    def lua(self, workload: str, script: str = "worker.lua") -> Callable[[], float]:
+        return lambda: float(self.cluster.run("run", "w0", SOURCES / script, workload, TURN))
+
+    def floor_command(self, mode: str, holder: str) -> list[object]:
+        files = ("ca.pem", f"{holder}.pem", f"{holder}.key")
+        return [PROGRAMS / "floor", mode, *(self.cluster.folder / file for file in files)]
+
+    @functools.cached_property
+    def floor_port(self) -> int:
+        return int(self.start(*self.floor_command("serve", "w0")).read())
+
+    def floor(self) -> Process:
+        return self.player(*self.floor_command("play", "admin"), self.floor_port)
+
+    def pytorch(self, script: str, *arguments: object) -> Process:
+        env = {**os.environ, "PYTHONWARNINGS": "ignore", "TORCH_CPP_LOG_LEVEL": "ERROR"}
+        return self.player(self.bench.torch, SOURCES / script, *arguments, env=env)
+
+    def pytorch_server(self, transport: str) -> tuple[Process, Callable[[], Process]]:
+        """Rank 1, which is waiting, and what starts rank 0."""
+        folder = self.enter_context(tempfile.TemporaryDirectory())
+        server = self.pytorch("pytorch_rpc.py", 1, transport, folder)
+        return server, functools.partial(self.pytorch, "pytorch_rpc.py", 0, transport, folder)
+
+    def pytorch_rpc(self, workload: str) -> dict[str, Callable[[], float]]:
+        """PyTorch over plain TCP, and as it is on one machine. None if it is not installed."""
+        transports = {"PyTorch": "tcp", "PyTorch, shared memory": "default"}
+        return {
+            name: self.pytorch_server(transport)[1]().median(workload)
+            for name, transport in transports.items()
+            if self.bench.torch
+        }

@@ -1,0 +1,31 @@
+"""Kernels beside PyTorch's, on one thread and on one for each processor."""
+
+import os
+import statistics
+
+from cast import Cast
+from frame import MILLISECONDS, Bench, Result, judge
+
+KERNELS = ("matmul", "conv2d", "softmax", "layer_norm", "gelu", "sum", "add", "adam")
+
+
+def on_threads(bench: Bench, threads: int) -> list[Result]:
+    results = []
+    with Cast(bench, workers=1, threads=threads) as cast:
+        pytorch = cast.pytorch("pytorch_kernels.py", threads) if bench.torch else None
+        for kernel in KERNELS:
+            contenders = {"tensord": cast.lua(kernel, "kernels.lua")}
+            if pytorch:
+                contenders["PyTorch"] = pytorch.median(kernel)
+            figures = bench.sample(contenders, MILLISECONDS, most_runs=11)
+            name = f"kernels/{threads}/{kernel}"
+            results.append(judge(name, figures, "tensord / PyTorch <= 1.5"))
+    ratios = [result.ratio for result in results if result.ratio is not None]
+    mean = statistics.geometric_mean(ratios) if ratios else None
+    met = None if mean is None else mean <= 1
+    return [*results, Result(f"kernels/{threads}", {}, mean, "geometric mean <= 1", met)]
+
+
+def kernels(bench: Bench) -> list[Result]:
+    counts = sorted({1, len(os.sched_getaffinity(0))})
+    return [result for threads in counts for result in on_threads(bench, threads)]

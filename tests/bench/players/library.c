@@ -1,0 +1,144 @@
+/* The player for the C library. It needs workers w0 and w1, and the tensors that a workload names.
+ */
+#include <err.h>
+#include <stdlib.h>
+#include <string.h>
+#include <tensord.h>
+
+#include "tests/bench/players/turns.h"
+
+enum {
+    IN_FLIGHT = 256,
+    UPLOAD_BYTES = 1 << 30,
+};
+
+typedef struct player {
+    tensord_client *client;
+    tensord_args *args;
+    tensord_ref *large, *leaf;
+    void *upload;
+    tensord_future *transfer;
+    tensord_error error;
+} player;
+
+static void check(player *self, tensord_status status)
+{
+    if (status != TENSORD_OK)
+        errx(status, "%s", self->error.message);
+}
+
+/* The arguments are built anew for each call, as a program with changing data must. */
+static const tensord_args *terms(player *self)
+{
+    static const float values[] = {1, 2, 3, 4};
+    const tensord_input term = {TENSORD_FLOAT32, 1, (int64_t[]){4}, values};
+    tensord_args_clear(self->args);
+    tensord_args_tensor(self->args, NULL, &term);
+    tensord_args_tensor(self->args, NULL, &term);
+    return self->args;
+}
+
+static const tensord_args *stored(player *self, tensord_ref *ref, int times)
+{
+    tensord_args_clear(self->args);
+    while (times--)
+        tensord_args_stored(self->args, NULL, ref);
+    return self->args;
+}
+
+/* Waits for a tensor, whose fourth value must be `expected`. */
+static void expect(player *self, tensord_future *future, float expected)
+{
+    tensord_value *result;
+    check(self, tensord_future_finish(future, &result, &self->error));
+    if (((const float *)tensord_value_tensor(tensord_value_item(result, 0))->data)[3] != expected)
+        errx(1, "a result is wrong");
+    tensord_value_free(result);
+}
+
+static void call(void *state)
+{
+    player *self = state;
+    expect(self, tensord_call_async(self->client, "w0", "add", terms(self), NULL), 8);
+}
+
+static void calls(void *state)
+{
+    player *self = state;
+    tensord_future *futures[IN_FLIGHT];
+    for (int i = 0; i < IN_FLIGHT; i++)
+        futures[i] = tensord_call_async(self->client, "w0", "add", terms(self), NULL);
+    for (int i = 0; i < IN_FLIGHT; i++)
+        expect(self, futures[i], 8);
+}
+
+static void rref(void *state)
+{
+    player *self = state;
+    tensord_ref *sum;
+    tensord_future_free(
+        tensord_remote_async(self->client, "w0", "add", terms(self), NULL, &sum, 1));
+    expect(self, tensord_fetch_async(self->client, &sum, 1, NULL), 8);
+    tensord_ref_release(sum);
+}
+
+static void fetch(void *state)
+{
+    player *self = state;
+    expect(self, tensord_fetch_async(self->client, &self->large, 1, NULL), 1);
+}
+
+static void backward(void *state)
+{
+    player *self = state;
+    tensord_client *client = self->client;
+    char context[TENSORD_CONTEXT_SIZE];
+    check(self, tensord_context_open(client, "w0", NULL, context, &self->error));
+    const tensord_options *inside = TENSORD_OPTIONS(.context = context);
+    tensord_ref *square, *sum;
+    tensord_future_free(
+        tensord_remote_async(client, "w1", "mul", stored(self, self->leaf, 2), inside, &square, 1));
+    tensord_future_free(
+        tensord_remote_async(client, "w0", "sum", stored(self, square, 1), inside, &sum, 1));
+    check(self, tensord_backward(client, sum, NULL, inside, &self->error));
+    check(self, tensord_context_close(client, context, NULL, &self->error));
+    tensord_ref_release(square);
+    tensord_ref_release(sum);
+}
+
+static void begin_upload(void *state)
+{
+    player *self = state;
+    if (!self->upload && (self->upload = malloc(UPLOAD_BYTES)))
+        memset(self->upload, 1, UPLOAD_BYTES);
+    const tensord_input bytes = {TENSORD_UINT8, 1, (int64_t[]){UPLOAD_BYTES}, self->upload};
+    self->transfer = tensord_put_async(self->client, "w0", &bytes, NULL, NULL);
+}
+
+static int is_uploading(void *state)
+{
+    return !tensord_future_done(((player *)state)->transfer);
+}
+
+static void end_upload(void *state)
+{
+    player *self = state;
+    check(self, tensord_future_finish(self->transfer, NULL, &self->error));
+}
+
+int main(void)
+{
+    static const workload workloads[] = {
+        {"call", call},         {"calls", calls},
+        {"rref", rref},         {"fetch", fetch},
+        {"backward", backward}, {"busy", call, begin_upload, end_upload, is_uploading},
+    };
+    player self = {.args = tensord_args_new()};
+    check(&self, tensord_client_open(NULL, &self.client, &self.error));
+    check(&self, tensord_ref_parse(self.client, "w0:large", &self.large, &self.error));
+    check(&self, tensord_ref_parse(self.client, "w0:leaf", &self.leaf, &self.error));
+    play(workloads, sizeof workloads / sizeof *workloads, &self);
+    tensord_client_close(self.client);
+    free(self.upload);
+    return 0;
+}

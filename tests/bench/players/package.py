@@ -1,0 +1,37 @@
+"""The player for the Python package. It does what library.c does."""
+
+import numpy as np
+import tensord
+from turns import play, repeating
+
+IN_FLIGHT = 256
+TERMS = (np.arange(4, dtype=np.float32), np.ones(4, dtype=np.float32))
+
+
+def calls() -> None:
+    tensord.wait_all([tensord.rpc_async("w0", "add", args=TERMS) for _ in range(IN_FLIGHT)])
+
+
+def backward(leaf: tensord.RRef) -> None:
+    with tensord.context("w0") as context:
+        square = tensord.remote("w1", "mul", args=(leaf, leaf))
+        tensord.backward(context, [tensord.remote("w0", "sum", args=(square,))])
+
+
+def main() -> None:
+    tensord.init_rpc()
+    leaf = tensord.get_rref("w0:leaf")
+    play(
+        {
+            "call": repeating(lambda: tensord.rpc_sync("w0", "add", args=TERMS)),
+            "calls": repeating(calls),
+            "rref": repeating(lambda: tensord.remote("w0", "add", args=TERMS).to_here()),
+            "fetch": repeating(tensord.get_rref("w0:large").to_here),
+            "backward": repeating(lambda: backward(leaf)),
+        }
+    )
+    tensord.shutdown()
+
+
+if __name__ == "__main__":
+    main()

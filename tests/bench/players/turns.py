@@ -1,0 +1,35 @@
+"""The loop of a player: a process that does one contender's work when it is told to.
+
+A player prints "ready". For each line "WORKLOAD SECONDS" that it reads, it repeats that work for so
+long, and prints the median and the 99th percentile of the times, in seconds. It ends with its input.
+"""
+
+import sys
+import time
+from collections.abc import Callable, Mapping
+
+Work = Callable[[], object]
+
+
+def repeat(work: Work, seconds: float) -> list[float]:
+    """The time of each repetition. There is at least one."""
+    samples: list[float] = []
+    start = last = time.perf_counter()
+    while not samples or last - start < seconds:
+        work()
+        now = time.perf_counter()
+        samples.append(now - last)
+        last = now
+    return samples
+
+
+def play(workloads: Mapping[str, Callable[[float], list[float]]]) -> None:
+    print("ready", flush=True)
+    for line in sys.stdin:
+        name, seconds = line.split()
+        samples = sorted(workloads[name](float(seconds)))
+        print(samples[len(samples) // 2], samples[len(samples) * 99 // 100], flush=True)
+
+
+def repeating(work: Work) -> Callable[[float], list[float]]:
+    return lambda seconds: repeat(work, seconds)
