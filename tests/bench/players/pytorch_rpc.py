@@ -95,6 +95,9 @@ def all_reduces(count: int, times: int, seconds: float) -> list[float]:
 
 def main() -> None:
     rank, transport, folder = int(sys.argv[1]), sys.argv[2], sys.argv[3]
+    # Gloo reports its connections on standard output.
+    sys.stdout = os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     torch.set_num_threads(1)
     plain = {"_transports": ["uv"], "_channels": ["basic"]} if transport == "tcp" else {}
     options = rpc.TensorPipeRpcBackendOptions(init_method=f"file://{folder}/rpc", **plain)
