@@ -8,6 +8,7 @@ import functools
 import os
 import sys
 import time
+import warnings
 from collections.abc import Callable
 
 os.environ.update(TP_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo")
@@ -29,7 +30,7 @@ def calls() -> None:
 
 @functools.cache
 def large() -> rpc.RRef:
-    return rpc.remote("w1", torch.ones, args=(LARGE,))
+    return rpc.remote("w1", torch.ones, args=([LARGE],))
 
 
 def backward(leaf: torch.Tensor) -> None:
@@ -57,6 +58,7 @@ def trainer() -> Callable[[], None]:
     # The import is slow, and should not count as PyTorch's start.
     from torch.distributed.optim import DistributedOptimizer
 
+    warnings.simplefilter("ignore")
     layer, images = torch.nn.Linear(784, 256), torch.rand(64, 784)
     parameters = [*map(rpc.RRef, layer.parameters()), *rpc.rpc_sync("w1", head_parameters)]
     optimizer = DistributedOptimizer(torch.optim.Adam, parameters, lr=1e-6)
