@@ -59,8 +59,9 @@ static td_status on_section(reading *self, const char *section, td_error *err)
 static td_status on_cluster_key(td_cluster *cluster, const char *key, const char *value,
                                 td_error *err)
 {
-    static const char *const keys[] = {"ca", "certificate", "key", NULL};
-    char **const paths[] = {&cluster->ca, &cluster->certificate, &cluster->key};
+    static const char *const keys[] = {"ca", "revocations", "certificate", "key", NULL};
+    char **const paths[] = {&cluster->ca, &cluster->revocations, &cluster->certificate,
+                            &cluster->key};
     for (size_t i = 0; i < TD_COUNT(paths); i++) {
         if (strcmp(key, keys[i]) != 0)
             continue;
@@ -138,6 +139,7 @@ void td_cluster_free(td_cluster *cluster)
     free(cluster->workers);
     free(cluster->path);
     free(cluster->ca);
+    free(cluster->revocations);
     free(cluster->certificate);
     free(cluster->key);
     free(cluster);

@@ -2,6 +2,7 @@
  *
  *     [cluster]
  *     ca = ca.pem
+ *     revocations = ca.crl
  *     certificate = admin.pem
  *     key = admin.key
  *
@@ -27,6 +28,7 @@ typedef struct td_cluster_worker {
 typedef struct td_cluster {
     char *path;
     char *ca;
+    char *revocations; /* NULL for none */
     char *certificate; /* this and the key are NULL in a file that only workers read */
     char *key;
     td_cluster_worker *workers; /* in the file's order */

@@ -11,6 +11,9 @@ enum {
  * that may not be read TD_DENIED. Messages name the file. */
 td_status td_file_read_text(const char *path, char **text, td_error *err);
 
+/* The same for up to `most` bytes, as they are. */
+td_status td_file_read(const char *path, size_t most, char **bytes, size_t *size, td_error *err);
+
 /* Writes a file that anyone may read. A reader sees the old one or the new one, whole. */
 td_status td_file_write_text(const char *path, const char *text, td_error *err);
 

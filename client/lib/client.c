@@ -50,7 +50,7 @@ static td_status load(tensord_client *client, const char *path, td_error *err)
     if (!cluster->certificate || !cluster->key)
         return td_fail(err, TD_INVALID, "%s: a client needs a certificate and a key in [cluster]",
                        path);
-    TD_TRY(td_tls_new(cluster->ca, cluster->certificate, cluster->key, &client->tls, err));
+    TD_TRY(td_tls_open(cluster, cluster->certificate, cluster->key, &client->tls, err));
 
     client->peers = TD_NEW_ARRAY(td_peer, cluster->count);
     for (size_t i = 0; i < cluster->count; i++)

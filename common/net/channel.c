@@ -99,6 +99,22 @@ void td_channel_refuse(td_channel *channel, const td_error *reason)
     td_channel_free(channel);
 }
 
+void td_channel_dismiss(td_channel *channel, const td_error *reason)
+{
+    td_channel_enter(channel);
+    td_sending_error(channel, 0, reason);
+    td_channel_end(channel, reason, false);
+    td_channel_leave(channel);
+}
+
+td_status td_channel_review(td_channel *channel, const td_tls *tls, td_error *err)
+{
+    if (channel->state == TD_CHANNEL_OPEN)
+        return td_tls_review(tls, channel->socket.session, err);
+    channel->reviewer = tls;
+    return TD_OK;
+}
+
 static void set_added(struct event *event, bool *added, bool wanted)
 {
     if (wanted && !*added)
@@ -189,6 +205,10 @@ static td_status shake_hands(td_channel *channel, td_error *err)
         return TD_OK;
     }
     channel->state = TD_CHANNEL_OPEN;
+    if (channel->reviewer && td_channel_review(channel, channel->reviewer, err) != TD_OK) {
+        td_sending_error(channel, 0, err);
+        return err->status;
+    }
     channel->beat.between_workers =
         channel->own.role == TD_ROLE_WORKER && channel->socket.check.peer.role == TD_ROLE_WORKER;
     channel->beat.ticking = false; /* so that the clock changes to its new pace */
@@ -283,6 +303,11 @@ td_channel *td_channel_dial(const td_channel_options *options, const char *addre
 const td_identity *td_channel_peer(const td_channel *channel)
 {
     return &channel->socket.check.peer;
+}
+
+td_certificate_facts td_channel_describe_peer(const td_channel *channel)
+{
+    return td_tls_describe_peer(channel->socket.session);
 }
 
 const char *td_channel_address(const td_channel *channel)

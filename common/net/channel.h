@@ -48,8 +48,18 @@ void td_channel_free(td_channel *channel);
 /* The same, after telling the peer why. Its `closed` handler gets `reason`. */
 void td_channel_refuse(td_channel *channel, const td_error *reason);
 
+/* Tells the peer why, and ends the connection. `closed` runs before this returns, so it is not for
+ * use inside this channel's handlers. */
+void td_channel_dismiss(td_channel *channel, const td_error *reason);
+
+/* After `tls` was replaced: fails if the connection rests on a certificate that is now revoked, or
+ * on a CA that is gone. One in its handshake passes, and is checked as that ends; `tls` must
+ * outlive it. */
+td_status td_channel_review(td_channel *channel, const td_tls *tls, td_error *err);
+
 /* Valid once opened. */
 const td_identity *td_channel_peer(const td_channel *channel);
+td_certificate_facts td_channel_describe_peer(const td_channel *channel);
 /* "HOST:PORT", for logs. */
 const char *td_channel_address(const td_channel *channel);
 

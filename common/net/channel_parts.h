@@ -83,6 +83,7 @@ struct td_channel {
     const td_channel_handlers *handlers;
     void *owner;
     td_identity own;
+    const td_tls *reviewer; /* it replaced the one with which the handshake began */
     char *address;
     td_channel_state state;
     bool accepted;

@@ -2,47 +2,9 @@
 
 #include <openssl/err.h>
 #include <string.h>
-#include <time.h>
 
 #include "common/memory.h"
-#include "common/net/pem.h"
-
-typedef struct date_words {
-    char text[32];
-} date_words;
-
-static date_words date_text(const ASN1_TIME *time)
-{
-    date_words words = {"an unreadable date"};
-    struct tm parts;
-    if (ASN1_TIME_to_tm(time, &parts))
-        strftime(words.text, sizeof words.text, "%Y-%m-%d %H:%M UTC", &parts);
-    return words;
-}
-
-td_status td_handshake_distrust(X509_STORE_CTX *chain, td_error *err)
-{
-    int code = X509_STORE_CTX_get_error(chain);
-    const X509 *culprit = X509_STORE_CTX_get_current_cert(chain);
-    const char *whose = X509_STORE_CTX_get_error_depth(chain) > 0 ? "has a CA that " : "";
-    switch (code) {
-    case X509_V_ERR_CERT_HAS_EXPIRED:
-        return td_fail(err, TD_DENIED, "%sexpired on %s", whose,
-                       date_text(X509_get0_notAfter(culprit)).text);
-    case X509_V_ERR_CERT_NOT_YET_VALID:
-        return td_fail(err, TD_DENIED, "%sis not valid until %s; check the clocks", whose,
-                       date_text(X509_get0_notBefore(culprit)).text);
-    case X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT:
-    case X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY:
-    case X509_V_ERR_UNABLE_TO_VERIFY_LEAF_SIGNATURE:
-    case X509_V_ERR_CERT_SIGNATURE_FAILURE:
-    case X509_V_ERR_SELF_SIGNED_CERT_IN_CHAIN:
-    case X509_V_ERR_DEPTH_ZERO_SELF_SIGNED_CERT:
-        return td_fail(err, TD_DENIED, "is from another CA");
-    default:
-        return td_fail(err, TD_DENIED, "is not valid: %s", X509_verify_cert_error_string(code));
-    }
-}
+#include "common/net/chain.h"
 
 /* The error code picks the alert, which is all that the peer learns. */
 static td_status check_identity(X509_STORE_CTX *chain, td_peer_check *check, td_error *err)
@@ -71,10 +33,17 @@ int td_handshake_verify(int trusted, X509_STORE_CTX *chain)
     SSL *session = X509_STORE_CTX_get_ex_data(chain, SSL_get_ex_data_X509_STORE_CTX_idx());
     td_peer_check *check = SSL_get_app_data(session);
     td_error err;
-    if (trusted && check_identity(chain, check, &err) == TD_OK)
-        return 1;
     if (!trusted)
-        td_handshake_distrust(chain, &err);
+        td_chain_explain(chain, &err);
+    else if (td_chain_check_revocations(chain, &err) == TD_OK &&
+             check_identity(chain, check, &err) == TD_OK)
+        return 1;
+    /* For the log, which would otherwise have only an address. */
+    td_identity claimed;
+    td_error ignored;
+    if (!*check->expected &&
+        td_pem_identity(X509_STORE_CTX_get0_cert(chain), &claimed, &ignored) == TD_OK)
+        td_error_set(&err, err.status, "%s (it names '%s')", err.message, claimed.name);
     free(check->refusal);
     check->refusal =
         td_format("the %s's certificate %s", *check->expected ? "worker" : "caller", err.message);
@@ -89,7 +58,7 @@ static const char *alert_meaning(int reason, bool dialled)
         return "we have no certificate";
     case SSL_R_TLSV1_ALERT_UNKNOWN_CA:
     case SSL_R_TLSV1_ALERT_DECRYPT_ERROR:
-        return "our certificate is from another CA";
+        return "our certificate is from another CA, or lacks its intermediate CA";
     case SSL_R_SSLV3_ALERT_CERTIFICATE_EXPIRED:
         return "our certificate has expired";
     case SSL_R_SSLV3_ALERT_CERTIFICATE_REVOKED:

@@ -18,8 +18,11 @@ SSL *td_tls_session(td_tls *tls, td_peer_check *check);
 /* OpenSSL's verify callback, for sessions whose application data is a td_peer_check. */
 int td_handshake_verify(int trusted, X509_STORE_CTX *chain);
 
-/* Why a chain did not verify. The message goes after "the certificate ". */
-td_status td_handshake_distrust(X509_STORE_CTX *chain, td_error *err);
+/* Whether an open session may go on under `tls`: neither certificate is revoked, and the peer's CA
+ * is still trusted. Dates count only in a handshake. */
+td_status td_tls_review(const td_tls *tls, const SSL *session, td_error *err);
+
+td_certificate_facts td_tls_describe_peer(const SSL *session);
 
 /* Explains a failed call on a session: TD_DENIED when either side refused a certificate, else
  * TD_UNREACHABLE. */

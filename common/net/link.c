@@ -240,3 +240,23 @@ const char *td_link_name(const td_link *link)
 {
     return link->options.name;
 }
+
+void td_link_move(td_link *link, const char *address)
+{
+    free((char *)link->options.address);
+    link->options.address = td_strdup(address);
+}
+
+void td_link_dismiss(td_link *link, const td_error *reason)
+{
+    if (link->channel)
+        td_channel_dismiss(link->channel, reason);
+}
+
+td_status td_link_review(td_link *link, td_error *err)
+{
+    if (!link->channel || td_channel_review(link->channel, link->options.tls, err) == TD_OK)
+        return TD_OK;
+    td_link_dismiss(link, err);
+    return err->status;
+}

@@ -50,6 +50,16 @@ void td_link_free(td_link *link);
 
 const char *td_link_name(const td_link *link);
 
+/* The address for the next time that it dials. */
+void td_link_move(td_link *link, const char *address);
+
+/* Ends the connection, if any, and fails its exchanges with `reason`. Their callbacks run inside
+ * this call, so it is not for use inside one. The link dials again when it is next used. */
+void td_link_dismiss(td_link *link, const td_error *reason);
+
+/* Dismisses the connection, and says why, if td_channel_review() fails for the link's `tls`. */
+td_status td_link_review(td_link *link, td_error *err);
+
 /* Sets the envelope's id and timeout, and sends it; the envelope is not needed afterwards.
  * Requests leave in the order of these calls. The worker normally answers a missed deadline
  * itself; a moment later the link gives up with TD_TIMEOUT and cancels the request. With a NULL

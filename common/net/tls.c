@@ -1,15 +1,16 @@
 #include "common/net/tls.h"
 
 #include <openssl/err.h>
-#include <openssl/x509v3.h>
+#include <strings.h>
 
 #include "common/memory.h"
+#include "common/net/chain.h"
 #include "common/net/handshake.h"
-#include "common/net/pem.h"
 
 struct td_tls {
     SSL_CTX *context;
     td_identity identity;
+    td_revocation_facts revocations;
 };
 
 const char *td_role_name(td_role role)
@@ -21,6 +22,26 @@ const char *td_role_name(td_role role)
         [TD_ROLE_ADMIN] = "admin",
     };
     return names[role];
+}
+
+bool td_role_find(const char *name, td_role *role)
+{
+    for (td_role known = TD_ROLE_VIEWER; known <= TD_ROLE_ADMIN; known++) {
+        if (strcasecmp(name, td_role_name(known)) == 0) {
+            *role = known;
+            return true;
+        }
+    }
+    return false;
+}
+
+td_date_words td_date_text(time_t time)
+{
+    td_date_words words = {"an unreadable date"};
+    struct tm parts;
+    if (gmtime_r(&time, &parts))
+        strftime(words.text, sizeof words.text, "%Y-%m-%d %H:%M UTC", &parts);
+    return words;
 }
 
 static td_status configure(SSL_CTX *context, td_error *err)
@@ -46,19 +67,18 @@ static td_status configure(SSL_CTX *context, td_error *err)
     return TD_OK;
 }
 
-static td_status trust(SSL_CTX *context, const char *path, td_error *err)
+static td_certificates *intermediates(const td_tls *tls)
 {
-    TD_CLEANUP(td_certificates_cleanup) td_certificates *list = NULL;
-    TD_TRY(td_pem_read_certificates(path, &list, err));
-    X509_STORE *store = SSL_CTX_get_cert_store(context);
-    /* The cluster's CA may be an intermediate one, whose own root need not be trusted. */
-    X509_STORE_set_flags(store, X509_V_FLAG_PARTIAL_CHAIN);
-    for (int i = 0; i < sk_X509_num(list); i++) {
-        if (!X509_check_ca(sk_X509_value(list, i)))
-            return td_fail(err, TD_INVALID, "%s has a certificate that is not a CA's", path);
-        if (!X509_STORE_add_cert(store, sk_X509_value(list, i)))
-            return td_fail(err, TD_INVALID, "cannot use %s: %s", path, td_openssl_reason());
-    }
+    td_certificates *list = NULL;
+    SSL_CTX_get0_chain_certs(tls->context, &list);
+    return list;
+}
+
+static td_status trust(td_tls *tls, const char *ca, const char *revocations, td_error *err)
+{
+    X509_STORE *store = NULL;
+    TD_TRY(td_chain_store(ca, revocations, intermediates(tls), &store, &tls->revocations, err));
+    SSL_CTX_set_cert_store(tls->context, store);
     return TD_OK;
 }
 
@@ -81,23 +101,42 @@ static td_status present(td_tls *tls, const char *path, const char *key_path, td
     return TD_OK;
 }
 
-td_status td_tls_new(const char *ca, const char *certificate, const char *key, td_tls **tls,
-                     td_error *err)
+static td_status load(const char *ca, const char *revocations, const char *certificate,
+                      const char *key, td_tls **tls, td_error *err)
 {
     if (!certificate != !key)
         return td_fail(err, TD_INVALID, "a certificate and its key must be given together");
     td_tls *made = TD_NEW(td_tls);
     made->context = SSL_CTX_new(TLS_method());
     td_status status = configure(made->context, err);
-    if (status == TD_OK)
-        status = trust(made->context, ca, err);
     if (status == TD_OK && certificate)
         status = present(made, certificate, key, err);
+    if (status == TD_OK)
+        status = trust(made, ca, revocations, err);
     if (status == TD_OK)
         *tls = made;
     else
         td_tls_free(made);
     return status;
+}
+
+td_status td_tls_new(const char *ca, const char *certificate, const char *key, td_tls **tls,
+                     td_error *err)
+{
+    return load(ca, NULL, certificate, key, tls, err);
+}
+
+td_status td_tls_open(const td_cluster *cluster, const char *certificate, const char *key,
+                      td_tls **tls, td_error *err)
+{
+    return load(cluster->ca, cluster->revocations, certificate, key, tls, err);
+}
+
+void td_tls_replace(td_tls *tls, td_tls *fresh)
+{
+    SSL_CTX_free(tls->context);
+    *tls = *fresh;
+    free(fresh);
 }
 
 void td_tls_free(td_tls *tls)
@@ -112,26 +151,78 @@ const td_identity *td_tls_identity(const td_tls *tls)
     return &tls->identity;
 }
 
+static td_status verify(const td_tls *tls, X509 *certificate, td_certificates *chain,
+                        td_chain_time when, td_certificate_facts *facts, td_error *err)
+{
+    if (!certificate)
+        return td_fail(err, TD_DENIED, "there is no certificate");
+    if (td_chain_verify(SSL_CTX_get_cert_store(tls->context), certificate, chain, when, facts,
+                        err) == TD_OK)
+        return TD_OK;
+    return td_fail(err, TD_DENIED, "the certificate of '%s' %s", facts->identity.name,
+                   err->message);
+}
+
+static td_status verify_own(const td_tls *tls, td_chain_time when, td_certificate_facts *facts,
+                            td_error *err)
+{
+    return verify(tls, SSL_CTX_get0_certificate(tls->context), intermediates(tls), when, facts,
+                  err);
+}
+
+td_certificate_facts td_tls_describe(const td_tls *tls)
+{
+    td_certificate_facts facts = {0};
+    td_error ignored;
+    verify_own(tls, TD_CHAIN_WHENEVER, &facts, &ignored);
+    return facts;
+}
+
+td_revocation_facts td_tls_revocations(const td_tls *tls)
+{
+    return tls->revocations;
+}
+
 td_status td_tls_check(const td_tls *tls, td_error *err)
 {
-    X509 *own = SSL_CTX_get0_certificate(tls->context);
-    if (!own)
-        return td_fail(err, TD_DENIED, "there is no certificate");
-    td_certificates *intermediates = NULL;
-    SSL_CTX_get0_chain_certs(tls->context, &intermediates);
-    X509_STORE_CTX *chain = X509_STORE_CTX_new();
-    td_status status = TD_OK;
-    if (!chain ||
-        !X509_STORE_CTX_init(chain, SSL_CTX_get_cert_store(tls->context), own, intermediates)) {
-        status = td_fail(err, TD_FAILED, "cannot check the certificate: %s", td_openssl_reason());
-    } else if (X509_verify_cert(chain) != 1) {
-        td_handshake_distrust(chain, err);
-        status =
-            td_fail(err, TD_DENIED, "the certificate of '%s' %s", tls->identity.name, err->message);
-    }
-    X509_STORE_CTX_free(chain);
-    ERR_clear_error();
-    return status;
+    td_certificate_facts facts;
+    TD_TRY(verify_own(tls, TD_CHAIN_NOW, &facts, err));
+    if (td_chain_check_usage(SSL_CTX_get0_certificate(tls->context), tls->identity.role, err) !=
+        TD_OK)
+        return td_fail(err, TD_DENIED, "the certificate of '%s' %s", tls->identity.name,
+                       err->message);
+    return TD_OK;
+}
+
+bool td_tls_keeps_certificate(const td_tls *tls, const td_tls *fresh)
+{
+    td_certificate_facts facts = {0};
+    td_error ignored;
+    return X509_cmp(SSL_CTX_get0_certificate(tls->context),
+                    SSL_CTX_get0_certificate(fresh->context)) == 0 &&
+           (verify_own(fresh, TD_CHAIN_WHENEVER, &facts, &ignored) == TD_OK || facts.revoked);
+}
+
+td_status td_tls_review(const td_tls *tls, const SSL *session, td_error *err)
+{
+    td_certificate_facts facts = {0};
+    TD_TRY(verify(tls, SSL_get0_peer_certificate(session), SSL_get_peer_cert_chain(session),
+                  TD_CHAIN_WHENEVER, &facts, err));
+    /* Whether its CA still counts is for the peer to say. */
+    td_status own = verify(tls, SSL_get_certificate(session), intermediates(tls), TD_CHAIN_WHENEVER,
+                           &facts, err);
+    return facts.revoked ? own : TD_OK;
+}
+
+td_certificate_facts td_tls_describe_peer(const SSL *session)
+{
+    td_certificate_facts facts = {0};
+    td_error ignored;
+    X509 *peer = session ? SSL_get0_peer_certificate(session) : NULL;
+    if (peer)
+        td_chain_verify(SSL_CTX_get_cert_store(SSL_get_SSL_CTX(session)), peer,
+                        SSL_get_peer_cert_chain(session), TD_CHAIN_WHENEVER, &facts, &ignored);
+    return facts;
 }
 
 SSL *td_tls_session(td_tls *tls, td_peer_check *check)

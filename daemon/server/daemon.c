@@ -33,7 +33,7 @@ static td_status load_identity(process *p, td_error *err)
 {
     const td_config *config = p->config;
     TD_TRY(td_cluster_read(config->cluster, &p->cluster, err));
-    TD_TRY(td_tls_new(p->cluster->ca, config->certificate, config->key, &p->tls, err));
+    TD_TRY(td_tls_open(p->cluster, config->certificate, config->key, &p->tls, err));
     TD_TRY(td_tls_check(p->tls, err));
     const td_identity *identity = td_tls_identity(p->tls);
     if (identity->role != TD_ROLE_WORKER)

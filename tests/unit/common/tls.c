@@ -178,6 +178,10 @@ START_TEST(one_file_may_hold_key_and_certificate)
         td_format("\ufeffour worker\r\n%s%s", _i ? key : certificate, _i ? certificate : key);
     WRITE_TEXT("both.pem", both);
     td_tls *tls;
+    ck_assert_int_eq(chmod("both.pem", 0644), 0);
+    ASSERT_FAILS(td_tls_new("ca.pem", "both.pem", "both.pem", &tls, &err), TD_DENIED,
+                 "the key both.pem is open to others (mode 0644)");
+    ck_assert_int_eq(chmod("both.pem", 0600), 0);
     ASSERT_OK(td_tls_new("ca.pem", "both.pem", "both.pem", &tls, &err));
     ck_assert_str_eq(td_tls_identity(tls)->name, "w0");
     td_tls_free(tls);
