@@ -13,7 +13,7 @@ ROWS = (4096, 1024)
 def adam() -> Work:
     parameter = torch.nn.Parameter(torch.randn(ROWS))
     parameter.grad = torch.randn(ROWS)
-    return torch.optim.Adam([parameter], lr=1e-6).step
+    return torch.optim.Adam([parameter], lr=1e-6, fused=True).step
 
 
 def main() -> None:
