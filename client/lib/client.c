@@ -33,6 +33,7 @@ void td_client_unref(tensord_client *client)
         td_tls_free(client->tls);
     if (client->cluster)
         td_cluster_free(client->cluster);
+    td_refresh_clear(&client->refresh);
     free(client->peers);
     free(client);
 }
@@ -50,6 +51,7 @@ static td_status load(tensord_client *client, const char *path, td_error *err)
     if (!cluster->certificate || !cluster->key)
         return td_fail(err, TD_INVALID, "%s: a client needs a certificate and a key in [cluster]",
                        path);
+    td_refresh_init(&client->refresh, cluster);
     TD_TRY(td_tls_open(cluster, cluster->certificate, cluster->key, &client->tls, err));
 
     client->peers = TD_NEW_ARRAY(td_peer, cluster->count);

@@ -10,6 +10,7 @@
 #include <stdatomic.h>
 
 #include "client/include/tensord.h"
+#include "client/lib/refresh.h"
 #include "common/cluster.h"
 #include "common/names.h"
 #include "common/net/link.h"
@@ -56,6 +57,7 @@ struct tensord_client {
     struct event *bell_event;
     struct event *alarm;
     unsigned nesting;
+    td_refresh refresh;
     tensord_profile *profile; /* that is running, if any */
     struct td_spool *spool;   /* under `tensorctl profile` */
     uint64_t last_event;

@@ -225,6 +225,7 @@ static bool may_block(const td_waiter *waiter)
 static void turn(const td_waiter *waiter)
 {
     tensord_client *client = waiter->client;
+    td_refresh_run(client);
     td_flights_launch(client);
     td_client_flush(client);
     bool block = may_block(waiter);

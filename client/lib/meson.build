@@ -16,6 +16,7 @@ client_lib = static_library(
   'loop.c',
   'profile.c',
   'ref.c',
+  'refresh.c',
   'request.c',
   'spool.c',
   'transfer.c',

@@ -29,6 +29,7 @@ dist_lib = static_library(
   'recording.c',
   'refs.c',
   'request.c',
+  'roster.c',
   'shares.c',
   'span.c',
   'task.c',

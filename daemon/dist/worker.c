@@ -8,6 +8,7 @@
 #include "daemon/dist/context.h"
 #include "daemon/dist/recording.h"
 #include "daemon/dist/refs.h"
+#include "daemon/dist/roster.h"
 
 void td_attachments_release(td_attachments *attachments)
 {
@@ -62,6 +63,7 @@ void td_worker_free(td_worker *worker)
         if (worker->links[i])
             td_link_free(worker->links[i]);
     }
+    td_roster_free(worker);
     while (worker->holders)
         td_holder_drop(worker->holders);
     td_boxes_free(worker);

@@ -48,6 +48,7 @@ typedef struct td_worker {
     struct td_awaited *awaited;    /* keys that were used before they were made */
     td_context *contexts;          /* by id, oldest first */
     struct td_link **links;        /* to each worker of the cluster; NULL until needed */
+    struct td_former *former;      /* see roster.h */
     struct td_function *functions; /* by name; the layer above keeps them */
     struct td_lua *lua;            /* the same */
     bool stepping;                 /* one step at a time updates parameters */

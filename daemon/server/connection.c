@@ -7,6 +7,7 @@
 #include "common/clock.h"
 #include "common/net/channel.h"
 #include "daemon/dist/cargo.h"
+#include "daemon/dist/roster.h"
 #include "daemon/dist/span.h"
 #include "daemon/server/commands.h"
 
@@ -244,12 +245,42 @@ static void greet(const td_connection *connection)
     td_channel_send(connection->channel, letter->envelope, NULL, &ignored);
 }
 
+/* Whether the connection may go on. If not, it is gone. */
+static bool review(td_connection *connection)
+{
+    const td_worker *worker = connection->server->worker;
+    const td_identity *peer = td_channel_peer(connection->channel);
+    td_error reason;
+    if (td_channel_review(connection->channel, worker->tls, &reason) == TD_OK) {
+        if (!connection->open || peer->role != TD_ROLE_WORKER ||
+            !td_roster_has_left(worker, peer->name))
+            return true;
+        td_roster_explain(worker, peer->name, &reason);
+    }
+    td_log_write(connection->server->log, TD_LOG_WARNING, "disconnected %s at %s: %s", peer->name,
+                 td_channel_address(connection->channel), reason.message);
+    td_connection_close(connection, &reason);
+    return false;
+}
+
+void td_connections_review(td_server *server)
+{
+    server->revoked = td_tls_describe(server->worker->tls).revoked;
+    td_connection *connection = NULL, *following = NULL;
+    DL_FOREACH_SAFE(server->shaking, connection, following)
+        review(connection);
+    DL_FOREACH_SAFE(server->open, connection, following)
+        review(connection);
+}
+
 static void on_opened(void *owner)
 {
     td_connection *connection = owner;
     td_server *server = connection->server;
     const td_identity *peer = td_channel_peer(connection->channel);
     const char *address = td_channel_address(connection->channel);
+    if (server->revoked && !review(connection))
+        return;
     /* Clients must not be able to crowd out the workers that they need. */
     uint64_t most = server->config->max_connections;
     uint64_t spare = peer->role == TD_ROLE_WORKER ? server->worker->cluster->count : 0;

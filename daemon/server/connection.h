@@ -9,3 +9,7 @@ void td_connection_accept(td_server *server, int fd);
 
 /* Cancels its requests, and ends what is attached to it. The caller is told `reason`, if given. */
 void td_connection_close(td_connection *connection, const td_error *reason);
+
+/* After a reload: ends the connections that rest on a revoked certificate or on a CA that is gone,
+ * and those of workers that have left the list. */
+void td_connections_review(td_server *server);

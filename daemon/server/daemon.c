@@ -12,15 +12,14 @@
 #include "daemon/server/machine.h"
 #include "daemon/server/rendezvous.h"
 #include "daemon/server/server.h"
+#include "daemon/server/trust.h"
 
 typedef struct process {
     const td_config *config;
     td_log log;
-    td_cluster *cluster;
-    const td_cluster_worker *entry; /* this worker's, in the cluster */
-    td_tls *tls;
+    td_trust trust;
     struct event_base *base;
-    struct event *signals[2];
+    struct event *signals[3];
     td_runtime *runtime;
     td_worker *worker;
     td_lua *lua;
@@ -32,20 +31,8 @@ typedef struct process {
 static td_status load_identity(process *p, td_error *err)
 {
     const td_config *config = p->config;
-    TD_TRY(td_cluster_read(config->cluster, &p->cluster, err));
-    TD_TRY(td_tls_open(p->cluster, config->certificate, config->key, &p->tls, err));
-    TD_TRY(td_tls_check(p->tls, err));
-    const td_identity *identity = td_tls_identity(p->tls);
-    if (identity->role != TD_ROLE_WORKER)
-        return td_fail(err, TD_INVALID, "%s has the role %s, not worker", config->certificate,
-                       td_role_name(identity->role));
-    if (config->name && strcmp(config->name, identity->name) != 0)
-        return td_fail(err, TD_INVALID, "%s is the certificate of %s, not of %s",
-                       config->certificate, identity->name, config->name);
-    size_t index = 0;
-    TD_TRY(td_cluster_find(p->cluster, identity->name, &index, err));
-    p->entry = &p->cluster->workers[index];
-    p->log = (td_log){p->entry->name, (td_log_level)config->log_level};
+    TD_TRY(td_trust_load(&p->trust, config, &p->log, err));
+    p->log = (td_log){p->trust.entry->name, (td_log_level)config->log_level};
     return TD_OK;
 }
 
@@ -56,9 +43,16 @@ static void on_signal(evutil_socket_t number, short events, void *self)
     event_base_loopbreak(p->base);
 }
 
+static void on_hangup(evutil_socket_t number, short events, void *self)
+{
+    process *p = self;
+    if (!p->worker->stopping)
+        td_trust_reload(&p->trust, p->worker, p->server);
+}
+
 static td_status start_loop(process *p, td_error *err)
 {
-    static const int numbers[] = {SIGTERM, SIGINT};
+    static const int numbers[] = {SIGTERM, SIGINT, SIGHUP};
     struct event_config *options = event_config_new();
     if (options) {
         event_config_set_flag(options, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV);
@@ -69,7 +63,8 @@ static td_status start_loop(process *p, td_error *err)
         return td_fail(err, TD_FAILED, "cannot make an event loop");
     signal(SIGPIPE, SIG_IGN);
     for (size_t i = 0; i < TD_COUNT(numbers); i++) {
-        p->signals[i] = evsignal_new(p->base, numbers[i], on_signal, p);
+        p->signals[i] =
+            evsignal_new(p->base, numbers[i], numbers[i] == SIGHUP ? on_hangup : on_signal, p);
         if (!p->signals[i] || event_add(p->signals[i], NULL) != 0)
             return td_fail(err, TD_FAILED, "cannot handle signals");
     }
@@ -84,11 +79,11 @@ static td_status start_worker(process *p, td_error *err)
                                   config->max_device_memory, cuda_module};
     TD_TRY(td_runtime_new(&runtime, &p->runtime, err));
     td_worker_options options = {
-        .name = p->entry->name,
+        .name = p->trust.entry->name,
         .base = p->base,
         .runtime = p->runtime,
-        .tls = p->tls,
-        .cluster = p->cluster,
+        .tls = p->trust.tls,
+        .cluster = p->trust.cluster,
         .limits = {config->max_references, config->max_contexts, config->max_nodes,
                    config->max_tasks},
         .find_command = td_command_find,
@@ -105,7 +100,8 @@ static td_status start_server(process *p, td_error *err)
     const td_config *config = p->config;
     int fd = (int)config->listen_fd;
     if (!fd)
-        TD_TRY(td_address_listen(config->listen ? config->listen : p->entry->address, &fd, err));
+        TD_TRY(
+            td_address_listen(config->listen ? config->listen : p->trust.entry->address, &fd, err));
     TD_TRY(td_server_new(p->worker, config, &p->log, fd, &p->server, err));
     char address[TD_ADDRESS_SIZE];
     TD_TRY(td_address_of(fd, address, err));
@@ -144,6 +140,7 @@ static td_status start(process *p, td_error *err)
         return TD_OK;
     TD_TRY(start_server(p, err));
     log_blas(p);
+    td_trust_watch(&p->trust, p->base);
     return TD_OK;
 }
 
@@ -178,14 +175,11 @@ static void free_process(process *p)
         td_runtime_free(p->runtime);
     for (size_t i = 0; i < TD_COUNT(p->signals) && p->signals[i]; i++)
         event_free(p->signals[i]);
-    if (p->base)
-        event_base_free(p->base);
     if (p->stop_signal)
         td_log_write(&p->log, TD_LOG_INFO, "stopped");
-    if (p->tls)
-        td_tls_free(p->tls);
-    if (p->cluster)
-        td_cluster_free(p->cluster);
+    td_trust_clear(&p->trust);
+    if (p->base)
+        event_base_free(p->base);
 }
 
 td_status td_daemon_run(td_config *config, td_error *err)

@@ -36,6 +36,7 @@ server_lib = static_library(
   'rendezvous.c',
   'server.c',
   'target.c',
+  'trust.c',
   'updates.c',
   dependencies: [functions_dep, math_dep],
 )

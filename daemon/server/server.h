@@ -17,6 +17,7 @@ typedef struct td_server {
     td_connection *shaking; /* those still in their handshake, oldest first */
     size_t shaking_count;
     td_connection *open;
+    bool revoked; /* its own certificate is, so it serves nobody */
 } td_server;
 
 /* Takes a listening socket, and borrows the rest. */
