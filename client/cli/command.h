@@ -48,6 +48,7 @@ typedef struct td_command {
     ROW(up, "Workers")                 \
     ROW(down, "Workers")               \
     ROW(status, "Workers")             \
+    ROW(stop, "Workers")               \
     ROW(ops, "Calls")                  \
     ROW(call, "Calls")                 \
     ROW(remote, "Calls")               \

@@ -23,6 +23,7 @@ const td_flag_info td_flags[TD_FLAG_END] = {
     [TD_FLAG_PRE] = {"--pre", NULL, "hook the node, before it runs"},
     [TD_FLAG_POST] = {"--post", NULL, "hook the node, after it has run"},
     [TD_FLAG_MISSING_OK] = {"--missing-ok", NULL, "skip those that are already gone"},
+    [TD_FLAG_NOW] = {"--now", NULL, "cancel the work in flight, instead of letting it finish"},
     [TD_FLAG_AVERAGE] = {"--average", NULL, "first average the gradients of replicas"},
     [TD_FLAG_OP] = {"--op", "OP", "sum (default), avg, product, min, max, band, bor, bxor"},
     [TD_FLAG_ROOT] = {"--root", "RANK", "the root's place among the members, from 0"},

@@ -24,6 +24,7 @@ typedef enum td_flag {
     TD_FLAG_PRE,
     TD_FLAG_POST,
     TD_FLAG_MISSING_OK,
+    TD_FLAG_NOW,
     TD_FLAG_AVERAGE,
     TD_FLAG_OP,
     TD_FLAG_ROOT,

@@ -58,6 +58,7 @@ cli_sources = files(
   'commands/save.c',
   'commands/status.c',
   'commands/step.c',
+  'commands/stop.c',
   'commands/up.c',
   'commands/with_context.c',
 )

@@ -657,6 +657,15 @@ tensord_future *tensord_barrier_async(tensord_client *client, const char *worker
 tensord_status tensord_barrier(tensord_client *client, const char *worker, const char *name,
                                size_t count, const tensord_options *options, tensord_error *error);
 
+/* ---- Stopping a worker */
+
+/* Takes the role admin, and ends as the worker exits. That first finishes the work that has begun,
+ * unless `now` is set. A timeout or a cancel ends only the wait. */
+tensord_future *tensord_stop_worker_async(tensord_client *client, const char *worker, bool now,
+                                          const tensord_options *options);
+tensord_status tensord_stop_worker(tensord_client *client, const char *worker, bool now,
+                                   const tensord_options *options, tensord_error *error);
+
 /* ---- Looking at a worker. Results are maps, which may gain keys. Times are reals, in seconds. */
 
 /* Result: name, pid, version, uptime, refs, contexts, tensor_bytes, nodes, requests, connections

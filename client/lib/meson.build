@@ -19,6 +19,7 @@ client_lib = static_library(
   'refresh.c',
   'request.c',
   'spool.c',
+  'stop.c',
   'transfer.c',
   'value.c',
   dependencies: [common_dep, formats_dep],

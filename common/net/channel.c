@@ -148,10 +148,10 @@ static void resume_if_input(td_channel *channel)
 static void write_queued(td_channel *channel)
 {
     td_sending_seal(channel);
-    size_t before = td_sending_queued(channel);
+    size_t before = td_channel_queued(channel);
     td_socket_flush(&channel->socket);
     /* While this side does not read, a peer that takes bytes has no other way to show life. */
-    if (!channel->reading && td_sending_queued(channel) < before)
+    if (!channel->reading && td_channel_queued(channel) < before)
         channel->beat.heard = true;
 }
 
@@ -194,6 +194,18 @@ void td_channel_flush(td_channel *channel)
         event_del(&channel->writable);
     write_queued(channel);
     after_writing(channel);
+}
+
+void td_channel_pulse(td_channel *channel)
+{
+    if (channel->state == TD_CHANNEL_OPEN && td_channel_queued(channel) == 0)
+        td_sending_signal(channel, TD__ENVELOPE__BODY_PONG);
+    td_channel_flush(channel);
+}
+
+bool td_channel_is_flushed(const td_channel *channel)
+{
+    return td_channel_backlog(channel) == 0 && td_socket_unacknowledged(&channel->socket) == 0;
 }
 
 static td_status shake_hands(td_channel *channel, td_error *err)

@@ -79,6 +79,14 @@ void td_channel_abandon(td_channel *channel, td_payload *payload, const td_error
 
 /* The bytes that wait to be written, with those of unfinished payloads. */
 uint64_t td_channel_backlog(const td_channel *channel);
+/* Those of them that are in the channel's own buffers. */
+size_t td_channel_queued(const td_channel *channel);
+
+/* Whether the peer's host has acknowledged all that was sent, so that closing loses nothing. */
+bool td_channel_is_flushed(const td_channel *channel);
+
+/* Shows the peer now that this side lives, without a turn of the loop. Runs no callback. */
+void td_channel_pulse(td_channel *channel);
 
 /* Writes the queued messages now, instead of at the end of the loop's turn. Runs no callback. */
 void td_channel_flush(td_channel *channel);

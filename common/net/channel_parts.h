@@ -128,8 +128,6 @@ void td_sending_seal(td_channel *channel);
 bool td_sending_has_chunk(const td_channel *channel);
 /* Encrypts one chunk of the transfer whose turn it is. */
 void td_sending_chunk(td_channel *channel);
-/* The bytes of whole frames that the socket has not taken. */
-size_t td_sending_queued(const td_channel *channel);
 
 /* Handles the socket's input, until it runs out or others should have a turn. It may end the
  * channel. */
@@ -144,5 +142,5 @@ void td_heartbeat_start(td_channel *channel);
 
 static inline bool td_channel_is_clogged(const td_channel *channel)
 {
-    return channel->accepted && td_sending_queued(channel) > TD_MAX_QUEUED_BYTES;
+    return channel->accepted && td_channel_queued(channel) > TD_MAX_QUEUED_BYTES;
 }

@@ -102,6 +102,12 @@ void td_link_flush(td_link *link)
         td_channel_flush(link->channel);
 }
 
+void td_link_pulse(td_link *link)
+{
+    if (link->channel)
+        td_channel_pulse(link->channel);
+}
+
 /* ---- The connection */
 
 /* Fails the flights up to `last_id`. Their callbacks may start and forget others. */

@@ -70,6 +70,9 @@ void td_link_send(td_link *link, Td__Envelope *envelope, td_payload *payload, in
 /* Writes what td_link_send() has queued now, without a turn of the loop. Runs no callback. */
 void td_link_flush(td_link *link);
 
+/* As td_channel_pulse(), if it is connected. */
+void td_link_pulse(td_link *link);
+
 /* Asks the worker to cancel. `done` still runs, and tells how the request ended. */
 void td_link_cancel(td_link *link, td_exchange *exchange);
 

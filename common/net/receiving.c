@@ -136,7 +136,7 @@ static td_status on_notice(td_channel *channel, const Td__Envelope *envelope, td
         on_abandon(channel, envelope->abandon);
     } else if (envelope->body_case == TD__ENVELOPE__BODY_PING) {
         /* Bytes that are already waiting will do as an answer, so pongs cannot pile up. */
-        if (td_sending_queued(channel) == 0)
+        if (td_channel_queued(channel) == 0)
             td_sending_signal(channel, TD__ENVELOPE__BODY_PONG);
     } else if (envelope->body_case == TD__ENVELOPE__BODY_ERROR) {
         td_error_from_wire(envelope->error, err);

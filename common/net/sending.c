@@ -11,14 +11,14 @@ enum {
     SEAL_BYTES = 64 << 10,
 };
 
-size_t td_sending_queued(const td_channel *channel)
+size_t td_channel_queued(const td_channel *channel)
 {
     return td_buffer_size(&channel->out.frames) + td_buffer_size(&channel->socket.output);
 }
 
 uint64_t td_channel_backlog(const td_channel *channel)
 {
-    return td_sending_queued(channel) + channel->out.unsent;
+    return td_channel_queued(channel) + channel->out.unsent;
 }
 
 void td_sending_seal(td_channel *channel)

@@ -7,6 +7,7 @@
 #include <openssl/err.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -206,6 +207,12 @@ void td_socket_trim(td_socket *self)
     td_buffer_trim(&self->input);
     td_buffer_trim(&self->output);
     self->read_size = FIRST_READ_BYTES;
+}
+
+size_t td_socket_unacknowledged(const td_socket *self)
+{
+    int count = 0;
+    return ioctl(self->fd, TIOCOUTQ, &count) == 0 ? (size_t)count : 0;
 }
 
 uint32_t td_socket_round_trip(const td_socket *self)

@@ -55,5 +55,8 @@ void td_socket_flush(td_socket *self);
 /* Gives back the memory of empty buffers. */
 void td_socket_trim(td_socket *self);
 
+/* The bytes that the kernel has taken, and the peer's host has not. */
+size_t td_socket_unacknowledged(const td_socket *self);
+
 /* The kernel's estimate in microseconds, or 0. */
 uint32_t td_socket_round_trip(const td_socket *self);

@@ -104,6 +104,7 @@ void td_node_unref(td_node *node)
         if (node->kind->free)
             node->kind->free(node);
         node->graph->nodes--;
+        td_graph_toil(node->graph);
         free(node);
         node = rest;
     }

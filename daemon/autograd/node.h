@@ -14,7 +14,16 @@ typedef struct td_graph {
     uint64_t nodes;
     uint64_t max_nodes;
     uint64_t sequence; /* of the next node */
+    uint64_t toil;
+    void (*pulse)(struct td_graph *graph); /* optional */
 } td_graph;
+
+/* Whatever goes over any number of nodes or references in one go calls this for each. */
+static inline void td_graph_toil(td_graph *graph)
+{
+    if (++graph->toil % 1024 == 0 && graph->pulse)
+        graph->pulse(graph);
+}
 
 /* Where a tensor's gradient goes. It holds a reference to the node, which is NULL for a constant.
  */

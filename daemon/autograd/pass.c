@@ -83,6 +83,7 @@ static turn *turn_new(td_pass *pass, td_node *node)
 static void turn_free(td_pass *pass, turn *v)
 {
     td_node *node = v->visit.node;
+    td_graph_toil(node->graph);
     HASH_DEL(pass->visits, v);
     /* Another pass may be inside the same node, so the last one out releases it. */
     if (v->derives && --node->running == 0 && node->spent)
@@ -122,6 +123,7 @@ static void walk(td_pass *pass, turn *last, void (*met)(void *driver, td_node *n
 {
     for (turn *v = last; v; v = v->next_to_walk) {
         td_node *node = v->visit.node;
+        td_graph_toil(node->graph);
         met(pass->driver, node);
         for (uint32_t i = 0; i < node->next_count; i++) {
             turn *target = find(pass, node->next[i].node);

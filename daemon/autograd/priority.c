@@ -16,6 +16,7 @@ typedef struct entry {
 
 static entry *enter(entry **seen, td_node *node, entry *parent)
 {
+    td_graph_toil(node->graph);
     entry *e = TD_NEW(entry);
     *e = (entry){node, parent, .leads_across = node->kind->crosses};
     HASH_ADD_PTR(*seen, node, e);
@@ -27,6 +28,7 @@ size_t td_prioritize_crossings(td_node *root)
     entry *seen = NULL;
     for (entry *e = enter(&seen, root, NULL); e;) {
         if (e->edge == e->node->next_count) {
+            td_graph_toil(e->node->graph);
             e = e->parent;
             continue;
         }
@@ -46,6 +48,7 @@ size_t td_prioritize_crossings(td_node *root)
     while (e) {
         TD_AUTO_FREE entry *left = e;
         e = left->hh.next;
+        td_graph_toil(left->node->graph);
         crossings += left->node->kind->crosses;
         if (left->leads_across && left->node->sequence < RAISE)
             left->node->sequence += RAISE;

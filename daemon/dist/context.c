@@ -8,6 +8,7 @@
 #include "daemon/dist/crossing.h"
 #include "daemon/dist/gradient.h"
 #include "daemon/dist/graph/hook.h"
+#include "daemon/dist/idle.h"
 #include "daemon/dist/outcall.h"
 #include "daemon/dist/refs.h"
 
@@ -39,8 +40,9 @@ td_context *td_context_find(const td_worker *worker, const char *id)
     return context;
 }
 
-static td_status not_open(const char *id, td_error *err)
+static td_status not_open(const td_worker *worker, const char *id, td_error *err)
 {
+    TD_TRY(td_idle_check(worker->idle_watch, id, err));
     return td_fail(err, TD_NOT_FOUND, "context %s not found: it is closed, or never was open", id);
 }
 
@@ -55,7 +57,8 @@ static td_status add(td_worker *worker, const char *id, const char *home, td_con
     snprintf(made->id, sizeof made->id, "%s", id);
     snprintf(made->home, sizeof made->home, "%s", home);
     made->serial = ++worker->serial;
-    made->opened = td_now();
+    made->opened = made->used = td_now();
+    td_idle_watch_start(worker->idle_watch);
     HASH_ADD_STR(worker->contexts, id, made);
     *context = made;
     return TD_OK;
@@ -83,7 +86,7 @@ td_status td_context_require_home(const td_worker *worker, const char *id, td_co
     if (!td_worker_is(worker, home))
         return td_fail(err, TD_INVALID, "the home of context %s is %s", id, home);
     *context = td_context_find(worker, id);
-    return td_context_scope(*context) ? TD_OK : not_open(id, err);
+    return td_context_scope(*context) ? TD_OK : not_open(worker, id, err);
 }
 
 static td_letter *letter_about(td_context *context, Td__Envelope__BodyCase body)
@@ -107,7 +110,7 @@ static void on_join_answered(td_outcall *call, const td_error *failure)
     if (failure) {
         td_error cause = *failure;
         if (failure->status == TD_NOT_FOUND)
-            not_open(context->id, &cause);
+            not_open(context->worker, context->id, &cause);
         td_context_close(context, &cause);
     } else if (context->state == TD_CONTEXT_JOINING) {
         context->state = TD_CONTEXT_OPEN;
@@ -154,14 +157,14 @@ td_status td_context_enter(td_worker *worker, const char *id, bool may_join, td_
         char home[TD_WORKER_SIZE];
         TD_TRY(td_context_home(id, home, err));
         if (td_worker_is(worker, home))
-            return not_open(id, err);
+            return not_open(worker, id, err);
         if (!may_join)
             return td_fail(err, TD_NOT_FOUND,
                            "context %s not found: it is closed, or this worker restarted", id);
         TD_TRY(join(worker, id, home, &found, err));
     }
     if (found->state == TD_CONTEXT_CLOSED)
-        return not_open(id, err);
+        return not_open(worker, id, err);
     if (found->state == TD_CONTEXT_JOINING)
         td_queue_wait(&found->joined, task, found->home);
     td_task_group_add(&found->tasks, task);
@@ -201,8 +204,8 @@ typedef struct closing {
     release releases[]; /* one for each member */
 } closing;
 
-/* A member that cannot be reached frees its part by itself, as it loses the home. One that is only
- * too busy is asked again. */
+/* A member that cannot be reached frees its part by itself, as it loses the home or asks it. One
+ * that is only too busy is asked again. */
 static void on_release_answered(td_outcall *call, const td_error *failure)
 {
     TD_CONTAINER(call, release, call)->done = !failure || failure->status != TD_LIMIT;

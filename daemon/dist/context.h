@@ -22,6 +22,9 @@ struct td_context {
     char home[TD_WORKER_SIZE];
     uint64_t serial;
     int64_t opened;
+    int64_t used;    /* when the last work in it ended */
+    int64_t checked; /* when the others were last asked about it; see idle.h */
+    bool inquiring;
     td_context_state state;
     td_queue joined;
     td_queue freed; /* woken when it is gone from this worker and from every member */

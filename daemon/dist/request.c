@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/clock.h"
 #include "daemon/dist/cargo.h"
 #include "daemon/dist/context.h"
 #include "daemon/dist/crossing.h"
@@ -87,6 +88,8 @@ static void free_request(td_task *task)
         request->command->clear(request);
     td_letter_unref(request->reply);
     td_letter_unref(request->letter);
+    if (request->context)
+        request->context->used = td_now();
     td_context_unref(request->context);
     free(request);
 }
@@ -108,6 +111,7 @@ td_request *td_request_start(td_worker *worker, const td_command *command, td_le
     request->command = command;
     request->letter = letter;
     request->caller = caller;
+    request->task.passive = command->passive;
     td_task_start(&request->task, &kind, worker->scheduler,
                   td_request_label(command, letter->envelope), deadline, begin, request);
     if (TD_PROFILED(letter->envelope->profiling || request->task.recording ||

@@ -38,6 +38,7 @@ struct td_command {
     td_role role; /* the least that may send it */
     td_context_use context;
     bool always_served; /* it frees things or only looks, so no limit on tasks refuses it */
+    bool passive;       /* it only serves other requests: a drain admits it, and ignores it */
     size_t size;
     /* Optional. Runs as the envelope arrives, so in order of arrival, and before any tensor has. */
     void (*arrived)(void *self);

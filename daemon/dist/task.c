@@ -39,6 +39,7 @@ struct td_scheduler {
     const char *worker;
     td_task *tasks;
     size_t task_count;
+    uint64_t next_number;
     /* Tasks that are over go first. A cancellation travels from caller to callee, and would else
      * never catch up with calls that go on making calls. */
     td_task *ending, *ready;
@@ -239,6 +240,7 @@ void td_task_start(td_task *task, const td_task_kind *kind, td_scheduler *schedu
                    const char *label, int64_t deadline, td_task_step step, void *self)
 {
     task->kind = kind;
+    task->number = scheduler->next_number++;
     task->scheduler = scheduler;
     task->label = label;
     task->deadline = deadline;
@@ -513,6 +515,19 @@ td_runtime *td_scheduler_runtime(const td_scheduler *scheduler)
 size_t td_scheduler_task_count(const td_scheduler *scheduler)
 {
     return scheduler->task_count;
+}
+
+uint64_t td_scheduler_oldest_work(const td_scheduler *scheduler)
+{
+    const td_task *task = scheduler->tasks;
+    while (task && task->passive)
+        task = task->next;
+    return task ? task->number : TD_NO_TASK;
+}
+
+uint64_t td_scheduler_next_number(const td_scheduler *scheduler)
+{
+    return scheduler->next_number;
 }
 
 void td_scheduler_cancel_all(td_scheduler *scheduler, const td_error *reason)

@@ -48,15 +48,17 @@ typedef struct td_task_kind {
     void (*free)(td_task *task);
 } td_task_kind;
 
-/* Its owner embeds it, and may set the first five fields. */
+/* Its owner embeds it, and may set the first six fields. */
 struct td_task {
     const char *subject; /* what it sleeps for, to be named before its waits' subjects */
     const char *label;   /* the op or command, for messages; borrowed */
     bool committed;      /* it must run to its end: td_task_cancel() has no effect */
     bool names_all;      /* a timeout names the subjects of all its waits, not only the first */
+    bool passive;        /* it is no work that a drain must wait for */
     int64_t deadline;    /* fixed once the task has parked */
 
     const td_task_kind *kind;
+    uint64_t number; /* in the order of starting */
     td_scheduler *scheduler;
     td_task_step step;
     void *self;
@@ -82,6 +84,10 @@ td_status td_scheduler_new(struct event_base *base, td_runtime *runtime, const c
 void td_scheduler_free(td_scheduler *scheduler); /* it must have no tasks */
 td_runtime *td_scheduler_runtime(const td_scheduler *scheduler);
 size_t td_scheduler_task_count(const td_scheduler *scheduler);
+#define TD_NO_TASK UINT64_MAX
+/* The number of the oldest task that is not passive, and the one that the next task will get. */
+uint64_t td_scheduler_oldest_work(const td_scheduler *scheduler);
+uint64_t td_scheduler_next_number(const td_scheduler *scheduler);
 void td_scheduler_cancel_all(td_scheduler *scheduler, const td_error *reason);
 /* Tasks that have no recording get this one, now and when they start. NULL stops the latter. */
 void td_scheduler_record_all(td_scheduler *scheduler, struct td_recording *recording);

@@ -6,6 +6,8 @@
 #include "common/net/link.h"
 #include "daemon/dist/collectives/box.h"
 #include "daemon/dist/context.h"
+#include "daemon/dist/idle.h"
+#include "daemon/dist/pulse.h"
 #include "daemon/dist/recording.h"
 #include "daemon/dist/refs.h"
 #include "daemon/dist/roster.h"
@@ -38,6 +40,8 @@ td_status td_worker_new(const td_worker_options *options, td_worker **worker, td
     };
     td_id_source_init(&made->ids);
     made->profiler = td_profiler_new(made);
+    made->idle_watch = td_idle_watch_new(made);
+    td_pulse_init(made);
     *worker = made;
     return TD_OK;
 }
@@ -59,6 +63,8 @@ bool td_worker_is_idle(const td_worker *worker)
 
 void td_worker_free(td_worker *worker)
 {
+    td_pulse_clear(worker);
+    td_idle_watch_free(worker->idle_watch);
     for (size_t i = 0; i < worker->cluster->count; i++) {
         if (worker->links[i])
             td_link_free(worker->links[i]);

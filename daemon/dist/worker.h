@@ -10,13 +10,23 @@
 typedef struct td_command td_command;
 typedef struct td_context td_context;
 typedef struct td_holder td_holder;
+typedef struct td_idle_watch td_idle_watch;
+struct td_server;
 
 typedef struct td_worker_limits {
     uint64_t references;
     uint64_t contexts;
     uint64_t nodes;
     uint64_t tasks;
+    uint64_t context_idle; /* microseconds */
 } td_worker_limits;
+
+/* See pulse.h. */
+typedef struct td_pulse_state {
+    struct event *turned;
+    int64_t due; /* 0 if the loop has turned since the last call */
+    void (*to_callers)(struct td_server *server);
+} td_pulse_state;
 
 /* All of it is borrowed, and must outlive the worker. */
 typedef struct td_worker_options {
@@ -59,7 +69,11 @@ typedef struct td_worker {
     struct td_notes *notes; /* of nodes, by id */
     struct td_hook *hooks;  /* by id, oldest first */
     size_t notes_weight;    /* bytes of metadata and hooks */
-    bool stopping;
+    td_idle_watch *idle_watch;
+    td_pulse_state pulse;
+    struct td_server *server; /* the layer above sets it */
+    bool draining;            /* it refuses new work */
+    bool stopping;            /* it has cancelled all work */
     int64_t started;
     size_t connections; /* that the server has accepted and greeted */
 } td_worker;

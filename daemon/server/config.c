@@ -58,6 +58,9 @@ static const setting settings[] = {
     {"max-requests", COUNT, AT(max_requests), "8192", "requests in flight on one connection",
      INT32_MAX},
     {"max-connections", COUNT, AT(max_connections), "1024", "connections", INT32_MAX},
+    {"max-unread-output", SIZE, AT(max_unread_output), NULL,
+     "answers that wait for one client (default: 25% of max-memory)"},
+    {"max-context-idle", SECONDS, AT(max_context_idle), "24h", "a context that nobody uses"},
     {"max-scripts", COUNT, AT(max_scripts), "16384", "Lua scripts at once", INT32_MAX},
     {"max-script-memory", SIZE, AT(max_script_memory), "64MiB", "one script, without its tensors"},
     {"max-script-time", SECONDS, AT(max_script_time), "168h", "one script, whatever its timeout"},
@@ -73,7 +76,7 @@ static const setting settings[] = {
     {"max-python-memory", SIZE, AT(python.max_memory), NULL, "a process (default: 50% of memory)"},
     {"max-python-queue", COUNT, AT(python.max_queue), "1024", "calls that wait", INT32_MAX},
     {"handshake-timeout", SECONDS, AT(handshake_timeout), "10", "for a caller's TLS handshake"},
-    {"stop-timeout", SECONDS, AT(stop_timeout), "10", "for running kernels, after SIGTERM"},
+    {"stop-timeout", SECONDS, AT(stop_timeout), "10", "for work in flight, after SIGTERM"},
 };
 
 static td_status parse_level(const char *text, uint64_t *level, td_error *err)
@@ -197,6 +200,8 @@ td_status td_config_load(int argc, char **argv, td_config *config, td_error *err
     }
     TD_TRY(read_flags(argc, argv, true, config, err));
     TD_TRY(read_flags(argc, argv, false, config, err));
+    if (!config->max_unread_output)
+        config->max_unread_output = config->max_memory / 4;
     const char *missing = !config->cluster       ? "cluster"
                           : !config->certificate ? "certificate"
                           : !config->key         ? "key"
@@ -221,10 +226,11 @@ void td_config_print_help(FILE *out)
 {
     static const char *const placeholders[] = {"TEXT", "FILE", "DIR:...", "PROGRAM",
                                                "N",    "SIZE", "SECONDS", "LEVEL"};
-    fputs("Usage: tensord [--config FILE] [--KEY VALUE]...\n\n"
-          "Runs a worker until SIGTERM or SIGINT, and logs to standard error. Each option is also\n"
-          "a key in the [worker] section of the config file; options win.\n\n",
-          out);
+    fputs(
+        "Usage: tensord [--config FILE] [--KEY VALUE]...\n\n"
+        "Runs a worker until it is told to stop, and logs to standard error. Each option is also\n"
+        "a key in the [worker] section of the config file; options win.\n\n",
+        out);
     for (const setting *s = settings; s < settings + TD_COUNT(settings); s++) {
         int width = fprintf(out, "  --%s %s", s->key, placeholders[s->type]);
         fprintf(out, "%*s%s", 31 - width, "", s->help);

@@ -32,6 +32,8 @@ typedef struct td_config {
     uint64_t max_tasks;
     uint64_t max_connections;
     uint64_t max_requests;
+    uint64_t max_unread_output;
+    uint64_t max_context_idle; /* microseconds */
     uint64_t max_scripts;
     uint64_t max_script_memory;
     uint64_t max_script_time; /* microseconds */

@@ -10,6 +10,7 @@
 #include "daemon/dist/roster.h"
 #include "daemon/dist/span.h"
 #include "daemon/server/commands.h"
+#include "daemon/server/drain.h"
 
 /* A request from when its envelope arrives until its answer has left. */
 typedef struct ticket {
@@ -17,6 +18,8 @@ typedef struct ticket {
     td_connection *connection;
     td_request *request; /* NULL once it has been answered */
     td_letter *reply;
+    uint64_t owned; /* the reply's bytes that count as unread output */
+    bool is_stop;   /* it has succeeded, and is answered as the worker exits */
     td_wait upload;
     td_cargo cargo; /* first the request's bytes, then the reply's */
     UT_hash_handle hh;
@@ -28,7 +31,10 @@ struct td_connection {
     td_caller caller;
     td_attachments attachments;
     ticket *tickets;
+    uint64_t unread; /* what its tickets own */
+    int64_t accepted;
     bool open;
+    bool parting;
     td_connection *prev, *next;
 };
 
@@ -54,8 +60,22 @@ static void refuse(td_connection *connection, uint64_t id, const char *label, td
 static void free_ticket(ticket *t)
 {
     HASH_DEL(t->connection->tickets, t);
+    t->connection->unread -= t->owned;
     td_letter_unref(t->reply);
     free(t);
+}
+
+/* Other workers always read, or else they are lost within seconds. */
+static td_status check_unread(const td_connection *connection, td_error *err)
+{
+    uint64_t most = connection->server->config->max_unread_output;
+    uint64_t waiting = connection->unread + td_channel_queued(connection->channel);
+    if (waiting > most && connection->caller.identity.role != TD_ROLE_WORKER)
+        return td_fail(err, TD_LIMIT,
+                       "the caller has left more than %" PRIu64
+                       " bytes of answers unread (max-unread-output)",
+                       most);
+    return TD_OK;
 }
 
 /* ---- Answering */
@@ -77,8 +97,15 @@ static td_status send_reply(ticket *t, const td_request *request, td_error *err)
     envelope->reply_to = t->id;
     envelope->profile_events = request->events;
     td_payload *payload = reply ? td_cargo_init(&t->cargo, reply, on_reply_sent) : NULL;
+    if (payload && check_unread(t->connection, err) != TD_OK) {
+        free_ticket(t);
+        return TD_LIMIT;
+    }
     if (payload) {
         t->reply = td_letter_ref(reply);
+        /* A stored tensor takes no more memory for being on its way. */
+        t->owned = request->command == &td_command_fetch ? 0 : payload->size;
+        t->connection->unread += t->owned;
     } else {
         free_ticket(t);
     }
@@ -95,6 +122,8 @@ static void answer(td_caller *caller, td_request *request, const td_error *failu
     if (failure) {
         free_ticket(t);
         send_error(connection, id, failure, request->events);
+    } else if (request->command == &td_command_stop) {
+        t->is_stop = true;
     } else if (send_reply(t, request, &err) != TD_OK) {
         refuse(connection, id, request->task.label, &err);
     }
@@ -146,8 +175,10 @@ static td_request *find_request(const td_caller *caller, uint64_t id)
     return t ? t->request : NULL;
 }
 
-static td_status admit(const td_connection *connection, const td_command *command, td_error *err)
+static td_status admit(const td_connection *connection, const td_command *command,
+                       const Td__Envelope *envelope, td_error *err)
 {
+    const td_drain *drain = connection->server->drain;
     const td_identity *peer = &connection->caller.identity;
     uint64_t most = connection->server->config->max_requests;
     if (!command)
@@ -159,7 +190,9 @@ static td_status admit(const td_connection *connection, const td_command *comman
     if (HASH_COUNT(connection->tickets) >= most)
         return td_fail(err, TD_LIMIT,
                        "the connection has %" PRIu64 " requests in flight (max-requests)", most);
-    return TD_OK;
+    if (drain && !td_drain_admits(drain, command, envelope, peer->role))
+        return td_fail(err, TD_UNREACHABLE, "the worker is stopping");
+    return command->always_served ? TD_OK : check_unread(connection, err);
 }
 
 /* Takes the message. */
@@ -170,7 +203,7 @@ static void serve(td_connection *connection, td_message *message)
     const td_command *command = td_command_find(envelope->body_case);
     td_letter *letter = NULL;
     td_error err;
-    if (admit(connection, command, &err) != TD_OK ||
+    if (admit(connection, command, envelope, &err) != TD_OK ||
         td_letter_receive(worker, message, &letter, &err) != TD_OK) {
         refuse(connection, envelope->id, command ? td_request_label(command, envelope) : "request",
                &err);
@@ -202,14 +235,22 @@ static void cancel(td_connection *connection, uint64_t id)
     ticket *t = find_ticket(connection, id);
     td_error cause;
     td_error_set(&cause, TD_FAILED, "cancelled");
-    if (t && t->request)
+    if (t && t->request) {
         td_task_cancel(&t->request->task, &cause);
+    } else if (t && t->is_stop) {
+        free_ticket(t);
+        refuse(connection, id, td_command_stop.name, &cause);
+    }
 }
 
 static void on_received(void *owner, td_message *message)
 {
     td_connection *connection = owner;
     const Td__Envelope *envelope = message->envelope;
+    if (connection->parting) {
+        td_message_free(message);
+        return;
+    }
     if (envelope->id && !find_ticket(connection, envelope->id)) {
         serve(connection, message);
         return;
@@ -282,7 +323,7 @@ static void on_opened(void *owner)
     if (server->revoked && !review(connection))
         return;
     /* Clients must not be able to crowd out the workers that they need. */
-    uint64_t most = server->config->max_connections;
+    uint64_t most = server->max_connections;
     uint64_t spare = peer->role == TD_ROLE_WORKER ? server->worker->cluster->count : 0;
     if (server->worker->connections >= most + spare) {
         td_error reason;
@@ -320,6 +361,7 @@ void td_connection_accept(td_server *server, int fd)
     static const td_channel_handlers handlers = {on_opened, on_received, on_closed};
     td_connection *connection = TD_NEW(td_connection);
     connection->server = server;
+    connection->accepted = td_now();
     DL_APPEND(server->shaking, connection);
     server->shaking_count++;
     td_channel_options options = {
@@ -332,28 +374,99 @@ void td_connection_accept(td_server *server, int fd)
     connection->channel = td_channel_accept(&options, fd);
 }
 
-void td_connection_close(td_connection *connection, const td_error *reason)
+/* Every payload must be over, so that only the tickets of unanswered requests are left. */
+static void end_requests(td_connection *connection, bool keep_stops)
 {
-    td_server *server = connection->server;
-    /* This ends every payload, so only the tickets of unanswered requests are left. */
-    if (reason)
-        td_channel_refuse(connection->channel, reason);
-    else
-        td_channel_free(connection->channel);
     td_error cause;
     td_error_set(&cause, TD_UNREACHABLE, "the caller has gone");
     ticket *t = NULL, *following = NULL;
     HASH_ITER(hh, connection->tickets, t, following) {
-        td_request_abandon(t->request, &cause);
-        free_ticket(t);
+        if (t->request)
+            td_request_abandon(t->request, &cause);
+        if (!t->is_stop || !keep_stops)
+            free_ticket(t);
     }
     td_attachments_release(&connection->attachments);
-    if (connection->open) {
+}
+
+static void unlist(td_connection *connection)
+{
+    td_server *server = connection->server;
+    if (connection->parting) {
+        DL_DELETE(server->parting, connection);
+    } else if (connection->open) {
         DL_DELETE(server->open, connection);
         server->worker->connections--;
     } else {
         DL_DELETE(server->shaking, connection);
         server->shaking_count--;
     }
+}
+
+void td_connection_close(td_connection *connection, const td_error *reason)
+{
+    unlist(connection);
+    if (reason)
+        td_channel_refuse(connection->channel, reason);
+    else
+        td_channel_free(connection->channel);
+    end_requests(connection, false);
     free(connection);
+}
+
+void td_connection_dismiss(td_connection *connection, const td_error *reason)
+{
+    bool asked = false;
+    for (const ticket *t = connection->tickets; t; t = t->hh.next)
+        asked |= t->is_stop;
+    if (!asked) {
+        td_connection_close(connection, reason);
+        return;
+    }
+    unlist(connection);
+    connection->parting = true;
+    DL_APPEND(connection->server->parting, connection);
+    ticket *t = NULL, *following = NULL;
+    HASH_ITER(hh, connection->tickets, t, following)
+        td_channel_abandon(connection->channel, &t->cargo.payload, reason);
+    end_requests(connection, true);
+}
+
+void td_connection_part(td_connection *connection, const td_error *outcome)
+{
+    Td__Empty empty = TD__EMPTY__INIT;
+    Td__Envelope done = TD__ENVELOPE__INIT;
+    done.body_case = TD__ENVELOPE__BODY_DONE;
+    done.done = &empty;
+    td_error reason;
+    for (const ticket *t = connection->tickets; t; t = t->hh.next) {
+        done.reply_to = t->id;
+        if (outcome->status == TD_OK)
+            td_channel_send(connection->channel, &done, NULL, &reason);
+        else
+            send_error(connection, t->id, outcome, (ProtobufCBinaryData){0});
+    }
+    td_error_set(&reason, TD_UNREACHABLE, "the worker has stopped");
+    td_connection_close(connection, &reason);
+}
+
+uint64_t td_connection_age(const td_connection *connection)
+{
+    return (uint64_t)(td_now() - connection->accepted);
+}
+
+bool td_connections_are_flushed(const td_server *server)
+{
+    const td_connection *connection = server->open;
+    while (connection && td_channel_is_flushed(connection->channel))
+        connection = connection->next;
+    return !connection;
+}
+
+void td_connections_pulse(td_server *server)
+{
+    for (const td_connection *c = server->open; c; c = c->next)
+        td_channel_pulse(c->channel);
+    for (const td_connection *c = server->parting; c; c = c->next)
+        td_channel_pulse(c->channel);
 }

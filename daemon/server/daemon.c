@@ -9,10 +9,13 @@
 #include "daemon/functions/lua/engine.h"
 #include "daemon/ops/blas.h"
 #include "daemon/server/commands.h"
+#include "daemon/server/drain.h"
 #include "daemon/server/machine.h"
 #include "daemon/server/rendezvous.h"
 #include "daemon/server/server.h"
 #include "daemon/server/trust.h"
+
+#define KERNEL_PATIENCE (2 * TD_SECOND)
 
 typedef struct process {
     const td_config *config;
@@ -25,7 +28,9 @@ typedef struct process {
     td_lua *lua;
     td_python *python;
     td_server *server;
-    int stop_signal;
+    bool told_to_stop;
+    bool signalled;
+    td_error outcome; /* of stopping, for those who asked for it */
 } process;
 
 static td_status load_identity(process *p, td_error *err)
@@ -36,11 +41,23 @@ static td_status load_identity(process *p, td_error *err)
     return TD_OK;
 }
 
+static void begin_stop(void *self, const char *why, bool now)
+{
+    process *p = self;
+    if (now || !p->told_to_stop)
+        td_log_write(&p->log, TD_LOG_INFO, "stopping%s on %s", now ? " at once" : "", why);
+    if (now || !p->server)
+        event_base_loopbreak(p->base);
+    else if (!p->told_to_stop)
+        p->server->drain = td_drain_start(p->server);
+    p->told_to_stop = true;
+}
+
 static void on_signal(evutil_socket_t number, short events, void *self)
 {
     process *p = self;
-    p->stop_signal = number;
-    event_base_loopbreak(p->base);
+    begin_stop(p, number == SIGINT ? "SIGINT" : "SIGTERM", p->signalled);
+    p->signalled = true;
 }
 
 static void on_hangup(evutil_socket_t number, short events, void *self)
@@ -85,7 +102,7 @@ static td_status start_worker(process *p, td_error *err)
         .tls = p->trust.tls,
         .cluster = p->trust.cluster,
         .limits = {config->max_references, config->max_contexts, config->max_nodes,
-                   config->max_tasks},
+                   config->max_tasks, config->max_context_idle},
         .find_command = td_command_find,
     };
     TD_TRY(td_worker_new(&options, &p->worker, err));
@@ -102,7 +119,8 @@ static td_status start_server(process *p, td_error *err)
     if (!fd)
         TD_TRY(
             td_address_listen(config->listen ? config->listen : p->trust.entry->address, &fd, err));
-    TD_TRY(td_server_new(p->worker, config, &p->log, fd, &p->server, err));
+    TD_TRY(td_server_new(p->worker, config, &p->log, fd, (td_server_owner){begin_stop, p},
+                         &p->server, err));
     char address[TD_ADDRESS_SIZE];
     TD_TRY(td_address_of(fd, address, err));
     td_log_write(&p->log, TD_LOG_INFO, "tensord %s listening on %s with %zu executor thread%s",
@@ -136,7 +154,7 @@ static td_status start(process *p, td_error *err)
     TD_TRY(start_worker(p, err));
     TD_TRY(
         td_python_start(p->worker, &p->config->python, (td_python_log){warn, p}, &p->python, err));
-    if (p->stop_signal)
+    if (p->told_to_stop)
         return TD_OK;
     TD_TRY(start_server(p, err));
     log_blas(p);
@@ -149,14 +167,19 @@ static void give_up(evutil_socket_t fd, short events, void *self)
 {
     const process *p = self;
     td_log_write(&p->log, TD_LOG_WARNING, "stopped while a kernel was still running");
+    if (p->server)
+        td_server_free(p->server, &p->outcome);
     _exit(0);
 }
 
 static void stop_worker(process *p)
 {
-    struct event *patience = td_timer_start(p->base, p->config->stop_timeout, give_up, p);
     if (p->server)
-        td_server_free(p->server);
+        td_server_stop(p->server);
+    /* A step cannot be cancelled, and its result counts. That of any other kernel is thrown away.
+     */
+    uint64_t time = p->worker->stepping ? p->config->stop_timeout : KERNEL_PATIENCE;
+    struct event *patience = td_timer_start(p->base, time, give_up, p);
     td_worker_stop(p->worker);
     while (!td_worker_is_idle(p->worker))
         event_base_loop(p->base, EVLOOP_ONCE);
@@ -173,10 +196,12 @@ static void free_process(process *p)
         stop_worker(p);
     if (p->runtime)
         td_runtime_free(p->runtime);
+    if (p->told_to_stop)
+        td_log_write(&p->log, TD_LOG_INFO, "stopped");
+    if (p->server)
+        td_server_free(p->server, &p->outcome);
     for (size_t i = 0; i < TD_COUNT(p->signals) && p->signals[i]; i++)
         event_free(p->signals[i]);
-    if (p->stop_signal)
-        td_log_write(&p->log, TD_LOG_INFO, "stopped");
     td_trust_clear(&p->trust);
     if (p->base)
         event_base_free(p->base);
@@ -190,12 +215,8 @@ td_status td_daemon_run(td_config *config, td_error *err)
         config->threads = td_machine_cpus(1);
     process p = {.config = config};
     td_status status = start(&p, err);
-    if (status == TD_OK) {
-        if (!p.stop_signal)
-            event_base_dispatch(p.base);
-        td_log_write(&p.log, TD_LOG_INFO, "stopping on %s",
-                     p.stop_signal == SIGINT ? "SIGINT" : "SIGTERM");
-    }
+    if (status == TD_OK && !p.told_to_stop)
+        event_base_dispatch(p.base);
     free_process(&p);
     return status;
 }

@@ -3,5 +3,5 @@
 
 #include "daemon/server/config.h"
 
-/* Serves until SIGTERM or SIGINT. It completes the settings, and fails only while it starts. */
+/* Serves until it is told to stop. It completes the settings, and fails only while it starts. */
 td_status td_daemon_run(td_config *config, td_error *err);

@@ -77,6 +77,12 @@ void td_machine_allow_more_files(void)
     }
 }
 
+uint64_t td_machine_files(void)
+{
+    struct rlimit files;
+    return getrlimit(RLIMIT_NOFILE, &files) == 0 ? files.rlim_cur : UINT64_MAX;
+}
+
 td_status td_machine_lock_pid_file(const char *path, td_error *err)
 {
     int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0644);

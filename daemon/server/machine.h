@@ -19,5 +19,8 @@ char *td_machine_cuda_module(void);
 /* Raises the limit of open files as far as is allowed. */
 void td_machine_allow_more_files(void);
 
+/* How many files it may have open. */
+uint64_t td_machine_files(void);
+
 /* The lock, not the file, says that the worker lives. It lasts until the process is gone. */
 td_status td_machine_lock_pid_file(const char *path, td_error *err);

@@ -2,30 +2,63 @@
 
 #include <errno.h>
 #include <event2/listener.h>
+#include <inttypes.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "daemon/dist/timer.h"
 #include "daemon/server/connection.h"
+#include "daemon/server/drain.h"
+#include "daemon/server/machine.h"
 
 #define ACCEPT_PAUSE (TD_SECOND / 4)
 
-static void on_accepted(struct evconnlistener *listener, evutil_socket_t fd,
-                        struct sockaddr *address, int length, void *self)
+enum {
+    MIN_SHAKING = 256,
+    OWN_FILES = 64, /* the loop's, the GPUs', those of checkpoints and of metrics */
+    FILES_PER_PYTHON = 4,
+};
+
+static void resume_accepting(evutil_socket_t fd, short events, void *self);
+
+static void pause_accepting(td_server *server, uint64_t duration)
 {
-    td_server *server = self;
-    /* Whoever opens sockets and says nothing cannot keep others out. */
-    if (server->shaking_count >= TD_MAX(server->config->max_connections, 256))
+    evconnlistener_disable(server->listener);
+    if (server->pause)
+        event_free(server->pause);
+    server->pause = td_timer_start(server->worker->base, duration, resume_accepting, server);
+}
+
+/* Whoever opens sockets and never finishes a handshake cannot keep others out: the oldest makes
+ * room. It first gets a fair time, in which the newcomers wait in the kernel's queue, so that a
+ * flood cannot push out a caller that is in earnest either. */
+static bool make_room(td_server *server)
+{
+    if (server->shaking_count <= server->max_shaking)
+        return true;
+    uint64_t fair = TD_MIN(TD_MAX(server->max_shaking, 100), 1000) * (TD_SECOND / 1000);
+    uint64_t age = td_connection_age(server->shaking);
+    if (age >= fair)
         td_connection_close(server->shaking, NULL);
-    td_connection_accept(server, fd);
+    else
+        pause_accepting(server, TD_MIN(fair - age, TD_SECOND / 100));
+    return age >= fair;
 }
 
 static void resume_accepting(evutil_socket_t fd, short events, void *self)
 {
     td_server *server = self;
     event_free(TD_TAKE(server->pause));
-    evconnlistener_enable(server->listener);
+    if (make_room(server))
+        evconnlistener_enable(server->listener);
+}
+
+static void on_accepted(struct evconnlistener *listener, evutil_socket_t fd,
+                        struct sockaddr *address, int length, void *self)
+{
+    td_connection_accept(self, fd);
+    make_room(self);
 }
 
 /* Out of file descriptors, most likely. The socket stays readable, so trying again would spin. */
@@ -33,12 +66,30 @@ static void on_accept_failed(struct evconnlistener *listener, void *self)
 {
     td_server *server = self;
     td_log_write(server->log, TD_LOG_WARNING, "cannot accept a connection: %s", strerror(errno));
-    evconnlistener_disable(listener);
-    server->pause = td_timer_start(server->worker->base, ACCEPT_PAUSE, resume_accepting, server);
+    pause_accepting(server, ACCEPT_PAUSE);
+}
+
+/* Callers must leave the files with which to refuse them, and to reach the other workers. */
+static void share_files(td_server *server)
+{
+    const td_config *config = server->config;
+    uint64_t files = td_machine_files();
+    uint64_t own = OWN_FILES + 2 * server->worker->cluster->count +
+                   FILES_PER_PYTHON * config->python.processes;
+    uint64_t left = files > own + 8 ? files - own : 8;
+    uint64_t least_shaking = TD_MIN(left / 4, (uint64_t)MIN_SHAKING);
+    server->max_connections = TD_MIN(config->max_connections, left - least_shaking);
+    server->max_shaking =
+        TD_MIN(TD_MAX(config->max_connections, MIN_SHAKING), left - server->max_connections);
+    if (server->max_connections < config->max_connections)
+        td_log_write(server->log, TD_LOG_WARNING,
+                     "max-connections is lowered to %zu, since only %" PRIu64
+                     " files may be open; raise that to %" PRIu64 " (ulimit -n, or LimitNOFILE)",
+                     server->max_connections, files, own + config->max_connections + MIN_SHAKING);
 }
 
 td_status td_server_new(td_worker *worker, const td_config *config, const td_log *log, int fd,
-                        td_server **server, td_error *err)
+                        td_server_owner owner, td_server **server, td_error *err)
 {
     int listens = 0;
     socklen_t size = sizeof listens;
@@ -49,7 +100,7 @@ td_status td_server_new(td_worker *worker, const td_config *config, const td_log
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     td_server *made = TD_NEW(td_server);
-    *made = (td_server){worker, config, log, now.tv_sec * TD_SECOND + now.tv_nsec / 1000};
+    *made = (td_server){worker, config, log, now.tv_sec * TD_SECOND + now.tv_nsec / 1000, owner};
     made->listener = evconnlistener_new(worker->base, on_accepted, made,
                                         LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd);
     if (!made->listener) {
@@ -57,20 +108,31 @@ td_status td_server_new(td_worker *worker, const td_config *config, const td_log
         return td_fail(err, TD_FAILED, "cannot listen: %s", strerror(errno));
     }
     evconnlistener_set_error_cb(made->listener, on_accept_failed);
+    share_files(made);
+    worker->server = made;
+    worker->pulse.to_callers = td_connections_pulse;
     *server = made;
     return TD_OK;
 }
 
-void td_server_free(td_server *server)
+void td_server_stop(td_server *server)
 {
     td_error reason;
     td_error_set(&reason, TD_UNREACHABLE, "the worker is stopping");
-    evconnlistener_free(server->listener);
+    evconnlistener_free(TD_TAKE(server->listener));
     if (server->pause)
-        event_free(server->pause);
+        event_free(TD_TAKE(server->pause));
+    if (server->drain)
+        td_drain_free(TD_TAKE(server->drain));
     while (server->shaking)
         td_connection_close(server->shaking, NULL);
     while (server->open)
-        td_connection_close(server->open, &reason);
+        td_connection_dismiss(server->open, &reason);
+}
+
+void td_server_free(td_server *server, const td_error *outcome)
+{
+    while (server->parting)
+        td_connection_part(server->parting, outcome);
     free(server);
 }

@@ -6,23 +6,39 @@
 #include "daemon/server/log.h"
 
 typedef struct td_connection td_connection;
+typedef struct td_drain td_drain;
+
+/* Whoever runs the server. */
+typedef struct td_server_owner {
+    /* An admin wants the worker stopped; with `now`, without a drain. */
+    void (*stop)(void *self, const char *why, bool now);
+    void *self;
+} td_server_owner;
 
 typedef struct td_server {
     td_worker *worker;
     const td_config *config;
     const td_log *log;
     uint64_t epoch;
+    td_server_owner owner;
+    size_t max_connections; /* the config's, or fewer if open files are short */
+    size_t max_shaking;
     struct evconnlistener *listener;
     struct event *pause;
     td_connection *shaking; /* those still in their handshake, oldest first */
     size_t shaking_count;
     td_connection *open;
-    bool revoked; /* its own certificate is, so it serves nobody */
+    bool revoked;           /* its own certificate is, so it serves nobody */
+    td_connection *parting; /* once stopped: those that wait for the answer to a `stop` */
+    td_drain *drain;        /* NULL until it drains */
 } td_server;
 
 /* Takes a listening socket, and borrows the rest. */
 td_status td_server_new(td_worker *worker, const td_config *config, const td_log *log, int fd,
-                        td_server **server, td_error *err);
+                        td_server_owner owner, td_server **server, td_error *err);
 
-/* Stops listening, and closes every connection. */
-void td_server_free(td_server *server);
+/* Stops listening, and ends every connection's requests and attachments. */
+void td_server_stop(td_server *server);
+
+/* After td_server_stop(); the worker may be gone. Answers the requests to stop with `outcome`. */
+void td_server_free(td_server *server, const td_error *outcome);

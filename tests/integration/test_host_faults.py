@@ -114,7 +114,7 @@ def test_max_python_time(new_cluster):
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_processes_work_side_by_side_and_end_with_the_worker(new_cluster, number):
-    cluster = new_cluster(1, *hosting.flags(), "--python-processes", 2)
+    cluster = new_cluster(1, *hosting.flags(), "--python-processes", 2, "--stop-timeout", 0.1)
     with cluster.ctl.start("call", "w0", "wait_for") as call:
         busy, helper = read_line(call.stderr).split()
         other = cluster.ctl("call", "w0", "pid")

@@ -175,7 +175,7 @@ def test_garbage_tensors_do_not_fill_the_worker(new_cluster):
 
 
 def test_stopping_a_worker_ends_its_scripts(new_cluster):
-    cluster = new_cluster(2)
+    cluster = new_cluster(2, "--stop-timeout", "100ms")
     source = """
         local far, context = td.remote("w1", "ones", 1), td.context()
         td.call("w1", function() td.remote("w0", "ones", 1); td.set("there", 1); td.sleep(99) end)

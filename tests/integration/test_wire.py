@@ -199,7 +199,7 @@ def test_random_requests_are_all_answered_and_leave_nothing(new_cluster, identit
             wire.ask(context=context, remote_call={"call": call, "keep": {"id": "1"}})
             words = ["", "x", "x", "1", "1", "2", "w0", "w1", "add", "sum", "sgd", "lr", context]
             started = []
-            for field in rng.choices(request_fields(), k=60):
+            for field in rng.choices([f for f in request_fields() if f.name != "stop"], k=60):
                 autograd = {"context": context, "message": rng.choice(["", "5"])}
                 body = random_message(rng, field.message_type, words)
                 tensors = [{**describe(PAIR), "requires_grad": True}]

@@ -185,6 +185,7 @@ static td_status take_piece(void *self, td_error *err)
 const td_command td_command_offer = {
     .name = "collective",
     .role = TD_ROLE_WORKER,
+    .passive = true,
     .size = sizeof(offer_command),
     .run = take_offer,
     .clear = clear_offer,
@@ -193,6 +194,7 @@ const td_command td_command_offer = {
 const td_command td_command_piece = {
     .name = "collective",
     .role = TD_ROLE_WORKER,
+    .passive = true,
     .size = sizeof(offer_command),
     .run = take_piece,
     .clear = clear_offer,

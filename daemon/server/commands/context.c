@@ -1,6 +1,7 @@
-/* OpenContext and close_context on a context's home; join_context and release_context between the
- * home and its members. */
+/* OpenContext and close_context on a context's home; join_context, release_context and
+ * check_context between the home and its members. */
 #include "daemon/dist/context.h"
+#include "daemon/dist/idle.h"
 #include "daemon/server/commands.h"
 
 static const char *id_of(const td_request *request)
@@ -51,6 +52,16 @@ static td_status release_context(void *self, td_error *err)
     return context ? close_and_wait(request, context) : TD_OK;
 }
 
+static td_status check_context(void *self, td_error *err)
+{
+    td_request *request = self;
+    const td_context *context = td_context_find(request->worker, id_of(request));
+    if (!context || context->state == TD_CONTEXT_CLOSED)
+        return td_fail(err, TD_NOT_FOUND, "the context is not open here");
+    td_value idle = {.kind = TD_VALUE_INT, .integer = (int64_t)td_context_idle_time(context)};
+    return td_request_reply_value(request, idle, err);
+}
+
 const td_command td_command_open_context = {
     .name = "context new",
     .role = TD_ROLE_CLIENT,
@@ -80,4 +91,12 @@ const td_command td_command_release_context = {
     .always_served = true,
     .size = sizeof(td_request),
     .run = release_context,
+};
+
+const td_command td_command_check_context = {
+    .name = "context",
+    .role = TD_ROLE_WORKER,
+    .always_served = true,
+    .size = sizeof(td_request),
+    .run = check_context,
 };

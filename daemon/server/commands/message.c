@@ -259,6 +259,7 @@ const td_command td_command_deliver = {
     .name = "send",
     .role = TD_ROLE_WORKER,
     .context = TD_MAY_HAVE_CONTEXT,
+    .passive = true,
     .size = sizeof(meeting_command),
     .run = run_deliver,
     .ended = end_meeting,
@@ -278,6 +279,7 @@ const td_command td_command_receive = {
 const td_command td_command_linger = {
     .name = "recv",
     .role = TD_ROLE_WORKER,
+    .passive = true,
     .size = sizeof(td_request),
     .run = linger,
 };

@@ -1,0 +1,195 @@
+#include "daemon/dist/idle.h"
+
+#include <string.h>
+
+#include "daemon/dist/outcall.h"
+#include "daemon/dist/timer.h"
+
+#define ROUND_INTERVAL TD_SECOND
+#define INQUIRY_TIMEOUT (30 * TD_SECOND)
+#define MEMBER_PATIENCE (4 * TD_SECOND)
+/* A context that no connection owns may have been forgotten, and must not hold up a drain. */
+#define DRAIN_PATIENCE (2 * TD_SECOND)
+
+enum {
+    MAX_INQUIRIES = 1024,
+    REMEMBERED = 1024,
+};
+
+struct td_idle_watch {
+    td_worker *worker;
+    struct event *timer; /* NULL while there is no context */
+    size_t inquiries;
+    char *expired[REMEMBERED]; /* a ring of ids */
+    size_t next_expired;
+};
+
+typedef struct inquiry {
+    td_task task;
+    td_context *context;
+    bool in_doubt; /* someone who may be at work gave no answer */
+    size_t count;
+    struct question {
+        td_outcall call;
+        struct inquiry *inquiry;
+    } questions[];
+} inquiry;
+
+uint64_t td_context_idle_time(const td_context *context)
+{
+    return context->tasks.tasks ? 0 : (uint64_t)(td_now() - context->used);
+}
+
+static bool is_home(const td_context *context)
+{
+    return td_worker_is(context->worker, context->home);
+}
+
+static bool is_due(const td_context *context)
+{
+    const td_worker *worker = context->worker;
+    uint64_t idle = td_context_idle_time(context);
+    if (context->state != TD_CONTEXT_OPEN)
+        return false;
+    /* The longer a member has been idle, the more seldom it asks. */
+    if (!is_home(context))
+        return idle >= MEMBER_PATIENCE && (uint64_t)(td_now() - context->checked) >= idle / 2;
+    return idle >= worker->limits.context_idle ||
+           (worker->draining && !context->attachments && idle >= DRAIN_PATIENCE);
+}
+
+td_status td_idle_check(const td_idle_watch *watch, const char *id, td_error *err)
+{
+    for (size_t i = 0; i < REMEMBERED && watch->expired[i]; i++) {
+        if (strcmp(watch->expired[i], id) == 0)
+            return td_fail(err, TD_LIMIT,
+                           "context %s was closed after %g s without use (max-context-idle)", id,
+                           (double)watch->worker->limits.context_idle / TD_SECOND);
+    }
+    return TD_OK;
+}
+
+static void expire(td_context *context)
+{
+    td_idle_watch *watch = context->worker->idle_watch;
+    if (td_context_idle_time(context) >= context->worker->limits.context_idle) {
+        char **place = &watch->expired[watch->next_expired++ % REMEMBERED];
+        free(*place);
+        *place = td_strdup(context->id);
+    }
+    td_context_close(context, NULL);
+}
+
+/* ---- Asking the others */
+
+static void on_home_answered(td_outcall *call, const td_error *failure)
+{
+    if (failure && call->answered && failure->status == TD_NOT_FOUND)
+        td_context_close(TD_CONTAINER(call, struct question, call)->inquiry->context, NULL);
+}
+
+static void on_member_answered(td_outcall *call, const td_error *failure)
+{
+    inquiry *q = TD_CONTAINER(call, struct question, call)->inquiry;
+    if (failure) {
+        q->in_doubt |= failure->status == TD_LIMIT || failure->status == TD_TIMEOUT;
+        return;
+    }
+    const Td__Values *answer = call->response->envelope->values;
+    if (answer->n_values == 1 && answer->values[0]->kind_case == TD__VALUE__KIND_INTEGER &&
+        answer->values[0]->integer >= 0)
+        q->context->used = TD_MAX(q->context->used, td_now() - answer->values[0]->integer);
+}
+
+static td_status conclude(void *self, td_error *err)
+{
+    inquiry *q = self;
+    td_context *context = q->context;
+    context->checked = td_now();
+    if (is_home(context) && !q->in_doubt && q->count == context->member_count && is_due(context))
+        expire(context);
+    return TD_OK;
+}
+
+static td_status ask(void *self, td_error *err)
+{
+    inquiry *q = self;
+    td_context *context = q->context;
+    for (size_t i = 0; i < q->count; i++) {
+        struct question *question = &q->questions[i];
+        question->inquiry = q;
+        question->call.done = is_home(context) ? on_member_answered : on_home_answered;
+        td_letter *letter = td_letter_new(context->worker, TD__ENVELOPE__BODY_CHECK_CONTEXT);
+        letter->envelope->check_context->id = td_letter_text(letter, context->id);
+        /* A worker that cannot even be called does no work in it. */
+        td_outcall_start(&question->call, &q->task,
+                         is_home(context) ? context->members[i] : context->home, letter,
+                         TD__ENVELOPE__BODY_VALUES, err);
+    }
+    return td_task_then(&q->task, conclude, q);
+}
+
+static void free_inquiry(td_task *task)
+{
+    inquiry *q = TD_CONTAINER(task, inquiry, task);
+    for (size_t i = 0; i < q->count; i++)
+        td_outcall_clear(&q->questions[i].call);
+    q->context->worker->idle_watch->inquiries--;
+    q->context->inquiring = false;
+    td_context_unref(q->context);
+    free(q);
+}
+
+static void inquire(td_context *context)
+{
+    static const td_task_kind kind = {.free = free_inquiry};
+    size_t count = is_home(context) ? context->member_count : 1;
+    inquiry *q = td_allocate(1, sizeof(inquiry) + count * sizeof(struct question));
+    q->context = td_context_ref(context);
+    q->count = count;
+    context->inquiring = true;
+    context->worker->idle_watch->inquiries++;
+    td_task_start(&q->task, &kind, context->worker->scheduler, "context",
+                  td_now() + INQUIRY_TIMEOUT, ask, q);
+}
+
+/* ---- The watch */
+
+static void make_round(evutil_socket_t fd, short events, void *self)
+{
+    td_idle_watch *watch = self;
+    td_worker *worker = watch->worker;
+    event_free(TD_TAKE(watch->timer));
+    if (!worker->contexts || worker->stopping)
+        return;
+    for (td_context *context = worker->contexts; context && watch->inquiries < MAX_INQUIRIES;
+         context = context->hh.next) {
+        if (!context->inquiring && is_due(context))
+            inquire(context);
+    }
+    td_idle_watch_start(watch);
+}
+
+void td_idle_watch_start(td_idle_watch *watch)
+{
+    uint64_t interval = TD_MIN(watch->worker->limits.context_idle / 4, (uint64_t)ROUND_INTERVAL);
+    if (!watch->timer)
+        watch->timer = td_timer_start(watch->worker->base, TD_MAX(interval, TD_SECOND / 100),
+                                      make_round, watch);
+}
+
+td_idle_watch *td_idle_watch_new(td_worker *worker)
+{
+    td_idle_watch *watch = TD_NEW(td_idle_watch);
+    watch->worker = worker;
+    return watch;
+}
+
+void td_idle_watch_free(td_idle_watch *watch)
+{
+    if (watch->timer)
+        event_free(watch->timer);
+    for (size_t i = 0; i < REMEMBERED; i++)
+        free(watch->expired[i]);
+    free(watch);
+}
