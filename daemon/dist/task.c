@@ -14,6 +14,7 @@
 #include "common/memory.h"
 #include "daemon/dist/span.h"
 #include "daemon/dist/timer.h"
+#include "daemon/tensor/executors.h"
 
 enum {
     TURN = 500, /* the microseconds for which tasks may keep the loop from its sockets */
@@ -445,7 +446,8 @@ static void collect_offloads(evutil_socket_t bell, short events, void *self)
     }
 }
 
-void td_task_offload(td_task *task, td_task_step work, void (*after)(void *self), void *self)
+static td_job *begin_offload(td_task *task, td_task_step work, void (*after)(void *self),
+                             void *self)
 {
     offload *o = TD_NEW(offload);
     o->job.run = run_offload;
@@ -456,7 +458,17 @@ void td_task_offload(td_task *task, td_task_step work, void (*after)(void *self)
     o->self = self;
     o->span = TD_PROFILED(task->recording) ? td_span_take_work(task, true) : NULL;
     td_wait_begin(&o->wait, task);
-    td_runtime_submit(task->scheduler->runtime, &o->job);
+    return &o->job;
+}
+
+void td_task_offload(td_task *task, td_task_step work, void (*after)(void *self), void *self)
+{
+    td_runtime_submit(task->scheduler->runtime, begin_offload(task, work, after, self));
+}
+
+void td_task_offload_to(td_task *task, td_executors *pool, td_task_step work, void *self)
+{
+    td_executors_submit(pool, begin_offload(task, work, NULL, self));
 }
 
 td_status td_task_compute(td_task *task, bool small, td_task_step work, void *self, td_error *err)

@@ -132,5 +132,9 @@ void td_task_group_cancel(td_task_group *group, const td_error *cause);
  * the task ends first. `after` is optional, and runs on the loop in any case. */
 void td_task_offload(td_task *task, td_task_step work, void (*after)(void *self), void *self);
 
+/* The same on other threads than the runtime's. */
+struct td_executors;
+void td_task_offload_to(td_task *task, struct td_executors *pool, td_task_step work, void *self);
+
 /* Runs `work` now if it is small, and otherwise offloads it. */
 td_status td_task_compute(td_task *task, bool small, td_task_step work, void *self, td_error *err);

@@ -65,6 +65,7 @@ typedef struct td_worker {
     td_queue waiting_to_step;
     struct td_box *boxes; /* of collectives, by id and rank */
     size_t failed_boxes;
+    struct td_nccl *nccl;   /* borrowed; NULL unless it has opted in */
     struct td_line *lines;  /* of requests that wait for each other, by key */
     struct td_notes *notes; /* of nodes, by id */
     struct td_hook *hooks;  /* by id, oldest first */

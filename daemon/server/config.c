@@ -15,11 +15,12 @@ typedef enum setting_type {
     TEXT,
     PATH,
     FOLDERS, /* with ':' between them */
-    PROGRAM, /* a path, or a name to look for on PATH */
+    PROGRAM, /* a path, or a name for the system to look for */
     COUNT,
     SIZE,
     SECONDS,
     LEVEL,
+    SWITCH,
 } setting_type;
 
 typedef struct setting {
@@ -47,6 +48,8 @@ static const setting settings[] = {
     {"world-size", TEXT, AT(world_size), NULL, "their number (default: the launcher's)"},
     {"log-level", LEVEL, AT(log_level), "info", "error, warning, info or debug"},
     {"threads", COUNT, AT(threads), NULL, "executor threads (default: one for each CPU)", 1024},
+    {"nccl", SWITCH, AT(nccl), "off", "let GPU collectives use NCCL, which does not encrypt"},
+    {"nccl-library", PROGRAM, AT(nccl_library), "libnccl.so.2", "its name or path"},
     {"max-memory", SIZE, AT(max_memory), NULL, "all tensors together (default: 80% of memory)"},
     {"max-device-memory", SIZE, AT(max_device_memory), NULL, "the same on a GPU (default: all)"},
     {"max-tensor-size", SIZE, AT(max_tensor_size), "64GiB", "one tensor"},
@@ -86,6 +89,14 @@ static td_status parse_level(const char *text, uint64_t *level, td_error *err)
             return TD_OK;
     }
     return td_fail(err, TD_INVALID, "'%s' is not error, warning, info or debug", text);
+}
+
+static td_status parse_switch(const char *text, bool *is_on, td_error *err)
+{
+    *is_on = strcasecmp(text, "on") == 0;
+    if (!*is_on && strcasecmp(text, "off") != 0)
+        return td_fail(err, TD_INVALID, "'%s' is not on or off", text);
+    return TD_OK;
 }
 
 static char *resolve_folders(const char *file, const char *value)
@@ -129,6 +140,8 @@ static td_status apply(td_config *config, const setting *s, const char *value, c
         return td_parse_size(value, field, err);
     case SECONDS:
         return td_parse_seconds(value, field, err);
+    case SWITCH:
+        return parse_switch(value, field, err);
     default:
         return parse_level(value, field, err);
     }
@@ -224,8 +237,8 @@ void td_config_clear(td_config *config)
 
 void td_config_print_help(FILE *out)
 {
-    static const char *const placeholders[] = {"TEXT", "FILE", "DIR:...", "PROGRAM",
-                                               "N",    "SIZE", "SECONDS", "LEVEL"};
+    static const char *const placeholders[] = {"TEXT", "FILE",    "DIR:...", "PROGRAM", "N",
+                                               "SIZE", "SECONDS", "LEVEL",   "on|off"};
     fputs(
         "Usage: tensord [--config FILE] [--KEY VALUE]...\n\n"
         "Runs a worker until it is told to stop, and logs to standard error. Each option is also\n"

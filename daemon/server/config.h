@@ -23,6 +23,8 @@ typedef struct td_config {
     char *world_size;
     uint64_t log_level;
     uint64_t threads; /* 0 for the default */
+    bool nccl;
+    char *nccl_library;
     uint64_t max_memory;
     uint64_t max_device_memory; /* 0 for all */
     uint64_t max_tensor_size;

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/net/address.h"
+#include "daemon/dist/collectives/communicators.h"
 #include "daemon/dist/timer.h"
 #include "daemon/functions/lua/engine.h"
 #include "daemon/ops/blas.h"
@@ -25,6 +26,7 @@ typedef struct process {
     struct event *signals[3];
     td_runtime *runtime;
     td_worker *worker;
+    td_nccl *nccl;
     td_lua *lua;
     td_python *python;
     td_server *server;
@@ -152,6 +154,9 @@ static td_status start(process *p, td_error *err)
     if (p->config->pid_file)
         TD_TRY(td_machine_lock_pid_file(p->config->pid_file, err));
     TD_TRY(start_worker(p, err));
+    if (p->config->nccl)
+        TD_TRY(td_nccl_new(p->runtime, p->config->nccl_library, warn, p, &p->nccl, err));
+    p->worker->nccl = p->nccl;
     TD_TRY(
         td_python_start(p->worker, &p->config->python, (td_python_log){warn, p}, &p->python, err));
     if (p->told_to_stop)
@@ -194,6 +199,7 @@ static void free_process(process *p)
 {
     if (p->worker)
         stop_worker(p);
+    td_nccl_free(p->nccl);
     if (p->runtime)
         td_runtime_free(p->runtime);
     if (p->told_to_stop)

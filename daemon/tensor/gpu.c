@@ -134,6 +134,16 @@ uint64_t td_gpu_tensor_bytes(const td_runtime *runtime, td_device device)
     return atomic_load(&slot_of(runtime, device)->tensor_bytes);
 }
 
+const td_nccl_module *td_gpu_nccl(const td_runtime *runtime)
+{
+    return td_runtime_gpus(runtime)->slots[0].module->nccl();
+}
+
+td_gpu *td_gpu_handle(const td_runtime *runtime, td_device device)
+{
+    return slot_of(runtime, device)->gpu;
+}
+
 /* Names the device in a failure, and fails a condemned device's work whatever the module said. */
 static td_status outcome(td_gpu_slot *slot, td_status status, td_error *err)
 {

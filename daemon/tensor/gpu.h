@@ -21,6 +21,10 @@ td_status td_gpu_download(td_runtime *runtime, td_device device, void *to, const
 td_status td_gpu_launch(td_runtime *runtime, td_device device, int kernel, const void *job,
                         td_error *err);
 
+/* The module's NCCL, and its handle of a device for that. There must be a device. Any thread. */
+const td_nccl_module *td_gpu_nccl(const td_runtime *runtime);
+td_gpu *td_gpu_handle(const td_runtime *runtime, td_device device);
+
 /* For a failure that no request can be told of: all later work on the device fails with it. */
 void td_gpu_condemn(td_runtime *runtime, td_device device, const td_error *cause);
 

@@ -7,15 +7,20 @@
 #include <stdint.h>
 
 #include "common/error.h"
+#include "daemon/tensor/nccl.h"
 
 #define TD_CUDA_ENTRY "td_cuda_entry"
 
-typedef struct td_gpu td_gpu;
+enum {
+    TD_GPU_UUID_SIZE = 16
+};
+
 typedef struct td_gpu_mark td_gpu_mark;
 
 typedef struct td_gpu_facts {
     char model[256];
     uint64_t memory_bytes;
+    unsigned char uuid[TD_GPU_UUID_SIZE];
 } td_gpu_facts;
 
 typedef struct td_cuda_module {
@@ -42,4 +47,6 @@ typedef struct td_cuda_module {
     td_gpu_mark *(*mark)(td_gpu *gpu);
     int64_t (*since)(td_gpu *gpu, td_gpu_mark *mark);
     void (*forget)(td_gpu_mark *mark);
+
+    const td_nccl_module *(*nccl)(void);
 } td_cuda_module;

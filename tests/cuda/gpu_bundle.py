@@ -17,6 +17,7 @@ BUILD = ROOT / "build"
 LIMIT = 50 << 20
 IMAGES = 10_000
 PROGRAMS = ["daemon/tensord", "daemon/libtensord-cuda.so", "client/tensorctl"]
+PROGRAMS += ["client/lib/libtensord.so.0"]
 PROGRAMS += [
     f"tests/unit/ops/{name}"
     for name in (
@@ -27,7 +28,9 @@ PROGRAMS += [
         "layers/test_layers",
     )
 ]
-SOURCES = ["tests/integration/harness.py", "examples/fashion-mnist/demo.sh"]
+SOURCES = ["tests/integration/harness.py", "examples/fashion-mnist/demo.sh", "pyproject.toml"]
+SOURCES += ["tests/integration/collectives.py", "tests/bench/links.py", "client/python/tensord"]
+SOURCES += ["client/include/tensord.h"]  # by which the package knows that it is in a source tree
 PACKAGES = ["numpy", "pytest", "_pytest", "pluggy", "iniconfig", "packaging", "attr", "py"]
 SYSTEM = re.compile(r"lib(c|m|dl|rt|pthread|resolv|tinfo|stdc\+\+|gcc_s)\.so")
 UNUSED = shutil.ignore_patterns(

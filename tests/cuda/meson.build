@@ -18,7 +18,7 @@ emulated_sources = cuda_sources + {
     capture: true,
   ),
 }
-foreach name : ['runtime', 'threads', 'blas']
+foreach name : ['runtime', 'threads', 'blas', 'nccl_stand_in']
   emulated_sources += {name: files('emulator' / name + '.cpp')}
 endforeach
 

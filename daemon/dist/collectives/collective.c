@@ -4,6 +4,7 @@
 
 #include "common/clock.h"
 #include "daemon/dist/collectives/direct.h"
+#include "daemon/dist/collectives/nccl.h"
 #include "daemon/dist/collectives/ring.h"
 #include "daemon/dist/span.h"
 
@@ -86,12 +87,12 @@ static td_status await_answers(void *self, td_error *err)
     return c->unanswered ? await(c, has_not_answered, await_answers) : TD_OK;
 }
 
-static td_status conclude(void *self, td_error *err)
+td_status td_collective_conclude(void *self, td_error *err)
 {
     td_collective *c = self;
     for (size_t rank = 0; rank < c->plan.group->size; rank++) {
         if (has_not_acknowledged(c, rank))
-            return await(c, has_not_acknowledged, conclude);
+            return await(c, has_not_acknowledged, td_collective_conclude);
     }
     bool must_wait = c->is_large || c->plan.context;
     if (c->call->ready)
@@ -118,13 +119,37 @@ static td_status circulate(void *self, td_error *err)
     }
     if (!td_ring_is_done(c->ring))
         return await(c, td_ring_waits_for, circulate);
-    return conclude(c, err);
+    return td_collective_conclude(c, err);
 }
 
 static td_status combine(void *self, td_error *err)
 {
     td_collective *c = self;
     return td_direct_combine(c, &c->result, err);
+}
+
+td_status td_collective_combine(td_collective *c, td_error *err)
+{
+    uint64_t bytes = 0;
+    bool on_host = !c->plan.input || td_on_host(c->plan.input);
+    for (size_t rank = 0; rank < c->plan.group->size; rank++) {
+        const td_tensor *part = td_collective_part(c, rank);
+        bytes += part ? td_tensor_bytes(part) : 0;
+        on_host &= !part || td_on_host(part);
+    }
+    td_task_then(&c->task, td_collective_conclude, c);
+    return td_task_compute(&c->task, on_host && bytes <= SMALL_BYTES, combine, c, err);
+}
+
+static td_status await_withheld(void *self, td_error *err)
+{
+    td_collective *c = self;
+    TD_TRY(td_direct_take_withheld(c, err));
+    for (size_t rank = 0; rank < c->plan.group->size; rank++) {
+        if (td_direct_waits_for(c, rank))
+            return await(c, td_direct_waits_for, await_withheld);
+    }
+    return td_collective_combine(c, err);
 }
 
 static void on_watch_ended(td_outcall *call, const td_error *failure)
@@ -164,21 +189,37 @@ static td_status await_offers(void *self, td_error *err)
         TD_TRY(watch_overtaken(c, err));
         return await(c, has_not_offered, await_offers);
     }
+    TD_TRY(td_nccl_start(c, err));
+    if (c->nccl) {
+        c->is_large = true;
+        return TD_OK;
+    }
     TD_TRY(td_ring_new(c, &c->ring, err));
     if (c->ring) {
         c->is_large = true;
         td_task_then(&c->task, circulate, c);
         return td_ring_prepare(c->ring, err);
     }
-    uint64_t bytes = 0;
-    bool on_host = !c->plan.input || td_on_host(c->plan.input);
-    for (size_t rank = 0; rank < c->plan.group->size; rank++) {
-        const td_letter *offer = c->members[rank].offer;
-        bytes += offer->count ? td_tensor_bytes(offer->tensors[0]) : 0;
-        on_host &= !offer->count || td_on_host(offer->tensors[0]);
-    }
-    td_task_then(&c->task, conclude, c);
-    return td_task_compute(&c->task, on_host && bytes <= SMALL_BYTES, combine, c, err);
+    TD_TRY(td_direct_send_withheld(c, err));
+    return await_withheld(c, err);
+}
+
+td_status td_collective_follow_up(td_collective *c, size_t rank, td_letter *letter, td_error *err)
+{
+    td_outcall *call = &c->members[rank].follow_up;
+    call->background = c->is_large = true;
+    return td_outcall_start(call, &c->task, c->plan.group->names[rank], letter,
+                            TD__ENVELOPE__BODY_DONE, err);
+}
+
+td_status td_collective_take_turn(td_collective *c, td_letter *turn, td_error *err)
+{
+    td_letter **place = &c->turns[!!turn->envelope->turn->start];
+    if (*place)
+        return td_fail(err, TD_INVALID, "a turn came twice");
+    *place = td_letter_ref(turn);
+    td_task_wake(&c->task);
+    return TD_OK;
 }
 
 td_status td_collective_take_piece(td_collective *c, td_letter *piece, td_error *err)
@@ -277,6 +318,11 @@ static td_status write_offer(td_collective *c, size_t rank, td_letter **letter, 
         offer->context = td_letter_text(made, plan->context);
         offer->node = td_letter_text(made, plan->node);
     }
+    td_nccl_offer(c, offer);
+    if (part && offer->wants_nccl && rank != plan->group->rank) {
+        offer->withheld = td_letter_describe(made, part);
+        c->members[rank].withheld = TD_TAKE(part);
+    }
     if (part)
         td_letter_add_tensor(made, part, (td_edge){0});
     offer->acknowledge = part && td_tensor_bytes(part) > SMALL_BYTES;
@@ -334,6 +380,8 @@ static td_status begin(void *self, td_error *err)
 static void end(td_task *task, const td_error *failure)
 {
     td_collective *c = TD_CONTAINER(task, td_collective, task);
+    if (failure)
+        td_nccl_cancel(c->nccl);
     if (c->box)
         td_box_close(c->box, failure);
     else if (failure)
@@ -348,7 +396,13 @@ static void free_collective(td_task *task)
         td_letter_unref(c->members[rank].offer);
         td_outcall_clear(&c->members[rank].call);
         td_outcall_clear(&c->members[rank].watch);
+        td_outcall_clear(&c->members[rank].follow_up);
+        td_tensor_unref(c->members[rank].withheld);
+        td_tensor_unref(c->members[rank].part);
     }
+    td_letter_unref(c->turns[false]);
+    td_letter_unref(c->turns[true]);
+    td_nccl_run_free(c->nccl);
     while (c->piece_count)
         td_letter_unref(c->pieces[--c->piece_count]);
     free(c->pieces);

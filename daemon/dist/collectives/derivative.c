@@ -218,7 +218,7 @@ static recorded *recorded_new(const td_collective *c, bool shares_context)
         r->received_rows = TD_NEW_ARRAY(int64_t, group->size);
     for (size_t rank = 0; rank < group->size; rank++) {
         if (r->received_rows)
-            r->received_rows[rank] = c->members[rank].offer->tensors[0]->shape[0];
+            r->received_rows[rank] = td_collective_part(c, rank)->shape[0];
         if (!shares_context || rank == group->rank)
             continue;
         td_partner *partner = &r->partners.items[r->partners.count++];

@@ -19,11 +19,43 @@ td_status td_direct_part(const td_collective *c, size_t rank, td_tensor **part, 
     return td_scope_finish(&s, td_do(&s, "narrow", input, 0, rows.start, rows.count), part);
 }
 
+td_status td_direct_send_withheld(td_collective *c, td_error *err)
+{
+    for (size_t rank = 0; rank < c->plan.group->size; rank++) {
+        if (!c->members[rank].withheld)
+            continue;
+        td_letter *letter = td_letter_new(c->worker, TD__ENVELOPE__BODY_PIECE);
+        Td__Piece *piece = letter->envelope->piece;
+        piece->id = td_letter_text(letter, c->plan.id);
+        piece->to = (uint32_t)rank;
+        piece->index = c->plan.group->rank;
+        td_letter_add_tensor(letter, c->members[rank].withheld, (td_edge){0});
+        TD_TRY(td_collective_follow_up(c, rank, letter, err));
+    }
+    return TD_OK;
+}
+
+bool td_direct_waits_for(const td_collective *c, size_t rank)
+{
+    return td_collective_offer(c, rank)->withheld && !c->members[rank].part;
+}
+
+td_status td_direct_take_withheld(td_collective *c, td_error *err)
+{
+    while (c->piece_count) {
+        TD_AUTO_LETTER td_letter *letter = c->pieces[--c->piece_count];
+        uint64_t rank = letter->envelope->piece->index;
+        if (rank >= c->plan.group->size || !td_direct_waits_for(c, rank) || letter->count != 1)
+            return td_fail(err, TD_INVALID, "a piece came that does not belong to this collective");
+        c->members[rank].part = td_tensor_ref(letter->tensors[0]);
+    }
+    return TD_OK;
+}
+
 static td_tensor *part_from(td_scope *s, const td_collective *c, size_t rank)
 {
-    const td_letter *offer = c->members[rank].offer;
-    TD_REQUIRE(s, offer->count == 1, "%s sent no tensor", c->plan.group->names[rank]);
-    td_tensor *part = offer->tensors[0];
+    td_tensor *part = td_collective_part(c, rank);
+    TD_REQUIRE(s, part, "%s sent no tensor", c->plan.group->names[rank]);
     return c->plan.input ? td_move(s, part, part->dtype, c->plan.input->device) : part;
 }
 

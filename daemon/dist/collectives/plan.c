@@ -153,12 +153,20 @@ char *td_plan_terms(const td_plan *plan)
                      plan->note ? plan->note : "");
 }
 
+bool td_plan_is_large(const td_plan *plan, uint64_t bytes)
+{
+    size_t others = plan->group->size - 1;
+    return others && bytes > MAX_DIRECT_BYTES / (operations[plan->operation].cuts ? 1 : others);
+}
+
+bool td_plan_has_ring(const td_plan *plan)
+{
+    return operations[plan->operation].has_ring && !plan->uneven;
+}
+
 bool td_plan_uses_ring(const td_plan *plan, uint64_t bytes)
 {
-    const td_operation_traits *traits = &operations[plan->operation];
-    size_t others = plan->group->size - 1;
-    return traits->has_ring && !plan->uneven && others &&
-           bytes > MAX_DIRECT_BYTES / (traits->cuts ? 1 : others);
+    return td_plan_has_ring(plan) && td_plan_is_large(plan, bytes);
 }
 
 td_rows td_plan_rows(const td_plan *plan, int64_t total, size_t rank)

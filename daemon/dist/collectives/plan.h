@@ -56,7 +56,11 @@ bool td_plan_has_result(const td_plan *plan, size_t rank);
 /* "all_reduce (sum) of float32 [2,3] on cpu": all that the members must agree on. Free it. */
 char *td_plan_terms(const td_plan *plan);
 
-/* Whether inputs of that many bytes go round the ring, instead of straight to each member. */
+/* Whether inputs of that many bytes are worth more than one round of messages. */
+bool td_plan_is_large(const td_plan *plan, uint64_t bytes);
+
+/* Whether large inputs, or these, go round the ring instead of straight to each member. */
+bool td_plan_has_ring(const td_plan *plan);
 bool td_plan_uses_ring(const td_plan *plan, uint64_t bytes);
 
 /* Which of so many rows a rank gets. */

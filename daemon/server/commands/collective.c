@@ -1,4 +1,4 @@
-/* Collective: one member's part. Offer and Piece: what the other members send it. */
+/* Collective: one member's part. Offer, Piece and Turn: what the other members send it. */
 #include "daemon/dist/collectives/derivative.h"
 #include "daemon/dist/context.h"
 #include "daemon/dist/gather.h"
@@ -182,6 +182,18 @@ static td_status take_piece(void *self, td_error *err)
     return td_collective_take_piece(c->box->collective, request->letter, err);
 }
 
+static td_status take_turn(void *self, td_error *err)
+{
+    offer_command *c = self;
+    const Td__Turn *body = c->request.letter->envelope->turn;
+    TD_TRY(open_box(c, body->id, body->to, err));
+    if (!c->box)
+        return TD_OK;
+    if (!c->box->collective)
+        return td_fail(err, TD_FAILED, "a turn came for a collective that is not running here");
+    return td_collective_take_turn(c->box->collective, c->request.letter, err);
+}
+
 const td_command td_command_offer = {
     .name = "collective",
     .role = TD_ROLE_WORKER,
@@ -197,5 +209,13 @@ const td_command td_command_piece = {
     .passive = true,
     .size = sizeof(offer_command),
     .run = take_piece,
+    .clear = clear_offer,
+};
+
+const td_command td_command_turn = {
+    .name = "collective",
+    .role = TD_ROLE_WORKER,
+    .size = sizeof(offer_command),
+    .run = take_turn,
     .clear = clear_offer,
 };

@@ -29,6 +29,7 @@ enum cudaError_t {
     cudaErrorMemoryAllocation = 2,
     cudaErrorInsufficientDriver = 35,
     cudaErrorNoKernelImageForDevice = 209,
+    cudaErrorNotReady = 600,
     cudaErrorNotSupported = 801,
 };
 enum cudaMemcpyKind {
@@ -49,6 +50,9 @@ struct cudaDeviceProp {
     char name[256];
     size_t totalGlobalMem;
     int multiProcessorCount;
+    struct {
+        char bytes[16];
+    } uuid;
 };
 
 struct cudaLaunchConfig_t {
@@ -63,6 +67,8 @@ cudaError_t cudaGetLastError();
 const char *cudaGetErrorString(cudaError_t error);
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags);
 cudaError_t cudaStreamSynchronize(cudaStream_t stream);
+cudaError_t cudaStreamQuery(cudaStream_t stream);
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags);
 cudaError_t cudaStreamDestroy(cudaStream_t stream);
 cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t *pool, int device);
 cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t pool, cudaMemPoolAttr attribute, void *value);
@@ -84,6 +90,9 @@ namespace emulator
 /* Stops the process, for what a GPU would answer with an error, a hang or wrong values. */
 void require(bool condition, const char *complaint);
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
+
+/* Work that waits for other processes. Each query of the stream tries it, until it says true. */
+void occupy(cudaStream_t stream, std::function<bool()> attempt);
 
 /* For queued work: where so many bytes at a device address really are. */
 void *reach(const void *address, size_t bytes);

@@ -19,6 +19,7 @@ struct emulated_stream {
     int device;
     std::deque<std::function<void()>> queue;
     uint64_t done;
+    std::function<bool()> occupant;
 };
 
 struct emulated_event {
@@ -69,6 +70,7 @@ void run_until(cudaStream_t stream, uint64_t position)
 uint64_t push(cudaStream_t stream, std::function<void()> work)
 {
     require(stream && stream->device == current_device, "the stream is not the current device's");
+    require(!stream->occupant, "work is queued behind a kernel that waits for other workers");
     if (stream->queue.size() == QUEUE)
         run_until(stream, stream->done + 1);
     stream->queue.push_back(std::move(work));
@@ -112,6 +114,13 @@ cudaError_t emulator::enqueue(cudaStream_t stream, std::function<void()> work)
     return cudaSuccess;
 }
 
+void emulator::occupy(cudaStream_t stream, std::function<bool()> attempt)
+{
+    std::lock_guard<std::mutex> held(lock);
+    push(stream, [] {});
+    stream->occupant = std::move(attempt);
+}
+
 void *emulator::reach(const void *address, size_t bytes)
 {
     auto after = allocations.upper_bound((uint64_t)address);
@@ -141,10 +150,14 @@ cudaError_t cudaGetDeviceCount(int *count)
     return cudaSuccess;
 }
 
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int)
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device)
 {
     /* With one processor, kernels have to stride over their grids at small sizes. */
-    *properties = {"Emulated on the CPU", MEMORY, 1};
+    *properties = {"Emulated on the CPU", MEMORY, 1, {}};
+    /* Processes share their devices unless this differs. */
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    snprintf(properties->uuid.bytes, sizeof properties->uuid, "%c%.14s", '0' + device,
+             visible ? visible : "");
     return cudaSuccess;
 }
 
@@ -178,7 +191,7 @@ cudaError_t cudaMemPoolTrimTo(cudaMemPool_t, size_t)
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned)
 {
-    *stream = new emulated_stream{current_device, {}, 0};
+    *stream = new emulated_stream{current_device, {}, 0, {}};
     return cudaSuccess;
 }
 
@@ -187,6 +200,23 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream)
     std::lock_guard<std::mutex> held(lock);
     run_until(stream, stream->done + stream->queue.size());
     return cudaSuccess;
+}
+
+cudaError_t cudaStreamQuery(cudaStream_t stream)
+{
+    forbid_loop();
+    cudaStreamSynchronize(stream);
+    std::lock_guard<std::mutex> held(lock);
+    working_device = stream->device;
+    if (stream->occupant && !stream->occupant())
+        return cudaErrorNotReady;
+    stream->occupant = nullptr;
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned)
+{
+    return emulator::enqueue(stream, [then = *event] { run_until(then.stream, then.position); });
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream)

@@ -42,14 +42,14 @@ static td_status open_device(int index, td_gpu **gpu, td_gpu_facts *facts, td_er
     TD_CUDA_TRY(cudaGetDeviceProperties, &properties, index);
     snprintf(facts->model, sizeof facts->model, "%s", properties.name);
     facts->memory_bytes = properties.totalGlobalMem;
+    memcpy(facts->uuid, properties.uuid.bytes, sizeof facts->uuid);
     *gpu = new td_gpu();
     (*gpu)->index = index;
     (*gpu)->processors = properties.multiProcessorCount;
     return TD_OK;
 }
 
-/* Every call starts here, since the current device belongs to the thread. */
-static td_status enter(td_gpu *gpu, td_error *err)
+td_status td_cuda_enter(td_gpu *gpu, td_error *err)
 {
     TD_CUDA_TRY(cudaSetDevice, gpu->index);
     if (gpu->started)
@@ -69,10 +69,10 @@ static td_status enter(td_gpu *gpu, td_error *err)
 static bool reenter(td_gpu *gpu)
 {
     td_error ignored;
-    return gpu->started && enter(gpu, &ignored) == TD_OK;
+    return gpu->started && td_cuda_enter(gpu, &ignored) == TD_OK;
 }
 
-static void trim(td_gpu *gpu)
+void td_cuda_trim(td_gpu *gpu)
 {
     /* The pool holds on to what is freed until the host has seen the stream get there. */
     if (reenter(gpu) && cudaStreamSynchronize(gpu->stream) == cudaSuccess)
@@ -81,11 +81,11 @@ static void trim(td_gpu *gpu)
 
 td_status td_cuda_allocate(td_gpu *gpu, uint64_t bytes, void **data, td_error *err)
 {
-    TD_TRY(enter(gpu, err));
+    TD_TRY(td_cuda_enter(gpu, err));
     void *made = nullptr;
     if (cudaMallocAsync(&made, bytes, gpu->stream) != cudaSuccess) {
         (void)cudaGetLastError();
-        trim(gpu);
+        td_cuda_trim(gpu);
         char what[64];
         snprintf(what, sizeof what, "allocating %llu bytes", (unsigned long long)bytes);
         TD_TRY(td_cuda_check(cudaMallocAsync(&made, bytes, gpu->stream), what, err));
@@ -153,7 +153,7 @@ static td_status receive(td_gpu *gpu, td_stage *stage, char *to, const char *fro
 template <decltype(send) move>
 static td_status staged(td_gpu *gpu, void *to, const void *from, uint64_t bytes, td_error *err)
 {
-    TD_TRY(enter(gpu, err));
+    TD_TRY(td_cuda_enter(gpu, err));
     std::unique_lock<std::mutex> held(gpu->lock);
     if (gpu->stages.empty())
         gpu->stages.push_back(new td_stage());
@@ -172,7 +172,7 @@ static td_status staged(td_gpu *gpu, void *to, const void *from, uint64_t bytes,
 
 static td_status run(td_gpu *gpu, int kernel, const void *job, td_error *err)
 {
-    TD_TRY(enter(gpu, err));
+    TD_TRY(td_cuda_enter(gpu, err));
     switch (kernel) {
 #define RUN(name, type)    \
     case TD_KERNEL_##name: \
@@ -186,7 +186,7 @@ static td_gpu_mark *mark(td_gpu *gpu)
 {
     td_error ignored;
     cudaEvent_t event;
-    if (enter(gpu, &ignored) != TD_OK || cudaEventCreateWithFlags(&event, cudaEventDefault))
+    if (td_cuda_enter(gpu, &ignored) != TD_OK || cudaEventCreateWithFlags(&event, cudaEventDefault))
         return nullptr;
     (void)cudaEventRecord(event, gpu->stream);
     return (td_gpu_mark *)event;
@@ -215,6 +215,10 @@ static void close_device(td_gpu *gpu)
         (void)cudaStreamSynchronize(gpu->stream);
         if (gpu->blas.handle)
             gpu->blas.destroy(gpu->blas.handle);
+        if (gpu->nccl_start)
+            (void)cudaEventDestroy(gpu->nccl_start);
+        if (gpu->nccl_stream)
+            (void)cudaStreamDestroy(gpu->nccl_stream);
         (void)cudaStreamDestroy(gpu->stream);
     }
     for (td_stage *stage : gpu->stages) {
@@ -231,6 +235,6 @@ static void close_device(td_gpu *gpu)
 
 extern "C" __attribute__((visibility("default"))) const td_cuda_module td_cuda_entry = {
     TD_VERSION, count_devices, open_device,  close_device,    td_cuda_allocate,
-    release,    trim,          staged<send>, staged<receive>, run,
-    mark,       since,         forget,
+    release,    td_cuda_trim,  staged<send>, staged<receive>, run,
+    mark,       since,         forget,       td_cuda_nccl,
 };

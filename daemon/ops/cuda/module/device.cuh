@@ -39,13 +39,21 @@ struct td_gpu {
     cudaMemPool_t pool;
     std::vector<td_stage *> stages; /* those not in use */
     td_blas blas;
+    /* A kernel of NCCL's waits for other workers, so it stays off `stream`. */
+    cudaStream_t nccl_stream;
+    cudaEvent_t nccl_start;
 };
 
 td_status td_cuda_fail(td_error *err, td_status status, const char *what, const char *why);
 td_status td_cuda_check(cudaError_t result, const char *what, td_error *err);
 #define TD_CUDA_TRY(function, ...) TD_TRY(td_cuda_check(function(__VA_ARGS__), #function, err))
 
+/* Every call starts here, since the current device belongs to the thread. */
+td_status td_cuda_enter(td_gpu *gpu, td_error *err);
 td_status td_cuda_allocate(td_gpu *gpu, uint64_t bytes, void **data, td_error *err);
+void td_cuda_trim(td_gpu *gpu);
+
+const td_nccl_module *td_cuda_nccl();
 
 #define TD_RUNNER(name, type) \
     td_status td_run_##name(td_gpu *gpu, const td_cuda_##type##_job &job, td_error *err)
