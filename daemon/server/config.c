@@ -238,7 +238,7 @@ void td_config_clear(td_config *config)
 void td_config_print_help(FILE *out)
 {
     static const char *const placeholders[] = {"TEXT", "FILE",    "DIR:...", "PROGRAM", "N",
-                                               "SIZE", "SECONDS", "LEVEL",   "on|off"};
+                                               "SIZE", "SECONDS", "LEVEL",   "ON|OFF"};
     fputs(
         "Usage: tensord [--config FILE] [--KEY VALUE]...\n\n"
         "Runs a worker until it is told to stop, and logs to standard error. Each option is also\n"

@@ -157,6 +157,8 @@ def random_field(rng, field, words, depth):
         return rng.random() < 0.3
     if field.type == field.TYPE_DOUBLE:
         return rng.choice([0.0, 1.0, 2.0, -1.0, float("inf"), float("nan")])
+    if field.type == field.TYPE_BYTES:
+        return rng.randbytes(rng.choice([0, 1, 16, 128]))
     return rng.choice([0, 0, 0, 1, 1, 2, 3, 1000])
 
 
