@@ -39,6 +39,7 @@ common_lib = static_library(
   'net/revocations.c',
   'net/sending.c',
   'net/socket.c',
+  'net/spin.c',
   'net/tls.c',
   'provision.c',
   'profile/chrome.c',

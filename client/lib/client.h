@@ -14,6 +14,7 @@
 #include "common/cluster.h"
 #include "common/names.h"
 #include "common/net/link.h"
+#include "common/net/spin.h"
 
 /* The baton guards all but `client` and `name`. */
 typedef struct td_peer {
@@ -56,6 +57,7 @@ struct tensord_client {
     struct event_base *base;
     struct event *bell_event;
     struct event *alarm;
+    td_spin spin;
     unsigned nesting;
     td_refresh refresh;
     tensord_profile *profile; /* that is running, if any */

@@ -57,6 +57,7 @@ td_status td_loop_init(tensord_client *client, td_error *err)
 {
     pthread_mutex_init(&client->mutex, NULL);
     pthread_cond_init(&client->vacant, NULL);
+    client->spin = td_spin_init();
     client->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (client->bell >= 0)
         client->base = new_base();
@@ -234,7 +235,10 @@ static void turn(const td_waiter *waiter)
         struct timeval remaining = td_timeval(td_time_remaining(waiter->deadline));
         evtimer_add(client->alarm, &remaining);
     }
-    event_base_loop(client->base, block ? EVLOOP_ONCE : EVLOOP_ONCE | EVLOOP_NONBLOCK);
+    if (block)
+        td_spin_turn(&client->spin, client->base);
+    else
+        event_base_loop(client->base, EVLOOP_ONCE | EVLOOP_NONBLOCK);
     if (timed)
         evtimer_del(client->alarm);
     td_flights_settle(client);

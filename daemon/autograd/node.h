@@ -52,8 +52,8 @@ typedef struct td_node_kind {
     /* Any thread. Fills `results` from `gradients`, of which at least one is not NULL. */
     td_status (*derive)(const td_node *node, td_tensor *const *gradients, td_tensor **results,
                         td_error *err);
-    /* Whether `derive` is too quick to be worth a thread hop. */
-    bool (*is_small)(const td_node *node);
+    /* Whether `derive` is too quick to be worth a thread hop; see td_call_is_small(). */
+    bool (*is_small)(const td_node *node, int leeway);
     /* Instead of `derive`, for a node that may finish later; see td_pass_resume(). It runs also
      * when no gradient has reached the node. */
     td_status (*start)(td_visit *visit, td_error *err);

@@ -341,11 +341,12 @@ td_status td_visit_compute(td_visit *visit, td_error *err)
     return TD_OK;
 }
 
-bool td_visit_is_small(const td_visit *visit)
+bool td_visit_is_small(const td_visit *visit, int leeway)
 {
     const turn *v = (const turn *)visit;
     const td_node *node = visit->node;
-    if (td_visit_must_derive(visit) && !(node->kind->is_small && node->kind->is_small(node)))
+    if (td_visit_must_derive(visit) &&
+        !(node->kind->is_small && node->kind->is_small(node, leeway)))
         return false;
     double added = 0;
     for (uint32_t i = 0; i < node->next_count; i++) {
@@ -358,7 +359,7 @@ bool td_visit_is_small(const td_visit *visit)
             count *= (double)type->shape[d];
         added += count;
     }
-    return added <= SMALL_SUM;
+    return added <= (double)SMALL_SUM * leeway;
 }
 
 void td_pass_finish(td_pass *pass, td_visit *visit)

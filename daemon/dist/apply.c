@@ -28,7 +28,7 @@ td_status td_application_begin(td_application *a, td_worker *worker, td_task *ta
         span->results = &a->results.value;
         td_span_add_shapes(span, &a->arguments.value);
     }
-    return td_task_compute(task, td_call_is_small(a->call), run, a, err);
+    return td_task_compute(task, td_call_is_small(a->call, td_task_leeway(task)), run, a, err);
 }
 
 td_status td_application_finish(td_application *a, td_error *err)

@@ -76,7 +76,8 @@ td_status td_backward_compute(td_backward *b, td_task_step work, td_error *err)
     td_visit *visit = b->visit;
     if (TD_PROFILED(b->task.recording) && td_visit_must_derive(visit))
         describe(td_span_work(&b->task, "backward", td_node_title(visit->node).text), visit);
-    return td_task_compute(&b->task, td_visit_is_small(visit), work, visit, err);
+    bool small = td_visit_is_small(visit, td_task_leeway(&b->task));
+    return td_task_compute(&b->task, small, work, visit, err);
 }
 
 static td_status pump(void *self, td_error *err);

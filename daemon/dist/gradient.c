@@ -57,7 +57,7 @@ static td_status accumulate(td_visit *visit, td_error *err)
     addition *a = TD_NEW(addition);
     *a = (addition){visit, td_tensor_ref(gradient->sum)};
     td_task *task = td_backward_task(visit);
-    if (!td_gradients_are_small(&gradient, 1)) {
+    if (!td_gradients_are_small(&gradient, 1, td_task_leeway(task))) {
         td_task_offload(task, add, added, a);
         return TD_OK;
     }
@@ -150,9 +150,9 @@ td_status td_gradients_select(const td_context *context, td_cell *const *paramet
     return TD_OK;
 }
 
-bool td_gradients_are_small(td_gradient *const *gradients, size_t count)
+bool td_gradients_are_small(td_gradient *const *gradients, size_t count, int leeway)
 {
-    int64_t left = SMALL_ELEMENTS;
+    int64_t left = (int64_t)SMALL_ELEMENTS * leeway;
     for (size_t i = 0; i < count && left >= 0; i++)
         left = td_on_host(gradients[i]->sum) ? left - gradients[i]->sum->count - SMALL_ELEMENTS / 64
                                              : -1;

@@ -18,6 +18,7 @@
 
 enum {
     TURN = 500, /* the microseconds for which tasks may keep the loop from its sockets */
+    LEEWAY = 32,
     SUBJECTS_SIZE = 1024,
 };
 
@@ -469,6 +470,14 @@ void td_task_offload(td_task *task, td_task_step work, void (*after)(void *self)
 void td_task_offload_to(td_task *task, td_executors *pool, td_task_step work, void *self)
 {
     td_executors_submit(pool, begin_offload(task, work, NULL, self));
+}
+
+int td_task_leeway(const td_task *task)
+{
+    const td_scheduler *scheduler = task->scheduler;
+    bool alone = !first_ready(scheduler) &&
+                 event_base_get_num_events(scheduler->base, EVENT_BASE_COUNT_ACTIVE) == 0;
+    return alone ? LEEWAY : 1;
 }
 
 td_status td_task_compute(td_task *task, bool small, td_task_step work, void *self, td_error *err)

@@ -136,5 +136,9 @@ void td_task_offload(td_task *task, td_task_step work, void (*after)(void *self)
 struct td_executors;
 void td_task_offload_to(td_task *task, struct td_executors *pool, td_task_step work, void *self);
 
+/* How many times larger than usual small work may be. While the loop has nothing else to do or to
+ * send, it may as well be the thread that computes, for about one turn. */
+int td_task_leeway(const td_task *task);
+
 /* Runs `work` now if it is small, and otherwise offloads it. */
 td_status td_task_compute(td_task *task, bool small, td_task_step work, void *self, td_error *err);

@@ -234,13 +234,13 @@ void td_call_free(td_call *call)
     free(call);
 }
 
-bool td_call_is_small(const td_call *call)
+bool td_call_is_small(const td_call *call, int leeway)
 {
     td_step step = {call->schema->op, (td_arg *)call->args, call->schema->count, call->device};
     for (size_t i = 0; i < step.arg_count; i++)
         if (step.args[i].kind == TD_ARG_DEVICE && step.args[i].device.type != TD_CPU)
             return false;
-    return td_work_add(td_step_work(&step), call->setup_work) <= TD_SMALL_WORK;
+    return td_work_add(td_step_work(&step), call->setup_work) <= leeway * TD_SMALL_WORK;
 }
 
 static td_tensor *settle_literal(td_call *call, td_tensor *literal, td_type type)

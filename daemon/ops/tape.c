@@ -179,10 +179,10 @@ bool td_tape_finish(td_tape *tape, size_t count, td_tensor *const *results)
     return any;
 }
 
-bool td_tape_is_small(const td_tape *tape)
+bool td_tape_is_small(const td_tape *tape, int leeway)
 {
     /* Inputs and results are counted as well as the steps' own work. */
-    return tape->work <= 2 * TD_SMALL_WORK;
+    return tape->work <= 2 * TD_SMALL_WORK * leeway;
 }
 
 bool td_tape_holds_tensors(const td_tape *tape)

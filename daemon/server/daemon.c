@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/net/address.h"
+#include "common/net/spin.h"
 #include "daemon/dist/collectives/communicators.h"
 #include "daemon/dist/timer.h"
 #include "daemon/functions/lua/engine.h"
@@ -222,7 +223,7 @@ td_status td_daemon_run(td_config *config, td_error *err)
     process p = {.config = config};
     td_status status = start(&p, err);
     if (status == TD_OK && !p.told_to_stop)
-        event_base_dispatch(p.base);
+        td_spin_dispatch(p.base);
     free_process(&p);
     return status;
 }

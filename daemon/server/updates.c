@@ -100,8 +100,8 @@ td_status td_parameters_compute(td_parameters_command *c, td_task_step work, td_
         span->bytes += td_tensor_bytes(c->before[i]);
         td_span_add_shape(span, c->before[i]);
     }
-    return td_task_compute(&request->task, td_gradients_are_small(c->gradients, c->count), work, c,
-                           err);
+    bool small = td_gradients_are_small(c->gradients, c->count, td_task_leeway(&request->task));
+    return td_task_compute(&request->task, small, work, c, err);
 }
 
 void td_parameters_clear(void *self)

@@ -52,7 +52,11 @@ static int64_t work_of(const td_tensor *left, const td_tensor *right)
         return INT64_MAX;
     int64_t depth = td_size_from_end(left, -1);
     int64_t multiplications = td_times(left->count / depth, right->count);
-    return TD_MAX(multiplications / TD_MIN(depth, 4), TD_MAX(left->count, right->count));
+    int64_t largest = TD_MAX(left->count, right->count);
+    /* Other dtypes have no BLAS, or are converted first. */
+    if (left->dtype == TD_FLOAT32 && multiplications < INT64_MAX)
+        return TD_MAX(multiplications / TD_MIN(depth, 64), largest / 4);
+    return TD_MAX(multiplications / TD_MIN(depth, 4), largest);
 }
 
 static int64_t product_work(const td_step *step)

@@ -128,7 +128,7 @@ static bool is_small(const char *op, const char *text)
     arguments a = read_words(text);
     td_call *call;
     ASSERT_OK(td_call_new(test_runtime, op, &a.list, NULL, &call, &err));
-    bool small = td_call_is_small(call);
+    bool small = td_call_is_small(call, 1);
     td_call_free(call);
     td_value_clear(&a.list);
     return small;

@@ -290,7 +290,7 @@ static td_status call_with(const td_value *list, const char *device, td_runtime 
 {
     td_call *call;
     TD_TRY(td_call_new(runtime, op, list, &(td_call_options){.device = device}, &call, err));
-    (void)td_call_is_small(call); /* it has to cope with any arguments */
+    (void)td_call_is_small(call, 1); /* it has to cope with any arguments */
     td_status status = td_call_run(call, results, tape, err);
     td_call_free(call);
     return status;
