@@ -46,9 +46,10 @@ typedef struct td_receiving {
     td_transfer *target; /* where the frame's payload goes; NULL discards it */
     td_transfer inline_transfer;
     td_transfer *by_id;
-    uint64_t credit; /* what the peer may still send */
-    uint64_t owed;   /* used since the last grant */
-    uint64_t bonus;  /* widens the window with the first grant */
+    uint64_t credit;                     /* what the peer may still send */
+    bool owes;                           /* some was used since the last grant */
+    uint64_t wide_window, narrow_window; /* what a grant brings the credit up to */
+    uint64_t narrow_for;                 /* so many more bytes of chunks */
     /* While `received` runs, until the payload is directed. */
     bool offering;
     uint64_t offered_id;

@@ -9,15 +9,17 @@ enum {
     STEPS_PER_TURN = 512,
     MAX_WINDOW = 32 << 20,
     WINDOW_BYTES_PER_MICROSECOND = 4096, /* about twice what one core decrypts */
+    NARROWEST_WINDOW = 128 << 10,
+    NARROW_BYTES = 8 << 20, /* for which the window stays narrow after a small message */
 };
 
 void td_receiving_open(td_channel *channel)
 {
     /* A small window keeps small calls quick beside a transfer, but a long path needs more. */
-    uint64_t window =
-        (uint64_t)td_socket_round_trip(&channel->socket) * WINDOW_BYTES_PER_MICROSECOND;
-    if (window > TD_INITIAL_CREDIT)
-        channel->in.bonus = TD_MIN(window, MAX_WINDOW) - TD_INITIAL_CREDIT;
+    uint64_t path = (uint64_t)td_socket_round_trip(&channel->socket) * WINDOW_BYTES_PER_MICROSECOND;
+    path = TD_MIN(path, MAX_WINDOW);
+    channel->in.wide_window = TD_MAX(path, TD_INITIAL_CREDIT);
+    channel->in.narrow_window = TD_MAX(path / 2, NARROWEST_WINDOW);
 }
 
 bool td_receiving_is_mid_frame(const td_channel *channel)
@@ -25,20 +27,23 @@ bool td_receiving_is_mid_frame(const td_channel *channel)
     return channel->in.prefix_count > 0;
 }
 
+/* A small message waits behind all the chunks that the peer has credit for. So while such messages
+ * come between chunks, it gets less. */
 static void end_frame(td_channel *channel)
 {
     td_receiving *in = &channel->in;
     in->prefix_count = 0;
     in->target = NULL;
-    if (in->owed < TD_CHUNK_BYTES)
+    uint64_t window = in->narrow_for ? in->narrow_window : in->wide_window;
+    if (!in->owes || in->credit + TD_MIN(window / 2, TD_CHUNK_BYTES) > window)
         return;
     Td__Credit credit = TD__CREDIT__INIT;
-    credit.bytes = in->owed + in->bonus;
+    credit.bytes = window - in->credit;
     Td__Envelope envelope = TD__ENVELOPE__INIT;
     envelope.body_case = TD__ENVELOPE__BODY_CREDIT;
     envelope.credit = &credit;
     in->credit += credit.bytes;
-    in->owed = in->bonus = 0;
+    in->owes = false;
     td_sending_notice(channel, &envelope);
 }
 
@@ -80,7 +85,8 @@ static td_status on_chunk(td_receiving *in, const Td__Chunk *chunk, td_error *er
         return td_fail(err, TD_INVALID, "a chunk of %u bytes is over the credit of %" PRIu64,
                        in->payload_left, in->credit);
     in->credit -= in->payload_left;
-    in->owed += in->payload_left;
+    in->owes = true;
+    in->narrow_for -= TD_MIN(in->narrow_for, in->payload_left);
     /* Chunks of an abandoned transfer are still on their way for a while. */
     td_transfer *transfer = find(in->by_id, chunk->transfer);
     if (transfer && (chunk->offset != transfer->offset ||
@@ -181,6 +187,8 @@ static td_status on_message(td_channel *channel, td_message *message, td_error *
         td_message_free(message);
         return status;
     }
+    if (in->by_id && !transfer)
+        in->narrow_for = NARROW_BYTES;
     in->offering = true;
     in->offered_id = transfer;
     in->offered_size = message->payload_size;

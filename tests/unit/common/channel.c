@@ -95,6 +95,24 @@ START_TEST(small_messages_and_transfers_overtake_a_large_one)
     world_free(w);
 }
 
+START_TEST(the_window_is_narrow_while_small_messages_come)
+{
+    world *w = connected();
+    td_receiving *in = &w->worker.channel->in;
+    in->wide_window = TD_INITIAL_CREDIT;
+    in->narrow_window = 128 << 10;
+    bytes *large = bytes_to_send(40 << 20);
+    send_letter(&w->caller, 1, large);
+    send_letter(&w->caller, 2, NULL);
+    RUN_UNTIL(w, w->worker.count == 2 && w->worker.payloads[0]->filled > 2 * TD_INITIAL_CREDIT);
+    ck_assert_uint_le(in->credit, in->narrow_window);
+    RUN_UNTIL(w, w->worker.payloads[0]->done);
+    ck_assert_uint_gt(in->credit, in->wide_window / 2);
+    ck_assert(bytes_arrived(w->worker.payloads[0]));
+    bytes_free(large);
+    world_free(w);
+}
+
 START_TEST(credit_holds_up_only_chunks)
 {
     world *w = connected();
@@ -126,7 +144,7 @@ START_TEST(either_side_may_abandon_and_the_credit_returns)
 {
     world *w = connected();
     td_error reason = {TD_TIMEOUT, "too late"};
-    w->worker.channel->in.bonus = 0;
+    w->worker.channel->in.wide_window = TD_INITIAL_CREDIT;
     for (size_t i = 0; i < 6; i++) {
         bytes *sent = bytes_to_send(LARGE);
         send_letter(&w->caller, 1, sent);
@@ -420,6 +438,7 @@ Suite *channel_suite(void)
     tcase_add_test(tests, messages_keep_their_order_also_before_the_handshake);
     tcase_add_test(tests, a_frame_may_come_byte_by_byte);
     tcase_add_test(tests, small_messages_and_transfers_overtake_a_large_one);
+    tcase_add_test(tests, the_window_is_narrow_while_small_messages_come);
     tcase_add_test(tests, credit_holds_up_only_chunks);
     tcase_add_loop_test(tests, an_unwanted_payload_is_discarded, 0, 2);
     tcase_add_loop_test(tests, either_side_may_abandon_and_the_credit_returns, 0, 2);
