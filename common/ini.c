@@ -190,3 +190,17 @@ char *td_ini_path(const char *path, const char *value)
         return td_strdup(value);
     return td_format("%.*s/%s", (int)(slash - path), path, value);
 }
+
+td_ini_line td_ini_classify(const char *line, char **section)
+{
+    TD_AUTO_FREE char *copy = td_strdup(line);
+    char *start = trim(copy);
+    if (is_blank_or_comment(start))
+        return *start ? TD_INI_COMMENT : TD_INI_BLANK;
+    parser self = {0};
+    td_error ignored;
+    if (*start != '[' || parse_section(&self, start, &ignored) != TD_OK)
+        return TD_INI_KEY;
+    *section = td_strdup(self.section);
+    return TD_INI_SECTION;
+}

@@ -17,3 +17,14 @@ td_status td_ini_read_sections(const char *path, td_ini_entry entry, void *owner
 
 /* `value` as a path that a file at `path` names: relative to that file's folder. Free it. */
 char *td_ini_path(const char *path, const char *value);
+
+typedef enum td_ini_line {
+    TD_INI_BLANK,
+    TD_INI_COMMENT,
+    TD_INI_SECTION,
+    TD_INI_KEY,
+} td_ini_line;
+
+/* For editing a file that has been read without error. A section's name goes to `*section`, spelt
+ * as `entry` gets it. Free that. */
+td_ini_line td_ini_classify(const char *line, char **section);

@@ -1,6 +1,7 @@
 # `base` needs libc alone, so that tensors, ops and autograd can use it.
 base_lib = static_library(
   'td_base',
+  'drafts.c',
   'dtype.c',
   'error.c',
   'file.c',
@@ -24,6 +25,7 @@ common_lib = static_library(
   'groups.c',
   'ini.c',
   'net/address.c',
+  'net/authority.c',
   'net/buffer.c',
   'net/certificate.c',
   'net/chain.c',

@@ -14,16 +14,26 @@ static td_status certify(const char *folder, const td_identity *identity, td_err
     TD_AUTO_FREE char *certificate =
         td_format("%s/%s.pem", folder, identity ? identity->name : "ca");
     TD_AUTO_FREE char *key = td_format("%s/%s.key", folder, identity ? identity->name : "ca");
-    return identity ? td_certificate_issue(ca, ca_key, identity, certificate, key, err)
-                    : td_certificate_create_ca(ca, ca_key, err);
+    TD_AUTO_FREE char *crl = td_format("%s/" TD_CRL_FILE, folder);
+    if (identity)
+        return td_certificate_issue(ca, ca_key, identity, certificate, key, err);
+    TD_TRY(td_certificate_create_ca(ca, ca_key, err));
+    return td_certificate_create_crl(ca, ca_key, crl, err);
+}
+
+char *td_cluster_head(bool revocations, const char *holder)
+{
+    TD_AUTO_FREE char *own =
+        holder ? td_format("certificate = %s.pem\nkey = %s.key\n", holder, holder) : NULL;
+    return td_format("[cluster]\nca = ca.pem\n%s%s",
+                     revocations ? "revocations = " TD_CRL_FILE "\n" : "", own ? own : "");
 }
 
 td_status td_provision(const char *folder, char *const *addresses, size_t count, td_error *err)
 {
     TD_TRY(certify(folder, NULL, err));
     TD_TRY(certify(folder, &(td_identity){"admin", TD_ROLE_ADMIN}, err));
-    TD_AUTO_FREE char *text =
-        td_strdup("[cluster]\nca = ca.pem\ncertificate = admin.pem\nkey = admin.key\n");
+    TD_AUTO_FREE char *text = td_cluster_head(true, "admin");
     for (size_t i = 0; i < count; i++) {
         td_identity identity = {.role = TD_ROLE_WORKER};
         snprintf(identity.name, sizeof identity.name, "w%zu", i);

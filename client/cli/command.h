@@ -92,6 +92,12 @@ typedef struct td_command {
     ROW(recv, "Collectives")           \
     ROW(barrier, "Collectives")        \
     ROW(profile, "Profiling")          \
+    ROW(cert_init, "Certificates")     \
+    ROW(cert_issue, "Certificates")    \
+    ROW(cert_bundle, "Certificates")   \
+    ROW(cert_ls, "Certificates")       \
+    ROW(cert_renew, "Certificates")    \
+    ROW(cert_revoke, "Certificates")   \
     ROW(help, "Help")
 
 #define TD_DECLARE_COMMAND(name, heading) extern const td_command td_command_##name;

@@ -8,6 +8,8 @@
 
 #include "client/cli/invocation.h"
 #include "client/cli/process.h"
+#include "client/cli/words.h"
+#include "client/formats/print.h"
 #include "common/file.h"
 #include "common/ini.h"
 #include "common/memory.h"
@@ -17,7 +19,7 @@
 #define NOTE_FILE "up.conf"
 
 /* The note comes last, so that it is the last to be removed. */
-static const char *const shared_files[] = {"ca.pem",    "ca.key",        "admin.pem",
+static const char *const shared_files[] = {"ca.pem",    "ca.key",        TD_CRL_FILE, "admin.pem",
                                            "admin.key", TD_CLUSTER_FILE, NOTE_FILE};
 static const char *const worker_extensions[] = {"pem", "key", "conf", "log", "pid"};
 
@@ -83,7 +85,7 @@ td_status td_folder_open(td_folder *folder, const char *path, td_error *err)
     return TD_OK;
 }
 
-static td_status make_folders(const char *path, td_error *err)
+td_status td_folder_make(const char *path, td_error *err)
 {
     if (!*path)
         return td_fail(err, TD_INVALID, "--dir is empty");
@@ -120,7 +122,7 @@ td_status td_folder_create(td_folder *folder, const char *path, size_t workers, 
     const char *base = getenv("TMPDIR");
     TD_AUTO_FREE char *fresh = td_format("%s/tensord-XXXXXX", base && *base ? base : "/tmp");
     if (path) {
-        TD_TRY(make_folders(path, err));
+        TD_TRY(td_folder_make(path, err));
         TD_TRY(clear_earlier(path, err));
     } else if (!(path = mkdtemp(fresh))) {
         return td_file_fail(fresh, err);
@@ -161,4 +163,17 @@ void td_folder_discard(const td_folder *folder)
         return;
     remove_files(folder);
     rmdir(folder->path);
+}
+
+void td_folder_print_cluster(const char *path, bool json)
+{
+    if (json) {
+        fputs("{\"cluster\": ", stdout);
+        td_print_json_string(stdout, path);
+        puts("}");
+    } else {
+        fputs("export TENSORD_CLUSTER=", stdout);
+        td_word_print_quoted(stdout, path);
+        putchar('\n');
+    }
 }

@@ -39,3 +39,9 @@ td_status td_folder_fill(const td_folder *folder, const int *sockets, td_error *
 
 /* Removes a temporary folder's files, and the folder unless someone has put others there. */
 void td_folder_discard(const td_folder *folder);
+
+/* Makes a folder that only its owner may enter, and its parents, unless it exists. */
+td_status td_folder_make(const char *path, td_error *err);
+
+/* Prints the line that sets TENSORD_CLUSTER to a cluster file. */
+void td_folder_print_cluster(const char *path, bool json);

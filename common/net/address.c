@@ -79,6 +79,26 @@ td_status td_address_check(const char *address, td_error *err)
     return parse(address, host, &port, err);
 }
 
+td_status td_address_check_dialable(const char *address, td_error *err)
+{
+    char host[HOST_SIZE];
+    const char *port = NULL;
+    TD_TRY(parse(address, host, &port, err));
+    if (strtol(port, NULL, 10) == 0 || strcmp(host, "0.0.0.0") == 0 || strcmp(host, "::") == 0)
+        return td_fail(err, TD_INVALID,
+                       "others cannot dial %s: give the host's own address and port", address);
+    return TD_OK;
+}
+
+bool td_address_is_named(const char *address)
+{
+    char host[HOST_SIZE];
+    const char *port = NULL;
+    struct in_addr parsed;
+    return !split(address, host, &port) && *address != '[' && !inet_aton(host, &parsed) &&
+           strcasecmp(host, "localhost") != 0;
+}
+
 td_status td_address_resolve(const char *address, bool may_block, struct addrinfo **list,
                              td_error *err)
 {
@@ -116,8 +136,22 @@ static int listen_at(const struct addrinfo *place)
     return -cause;
 }
 
+/* An IPv6 socket takes IPv4 callers too, where the kernel has IPv6 at all. */
+static const char *spell_out_wildcard(const char *address, char spelt[TD_ADDRESS_SIZE])
+{
+    if (strncmp(address, "*:", 2) != 0)
+        return address;
+    int probe = socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (probe >= 0)
+        close(probe);
+    snprintf(spelt, TD_ADDRESS_SIZE, "%s%s", probe >= 0 ? "[::]" : "0.0.0.0", address + 1);
+    return spelt;
+}
+
 td_status td_address_listen(const char *address, int *fd, td_error *err)
 {
+    char spelt[TD_ADDRESS_SIZE];
+    address = spell_out_wildcard(address, spelt);
     struct addrinfo *list;
     TD_TRY(td_address_resolve(address, true, &list, err));
     /* A port in use is final: on a name's other address, callers would reach the wrong process. */

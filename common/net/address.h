@@ -12,8 +12,14 @@ enum {
 /* Checks the spelling, without resolving. */
 td_status td_address_check(const char *address, td_error *err);
 
+/* The same, and it refuses port 0 and the addresses that stand for every interface. */
+td_status td_address_check_dialable(const char *address, td_error *err);
+
+/* Whether a well-spelt address has a host name other than "localhost". */
+bool td_address_is_named(const char *address);
+
 /* A listening socket, close-on-exec, that may reuse the address. Port 0 picks a free one. Blocks
- * to resolve a host name. */
+ * to resolve a host name. "*:PORT" is every interface, IPv4 and IPv6. */
 td_status td_address_listen(const char *address, int *fd, td_error *err);
 
 /* The address that a socket is bound to. */

@@ -71,8 +71,8 @@ static td_status check_folder(const meeting *m, td_error *err)
 /* Only files that an earlier rendezvous made may be replaced. */
 static td_status check_nothing_is_in_the_way(const meeting *m, const char *round, td_error *err)
 {
-    static const char *const names[] = {"ca.pem", "ca.key", "admin.pem", "admin.key",
-                                        TD_CLUSTER_FILE};
+    static const char *const names[] = {"ca.pem",    "ca.key",    TD_CRL_FILE,
+                                        "admin.pem", "admin.key", TD_CLUSTER_FILE};
     if (access(round, F_OK) == 0)
         return TD_OK;
     for (size_t i = 0; i < TD_COUNT(names) + 2 * m->launch.size; i++) {

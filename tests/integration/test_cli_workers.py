@@ -147,6 +147,7 @@ def test_status_says_when_the_certificate_is_refused(cluster, new_cluster, tmp_p
     stranger = new_cluster(1)
     for name, source in (
         ("ca.pem", cluster),
+        ("ca.crl", cluster),
         ("cluster.conf", cluster),
         ("admin.pem", stranger),
         ("admin.key", stranger),

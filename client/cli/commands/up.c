@@ -8,7 +8,6 @@
 #include "client/cli/process.h"
 #include "client/cli/settings.h"
 #include "client/cli/signals.h"
-#include "client/cli/words.h"
 #include "common/clock.h"
 #include "common/memory.h"
 #include "common/net/address.h"
@@ -92,19 +91,6 @@ static td_status await_worker(launch *up, size_t index, td_error *err)
     }
 }
 
-static void print_cluster(const td_job *job, const char *path)
-{
-    if (job->json) {
-        fputs("{\"cluster\": ", stdout);
-        td_print_json_string(stdout, path);
-        puts("}");
-    } else {
-        fputs("export TENSORD_CLUSTER=", stdout);
-        td_word_print_quoted(stdout, path);
-        putchar('\n');
-    }
-}
-
 static td_status bring_up(launch *up, size_t count, td_error *err)
 {
     td_session *session = up->job->session;
@@ -122,7 +108,7 @@ static td_status bring_up(launch *up, size_t count, td_error *err)
     TD_TRY(status);
     for (size_t i = 0; i < count; i++)
         TD_TRY(await_worker(up, i, err));
-    print_cluster(up->job, cluster.text);
+    td_folder_print_cluster(cluster.text, up->job->json);
     /* Workers that nobody heard of could never be stopped. */
     return td_session_flush(session, err);
 }
