@@ -3,7 +3,7 @@
 
 build_packages=(
     gcc libc6-dev meson ninja-build pkg-config python3
-    libevent-dev liblua5.4-dev libssl-dev libprotobuf-c-dev protobuf-c-compiler
+    libevent-dev libjansson-dev liblua5.4-dev libssl-dev libprotobuf-c-dev protobuf-c-compiler
     libopenblas-pthread-dev libopenblas0-pthread libsleef-dev uthash-dev zlib1g-dev
 )
 demo_packages=(dataset-fashion-mnist)

@@ -72,6 +72,10 @@ typedef struct td_command {
     ROW(grad, "Training")              \
     ROW(clip_grad_norm, "Training")    \
     ROW(step, "Training")              \
+    ROW(checkpoint, "Checkpoints")     \
+    ROW(restore, "Checkpoints")        \
+    ROW(tag_ls, "Checkpoints")         \
+    ROW(tag_remove, "Checkpoints")     \
     ROW(graph, "Graph")                \
     ROW(node_show, "Graph")            \
     ROW(node_set, "Graph")             \

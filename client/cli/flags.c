@@ -50,6 +50,7 @@ const td_flag_info td_flags[TD_FLAG_END] = {
     [TD_FLAG_DAYS] = {"--days", "N", "how long it is valid"},
     [TD_FLAG_REMOVE] = {"--remove", NULL, "also take the worker out of the cluster file"},
     [TD_FLAG_NO_CONFIG] = {"--no-config", NULL, "leave out the config, so that the host's stays"},
+    [TD_FLAG_WORKERS] = {"--workers", "LIST", "only these workers, such as w0,w1", .list = true},
     [TD_FLAG_DIR] = {"--dir", "DIR", "the folder with the workers' files"},
     [TD_FLAG_DURATION] = {"--duration", "SECONDS", "profile the workers for this long"},
     [TD_FLAG_CLUSTER] = {"--cluster", "FILE", "the cluster file (default $TENSORD_CLUSTER)"},

@@ -42,6 +42,7 @@ typedef enum td_flag {
     TD_FLAG_NO_HEADER,
     TD_FLAG_SKIP_LINES,
     TD_FLAG_SKIP_FOOTER,
+    TD_FLAG_WORKERS,
     TD_FLAG_DIR,
     TD_FLAG_ADDRESS,
     TD_FLAG_ROLE,

@@ -39,6 +39,7 @@ cli_sources = files(
   'commands/cert_issue.c',
   'commands/cert_ls.c',
   'commands/cert_revoke.c',
+  'commands/checkpoint.c',
   'commands/clip_grad_norm.c',
   'commands/collectives.c',
   'commands/context_close.c',

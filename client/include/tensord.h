@@ -705,6 +705,43 @@ tensord_status tensord_list_ops(tensord_client *client, const char *worker, cons
                                 const tensord_options *options, tensord_value **result,
                                 tensord_error *error);
 
+/* ---- Checkpoints, of workers that have a state directory. With a `count` of 0 these are about all
+ * workers. The first one leads the others. */
+
+/* Saves named references, optimizer state and functions. `tag` may be NULL.
+ * Result: items with worker, bytes, and left_out: null, or what could not be saved, in words. */
+tensord_future *tensord_checkpoint_async(tensord_client *client, const char *tag,
+                                         const char *const *workers, size_t count,
+                                         const tensord_options *options);
+tensord_status tensord_checkpoint(tensord_client *client, const char *tag,
+                                  const char *const *workers, size_t count,
+                                  const tensord_options *options, tensord_value **result,
+                                  tensord_error *error);
+
+/* Rolls all back to a tag, or none. Their contexts, unnamed references and requests end. */
+tensord_future *tensord_restore_async(tensord_client *client, const char *tag,
+                                      const char *const *workers, size_t count,
+                                      const tensord_options *options);
+tensord_status tensord_restore(tensord_client *client, const char *tag, const char *const *workers,
+                               size_t count, const tensord_options *options, tensord_error *error);
+
+/* All tags, oldest first, or unless `tag` is NULL that one alone.
+ * Result: items with tag, saved (ISO 8601), bytes, workers, restorable and problem. */
+tensord_future *tensord_list_tags_async(tensord_client *client, const char *tag,
+                                        const char *const *workers, size_t count,
+                                        const tensord_options *options);
+tensord_status tensord_list_tags(tensord_client *client, const char *tag,
+                                 const char *const *workers, size_t count,
+                                 const tensord_options *options, tensord_value **result,
+                                 tensord_error *error);
+
+tensord_future *tensord_tag_remove_async(tensord_client *client, const char *tag,
+                                         const char *const *workers, size_t count,
+                                         const tensord_options *options);
+tensord_status tensord_tag_remove(tensord_client *client, const char *tag,
+                                  const char *const *workers, size_t count,
+                                  const tensord_options *options, tensord_error *error);
+
 /* ---- Profiling. One thread at a time uses a profile, and no callback does. */
 
 enum {

@@ -140,22 +140,10 @@ tensord_status tensord_hook_remove(tensord_client *client, const char *hook,
     return tensord_future_finish(tensord_hook_remove_async(client, hook, options), NULL, error);
 }
 
-/* The page is the response's one value. */
-static td_status decode_page(tensord_future *future, const Td__Envelope *response, td_error *err)
-{
-    TD_TRY(td_reply_values.decode(future, response, err));
-    tensord_value *root = &future->result->root;
-    if (root->count != 1)
-        return td_fail(err, TD_FAILED, "the response has %zu values for one page", root->count);
-    *root = root->items[0];
-    return TD_OK;
-}
-
 tensord_future *tensord_list_hooks_async(tensord_client *client, const char *worker,
                                          tensord_ref *target, const char *after,
                                          const tensord_options *options)
 {
-    static const td_reply reply = {TD__ENVELOPE__BODY_VALUES, decode_page};
     tensord_future *request = td_request_new(client, "hook ls", options);
     td_request_to(request, worker);
     Td__ListHooks *body = TD_REQUEST_BODY(request, LIST_HOOKS, list_hooks, list_hooks);
@@ -164,7 +152,7 @@ tensord_future *tensord_list_hooks_async(tensord_client *client, const char *wor
         body->target = td_request_handle(request, target);
     }
     body->after = td_request_text(request, after);
-    return td_request_post(request, &reply);
+    return td_request_post(request, &td_reply_page);
 }
 
 tensord_status tensord_list_hooks(tensord_client *client, const char *worker, tensord_ref *target,

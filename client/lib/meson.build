@@ -20,6 +20,7 @@ client_lib = static_library(
   'request.c',
   'spool.c',
   'stop.c',
+  'state.c',
   'transfer.c',
   'value.c',
   dependencies: [common_dep, formats_dep],

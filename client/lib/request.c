@@ -262,3 +262,16 @@ static td_status decode_values(tensord_future *future, const Td__Envelope *respo
 
 const td_reply td_reply_done = {TD__ENVELOPE__BODY_DONE, NULL};
 const td_reply td_reply_values = {TD__ENVELOPE__BODY_VALUES, decode_values};
+
+/* The page is the response's one value. */
+static td_status decode_page(tensord_future *future, const Td__Envelope *response, td_error *err)
+{
+    TD_TRY(td_reply_values.decode(future, response, err));
+    tensord_value *root = &future->result->root;
+    if (root->count != 1)
+        return td_fail(err, TD_FAILED, "the response has %zu values for one page", root->count);
+    *root = root->items[0];
+    return TD_OK;
+}
+
+const td_reply td_reply_page = {TD__ENVELOPE__BODY_VALUES, decode_page};

@@ -63,3 +63,4 @@ Td__Dtype td_request_dtype(tensord_future *request);
 
 extern const td_reply td_reply_done;
 extern const td_reply td_reply_values;
+extern const td_reply td_reply_page; /* one map, which becomes the result */

@@ -38,6 +38,7 @@ dist_lib = static_library(
   'shares.c',
   'span.c',
   'task.c',
+  'tree.c',
   'values.c',
   'worker.c',
   dependencies: [autograd_dep, common_dep],

@@ -63,7 +63,11 @@ typedef struct td_worker {
     struct td_lua *lua;            /* the same */
     bool stepping;                 /* one step at a time updates parameters */
     td_queue waiting_to_step;
-    struct td_box *boxes; /* of collectives, by id and rank */
+    size_t steps_led;       /* that this worker has sent out to owners, as a context's home */
+    bool steps_held;        /* by a checkpoint: it may lead no new ones */
+    td_queue steps_changed; /* woken when either of those becomes 0 */
+    struct td_state *state; /* NULL without a state directory; the server keeps it */
+    struct td_box *boxes;   /* of collectives, by id and rank */
     size_t failed_boxes;
     struct td_nccl *nccl;   /* borrowed; NULL unless it has opted in */
     struct td_line *lines;  /* of requests that wait for each other, by key */

@@ -42,6 +42,7 @@ static const setting settings[] = {
     {"listen", TEXT, AT(listen), NULL, "HOST:PORT to bind (default: its address in the cluster)"},
     {"listen-fd", COUNT, AT(listen_fd), NULL, "a listening socket to use instead", INT32_MAX},
     {"pid-file", PATH, AT(pid_file), NULL, "a file to hold the process id, locked while it runs"},
+    {"state-dir", PATH, AT(state_dir), NULL, "a folder for checkpoints, restored at the start"},
     {"rendezvous", PATH, AT(rendezvous), NULL, "a shared folder in which launched workers meet"},
     {"rendezvous-timeout", SECONDS, AT(rendezvous_timeout), "300", "for all of them to come"},
     {"rank", TEXT, AT(rank), NULL, "its rank among them (default: the launcher's)"},

@@ -17,6 +17,7 @@ typedef struct td_config {
     char *listen;
     uint64_t listen_fd; /* 0 for none */
     char *pid_file;
+    char *state_dir;
     char *rendezvous;
     uint64_t rendezvous_timeout;
     char *rank;

@@ -15,6 +15,7 @@
 #include "daemon/server/machine.h"
 #include "daemon/server/rendezvous.h"
 #include "daemon/server/server.h"
+#include "daemon/server/state/state.h"
 #include "daemon/server/trust.h"
 
 #define KERNEL_PATIENCE (2 * TD_SECOND)
@@ -33,6 +34,7 @@ typedef struct process {
     td_server *server;
     bool told_to_stop;
     bool signalled;
+    bool out_of_patience;
     td_error outcome; /* of stopping, for those who asked for it */
 } process;
 
@@ -162,20 +164,26 @@ static td_status start(process *p, td_error *err)
         td_python_start(p->worker, &p->config->python, (td_python_log){warn, p}, &p->python, err));
     if (p->told_to_stop)
         return TD_OK;
+    if (p->config->state_dir)
+        TD_TRY(td_state_start(p->worker, p->python, p->config->state_dir, &p->log, err));
     TD_TRY(start_server(p, err));
     log_blas(p);
     td_trust_watch(&p->trust, p->base);
     return TD_OK;
 }
 
-/* A kernel cannot be interrupted, and the worker holds nothing that must be saved. */
-static void give_up(evutil_socket_t fd, short events, void *self)
+static void lose_patience(evutil_socket_t fd, short events, void *self)
 {
-    const process *p = self;
+    ((process *)self)->out_of_patience = true;
+}
+
+/* A kernel cannot be interrupted. */
+static void give_up(const process *p)
+{
     td_log_write(&p->log, TD_LOG_WARNING, "stopped while a kernel was still running");
     if (p->server)
         td_server_free(p->server, &p->outcome);
-    _exit(0);
+    _exit((int)p->outcome.status);
 }
 
 static void stop_worker(process *p)
@@ -185,11 +193,16 @@ static void stop_worker(process *p)
     /* A step cannot be cancelled, and its result counts. That of any other kernel is thrown away.
      */
     uint64_t time = p->worker->stepping ? p->config->stop_timeout : KERNEL_PATIENCE;
-    struct event *patience = td_timer_start(p->base, time, give_up, p);
+    struct event *patience = td_timer_start(p->base, time, lose_patience, p);
     td_worker_stop(p->worker);
-    while (!td_worker_is_idle(p->worker))
+    while (!td_worker_is_idle(p->worker) && !p->out_of_patience)
         event_base_loop(p->base, EVLOOP_ONCE);
     event_free(patience);
+    if (p->server && td_state_save_at_stop(p->worker, &p->outcome) != TD_OK)
+        td_log_write(&p->log, TD_LOG_ERROR, "%s", p->outcome.message);
+    if (!td_worker_is_idle(p->worker))
+        give_up(p);
+    td_state_free(p->worker->state);
     td_functions_clear(p->worker);
     td_worker_free(p->worker);
     td_lua_free(p->lua);
@@ -225,5 +238,7 @@ td_status td_daemon_run(td_config *config, td_error *err)
     if (status == TD_OK && !p.told_to_stop)
         td_spin_dispatch(p.base);
     free_process(&p);
-    return status;
+    if (status == TD_OK && p.outcome.status != TD_OK)
+        *err = p.outcome;
+    return status == TD_OK ? p.outcome.status : status;
 }

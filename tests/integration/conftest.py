@@ -10,9 +10,10 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("checkpoints", "harness")
 
 from binding import echo, rpc  # noqa: E402, F401
+from checkpoints import new_saving  # noqa: E402, F401
 from harness import Cluster  # noqa: E402
 
 # A suite that runs in the background or under nohup has these ignored, and so would its children.

@@ -63,6 +63,10 @@ list_contexts = _on_default(Client.list_contexts)
 list_hooks = _on_default(Client.list_hooks)
 remove_hook = _on_default(Client.remove_hook)
 list_ops = _on_default(Client.list_ops)
+checkpoint = _on_default(Client.checkpoint)
+restore = _on_default(Client.restore)
+list_tags = _on_default(Client.list_tags)
+remove_tag = _on_default(Client.remove_tag)
 
 __all__ = [
     "Client",
@@ -86,6 +90,7 @@ __all__ = [
     "WorkerInfo",
     "backward",
     "barrier",
+    "checkpoint",
     "clip_grad_norm_",
     "collect_all",
     "context",
@@ -99,6 +104,7 @@ __all__ = [
     "list_hooks",
     "list_ops",
     "list_references",
+    "list_tags",
     "module",
     "new_group",
     "new_group_members",
@@ -107,6 +113,8 @@ __all__ = [
     "put",
     "remote",
     "remove_hook",
+    "remove_tag",
+    "restore",
     "rpc_async",
     "rpc_sync",
     "run",

@@ -16,12 +16,13 @@ from ._groups import Groups
 from ._profiling import Profiling
 from ._scripts import Scripts
 from ._session import Session
+from ._state import State
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Client(Groups, Profiling, Scripts):
+class Client(Groups, Profiling, Scripts, State):
     """Connections to a cluster's workers, for any number of threads.
 
     `cluster` is the cluster file, by default the one that TENSORD_CLUSTER names. `timeout` is

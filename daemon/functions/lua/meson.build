@@ -2,6 +2,7 @@ functions_sources += files(
   'autograd.c',
   'callback.c',
   'calls.c',
+  'checkpoints.c',
   'checks.c',
   'contexts.c',
   'custom.c',

@@ -24,4 +24,5 @@ functions_sources += files(
   'methods.c',
   'pool.c',
   'process.c',
+  'saving.c',
 )

@@ -56,7 +56,7 @@ static td_status run_eval(td_invocation *invocation, td_error *err)
     return set_training(invocation, false, err);
 }
 
-static void uninstall(td_instance *instance)
+void td_instance_uninstall(td_instance *instance)
 {
     td_worker *worker = instance->python->worker;
     td_function *function = NULL, *following = NULL;
@@ -80,7 +80,7 @@ static td_status run_remove(td_invocation *invocation, td_error *err)
                        instance->name);
     if (!instance->removed) {
         td_instance_unbind(instance);
-        uninstall(instance);
+        td_instance_uninstall(instance);
     }
     return return_nothing(invocation);
 }
@@ -98,10 +98,8 @@ static const td_python_description built_in[] = {
 
 /* ---- Creating */
 
-/* The answer is the methods, and the slots. */
-static td_status install(td_instance *instance, const td_value *answer, td_error *err)
+td_status td_instance_install(td_instance *instance, const td_value *methods, td_error *err)
 {
-    const td_value *methods = &answer->items[0];
     for (size_t i = 0; i < methods->count; i++) {
         TD_TRY(td_python_expect(&methods->items[i], "sss", err));
         const td_value *parts = methods->items[i].items;
@@ -111,15 +109,17 @@ static td_status install(td_instance *instance, const td_value *answer, td_error
     }
     for (size_t i = 0; i < TD_COUNT(built_in); i++)
         TD_TRY(td_python_install(instance->python, instance, &built_in[i], err));
-    return td_instance_bind(instance, &answer->items[1], err);
+    return TD_OK;
 }
 
 static td_status finish_creation(void *self, td_error *err)
 {
     td_creation *creation = self;
     td_task *task = creation->turn.wait.task;
-    if (install(creation->instance, &creation->turn.answer, err) != TD_OK) {
-        uninstall(creation->instance);
+    const td_value *methods = &creation->turn.answer.items[0], *slots = methods + 1;
+    if (td_instance_install(creation->instance, methods, err) != TD_OK ||
+        td_instance_bind(creation->instance, slots, err) != TD_OK) {
+        td_instance_uninstall(creation->instance);
         return err->status;
     }
     creation->instance->generation = creation->turn.generation;

@@ -15,5 +15,9 @@ typedef struct td_creation {
 td_status td_creation_begin(td_creation *creation, td_task *task, td_error *err);
 void td_creation_clear(td_creation *creation);
 
+/* Adds its functions to the worker's. Each of `methods` is a name, a signature and a summary. */
+td_status td_instance_install(td_instance *instance, const td_value *methods, td_error *err);
+void td_instance_uninstall(td_instance *instance);
+
 /* The kind of a marked module. Calling it creates an instance. */
 extern const td_function_kind td_python_creating;

@@ -18,6 +18,7 @@ static td_status read_optimizer(const td_request *request, td_optimizer **optimi
 typedef struct step_command {
     td_request request;
     td_change change;
+    bool is_led;
 } step_command;
 
 static td_letter *letter_for(td_request *request, const td_share *owner)
@@ -39,6 +40,14 @@ static td_status step_owners(void *self, td_error *err)
 {
     step_command *c = self;
     const td_shares *owners = &c->change.owners;
+    td_worker *worker = c->request.worker;
+    /* A checkpoint must find a step applied on all of its owners, or on none. */
+    if (worker->steps_held) {
+        td_queue_wait(&worker->steps_changed, &c->request.task, "a checkpoint");
+        return td_request_then(&c->request, step_owners);
+    }
+    worker->steps_led++;
+    c->is_led = true;
     c->change.request = &c->request;
     for (size_t i = 0; i < owners->count; i++)
         td_change_send(&c->change, owners->items[i], letter_for(&c->request, owners->items[i]));
@@ -97,7 +106,10 @@ static void end(void *self, td_error *failure)
 
 static void clear(void *self)
 {
-    td_change_clear(&((step_command *)self)->change);
+    step_command *c = self;
+    td_change_clear(&c->change);
+    if (c->is_led && --c->request.worker->steps_led == 0)
+        td_queue_wake(&c->request.worker->steps_changed, NULL);
 }
 
 const td_command td_command_step = {

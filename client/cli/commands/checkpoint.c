@@ -1,0 +1,128 @@
+#include "client/cli/listing.h"
+#include "client/cli/output.h"
+#include "client/cli/words.h"
+#include "common/memory.h"
+
+typedef tensord_future *tag_request(tensord_client *client, const char *tag,
+                                    const char *const *workers, size_t count,
+                                    const tensord_options *options);
+
+static td_status ask(td_job *job, tag_request *request, const char *tag, tensord_value **result,
+                     td_error *err)
+{
+    const char *given = td_job_flag(job, TD_FLAG_WORKERS);
+    size_t count = 0;
+    TD_AUTO_FREE char **workers = given ? td_split_commas(given, false, &count) : NULL;
+    tensord_future *future =
+        request(job->session->client, tag, (const char *const *)workers, count, &job->options);
+    return td_session_finish(job->session, future, result, err);
+}
+
+static void print_items(const td_job *job, const td_grid_column *columns,
+                        const tensord_value *items)
+{
+    TD_CLEANUP(td_grid_cleanup)
+    td_grid *grid = td_grid_new(columns, job->json ? TD_GRID_JSON_LIST : TD_GRID_TABLE);
+    for (size_t i = 0; i < tensord_value_count(items); i++) {
+        td_grid_row(grid);
+        td_grid_fields(grid, tensord_value_item(items, i), NULL);
+    }
+    td_grid_print(grid);
+}
+
+static td_status checkpoint(td_job *job, td_error *err)
+{
+    TD_CLEANUP(td_result_cleanup) tensord_value *result = NULL;
+    TD_TRY(ask(job, tensord_checkpoint_async, td_job_argument(job, 0), &result, err));
+    const tensord_value *items = tensord_value_find(result, "items");
+    for (size_t i = 0; i < tensord_value_count(items); i++) {
+        const char *left_out = td_field_text(tensord_value_item(items, i), "left_out");
+        TD_AUTO_FREE char *warning = td_format("checkpoint: not saved: %s", left_out);
+        if (*left_out)
+            td_print_error(warning);
+    }
+    if (job->json)
+        print_items(job, (const td_grid_column[]){{NULL}}, items);
+    return TD_OK;
+}
+
+static td_status restore(td_job *job, td_error *err)
+{
+    return ask(job, tensord_restore_async, td_job_argument(job, 0), NULL, err);
+}
+
+static td_status list_tags(td_job *job, td_error *err)
+{
+    static const td_grid_column columns[] = {
+        {"tag", "TAG"},
+        {"saved", "SAVED"},
+        {"bytes", "SIZE", TD_CELL_SIZE},
+        {"workers", "WORKERS"},
+        {"restorable", "RESTORABLE"},
+        {"problem", "PROBLEM"},
+        {NULL},
+    };
+    TD_CLEANUP(td_result_cleanup) tensord_value *result = NULL;
+    TD_TRY(ask(job, tensord_list_tags_async, td_job_argument(job, 0), &result, err));
+    print_items(job, columns, tensord_value_find(result, "items"));
+    return TD_OK;
+}
+
+static td_status remove_tags(td_job *job, td_error *err)
+{
+    for (size_t i = 0; i < job->line.count; i++)
+        TD_TRY(ask(job, tensord_tag_remove_async, td_job_argument(job, i), NULL, err));
+    return TD_OK;
+}
+
+const td_command td_command_checkpoint = {
+    .name = "checkpoint",
+    .usage = "[TAG]",
+    .summary = "save named tensors, optimizer state and functions",
+    .details = "The workers need --state-dir. A restart restores a worker's last save. One with a\n"
+               "TAG also stays for 'restore', until it is saved again or removed.",
+    .examples = "tensorctl checkpoint\n"
+                "tensorctl checkpoint epoch-3",
+    .most = 1,
+    .flags = TD_WITH(WORKERS),
+    .traits = TD_RUNS_ALONE,
+    .run = checkpoint,
+};
+
+const td_command td_command_restore = {
+    .name = "restore",
+    .usage = "TAG",
+    .summary = "roll all workers back to a checkpoint, or none",
+    .details = "Afterwards they hold what was saved and nothing else: other references are\n"
+               "dropped, contexts closed, and requests in flight cancelled.",
+    .examples = "tensorctl restore epoch-3",
+    .least = 1,
+    .most = 1,
+    .flags = TD_WITH(WORKERS),
+    .traits = TD_RUNS_ALONE,
+    .run = restore,
+};
+
+const td_command td_command_tag_ls = {
+    .name = "tag ls",
+    .usage = "[TAG]",
+    .summary = "list the tags of checkpoints, oldest first",
+    .details = "It reads the files' headers alone; 'restore' checks the tensors too.",
+    .examples = "tensorctl tag ls",
+    .most = 1,
+    .flags = TD_WITH(WORKERS),
+    .traits = TD_RUNS_ALONE,
+    .run = list_tags,
+};
+
+const td_command td_command_tag_remove = {
+    .name = "tag remove",
+    .usage = "TAG...",
+    .summary = "delete the files of tagged checkpoints",
+    .examples = "tensorctl tag remove epoch-1 epoch-2",
+    .least = 1,
+    .most = TD_ANY_NUMBER,
+    .flags = TD_WITH(WORKERS),
+    .traits = TD_RUNS_ALONE,
+    .run = remove_tags,
+};

@@ -1,0 +1,84 @@
+/* The requests about checkpoints. Each goes to one worker, which leads the others. */
+#include "client/lib/request.h"
+
+static tensord_future *post(tensord_future *request, Td__Tag *body, const char *tag,
+                            const char *const *workers, size_t count, const td_reply *reply)
+{
+    td_request_to(request, count ? workers[0] : tensord_worker_name(request->client, 0));
+    if (tag && !*tag)
+        td_request_fail(request, TD_INVALID, "a tag cannot be empty");
+    body->name = td_request_text(request, tag);
+    body->workers = TD_POOL_ARRAY(&request->pool, char *, count);
+    for (; body->n_workers < count; body->n_workers++)
+        body->workers[body->n_workers] = td_request_text(request, workers[body->n_workers]);
+    return td_request_post(request, reply);
+}
+
+tensord_future *tensord_checkpoint_async(tensord_client *client, const char *tag,
+                                         const char *const *workers, size_t count,
+                                         const tensord_options *options)
+{
+    tensord_future *request = td_request_new(client, "checkpoint", options);
+    Td__Tag *body = TD_REQUEST_BODY(request, CHECKPOINT, checkpoint, tag);
+    return post(request, body, tag, workers, count, &td_reply_page);
+}
+
+tensord_status tensord_checkpoint(tensord_client *client, const char *tag,
+                                  const char *const *workers, size_t count,
+                                  const tensord_options *options, tensord_value **result,
+                                  tensord_error *error)
+{
+    return tensord_future_finish(tensord_checkpoint_async(client, tag, workers, count, options),
+                                 result, error);
+}
+
+tensord_future *tensord_restore_async(tensord_client *client, const char *tag,
+                                      const char *const *workers, size_t count,
+                                      const tensord_options *options)
+{
+    tensord_future *request = td_request_new(client, "restore", options);
+    Td__Tag *body = TD_REQUEST_BODY(request, RESTORE, restore, tag);
+    return post(request, body, tag, workers, count, &td_reply_done);
+}
+
+tensord_status tensord_restore(tensord_client *client, const char *tag, const char *const *workers,
+                               size_t count, const tensord_options *options, tensord_error *error)
+{
+    return tensord_future_finish(tensord_restore_async(client, tag, workers, count, options), NULL,
+                                 error);
+}
+
+tensord_future *tensord_list_tags_async(tensord_client *client, const char *tag,
+                                        const char *const *workers, size_t count,
+                                        const tensord_options *options)
+{
+    tensord_future *request = td_request_new(client, "tag ls", options);
+    Td__Tag *body = TD_REQUEST_BODY(request, LIST_TAGS, list_tags, tag);
+    return post(request, body, tag, workers, count, &td_reply_page);
+}
+
+tensord_status tensord_list_tags(tensord_client *client, const char *tag,
+                                 const char *const *workers, size_t count,
+                                 const tensord_options *options, tensord_value **result,
+                                 tensord_error *error)
+{
+    return tensord_future_finish(tensord_list_tags_async(client, tag, workers, count, options),
+                                 result, error);
+}
+
+tensord_future *tensord_tag_remove_async(tensord_client *client, const char *tag,
+                                         const char *const *workers, size_t count,
+                                         const tensord_options *options)
+{
+    tensord_future *request = td_request_new(client, "tag remove", options);
+    Td__Tag *body = TD_REQUEST_BODY(request, REMOVE_TAG, remove_tag, tag);
+    return post(request, body, tag, workers, count, &td_reply_done);
+}
+
+tensord_status tensord_tag_remove(tensord_client *client, const char *tag,
+                                  const char *const *workers, size_t count,
+                                  const tensord_options *options, tensord_error *error)
+{
+    return tensord_future_finish(tensord_tag_remove_async(client, tag, workers, count, options),
+                                 NULL, error);
+}

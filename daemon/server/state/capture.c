@@ -1,0 +1,141 @@
+#include "common/clock.h"
+#include "daemon/dist/graph/hook.h"
+#include "daemon/dist/refs.h"
+#include "daemon/dist/tree.h"
+#include "daemon/functions/lua/engine.h"
+#include "daemon/functions/python/saving.h"
+#include "daemon/ops/optimizers/rules.h"
+#include "daemon/server/state/image.h"
+
+static void omit(td_omissions *omissions, const td_holder *holder, const char *why)
+{
+    if (omissions->count++ == 0)
+        snprintf(omissions->first, sizeof omissions->first, "%s:%s %s", holder->worker->name,
+                 holder->key, why);
+}
+
+char *td_omissions_text(const td_omissions *omissions)
+{
+    if (omissions->count < 2)
+        return omissions->count ? td_strdup(omissions->first) : NULL;
+    return td_format("%s, and %zu more", omissions->first, omissions->count - 1);
+}
+
+static td_value describe_optimizer(const td_optimizer_state *state)
+{
+    td_value optimizer = TD_EMPTY_MAP;
+    td_tree_add(&optimizer, "name", td_tree_text(state->rule->name));
+    td_tree_add(&optimizer, "steps", td_tree_integer(state->steps));
+    td_value *moments = td_tree_add(&optimizer, "state", TD_EMPTY_MAP);
+    for (size_t i = 0; i < TD_MAX_MOMENTS; i++) {
+        if (state->moments[i])
+            td_tree_add(moments, state->rule->moments[i].name,
+                        (td_value){TD_VALUE_TENSOR, .tensor = td_tensor_ref(state->moments[i])});
+    }
+    return optimizer;
+}
+
+static td_value describe_hooks(const td_holder *holder, td_omissions *omissions)
+{
+    td_value hooks = TD_EMPTY_LIST;
+    for (const td_hook *hook = holder->cell->hooks; hook; hook = hook->next) {
+        const td_hook_action *action = &hook->action;
+        if (action->closure) {
+            omit(omissions, holder, "has a hook that lives in a script");
+            continue;
+        }
+        td_value *item = td_tree_add(&hooks, NULL, TD_EMPTY_MAP);
+        td_tree_add(item, "id", td_tree_text(hook->id));
+        td_tree_add(item, "kind", td_tree_text(td_hook_kind_name(hook->kind)));
+        td_tree_add(item, "function", td_tree_text(action->name));
+        td_tree_add(item, "source", td_tree_text(action->source));
+        td_tree_add(item, "is_op", td_tree_boolean(action->is_op));
+        td_tree_add(item, "arguments", td_value_copy(&action->arguments));
+        td_tree_add(item, "leading", td_tree_integer((int64_t)action->leading));
+    }
+    return hooks;
+}
+
+/* The holders are those of one cell. */
+static td_value describe_cell(const td_holder *const *holders, size_t count,
+                              td_omissions *omissions)
+{
+    const td_cell *cell = holders[0]->cell;
+    td_value item = TD_EMPTY_MAP, names = TD_EMPTY_LIST, ttls = TD_EMPTY_MAP;
+    for (size_t i = 0; i < count; i++) {
+        int64_t expires = holders[i]->lifetime.expires;
+        td_tree_add(&names, NULL, td_tree_text(holders[i]->key));
+        if (expires)
+            td_tree_add(&ttls, holders[i]->key,
+                        td_tree_integer((int64_t)td_time_remaining(expires)));
+    }
+    td_tree_add(&item, "names", names);
+    td_tree_add(&item, "value", td_value_copy(&cell->content.value));
+    td_tree_add(&item, "requires_grad", td_tree_boolean(cell->leaf));
+    if (ttls.count)
+        td_tree_add(&item, "ttl", ttls);
+    if (cell->optimizer_state)
+        td_tree_add(&item, "optimizer", describe_optimizer(cell->optimizer_state));
+    if (cell->hooks)
+        td_tree_add(&item, "hooks", describe_hooks(holders[0], omissions));
+    return item;
+}
+
+/* The names of one cell. */
+typedef struct family {
+    const td_cell *cell;
+    const td_holder **holders;
+    size_t count, capacity;
+    UT_hash_handle hh;
+} family;
+
+static void add_name(family **families, const td_holder *holder)
+{
+    family *found = NULL;
+    HASH_FIND_PTR(*families, &holder->cell, found);
+    if (!found) {
+        found = TD_NEW(family);
+        found->cell = holder->cell;
+        HASH_ADD_PTR(*families, cell, found);
+    }
+    TD_RESERVE(found->holders, found->capacity, found->count + 1);
+    found->holders[found->count++] = holder;
+}
+
+static td_value describe_cells(const td_worker *worker, td_omissions *omissions)
+{
+    family *families = NULL;
+    for (const td_holder *holder = worker->holders; holder; holder = holder->hh.next) {
+        if (td_key_is_id(holder->key) || holder->lifetime.attachments)
+            continue;
+        if (holder->cell->state == TD_CELL_READY)
+            add_name(&families, holder);
+        else if (holder->cell->state == TD_CELL_PENDING)
+            omit(omissions, holder, "is still being computed");
+        else
+            omit(omissions, holder, "holds a failure");
+    }
+    td_value cells = TD_EMPTY_LIST;
+    family *next = families;
+    HASH_CLEAR(hh, families);
+    while (next) {
+        TD_AUTO_FREE family *f = next;
+        next = f->hh.next;
+        td_tree_add(&cells, NULL, describe_cell(f->holders, f->count, omissions));
+        free((void *)f->holders);
+    }
+    return cells;
+}
+
+td_value td_image_capture(const td_worker *worker, td_omissions *omissions)
+{
+    td_value image = TD_EMPTY_MAP;
+    td_tree_add(&image, "cells", describe_cells(worker, omissions));
+    td_value *functions = td_tree_add(&image, "functions", TD_EMPTY_MAP);
+    for (const td_function *f = worker->functions; f; f = f->hh.next) {
+        if (td_lua_source(f))
+            td_tree_add(functions, f->name, td_tree_text(td_lua_source(f)));
+    }
+    td_tree_add(&image, "instances", td_instances_describe(worker));
+    return image;
+}

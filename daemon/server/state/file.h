@@ -1,0 +1,47 @@
+/* One worker's checkpoint as a safetensors file; docs/checkpoints.md has the format. These wait for
+ * the disk, so they are not for a loop that serves. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "common/names.h"
+#include "daemon/ops/value.h"
+
+#define TD_SAVE_VERSION "1"
+/* The header starts with this and eight digits: the CRC-32 of all of it that follows them. */
+#define TD_SAVE_PREFIX \
+    "{\"__metadata__\":{\"tensord.version\":\"" TD_SAVE_VERSION "\",\"tensord.header_crc32\":\""
+
+enum {
+    TD_SAVE_LENGTH_SIZE = 8,
+    TD_SAVE_CRC_DIGITS = 8,
+    TD_SAVE_MAX_HEADER = 100000000,
+    TD_SAVE_PIECE = 1 << 20, /* bytes that are summed and moved at a time */
+};
+
+/* The names that safetensors gives the dtypes. */
+extern const char *const td_save_dtypes[TD_DTYPE_END];
+
+/* What tells one save from another. The files of all its workers have the same id. */
+typedef struct td_save_label {
+    char id[TD_ID_SIZE];
+    int64_t time;  /* seconds since 1970 */
+    char *workers; /* sorted, with commas between them */
+    uint64_t bytes;
+} td_save_label;
+
+void td_save_label_clear(td_save_label *label);
+
+/* Writes an image (see image.h) to a new file, flushes it to the disk, and sets the label's
+ * `bytes`. It gives up once `abandoned` is set, which may be NULL. A failure leaves no file. */
+td_status td_save_write(td_runtime *runtime, const char *path, td_save_label *label,
+                        const td_value *image, const atomic_bool *abandoned, td_error *err);
+
+/* In these three a damaged file is TD_INVALID, and one of a later version TD_UNSUPPORTED. Messages
+ * name the file. The caller clears the label and the image, also after a failure. */
+
+/* Checks the header and the size alone. */
+td_status td_save_peek(const char *path, td_save_label *label, td_error *err);
+td_status td_save_verify(const char *path, td_error *err);
+td_status td_save_read(td_runtime *runtime, const char *path, td_save_label *label, td_value *image,
+                       const atomic_bool *abandoned, td_error *err);

@@ -1,0 +1,28 @@
+/* An image is all that a checkpoint holds of a worker, as one tree of values, laid out as
+ * docs/checkpoints.md says. It shares the worker's tensors. Loop thread only. */
+#pragma once
+
+#include "daemon/dist/worker.h"
+#include "daemon/functions/python/host.h"
+#include "daemon/ops/value.h"
+
+/* What has a name, or is on something that has, and cannot be saved. */
+typedef struct td_omissions {
+    size_t count;
+    char first[TD_KEY_SIZE + 128];
+} td_omissions;
+
+/* "w0:x is still being computed, and 2 more", to be freed. NULL if there are none. */
+char *td_omissions_text(const td_omissions *omissions);
+
+/* Steps change optimizer state in place, so none may run until the image has been written. */
+td_value td_image_capture(const td_worker *worker, td_omissions *omissions);
+
+/* Whether an image from a file is sound, and fits this worker. `python` may be NULL. */
+td_status td_image_check(const td_worker *worker, const td_python *python, const td_value *image,
+                         td_error *err);
+
+/* Replaces the worker's references, hooks and functions with those of an image that has passed the
+ * check. Only a limit on hooks or functions can still make it fail, and then it is half done. */
+td_status td_image_install(td_worker *worker, td_python *python, const td_value *image,
+                           td_error *err);

@@ -1,0 +1,284 @@
+#include <endian.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include "common/file.h"
+#include "daemon/ops/basic.h"
+#include "daemon/server/state/file.h"
+#include "daemon/server/state/manifest.h"
+
+const char *const td_save_dtypes[TD_DTYPE_END] = {"",    "F32", "F64", "F16", "BF16", "I64",
+                                                  "I32", "I16", "I8",  "U8",  "BOOL"};
+
+typedef struct reader {
+    int fd;
+    json_t *header; /* the tensors alone, each with its "crc" added */
+    json_t *metadata;
+    uint64_t start; /* of the tensors' bytes */
+    td_runtime *runtime;
+    const atomic_bool *abandoned;
+} reader;
+
+typedef struct stored {
+    const char *key;
+    td_dtype dtype;
+    size_t rank;
+    int64_t shape[TD_MAX_RANK];
+    uint64_t offset, bytes;
+    uint32_t crc;
+} stored;
+
+void td_save_label_clear(td_save_label *label)
+{
+    free(label->workers);
+    *label = (td_save_label){0};
+}
+
+static td_status read_at(const reader *r, uint64_t offset, void *to, size_t size, td_error *err)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t got = pread(r->fd, (char *)to + done, size - done, (off_t)(offset + done));
+        if (got == 0)
+            return td_damaged(err, "it is cut short");
+        if (got < 0 && errno != EINTR)
+            return td_fail(err, TD_FAILED, "%s", td_system_text(errno).text);
+        done += (size_t)TD_MAX(got, 0);
+    }
+    return TD_OK;
+}
+
+/* ---- The header */
+
+static const char *metadata(const reader *r, const char *key)
+{
+    const char *text = json_string_value(json_object_get(r->metadata, key));
+    return text ? text : "";
+}
+
+static bool read_sizes(const json_t *json, size_t *count, int64_t sizes[TD_MAX_RANK])
+{
+    *count = json_array_size(json);
+    bool sound = json_is_array(json) && *count <= TD_MAX_RANK;
+    for (size_t i = 0; sound && i < *count; i++) {
+        sizes[i] = json_integer_value(json_array_get(json, i));
+        sound = json_is_integer(json_array_get(json, i)) && sizes[i] >= 0;
+    }
+    return sound;
+}
+
+static td_status describe(const reader *r, const char *key, stored *s, td_error *err)
+{
+    const json_t *entry = json_object_get(r->header, key);
+    const char *code = json_string_value(json_object_get(entry, "dtype"));
+    *s = (stored){key, .crc = (uint32_t)json_integer_value(json_object_get(entry, "crc"))};
+    for (int dtype = TD_FLOAT32; code && dtype < TD_DTYPE_END; dtype++)
+        s->dtype = strcmp(code, td_save_dtypes[dtype]) == 0 ? (td_dtype)dtype : s->dtype;
+    int64_t offsets[TD_MAX_RANK];
+    size_t count = 0;
+    if (!s->dtype || !read_sizes(json_object_get(entry, "shape"), &s->rank, s->shape) ||
+        !read_sizes(json_object_get(entry, "data_offsets"), &count, offsets) || count != 2 ||
+        td_shape_bytes(s->dtype, s->rank, s->shape, &s->bytes, err) != TD_OK ||
+        offsets[1] < offsets[0] || (uint64_t)(offsets[1] - offsets[0]) != s->bytes)
+        return td_damaged(err, "tensor '%.255s' has no sound description", key);
+    s->offset = (uint64_t)offsets[0];
+    return TD_OK;
+}
+
+static td_status index_tensors(const reader *r, uint64_t file_size, td_error *err)
+{
+    const char *sums = metadata(r, "tensord.tensor_crc32"), *key = NULL;
+    if (strlen(sums) != json_object_size(r->header) * TD_SAVE_CRC_DIGITS)
+        return td_damaged(err, "the checksums are not one for each tensor");
+    uint64_t end = 0;
+    json_t *entry = NULL;
+    json_object_foreach(r->header, key, entry) {
+        stored s;
+        TD_TRY(describe(r, key, &s, err));
+        if (s.offset != end)
+            return td_damaged(err, "tensor '%.255s' is out of place", key);
+        end += s.bytes;
+        char digits[TD_SAVE_CRC_DIGITS + 1] = "";
+        memcpy(digits, sums, TD_SAVE_CRC_DIGITS);
+        sums += TD_SAVE_CRC_DIGITS;
+        json_object_set_new(entry, "crc", json_integer(strtoll(digits, NULL, 16)));
+    }
+    if (r->start + end != file_size)
+        return td_damaged(err, "it has %" PRIu64 " bytes instead of %" PRIu64, file_size,
+                          r->start + end);
+    return TD_OK;
+}
+
+/* The version goes first: a later one may be summed in another way. */
+static td_status parse_header(reader *r, const char *text, size_t length, td_error *err)
+{
+    r->header = json_loadb(text, length, JSON_REJECT_DUPLICATES, NULL);
+    r->metadata = json_incref(json_object_get(r->header, "__metadata__"));
+    json_object_del(r->header, "__metadata__");
+    long version = strtol(metadata(r, "tensord.version"), NULL, 10);
+    if (version > strtol(TD_SAVE_VERSION, NULL, 10))
+        return td_fail(err, TD_UNSUPPORTED,
+                       "it has format version %ld and needs a newer tensord; this one reads up to "
+                       "version " TD_SAVE_VERSION,
+                       version);
+    size_t prefix = strlen(TD_SAVE_PREFIX), summed = prefix + TD_SAVE_CRC_DIGITS;
+    if (!r->metadata || length < summed || memcmp(text, TD_SAVE_PREFIX, prefix) != 0)
+        return td_damaged(err, "its header is not that of a checkpoint");
+    TD_AUTO_FREE char *sum =
+        td_format("%08lx", crc32_z(0, (const Bytef *)text + summed, length - summed));
+    if (memcmp(text + prefix, sum, TD_SAVE_CRC_DIGITS) != 0)
+        return td_damaged(err, "the header's checksum is wrong");
+    return TD_OK;
+}
+
+static td_status open_reader(reader *r, const char *path, td_save_label *label, td_error *err)
+{
+    struct stat facts;
+    r->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (r->fd < 0 || fstat(r->fd, &facts) != 0)
+        return td_fail(err, errno == ENOENT ? TD_NOT_FOUND : TD_FAILED, "%s",
+                       td_system_text(errno).text);
+    label->bytes = (uint64_t)facts.st_size;
+    uint64_t length = 0;
+    TD_TRY(read_at(r, 0, &length, sizeof length, err));
+    length = le64toh(length);
+    r->start = TD_SAVE_LENGTH_SIZE + length;
+    if (length > TD_SAVE_MAX_HEADER || r->start > label->bytes)
+        return td_damaged(err, "its header claims %" PRIu64 " bytes", length);
+    TD_AUTO_FREE char *text = td_allocate(length, 1);
+    TD_TRY(read_at(r, TD_SAVE_LENGTH_SIZE, text, length, err));
+    TD_TRY(parse_header(r, text, length, err));
+    TD_TRY(index_tensors(r, label->bytes, err));
+    snprintf(label->id, sizeof label->id, "%s", metadata(r, "tensord.id"));
+    label->time = strtoll(metadata(r, "tensord.time"), NULL, 10);
+    label->workers = td_strdup(metadata(r, "tensord.workers"));
+    return TD_OK;
+}
+
+static td_status close_reader(reader *r, const char *path, td_status status, td_error *err)
+{
+    if (r->fd >= 0)
+        close(r->fd);
+    json_decref(r->header);
+    json_decref(r->metadata);
+    return status == TD_OK ? TD_OK : td_error_prefix(err, "%s", path);
+}
+
+/* ---- The tensors */
+
+/* Unless `keep`, each piece is read over the last. */
+static td_status read_bytes(const reader *r, const stored *s, char *to, bool keep, td_error *err)
+{
+    uLong crc = 0;
+    for (uint64_t done = 0; done < s->bytes; done += TD_SAVE_PIECE) {
+        if (r->abandoned && atomic_load(r->abandoned))
+            return td_fail(err, TD_FAILED, "cancelled");
+        size_t size = TD_MIN(s->bytes - done, TD_SAVE_PIECE);
+        char *piece = keep ? to + done : to;
+        TD_TRY(read_at(r, r->start + s->offset + done, piece, size, err));
+        crc = crc32_z(crc, (Bytef *)piece, size);
+    }
+    return crc == s->crc ? TD_OK : td_damaged(err, "the checksum of '%.255s' is wrong", s->key);
+}
+
+static td_status read_order(const json_t *json, size_t rank, int64_t *order, td_error *err)
+{
+    for (size_t i = 0; i < rank; i++)
+        order[i] = (int64_t)i;
+    size_t count = rank;
+    bool sound = !json || (read_sizes(json, &count, order) && count == rank);
+    unsigned seen = 0;
+    for (size_t i = 0; sound && i < rank; i++)
+        seen |= order[i] < TD_MAX_RANK ? 1U << order[i] : 0;
+    return seen == (1U << rank) - 1 && sound ? TD_OK
+                                             : td_damaged(err, "an order is no permutation");
+}
+
+/* Gives a row-major host tensor the device and the layout that its place says. */
+static td_status arrange(td_runtime *runtime, const td_tensor *plain, const json_t *place,
+                         td_tensor **tensor, td_error *err)
+{
+    size_t rank = (size_t)plain->rank, count = 0;
+    int64_t order[TD_MAX_RANK] = {0}, shape[TD_MAX_RANK] = {0}, strides[TD_MAX_RANK] = {0};
+    const char *name = json_string_value(json_object_get(place, "device"));
+    td_device device = TD_HOST;
+    TD_TRY(td_device_find(runtime, name ? name : "cpu", &device, err));
+    TD_TRY(read_order(json_object_get(place, "order"), rank, order, err));
+    for (size_t i = 0; i < rank; i++) {
+        shape[i] = plain->shape[order[i]];
+        strides[i] = plain->strides[order[i]];
+    }
+    TD_AUTO_TENSOR td_tensor *turned = NULL, *packed = NULL, *moved = NULL;
+    TD_TRY(td_tensor_view(plain, rank, shape, strides, 0, &turned, err));
+    TD_TRY(td_basic_pack(runtime, turned, &packed, err));
+    TD_TRY(td_basic_convert(runtime, packed, packed->dtype, device, &moved, err));
+
+    const json_t *expand = json_object_get(place, "expand");
+    memcpy(shape, plain->shape, rank * sizeof *shape);
+    bool sound = !expand || (read_sizes(expand, &count, shape) && count == rank);
+    for (size_t i = 0; i < rank; i++) {
+        bool expands = shape[order[i]] != moved->shape[i];
+        sound &= !expands || moved->shape[i] == 1;
+        strides[order[i]] = expands ? 0 : moved->strides[i];
+    }
+    if (!sound)
+        return td_damaged(err, "a tensor does not expand to its shape");
+    return td_tensor_view(moved, rank, shape, strides, 0, tensor, err);
+}
+
+static td_status decode_tensor(void *self, const json_t *place, td_tensor **tensor, td_error *err)
+{
+    const reader *r = self;
+    const char *key = json_string_value(json_object_get(place, "key"));
+    stored s;
+    TD_TRY(describe(r, key ? key : "", &s, err));
+    TD_AUTO_TENSOR td_tensor *plain = NULL;
+    TD_TRY(td_tensor_new(r->runtime, s.dtype, s.rank, s.shape, TD_HOST, &plain, err));
+    TD_TRY(read_bytes(r, &s, plain->data, true, err));
+    /* Kernels rely on a bool being 0 or 1. */
+    for (uint64_t i = 0; s.dtype == TD_BOOL && i < s.bytes; i++)
+        ((char *)plain->data)[i] = (char)(((char *)plain->data)[i] != 0);
+    return arrange(r->runtime, plain, place, tensor, err);
+}
+
+static td_status verify_tensors(const reader *r, td_error *err)
+{
+    TD_AUTO_FREE char *piece = td_allocate(TD_SAVE_PIECE, 1);
+    for (void *at = json_object_iter(r->header); at; at = json_object_iter_next(r->header, at)) {
+        stored s;
+        TD_TRY(describe(r, json_object_iter_key(at), &s, err));
+        TD_TRY(read_bytes(r, &s, piece, false, err));
+    }
+    return TD_OK;
+}
+
+td_status td_save_peek(const char *path, td_save_label *label, td_error *err)
+{
+    reader r = {0};
+    return close_reader(&r, path, open_reader(&r, path, label, err), err);
+}
+
+td_status td_save_verify(const char *path, td_error *err)
+{
+    reader r = {0};
+    TD_CLEANUP(td_save_label_clear) td_save_label label = {0};
+    td_status status = open_reader(&r, path, &label, err);
+    return close_reader(&r, path, status == TD_OK ? verify_tensors(&r, err) : status, err);
+}
+
+td_status td_save_read(td_runtime *runtime, const char *path, td_save_label *label, td_value *image,
+                       const atomic_bool *abandoned, td_error *err)
+{
+    reader r = {.runtime = runtime, .abandoned = abandoned};
+    td_status status = open_reader(&r, path, label, err);
+    if (status == TD_OK) {
+        json_auto_t *manifest = json_loads(metadata(&r, "tensord.state"), 0, NULL);
+        td_tensor_codec codec = {.decode = decode_tensor, .self = &r};
+        status = td_manifest_decode(manifest, &codec, image, err);
+    }
+    return close_reader(&r, path, status, err);
+}

@@ -1,0 +1,213 @@
+#include "daemon/server/state/round.h"
+
+#include <string.h>
+
+#include "common/clock.h"
+#include "daemon/server/state/store.h"
+
+/* How long members may go on past the request's deadline. The leader cancels them at the deadline
+ * itself, unless it has begun to commit: then none may drop out just because the time is up. */
+#define GRACE (600 * TD_SECOND)
+
+static int compare_members(const void *a, const void *b)
+{
+    return strcmp(((const td_participant *)a)->name, ((const td_participant *)b)->name);
+}
+
+td_status td_round_begin(td_round *round, bool needs_tag, td_error *err)
+{
+    td_worker *worker = round->request.worker;
+    const Td__Tag *body = td_letter_body(round->request.letter);
+    round->tag = body->name;
+    if (needs_tag || *body->name)
+        TD_TRY(td_tag_check(body->name, err));
+    if (body->n_workers > TD_MAX_WORKERS)
+        return td_fail(err, TD_LIMIT, "there are more than %d workers", TD_MAX_WORKERS);
+    round->is_everyone = body->n_workers == 0;
+    size_t count = round->is_everyone ? worker->cluster->count : body->n_workers, index = 0;
+    round->members = TD_NEW_ARRAY(td_participant, count);
+    for (size_t i = 0; i < count; i++) {
+        const char *name = round->is_everyone ? worker->cluster->workers[i].name : body->workers[i];
+        TD_TRY(td_worker_check(name, err));
+        TD_TRY(td_cluster_find(worker->cluster, name, &index, err));
+        round->members[round->count++] = (td_participant){round, td_strdup(name)};
+    }
+    qsort(round->members, count, sizeof(td_participant), compare_members);
+    for (size_t i = 1; i < count; i++) {
+        if (compare_members(&round->members[i - 1], &round->members[i]) == 0)
+            return td_fail(err, TD_INVALID, "worker %s is given twice", round->members[i].name);
+    }
+    size_t size = 0;
+    FILE *names = td_text_stream(&round->names, &size);
+    for (size_t i = 0; i < count; i++)
+        fprintf(names, "%s%s", i ? "," : "", round->members[i].name);
+    fclose(names);
+    td_id_next(&worker->ids, round->id);
+    return TD_OK;
+}
+
+void td_round_clear(void *self)
+{
+    td_round *round = self;
+    for (size_t i = 0; i < round->count; i++) {
+        td_participant *member = &round->members[i];
+        td_outcall_clear(&member->hold);
+        td_outcall_clear(&member->call);
+        td_letter_unref(member->listed);
+        td_letter_unref(member->saved);
+        free(member->failure);
+        free(member->name);
+    }
+    free(round->members);
+    free(round->names);
+}
+
+static td_status start_call(td_participant *member, td_outcall *call, td_letter *letter,
+                            Td__Envelope__BodyCase expected, td_error *err)
+{
+    /* The task's own timer is set from its deadline only once this step is over. */
+    td_task *task = &member->round->request.task;
+    int64_t deadline = task->deadline;
+    task->deadline = deadline == TD_NO_DEADLINE ? deadline : deadline + GRACE;
+    td_status status = td_outcall_start(call, task, member->name, letter, expected, err);
+    task->deadline = deadline;
+    return status;
+}
+
+static void note_failure(td_participant *member, const td_error *failure, bool refused)
+{
+    if (member->failure)
+        return;
+    member->failure = TD_NEW(td_error);
+    *member->failure = *failure;
+    member->refused = refused;
+}
+
+const td_participant *td_round_first_failed(const td_round *round)
+{
+    for (size_t i = 0; i < round->count; i++) {
+        if (round->members[i].failure)
+            return &round->members[i];
+    }
+    return NULL;
+}
+
+td_status td_round_fail(td_round *round, const td_participant *member, const char *remark)
+{
+    td_error failure;
+    td_error_set(&failure, member->failure->status, "%s%s", member->failure->message, remark);
+    if (member->refused)
+        td_task_relay(&round->request.task, &failure);
+    else
+        td_task_fail(&round->request.task, &failure);
+    return TD_OK;
+}
+
+/* ---- Asking all at once */
+
+static void on_answered(td_outcall *call, const td_error *failure)
+{
+    td_participant *member = TD_CONTAINER(call, td_participant, call);
+    const Td__Envelope *asked = call->request->envelope;
+    if (failure)
+        note_failure(member, failure, call->answered);
+    else if (asked->body_case == TD__ENVELOPE__BODY_LIST_SAVES)
+        member->listed = td_letter_ref(call->response);
+    else if (asked->local_state->action == TD__LOCAL_STATE__ACTION__SAVE)
+        member->saved = td_letter_ref(call->response);
+}
+
+static void ask(td_participant *member, td_letter *letter)
+{
+    td_error err;
+    td_outcall_clear(&member->call);
+    member->call.done = on_answered;
+    if (start_call(member, &member->call, letter, TD__ENVELOPE__BODY_SAVE_LIST, &err) != TD_OK)
+        note_failure(member, &err, false);
+}
+
+td_status td_round_list(td_round *round, td_task_step then)
+{
+    for (size_t i = 0; i < round->count; i++) {
+        td_letter *letter = td_letter_new(round->request.worker, TD__ENVELOPE__BODY_LIST_SAVES);
+        letter->envelope->list_saves->tag = td_letter_text(letter, round->tag);
+        ask(&round->members[i], letter);
+    }
+    return td_request_then(&round->request, then);
+}
+
+td_status td_round_act(td_round *round, const Td__LocalState *action, td_task_step then)
+{
+    for (size_t i = 0; i < round->count; i++) {
+        td_letter *letter = td_letter_new(round->request.worker, TD__ENVELOPE__BODY_LOCAL_STATE);
+        Td__LocalState *body = letter->envelope->local_state;
+        body->round = td_letter_text(letter, round->id);
+        body->action = action->action;
+        body->whole = td_letter_text(letter, action->whole ? action->whole : "");
+        body->workers = td_letter_text(letter, round->names);
+        body->time = action->time;
+        ask(&round->members[i], letter);
+    }
+    return td_request_then(&round->request, then);
+}
+
+const Td__SaveList *td_participant_saves(const td_participant *member)
+{
+    static const Td__SaveList none = TD__SAVE_LIST__INIT;
+    return member->listed ? member->listed->envelope->save_list : &none;
+}
+
+/* ---- Holding, one at a time and in order of name, so that two leaders never wait for each other
+ */
+
+static void on_held(td_outcall *call, const Td__Envelope *news)
+{
+    td_participant *member = TD_CONTAINER(call, td_participant, hold);
+    if (!member->is_held)
+        td_task_wake(call->task);
+    member->is_held = true;
+}
+
+static void on_hold_ended(td_outcall *call, const td_error *failure)
+{
+    td_participant *member = TD_CONTAINER(call, td_participant, hold);
+    if (failure && !member->is_held)
+        td_outcall_fail_task(call, failure);
+    else if (failure && !call->task->committed)
+        note_failure(member, failure, call->answered);
+}
+
+static td_status go_on_if_listed(void *self, td_error *err)
+{
+    td_round *round = self;
+    const td_participant *failed = td_round_first_failed(round);
+    return failed ? td_round_fail(round, failed, "") : round->then(round, err);
+}
+
+static td_status hold_next(void *self, td_error *err)
+{
+    td_round *round = self;
+    if (round->held == round->count)
+        return *round->tag ? td_round_list(round, go_on_if_listed) : go_on_if_listed(round, err);
+    td_participant *member = &round->members[round->held++];
+    td_letter *letter = td_letter_new(round->request.worker, TD__ENVELOPE__BODY_HOLD_STATE);
+    letter->envelope->hold_state->round = td_letter_text(letter, round->id);
+    letter->envelope->hold_state->tag = td_letter_text(letter, round->tag);
+    member->hold = (td_outcall){on_hold_ended, on_held, .background = true};
+    round->request.task.subject = member->name;
+    td_task_sleep(&round->request.task);
+    TD_TRY(start_call(member, &member->hold, letter, TD__ENVELOPE__BODY_DONE, err));
+    return td_request_then(&round->request, hold_next);
+}
+
+td_status td_round_hold(td_round *round, td_task_step then, td_error *err)
+{
+    round->then = then;
+    return hold_next(round, err);
+}
+
+bool td_names_include(const char *names, const char *name)
+{
+    TD_AUTO_FREE char *all = td_format(",%s,", names), *one = td_format(",%s,", name);
+    return strstr(all, one) != NULL;
+}

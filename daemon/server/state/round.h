@@ -1,0 +1,55 @@
+/* A request about the saved state of several workers, on the one that leads them. Loop thread only.
+ */
+#pragma once
+
+#include "daemon/dist/outcall.h"
+
+typedef struct td_round td_round;
+
+typedef struct td_participant {
+    td_round *round;
+    char *name;
+    td_outcall hold, call;
+    bool is_held;
+    td_error *failure; /* of the last call; NULL if it succeeded */
+    bool refused;      /* that is the worker's own answer */
+    td_letter *listed; /* the answers to `list_saves`, and to SAVE */
+    td_letter *saved;
+} td_participant;
+
+/* A command object starts with one. */
+struct td_round {
+    td_request request;
+    const char *tag;
+    bool is_everyone; /* the request names no workers */
+    char id[TD_ID_SIZE];
+    td_participant *members; /* sorted by name */
+    size_t count;
+    char *names; /* with commas between them */
+    size_t held;
+    td_task_step then;
+};
+
+/* Checks the tag and the workers of a request whose body is a Tag. */
+td_status td_round_begin(td_round *round, bool needs_tag, td_error *err);
+void td_round_clear(void *self);
+
+/* Each of these three goes on with `then`. */
+
+/* Takes the hold on each member, and asks for the tag's saves. Any failure ends the request. */
+td_status td_round_hold(td_round *round, td_task_step then, td_error *err);
+/* These wait for all members, and leave their failures in them. */
+td_status td_round_list(td_round *round, td_task_step then);
+td_status td_round_act(td_round *round, const Td__LocalState *action, td_task_step then);
+
+/* The first whose last call failed, or who has lost its hold since. NULL for none. */
+const td_participant *td_round_first_failed(const td_round *round);
+
+/* Ends the request with that member's failure, and `remark` after its message. */
+td_status td_round_fail(td_round *round, const td_participant *member, const char *remark);
+
+/* The saves that a member listed. There are none if it failed to. */
+const Td__SaveList *td_participant_saves(const td_participant *member);
+
+/* Whether a list of names with commas between them has that one. */
+bool td_names_include(const char *names, const char *name);

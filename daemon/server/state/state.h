@@ -1,0 +1,37 @@
+/* A worker's saved state: restored at its start, saved at its stop, and in between at the disposal
+ * of one checkpoint or restore at a time. Loop thread only. */
+#pragma once
+
+#include "daemon/server/state/image.h"
+#include "daemon/server/state/store.h"
+
+/* Since the worker started. */
+typedef struct td_state_figures {
+    uint64_t saves, failed_saves, restores;
+    /* Of the save that a restart would restore. They are 0 while there is none. */
+    int64_t time; /* seconds since 1970 */
+    uint64_t bytes;
+} td_state_figures;
+
+typedef struct td_state {
+    td_worker *worker;
+    td_python *python; /* may be NULL */
+    td_store store;
+    struct td_hold *hold; /* NULL unless a leader has the state */
+    td_queue waiting;     /* for that to end */
+    td_state_figures figures;
+} td_state;
+
+/* Locks the worker's folder in `directory`, restores what was last saved there, and sets
+ * `worker->state`. The log must outlive that. */
+td_status td_state_start(td_worker *worker, td_python *python, const char *directory,
+                         const td_log *log, td_error *err);
+
+/* After td_worker_stop(), and outside the loop, which it turns until no step runs. Other kernels
+ * may still be running. It does nothing for a worker without a state directory. */
+td_status td_state_save_at_stop(td_worker *worker, td_error *err);
+
+void td_state_free(td_state *state); /* accepts NULL */
+
+/* Fails with TD_UNSUPPORTED for a worker without a state directory. */
+td_status td_state_require(const td_worker *worker, td_error *err);
