@@ -10,7 +10,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from images import copy_first
+from images import SHARED, copy_first
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
@@ -40,6 +40,7 @@ LAUNCHER = """#!/bin/sh
 # Writes gpu-report.md here.
 cd "$(dirname "$0")" || exit
 export TENSORD_TORCH_LIBRARY_PATH="$LD_LIBRARY_PATH" FASHION_MNIST="$PWD/images"
+export TENSORD_SHARED="$PWD/shared"
 export LD_LIBRARY_PATH="$PWD/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 exec python/bin/python3 -Es tests/cuda/gpu_check.py
 """
@@ -80,6 +81,8 @@ def main():
             copy(BUILD / name, folder / "build" / name)
         for source in [*(ROOT / name for name in SOURCES), *Path(__file__).parent.glob("*.py")]:
             copy(source, folder / source.resolve().relative_to(ROOT))
+        for name in ("conformance", "checks") if SHARED.exists() else ():
+            copy(SHARED / name, folder / "shared" / name)
         add_python(folder / "python")
         add_libraries(folder)
         (folder / "images").mkdir()

@@ -4,6 +4,7 @@ PyTorch is that of $TENSORD_TORCH_PYTHON, or of python3.
 """
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -79,10 +80,10 @@ def time_torch(side, dtype, statement):
         done = subprocess.run(
             command, env=env, capture_output=True, text=True, timeout=600, check=False
         )
-    except OSError as failure:
+    except (OSError, subprocess.TimeoutExpired) as failure:
         return f"not run: {failure}"
     if done.returncode:
-        return f"not run: {done.stderr.strip().splitlines()[-1]}"
+        return f"not run: {done.stderr.strip().rpartition(chr(10))[2] or done.returncode}"
     return f"{float(done.stdout) * 1e3:.3f}"
 
 
@@ -116,7 +117,7 @@ def main():
             "-Es",
             "-m",
             "pytest",
-            "-rfs",
+            "-rfEs",
             "--tb=short",
             "-p",
             "no:cacheprovider",
@@ -128,9 +129,11 @@ def main():
         check=False,
     )
     passed = tests.returncode == 0 and "FAILED" not in table
+    skipped = re.search(r"^SKIPPED .*: (NCCL .*)", tests.stdout, re.MULTILINE)
+    nccl = f"Skipped: {skipped[1]}." if skipped else "NCCL is among the tests."
     report = (
         f"# GPU check: {'passed' if passed else 'FAILED'}\n\n"
-        f"{devices[0]['model']}, {time.strftime('%Y-%m-%d')}. There is no NCCL to check.\n\n"
+        f"{devices[0]['model']}, {time.strftime('%Y-%m-%d')}. {nccl}\n\n"
         f"Each time is the mean of {REPEATS} runs. tensord's include a request over loopback for "
         f"each command.\n\n{table}\n\n```\n{tests.stdout}{tests.stderr}```\n"
     )

@@ -1,4 +1,4 @@
-"""Fashion-MNIST, and shorter copies of it."""
+"""Data from outside the repository: Fashion-MNIST, shorter copies of it, and recorded cases."""
 
 import gzip
 import math
@@ -7,6 +7,7 @@ import struct
 from pathlib import Path
 
 DATASET = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+SHARED = Path(os.environ.get("TENSORD_SHARED", Path(__file__).resolve().parents[3] / "shared"))
 
 
 def read_header(file):

@@ -8,6 +8,8 @@ endif
 compile = [cxx, cuda_args, '-I' + meson.current_source_dir() / 'emulator', '-x', 'c++', '-O2', '-g1']
 compile += ['-fPIC', '-fvisibility=hidden', '-fwrapv', '-ffp-contract=off', '-fno-strict-aliasing']
 compile += ['-ftree-vectorize', '-fvect-cost-model=dynamic']
+# A GPU faults on a misaligned access, which this CPU would let pass.
+compile += ['-fsanitize=alignment', '-fsanitize-undefined-trap-on-error']
 compile += ['-Wall', '-Werror', '-Wno-unknown-pragmas', '-MD', '-MF', '@DEPFILE@']
 
 emulated_sources = cuda_sources + {

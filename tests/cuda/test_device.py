@@ -1,13 +1,20 @@
 """The op harness, the collectives and the demo on a device, and that a wrong index fails each."""
 
+import gzip
+import json
+import math
+import os
 import re
 import subprocess
+import sys
 
+import gpu_check
 import numpy as np
 import pytest
 from harness import BUILD, ROOT, Cluster, Ctl
-from images import DATASET, copy_first, training_images
+from images import DATASET, SHARED, copy_first, training_images
 
+CONFORMANCE = SHARED / "conformance"
 OPS = BUILD / "tests" / "unit" / "ops"
 PROGRAMS = ["test_samples", "test_pointwise", "test_reductions", "shapes/test_shapes"]
 PROGRAMS += ["layers/test_layers"]
@@ -24,6 +31,33 @@ def run_unit(program, env, **more):
 def test_the_op_harness(env, program):
     done = run_unit(program, env)
     assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]
+
+
+@pytest.mark.skipif(not CONFORMANCE.exists(), reason="the conformance cases are not here")
+def test_the_conformance_cases(env):
+    """On the emulated device it takes every eighth, unless it is to be thorough."""
+    with gzip.open(CONFORMANCE / "cases.jsonl.gz", "rt") as cases:
+        names = [json.loads(case)["id"] for case in cases]
+    whole = "1" in (os.environ.get("TENSORD_THOROUGH"), os.environ.get("TENSORD_TEST_GPU"))
+    names = names if whole else names[::8]
+    command = [sys.executable, "-Es", CONFORMANCE / "run.py", "--device", "cuda:0", *names]
+    done = subprocess.run(
+        command,
+        cwd=ROOT,
+        env=Ctl(**env).env,
+        capture_output=True,
+        text=True,
+        timeout=1800,
+        check=False,
+    )
+    assert f"{len(names)} of {len(names)} cases pass" in done.stdout, done.stdout + done.stderr
+
+
+@pytest.mark.emulated
+def test_the_gpu_check_can_time_its_work(cluster, ctl, monkeypatch):
+    monkeypatch.setattr(gpu_check, "REPEATS", 3)
+    for _, _, dtype, commands, _ in gpu_check.WORK:
+        assert math.isfinite(float(gpu_check.time_ours(cluster, 8, dtype, commands)))
 
 
 def collective(ctl, folder, operation, inputs):

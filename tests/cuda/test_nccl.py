@@ -16,7 +16,18 @@ from harness import PATIENCE, TENSORD, Cluster, wait_until
 
 LARGE = 70_000  # elements of four bytes
 OVER_TLS = "goes over TLS instead of NCCL"
-DTYPES = "float32 float64 float16 bfloat16 int64 int32 int16 int8 uint8 bool".split()
+DTYPES = [
+    "float32",
+    "float64",
+    "float16",
+    "bfloat16",
+    "int64",
+    "int32",
+    "int16",
+    "int8",
+    "uint8",
+    "bool",
+]
 
 
 class Team:
@@ -37,6 +48,7 @@ class Team:
     def restart(self, rank, nccl="on", gpu=None):
         self.cluster.kill(f"w{rank}")
         self.cluster.flags = ["--nccl", nccl, "--nccl-library", self.library, "--threads", "1"]
+        self.cluster.flags += ["--stop-timeout", "0.2"]
         gpu = self.gpus[rank if gpu is None else gpu]
         self.cluster.restart(f"w{rank}", "env", f"CUDA_VISIBLE_DEVICES={gpu}")
 
@@ -296,7 +308,12 @@ def test_a_worker_refuses_to_start_without_the_nccl_it_was_told_to_use(env, tmp_
     cluster.kill("w0")
     command = [TENSORD, "--config", tmp_path / "w0.conf", *flags]
     done = subprocess.run(
-        command, env=cluster.launcher.env, capture_output=True, text=True, timeout=PATIENCE, check=False
+        command,
+        env=cluster.launcher.env,
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+        check=False,
     )
     cluster.stop()
     assert done.returncode != 0

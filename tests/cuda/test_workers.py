@@ -184,6 +184,57 @@ def test_errors_fail_one_request(ctl):
         assert ctl.value("call", "w0", "neg", "w0:x") == [-1, -2]
 
 
+@pytest.fixture
+def troubled(env, tmp_path):
+    cluster = Cluster(tmp_path / "cluster", 1, env={**env, "EMULATED_TROUBLE": tmp_path})
+    cluster.ctl("put", "w0", "[[2.0]]", "--name", "x", *GPU.split())
+    yield cluster.ctl
+    cluster.stop()
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("op", ["mul", "matmul"])
+def test_the_pool_makes_room_for_code_and_for_cublas(troubled, tmp_path, op):
+    (tmp_path / "full").touch()
+    assert troubled.value("call", "w0", op, "w0:x", "w0:x") == [[4]]
+
+
+@pytest.mark.emulated
+def test_a_device_that_has_failed_says_so_and_the_cpu_goes_on(troubled, tmp_path):
+    (tmp_path / "fault").touch()
+    for words in (["call", "w0", "neg", "w0:x"], ["fetch", "w0:x"]):
+        assert "(restart the worker): an illegal memory access" in troubled.fails(1, *words)
+    assert troubled.value("call", "w0", "neg", "[1]") == [-1]
+
+
+@pytest.mark.parametrize("half", [1000, pytest.param(2**30 + 8, marks=pytest.mark.gpu)])
+def test_positions_past_32_bits(env, tmp_path, half):
+    cluster = Cluster(tmp_path, 1, env=env)
+    try:
+        lines = cluster.ctl.batch(f"""x = remote w0 zeros [{2 * half - 1}] dtype=int8 {GPU}
+            x = remote w0 pad %x [0,1] value=5
+            x = remote w0 add %x 1
+            call w0 sum %x
+            call w0 argmax %x
+            call w0 index_select %x 0 [0,{2 * half - 1}]""")
+    finally:
+        cluster.stop()
+    assert list(map(json.loads, lines)) == [2 * half + 5, 2 * half - 1, [1, 6]]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "float64"])
+def test_views_that_start_off_a_vector_boundary(ctl, dtype):
+    views = "".join(
+        f"""v = remote w0 narrow %x 1 {start} 16
+        call w0 add %v %v --json
+        t = remote w0 t %v
+        call w0 matmul %v %t --json
+        """
+        for start in range(4)
+    )
+    on_both(ctl, f"x = remote w0 randint 1 3 [5,21] seed=1 dtype={dtype} @\n{views}")
+
+
 def test_status_lists_the_devices(ctl):
     ctl("put", "w0", "[1,2]", "--name", "x", *GPU.split())
     device = ctl.json("status", "w0")[0]["devices"][0]

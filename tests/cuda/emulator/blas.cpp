@@ -95,6 +95,8 @@ cublasStatus_t cublasGemmStridedBatchedEx(
 
 cublasStatus_t cublasCreate_v2(cublasHandle_t *handle)
 {
+    if (emulator::is_full())
+        return CUBLAS_STATUS_ALLOC_FAILED;
     *handle = new cudaStream_t();
     return CUBLAS_STATUS_SUCCESS;
 }

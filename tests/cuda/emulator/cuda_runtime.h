@@ -29,7 +29,12 @@ enum cudaError_t {
     cudaErrorMemoryAllocation = 2,
     cudaErrorInsufficientDriver = 35,
     cudaErrorNoKernelImageForDevice = 209,
+    cudaErrorECCUncorrectable = 214,
     cudaErrorNotReady = 600,
+    cudaErrorIllegalAddress = 700,
+    cudaErrorLaunchTimeout = 702,
+    cudaErrorHardwareStackError = 714,
+    cudaErrorLaunchFailure = 719,
     cudaErrorNotSupported = 801,
 };
 enum cudaMemcpyKind {
@@ -91,6 +96,10 @@ namespace emulator
 void require(bool condition, const char *complaint);
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
 
+/* Tests make trouble with files in the folder $EMULATED_TROUBLE. With `fault`, the device has had
+ * an illegal access. With `full`, the pool has all the memory until it is trimmed. */
+bool is_full();
+
 /* Work that waits for other processes. Each query of the stream tries it, until it says true. */
 void occupy(cudaStream_t stream, std::function<bool()> attempt);
 
@@ -118,6 +127,8 @@ template <class Job>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(Job), Job job)
 {
     static_assert(sizeof job <= 4096, "a kernel's arguments are limited");
+    if (emulator::is_full())
+        return cudaErrorMemoryAllocation;
     return emulator::enqueue(config->stream, [shape = *config, kernel, job]() mutable {
         emulator::translate(&job, sizeof job);
         emulator::run_grid(shape.gridDim.x, shape.blockDim.x, [&] { kernel(job); });

@@ -11,6 +11,7 @@
 #include <deque>
 #include <map>
 #include <mutex>
+#include <string>
 
 using emulator::require;
 using clock_type = std::chrono::steady_clock;
@@ -56,6 +57,18 @@ void forbid_loop()
     static const bool in_worker = strcmp(program_invocation_short_name, "tensord") == 0;
     static thread_local const bool first = gettid() == getpid();
     require(!in_worker || !first, "the event loop called CUDA, which may wait");
+}
+
+std::string trouble(const char *name)
+{
+    static const char *const folder = getenv("EMULATED_TROUBLE");
+    return folder ? folder + std::string("/") + name : "";
+}
+
+bool has_trouble(const char *name)
+{
+    const std::string file = trouble(name);
+    return !file.empty() && access(file.c_str(), F_OK) == 0;
 }
 
 void run_until(cudaStream_t stream, uint64_t position)
@@ -106,9 +119,16 @@ void emulator::require(bool condition, const char *complaint)
     abort();
 }
 
+bool emulator::is_full()
+{
+    return has_trouble("full");
+}
+
 cudaError_t emulator::enqueue(cudaStream_t stream, std::function<void()> work)
 {
     forbid_loop();
+    if (has_trouble("fault"))
+        return cudaErrorIllegalAddress;
     std::lock_guard<std::mutex> held(lock);
     push(stream, std::move(work));
     return cudaSuccess;
@@ -172,9 +192,9 @@ cudaError_t cudaGetLastError()
 {
     return cudaSuccess;
 }
-const char *cudaGetErrorString(cudaError_t)
+const char *cudaGetErrorString(cudaError_t error)
 {
-    return "out of memory";
+    return error == cudaErrorMemoryAllocation ? "out of memory" : "an illegal memory access";
 }
 cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t *, int)
 {
@@ -186,6 +206,7 @@ cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void *)
 }
 cudaError_t cudaMemPoolTrimTo(cudaMemPool_t, size_t)
 {
+    unlink(trouble("full").c_str());
     return cudaSuccess;
 }
 

@@ -12,11 +12,24 @@ td_status td_cuda_fail(td_error *err, td_status status, const char *what, const 
     return err->status = status;
 }
 
+/* After these, CUDA fails every call of the process. */
+static bool is_sticky(cudaError_t result)
+{
+    return result == cudaErrorECCUncorrectable || result == cudaErrorIllegalAddress ||
+           result == cudaErrorLaunchTimeout ||
+           (result >= cudaErrorHardwareStackError && result <= cudaErrorLaunchFailure);
+}
+
 td_status td_cuda_check(cudaError_t result, const char *what, td_error *err)
 {
     if (result == cudaSuccess)
         return TD_OK;
     (void)cudaGetLastError(); /* or CUB would take it for its own */
+    if (is_sticky(result))
+        return td_cuda_fail(
+            err, TD_FAILED,
+            "the device has failed, perhaps in an earlier request (restart the worker)",
+            cudaGetErrorString(result));
     td_status status = result == cudaErrorMemoryAllocation         ? TD_LIMIT
                        : result == cudaErrorNoKernelImageForDevice ? TD_UNSUPPORTED
                        : result == cudaErrorNotSupported           ? TD_UNSUPPORTED
@@ -83,12 +96,11 @@ td_status td_cuda_allocate(td_gpu *gpu, uint64_t bytes, void **data, td_error *e
 {
     TD_TRY(td_cuda_enter(gpu, err));
     void *made = nullptr;
-    if (cudaMallocAsync(&made, bytes, gpu->stream) != cudaSuccess) {
-        (void)cudaGetLastError();
-        td_cuda_trim(gpu);
+    if (cudaError_t result =
+            td_with_room(gpu, [&] { return cudaMallocAsync(&made, bytes, gpu->stream); })) {
         char what[64];
         snprintf(what, sizeof what, "allocating %llu bytes", (unsigned long long)bytes);
-        TD_TRY(td_cuda_check(cudaMallocAsync(&made, bytes, gpu->stream), what, err));
+        return td_cuda_check(result, what, err);
     }
     *data = made;
     return TD_OK;

@@ -55,6 +55,17 @@ void td_cuda_trim(td_gpu *gpu);
 
 const td_nccl_module *td_cuda_nccl();
 
+/* If a call lacks memory, the pool gives up what it keeps, and the call gets another try. */
+template <class Call> cudaError_t td_with_room(td_gpu *gpu, Call call)
+{
+    cudaError_t result = call();
+    if (result != cudaErrorMemoryAllocation)
+        return result;
+    (void)cudaGetLastError();
+    td_cuda_trim(gpu);
+    return call();
+}
+
 #define TD_RUNNER(name, type) \
     td_status td_run_##name(td_gpu *gpu, const td_cuda_##type##_job &job, td_error *err)
 #define TD_DECLARE_RUNNER(name, type) TD_RUNNER(name, type);
@@ -73,8 +84,9 @@ td_status launch(td_gpu *gpu, void (*kernel)(Job), int64_t threads, const Job &j
     config.gridDim = dim3((unsigned)blocks);
     config.blockDim = dim3(BLOCK);
     config.stream = gpu->stream;
-    TD_CUDA_TRY(cudaLaunchKernelEx, &config, kernel, job);
-    return TD_OK;
+    /* A kernel's first launch loads its code, into memory outside the pool. */
+    auto start = [&] { return cudaLaunchKernelEx(&config, kernel, job); };
+    return td_cuda_check(td_with_room(gpu, start), "launching a kernel", err);
 }
 
 /* A kernel reads its job in place, from constant memory. */

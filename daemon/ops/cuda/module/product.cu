@@ -64,6 +64,7 @@ static td_status start_blas(td_gpu *gpu, td_error *err)
     auto math =
         (cublasMath_t)(CUBLAS_DEFAULT_MATH | CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
     cublasHandle_t handle;
+    td_cuda_trim(gpu); /* its workspace cannot come from the pool */
     TD_TRY(check(blas, create(&handle), err));
     cublasStatus_t result = set_stream(handle, gpu->stream);
     if (result == CUBLAS_STATUS_SUCCESS)
