@@ -1,7 +1,7 @@
 """The player for PyTorch RPC and Gloo: pytorch_rpc.py RANK tcp|default FOLDER.
 
-Rank 0 plays, and rank 1 serves it until its own input ends. They meet through a file, since the usual
-store listens on every interface.
+Rank 0 plays, and rank 1 serves it until its own input ends. They meet through a file, since the
+usual store listens on every interface.
 """
 
 import functools

@@ -1,7 +1,8 @@
 """The loop of a player: a process that does one contender's work when it is told to.
 
 A player prints "ready". For each line "WORKLOAD SECONDS" that it reads, it repeats that work for so
-long, and prints the median and the 99th percentile of the times, in seconds. It ends with its input.
+long, and prints the median and the 99th percentile of the times, in seconds. It ends with its
+input.
 """
 
 import sys
