@@ -155,6 +155,11 @@ void td_tape_record(td_tape *tape, td_step *step, const td_sources *sources)
         tape->holds_tensors |= saved;
     }
     r.step.results = keep_tensors(step->result_count, step->results, saves & TD_SAVE_RESULTS);
+    if (!tape->records) {
+        /* Most tapes have no second record, and a graph may have millions of tapes. */
+        tape->records = TD_NEW(record);
+        tape->record_capacity = 1;
+    }
     TD_RESERVE(tape->records, tape->record_capacity, tape->record_count + 1);
     tape->records[tape->record_count++] = r;
     tape->work = td_work_add(tape->work, td_step_work(step));
