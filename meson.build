@@ -23,6 +23,16 @@ add_project_arguments(
   language: 'c',
 )
 
+if get_option('fuzz')
+  if cc.get_id() != 'clang'
+    error('the fuzz targets need clang: set CC=clang')
+  endif
+  # Under a sanitizer no loop vectorises, hence -Wno-pass-failed.
+  fuzz_checks = ['-fsanitize=fuzzer-no-link,address,undefined', '-fno-sanitize-recover=all']
+  add_project_arguments(fuzz_checks, '-Wno-pass-failed', language: 'c')
+  add_project_link_arguments(fuzz_checks, language: 'c')
+endif
+
 # Includes are written from the root: "common/error.h", "daemon/tensor/tensor.h".
 root_include = include_directories('.')
 

@@ -1,6 +1,4 @@
 subdir('unit')
-if get_option('fuzz')
-  subdir('fuzz')
-endif
+subdir('fuzz')
 subdir('cuda')
 subdir('bench/players')

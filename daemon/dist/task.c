@@ -107,6 +107,12 @@ static void add_subject(char list[SUBJECTS_SIZE], const char *subject)
 static void time_out(evutil_socket_t fd, short events, void *self)
 {
     const td_task *late = self;
+    /* The loop's clock is coarse. Whoever finds the task gone must find its deadline passed too. */
+    if (td_now() < late->deadline) {
+        struct timeval rest = td_timeval(td_time_remaining(late->deadline));
+        evtimer_add(late->timer, &rest);
+        return;
+    }
     for (const td_wait *wait = late->waits; wait; wait = wait->next)
         late = wait->awaited ? wait->awaited : late;
     /* Another worker's timeout came a moment ago, says more, and is about to be passed on. */

@@ -190,8 +190,7 @@ static void stop_worker(process *p)
 {
     if (p->server)
         td_server_stop(p->server);
-    /* A step cannot be cancelled, and its result counts. That of any other kernel is thrown away.
-     */
+    /* A step's result counts. That of any other kernel is thrown away. */
     uint64_t time = p->worker->stepping ? p->config->stop_timeout : KERNEL_PATIENCE;
     struct event *patience = td_timer_start(p->base, time, lose_patience, p);
     td_worker_stop(p->worker);

@@ -13,14 +13,6 @@ enum {
     MOST_PRINTED = 512 /* elements or empty lists, to keep the runs quick */
 };
 
-void td_fuzz_require(bool holds, const char *what)
-{
-    if (holds)
-        return;
-    fprintf(stderr, "does not hold: %s\n", what);
-    abort();
-}
-
 void td_fuzz_check_error(td_status status, const td_error *err, const char *prefix)
 {
     const char *message = err->message;

@@ -2,10 +2,7 @@
 #pragma once
 
 #include "client/formats/array.h"
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
-
-void td_fuzz_require(bool holds, const char *what);
+#include "tests/fuzz/target.h"
 
 /* A refusal has a code for bad input, and is one line of UTF-8 that starts with `prefix`. */
 void td_fuzz_check_error(td_status status, const td_error *err, const char *prefix);

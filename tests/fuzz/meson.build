@@ -1,28 +1,27 @@
-# The code under test is built again with these flags, so the rest of the build stays as it is.
-if cc.get_id() != 'clang'
-  error('the fuzz targets need clang: set CC=clang')
-endif
-fuzz_flags = ['-fsanitize=fuzzer,address,undefined', '-fno-sanitize-recover=all']
+# Without libFuzzer, the worker's targets replay files, so that the tests can keep them working.
+fuzz = get_option('fuzz')
+fuzz_main = fuzz ? [] : ['replay.c']
+fuzz_link = fuzz ? ['-fsanitize=fuzzer'] : []
 
-fuzzed_lib = static_library(
-  'td_fuzzed',
-  formats_sources,
-  'checks.c',
-  '../../common/dtype.c',
-  '../../common/suggest.c',
-  '../../common/text.c',
-  c_args: fuzz_flags,
-  include_directories: include_directories('../../client/formats'),
-  dependencies: formats_needs,
-)
+foreach name, sources : {'frames': ['frames.c'], 'commands': ['commands.c', 'mutator.c']}
+  executable(
+    'fuzz-' + name,
+    [sources, fuzz_main, 'plaintext.c', 'workers.c'],
+    link_args: fuzz_link + ['-Wl,--wrap=SSL_do_handshake,--wrap=SSL_read_ex,--wrap=SSL_write_ex'],
+    dependencies: server_dep,
+  )
+endforeach
+
+if not fuzz
+  subdir_done()
+endif
 
 foreach name : ['npy', 'npz', 'safetensors', 'idx', 'csv', 'json', 'literal']
   executable(
     'fuzz-' + name,
-    name == 'literal' ? 'literal.c' : 'reader.c',
-    c_args: fuzz_flags + ['-DFUZZED_FORMAT=TD_FILE_' + name.to_upper()],
-    link_args: fuzz_flags,
-    link_with: fuzzed_lib,
-    dependencies: formats_needs,
+    [name == 'literal' ? 'literal.c' : 'reader.c', 'checks.c'],
+    c_args: '-DFUZZED_FORMAT=TD_FILE_' + name.to_upper(),
+    link_args: fuzz_link,
+    dependencies: formats_dep,
   )
 endforeach

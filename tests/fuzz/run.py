@@ -1,4 +1,4 @@
-#!/usr/bin/env python3
+#!/usr/bin/python3
 """Build the libFuzzer targets, give them seeds, and run each for a while.
 
 The corpora stay in the build folder, so that each run goes on from the last. An input that fails
@@ -20,6 +20,9 @@ import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+sys.path.append(str(ROOT / "tests/integration"))
+
+import sessions  # noqa: E402
 
 
 def npy(descr: str, shape: tuple[int, ...], *, fortran: bool = False, version: int = 1) -> bytes:
@@ -85,12 +88,17 @@ SEEDS = {
     "json": [text.encode() for text in LITERALS + OBJECTS],
     "literal": [text.encode() for text in LITERALS],
 }
+WORKER_TARGETS = ["frames", "commands"]
+TARGETS = [*SEEDS, *WORKER_TARGETS]
 
 
 def plant(name: str, corpus: Path) -> None:
     """Writes the seeds, each after the bytes that choose the target's options."""
     corpus.mkdir(parents=True, exist_ok=True)
-    for index, seed in enumerate(SEEDS[name]):
+    if name in WORKER_TARGETS:
+        for title, seed in sessions.seeds(name).items():
+            (corpus / f"seed-{title}").write_bytes(seed)
+    for index, seed in enumerate(SEEDS.get(name, [])):
         if name == "literal":
             (corpus / f"seed-{index}").write_bytes(bytes(1) + seed)
         else:
@@ -102,29 +110,41 @@ def fuzz(name: str, build: Path, seconds: int) -> bool:
     corpus = build / "corpus" / name
     plant(name, corpus)
     limits = [f"-max_total_time={seconds}", "-max_len=4096", "-timeout=60", "-malloc_limit_mb=256"]
+    if name in WORKER_TARGETS:
+        # The workers keep memory between inputs, so leaks are looked for only at the end.
+        limits.append("-detect_leaks=0")
     command = [build / f"tests/fuzz/fuzz-{name}", *limits, f"-artifact_prefix={corpus}-", corpus]
     done = subprocess.run(command, stderr=subprocess.PIPE, errors="replace", check=False)
     runs = re.search(r"^Done (\d+) runs in (\d+) second", done.stderr, re.MULTILINE)
     if done.returncode or not runs:
         print(f"{name}: FAILED", *done.stderr.splitlines()[-80:], sep="\n", flush=True)
         return False
-    print(f"{name}: {runs[1]} executions in {runs[2]} s, no finding", flush=True)
+    edges = re.findall(r" cov: (\d+)", done.stderr)[-1]
+    print(f"{name}: {runs[1]} executions in {runs[2]} s, {edges} edges, no finding", flush=True)
     return True
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("targets", nargs="*", help=f"of {', '.join(SEEDS)}; by default, all")
+    parser.add_argument("targets", nargs="*", help=f"of {', '.join(TARGETS)}; by default, all")
     parser.add_argument("--seconds", type=int, default=300, help="for each target")
     parser.add_argument("--build", type=Path, default=ROOT / "build-fuzz", help="the build folder")
     args = parser.parse_args()
-    names = args.targets or list(SEEDS)
-    if args.seconds < 1 or not set(names) <= set(SEEDS):
-        parser.error(f"give at least one second, and targets among {', '.join(SEEDS)}")
+    names = args.targets or TARGETS
+    if args.seconds < 1 or not set(names) <= set(TARGETS):
+        parser.error(f"give at least one second, and targets among {', '.join(TARGETS)}")
 
     build = args.build.resolve()
     if not (build / "build.ninja").exists():
-        setup = ["meson", "setup", "-Dfuzz=true", "-Doptimization=1", build, ROOT]
+        setup = [
+            "meson",
+            "setup",
+            "-Dfuzz=true",
+            "-Doptimization=1",
+            "-Db_lundef=false",
+            build,
+            ROOT,
+        ]
         subprocess.run(setup, env={**os.environ, "CC": "clang"}, check=True)
     targets = [f"tests/fuzz/fuzz-{name}" for name in names]
     subprocess.run(["ninja", "-C", build, *targets], check=True)

@@ -53,13 +53,18 @@ def address(cluster, worker):
     return host, int(port)
 
 
-def handshake(cluster, worker, identity):
+def credentials(cluster, identity):
     """`identity` is the path of a certificate without ".pem", or None to show none."""
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     tls.check_hostname = False
     tls.load_verify_locations(cluster.folder / "ca.pem")
     if identity:
         tls.load_cert_chain(f"{identity}.pem", f"{identity}.key")
+    return tls
+
+
+def handshake(cluster, worker, identity, tls=None):
+    tls = tls or credentials(cluster, identity)
     plain = socket.create_connection(address(cluster, worker), PATIENCE)
     plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return tls.wrap_socket(plain)
@@ -68,8 +73,8 @@ def handshake(cluster, worker, identity):
 class Wire:
     """One connection. Keywords are fields of the envelope, with dicts for messages."""
 
-    def __init__(self, cluster, worker="w0", identity="admin"):
-        self.socket = handshake(cluster, worker, cluster.folder / identity)
+    def __init__(self, cluster, worker="w0", identity="admin", tls=None):
+        self.socket = handshake(cluster, worker, cluster.folder / identity, tls)
         self.stream = self.socket.makefile("rb")
         self.last_id = 0
         self.answers = {}

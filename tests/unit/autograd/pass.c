@@ -8,6 +8,7 @@ typedef struct world {
     char trace[16];
     td_visit *held; /* a node that has started, and that the test resumes */
     int releases;
+    int pulses;
     double leaf;
     bool leaf_has_gradient;
 } world;
@@ -240,6 +241,37 @@ START_TEST(gradients_from_outside_are_checked)
 }
 END_TEST
 
+static void count_pulse(td_graph *graph)
+{
+    TD_CONTAINER(graph, world, graph)->pulses++;
+}
+
+static void ignore_node(void *driver, td_node *node)
+{
+}
+
+START_TEST(walking_and_freeing_a_large_graph_each_give_signs_of_life)
+{
+    WORLD(w);
+    w.graph.pulse = count_pulse;
+    td_error err;
+    td_node *top = leaf_of(&w);
+    for (int i = 0; i < 10240; i++) {
+        TD_AUTO_NODE td_node *below = TD_TAKE(top);
+        td_node_options options = {&w.graph, .name = "", .next = &(td_edge){below},
+                                   .next_count = 1};
+        ASSERT_OK(td_node_new_identity(options, &top, &err));
+    }
+    td_pass *pass = td_pass_new(w.runtime, false, &w);
+    ASSERT_OK(td_pass_discover(pass, top, ignore_node, &err));
+    ck_assert_int_eq(w.pulses, 10);
+    td_pass_free(pass);
+    ck_assert_int_eq(w.pulses, 20);
+    td_node_unref(top);
+    ck_assert_int_eq(w.pulses, 30);
+}
+END_TEST
+
 START_TEST(a_chain_of_a_million_nodes_needs_no_stack)
 {
     WORLD(w);
@@ -268,6 +300,7 @@ void td_test_suites(SRunner *runner)
     tcase_add_test(cases, no_gradient_reaches_the_leaf_and_spends_nothing);
     tcase_add_test(cases, a_node_is_released_only_when_no_pass_is_inside_it);
     tcase_add_test(cases, gradients_from_outside_are_checked);
+    tcase_add_test(cases, walking_and_freeing_a_large_graph_each_give_signs_of_life);
     tcase_add_test(cases, a_chain_of_a_million_nodes_needs_no_stack);
     suite_add_tcase(suite, cases);
     srunner_add_suite(runner, suite);

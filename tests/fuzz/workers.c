@@ -1,0 +1,169 @@
+#include "tests/fuzz/workers.h"
+
+#include <event2/event.h>
+#include <ftw.h>
+#include <signal.h>
+#include <string.h>
+
+#include "common/net/address.h"
+#include "common/provision.h"
+#include "daemon/dist/collectives/box.h"
+#include "daemon/dist/context.h"
+#include "daemon/dist/refs.h"
+#include "daemon/functions/lua/engine.h"
+#include "daemon/server/commands.h"
+#include "daemon/server/drain.h"
+#include "tests/fuzz/target.h"
+
+enum {
+    QUIET_TURNS = 4 /* in which what one worker has sent reaches the other */
+};
+
+#define MUST(call) td_fuzz_require((call) == TD_OK, err.message)
+
+static void load_config(td_config *config)
+{
+    static char *flags[] = {
+        "tensord",
+        "--rendezvous=unused",
+        "--max-memory=8MiB",
+        "--max-tensor-size=1MiB",
+        "--max-references=64",
+        "--max-contexts=4",
+        "--max-nodes=128",
+        "--max-tasks=48",
+        "--max-requests=32",
+        "--max-unread-output=512KiB",
+        "--max-scripts=8",
+        "--max-script-memory=1MiB",
+        "--max-script-time=20ms",
+        "--max-call-depth=4",
+        "--max-context-idle=40ms",
+    };
+    td_error err;
+    MUST(td_config_load(TD_COUNT(flags), flags, config, &err));
+}
+
+static void on_stop(void *self, const char *why, bool now)
+{
+    td_server *server = ((td_fuzz_worker *)self)->server;
+    if (!server->drain)
+        server->drain = td_drain_start(server);
+}
+
+static td_tls *open_tls(const td_cluster *cluster, const char *folder, const char *name)
+{
+    TD_AUTO_FREE char *certificate = td_format("%s/%s.pem", folder, name);
+    TD_AUTO_FREE char *key = td_format("%s/%s.key", folder, name);
+    td_tls *tls = NULL;
+    td_error err;
+    MUST(td_tls_open(cluster, certificate, key, &tls, &err));
+    return tls;
+}
+
+static void start_worker(td_fuzz_cluster *self, size_t index, const char *folder, int fd)
+{
+    const td_config *config = &self->config;
+    td_fuzz_worker *w = &self->workers[index];
+    td_worker_options options = {
+        .name = self->cluster->workers[index].name,
+        .base = self->base,
+        .cluster = self->cluster,
+        .limits = {config->max_references, config->max_contexts, config->max_nodes,
+                   config->max_tasks, config->max_context_idle},
+        .find_command = td_command_find,
+    };
+    options.tls = w->tls = open_tls(self->cluster, folder, options.name);
+    w->log = (td_log){options.name, TD_LOG_ERROR};
+    td_error err;
+    MUST(td_runtime_new(&(td_runtime_options){1, config->max_tensor_size, config->max_memory},
+                        &options.runtime, &err));
+    MUST(td_worker_new(&options, &w->worker, &err));
+    w->worker->lua =
+        td_lua_new(w->worker, (td_lua_limits){config->max_scripts, config->max_script_memory,
+                                              config->max_script_time, config->max_script_size,
+                                              config->max_call_depth});
+    MUST(td_server_new(w->worker, config, &w->log, fd, (td_server_owner){on_stop, w}, &w->server,
+                       &err));
+}
+
+static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *place)
+{
+    return remove(path);
+}
+
+static void start(td_fuzz_cluster *self)
+{
+    TD_AUTO_FREE char *folder = td_format("%s/tensord-fuzz-XXXXXX", getenv("TMPDIR") ?: "/tmp");
+    td_fuzz_require(mkdtemp(folder), "there is a temporary folder");
+    signal(SIGPIPE, SIG_IGN);
+    int fds[TD_FUZZ_WORKERS];
+    char texts[TD_FUZZ_WORKERS][TD_ADDRESS_SIZE], *addresses[TD_FUZZ_WORKERS];
+    td_error err;
+    for (size_t i = 0; i < TD_FUZZ_WORKERS; i++) {
+        MUST(td_address_listen("127.0.0.1:0", &fds[i], &err));
+        MUST(td_address_of(fds[i], addresses[i] = texts[i], &err));
+    }
+    MUST(td_provision(folder, addresses, TD_FUZZ_WORKERS, &err));
+    TD_AUTO_FREE char *file = td_format("%s/" TD_CLUSTER_FILE, folder);
+    MUST(td_cluster_read(file, &self->cluster, &err));
+    load_config(&self->config);
+    self->base = event_base_new();
+    self->admin = open_tls(self->cluster, folder, "admin");
+    for (size_t i = 0; i < TD_FUZZ_WORKERS; i++)
+        start_worker(self, i, folder, fds[i]);
+    nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    td_fuzz_reset(self);
+}
+
+td_fuzz_cluster *td_fuzz_workers(void)
+{
+    static td_fuzz_cluster cluster;
+    if (!cluster.base)
+        start(&cluster);
+    return &cluster;
+}
+
+void td_fuzz_turn(td_fuzz_cluster *self)
+{
+    event_base_loop(self->base, EVLOOP_ONCE | EVLOOP_NONBLOCK);
+}
+
+/* Says whether there was nothing to end. */
+static bool end_everything(td_worker *worker)
+{
+    bool was_empty = td_worker_is_idle(worker) && !worker->contexts && !worker->holders;
+    td_error cause;
+    td_error_set(&cause, TD_FAILED, "the input is over");
+    td_scheduler_cancel_all(worker->scheduler, &cause);
+    for (td_context *context = worker->contexts; context; context = context->hh.next)
+        td_context_close(context, &cause);
+    while (worker->holders)
+        td_holder_drop(worker->holders);
+    td_functions_clear(worker);
+    return was_empty;
+}
+
+void td_fuzz_reset(td_fuzz_cluster *self)
+{
+    for (int quiet = 0; quiet < QUIET_TURNS; td_fuzz_turn(self)) {
+        bool empty = true;
+        for (size_t i = 0; i < TD_FUZZ_WORKERS; i++)
+            empty &= end_everything(self->workers[i].worker);
+        quiet = empty ? quiet + 1 : 0;
+    }
+    for (size_t i = 0; i < TD_FUZZ_WORKERS; i++) {
+        td_worker *worker = self->workers[i].worker;
+        if (worker->server->drain)
+            td_drain_free(TD_TAKE(worker->server->drain));
+        worker->draining = false;
+        td_boxes_free(worker);
+        worker->ids = (td_id_source){.prefix = {'7', (char)('a' + i)}};
+        td_fuzz_require(worker->graph.nodes == 0, "no node is left");
+        td_fuzz_require(td_runtime_tensor_bytes(worker->runtime) == 0, "no tensor is left");
+        td_fuzz_require(!worker->hooks && !worker->notes && !worker->notes_weight,
+                        "no hook or metadata is left");
+        td_fuzz_require(!worker->boxes && !worker->lines && !worker->awaited && !worker->stepping,
+                        "nothing waits");
+    }
+}

@@ -1,0 +1,19 @@
+"""The worker's fuzz targets run their seeds, so that neither can fall out of date."""
+
+import subprocess
+
+import pytest
+import sessions
+from harness import BUILD, PATIENCE, Ctl
+
+
+@pytest.mark.parametrize("target", ["frames", "commands"])
+def test_a_target_passes_on_its_seeds(tmp_path, target):
+    seeds = sessions.seeds(target)
+    for name, seed in seeds.items():
+        (tmp_path / name).write_bytes(seed)
+    command = [BUILD / f"tests/fuzz/fuzz-{target}", *(tmp_path / name for name in seeds)]
+    done = subprocess.run(
+        command, env=Ctl().env, capture_output=True, text=True, timeout=PATIENCE, check=False
+    )
+    assert (done.returncode, done.stdout) == (0, f"{len(seeds)} inputs\n"), done.stderr
