@@ -74,6 +74,9 @@ static bool applies(const td_collective *c)
     bool is_wanted = false;
     for (size_t rank = 0; rank < group->size; rank++)
         is_wanted |= td_collective_offer(c, rank)->wants_nccl;
+    /* NCCL's own collectives count on this member's input being large, whatever the others say. */
+    if (c->plan.input && td_plan_has_ring(&c->plan))
+        is_wanted = td_collective_offer(c, group->rank)->wants_nccl;
     if (!is_wanted || !c->worker->nccl)
         return false;
     for (size_t rank = 0; rank < group->size; rank++) {
@@ -141,10 +144,14 @@ static td_status collect(void *self, td_error *err)
     return td_task_compute(&c->task, c->plan.reduction != TD_REDUCTION(AVG), finish, r, err);
 }
 
+static bool holds_group(const td_nccl_run *r)
+{
+    return r->slot->communicator && r->slot->key == r->key;
+}
+
 static bool has_communicator(const td_nccl_run *r, const unsigned char *id)
 {
-    return r->slot->communicator && r->slot->key == r->key &&
-           memcmp(r->slot->id, id, TD_NCCL_ID_SIZE) == 0;
+    return id && holds_group(r) && memcmp(r->slot->id, id, TD_NCCL_ID_SIZE) == 0;
 }
 
 static td_status exchange(td_nccl_run *r)
@@ -231,14 +238,13 @@ static td_status take_turn(void *self, td_error *err)
     }
     r->nccl->busy = true;
     r->slot = td_nccl_find(r->nccl, r->key);
-    const unsigned char *id = r->before == own ? r->slot->id : id_in(passed);
-    if (id && !has_communicator(r, id))
-        id = NULL;
+    bool is_shared = r->before == own ? holds_group(r) : has_communicator(r, id_in(passed));
+    const unsigned char *id = is_shared ? r->slot->id : NULL;
     if (r->last != own) {
         TD_TRY(send_turn(r, r->after, false, id, err));
         return await_start(r, err);
     }
-    if (id)
+    if (is_shared)
         memcpy(r->work.job.id, id, TD_NCCL_ID_SIZE);
     else
         td_task_offload_to(&c->task, r->nccl->thread, make_id, r);
