@@ -20,6 +20,14 @@ static inline int64_t td_now(void)
     return td_now_nanoseconds() / 1000;
 }
 
+/* Since 1970. It may jump, so it is for showing and not for waiting. */
+static inline int64_t td_wall_time(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return now.tv_sec * TD_SECOND + now.tv_nsec / 1000;
+}
+
 /* The deadline for a timeout as it travels on the wire: 0, or over a century, means none. */
 static inline int64_t td_deadline_after(uint64_t timeout)
 {

@@ -3,6 +3,19 @@
 
 #include "common/memory.h"
 #include "daemon/server/daemon.h"
+#include "daemon/server/log.h"
+
+/* Whether the switch was among the arguments, which it then leaves. */
+static bool take_switch(const char *name, int *argc, char **argv)
+{
+    int given = *argc;
+    *argc = 1;
+    for (int i = 1; i < given; i++) {
+        if (strcmp(argv[i], name) != 0)
+            argv[(*argc)++] = argv[i];
+    }
+    return *argc < given;
+}
 
 int main(int argc, char **argv)
 {
@@ -16,10 +29,12 @@ int main(int argc, char **argv)
             return 0;
         }
     }
+    bool check = take_switch("--check", &argc, argv);
     td_error err;
     TD_CLEANUP(td_config_clear) td_config config = {0};
-    if (td_config_load(argc, argv, &config, &err) == TD_OK && td_daemon_run(&config, &err) == TD_OK)
+    if (td_config_load(argc, argv, &config, &err) == TD_OK &&
+        (check ? td_daemon_check(&config, &err) : td_daemon_run(&config, &err)) == TD_OK)
         return 0;
-    fprintf(stderr, "tensord: %s\n", err.message);
+    td_log_failure((td_log_format)config.log_format, err.message);
     return (int)err.status;
 }

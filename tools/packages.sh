@@ -10,7 +10,7 @@ demo_packages=(dataset-fashion-mnist)
 bench_packages=(check python3-numpy)
 test_packages=(
     check graphviz iproute2 libfaketime openmpi-bin openssl protobuf-compiler
-    python3-numpy python3-protobuf python3-pytest python3-pytest-xdist
+    python3-numpy python3-protobuf python3-pytest python3-pytest-xdist strace systemd
 )
 sanitizer_packages=(clang libclang-rt-dev llvm)
 lint_packages=(check clang-format clang-tidy git python3-numpy python3-venv shellcheck)
@@ -43,6 +43,22 @@ need() {
     local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
     as_root "${apt[@]}" update >&2 || echo "dev: going on with the old package lists" >&2
     as_root "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Debian 12 has promtool only in the package of the Prometheus server, which would start one. So the
+# one program is taken out of it. Without it, its tests are reported as skipped.
+need_promtool() {
+    if command -v promtool >/dev/null || [[ -x .cache/promtool ]] || ! is_debian_like; then
+        return
+    fi
+    echo "dev: unpacking promtool into .cache" >&2
+    mkdir -p .cache/prometheus
+    (
+        cd .cache/prometheus &&
+            { apt-get -qq download promtool || apt-get -qq download prometheus; } 2>/dev/null &&
+            dpkg-deb --fsys-tarfile ./*.deb | tar -x ./usr/bin/promtool && mv usr/bin/promtool ..
+    ) || echo "dev: going on without promtool" >&2
+    rm -rf .cache/prometheus
 }
 
 # Debian 12 has no ruff, and each release of these tools finds other things. So they are pinned.

@@ -49,6 +49,8 @@ typedef struct td_command {
     ROW(down, "Workers")               \
     ROW(status, "Workers")             \
     ROW(stop, "Workers")               \
+    ROW(top, "Workers")                \
+    ROW(doctor, "Workers")             \
     ROW(ops, "Calls")                  \
     ROW(call, "Calls")                 \
     ROW(remote, "Calls")               \

@@ -53,6 +53,8 @@ const td_flag_info td_flags[TD_FLAG_END] = {
     [TD_FLAG_WORKERS] = {"--workers", "LIST", "only these workers, such as w0,w1", .list = true},
     [TD_FLAG_DIR] = {"--dir", "DIR", "the folder with the workers' files"},
     [TD_FLAG_DURATION] = {"--duration", "SECONDS", "profile the workers for this long"},
+    [TD_FLAG_INTERVAL] = {"--interval", "SECONDS", "the time between two looks (default 1)"},
+    [TD_FLAG_COUNT] = {"--count", "N", "end after so many"},
     [TD_FLAG_CLUSTER] = {"--cluster", "FILE", "the cluster file (default $TENSORD_CLUSTER)"},
     [TD_FLAG_CONTEXT] = {"--context", "ID", "the autograd context (default $TENSORD_CONTEXT)"},
     [TD_FLAG_TIMEOUT] = {"--timeout", "SECONDS",

@@ -63,7 +63,12 @@ static td_status decode_status(tensord_future *future, const Td__Envelope *respo
             count_field("tensor_bytes", status->tensor_bytes), count_field("nodes", status->nodes),
             count_field("requests", status->requests),
             count_field("connections", status->connections),
-            count_field("threads", status->threads), devices);
+            count_field("threads", status->threads),
+            count_field("requests_total", status->requests_total),
+            count_field("errors_total", status->errors_total),
+            count_field("received_bytes", status->received_bytes),
+            count_field("sent_bytes", status->sent_bytes), time_field("cpu_time", status->cpu_time),
+            count_field("resident_bytes", status->resident_bytes), devices);
     return TD_OK;
 }
 

@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <ctype.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -164,6 +165,16 @@ td_status td_address_listen(const char *address, int *fd, td_error *err)
         return td_fail(err, TD_FAILED, "cannot listen on %s: %s", address,
                        td_system_text(-result).text);
     *fd = result;
+    return TD_OK;
+}
+
+td_status td_address_adopt(int fd, td_error *err)
+{
+    int listens = 0;
+    if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof listens}) != 0 ||
+        !listens || fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK) != 0 ||
+        fcntl(fd, F_SETFD, FD_CLOEXEC) != 0)
+        return td_fail(err, TD_INVALID, "file descriptor %d is not a listening socket", fd);
     return TD_OK;
 }
 

@@ -22,6 +22,9 @@ bool td_address_is_named(const char *address);
  * to resolve a host name. "*:PORT" is every interface, IPv4 and IPv6. */
 td_status td_address_listen(const char *address, int *fd, td_error *err);
 
+/* Checks that an inherited descriptor listens, and makes it non-blocking and close-on-exec. */
+td_status td_address_adopt(int fd, td_error *err);
+
 /* The address that a socket is bound to. */
 td_status td_address_of(int fd, char address[TD_ADDRESS_SIZE], td_error *err);
 

@@ -277,6 +277,7 @@ static td_channel *channel_new(const td_channel_options *options, const char *ad
     channel->accepted = !expected;
     channel->out.credit = channel->in.credit = TD_INITIAL_CREDIT;
     td_socket_init(&channel->socket, options->tls, expected);
+    channel->socket.traffic = options->traffic;
     td_heartbeat_init(channel, options);
     return channel;
 }

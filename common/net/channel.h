@@ -8,6 +8,7 @@
 
 #include "common/net/message.h"
 #include "common/net/tls.h"
+#include "common/net/traffic.h"
 
 struct event_base;
 typedef struct td_channel td_channel;
@@ -31,6 +32,7 @@ typedef struct td_channel_options {
     void *owner;
     uint64_t handshake_timeout; /* microseconds, for resolving, connecting and TLS together */
     uint64_t silence_timeout;   /* microseconds until a watched peer is lost; both are 8 s if 0 */
+    td_traffic *traffic;        /* optional: its bytes are added to these */
 } td_channel_options;
 
 /* Takes an accepted socket. */

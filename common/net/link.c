@@ -209,6 +209,7 @@ static void dial(td_link *link)
         .tls = link->options.tls,
         .handlers = &handlers,
         .owner = link,
+        .traffic = link->options.traffic,
         .handshake_timeout = link->options.silence_timeout,
         .silence_timeout = link->options.silence_timeout,
     };
@@ -240,6 +241,11 @@ void td_link_free(td_link *link)
     free((char *)link->options.name);
     free((char *)link->options.address);
     free(link);
+}
+
+bool td_link_is_ready(const td_link *link)
+{
+    return link->state == TD_LINK_READY;
 }
 
 const char *td_link_name(const td_link *link)

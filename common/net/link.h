@@ -41,6 +41,7 @@ typedef struct td_link_options {
     void (*lost)(void *owner, td_link *link, const td_error *reason);
     void *owner;
     uint64_t silence_timeout; /* microseconds, also for connecting; 8 s if 0 */
+    td_traffic *traffic;      /* optional: its bytes are added to these */
 } td_link_options;
 
 td_link *td_link_new(const td_link_options *options);
@@ -59,6 +60,8 @@ void td_link_dismiss(td_link *link, const td_error *reason);
 
 /* Dismisses the connection, and says why, if td_channel_review() fails for the link's `tls`. */
 td_status td_link_review(td_link *link, td_error *err);
+/* Whether the worker has said hello, and has not been lost since. */
+bool td_link_is_ready(const td_link *link);
 
 /* Sets the envelope's id and timeout, and sends it; the envelope is not needed afterwards.
  * Requests leave in the order of these calls. The worker normally answers a missed deadline

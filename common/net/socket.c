@@ -126,6 +126,8 @@ td_status td_socket_fill(td_socket *self, bool *heard, td_error *err)
     if (count < 0)
         return td_fail(err, TD_UNREACHABLE, "connection lost: %s", td_system_text(errno).text);
     self->input.end += (size_t)count;
+    if (self->traffic)
+        self->traffic->received += (size_t)count;
     if ((size_t)count == self->read_size)
         self->read_size = TD_MIN(self->read_size * 4, MAX_READ_BYTES);
     *heard = true;
@@ -196,6 +198,8 @@ void td_socket_flush(td_socket *self)
         return;
     ssize_t count =
         send(self->fd, td_buffer_data(&self->output), size, MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (count > 0 && self->traffic)
+        self->traffic->sent += (size_t)count;
     if (count >= 0)
         td_buffer_consume(&self->output, (size_t)count);
     else if (errno != EAGAIN && errno != EINTR)

@@ -9,6 +9,7 @@
 
 #include "common/net/buffer.h"
 #include "common/net/handshake.h"
+#include "common/net/traffic.h"
 
 typedef struct td_socket {
     int fd; /* -1 until attached */
@@ -17,6 +18,7 @@ typedef struct td_socket {
     td_peer_check check;
     td_buffer input;
     td_buffer output;
+    td_traffic *traffic; /* optional */
     size_t read_size;
     uint32_t records; /* written under the present key */
     bool broken;      /* writing failed; reading will tell why */

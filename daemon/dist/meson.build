@@ -37,6 +37,7 @@ dist_lib = static_library(
   'roster.c',
   'shares.c',
   'span.c',
+  'tally.c',
   'task.c',
   'tree.c',
   'values.c',

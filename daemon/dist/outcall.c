@@ -156,6 +156,7 @@ static td_status find_link(td_worker *worker, const char *name, td_link **link, 
             .address = worker->cluster->workers[index].address,
             .lost = on_lost,
             .owner = worker,
+            .traffic = &worker->tally.traffic,
         });
     *link = worker->links[index];
     return TD_OK;
@@ -257,6 +258,13 @@ void td_outcall_clear(td_outcall *call)
     td_letter_unref(call->request);
     td_letter_unref(call->response);
     *call = (td_outcall){0};
+}
+
+bool td_outcall_is_connected(td_worker *worker, const char *callee)
+{
+    td_link *link = NULL;
+    td_error ignored;
+    return find_link(worker, callee, &link, &ignored) == TD_OK && td_link_is_ready(link);
 }
 
 void td_outcall_notify(const char *callee, td_letter *request)

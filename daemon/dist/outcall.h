@@ -44,5 +44,8 @@ void td_outcall_fail_task(td_outcall *call, const td_error *failure);
 /* Frees the letters of a call that is not in flight, and zeroes it. */
 void td_outcall_clear(td_outcall *call);
 
+/* Whether a connection to that other worker stands now. It dials none. */
+bool td_outcall_is_connected(td_worker *worker, const char *callee);
+
 /* Sends another worker a letter without tensors, which it takes, and ignores the outcome. */
 void td_outcall_notify(const char *callee, td_letter *request);

@@ -37,6 +37,7 @@ td_status td_worker_new(const td_worker_options *options, td_worker **worker, td
         .graph = {.max_nodes = options->limits.nodes},
         .links = TD_NEW_ARRAY(td_link *, options->cluster->count),
         .started = td_now(),
+        .started_at = td_wall_time(),
     };
     td_id_source_init(&made->ids);
     made->profiler = td_profiler_new(made);
@@ -73,6 +74,7 @@ void td_worker_free(td_worker *worker)
     while (worker->holders)
         td_holder_drop(worker->holders);
     td_boxes_free(worker);
+    td_tally_clear(&worker->tally);
     td_profiler_free(worker->profiler);
     td_scheduler_free(worker->scheduler);
     free(worker->links);

@@ -4,6 +4,7 @@
 #include "common/cluster.h"
 #include "common/net/tls.h"
 #include "daemon/autograd/node.h"
+#include "daemon/dist/tally.h"
 #include "daemon/dist/task.h"
 #include "proto/tensord.pb-c.h"
 
@@ -80,6 +81,8 @@ typedef struct td_worker {
     bool draining;            /* it refuses new work */
     bool stopping;            /* it has cancelled all work */
     int64_t started;
+    int64_t started_at; /* by the wall clock */
+    td_tally tally;
     size_t connections; /* that the server has accepted and greeted */
 } td_worker;
 

@@ -19,6 +19,7 @@ typedef enum setting_type {
     COUNT,
     SIZE,
     SECONDS,
+    FORMAT,
     LEVEL,
     SWITCH,
 } setting_type;
@@ -48,6 +49,8 @@ static const setting settings[] = {
     {"rank", TEXT, AT(rank), NULL, "its rank among them (default: the launcher's)"},
     {"world-size", TEXT, AT(world_size), NULL, "their number (default: the launcher's)"},
     {"log-level", LEVEL, AT(log_level), "info", "error, warning, info or debug"},
+    {"log-format", FORMAT, AT(log_format), "text", "text or json"},
+    {"metrics-listen", TEXT, AT(metrics_listen), NULL, "HOST:PORT for /metrics and /health"},
     {"threads", COUNT, AT(threads), NULL, "executor threads (default: one for each CPU)", 1024},
     {"nccl", SWITCH, AT(nccl), "off", "let GPU collectives use NCCL, which does not encrypt"},
     {"nccl-library", PROGRAM, AT(nccl_library), "libnccl.so.2", "its name or path"},
@@ -100,6 +103,14 @@ static td_status parse_switch(const char *text, bool *is_on, td_error *err)
     return TD_OK;
 }
 
+static td_status parse_format(const char *text, uint64_t *format, td_error *err)
+{
+    if (strcasecmp(text, "text") != 0 && strcasecmp(text, "json") != 0)
+        return td_fail(err, TD_INVALID, "'%s' is not text or json", text);
+    *format = strcasecmp(text, "json") == 0 ? TD_LOG_JSON : TD_LOG_TEXT;
+    return TD_OK;
+}
+
 static char *resolve_folders(const char *file, const char *value)
 {
     TD_AUTO_FREE char *copy = td_strdup(value);
@@ -143,6 +154,8 @@ static td_status apply(td_config *config, const setting *s, const char *value, c
         return td_parse_seconds(value, field, err);
     case SWITCH:
         return parse_switch(value, field, err);
+    case FORMAT:
+        return parse_format(value, field, err);
     default:
         return parse_level(value, field, err);
     }
@@ -236,10 +249,19 @@ void td_config_clear(td_config *config)
     *config = (td_config){0};
 }
 
+const char *td_config_limit(size_t index)
+{
+    for (const setting *s = settings; s < settings + TD_COUNT(settings); s++) {
+        if (strncmp(s->key, "max-", 4) == 0 && index-- == 0)
+            return s->key;
+    }
+    return NULL;
+}
+
 void td_config_print_help(FILE *out)
 {
     static const char *const placeholders[] = {"TEXT", "FILE",    "DIR:...", "PROGRAM", "N",
-                                               "SIZE", "SECONDS", "LEVEL",   "ON|OFF"};
+                                               "SIZE", "SECONDS", "FORMAT",  "LEVEL",   "ON|OFF"};
     fputs(
         "Usage: tensord [--config FILE] [--KEY VALUE]...\n\n"
         "Runs a worker until it is told to stop, and logs to standard error. Each option is also\n"
@@ -252,7 +274,8 @@ void td_config_print_help(FILE *out)
             fprintf(out, " (default: %s)", s->preset);
         fputc('\n', out);
     }
-    fputs("  --help, --version\n\n"
+    fputs("  --check                      check the settings and the certificates, and exit\n"
+          "  --help, --version\n\n"
           "Examples:\n"
           "  tensord --config /etc/tensord/w0.conf --threads 8\n"
           "  tensord --cluster cluster.ini --certificate w0.pem --key w0.key --max-memory 16GiB\n"

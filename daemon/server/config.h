@@ -23,6 +23,8 @@ typedef struct td_config {
     char *rank;
     char *world_size;
     uint64_t log_level;
+    uint64_t log_format;
+    char *metrics_listen;
     uint64_t threads; /* 0 for the default */
     bool nccl;
     char *nccl_library;
@@ -51,5 +53,8 @@ typedef struct td_config {
  * Clear the config afterwards, also after a failure. */
 td_status td_config_load(int argc, char **argv, td_config *config, td_error *err);
 void td_config_clear(td_config *config);
+
+/* The keys that start with "max-", in turn, and then NULL. */
+const char *td_config_limit(size_t index);
 
 void td_config_print_help(FILE *out);

@@ -11,10 +11,13 @@
 #include "daemon/dist/span.h"
 #include "daemon/server/commands.h"
 #include "daemon/server/drain.h"
+#include "daemon/server/metrics.h"
 
 /* A request from when its envelope arrives until its answer has left. */
 typedef struct ticket {
     uint64_t id;
+    unsigned type;
+    int64_t arrived;
     td_connection *connection;
     td_request *request; /* NULL once it has been answered */
     td_letter *reply;
@@ -118,6 +121,8 @@ static void answer(td_caller *caller, td_request *request, const td_error *failu
     ticket *t = request->caller_data;
     uint64_t id = t->id;
     td_error err;
+    unsigned type = t->type;
+    int64_t arrived = t->arrived;
     t->request = NULL;
     if (failure) {
         free_ticket(t);
@@ -126,7 +131,9 @@ static void answer(td_caller *caller, td_request *request, const td_error *failu
         t->is_stop = true;
     } else if (send_reply(t, request, &err) != TD_OK) {
         refuse(connection, id, request->task.label, &err);
+        failure = &err;
     }
+    td_metrics_count_answer(request->worker, type, failure, arrived);
 }
 
 static void inform(td_caller *caller, td_request *request, Td__Envelope *news)
@@ -207,6 +214,7 @@ static void serve(td_connection *connection, td_message *message)
         td_letter_receive(worker, message, &letter, &err) != TD_OK) {
         refuse(connection, envelope->id, command ? td_request_label(command, envelope) : "request",
                &err);
+        td_metrics_count_answer(worker, envelope->body_case, &err, td_now());
         td_message_free(message);
         return;
     }
@@ -214,6 +222,8 @@ static void serve(td_connection *connection, td_message *message)
 
     ticket *t = TD_NEW(ticket);
     t->id = envelope->id;
+    t->type = envelope->body_case;
+    t->arrived = td_now();
     t->connection = connection;
     HASH_ADD(hh, connection->tickets, id, sizeof t->id, t);
     t->request = td_request_start(worker, command, letter, &connection->caller,
@@ -331,6 +341,7 @@ static void on_opened(void *owner)
                      most);
         td_log_write(server->log, TD_LOG_WARNING, "refused %s at %s: %s", peer->name, address,
                      reason.message);
+        td_metrics_count_refusal(server->worker, &reason);
         td_connection_close(connection, &reason);
         return;
     }
@@ -350,9 +361,17 @@ static void on_closed(void *owner, const td_error *reason, bool orderly)
     td_connection *connection = owner;
     bool routine = orderly || (reason->status == TD_UNREACHABLE &&
                                connection->caller.identity.role != TD_ROLE_WORKER);
-    td_log_write(connection->server->log, routine ? TD_LOG_DEBUG : TD_LOG_WARNING, "%s at %s: %s",
-                 connection->open ? connection->caller.identity.name : "caller",
-                 td_channel_address(connection->channel), reason->message);
+    td_log_level level = routine ? TD_LOG_DEBUG : TD_LOG_WARNING;
+    const td_server *server = connection->server;
+    const char *address = td_channel_address(connection->channel);
+    /* Two kinds of line, so that strangers cannot use up the one that tells of a lost worker. */
+    if (connection->open) {
+        td_log_write(server->log, level, "%s at %s: %s", connection->caller.identity.name, address,
+                     reason->message);
+    } else {
+        td_log_write(server->log, level, "caller at %s: %s", address, reason->message);
+        server->worker->tally.failed_handshakes++;
+    }
     td_connection_close(connection, NULL);
 }
 
@@ -364,11 +383,13 @@ void td_connection_accept(td_server *server, int fd)
     connection->accepted = td_now();
     DL_APPEND(server->shaking, connection);
     server->shaking_count++;
+    server->worker->tally.accepted++;
     td_channel_options options = {
         .base = server->worker->base,
         .tls = server->worker->tls,
         .handlers = &handlers,
         .owner = connection,
+        .traffic = &server->worker->tally.traffic,
         .handshake_timeout = server->config->handshake_timeout,
     };
     connection->channel = td_channel_accept(&options, fd);
@@ -381,8 +402,11 @@ static void end_requests(td_connection *connection, bool keep_stops)
     td_error_set(&cause, TD_UNREACHABLE, "the caller has gone");
     ticket *t = NULL, *following = NULL;
     HASH_ITER(hh, connection->tickets, t, following) {
-        if (t->request)
+        if (t->request) {
+            td_tally_request(&t->request->worker->tally, t->type, TD_TALLY_ABANDONED,
+                             td_now() - t->arrived);
             td_request_abandon(t->request, &cause);
+        }
         if (!t->is_stop || !keep_stops)
             free_ticket(t);
     }

@@ -13,6 +13,7 @@
 #include "daemon/server/commands.h"
 #include "daemon/server/drain.h"
 #include "daemon/server/machine.h"
+#include "daemon/server/monitor.h"
 #include "daemon/server/rendezvous.h"
 #include "daemon/server/server.h"
 #include "daemon/server/state/state.h"
@@ -23,6 +24,8 @@
 typedef struct process {
     const td_config *config;
     td_log log;
+    td_systemd systemd;
+    td_monitor *monitor;
     td_trust trust;
     struct event_base *base;
     struct event *signals[3];
@@ -42,7 +45,7 @@ static td_status load_identity(process *p, td_error *err)
 {
     const td_config *config = p->config;
     TD_TRY(td_trust_load(&p->trust, config, &p->log, err));
-    p->log = (td_log){p->trust.entry->name, (td_log_level)config->log_level};
+    p->log.worker = p->trust.entry->name;
     return TD_OK;
 }
 
@@ -51,6 +54,7 @@ static void begin_stop(void *self, const char *why, bool now)
     process *p = self;
     if (now || !p->told_to_stop)
         td_log_write(&p->log, TD_LOG_INFO, "stopping%s on %s", now ? " at once" : "", why);
+    td_monitor_stopping(p->monitor);
     if (now || !p->server)
         event_base_loopbreak(p->base);
     else if (!p->told_to_stop)
@@ -120,7 +124,7 @@ static td_status start_worker(process *p, td_error *err)
 static td_status start_server(process *p, td_error *err)
 {
     const td_config *config = p->config;
-    int fd = (int)config->listen_fd;
+    int fd = config->listen_fd ? (int)config->listen_fd : p->systemd.listen_fd;
     if (!fd)
         TD_TRY(
             td_address_listen(config->listen ? config->listen : p->trust.entry->address, &fd, err));
@@ -151,6 +155,7 @@ static void warn(void *self, const char *text)
 
 static td_status start(process *p, td_error *err)
 {
+    TD_TRY(td_systemd_open(&p->systemd, err));
     td_machine_allow_more_files();
     TD_TRY(load_identity(p, err));
     TD_TRY(start_loop(p, err));
@@ -160,6 +165,7 @@ static td_status start(process *p, td_error *err)
     if (p->config->nccl)
         TD_TRY(td_nccl_new(p->runtime, p->config->nccl_library, warn, p, &p->nccl, err));
     p->worker->nccl = p->nccl;
+    TD_TRY(td_monitor_new(p->worker, p->config, &p->log, &p->systemd, &p->monitor, err));
     TD_TRY(
         td_python_start(p->worker, &p->config->python, (td_python_log){warn, p}, &p->python, err));
     if (p->told_to_stop)
@@ -169,6 +175,7 @@ static td_status start(process *p, td_error *err)
     TD_TRY(start_server(p, err));
     log_blas(p);
     td_trust_watch(&p->trust, p->base);
+    td_monitor_serving(p->monitor);
     return TD_OK;
 }
 
@@ -202,6 +209,7 @@ static void stop_worker(process *p)
     if (!td_worker_is_idle(p->worker))
         give_up(p);
     td_state_free(p->worker->state);
+    td_monitor_free(TD_TAKE(p->monitor));
     td_functions_clear(p->worker);
     td_worker_free(p->worker);
     td_lua_free(p->lua);
@@ -221,9 +229,32 @@ static void free_process(process *p)
         td_server_free(p->server, &p->outcome);
     for (size_t i = 0; i < TD_COUNT(p->signals) && p->signals[i]; i++)
         event_free(p->signals[i]);
+    td_log_close(&p->log);
+    td_systemd_close(&p->systemd);
     td_trust_clear(&p->trust);
     if (p->base)
         event_base_free(p->base);
+}
+
+static process new_process(const td_config *config)
+{
+    return (process){
+        .config = config,
+        .log = td_log_open((td_log_level)config->log_level, (td_log_format)config->log_format),
+        .systemd.notify_fd = -1,
+    };
+}
+
+td_status td_daemon_check(const td_config *config, td_error *err)
+{
+    if (config->listen && td_address_check(config->listen, err) != TD_OK)
+        return td_error_prefix(err, "listen");
+    if (config->metrics_listen && td_address_check(config->metrics_listen, err) != TD_OK)
+        return td_error_prefix(err, "metrics-listen");
+    process p = new_process(config);
+    td_status status = config->rendezvous ? TD_OK : load_identity(&p, err);
+    free_process(&p);
+    return status;
 }
 
 td_status td_daemon_run(td_config *config, td_error *err)
@@ -232,7 +263,7 @@ td_status td_daemon_run(td_config *config, td_error *err)
         TD_TRY(td_rendezvous(config, err));
     if (!config->threads)
         config->threads = td_machine_cpus(1);
-    process p = {.config = config};
+    process p = new_process(config);
     td_status status = start(&p, err);
     if (status == TD_OK && !p.told_to_stop)
         td_spin_dispatch(p.base);

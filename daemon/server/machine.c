@@ -9,6 +9,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "common/memory.h"
 
 size_t td_machine_cpus(size_t sharers)
@@ -49,6 +50,21 @@ uint64_t td_machine_memory(void)
             memory = most;
     }
     return memory;
+}
+
+uint64_t td_machine_resident_bytes(void)
+{
+    char line[64];
+    if (!read_line("/proc/self/status", "VmRSS:", line, sizeof line))
+        return 0;
+    return strtoull(line + strlen("VmRSS:"), NULL, 10) * 1024;
+}
+
+int64_t td_machine_cpu_time(void)
+{
+    struct timespec used = {0};
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+    return used.tv_sec * TD_SECOND + used.tv_nsec / 1000;
 }
 
 char *td_machine_cuda_module(void)

@@ -24,3 +24,7 @@ uint64_t td_machine_files(void);
 
 /* The lock, not the file, says that the worker lives. It lasts until the process is gone. */
 td_status td_machine_lock_pid_file(const char *path, td_error *err);
+
+/* What this process uses: resident memory, and microseconds of CPU time so far. */
+uint64_t td_machine_resident_bytes(void);
+int64_t td_machine_cpu_time(void);

@@ -1,4 +1,10 @@
-server_needs = [functions_dep, math_dep, dependency('jansson'), dependency('zlib')]
+server_needs = [
+  functions_dep,
+  math_dep,
+  dependency('jansson'),
+  dependency('libevent_extra'),
+  dependency('zlib'),
+]
 server_lib = static_library(
   'td_server',
   'commands.c',
@@ -20,6 +26,7 @@ server_lib = static_library(
   'commands/message.c',
   'commands/nodes.c',
   'commands/pass.c',
+  'commands/probe.c',
   'commands/profile.c',
   'commands/put.c',
   'commands/remote_call.c',
@@ -34,10 +41,13 @@ server_lib = static_library(
   'drain.c',
   'evaluate.c',
   'fields.c',
+  'http.c',
   'keep.c',
   'launcher.c',
   'log.c',
   'machine.c',
+  'metrics.c',
+  'monitor.c',
   'quantity.c',
   'rendezvous.c',
   'server.c',
@@ -51,6 +61,7 @@ server_lib = static_library(
   'state/store.c',
   'state/verdict.c',
   'state/write.c',
+  'systemd.c',
   'target.c',
   'trust.c',
   'updates.c',

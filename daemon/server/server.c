@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "common/net/address.h"
 #include "daemon/dist/timer.h"
 #include "daemon/server/connection.h"
 #include "daemon/server/drain.h"
@@ -91,12 +92,7 @@ static void share_files(td_server *server)
 td_status td_server_new(td_worker *worker, const td_config *config, const td_log *log, int fd,
                         td_server_owner owner, td_server **server, td_error *err)
 {
-    int listens = 0;
-    socklen_t size = sizeof listens;
-    if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &size) != 0 || !listens ||
-        evutil_make_socket_nonblocking(fd) != 0 || evutil_make_socket_closeonexec(fd) != 0)
-        return td_fail(err, TD_INVALID, "file descriptor %d is not a listening socket", fd);
-
+    TD_TRY(td_address_adopt(fd, err));
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     td_server *made = TD_NEW(td_server);

@@ -67,6 +67,11 @@ void td_runtime_free(td_runtime *runtime)
     free(runtime);
 }
 
+uint64_t td_runtime_host_bytes(const td_runtime *runtime)
+{
+    return atomic_load(&runtime->tensor_bytes);
+}
+
 uint64_t td_runtime_tensor_bytes(const td_runtime *runtime)
 {
     return atomic_load(&runtime->tensor_bytes) + td_gpus_tensor_bytes(runtime->gpus);

@@ -24,6 +24,9 @@ void td_runtime_free(td_runtime *runtime);
 /* The bytes of all live tensor storage, on every device. Any thread. */
 uint64_t td_runtime_tensor_bytes(const td_runtime *runtime);
 
+/* The part of them that is in host memory. */
+uint64_t td_runtime_host_bytes(const td_runtime *runtime);
+
 /* Work for an executor thread, embedded in its owner. The pool does not touch it after `run`
  * starts, so `run` may free it. */
 typedef struct td_job {

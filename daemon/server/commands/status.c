@@ -5,6 +5,7 @@
 #include "daemon/dist/context.h"
 #include "daemon/dist/refs.h"
 #include "daemon/server/commands.h"
+#include "daemon/server/machine.h"
 #include "daemon/tensor/gpu.h"
 
 static void list_devices(td_letter *reply, Td__WorkerStatus *status)
@@ -39,6 +40,12 @@ static td_status run(void *self, td_error *err)
     status->requests = td_scheduler_task_count(worker->scheduler) - 1;
     status->connections = (uint32_t)worker->connections;
     status->threads = (uint32_t)td_runtime_threads(worker->runtime);
+    status->requests_total = worker->tally.answered;
+    status->errors_total = worker->tally.failed;
+    status->received_bytes = worker->tally.traffic.received;
+    status->sent_bytes = worker->tally.traffic.sent;
+    status->cpu_time = (uint64_t)td_machine_cpu_time();
+    status->resident_bytes = td_machine_resident_bytes();
     list_devices(request->reply, status);
     return TD_OK;
 }

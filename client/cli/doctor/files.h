@@ -1,0 +1,19 @@
+/* The checks of `doctor` that need no running worker. */
+#pragma once
+
+#include "client/cli/doctor/report.h"
+#include "common/net/tls.h"
+
+/* A cluster file, and a certificate with which to call its workers. Zeroed, it is empty. */
+typedef struct td_vantage {
+    td_cluster *cluster;
+    td_tls *tls; /* NULL unless all files could be used */
+} td_vantage;
+
+void td_vantage_clear(td_vantage *vantage);
+
+/* A client's cluster file, with the certificate that it names. */
+td_vantage td_check_cluster_file(td_report *report, const char *path);
+
+/* A worker's config file, with its cluster file and its certificate. */
+td_vantage td_check_worker_file(td_report *report, const char *path);

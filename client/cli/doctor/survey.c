@@ -1,0 +1,149 @@
+#include "client/cli/doctor/survey.h"
+
+#include <event2/event.h>
+#include <string.h>
+
+#include "common/clock.h"
+#include "common/memory.h"
+#include "common/net/link.h"
+
+enum {
+    MOST_IN_FLIGHT = 1024
+};
+
+typedef struct surveyor {
+    td_survey survey;
+    struct event_base *base;
+    td_link **links;
+    uint64_t timeout;
+    size_t in_flight;
+} surveyor;
+
+typedef struct question {
+    td_exchange exchange;
+    surveyor *surveyor;
+    td_surveyed *worker;
+    size_t peer;   /* of a probe */
+    int64_t asked; /* by the wall clock */
+} question;
+
+static void wait_for_answers(surveyor *s, size_t most_left)
+{
+    while (s->in_flight > most_left)
+        event_base_loop(s->base, EVLOOP_ONCE);
+}
+
+static void ask(surveyor *s, size_t index, Td__Envelope *envelope, question q)
+{
+    wait_for_answers(s, MOST_IN_FLIGHT - 1);
+    question *kept = TD_NEW(question);
+    *kept = (question){q.exchange, s, &s->survey.workers[index], q.peer, td_wall_time()};
+    s->in_flight++;
+    td_link_send(s->links[index], envelope, NULL, td_deadline_after(s->timeout), &kept->exchange);
+}
+
+static void on_described(td_exchange *exchange, td_message *response, const td_error *failure)
+{
+    TD_AUTO_FREE question *q = TD_CONTAINER(exchange, question, exchange);
+    td_surveyed *worker = q->worker;
+    q->surveyor->in_flight--;
+    td_message_free(TD_TAKE(worker->answer));
+    if (!failure && response->envelope->body_case == TD__ENVELOPE__BODY_WORKER_DESCRIPTION) {
+        worker->answer = response;
+        worker->doubt = (td_wall_time() - q->asked) / 2;
+        int64_t time = TD_MAX(response->envelope->worker_description->time, 0);
+        worker->ahead = time - (q->asked + worker->doubt);
+        return;
+    }
+    td_message_free(response);
+    worker->failure = TD_NEW(td_error);
+    td_error_set(worker->failure, failure ? failure->status : TD_UNSUPPORTED, "%s",
+                 failure ? failure->message : "the response is of the wrong type");
+}
+
+static void on_probed(td_exchange *exchange, td_message *response, const td_error *failure)
+{
+    TD_AUTO_FREE question *q = TD_CONTAINER(exchange, question, exchange);
+    q->surveyor->in_flight--;
+    td_message_free(response);
+    if (failure)
+        q->worker->blocked[q->peer] = td_strdup(failure->message);
+}
+
+static void describe_all(surveyor *s)
+{
+    for (size_t i = 0; i < s->survey.count; i++) {
+        Td__Empty empty = TD__EMPTY__INIT;
+        Td__Envelope envelope = TD__ENVELOPE__INIT;
+        envelope.body_case = TD__ENVELOPE__BODY_DESCRIBE_WORKER;
+        envelope.describe_worker = &empty;
+        if (!s->survey.workers[i].failure)
+            ask(s, i, &envelope, (question){{.done = on_described}});
+    }
+    wait_for_answers(s, 0);
+}
+
+/* Round by round each worker tries the next after the last, so no one gets all calls at once. */
+static void probe_all(surveyor *s)
+{
+    size_t count = s->survey.count;
+    for (size_t step = 1; step < count; step++) {
+        for (size_t i = 0; i < count; i++) {
+            size_t peer = (i + step) % count;
+            Td__Probe probe = TD__PROBE__INIT;
+            probe.worker = (char *)s->survey.workers[peer].name;
+            Td__Envelope envelope = TD__ENVELOPE__INIT;
+            envelope.body_case = TD__ENVELOPE__BODY_PROBE;
+            envelope.probe = &probe;
+            if (td_surveyed_address(&s->survey.workers[i], probe.worker))
+                ask(s, i, &envelope, (question){{.done = on_probed}, .peer = peer});
+        }
+    }
+    wait_for_answers(s, 0);
+}
+
+td_survey td_survey_take(const td_vantage *vantage, uint64_t timeout)
+{
+    size_t count = vantage->cluster->count;
+    TD_AUTO_FREE td_link **links = TD_NEW_ARRAY(td_link *, count);
+    surveyor s = {{TD_NEW_ARRAY(td_surveyed, count), count}, event_base_new(), links, timeout};
+    if (!s.base)
+        abort();
+    for (size_t i = 0; i < count; i++) {
+        const td_cluster_worker *entry = &vantage->cluster->workers[i];
+        s.survey.workers[i] = (td_surveyed){entry->name, .blocked = TD_NEW_ARRAY(char *, count)};
+        links[i] = td_link_new(&(td_link_options){s.base, vantage->tls, entry->name, entry->address,
+                                                  .queue_when_full = true});
+    }
+    /* Twice, since the time of the first answer has the handshake in it. */
+    describe_all(&s);
+    describe_all(&s);
+    probe_all(&s);
+    for (size_t i = 0; i < count; i++)
+        td_link_free(links[i]);
+    event_base_free(s.base);
+    return s.survey;
+}
+
+void td_survey_clear(td_survey *survey)
+{
+    for (td_surveyed *w = survey->workers; w < survey->workers + survey->count; w++) {
+        for (size_t i = 0; i < survey->count; i++)
+            free(w->blocked[i]);
+        free(w->blocked);
+        free(w->failure);
+        td_message_free(w->answer);
+    }
+    free(survey->workers);
+}
+
+const char *td_surveyed_address(const td_surveyed *worker, const char *name)
+{
+    const Td__WorkerDescription *said =
+        worker->answer ? worker->answer->envelope->worker_description : NULL;
+    for (size_t i = 0; said && i < said->n_workers; i++) {
+        if (strcmp(said->workers[i]->name, name) == 0)
+            return said->workers[i]->address;
+    }
+    return NULL;
+}

@@ -1,0 +1,28 @@
+/* What running workers say of themselves and of their ways to each other. It uses the transport
+ * and not the client library, since it may have to call with a worker's own certificate. */
+#pragma once
+
+#include "client/cli/doctor/files.h"
+#include "common/net/message.h"
+
+typedef struct td_surveyed {
+    const char *name;
+    td_message *answer; /* a WorkerDescription, or NULL */
+    td_error *failure;  /* if there is none */
+    /* Microseconds by which its clock is ahead of this one, give or take `doubt`. */
+    int64_t ahead, doubt;
+    /* For each worker: why this one does not reach it. NULL if it does, or was not asked. */
+    char **blocked;
+} td_surveyed;
+
+typedef struct td_survey {
+    td_surveyed *workers; /* in the cluster file's order */
+    size_t count;
+} td_survey;
+
+/* `timeout` is for each request, in microseconds, and 0 for none. */
+td_survey td_survey_take(const td_vantage *vantage, uint64_t timeout);
+void td_survey_clear(td_survey *survey);
+
+/* The address that a worker has for `name`, or NULL, also if it did not answer. */
+const char *td_surveyed_address(const td_surveyed *worker, const char *name);

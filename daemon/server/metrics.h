@@ -1,0 +1,16 @@
+/* A worker's figures, in Prometheus's text format. Loop thread only. */
+#pragma once
+
+#include <stdio.h>
+
+#include "daemon/dist/worker.h"
+#include "daemon/server/config.h"
+
+/* Counts a request that came over a connection at `arrived`. `failure` is NULL for a success. */
+void td_metrics_count_answer(td_worker *worker, unsigned type, const td_error *failure,
+                             int64_t arrived);
+
+/* Counts a refusal under the setting that its message names in parentheses. */
+void td_metrics_count_refusal(td_worker *worker, const td_error *refusal);
+
+void td_metrics_write(FILE *out, td_worker *worker, const td_config *config);

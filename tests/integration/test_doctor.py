@@ -1,0 +1,127 @@
+"""tensorctl doctor, on clusters with one thing wrong."""
+
+import json
+import re
+import shutil
+import signal
+import socket
+import subprocess
+
+import pytest
+from harness import PATIENCE, Ctl
+from observing import clock, needs_faketime
+from wire import Wire, address
+
+
+def examine(ctl, *words):
+    """The findings that are not ok, by level, check and subject."""
+    done = ctl.run("doctor", "--json", *words)
+    findings = [found for found in json.loads(done.stdout) if found["level"] != "ok"]
+    assert done.returncode == any(found["level"] == "problem" for found in findings), done.stderr
+    assert all(found["fix"] for found in findings)
+    return {
+        (f["level"], f["check"], (f["subject"] or "").rpartition("/")[2]): f"{f['message']} | {f['fix']}"
+        for f in findings
+    }
+
+
+@pytest.fixture
+def copy(cluster, tmp_path):
+    """A copy of the shared cluster's files, to spoil."""
+    return shutil.copytree(cluster.folder, tmp_path / "copy")
+
+
+def issue(folder, name, role, days):
+    command = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-days", str(days)]
+    command += ["-CA", "ca.pem", "-CAkey", "ca.key", "-subj", f"/CN={name}/OU={role}"]
+    command += ["-addext", "basicConstraints=CA:FALSE"]
+    command += ["-out", f"{name}.pem", "-keyout", f"{name}.key"]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True, timeout=PATIENCE)
+
+
+def test_doctor_finds_nothing_in_a_sound_cluster(cluster, ctl):
+    lines = ctl("doctor").splitlines()
+    assert all(line.startswith("ok ") for line in lines)
+    assert lines[-1].endswith("6 of the 6 paths between workers work")
+    assert "6 of the 6" in Ctl()("doctor", cluster.folder / "w1.conf")
+    assert "nothing to check" in Ctl().fails(2, "doctor")
+
+
+def test_doctor_needs_only_a_viewer_and_warns_of_an_end_that_is_near(copy):
+    issue(copy, "admin", "viewer", days=10)
+    found = examine(Ctl(), "--cluster", copy / "cluster.conf")
+    assert list(found) == [("warning", "certificate", "admin.pem")]
+    assert re.search("good for (9|10) more days.*cert renew", *found.values())
+
+
+def test_doctor_names_a_spoilt_file(copy):
+    ctl = Ctl(TENSORD_CLUSTER=copy / "cluster.conf")
+    (copy / "admin.key").chmod(0o644)
+    (copy / "ca.key").chmod(0o640)
+    (copy / "w0.conf").write_text("[worker]\ntreads = 2\n")
+    found = examine(ctl, copy / "w0.conf")
+    assert "chmod 600" in found.pop(("problem", "certificate", "admin.pem"))
+    assert "mode 640" in found.pop(("problem", "key", "ca.key"))
+    assert "did you mean 'threads'?" in found.pop(("problem", "config", "w0.conf"))
+    assert list(found) == [("warning", "worker", "")]
+    assert ctl.fails(1, "doctor") == "tensorctl: doctor: 2 problems"
+    assert ("problem", "cluster", "absent") in examine(ctl, "--cluster", copy / "absent")
+
+
+def test_doctor_sees_a_certificate_that_was_not_reloaded(copy):
+    issue(copy, "w0", "worker", days=365)
+    found = examine(Ctl(), copy / "w0.conf")
+    assert list(found) == [("warning", "certificate", "w0")]
+    assert "systemctl reload" in found["warning", "certificate", "w0"]
+
+
+def test_doctor_sees_two_workers_at_one_address(cluster, copy):
+    ports = [f":{address(cluster, worker)[1]}" for worker in ("w2", "w1")]
+    (copy / "cluster.conf").write_text(cluster.file.read_text().replace(*ports))
+    found = examine(Ctl(), "--cluster", copy / "cluster.conf")
+    assert "w2 has the address of w1" in found["problem", "cluster", "cluster.conf"]
+    assert ("problem", "worker", "w2") in found
+
+
+def test_doctor_tells_a_dead_worker_once(new_cluster):
+    cluster = new_cluster(3)
+    cluster.kill("w1")
+    found = examine(cluster.ctl)
+    assert list(found) == [("problem", "worker", "w1")]
+    assert re.search("refused.*start the worker", *found.values())
+
+
+def test_doctor_finds_a_path_that_fails_one_way_and_a_file_that_differs(new_cluster):
+    cluster = new_cluster(3)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        text = cluster.file.read_text().replace("[worker w2]", "[worker w7]")
+        text = text.replace(f":{address(cluster, 'w1')[1]}", f":{closed.getsockname()[1]}")
+        (cluster.folder / "own.conf").write_text(text)
+        cluster.kill("w0", signal.SIGTERM)
+        cluster.flags = ["--cluster", cluster.folder / "own.conf"]
+        cluster.restart("w0")
+        found = examine(cluster.ctl)
+        text = cluster.ctl.run("doctor").stdout
+    assert "connection refused" in found.pop(("problem", "path", "w0 -> w1"))
+    assert "lacks w2" in found.pop(("problem", "cluster", "w0"))
+    assert list(found) == [("warning", "cluster", "w0")]
+    assert "has w1 at" in text and "has a worker w7" in text and "4 of the 6 paths" in text
+
+
+def test_a_probe_takes_only_a_name_from_the_cluster_file(cluster):
+    with Wire(cluster) as wire:
+        assert wire.ask(probe={"worker": "w1"}).HasField("done")
+        assert wire.refused(probe={"worker": "w9"})[0] == 3
+        assert wire.refused(probe={"worker": "{}:{}".format(*address(cluster, "w1"))})[0] == 2
+
+
+@needs_faketime
+def test_doctor_measures_clocks(new_cluster):
+    cluster = new_cluster(2)
+    cluster.kill("w1", signal.SIGTERM)
+    cluster.restart("w1", *clock("+600"))
+    found = examine(cluster.ctl)
+    assert list(found) == [("warning", "clock", "w1")]
+    ahead = re.search(r"is ([\d.]+) s ahead of", *found.values())[1]
+    assert float(ahead) == pytest.approx(600, abs=PATIENCE)
