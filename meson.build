@@ -44,6 +44,7 @@ subdir('common')
 subdir('client')
 if get_option('daemon')
   subdir('daemon')
+  subdir('systemd')
 endif
 if get_option('daemon') and get_option('tests')
   subdir('tests')

@@ -60,6 +60,7 @@ void td_link_dismiss(td_link *link, const td_error *reason);
 
 /* Dismisses the connection, and says why, if td_channel_review() fails for the link's `tls`. */
 td_status td_link_review(td_link *link, td_error *err);
+
 /* Whether the worker has said hello, and has not been lost since. */
 bool td_link_is_ready(const td_link *link);
 

@@ -56,8 +56,10 @@ static void vacate(seat *s)
 /* evhttp's own limits leave out a chunk's first line, and what comes after the request. */
 static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *stream)
 {
-    if (change->n_added && evbuffer_get_length(input) > MAX_INPUT_BYTES)
+    if (change->n_added && evbuffer_get_length(input) > MAX_INPUT_BYTES) {
+        bufferevent_disable(stream, EV_READ);
         hang_up(stream, BEV_TRIG_DEFER_CALLBACKS);
+    }
 }
 
 /* The oldest makes room, so whoever opens sockets and says nothing cannot keep a scraper out. */
@@ -77,7 +79,8 @@ static struct bufferevent *on_accepted(struct event_base *base, void *self)
 {
     seat *s = find_seat(self);
     vacate(s);
-    *s = (seat){bufferevent_socket_new(base, -1, 0), td_now()};
+    /* The socket must last as long as the stream, whose events are registered under its number. */
+    *s = (seat){bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE), td_now()};
     if (!s->stream || !evbuffer_add_cb(bufferevent_get_input(s->stream), on_input, s->stream))
         abort();
     bufferevent_incref(s->stream);

@@ -16,6 +16,7 @@ server_lib = static_library(
   'commands/collective.c',
   'commands/context.c',
   'commands/define.c',
+  'commands/describe_worker.c',
   'commands/drop.c',
   'commands/fetch.c',
   'commands/fork.c',

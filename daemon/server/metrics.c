@@ -182,6 +182,9 @@ static void write_network(FILE *out, td_worker *worker, const td_config *config)
         if (!td_worker_is(worker, peer))
             SAMPLE(f, "", td_outcall_is_connected(worker, peer), "peer", peer);
     }
+    GAUGE(out, "tensord_certificate_expiry_timestamp_seconds",
+          td_tls_describe(worker->tls).not_after,
+          "When the worker's certificate expires, or its CA's if that is earlier.");
 }
 
 static void write_process(FILE *out, const td_worker *worker)

@@ -41,7 +41,10 @@ static const char *ailment(const td_monitor *monitor)
 {
     if (monitor->phase != SERVING)
         return monitor->phase == STARTING ? "starting" : "stopping";
-    return NULL;
+    td_certificate_facts certificate = td_tls_describe(monitor->worker->tls);
+    if (certificate.revoked)
+        return "certificate revoked";
+    return time(NULL) > certificate.not_after ? "certificate expired" : NULL;
 }
 
 static int write_page(void *self, const char *path, FILE *out, const char **content_type)

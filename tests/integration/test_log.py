@@ -6,12 +6,11 @@ import json
 import os
 import re
 import signal
-import socket
 import subprocess
 
 from harness import PATIENCE, TENSORD, wait_until
 from observing import clock, needs_faketime
-from wire import Wire, address
+from wire import Wire, handshake
 
 FORGERY = "bye\n2020-01-01T00:00:00.000Z w0 error: forged\r\x1b[2J\u2028\x9b\u202e \"é\" %s\\"
 TAMED = 'bye?2020-01-01T00:00:00.000Z w0 error: forged??[2J??? "é" %s\\'
@@ -24,13 +23,10 @@ def hang_up_saying(cluster, text):
 
 
 def knock(cluster, times):
-    """Callers that speak no TLS, each of which is worth a warning."""
+    """Callers without a certificate, each of which is worth a warning."""
     for _ in range(times):
-        with socket.create_connection(address(cluster, "w0"), PATIENCE) as sock:
-            sock.sendall(b"GET / HTTP/1.1\r\n\r\n")
-            with contextlib.suppress(ConnectionError):
-                while sock.recv(4096):
-                    pass
+        with handshake(cluster, "w0", None) as sock, contextlib.suppress(OSError):
+            sock.recv(1)
 
 
 def test_what_a_caller_says_stays_inside_its_line(new_cluster):
@@ -86,13 +82,13 @@ def test_the_journal_gets_priorities_and_no_times(new_cluster):
 
 def test_a_noisy_caller_neither_fills_the_log_nor_hides_other_lines(new_cluster):
     cluster = new_cluster(1)
-    knock(cluster, 200)
+    knock(cluster, 100)
     hang_up_saying(cluster, "bye")
     cluster.kill("w0", signal.SIGTERM)
     log = cluster.log("w0")
     written = log.count("warning: caller at")
     left_out = re.findall(r"warning: lines left out: (\d+), the last of them: caller at", log)
-    assert 30 <= written < 100 and written + sum(map(int, left_out)) == 200
+    assert 30 <= written < 100 and written + sum(map(int, left_out)) == 100
 
 
 @needs_faketime

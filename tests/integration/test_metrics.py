@@ -101,14 +101,15 @@ def test_holdings_stand_beside_their_limits_and_refusals_name_them(new_cluster, 
     cluster.ctl.fails(7, "put", "w0", 1)
     for _ in range(2):
         cluster.ctl.fails(7, "call", "w0", "to", "w0:x", "float64")
-    with cluster.ctl.context():
+    with Wire(cluster) as wire:
+        wire.ask(open_context={"attached": True})
         samples = scrape(cluster)
     assert samples["tensord_references"] == samples["tensord_references_limit"] == 1
     assert samples["tensord_contexts"] == 1
     assert samples['tensord_tensor_bytes{device="cpu"}'] == 1 << 20
     assert samples['tensord_tensor_limit_bytes{device="cpu"}'] == 3 << 20
-    assert samples["tensord_received_bytes_total"] >> 20 == 1
-    assert samples["tensord_sent_bytes_total"] >> 20 == 2
+    assert samples["tensord_received_bytes_total"] // 2**20 == 1
+    assert samples["tensord_sent_bytes_total"] // 2**20 == 2
     assert samples["process_resident_memory_bytes"] > 1 << 20
     assert 0 <= time.time() - samples["process_start_time_seconds"] < 10 * PATIENCE
     assert {k: v for k, v in samples.items() if "refusals" in k and v} == {
