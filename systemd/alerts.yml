@@ -25,3 +25,7 @@ groups:
         expr: increase(tensord_refusals_total[10m]) > 0
         annotations:
           summary: "{{ $labels.instance }} has met {{ $labels.limit }}"
+      - alert: TensordCheckpointFailed
+        expr: increase(tensord_failed_checkpoints_total[1h]) > 0
+        annotations:
+          summary: "{{ $labels.instance }} could not save its state"

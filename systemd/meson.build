@@ -8,6 +8,7 @@ configure_file(
 install_data('tensord@.socket', install_dir: 'lib/systemd/system')
 install_data('tensord.sysusers', rename: 'tensord.conf', install_dir: 'lib/sysusers.d')
 install_data(
+  'alerts.yml',
   'gpu.conf',
   'python.conf',
   'worker.conf',

@@ -9,6 +9,7 @@
 #include "daemon/dist/refs.h"
 #include "daemon/server/commands.h"
 #include "daemon/server/machine.h"
+#include "daemon/server/state/state.h"
 #include "daemon/tensor/gpu.h"
 
 /* The label of each type of request. Unlike a command's own name, it is unique. */
@@ -187,6 +188,16 @@ static void write_network(FILE *out, td_worker *worker, const td_config *config)
           "When the worker's certificate expires, or its CA's if that is earlier.");
 }
 
+static void write_state(FILE *out, const td_state_figures *figures)
+{
+    COUNTER(out, "tensord_checkpoints_total", figures->saves, "Saves of its state.");
+    COUNTER(out, "tensord_failed_checkpoints_total", figures->failed_saves, "Saves that failed.");
+    COUNTER(out, "tensord_restores_total", figures->restores, "Restores of its state.");
+    GAUGE(out, "tensord_last_checkpoint_timestamp_seconds", figures->time,
+          "When the state that a restart would restore was saved, or 0.");
+    GAUGE(out, "tensord_last_checkpoint_bytes", figures->bytes, "The size of that state.");
+}
+
 static void write_process(FILE *out, const td_worker *worker)
 {
     SAMPLE(begin(out, "tensord_build_info", "gauge", "The worker's name and version."), "", 1,
@@ -203,5 +214,7 @@ void td_metrics_write(FILE *out, td_worker *worker, const td_config *config)
     write_holdings(out, worker, config);
     write_memory(out, worker->runtime, config);
     write_network(out, worker, config);
+    if (worker->state)
+        write_state(out, &worker->state->figures);
     write_process(out, worker);
 }

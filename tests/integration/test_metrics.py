@@ -4,12 +4,13 @@ import contextlib
 import re
 import select
 import socket
+import ssl
 import subprocess
 import time
 
 import numpy as np
 import pytest
-from harness import PATIENCE, TENSORD, wait_until
+from harness import PATIENCE, ROOT, TENSORD, wait_until
 from observing import (
     METRICS,
     clock,
@@ -50,14 +51,40 @@ def test_the_port_is_opt_in(cluster):
 
 
 @needs_promtool
-def test_promtool_accepts_the_metrics(new_cluster):
-    cluster = new_cluster(2, *METRICS)
+def test_promtool_accepts_the_metrics_and_the_alerts(new_cluster, tmp_path):
+    cluster = new_cluster(2, *METRICS, "--state-dir", tmp_path)
     cluster.ctl.batch(["put w1 [1,2] --name x", "call w0 add w1:x 1"])
     cluster.ctl.fails(3, "fetch", "w0:absent")
     text = get(metrics_port(cluster), "/metrics")[1]
     done = promtool("check", "metrics", stdin=text)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
     assert promtool("check", "metrics", stdin=text.replace("_total", "")).returncode != 0
+    assert promtool("check", "rules", ROOT / "systemd/alerts.yml").returncode == 0
+
+
+def test_the_manual_and_the_alerts_name_the_metrics_that_there_are(new_cluster, tmp_path):
+    cluster = new_cluster(1, *METRICS, "--state-dir", tmp_path)
+    served = set(re.findall(r"^# TYPE (\w+)", get(metrics_port(cluster), "/metrics")[1], re.M))
+    name = r"\b(?:tensord|process)_\w+"
+    assert set(re.findall(name, (ROOT / "docs/monitoring.md").read_text())) == served
+    assert set(re.findall(name, (ROOT / "systemd/alerts.yml").read_text())) < served
+
+
+def test_the_last_checkpoint_and_the_end_of_the_certificate_are_told(new_cluster, tmp_path):
+    cluster = new_cluster(1, *METRICS, "--state-dir", tmp_path)
+    assert scrape(cluster)["tensord_last_checkpoint_timestamp_seconds"] == 0
+    before = int(time.time()) - 1
+    cluster.ctl.batch(["remote w0 zeros [1000] --name x", "checkpoint"])
+    samples = scrape(cluster)
+    assert before <= samples["tensord_last_checkpoint_timestamp_seconds"] <= time.time()
+    assert samples["tensord_checkpoints_total"] == 1
+    assert samples["tensord_last_checkpoint_bytes"] >= 4000
+    ends = [
+        subprocess.check_output(["openssl", "x509", "-enddate", "-noout", "-in", file], text=True)
+        for file in (cluster.folder / "w0.pem", cluster.folder / "ca.pem")
+    ]
+    earliest = min(ssl.cert_time_to_seconds(end.strip().partition("=")[2]) for end in ends)
+    assert samples["tensord_certificate_expiry_timestamp_seconds"] == earliest
 
 
 def test_requests_are_counted_by_type_and_status(watched):
