@@ -91,13 +91,14 @@ static void take_sample(top *t)
     tensord_options options = td_job_plain_options(t->job);
     int64_t now = td_now();
     for (watched *w = t->workers; w < t->workers + t->count; w++) {
+        bool was_down = w->error;
         collect(w);
-        if (!w->question) {
+        /* A second answer right after a late one would give rates of that moment alone. */
+        if (!w->question && !(was_down && w->status))
             w->question = tensord_worker_status_async(t->job->session->client, w->name, &options);
-        }
     }
     for (const watched *w = t->workers; w < t->workers + t->count; w++) {
-        while (!w->error && !tensord_future_done(w->question) && wait_some(t, now + PATIENCE)) {
+        while (w->question && !w->error && !tensord_future_done(w->question) && wait_some(t, now + PATIENCE)) {
         }
     }
     for (watched *w = t->workers; w < t->workers + t->count; w++) {
