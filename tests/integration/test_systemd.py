@@ -254,7 +254,7 @@ def test_a_busy_worker_does_only_what_the_unit_allows(new_cluster, tmp_path):
 def test_python_does_only_what_its_drop_in_allows(new_cluster, tmp_path, modules):
     cluster = new_cluster(1)
     cluster.flags = flags(modules, sys.executable if modules == "plain" else TORCH_PYTHON)
-    calls = ["call w0 pid"] + (["call w0 pid"] if modules == "models" else [])
+    calls = ["call w0 pid"] + (["call w0 square [1.0,2.0]"] if modules == "models" else [])
     trace = trace_of_work(cluster, tmp_path, lambda ctl: ctl.batch(calls))
     assert "memfd_create" in trace
     assert violations(trace, SERVICE + (ROOT / "systemd/python.conf").read_text()) == set()

@@ -52,7 +52,7 @@ static td_status run(td_job *job, td_error *err)
 const td_command td_command_doctor = {
     .name = "doctor",
     .usage = "[WORKER.conf...]",
-    .summary = "check files, certificates, clocks and paths; say what to fix",
+    .summary = "check files, certificates, clocks and network paths",
     .details = "It checks the cluster file, each worker in it, and the way from each worker to\n"
                "each other. Given a worker's config file it checks that too, and then needs no\n"
                "cluster file of its own. The exit code is 1 if there is a problem; warnings\n"

@@ -98,7 +98,8 @@ static void take_sample(top *t)
             w->question = tensord_worker_status_async(t->job->session->client, w->name, &options);
     }
     for (const watched *w = t->workers; w < t->workers + t->count; w++) {
-        while (w->question && !w->error && !tensord_future_done(w->question) && wait_some(t, now + PATIENCE)) {
+        while (w->question && !w->error && !tensord_future_done(w->question) &&
+               wait_some(t, now + PATIENCE)) {
         }
     }
     for (watched *w = t->workers; w < t->workers + t->count; w++) {
