@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <limits.h>
 #include <signal.h>
 #include <spawn.h>
@@ -84,6 +85,24 @@ bool td_process_has_ended(pid_t pid)
     const char *name_end = fgets(text, sizeof text, in) ? strrchr(text, ')') : NULL;
     fclose(in);
     return !name_end || strncmp(name_end, ") Z", 3) == 0;
+}
+
+bool td_process_has_thread(pid_t pid, const char *name)
+{
+    TD_AUTO_FREE char *pattern = td_format("/proc/%d/task/*/comm", (int)pid);
+    TD_AUTO_FREE char *wanted = td_format("%s\n", name);
+    glob_t threads = {0};
+    bool found = false;
+    glob(pattern, GLOB_NOSORT, NULL, &threads);
+    for (size_t i = 0; i < threads.gl_pathc && !found; i++) {
+        char text[32];
+        FILE *in = fopen(threads.gl_pathv[i], "re");
+        found = in && fgets(text, sizeof text, in) && strcmp(text, wanted) == 0;
+        if (in)
+            fclose(in);
+    }
+    globfree(&threads);
+    return found;
 }
 
 void td_process_pause(void)

@@ -25,5 +25,8 @@ pid_t td_process_holding(const char *pid_file);
 /* Whether a process has ended, even if its parent has not collected it yet. */
 bool td_process_has_ended(pid_t pid);
 
+/* Whether it has a thread of that name. */
+bool td_process_has_thread(pid_t pid, const char *name);
+
 /* A few milliseconds, between two looks at something that gives no event. */
 void td_process_pause(void);

@@ -22,7 +22,7 @@ from checkpoints import (
     split_file,
     write_file,
 )
-from harness import PATIENCE, wait_until
+from harness import PATIENCE, Cluster, wait_until
 from wire import Wire, messages
 
 THOROUGH = bool(os.environ.get("TENSORD_THOROUGH"))
@@ -139,6 +139,17 @@ def test_a_write_that_fails_leaves_the_old_state(new_saving):
     cluster.restart("w1")
     check_old_state(cluster)
     assert not [name for name in files(cluster) if name.endswith(("draft", "pending"))]
+
+
+def test_down_says_that_a_save_failed(tmp_path):
+    cluster = Cluster(tmp_path / "cluster", 1, ["--state-dir", tmp_path / "state"])
+    try:
+        resource.prlimit(cluster.pid("w0"), resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+        cluster.ctl("remote", "w0", "zeros", 1_000_000, "--name", "large")
+    finally:
+        message = cluster.ctl.fails(1, "down")
+    assert message.startswith("tensorctl: w0: the state was not saved: ")
+    assert message.endswith("file too large")
 
 
 def check_old_state(cluster):

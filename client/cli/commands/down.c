@@ -2,6 +2,7 @@
 #include <libgen.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "client/cli/folder.h"
 #include "client/cli/job.h"
@@ -10,9 +11,11 @@
 #include "common/clock.h"
 #include "common/file.h"
 #include "common/memory.h"
+#include "common/saving.h"
 
 enum {
     STOP_SECONDS = 20,
+    SAVE_SECONDS = 3600,
     KILL_SECONDS = 10,
 };
 
@@ -66,14 +69,49 @@ static size_t await_workers(const td_folder *folder, const pid_t *pids, double s
     return folder->workers;
 }
 
+static bool is_any_saving(const td_folder *folder, const pid_t *pids)
+{
+    for (size_t i = 0; i < folder->workers; i++) {
+        if (pids[i] > 0 && td_process_has_thread(pids[i], TD_SAVING_THREAD))
+            return true;
+    }
+    return false;
+}
+
+/* Fails with what a worker's log says, from `offset` on, about a save that failed. */
+static td_status check_saved(const td_folder *folder, size_t index, off_t offset, td_error *err)
+{
+    char line[TD_ERROR_SIZE];
+    const char *said = NULL;
+    FILE *log = fopen(td_folder_worker_file(folder, index, "log").text, "re");
+    if (!log)
+        return TD_OK;
+    fseeko(log, offset, SEEK_SET);
+    while (!said && fgets(line, sizeof line, log))
+        said = strstr(line, TD_NOT_SAVED);
+    fclose(log);
+    return said ? td_fail(err, TD_FAILED, "w%zu: %.*s", index, (int)strcspn(said, "\"\n"), said)
+                : TD_OK;
+}
+
 static td_status run(td_job *job, td_error *err)
 {
     td_folder folder;
     TD_TRY(open_folder(job, &folder, err));
     pid_t pids[TD_MAX_LOCAL_WORKERS] = {0};
+    off_t logged[TD_MAX_LOCAL_WORKERS] = {0};
+    for (size_t i = 0; i < folder.workers; i++) {
+        struct stat log;
+        logged[i] = stat(td_folder_worker_file(&folder, i, "log").text, &log) ? 0 : log.st_size;
+    }
     TD_TRY(signal_workers(&folder, SIGTERM, pids, err));
     double seconds = job->timeout > 0 ? TD_MIN(job->timeout, STOP_SECONDS) : STOP_SECONDS;
     size_t left = await_workers(&folder, pids, seconds);
+    /* To kill one that is saving would lose its state. */
+    while (left < folder.workers && seconds < SAVE_SECONDS && is_any_saving(&folder, pids)) {
+        left = await_workers(&folder, pids, STOP_SECONDS);
+        seconds += STOP_SECONDS;
+    }
     if (left < folder.workers) {
         TD_AUTO_FREE char *warning =
             td_format("w%zu: did not stop in %g s; killing it", left, seconds);
@@ -83,15 +121,19 @@ static td_status run(td_job *job, td_error *err)
     }
     if (left < folder.workers)
         return td_fail(err, TD_TIMEOUT, "w%zu: process %d does not end", left, (int)pids[left]);
+    td_status status = TD_OK;
+    for (size_t i = 0; i < folder.workers && status == TD_OK; i++)
+        status = check_saved(&folder, i, logged[i], err);
     td_folder_discard(&folder);
-    return TD_OK;
+    return status;
 }
 
 const td_command td_command_down = {
     .name = "down",
     .usage = "[--dir DIR]",
     .summary = "stop the workers that 'up' started",
-    .details = "It returns once they have ended, and kills any that take more than 20 seconds.\n"
+    .details = "It returns once they have ended, and kills any that take more than 20 seconds,\n"
+               "unless they are saving their state. It fails if one could not save.\n"
                "A temporary folder is removed; one that was given with --dir stays.",
     .examples = "tensorctl down\n"
                 "tensorctl down --dir cluster",

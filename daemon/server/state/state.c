@@ -9,6 +9,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "common/saving.h"
+
 /* Jansson would otherwise leave out of a manifest what it has no memory for. */
 static void *allocate_json(size_t size)
 {
@@ -74,6 +76,7 @@ static void *write_last_save(void *self)
 {
     last_save *s = self;
     const td_store *store = &s->state->store;
+    pthread_setname_np(pthread_self(), TD_SAVING_THREAD);
     unlink(store->draft);
     s->status =
         td_save_write(s->state->worker->runtime, store->draft, &s->label, &s->image, NULL, s->err);
@@ -117,7 +120,7 @@ td_status td_state_save_at_stop(td_worker *worker, td_error *err)
                      state->store.latest, s.label.bytes);
     td_value_clear(&s.image);
     td_save_label_clear(&s.label);
-    return s.status == TD_OK ? TD_OK : td_error_prefix(err, "the state was not saved");
+    return s.status == TD_OK ? TD_OK : td_error_prefix(err, TD_NOT_SAVED);
 }
 
 void td_state_free(td_state *state)
