@@ -32,13 +32,22 @@ tensord_status tensord_checkpoint(tensord_client *client, const char *tag,
                                  result, error);
 }
 
+/* Without the leader's answer, it may have committed, and died before all heard of that. */
+static void explain_restore(const tensord_future *future, td_error *failure)
+{
+    td_error_set(failure, failure->status, "%s; %s", failure->message,
+                 future->exchange.has_left ? "unknown which workers were restored: run it again"
+                                           : "no worker was restored");
+}
+
 tensord_future *tensord_restore_async(tensord_client *client, const char *tag,
                                       const char *const *workers, size_t count,
                                       const tensord_options *options)
 {
+    static const td_reply reply = {TD__ENVELOPE__BODY_DONE, .explain = explain_restore};
     tensord_future *request = td_request_new(client, "restore", options);
     Td__Tag *body = TD_REQUEST_BODY(request, RESTORE, restore, tag);
-    return post(request, body, tag, workers, count, &td_reply_done);
+    return post(request, body, tag, workers, count, &reply);
 }
 
 tensord_status tensord_restore(tensord_client *client, const char *tag, const char *const *workers,

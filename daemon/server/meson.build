@@ -53,6 +53,7 @@ server_lib = static_library(
   'rendezvous.c',
   'server.c',
   'state/capture.c',
+  'state/file.c',
   'state/hold.c',
   'state/install.c',
   'state/manifest.c',

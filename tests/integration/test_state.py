@@ -114,6 +114,12 @@ def test_checkpoint_of_views_needs_no_tensor_memory(new_saving):
     header, data = split_file(cluster.state / "w0" / "state.safetensors")
     saved = np.frombuffer(data[slice(*header["turned"]["data_offsets"])], np.int32)
     assert (saved.reshape(1000, 1000) == np.arange(1000000).reshape(1000, 1000).T).all()
+    crash(cluster, "w0")
+    assert ctl.json("info", "w0:vast")["shape"] == [1000000000]
+    ctl("checkpoint")
+    again = split_file(cluster.state / "w0" / "state.safetensors")
+    assert again[1] == data
+    assert again[0]["__metadata__"]["tensord.state"] == header["__metadata__"]["tensord.state"]
 
 
 def test_checkpoint_says_what_it_left_out(new_saving):

@@ -22,6 +22,11 @@ enum {
 /* The names that safetensors gives the dtypes. */
 extern const char *const td_save_dtypes[TD_DTYPE_END];
 
+/* Copy `size` bytes of a strided host tensor's row-major form, from `offset` on, out of it or into
+ * it. Both are multiples of its element's size. */
+void td_save_gather(const td_tensor *tensor, uint64_t offset, size_t size, char *piece);
+void td_save_scatter(td_tensor *tensor, uint64_t offset, size_t size, const char *piece);
+
 /* What tells one save from another. The files of all its workers have the same id. */
 typedef struct td_save_label {
     char id[TD_ID_SIZE];

@@ -8,7 +8,7 @@
 
 enum {
     /* A user's value lies a few levels down. */
-    MAX_DEPTH = TD_MAX_VALUE_DEPTH + 8
+    MAX_DEPTH = 2 * TD_MAX_VALUE_DEPTH
 };
 
 /* ---- Encoding */

@@ -12,9 +12,6 @@
 #include "daemon/server/state/file.h"
 #include "daemon/server/state/manifest.h"
 
-const char *const td_save_dtypes[TD_DTYPE_END] = {"",    "F32", "F64", "F16", "BF16", "I64",
-                                                  "I32", "I16", "I8",  "U8",  "BOOL"};
-
 typedef struct reader {
     int fd;
     json_t *header; /* the tensors alone, each with its "crc" added */
@@ -32,12 +29,6 @@ typedef struct stored {
     uint64_t offset, bytes;
     uint32_t crc;
 } stored;
-
-void td_save_label_clear(td_save_label *label)
-{
-    free(label->workers);
-    *label = (td_save_label){0};
-}
 
 static td_status read_at(const reader *r, uint64_t offset, void *to, size_t size, td_error *err)
 {
@@ -170,17 +161,24 @@ static td_status close_reader(reader *r, const char *path, td_status status, td_
 
 /* ---- The tensors */
 
-/* Unless `keep`, each piece is read over the last. */
-static td_status read_bytes(const reader *r, const stored *s, char *to, bool keep, td_error *err)
+/* Into a host tensor of any layout, or for NULL only to check them. */
+static td_status read_bytes(const reader *r, const stored *s, td_tensor *into, td_error *err)
 {
+    bool direct = into && td_tensor_is_contiguous(into);
+    TD_AUTO_FREE char *buffer = direct ? NULL : td_allocate(TD_MIN(s->bytes, TD_SAVE_PIECE), 1);
     uLong crc = 0;
     for (uint64_t done = 0; done < s->bytes; done += TD_SAVE_PIECE) {
         if (r->abandoned && atomic_load(r->abandoned))
             return td_fail(err, TD_FAILED, "cancelled");
         size_t size = TD_MIN(s->bytes - done, TD_SAVE_PIECE);
-        char *piece = keep ? to + done : to;
+        char *piece = direct ? (char *)into->data + done : buffer;
         TD_TRY(read_at(r, r->start + s->offset + done, piece, size, err));
         crc = crc32_z(crc, (Bytef *)piece, size);
+        /* Kernels rely on a bool being 0 or 1. */
+        for (size_t i = 0; s->dtype == TD_BOOL && i < size; i++)
+            piece[i] = (char)(piece[i] != 0);
+        if (into && !direct)
+            td_save_scatter(into, done, size, piece);
     }
     return crc == s->crc ? TD_OK : td_damaged(err, "the checksum of '%.255s' is wrong", s->key);
 }
@@ -198,60 +196,51 @@ static td_status read_order(const json_t *json, size_t rank, int64_t *order, td_
                                              : td_damaged(err, "an order is no permutation");
 }
 
-/* Gives a row-major host tensor the device and the layout that its place says. */
-static td_status arrange(td_runtime *runtime, const td_tensor *plain, const json_t *place,
-                         td_tensor **tensor, td_error *err)
+/* A view of `block`, whose dimensions are in `order`, with the stored shape or that of `expand`. */
+static td_status unfold(const td_tensor *block, const stored *s, const int64_t *order,
+                        const json_t *expand, td_tensor **view, td_error *err)
 {
-    size_t rank = (size_t)plain->rank, count = 0;
-    int64_t order[TD_MAX_RANK] = {0}, shape[TD_MAX_RANK] = {0}, strides[TD_MAX_RANK] = {0};
-    const char *name = json_string_value(json_object_get(place, "device"));
-    td_device device = TD_HOST;
-    TD_TRY(td_device_find(runtime, name ? name : "cpu", &device, err));
-    TD_TRY(read_order(json_object_get(place, "order"), rank, order, err));
-    for (size_t i = 0; i < rank; i++) {
-        shape[i] = plain->shape[order[i]];
-        strides[i] = plain->strides[order[i]];
-    }
-    TD_AUTO_TENSOR td_tensor *turned = NULL, *packed = NULL, *moved = NULL;
-    TD_TRY(td_tensor_view(plain, rank, shape, strides, 0, &turned, err));
-    TD_TRY(td_basic_pack(runtime, turned, &packed, err));
-    TD_TRY(td_basic_convert(runtime, packed, packed->dtype, device, &moved, err));
-
-    const json_t *expand = json_object_get(place, "expand");
-    memcpy(shape, plain->shape, rank * sizeof *shape);
-    bool sound = !expand || (read_sizes(expand, &count, shape) && count == rank);
-    for (size_t i = 0; i < rank; i++) {
-        bool expands = shape[order[i]] != moved->shape[i];
-        sound &= !expands || moved->shape[i] == 1;
-        strides[order[i]] = expands ? 0 : moved->strides[i];
+    int64_t shape[TD_MAX_RANK], strides[TD_MAX_RANK] = {0};
+    memcpy(shape, s->shape, sizeof shape);
+    size_t count = 0;
+    bool sound = !expand || (read_sizes(expand, &count, shape) && count == s->rank);
+    for (size_t i = 0; i < s->rank; i++) {
+        bool expands = shape[order[i]] != block->shape[i];
+        sound &= !expands || block->shape[i] == 1;
+        strides[order[i]] = expands ? 0 : block->strides[i];
     }
     if (!sound)
-        return td_damaged(err, "a tensor does not expand to its shape");
-    return td_tensor_view(moved, rank, shape, strides, 0, tensor, err);
+        return td_damaged(err, "'%.255s' does not expand to its shape", s->key);
+    return td_tensor_view(block, s->rank, shape, strides, 0, view, err);
 }
 
 static td_status decode_tensor(void *self, const json_t *place, td_tensor **tensor, td_error *err)
 {
     const reader *r = self;
     const char *key = json_string_value(json_object_get(place, "key"));
+    const char *device_name = json_string_value(json_object_get(place, "device"));
     stored s;
+    td_device device = TD_HOST;
+    int64_t order[TD_MAX_RANK] = {0}, shape[TD_MAX_RANK] = {0};
     TD_TRY(describe(r, key ? key : "", &s, err));
-    TD_AUTO_TENSOR td_tensor *plain = NULL;
-    TD_TRY(td_tensor_new(r->runtime, s.dtype, s.rank, s.shape, TD_HOST, &plain, err));
-    TD_TRY(read_bytes(r, &s, plain->data, true, err));
-    /* Kernels rely on a bool being 0 or 1. */
-    for (uint64_t i = 0; s.dtype == TD_BOOL && i < s.bytes; i++)
-        ((char *)plain->data)[i] = (char)(((char *)plain->data)[i] != 0);
-    return arrange(r->runtime, plain, place, tensor, err);
+    TD_TRY(td_device_find(r->runtime, device_name ? device_name : "cpu", &device, err));
+    TD_TRY(read_order(json_object_get(place, "order"), s.rank, order, err));
+    for (size_t i = 0; i < s.rank; i++)
+        shape[i] = s.shape[order[i]];
+    TD_AUTO_TENSOR td_tensor *block = NULL, *view = NULL, *moved = NULL;
+    TD_TRY(td_tensor_new(r->runtime, s.dtype, s.rank, shape, TD_HOST, &block, err));
+    TD_TRY(unfold(block, &s, order, NULL, &view, err));
+    TD_TRY(read_bytes(r, &s, view, err));
+    TD_TRY(td_basic_convert(r->runtime, block, s.dtype, device, &moved, err));
+    return unfold(moved, &s, order, json_object_get(place, "expand"), tensor, err);
 }
 
 static td_status verify_tensors(const reader *r, td_error *err)
 {
-    TD_AUTO_FREE char *piece = td_allocate(TD_SAVE_PIECE, 1);
     for (void *at = json_object_iter(r->header); at; at = json_object_iter_next(r->header, at)) {
         stored s;
         TD_TRY(describe(r, json_object_iter_key(at), &s, err));
-        TD_TRY(read_bytes(r, &s, piece, false, err));
+        TD_TRY(read_bytes(r, &s, NULL, err));
     }
     return TD_OK;
 }

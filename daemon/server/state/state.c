@@ -9,6 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "common/file.h"
 #include "common/saving.h"
 
 /* Jansson would otherwise leave out of a manifest what it has no memory for. */
@@ -24,25 +25,60 @@ static td_status explain_refusal(td_error *err)
     return err->status;
 }
 
+/* The latest file's contents, on their way in or out. That takes a thread of its own: the loop's
+ * may not wait for a device, and at a stop kernels may hold every executor. */
+typedef struct transfer {
+    const td_state *state;
+    td_error *err;
+    td_value image;
+    td_save_label label;
+    td_status status;
+} transfer;
+
+static void clear_transfer(transfer *t)
+{
+    td_value_clear(&t->image);
+    td_save_label_clear(&t->label);
+}
+
+static td_status start_thread(void *(*work)(void *), transfer *t, pthread_t *thread)
+{
+    int cause = pthread_create(thread, NULL, work, t);
+    if (cause != 0)
+        return td_fail(t->err, TD_FAILED, "cannot start a thread: %s", td_system_text(cause).text);
+    return TD_OK;
+}
+
+/* ---- Starting */
+
+static void *read_latest(void *self)
+{
+    transfer *t = self;
+    t->status = td_save_read(t->state->worker->runtime, t->state->store.latest, &t->label,
+                             &t->image, NULL, t->err);
+    return NULL;
+}
+
 static td_status restore_latest(td_state *state, td_error *err)
 {
     td_worker *worker = state->worker;
     const char *path = state->store.latest;
-    TD_CLEANUP(td_save_label_clear) td_save_label label = {0};
-    TD_CLEANUP(td_value_clear) td_value image = {0};
-    td_status status = td_save_read(worker->runtime, path, &label, &image, NULL, err);
-    if (status == TD_NOT_FOUND && label.bytes == 0)
+    TD_CLEANUP(clear_transfer) transfer t = {state, err};
+    pthread_t thread;
+    TD_TRY(start_thread(read_latest, &t, &thread));
+    pthread_join(thread, NULL);
+    if (t.status == TD_NOT_FOUND && t.label.bytes == 0)
         return TD_OK;
-    if (status != TD_OK)
+    if (t.status != TD_OK)
         return explain_refusal(err);
-    if (td_image_check(worker, state->python, &image, err) != TD_OK ||
-        td_image_install(worker, state->python, &image, err) != TD_OK) {
+    if (td_image_check(worker, state->python, &t.image, err) != TD_OK ||
+        td_image_install(worker, state->python, &t.image, err) != TD_OK) {
         td_error_prefix(err, "%s", path);
         return explain_refusal(err);
     }
-    state->figures = (td_state_figures){.time = label.time, .bytes = label.bytes};
+    state->figures = (td_state_figures){.time = t.label.time, .bytes = t.label.bytes};
     td_log_write(state->store.log, TD_LOG_INFO, "restored %s (%" PRIu64 " bytes)", path,
-                 label.bytes);
+                 t.label.bytes);
     return TD_OK;
 }
 
@@ -64,40 +100,19 @@ td_status td_state_start(td_worker *worker, td_python *python, const char *direc
     return TD_OK;
 }
 
-typedef struct last_save {
-    const td_state *state;
-    td_value image;
-    td_save_label label;
-    td_status status;
-    td_error *err;
-} last_save;
+/* ---- Stopping */
 
-static void *write_last_save(void *self)
+static void *write_latest(void *self)
 {
-    last_save *s = self;
-    const td_store *store = &s->state->store;
+    transfer *t = self;
+    const td_store *store = &t->state->store;
     pthread_setname_np(pthread_self(), TD_SAVING_THREAD);
     unlink(store->draft);
-    s->status =
-        td_save_write(s->state->worker->runtime, store->draft, &s->label, &s->image, NULL, s->err);
-    if (s->status == TD_OK)
-        s->status = td_store_replace(store, store->draft, store->latest, s->err);
+    t->status =
+        td_save_write(t->state->worker->runtime, store->draft, &t->label, &t->image, NULL, t->err);
+    if (t->status == TD_OK)
+        t->status = td_store_replace(store, store->draft, store->latest, t->err);
     return NULL;
-}
-
-/* Kernels may hold every executor, so it has a thread of its own. The loop goes on turning for the
- * heartbeats of whoever waits for the stop. */
-static void write_beside_loop(last_save *s)
-{
-    pthread_t thread;
-    if (pthread_create(&thread, NULL, write_last_save, s) != 0) {
-        write_last_save(s);
-        return;
-    }
-    while (pthread_tryjoin_np(thread, NULL) == EBUSY) {
-        event_base_loop(s->state->worker->base, EVLOOP_NONBLOCK);
-        usleep(2000);
-    }
 }
 
 td_status td_state_save_at_stop(td_worker *worker, td_error *err)
@@ -108,19 +123,25 @@ td_status td_state_save_at_stop(td_worker *worker, td_error *err)
     while (worker->stepping || state->hold)
         event_base_loop(worker->base, EVLOOP_ONCE);
     td_omissions omissions = {0};
-    last_save s = {state, td_image_capture(worker, &omissions), .err = err};
-    s.label = (td_save_label){.time = time(NULL), .workers = td_strdup(worker->name)};
-    td_id_next(&worker->ids, s.label.id);
-    write_beside_loop(&s);
+    TD_CLEANUP(clear_transfer) transfer t = {state, err, td_image_capture(worker, &omissions)};
+    t.label = (td_save_label){.time = time(NULL), .workers = td_strdup(worker->name)};
+    td_id_next(&worker->ids, t.label.id);
+    pthread_t thread;
+    if (start_thread(write_latest, &t, &thread) != TD_OK)
+        return td_error_prefix(err, TD_NOT_SAVED);
+    /* Whoever waits for the stop needs heartbeats. */
+    while (pthread_tryjoin_np(thread, NULL) == EBUSY) {
+        event_base_loop(worker->base, EVLOOP_NONBLOCK);
+        usleep(2000);
+    }
+    if (t.status != TD_OK)
+        return td_error_prefix(err, TD_NOT_SAVED);
     TD_AUTO_FREE char *left_out = td_omissions_text(&omissions);
     if (left_out)
         td_log_write(state->store.log, TD_LOG_WARNING, "not saved: %s", left_out);
-    if (s.status == TD_OK)
-        td_log_write(state->store.log, TD_LOG_INFO, "saved %s (%" PRIu64 " bytes)",
-                     state->store.latest, s.label.bytes);
-    td_value_clear(&s.image);
-    td_save_label_clear(&s.label);
-    return s.status == TD_OK ? TD_OK : td_error_prefix(err, TD_NOT_SAVED);
+    td_log_write(state->store.log, TD_LOG_INFO, "saved %s (%" PRIu64 " bytes)", state->store.latest,
+                 t.label.bytes);
+    return TD_OK;
 }
 
 void td_state_free(td_state *state)

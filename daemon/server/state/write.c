@@ -174,24 +174,6 @@ static td_status write_header(const writer *w, const td_save_label *label, td_er
 
 /* ---- The tensors */
 
-/* Copies `count` elements in row-major order, from number `first` on. */
-static void gather(const td_tensor *tensor, int64_t first, int64_t count, char *to)
-{
-    int64_t size = (int64_t)td_dtype_size(tensor->dtype);
-    int last = tensor->rank - 1;
-    while (count > 0) {
-        const char *from = tensor->data;
-        int64_t rest = first;
-        for (int i = last; i >= 0; rest /= tensor->shape[i--])
-            from += rest % tensor->shape[i] * tensor->strides[i] * size;
-        int64_t run = TD_MIN(count, tensor->shape[last] - first % tensor->shape[last]);
-        for (int64_t i = 0; i < run; i++, to += size)
-            memcpy(to, from + i * tensor->strides[last] * size, (size_t)size);
-        first += run;
-        count -= run;
-    }
-}
-
 static td_status write_tensor(const writer *w, entry *e, td_error *err)
 {
     const td_tensor *tensor = e->tensor;
@@ -200,7 +182,7 @@ static td_status write_tensor(const writer *w, entry *e, td_error *err)
         TD_TRY(td_basic_pack(w->runtime, e->tensor, &packed, err));
         tensor = packed;
     }
-    uint64_t bytes = td_tensor_bytes(tensor), width = td_dtype_size(tensor->dtype);
+    uint64_t bytes = td_tensor_bytes(tensor);
     for (uint64_t done = 0; done < bytes; done += TD_SAVE_PIECE) {
         if (w->abandoned && atomic_load(w->abandoned))
             return td_fail(err, TD_FAILED, "cancelled");
@@ -212,7 +194,7 @@ static td_status write_tensor(const writer *w, entry *e, td_error *err)
         else if (td_tensor_is_contiguous(tensor))
             piece = (char *)tensor->data + done;
         else
-            gather(tensor, (int64_t)(done / width), (int64_t)(size / width), w->piece);
+            td_save_gather(tensor, done, size, w->piece);
         e->crc = (uint32_t)crc32_z(e->crc, (const Bytef *)piece, size);
         if (fwrite(piece, size, 1, w->out) != 1)
             return td_file_fail(w->path, err);

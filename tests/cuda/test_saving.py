@@ -1,5 +1,7 @@
 """Checkpoints of tensors on a device."""
 
+import signal
+
 from harness import Cluster
 
 GPU = "--device cuda:0"
@@ -34,6 +36,9 @@ def test_parameters_and_moments_come_back_on_their_device(env, tmp_path):
         assert ctl.batch(STEP * 2) == expected
         cluster.kill("w0")
         cluster.restart("w0")
-        assert ctl.batch(STEP * 2) == expected
+        assert ctl.batch(STEP) == expected[:1]
+        cluster.kill("w0", signal.SIGTERM)
+        cluster.restart("w0")
+        assert ctl.batch(STEP) == expected[1:]
     finally:
         cluster.stop()

@@ -1,0 +1,58 @@
+/* What writing and reading share. */
+#include "daemon/server/state/file.h"
+
+#include <string.h>
+
+const char *const td_save_dtypes[TD_DTYPE_END] = {"",    "F32", "F64", "F16", "BF16", "I64",
+                                                  "I32", "I16", "I8",  "U8",  "BOOL"};
+
+void td_save_label_clear(td_save_label *label)
+{
+    free(label->workers);
+    *label = (td_save_label){0};
+}
+
+static inline void copy_run(char *to, int64_t to_step, const char *from, int64_t from_step,
+                            int64_t count, size_t width)
+{
+    /* With a constant size, each copy is one instruction. */
+    for (int64_t i = 0; i < count; i++, to += to_step, from += from_step) {
+        if (width == 4)
+            memcpy(to, from, 4);
+        else if (width == 2)
+            memcpy(to, from, 2);
+        else
+            memcpy(to, from, width);
+    }
+}
+
+static void copy_rows(const td_tensor *tensor, uint64_t offset, size_t size, char *piece,
+                      bool inward)
+{
+    int64_t width = (int64_t)td_dtype_size(tensor->dtype);
+    int last = tensor->rank - 1;
+    int64_t step = tensor->strides[last] * width, end = (int64_t)(offset + size) / width;
+    for (int64_t first = (int64_t)offset / width; first < end;) {
+        char *at = tensor->data;
+        int64_t rest = first;
+        for (int i = last; i >= 0; rest /= tensor->shape[i--])
+            at += rest % tensor->shape[i] * tensor->strides[i] * width;
+        int64_t run = TD_MIN(end - first, tensor->shape[last] - first % tensor->shape[last]);
+        if (inward)
+            copy_run(at, step, piece, width, run, (size_t)width);
+        else
+            copy_run(piece, width, at, step, run, (size_t)width);
+        piece += run * width;
+        first += run;
+    }
+}
+
+void td_save_gather(const td_tensor *tensor, uint64_t offset, size_t size, char *piece)
+{
+    copy_rows(tensor, offset, size, piece, false);
+}
+
+void td_save_scatter(td_tensor *tensor, uint64_t offset, size_t size, const char *piece)
+{
+    copy_rows(tensor, offset, size, (char *)piece, true);
+}
