@@ -16,6 +16,7 @@
 #define ACCEPT_PAUSE (TD_SECOND / 4)
 
 enum {
+    ACCEPTS_PER_TURN = 4,
     MIN_SHAKING = 256,
     OWN_FILES = 64, /* the loop's, the GPUs', those of checkpoints and of metrics */
     FILES_PER_PYTHON = 4,
@@ -58,8 +59,11 @@ static void resume_accepting(evutil_socket_t fd, short events, void *self)
 static void on_accepted(struct evconnlistener *listener, evutil_socket_t fd,
                         struct sockaddr *address, int length, void *self)
 {
-    td_connection_accept(self, fd);
-    make_room(self);
+    td_server *server = self;
+    td_connection_accept(server, fd);
+    /* Handshakes are costly, so the open connections get a turn after every few. */
+    if (make_room(server) && ++server->accepted % ACCEPTS_PER_TURN == 0)
+        pause_accepting(server, 0);
 }
 
 /* Out of file descriptors, most likely. The socket stays readable, so trying again would spin. */

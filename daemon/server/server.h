@@ -25,6 +25,7 @@ typedef struct td_server {
     size_t max_shaking;
     struct evconnlistener *listener;
     struct event *pause;
+    uint64_t accepted;
     td_connection *shaking; /* those still in their handshake, oldest first */
     size_t shaking_count;
     td_connection *open;

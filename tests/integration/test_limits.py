@@ -145,11 +145,11 @@ def client_hello():
 
 
 def stall_handshakes(stack, cluster, count):
-    """Callers that say nothing, half of their first message, or all of it and no more."""
+    """Callers that say nothing, a part of their first message, or all of it and no more."""
     hello, where = client_hello(), address(cluster, "w0")
     for index in range(count):
         caller = stack.enter_context(socket.create_connection(where, PATIENCE))
-        caller.sendall(hello[: len(hello) * (index % 3) // 2])
+        caller.sendall(hello if index % 30 == 0 else hello[: 40 * (index % 2)])
 
 
 def train(ctl):
@@ -180,7 +180,7 @@ def test_idle_slow_and_silent_callers_do_not_stop_a_working_client(new_cluster, 
             for _ in range(100):
                 slow.start(call=MEGABYTE)
         stall_handshakes(stack, cluster, 1500)
-        wait_until(lambda: cluster.status("w0")["requests"] == 0)
+        wait_until(lambda: idle[-1].ask(status={}).worker_status.requests == 0)
         assert train(cluster.ctl) == ["[2.0, 4.0]"]
         large = ["x = remote w0 ones [2000000]", "call w0 sum %x"]
         assert cluster.ctl.batch(["context new w0", *large]) == ["2000000.0"]
