@@ -88,6 +88,15 @@ static void on_reply_sent(td_payload *payload, const td_error *failure)
     free_ticket(TD_CONTAINER(payload, ticket, cargo.payload));
 }
 
+/* Such a reply must leave, or nobody would know of the references to drop them. */
+static bool gives_references(const Td__Envelope *reply)
+{
+    size_t count = reply->body_case == TD__ENVELOPE__BODY_VALUES ? reply->values->n_values : 0;
+    while (count && reply->values->values[count - 1]->kind_case != TD__VALUE__KIND_REFERENCE)
+        count--;
+    return count > 0;
+}
+
 static td_status send_reply(ticket *t, const td_request *request, td_error *err)
 {
     td_letter *reply = request->reply;
@@ -100,7 +109,7 @@ static td_status send_reply(ticket *t, const td_request *request, td_error *err)
     envelope->reply_to = t->id;
     envelope->profile_events = request->events;
     td_payload *payload = reply ? td_cargo_init(&t->cargo, reply, on_reply_sent) : NULL;
-    if (payload && check_unread(t->connection, err) != TD_OK) {
+    if (payload && !gives_references(envelope) && check_unread(t->connection, err) != TD_OK) {
         free_ticket(t);
         return TD_LIMIT;
     }
