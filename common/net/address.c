@@ -149,6 +149,12 @@ static const char *spell_out_wildcard(const char *address, char spelt[TD_ADDRESS
     return spelt;
 }
 
+td_status td_address_check_listenable(const char *address, td_error *err)
+{
+    char spelt[TD_ADDRESS_SIZE];
+    return td_address_check(spell_out_wildcard(address, spelt), err);
+}
+
 td_status td_address_listen(const char *address, int *fd, td_error *err)
 {
     char spelt[TD_ADDRESS_SIZE];

@@ -15,6 +15,9 @@ td_status td_address_check(const char *address, td_error *err);
 /* The same, and it refuses port 0 and the addresses that stand for every interface. */
 td_status td_address_check_dialable(const char *address, td_error *err);
 
+/* The same as the first, for td_address_listen(). */
+td_status td_address_check_listenable(const char *address, td_error *err);
+
 /* Whether a well-spelt address has a host name other than "localhost". */
 bool td_address_is_named(const char *address);
 

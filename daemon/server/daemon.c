@@ -247,9 +247,9 @@ static process new_process(const td_config *config)
 
 td_status td_daemon_check(const td_config *config, td_error *err)
 {
-    if (config->listen && td_address_check(config->listen, err) != TD_OK)
+    if (config->listen && td_address_check_listenable(config->listen, err) != TD_OK)
         return td_error_prefix(err, "listen");
-    if (config->metrics_listen && td_address_check(config->metrics_listen, err) != TD_OK)
+    if (config->metrics_listen && td_address_check_listenable(config->metrics_listen, err) != TD_OK)
         return td_error_prefix(err, "metrics-listen");
     process p = new_process(config);
     td_status status = config->rendezvous ? TD_OK : load_identity(&p, err);

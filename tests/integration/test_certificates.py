@@ -13,14 +13,14 @@ DENIED = 6
 ROLES = ["viewer", "client", "worker", "admin"]
 # The least role for each request. A new request needs a place here.
 LEAST = {
-    "viewer": """status list_references list_contexts list_ops collect_profile probe list_tags
-        list_saves describe_worker""",
+    "viewer": "status list_references list_contexts list_ops collect_profile probe list_tags",
     "client": """call remote_call define undefine hold_prints put fetch fork drop open_context
         close_context backward gradient describe_nodes set_node prioritize add_hook remove_hook
         list_hooks step clip_gradients collective send receive meet average_gradients
         profile_worker checkpoint restore remove_tag""",
     "worker": """join_context release_context check_context discover propagate abort_pass
-        local_step local_norm local_scale offer piece deliver linger turn hold_state local_state""",
+        local_step local_norm local_scale offer piece deliver linger turn hold_state local_state
+        list_saves""",
     "admin": "stop",
 }
 
