@@ -10,7 +10,7 @@ demo_packages=(dataset-fashion-mnist)
 bench_packages=(check python3-numpy)
 test_packages=(
     check graphviz iproute2 libfaketime openmpi-bin openssl protobuf-compiler
-    python3-numpy python3-protobuf python3-pytest python3-pytest-xdist strace systemd
+    python3-numpy python3-protobuf python3-pytest python3-pytest-xdist procps strace systemd
 )
 sanitizer_packages=(clang libclang-rt-dev llvm)
 lint_packages=(check clang-format clang-tidy git python3-numpy python3-venv shellcheck)

@@ -52,11 +52,21 @@ static void draw_line(const char *line, size_t length, size_t room)
     fputs(room ? ERASE_LINE "\n" : "\n", stdout);
 }
 
-void td_screen_draw(const char *text)
+static struct winsize measure(void)
 {
     struct winsize size = {0};
-    if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 || !size.ws_row || !size.ws_col)
-        size = (struct winsize){24, 80};
+    bool known = ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_row && size.ws_col;
+    return known ? size : (struct winsize){24, 80};
+}
+
+size_t td_screen_width(void)
+{
+    return measure().ws_col;
+}
+
+void td_screen_draw(const char *text)
+{
+    struct winsize size = measure();
     fputs(HOME, stdout);
     for (int row = 1; *text && row < size.ws_row; row++) {
         size_t length = strcspn(text, "\n");

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <termios.h>
 
 typedef struct td_screen {
@@ -11,6 +12,8 @@ typedef struct td_screen {
 
 void td_screen_open(td_screen *screen);
 void td_screen_close(td_screen *screen);
+
+size_t td_screen_width(void);
 
 /* Replaces what it shows with as much of the lines as fits. Control characters become '?'. */
 void td_screen_draw(const char *text);

@@ -1,6 +1,7 @@
 """tensorctl doctor, on clusters with one thing wrong."""
 
 import json
+import os
 import re
 import shutil
 import signal
@@ -8,8 +9,8 @@ import socket
 import subprocess
 
 import pytest
-from harness import PATIENCE, Ctl
-from observing import clock, needs_faketime
+from harness import PATIENCE, Ctl, wait_until
+from observing import FAKETIME, METRICS, clock, get, metrics_port, needs_faketime
 from wire import Wire, address
 
 
@@ -20,7 +21,7 @@ def examine(ctl, *words):
     assert done.returncode == any(found["level"] == "problem" for found in findings), done.stderr
     assert all(found["fix"] for found in findings)
     return {
-        (f["level"], f["check"], (f["subject"] or "").rpartition("/")[2]): f"{f['message']} | {f['fix']}"
+        (f["level"], f["check"], os.path.basename(f["subject"] or "")): f["message"] + f["fix"]
         for f in findings
     }
 
@@ -107,6 +108,46 @@ def test_doctor_finds_a_path_that_fails_one_way_and_a_file_that_differs(new_clus
     assert "lacks w2" in found.pop(("problem", "cluster", "w0"))
     assert list(found) == [("warning", "cluster", "w0")]
     assert "has w1 at" in text and "has a worker w7" in text and "4 of the 6 paths" in text
+
+
+def test_doctor_follows_a_revocation_until_all_know_it(new_cluster):
+    cluster = new_cluster(2, *METRICS)
+    cluster.ctl("cert", "revoke", "w1")
+    found = examine(cluster.ctl, cluster.folder / "w1.conf")
+    assert "knows of 0 revoked" in found.pop(("problem", "revocations", "w0"))
+    assert list(found) == [("problem", "config", "w1.conf"), ("problem", "worker", "w1")]
+    assert all(re.search("revoked.*issue a new one", said) for said in found.values())
+    os.kill(cluster.pid("w0"), signal.SIGHUP)
+    wait_until(lambda: "reloaded" in cluster.log("w0"))
+    assert list(examine(cluster.ctl)) == [("problem", "worker", "w1")]
+    os.kill(cluster.pid("w1"), signal.SIGHUP)
+    wait_until(
+        lambda: get(metrics_port(cluster, "w1"), "/health") == (503, "certificate revoked\n")
+    )
+    cluster.kill("w1")
+
+
+def test_doctor_sees_a_certificate_of_another_ca(copy, tmp_path):
+    Ctl()("cert", "init", tmp_path / "other")
+    for name in ("admin.pem", "admin.key"):
+        shutil.copy(tmp_path / "other" / name, copy)
+    found = examine(Ctl(), "--cluster", copy / "cluster.conf")
+    assert "the same CA file" in found["problem", "certificate", "admin.pem"]
+
+
+@needs_faketime
+def test_doctor_sees_a_certificate_that_has_expired(copy):
+    issue(copy, "admin", "admin", days=1)
+    found = examine(Ctl(LD_PRELOAD=FAKETIME, FAKETIME="+2d"), "--cluster", copy / "cluster.conf")
+    assert re.search("expired.*cert renew", found["problem", "certificate", "admin.pem"])
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root makes files that root owns")
+def test_doctor_sees_a_key_that_the_service_could_not_read(cluster, tmp_path):
+    folder = shutil.copytree(cluster.folder, tmp_path / "etc/tensord")
+    assert list(examine(Ctl(), folder / "w0.conf")) == [("warning", "key", "w0.key")]
+    os.chown(folder / "w0.key", 65534, -1)
+    assert not examine(Ctl(), folder / "w0.conf")
 
 
 def test_a_probe_takes_only_a_name_from_the_cluster_file(cluster):

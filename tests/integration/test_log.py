@@ -12,7 +12,7 @@ from harness import PATIENCE, TENSORD, wait_until
 from observing import clock, needs_faketime
 from wire import Wire, handshake
 
-FORGERY = "bye\n2020-01-01T00:00:00.000Z w0 error: forged\r\x1b[2J\u2028\x9b\u202e \"é\" %s\\"
+FORGERY = 'bye\n2020-01-01T00:00:00.000Z w0 error: forged\r\x1b[2J\u2028\x9b\u202e "é" %s\\'
 TAMED = 'bye?2020-01-01T00:00:00.000Z w0 error: forged??[2J??? "é" %s\\'
 
 

@@ -39,7 +39,7 @@ def install(folder, *drop_ins):
 
 
 @pytest.mark.parametrize(
-    ("drop_ins", "most"), [((), 1.5), (("python.conf",), 1.7), (("gpu.conf", "python.conf"), 2.5)]
+    ("drop_ins", "most"), [((), 1.5), (("python.conf",), 1.5), (("gpu.conf", "python.conf"), 1.8)]
 )
 def test_systemd_accepts_the_units_and_finds_them_hard(tmp_path, drop_ins, most):
     service, port = install(tmp_path, *drop_ins)
@@ -213,6 +213,9 @@ def trace_of_work(cluster, tmp_path, work):
     return (tmp_path / "trace").read_text(errors="replace")
 
 
+thorough = pytest.mark.skipif(
+    not os.environ.get("TENSORD_THOROUGH"), reason="slow: set TENSORD_THOROUGH=1"
+)
 needs_strace = pytest.mark.skipif(
     not shutil.which("strace") or "TENSORD_SANITIZER" in os.environ,
     reason="it needs strace, and a worker without a sanitizer's own system calls",
@@ -250,7 +253,9 @@ def test_a_busy_worker_does_only_what_the_unit_allows(new_cluster, tmp_path):
 
 
 @needs_strace
-@pytest.mark.parametrize("modules", ["plain", pytest.param("models", marks=needs_torch)])
+@pytest.mark.parametrize(
+    "modules", ["plain", pytest.param("models", marks=[needs_torch, thorough])]
+)
 def test_python_does_only_what_its_drop_in_allows(new_cluster, tmp_path, modules):
     cluster = new_cluster(1)
     cluster.flags = flags(modules, sys.executable if modules == "plain" else TORCH_PYTHON)

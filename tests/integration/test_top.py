@@ -22,26 +22,34 @@ def frame_where(top, condition):
 
 def test_top_piped_is_a_table_of_plain_numbers(ctl):
     ctl("remote", "w1", "zeros", "[1024,512]", "--name", "x")
-    tables = ctl("top", "--count", 2, "--interval", 0.05).split("\n\n")
+    # On a busy machine a worker may miss a round.
+    words = ("top", "--count", 2, "--interval", 0.05)
+    tables = wait_until(lambda: " no " not in (text := ctl(*words)) and text).split("\n\n")
     assert len(tables) == 2
     titles, *rows = [line.split() for line in tables[1].splitlines()]
     rows = [dict(zip(titles, row, strict=True)) for row in rows]
     assert [row["NAME"] for row in rows] == ["w0", "w1", "w2"]
     assert (rows[1]["REFS"], rows[1]["TENSORS"]) == ("1", str(2 << 20))
-    assert [row["name"] for row in ctl.json("top", "w2", "--count", 1, "--interval", 0.05)] == ["w2"]
+    (only,) = ctl.json("top", "w2", "--count", 1, "--interval", 0.05)
+    assert only["name"] == "w2"
 
 
 def test_top_rates_are_the_growth_of_the_counters(ctl):
     with ctl.start("top", "w0", "--json", "--interval", 0.05) as top:
-        frames = [frame_where(top, lambda frame: frame["w0"]["up"])["w0"]]
-        ctl.fails(3, "fetch", "w0:absent")
-        failed = frames[0]["errors_total"] + 1
-        frame_where(top, lambda f: frames.append(f["w0"]) or f["w0"].get("errors_total") == failed)
+        frames = [{}]
+
+        def has_rates_with_an_error(frame):
+            frames.append(frame["w0"])
+            ctl.fails(3, "fetch", "w0:absent")
+            return frame["w0"]["errors_per_second"] and frames[-2].get("up")
+
+        frame_where(top, has_rates_with_an_error)
         top.stdout.close()
         assert top.wait(PATIENCE) == -signal.SIGPIPE
     before, after = frames[-2:]
     seconds = after["uptime"] - before["uptime"]
-    assert after["errors_per_second"] == pytest.approx(1 / seconds, abs=0.06)
+    errors = after["errors_total"] - before["errors_total"]
+    assert after["errors_per_second"] == pytest.approx(errors / seconds, abs=0.06)
     grown = after["sent_bytes"] - before["sent_bytes"]
     assert after["sent_bytes_per_second"] == pytest.approx(grown / seconds, abs=1)
 
@@ -72,6 +80,16 @@ def test_top_on_a_terminal_leaves_it_as_it_was(ctl, way_out):
         read_terminal(master, until="\x1b[?1049l")
         assert top.wait(PATIENCE) == (0 if way_out == "q" else -way_out)
     assert termios.tcgetattr(slave) == before
+    os.close(master)
+    os.close(slave)
+
+
+def test_top_on_a_narrow_terminal_leaves_out_whole_columns(ctl):
+    master, slave = pty.openpty()
+    termios.tcsetwinsize(slave, (24, 42))
+    with ctl.start("top", stdin=slave, stdout=slave):
+        shown = read_terminal(master, until="\x1b[J").replace("\x1b[K", "")
+    assert "NAME  UP   CPU%  REQ/S  ERR/S  BUSY  REFS" in shown.splitlines()
     os.close(master)
     os.close(slave)
 

@@ -145,15 +145,43 @@ static void add_worker(td_grid *grid, const watched *w, int64_t time)
         td_grid_text(grid, "error", w->error);
 }
 
-static void write_table(const top *t, FILE *out)
+static void write_table(const top *t, const td_grid_column *columns, FILE *out)
 {
     TD_CLEANUP(td_grid_cleanup)
-    td_grid *grid = td_grid_new(t->job->session->terminal ? shown_columns : piped_columns,
-                                t->job->json ? TD_GRID_JSON_LIST : TD_GRID_TABLE);
+    td_grid *grid = td_grid_new(columns, t->job->json ? TD_GRID_JSON_LIST : TD_GRID_TABLE);
     int64_t time = td_wall_time();
     for (size_t i = 0; i < t->count; i++)
         add_worker(grid, &t->workers[i], time);
     td_grid_write(grid, out);
+}
+
+static size_t widest_line(const char *text)
+{
+    size_t widest = 0;
+    for (size_t length = 0; *text; text += length + 1) {
+        length = strcspn(text, "\n");
+        widest = TD_MAX(widest, length);
+    }
+    return widest;
+}
+
+/* Whole columns give way, from the right: a number that was cut would read as another. */
+static void write_fitting_table(const top *t, FILE *out)
+{
+    td_grid_column columns[TD_COUNT(shown_columns)];
+    memcpy(columns, shown_columns, sizeof columns);
+    for (size_t count = TD_COUNT(columns) - 1;; count--) {
+        TD_AUTO_FREE char *table = NULL;
+        size_t size = 0;
+        FILE *stream = td_text_stream(&table, &size);
+        columns[count].key = NULL;
+        write_table(t, columns, stream);
+        fclose(stream);
+        if (count == 1 || widest_line(table) <= td_screen_width()) {
+            fputs(table, out);
+            return;
+        }
+    }
 }
 
 static void draw(const top *t)
@@ -170,7 +198,7 @@ static void draw(const top *t)
     FILE *out = td_text_stream(&text, &size);
     fprintf(out, "%s  %zu of %zu up  every %g s  %s quits\n\n", clock, up, t->count,
             (double)t->interval / TD_SECOND, t->screen.keys >= 0 ? "q" : "Ctrl-C");
-    write_table(t, out);
+    write_fitting_table(t, out);
     fputc('\n', out);
     for (size_t i = 0; i < t->count; i++) {
         if (t->workers[i].error)
@@ -193,7 +221,7 @@ static td_status watch(top *t, size_t frames, td_error *err)
             draw(t);
         } else if (frame > 0) {
             fputs(frame > 1 && !t->job->json ? "\n" : "", stdout);
-            write_table(t, stdout);
+            write_table(t, t->job->session->terminal ? shown_columns : piped_columns, stdout);
         }
         TD_TRY(td_session_flush(t->job->session, err));
         if (frames && frame == frames)

@@ -87,6 +87,7 @@ const char *td_report_remedy(const char *message, const char *otherwise)
     static const struct {
         const char *sign, *remedy;
     } remedies[] = {
+        {"CA that expired", "check the clock; if it is right, make a new CA and new certificates"},
         {"expired", RENEW},
         {"revoked", "issue a new one with `tensorctl cert issue`, and copy it to its host"},
         {"not valid", "set both hosts' clocks: `timedatectl set-ntp true`"},
