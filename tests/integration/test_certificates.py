@@ -13,7 +13,8 @@ DENIED = 6
 ROLES = ["viewer", "client", "worker", "admin"]
 # The least role for each request. A new request needs a place here.
 LEAST = {
-    "viewer": "status list_references list_contexts list_ops collect_profile probe list_tags",
+    "viewer": """status list_references list_contexts list_ops collect_profile probe list_tags
+        describe_worker""",
     "client": """call remote_call define undefine hold_prints put fetch fork drop open_context
         close_context backward gradient describe_nodes set_node prioritize add_hook remove_hook
         list_hooks step clip_gradients collective send receive meet average_gradients
