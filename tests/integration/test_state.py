@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import tensord
 from checkpoints import MODEL, crash, mark, marks, split_file, train
-from harness import PATIENCE, wait_until
+from harness import PATIENCE, is_running, wait_until
 from hosting import TORCH_PYTHON, flags, needs_torch
 
 VERSION_1 = Path(__file__).parent / "state-v1"
@@ -295,3 +295,32 @@ def test_scripts_save_and_prune(new_saving):
         return #tags, tags[1].tag
     """
     assert cluster.ctl("run", "w1", "-", stdin=script).replace('"', "").split() == ["1", "b"]
+
+
+def test_checkpoint_warns_of_a_hook_in_a_script(new_saving):
+    ctl = new_saving(1).ctl
+    ctl("put", "w0", "[1.0]", "--name", "p", "--requires-grad")
+    script = """
+        local p, calls = ..., 0
+        p:register_hook(function(gradient) calls = calls + 1 end)
+        return td.checkpoint("t")[1].left_out
+    """
+    assert "w0:p has a hook that lives in a script" in ctl("run", "w0", "-", "w0:p", stdin=script)
+    ctl("restore", "t")
+    assert ctl.json("hook", "ls", "w0") == []
+
+
+def test_a_stop_saves_while_a_kernel_holds_the_only_executor(new_saving):
+    cluster = new_saving(1, "--threads", 1)
+    ctl = cluster.ctl
+    mark(cluster, 7)
+    ctl.batch(["one = remote w0 ones 1", "remote w0 expand %one [16000000000] --name vast"])
+    stat = Path(f"/proc/{cluster.pid('w0')}/stat")
+    ticks = int(stat.read_text().split()[13])
+    ctl("remote", "w0", "prod", "w0:vast", "--async")
+    wait_until(lambda: int(stat.read_text().split()[13]) > ticks + 5, "the kernel to run")
+    ctl("stop", "w0", "--now")
+    wait_until(lambda: not is_running(cluster.pid("w0")), "w0 to end")
+    assert "while a kernel was still running" in cluster.log("w0")
+    cluster.restart("w0")
+    assert marks(cluster) == [7]

@@ -92,7 +92,6 @@ def test_a_client_that_dies_leaves_all_restored_or_none(new_saving):
         fill(cluster, 2)
         with ctl.start("restore", "t"):
             time.sleep(chance.uniform(0, duration))
-        wait_until(lambda: all(w["connections"] <= 2 for w in ctl.json("status")))
         # This waits for the hold. A restore that is under way cancels it.
         wait_until(lambda: ctl.run("tag", "remove", "none").returncode == 3)
         assert (got := filling(cluster, "w0")) == filling(cluster, "w1")
@@ -162,7 +161,7 @@ def test_checkpoint_never_has_half_of_a_step(new_saving):
     cluster = new_saving(3)
     ctl = cluster.ctl
     ctl.batch([f"remote {w} zeros 20000 --name p --requires-grad" for w in cluster.workers])
-    rounds = 100 if THOROUGH else 12
+    rounds = 300 if THOROUGH else 30
     trainer = """
         local parameters = {td.ref("w0:p"), td.ref("w1:p"), td.ref("w2:p")}
         local c <close> = td.context()
