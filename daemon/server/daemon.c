@@ -45,6 +45,7 @@ static td_status load_identity(process *p, td_error *err)
 {
     const td_config *config = p->config;
     TD_TRY(td_trust_load(&p->trust, config, &p->log, err));
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): loading has set the entry. */
     p->log.worker = p->trust.entry->name;
     return TD_OK;
 }

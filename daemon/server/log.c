@@ -34,7 +34,7 @@ typedef struct line_kind {
 
 typedef struct td_log_limiter {
     pthread_mutex_t mutex;
-    line_kind *kinds;
+    line_kind *kinds[TD_LOG_DEBUG]; /* for each level, by format */
 } td_log_limiter;
 
 /* ---- Lines */
@@ -138,21 +138,20 @@ static bool admit(const td_log *log, td_log_level level, const char *format, con
     int64_t now = td_now();
     line_kind *kind = NULL;
     pthread_mutex_lock(&limiter->mutex);
-    HASH_FIND_PTR(limiter->kinds, &format, kind);
+    HASH_FIND_PTR(limiter->kinds[level], &format, kind);
     if (!kind) {
         kind = TD_NEW(line_kind);
         kind->format = format;
-        HASH_ADD_PTR(limiter->kinds, format, kind);
+        kind->level = level;
+        HASH_ADD_PTR(limiter->kinds[level], format, kind);
     }
     if (now - kind->period_start >= PERIOD)
         end_period(log, kind);
     if (kind->lines == 0)
         kind->period_start = now;
     bool admitted = ++kind->lines <= LINES_A_PERIOD;
-    if (!admitted) {
-        kind->level = level;
+    if (!admitted)
         snprintf(kind->last, sizeof kind->last, "%s", message);
-    }
     pthread_mutex_unlock(&limiter->mutex);
     return admitted;
 }
@@ -161,9 +160,11 @@ void td_log_catch_up(const td_log *log)
 {
     int64_t now = td_now();
     pthread_mutex_lock(&log->limiter->mutex);
-    for (line_kind *kind = log->limiter->kinds; kind; kind = kind->hh.next) {
-        if (now - kind->period_start >= PERIOD)
-            end_period(log, kind);
+    for (size_t level = 0; level < TD_COUNT(log->limiter->kinds); level++) {
+        for (line_kind *kind = log->limiter->kinds[level]; kind; kind = kind->hh.next) {
+            if (now - kind->period_start >= PERIOD)
+                end_period(log, kind);
+        }
     }
     pthread_mutex_unlock(&log->limiter->mutex);
 }
@@ -179,13 +180,15 @@ td_log td_log_open(td_log_level level, td_log_format format)
 
 void td_log_close(td_log *log)
 {
-    line_kind *kind = log->limiter->kinds;
-    HASH_CLEAR(hh, log->limiter->kinds);
-    while (kind) {
-        line_kind *following = kind->hh.next;
-        end_period(log, kind);
-        free(kind);
-        kind = following;
+    for (size_t level = 0; level < TD_COUNT(log->limiter->kinds); level++) {
+        line_kind *kind = log->limiter->kinds[level];
+        HASH_CLEAR(hh, log->limiter->kinds[level]);
+        while (kind) {
+            line_kind *following = kind->hh.next;
+            end_period(log, kind);
+            free(kind);
+            kind = following;
+        }
     }
     pthread_mutex_destroy(&log->limiter->mutex);
     free(TD_TAKE(log->limiter));

@@ -29,7 +29,7 @@ td_log td_log_open(td_log_level level, td_log_format format);
 void td_log_close(td_log *log);
 
 /* Control characters become '?', so that what a peer said cannot forge a line. Lines with the same
- * `format` are one kind, and above the debug level each kind has a limit on its rate. */
+ * level and `format` are one kind, and above the debug level each kind has a limit on its rate. */
 void td_log_write(const td_log *log, td_log_level level, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 

@@ -81,7 +81,7 @@ static family begin(FILE *out, const char *name, const char *type, const char *h
 static void print_sample(family f, const char *suffix, double value, const char *const *labels)
 {
     fprintf(f.out, "%s%s", f.name, suffix);
-    for (const char *const *label = labels; *label; label += 2) {
+    for (const char *const *label = labels; label[0] && label[1]; label += 2) {
         fprintf(f.out, "%c%s=\"", label == labels ? '{' : ',', label[0]);
         for (const char *c = label[1]; *c; c++) {
             if (strchr("\\\"\n", *c))
