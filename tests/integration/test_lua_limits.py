@@ -193,3 +193,9 @@ def test_running_out_of_memory_among_tensors_frees_them(new_cluster):
     source = "local t; while true do t = {t, td.ones(1) + 1, td.put('w0', td.ones(1))} end"
     assert "max-script-memory" in lua_fails(cluster.ctl, 7, source)
     cluster.assert_empty()
+
+
+def test_a_long_loop_of_small_ops_does_not_run_out_of_memory(new_cluster):
+    ctl = new_cluster(1, "--max-script-memory", "400K").ctl
+    source = "local y = td.ones(1); for _ = 1, 100000 do y = -y end; return y"
+    assert ctl("run", "w0", "-", stdin=source) == "[1.0]"

@@ -12,6 +12,7 @@ enum {
     /* A collection takes time in proportion to the heap, so a larger heap waits for more debt. */
     LEAST_DEBT = 1 << 20,
     DEBT_FOR_EACH_BYTE = 16,
+    LEAST_BLOAT = 512 << 10,
 };
 
 static void *allocate(void *self, void *block, size_t old_size, size_t size)
@@ -117,16 +118,30 @@ void td_lua_state_unref(td_lua_state *state)
     } else {
         forget(state->L, TD_LUA_REFERENCES);
         forget(state->L, TD_LUA_TEXTS);
-        state->largest = state->debt = 0;
+        state->largest = state->debt = state->settled = 0;
         state->next = lua->idle;
         lua->idle = state;
         lua->idle_count++;
     }
 }
 
+/* An object with a finalizer outlives one collection, and Lua paces the next as if it were alive.
+ * Left to that, a loop that drops a tensor in each round would grow until it hit the limit. */
+static bool is_bloated(const td_lua_state *state)
+{
+    uint64_t most = state->lua->limits.memory, room = most - TD_MIN(state->settled, most);
+    return state->used > state->settled + TD_MIN(state->settled + LEAST_BLOAT, room / 2);
+}
+
 void td_lua_pay_debt(lua_State *L)
 {
     td_lua_state *state = td_lua_script(L)->state;
+    if (is_bloated(state)) {
+        lua_gc(L, LUA_GCCOLLECT);
+        lua_gc(L, LUA_GCCOLLECT);
+        state->settled = state->used;
+        state->debt = 0;
+    }
     if (state->debt < LEAST_DEBT + (uint64_t)state->used * DEBT_FOR_EACH_BYTE)
         return;
     state->debt = 0;

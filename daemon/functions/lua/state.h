@@ -31,6 +31,7 @@ struct td_lua_state {
     size_t used;
     size_t largest; /* allocation */
     uint64_t debt;  /* bytes that the collector cannot see, since it last ran */
+    size_t settled; /* `used`, when it last held no garbage */
     bool tainted;
     td_lua_state *next;
 };
