@@ -52,6 +52,7 @@ server_lib = static_library(
   'quantity.c',
   'rendezvous.c',
   'server.c',
+  'serving.c',
   'state/capture.c',
   'state/file.c',
   'state/hold.c',
