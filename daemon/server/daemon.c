@@ -43,11 +43,7 @@ typedef struct process {
 
 static td_status load_identity(process *p, td_error *err)
 {
-    const td_config *config = p->config;
-    TD_TRY(td_trust_load(&p->trust, config, &p->log, err));
-    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): loading has set the entry. */
-    p->log.worker = p->trust.entry->name;
-    return TD_OK;
+    return td_trust_load(&p->trust, p->config, &p->log, err);
 }
 
 static void begin_stop(void *self, const char *why, bool now)

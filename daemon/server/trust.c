@@ -36,12 +36,14 @@ static td_status find_entry(td_trust *trust, const char *name, td_error *err)
     return TD_OK;
 }
 
-td_status td_trust_load(td_trust *trust, const td_config *config, const td_log *log, td_error *err)
+td_status td_trust_load(td_trust *trust, const td_config *config, td_log *log, td_error *err)
 {
     *trust = (td_trust){.config = config, .log = log};
     TD_TRY(read_files(trust, err));
     TD_TRY(td_tls_check(trust->tls, err));
-    return find_entry(trust, config->name, err);
+    TD_TRY(find_entry(trust, config->name, err));
+    log->worker = trust->entry->name;
+    return TD_OK;
 }
 
 void td_trust_clear(td_trust *trust)

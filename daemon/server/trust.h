@@ -14,9 +14,9 @@ typedef struct td_trust {
     struct event *reminder;
 } td_trust;
 
-/* Reads and checks the files. It needs no loop, and logs nothing. Clear it whether or not this
- * fails, and before the loop is freed if it was watched. */
-td_status td_trust_load(td_trust *trust, const td_config *config, const td_log *log, td_error *err);
+/* Reads and checks the files, and gives the log the worker's name. It needs no loop, and logs
+ * nothing. Clear it whether or not this fails, and before the loop is freed if it was watched. */
+td_status td_trust_load(td_trust *trust, const td_config *config, td_log *log, td_error *err);
 void td_trust_clear(td_trust *trust);
 
 /* Warns of a certificate or a revocation list that runs out, now and once a day. */
