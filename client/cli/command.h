@@ -24,6 +24,10 @@ enum {
     TD_OFFLINE = 1 << 6,
     /* The words after "--" are for another program. */
     TD_TAKES_TAIL = 1 << 7,
+    /* Its arguments start with a worker, and an op or a user function. */
+    TD_CALLS = 1 << 8,
+    /* Afterwards a user function may stand in for an op. */
+    TD_DEFINES = 1 << 9,
 };
 
 #define TD_ANY_NUMBER SIZE_MAX

@@ -29,6 +29,7 @@ cli_sources = files(
   'process.c',
   'profiling.c',
   'progress.c',
+  'purity.c',
   'screen.c',
   'script.c',
   'session.c',

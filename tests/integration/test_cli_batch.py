@@ -202,7 +202,7 @@ def test_batch_does_not_time_a_line_before_its_turn(new_cluster):
     with cluster.ctl.start("batch") as process:
         assert ask(process, "x = put w1 1\ncall w0 neg %x") == "-1"
         with cluster.paused("w1"):
-            tell(process, "y = remote w1 neg %x\nz = remote w0 neg %y --timeout 2\nfetch %z")
+            tell(process, "y = remote w1 op.neg %x\nz = remote w0 neg %y --timeout 2\nfetch %z")
             with pytest.raises(subprocess.TimeoutExpired):
                 process.wait(2.2)
         assert read_line(process.stdout) == "1"
@@ -211,8 +211,8 @@ def test_batch_does_not_time_a_line_before_its_turn(new_cluster):
 def test_batch_times_a_line_once_its_turn_has_come(new_cluster):
     cluster = new_cluster(2)
     with cluster.paused("w1"):
-        error = cluster.ctl.fails(5, "batch", stdin="x = put w0 2\ncall w1 neg 3 --timeout 0.1")
-    assert error == "tensorctl: line 2: w1: neg: timed out after 0.1 s"
+        error = cluster.ctl.fails(5, "batch", stdin="x = put w0 2\ncall w1 op.neg 3 --timeout 0.1")
+    assert error == "tensorctl: line 2: w1: op.neg: timed out after 0.1 s"
 
 
 def test_batch_memory_stays_flat(cluster):

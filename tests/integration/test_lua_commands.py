@@ -123,8 +123,19 @@ def test_one_call_leaves_nothing_to_the_next(ctl, define, change):
     check = "return leak, string.leak, pcall(function() return td.leak end) and 1 or nil, "
     check += "('a'):upper(), math.floor(1.5), td.ones(1) + 1"
     define("w0", "f", f"if ... then {change} else {check} end")
-    lines = ctl.batch(["call w0 f true", "ls w2 --json", "call w0 f false"])
-    assert lines[1:] == ["null", "null", "null", "A", "1", "[2.0]"]
+    lines = ctl.batch(["call w0 f true", "call w0 f false"])
+    assert lines == ["null", "null", "null", "A", "1", "[2.0]"]
+
+
+@pytest.mark.parametrize("name", ["slow_count", "neg"])
+def test_a_function_in_a_batch_acts_in_its_turn(ctl, tmp_path, name):
+    script = tmp_path / "count.lua"
+    script.write_text("local n = td.get('n'); td.sleep(0.05); td.set('n', n + 1); return 0")
+    start = ["put w0 0 --name n", "call w0 neg 1", f"define w0 {name} {script}"]
+    counting = [f"call w0 {name}", "fetch w0:n"] * 3
+    assert ctl.batch(start + counting)[2:] == ["0", "1", "0", "2", "0", "3"]
+    assert ctl.batch(counting)[-1] == "6"
+    assert ctl.batch([f"undefine w0 {name}", "drop w0:n"]) == []
 
 
 def test_the_manual_s_scripts_run(ctl):

@@ -5,6 +5,7 @@
 
 #include "client/cli/lines.h"
 #include "client/cli/pipeline.h"
+#include "client/cli/purity.h"
 #include "client/cli/signals.h"
 #include "client/cli/words.h"
 #include "common/file.h"
@@ -15,6 +16,7 @@ typedef struct batch {
     td_lines lines;
     td_words words;
     td_pipeline pipeline;
+    td_purity purity;
 } batch;
 
 /* Blames the line that was just read, unless an earlier one turns out to have failed. */
@@ -97,19 +99,28 @@ static td_status run_line(batch *run, char *text, td_error *err)
         return blame_line(run, err);
     if (!job)
         return TD_OK;
-    bool alone = td_job_runs_alone(job);
+    unsigned traits = job->line.command->traits;
+    bool may_act = (traits & TD_CALLS) && job->line.count >= 2 &&
+                   !td_purity_is_op(&run->purity, td_job_argument(job, 0), td_job_argument(job, 1));
+    bool alone = may_act || td_job_runs_alone(job);
     if (alone || awaits_value(job))
         TD_TRY(td_pipeline_drain(&run->pipeline, err));
     job->early = run->pipeline.count > 0;
     /* Its clock starts now, and must not run while a slow reader holds up earlier output. */
     if (!job->early)
         TD_TRY(td_session_flush(run->session, err));
+    if (traits & TD_DEFINES)
+        td_purity_clear(&run->purity);
+    if (may_act)
+        td_purity_ask(&run->purity, run->session->client, td_job_argument(job, 0));
     if (td_job_begin(job, err) != TD_OK)
         return blame_line(run, err);
     for (size_t i = 0; i < job->bound; i++)
         td_bindings_set(&run->session->bindings, run->words.items[i], job, i);
     td_pipeline_push(&run->pipeline, td_job_ref(job), run->lines.number);
-    return alone ? td_pipeline_drain(&run->pipeline, err) : TD_OK;
+    TD_TRY(alone ? td_pipeline_drain(&run->pipeline, err) : TD_OK);
+    td_purity_learn(&run->purity);
+    return TD_OK;
 }
 
 static td_status run_lines(batch *run, td_error *err)
@@ -160,6 +171,7 @@ static td_status run_batch(td_job *job, td_error *err)
     session->failed = status != TD_OK;
     fflush(stdout);
     td_pipeline_clear(&run.pipeline);
+    td_purity_clear(&run.purity);
     td_lines_clear(&run.lines);
     free(run.words.items);
     if (path)

@@ -28,6 +28,6 @@ const td_command td_command_call = {
     .least = 2,
     .most = TD_ANY_NUMBER,
     .flags = TD_WITH(DTYPE) | TD_WITH(DEVICE) | TD_WITH(NO_GRAD) | TD_OUTPUT_FLAGS | TD_TABLE_FLAGS,
-    .traits = TD_GIVES_VALUES | TD_USES_CONTEXT,
+    .traits = TD_GIVES_VALUES | TD_USES_CONTEXT | TD_CALLS,
     .run = run,
 };

@@ -99,7 +99,7 @@ const td_command td_command_restore = {
     .least = 1,
     .most = 1,
     .flags = TD_WITH(WORKERS),
-    .traits = TD_RUNS_ALONE,
+    .traits = TD_RUNS_ALONE | TD_DEFINES,
     .run = restore,
 };
 

@@ -42,7 +42,7 @@ const td_command td_command_define = {
                 "echo 'local x = ...; return x * 2' | tensorctl define w0 twice -",
     .least = 3,
     .most = 3,
-    .traits = TD_RUNS_ALONE,
+    .traits = TD_RUNS_ALONE | TD_DEFINES,
     .run = define,
 };
 

@@ -46,6 +46,6 @@ const td_command td_command_remote = {
     .most = TD_ANY_NUMBER,
     .flags = TD_KEEP_FLAGS | TD_WITH(DTYPE) | TD_WITH(DEVICE) | TD_WITH(NO_GRAD) | TD_WITH(ASYNC) |
              TD_WITH(RESULTS) | TD_WITH(FROM) | TD_TABLE_FLAGS,
-    .traits = TD_GIVES_REFERENCES | TD_USES_CONTEXT,
+    .traits = TD_GIVES_REFERENCES | TD_USES_CONTEXT | TD_CALLS,
     .run = run,
 };
