@@ -37,7 +37,12 @@ if host_machine.cpu_family() == 'x86_64'
   }
 endif
 simd_args = ['-fwrapv', '-ffp-contract=off', '-fno-math-errno', '-fno-trapping-math']
-simd_args += cc.get_supported_arguments('-fvect-cost-model=dynamic')
+# Scheduling interleaves the work on separate vectors, which gcc otherwise leaves one after another.
+simd_args += cc.get_supported_arguments(
+  '-fvect-cost-model=dynamic',
+  '-fschedule-insns',
+  '-fsched-pressure',
+)
 simd_libs = []
 foreach isa, isa_args : instruction_sets
   simd_libs += static_library(

@@ -10,8 +10,9 @@
 #include "daemon/ops/cpu/loops.h"
 
 enum {
-    SEGMENT = 64,   /* blocks of one row, or rows of one block of columns */
-    SHORT_ROW = 32, /* shorter rows are faster folded side by side, as columns */
+    SEGMENT = 64,  /* blocks of one row, or rows of one block of columns */
+    SHORT_ROW = 8, /* shorter rows are faster folded side by side, as columns */
+    FEW_COLUMNS = 16,
     WIDE_BLOCK = TD_BLOCK_BYTES / sizeof(int64_t),
 };
 
@@ -68,9 +69,9 @@ static int choose_split(const td_tensor *input, unsigned mask)
         if (densest < 0 || input->strides[d] <= input->strides[densest])
             densest = d;
     }
-    if (kept < TD_LOOP_STEP || ((mask >> densest & 1) && input->count / kept >= SHORT_ROW))
+    if (kept < FEW_COLUMNS || ((mask >> densest & 1) && input->count / kept >= SHORT_ROW))
         return input->rank;
-    return trailing >= TD_LOOP_STEP ? split : 0;
+    return trailing >= FEW_COLUMNS ? split : 0;
 }
 
 static void store(const plan *p, int64_t position, int64_t count, const void *values)
@@ -94,12 +95,27 @@ static void fold_rows(void *context, int64_t begin, int64_t end, size_t seat)
              at += p->block) {
             int64_t count = TD_MIN(p->block, p->length - at);
             p->fold(
-                count, totals + (size_t)blocks++ * size,
+                1, count, totals + (size_t)blocks++ * size,
                 td_stream_read(&p->stream, row * p->length + at, count, p->compute, buffer.bytes));
         }
         if (blocks > 1)
-            p->fold(blocks, totals, totals);
+            p->fold(1, blocks, totals, totals);
         store(p, segment * p->outer + row, 1, totals);
+    }
+}
+
+/* For rows of which several fit a block. */
+static void fold_short_rows(void *context, int64_t begin, int64_t end, size_t seat)
+{
+    const plan *p = context;
+    td_buffer buffer;
+    td_buffer totals;
+    for (int64_t most = p->block / p->length; begin < end; begin += most) {
+        int64_t rows = TD_MIN(most, end - begin);
+        p->fold(rows, p->length, totals.bytes,
+                td_stream_read(&p->stream, begin * p->length, rows * p->length, p->compute,
+                               buffer.bytes));
+        store(p, begin, rows, totals.bytes);
     }
 }
 
@@ -123,7 +139,7 @@ static void fold_columns(void *context, int64_t begin, int64_t end, size_t seat)
             if (values != home && (row == first || padded != width))
                 values = memcpy(home, values, (size_t)width * size);
             if (row != first)
-                p->loop(padded, totals.bytes, (const void *[]){totals.bytes, values});
+                p->loop(padded, totals.bytes, (const void *[]){totals.bytes, values}, false);
         }
         store(p, (segment * p->outer + outer) * p->inner + column, width, totals.bytes);
     }
@@ -150,9 +166,9 @@ static td_tensor *fold_once(td_scope *s, td_formula join, td_tensor *input, unsi
         p.target = td_new(s, p.compute, 2, (int64_t[]){p.segments, result->count}, TD_HOST);
     if (td_failed(s))
         return result;
+    td_piece *piece = !rows ? fold_columns : p.length < p.block ? fold_short_rows : fold_rows;
     td_parallel_for(s->runtime, p.outer * p.segments * p.tiles,
-                    td_grain(TD_MIN(segment, p.length) * TD_MIN(p.block, p.inner)),
-                    rows ? fold_rows : fold_columns, &p);
+                    td_grain(TD_MIN(segment, p.length) * TD_MIN(p.block, p.inner)), piece, &p);
     return p.target;
 }
 

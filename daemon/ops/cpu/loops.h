@@ -5,7 +5,7 @@
 #include "daemon/ops/pointwise.h"
 
 enum {
-    TD_LOOP_STEP = 16,     /* a loop's count is a multiple of this */
+    TD_LOOP_STEP = 32,     /* a loop's count is a multiple of this */
     TD_BLOCK_BYTES = 4096, /* of one operand at a time, so that all stay in the first cache */
 };
 
@@ -13,11 +13,12 @@ typedef struct td_buffer {
     _Alignas(64) char bytes[TD_BLOCK_BYTES];
 } td_buffer;
 
-/* Applies a formula to contiguous operands. `out` may be one of them. */
-typedef void td_loop(int64_t count, void *out, const void *const *operands);
+/* Applies a formula to contiguous operands. `out` may be one of them. To `bypass` the cache, it
+ * must be aligned to 64 bytes; see td_outgrows_cache(). */
+typedef void td_loop(int64_t count, void *out, const void *const *operands, bool bypass);
 
-/* Folds any number of contiguous elements into one, in an order that only the count decides. */
-typedef void td_fold(int64_t count, void *out, const void *elements);
+/* Folds each of some contiguous rows into one element, in an order that only the length decides. */
+typedef void td_fold(int64_t rows, int64_t length, void *out, const void *elements);
 
 typedef struct td_loops {
     struct {

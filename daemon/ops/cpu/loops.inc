@@ -19,44 +19,65 @@
 #define TAKE_3 TAKE_2 const S *c_at = operands[2];
 #define TAKE_4 TAKE_3 const S *d_at = operands[3];
 #define TAKE_5 TAKE_4 const S *e_at = operands[4];
-#define READ_1 __attribute__((unused)) T a = LOAD(a_at + i)
-#define READ_2 READ_1, b = LOAD(b_at + i)
-#define READ_3 READ_2, c = LOAD(c_at + i)
-#define READ_4 READ_3, d = LOAD(d_at + i)
-#define READ_5 READ_4, e = LOAD(e_at + i)
+#define NAMES_1 __attribute__((unused)) T a
+#define NAMES_2 NAMES_1, T b
+#define NAMES_3 NAMES_2, T c
+#define NAMES_4 NAMES_3, T d
+#define NAMES_5 NAMES_4, T e
+#define READ_1(i) LOAD(a_at + (i))
+#define READ_2(i) READ_1(i), LOAD(b_at + (i))
+#define READ_3(i) READ_2(i), LOAD(c_at + (i))
+#define READ_4(i) READ_3(i), LOAD(d_at + (i))
+#define READ_5(i) READ_4(i), LOAD(e_at + (i))
 
-#define TD_HERE(name, arity, ...)                                                     \
-    static void F(loop_##name)(int64_t count, void *out, const void *const *operands) \
-    {                                                                                 \
-        TAKE_##arity for (int64_t i = 0; i < count; i += LANES)                       \
-        {                                                                             \
-            READ_##arity;                                                             \
-            STORE((S *)out + i, (__VA_ARGS__));                                       \
-        }                                                                             \
+static inline void F(put)(S *to, T vector, bool bypass)
+{
+    if (bypass)
+        STORE_PAST_CACHE(to, vector);
+    else
+        STORE(to, vector);
+}
+
+/* Two vectors at a time, because a long formula on one would mostly wait for its own results. */
+#define TD_HERE(name, arity, ...)                                                                  \
+    static inline __attribute__((always_inline)) T F(formula_##name)(NAMES_##arity)                \
+    {                                                                                              \
+        return (__VA_ARGS__);                                                                      \
+    }                                                                                              \
+    static void F(loop_##name)(int64_t count, void *out, const void *const *operands, bool bypass) \
+    {                                                                                              \
+        TAKE_##arity for (int64_t i = 0; i < count; i += 2 * LANES)                                \
+        {                                                                                          \
+            T first = F(formula_##name)(READ_##arity(i));                                          \
+            T second = F(formula_##name)(READ_##arity(i + LANES));                                 \
+            F(put)((S *)out + i, first, bypass);                                                   \
+            F(put)((S *)out + i + LANES, second, bypass);                                          \
+        }                                                                                          \
     }
 #include "daemon/ops/formulas/all.def"
 #undef TD_HERE
 
 /* Four running vectors hide the latency of `join`. */
-#define FOLD(name, identity, join)                                           \
-    static void F(fold_##name)(int64_t count, void *out, const void *values) \
-    {                                                                        \
-        const S *in = values;                                                \
-        T w = K(identity), x = w, y = w, z = w;                              \
-        int64_t i = 0;                                                       \
-        for (; i + 4 * LANES <= count; i += 4 * LANES) {                     \
-            w = join(w, LOAD(in + i));                                       \
-            x = join(x, LOAD(in + i + LANES));                               \
-            y = join(y, LOAD(in + i + 2 * LANES));                           \
-            z = join(z, LOAD(in + i + 3 * LANES));                           \
-        }                                                                    \
-        for (; i < count; i += LANES)                                        \
-            w = join(w, LOAD_SOME(in + i, count - i, identity));             \
-        w = join(join(w, x), join(y, z));                                    \
-        T total = w;                                                         \
-        for (int64_t lane = 1; lane < LANES; lane++)                         \
-            total = join(total, K(w[lane]));                                 \
-        *(S *)out = total[0];                                                \
+#define FOLD(name, identity, join)                                                         \
+    static void F(fold_##name)(int64_t rows, int64_t length, void *out, const void *values) \
+    {                                                                                      \
+        for (int64_t row = 0; row < rows; row++) {                                         \
+            const S *in = (const S *)values + row * length;                                \
+            T w = K(identity), x = w, y = w, z = w;                                        \
+            int64_t i = 0;                                                                 \
+            for (; i + 4 * LANES <= length; i += 4 * LANES) {                              \
+                w = join(w, LOAD(in + i));                                                 \
+                x = join(x, LOAD(in + i + LANES));                                         \
+                y = join(y, LOAD(in + i + 2 * LANES));                                     \
+                z = join(z, LOAD(in + i + 3 * LANES));                                     \
+            }                                                                              \
+            for (; i < length; i += LANES)                                                 \
+                w = join(w, LOAD_SOME(in + i, length - i, identity));                      \
+            w = join(join(w, x), join(y, z));                                              \
+            _Pragma("GCC unroll 4") for (int apart = LANES / 2; apart > 0; apart /= 2)     \
+                w = join(w, SWAP_LANES(w, apart));                                         \
+            ((S *)out)[row] = w[0];                                                        \
+        }                                                                                  \
     }
 #define PLUS(x, y) ((x) + (y))
 #define TIMES(x, y) ((x) * (y))

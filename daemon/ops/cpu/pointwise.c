@@ -2,6 +2,7 @@
  * runs of the compute dtype, so that a formula needs one loop whatever their dtypes and strides. */
 #include <string.h>
 
+#include "daemon/ops/cpu/cache.h"
 #include "daemon/ops/cpu/elements.h"
 #include "daemon/ops/cpu/loops.h"
 
@@ -11,7 +12,7 @@ typedef struct plan {
     size_t count;
     td_stream operands[TD_MAX_OPERANDS];
     td_tensor *result;
-    bool checks_divisor;
+    bool checks_divisor, bypasses_cache;
     atomic_bool divides_by_zero;
 } plan;
 
@@ -54,7 +55,7 @@ static void run_block(plan *p, int64_t start, int64_t count, td_buffer *buffers)
     td_dtype dtype = p->result->dtype;
     char *target = (char *)p->result->data + (size_t)start * td_dtype_size(dtype);
     char *out = tail || dtype != p->compute ? buffers[TD_MAX_OPERANDS].bytes : target;
-    p->loop(tail ? TD_LOOP_STEP : count, out, operands);
+    p->loop(tail ? TD_LOOP_STEP : count, out, operands, p->bypasses_cache && out == target);
     if (out != target)
         td_convert(count, target, dtype, 1, out, p->compute, 1);
 }
@@ -75,6 +76,8 @@ static void run_piece(void *context, int64_t begin, int64_t end, size_t seat)
         run_block(p, begin, count, buffers);
         begin += count;
     }
+    if (p->bypasses_cache)
+        td_end_bypass();
 }
 
 static void open_operand(td_scope *s, td_stream *stream, const td_arg *arg, const td_tensor *result)
@@ -111,8 +114,12 @@ void td_cpu_pointwise(td_scope *s, td_step *step)
                       step->arg_count, td_dtype_name(p.compute));
         return;
     }
-    for (size_t i = 0; i < p.count; i++)
+    uint64_t bytes = td_tensor_bytes(p.result);
+    for (size_t i = 0; i < p.count; i++) {
         open_operand(s, &p.operands[i], &step->args[i], p.result);
+        bytes += step->args[i].kind == TD_ARG_TENSOR ? td_tensor_bytes(step->args[i].tensor) : 0;
+    }
+    p.bypasses_cache = td_outgrows_cache(bytes);
     if (td_failed(s))
         return;
     p.checks_divisor = (how->traits & TD_DIVIDES) && p.compute == TD_INT64;

@@ -30,11 +30,15 @@
 #define TD_SLEEF_f64(name, error) Sleef_##name##d8_##error##avx512f
 #define TD_SQRT_f32 _mm512_sqrt_ps
 #define TD_SQRT_f64 _mm512_sqrt_pd
+#define TD_X86(name) _mm512_##name
+#define TD_STREAM(to, vector) _mm512_stream_ps((float *)(to), (__m512)(vector))
 #elif TD_VECTOR_BYTES == 32
 #define TD_SLEEF_f32(name, error) Sleef_##name##f8_##error##avx2
 #define TD_SLEEF_f64(name, error) Sleef_##name##d4_##error##avx2
 #define TD_SQRT_f32 _mm256_sqrt_ps
 #define TD_SQRT_f64 _mm256_sqrt_pd
+#define TD_X86(name) _mm256_##name
+#define TD_STREAM(to, vector) _mm256_stream_ps((float *)(to), (__m256)(vector))
 #elif defined(__x86_64__)
 #define TD_SLEEF_f32(name, error) Sleef_##name##f4_##error##sse2
 #define TD_SLEEF_f64(name, error) Sleef_##name##d2_##error##sse2
@@ -46,6 +50,15 @@
 #define TD_SLEEF_f64(name, error) Sleef_##name##d2_##error##advsimd
 #define TD_SQRT_f32 vsqrtq_f32
 #define TD_SQRT_f64 vsqrtq_f64
+#endif
+
+#ifdef TD_X86
+#define TD_MULADD_f32 TD_X86(fmadd_ps)
+#define TD_MULADD_f64 TD_X86(fmadd_pd)
+#else
+#define TD_MULADD_f32(x, y, z) ((x) * (y) + (z))
+#define TD_MULADD_f64 TD_MULADD_f32
+#define TD_STREAM STORE
 #endif
 
 typedef float td_scalar_f32;
@@ -69,7 +82,10 @@ typedef td_vector_i64 td_mask_i64;
 #define STORE(pointer, vector) F(td_store)((pointer), (vector))
 #define LOAD_SOME(pointer, count, filler) F(td_load_some)((pointer), (count), (S)(filler))
 #define STORE_SOME(pointer, count, vector) F(td_store_some)((pointer), (count), (vector))
+/* For td_outgrows_cache(). The pointer is aligned, and td_end_bypass() must follow. */
+#define STORE_PAST_CACHE(pointer, vector) TD_STREAM((pointer), (vector))
 #define SUM_LANES(vector) F(td_sum_lanes)(vector)
+#define SWAP_LANES(vector, distance) F(td_swap_lanes)((vector), (distance))
 #define SELECT(test, yes, no) F(td_select)((MASK)(test), (yes), (no))
 #define TRUTH(test) ((T)((MASK)(test) & (MASK)K(1)))
 #define EACH(function, x, y)                                                     \
@@ -82,11 +98,12 @@ typedef td_vector_i64 td_mask_i64;
 #define IS_NAN(x) F(td_is_nan)(x)
 #define ABS(x) ((T)((MASK)(x) & ~(MASK)K(-0.0)))
 #define COPYSIGN(x, sign) ((T)((MASK)ABS(x) | ((MASK)(sign) & (MASK)K(-0.0))))
+#define MULADD(x, y, z) ((T)F(TD_MULADD)((x), (y), (z))) /* x * y + z, rounded once or twice */
 #define SQRT(x) ((T)F(TD_SQRT)(x))
 #define FMOD(x, y) EACH(_Generic((S)0, float : fmodf, default : fmod), (x), (y))
 
 #define TD_SLEEF(name, error, ...) ((T)F(TD_SLEEF)(name, error)(__VA_ARGS__))
-#define EXP(x) TD_SLEEF(exp, u10, x)
+#define EXP(x) F(td_exp)(x)
 #define EXP2(x) TD_SLEEF(exp2, u10, x)
 #define EXPM1(x) TD_SLEEF(expm1, u10, x)
 #define LOG(x) TD_SLEEF(log, u10, x)
@@ -120,30 +137,4 @@ typedef td_vector_i64 td_mask_i64;
 #include "daemon/ops/cpu/simd.inc"
 #undef TD_SUFFIX
 
-#define TD_SUFFIX f64
-static inline T td_erf_f64(T x)
-{
-    return TD_SLEEF(erf, u10, x);
-}
-#undef TD_SUFFIX
-
-/* SLEEF's is several times slower. These are minimax fits, within two units in the last place:
- * to erf(x) / x - 1 below 1, and to log(1 - erf(x)) from there to 4, where erf rounds to 1. */
-#define TD_SUFFIX f32
-static inline T td_polynomial_f32(T x, const S c[7])
-{
-    return (((((c[0] * x + c[1]) * x + c[2]) * x + c[3]) * x + c[4]) * x + c[5]) * x + c[6];
-}
-
-static inline T td_erf_f32(T x)
-{
-    static const S near[] = {7.85378725e-05F, -0.000801017333F, 0.00518832542F, -0.026853811F,
-                             0.112835854F,    -0.37612626F,     0.128379166F};
-    static const S far[] = {0.000133162073F, -0.00160284992F, 0.00956707168F, -0.041304145F,
-                            -0.843167126F,   -2.63896275F,    -1.84960556F};
-    T size = MINIMUM(ABS(x), K(4));
-    T small = size + size * td_polynomial_f32(size * size, near);
-    T large = K(1) - EXP(td_polynomial_f32(size - K(1), far));
-    return COPYSIGN(SELECT(size < K(1), small, large), x);
-}
-#undef TD_SUFFIX
+#include "daemon/ops/cpu/simd_math.inc"

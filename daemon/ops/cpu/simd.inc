@@ -53,12 +53,26 @@ static inline void F(td_store_some)(S *to, int64_t count, T vector)
         to[i] = vector[i];
 }
 
+/* Lane i gets what was in lane i ^ distance. */
+static inline T F(td_swap_lanes)(T vector, int distance)
+{
+#ifdef __clang__
+    T swapped = vector;
+    for (int i = 0; i < LANES; i++)
+        swapped[i] = vector[i ^ distance];
+    return swapped;
+#else
+    static const S lanes[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return __builtin_shuffle(vector, __builtin_convertvector(LOAD(lanes), MASK) ^ distance);
+#endif
+}
+
 static inline S F(td_sum_lanes)(T vector)
 {
-    S sum = vector[0];
-    for (int64_t i = 1; i < LANES; i++)
-        sum += vector[i];
-    return sum;
+#pragma GCC unroll 4
+    for (int distance = LANES / 2; distance > 0; distance /= 2)
+        vector += SWAP_LANES(vector, distance);
+    return vector[0];
 }
 
 static inline T F(td_each)(S (*function)(S, S), T x, T y)

@@ -79,6 +79,8 @@ const void *td_stream_read(const td_stream *stream, int64_t start, int64_t count
         return buffer;
     int last = stream->rank - 1;
     int64_t step = stream->strides[last];
+    if (last == 0 && step == 1 && dtype == stream->dtype)
+        return stream->data + (size_t)start * td_dtype_size(dtype);
     int64_t index[TD_MAX_RANK] = {0};
     locate(stream, start, index);
     if (dtype == stream->dtype && step == 1 && count <= stream->shape[last] - index[last])

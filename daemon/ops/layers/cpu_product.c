@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "daemon/ops/cpu/elements.h"
+#include "daemon/ops/cpu/fold.h"
 #include "daemon/ops/layers/gemm.h"
 #include "daemon/ops/layers/kernels.h"
 #include "daemon/ops/layers/layers.h"
@@ -9,9 +10,11 @@
 enum {
     TILE_WORK = 1 << 23, /* multiplications that are not worth splitting */
     FEW_TILES = 4,
-    SHORT_SIDE = 64,  /* no tile is cut shorter than this, */
-    LONG_SIDE = 256,  /* nor than this once there are a few: each tile packs its operands anew */
-    VECTOR_WIDTH = 16 /* fewer rows or columns than this are no quicker */
+    SHORT_SIDE = 64,   /* no tile is cut shorter than this, */
+    LONG_SIDE = 256,   /* nor than this once there are a few: each tile packs its operands anew */
+    VECTOR_WIDTH = 16, /* fewer rows or columns than this are no quicker */
+    VECTOR_TILE = 1 << 17, /* elements of a matrix that multiplies a vector */
+    LONG_LINE = 4096,      /* so much of such a product stays in the first cache */
 };
 
 typedef struct product {
@@ -19,6 +22,8 @@ typedef struct product {
     bool transposed, accumulate;
     int64_t rows, columns, depth;
     int64_t tile_rows, tile_columns, tiles_down, tiles_across;
+    int64_t tile_depth, layers; /* each layer of tiles has a result of its own, and they add up */
+    td_tensor *layered;
 } product;
 
 static td_matrix last_matrix(const td_tensor *x)
@@ -46,25 +51,29 @@ static void multiply_tiles(void *context, int64_t begin, int64_t end, size_t sea
     const product *p = context;
     td_dtype dtype = p->out->dtype;
     for (int64_t tile = begin; tile < end; tile++) {
-        int64_t item = tile / p->tiles_across / p->tiles_down;
+        int64_t item = tile / p->tiles_across / p->tiles_down / p->layers;
+        int64_t layer = tile / p->tiles_across / p->tiles_down % p->layers;
+        int64_t inward = layer * p->tile_depth;
         int64_t row = tile / p->tiles_across % p->tiles_down * p->tile_rows;
         int64_t column = tile % p->tiles_across * p->tile_columns;
         td_matrix left = matrix_at(p->left, p->out, item);
         td_matrix right = matrix_at(p->right, p->out, item);
         if (p->transposed)
             right = td_matrix_transposed(right);
-        left.data = td_offset(left.data, dtype, row * left.row_step);
-        right.data = td_offset(right.data, dtype, column * right.column_step);
+        left.data = td_offset(left.data, dtype, row * left.row_step + inward * left.column_step);
+        right.data =
+            td_offset(right.data, dtype, column * right.column_step + inward * right.row_step);
+        int64_t place = layer * p->out->count + (item * p->rows + row) * p->columns + column;
         td_gemm_run(&(td_gemm){
             .dtype = dtype,
             .rows = TD_MIN(p->tile_rows, p->rows - row),
             .columns = TD_MIN(p->tile_columns, p->columns - column),
-            .depth = p->depth,
+            .depth = TD_MIN(p->tile_depth, p->depth - inward),
             .left = left,
             .right = right,
-            .out = td_offset(p->out->data, dtype, (item * p->rows + row) * p->columns + column),
+            .out = td_offset(p->layered->data, dtype, place),
             .out_step = p->columns,
-            .accumulate = p->accumulate,
+            .accumulate = p->accumulate && layer == 0,
         });
     }
 }
@@ -73,22 +82,68 @@ static int64_t tile_work(const product *p)
 {
     int64_t area =
         td_times(TD_MAX(p->tile_rows, VECTOR_WIDTH), TD_MAX(p->tile_columns, VECTOR_WIDTH));
-    return td_times(area, p->depth);
+    return td_times(area, p->tile_depth);
 }
 
-/* The tiles depend on the sizes alone, so that every number of threads gives the same bits. */
-static void choose_tiles(product *p, int64_t batch)
+static void cut_matrices(product *p, int64_t batch)
 {
-    p->tile_rows = p->rows;
-    p->tile_columns = p->columns;
     for (int64_t tiles = batch; tile_work(p) > TILE_WORK; tiles *= 2) {
         int64_t *side = p->tile_rows >= p->tile_columns ? &p->tile_rows : &p->tile_columns;
         if (*side / 2 < (tiles < FEW_TILES ? SHORT_SIDE : LONG_SIDE))
             break;
         *side = td_divide_up(td_divide_up(*side, 2), VECTOR_WIDTH) * VECTOR_WIDTH;
     }
+}
+
+/* With a vector nothing is packed, so tiles can be many. Each is a stretch of the matrix's memory,
+ * even if that cuts the sums. */
+static void cut_for_vector(product *p)
+{
+    bool one_row = p->rows == 1;
+    int64_t *side = one_row ? &p->tile_columns : &p->tile_rows;
+    td_matrix matrix = last_matrix(one_row ? p->right : p->left);
+    int64_t depth_step = one_row && !p->transposed ? matrix.row_step : matrix.column_step;
+    if (depth_step == 1) {
+        *side = TD_MIN(*side, TD_MAX(VECTOR_TILE / p->depth, VECTOR_WIDTH));
+        return;
+    }
+    *side = td_divide_up(*side, td_divide_up(*side, LONG_LINE));
+    p->tile_depth = TD_MIN(p->depth, TD_MAX(VECTOR_TILE / *side, SHORT_SIDE));
+}
+
+/* The tiles depend on the operands alone, so that every number of threads gives the same bits. */
+static void choose_tiles(product *p, int64_t batch)
+{
+    p->tile_rows = p->rows;
+    p->tile_columns = p->columns;
+    p->tile_depth = p->depth;
+    if (p->rows == 1 || p->columns == 1)
+        cut_for_vector(p);
+    else
+        cut_matrices(p, batch);
     p->tiles_down = td_divide_up(p->rows, p->tile_rows);
     p->tiles_across = td_divide_up(p->columns, p->tile_columns);
+    p->layers = td_divide_up(p->depth, p->tile_depth);
+}
+
+static void multiply(td_scope *s, product *p, td_tensor *bias)
+{
+    td_tensor *out = p->out;
+    int64_t batch = td_span(out, 0, out->rank - 2);
+    choose_tiles(p, batch);
+    td_tensor *first = p->layered = out;
+    if (p->layers > 1) {
+        p->layered = td_new(s, out->dtype, 2, (int64_t[]){p->layers, out->count}, TD_HOST);
+        first = td_view(s, p->layered, out->rank, out->shape, out->strides, 0);
+    }
+    if (td_failed(s))
+        return;
+    if (bias)
+        td_cpu_copy(s->runtime, first, bias);
+    td_parallel_for(s->runtime, batch * p->layers * p->tiles_down * p->tiles_across,
+                    td_grain(tile_work(p) / VECTOR_WIDTH), multiply_tiles, p);
+    if (p->layers > 1)
+        td_cpu_fold(s, TD_FORMULA_plus, p->layered, 1, out);
 }
 
 static td_tensor *readable(td_scope *s, td_tensor *x)
@@ -117,16 +172,12 @@ void td_cpu_matrix_product(td_scope *s, td_step *step)
     };
     if (td_failed(s))
         return;
-    if (bias)
+    if (p.depth > 0)
+        multiply(s, &p, bias);
+    else if (bias)
         td_cpu_copy(s->runtime, p.out, bias);
-    if (p.depth > 0) {
-        int64_t batch = td_span(result, 0, result->rank - 2);
-        choose_tiles(&p, batch);
-        td_parallel_for(s->runtime, batch * p.tiles_down * p.tiles_across,
-                        td_grain(tile_work(&p) / VECTOR_WIDTH), multiply_tiles, &p);
-    } else if (!bias) {
+    else
         memset(p.out->data, 0, td_tensor_bytes(p.out));
-    }
-    if (p.out != result)
+    if (p.out != result && !td_failed(s))
         td_cpu_copy(s->runtime, result, p.out);
 }

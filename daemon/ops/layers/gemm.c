@@ -4,6 +4,11 @@
 #include <string.h>
 
 #include "daemon/ops/layers/blas_library.h"
+#include "daemon/ops/layers/vectors.h"
+
+enum {
+    SHORT_LINE = 32 /* BLAS is better with a matrix of shorter lines */
+};
 
 /* How BLAS is to read a matrix. `leading` is 0 if it cannot. */
 typedef struct layout {
@@ -75,7 +80,17 @@ static void run_gemv(const td_blas_library *blas, const td_gemm *g)
 
     /* Some versions multiply `out` by a beta of 0, which would keep a stray NaN. */
     clear_unless_accumulating(g);
-    if (g->dtype == TD_FLOAT32)
+    td_lines lines = {at.transposed ? depth : length,
+                      at.transposed ? length : depth,
+                      at.leading,
+                      matrix.data,
+                      vector.data,
+                      g->out};
+    const td_vector_loop_set *set = TD_SIMD_PICK(td_vector_loops);
+    const td_vector_loops *loops = g->dtype == TD_FLOAT32 ? &set->f32 : &set->f64;
+    if (vector_step == 1 && out_step == 1 && lines.length >= SHORT_LINE)
+        (at.transposed ? loops->mix : loops->dot)(&lines);
+    else if (g->dtype == TD_FLOAT32)
         blas->sgemv(order, CblasNoTrans, length, depth, 1, matrix.data, at.leading, vector.data,
                     vector_step, 1, g->out, out_step);
     else

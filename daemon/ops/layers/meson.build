@@ -35,4 +35,4 @@ ops_sources += files(
   'products.c',
   'window.c',
 )
-ops_simd_sources += files('planes.c', 'rows.c')
+ops_simd_sources += files('planes.c', 'rows.c', 'vectors.c')

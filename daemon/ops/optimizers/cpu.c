@@ -1,6 +1,7 @@
 /* The fused update on the host: one pass over the parameter, its gradient and its moments. */
 #include <float.h>
 
+#include "daemon/ops/cpu/cache.h"
 #include "daemon/ops/cpu/elements.h"
 #include "daemon/ops/cpu/simd.h"
 #include "daemon/ops/optimizers/rules.h"
@@ -16,6 +17,7 @@ typedef struct block {
     int64_t count;
     const void *parameter, *gradient;
     void *moments[TD_MAX_MOMENTS], *result;
+    bool bypasses_cache;
 } block;
 
 #define TD_TEMPLATE "daemon/ops/optimizers/cpu.inc"
@@ -24,6 +26,7 @@ typedef struct block {
 typedef struct job {
     const td_update_work *work;
     td_stream parameter, gradient;
+    bool bypasses_cache;
 } job;
 
 static void *element(const td_tensor *tensor, int64_t position)
@@ -40,7 +43,7 @@ static void update_piece(void *context, int64_t begin, int64_t end, size_t seat)
     _Alignas(64) float unrounded[BLOCK];
 
     for (int64_t at = begin; at < end; at += BLOCK) {
-        block b = {.count = TD_MIN(BLOCK, end - at)};
+        block b = {.count = TD_MIN(BLOCK, end - at), .bypasses_cache = j->bypasses_cache};
         b.parameter = td_stream_read(&j->parameter, at, b.count, dtype, parameter);
         b.gradient = td_stream_read(&j->gradient, at, b.count, dtype, gradient);
         b.result = stored == dtype ? element(work->result, at) : unrounded;
@@ -50,6 +53,8 @@ static void update_piece(void *context, int64_t begin, int64_t end, size_t seat)
         if (stored != dtype)
             td_convert(b.count, element(work->result, at), stored, 1, unrounded, dtype, 1);
     }
+    if (j->bypasses_cache)
+        td_end_bypass();
 }
 
 void TD_SIMD(td_cpu_update)(td_runtime *runtime, const td_update_work *work)
@@ -57,7 +62,11 @@ void TD_SIMD(td_cpu_update)(td_runtime *runtime, const td_update_work *work)
     const td_tensor *result = work->result;
     if (result->count == 0)
         return;
-    job j = {work};
+    uint64_t tensors = 3;
+    for (size_t i = 0; i < TD_MAX_MOMENTS; i++)
+        tensors += work->moments[i] != NULL;
+    job j = {work, .bypasses_cache = result->dtype == td_compute_dtype(result->dtype) &&
+                                     td_outgrows_cache(tensors * td_tensor_bytes(result))};
     td_stream_open(&j.parameter, work->parameter, result->rank, result->shape);
     td_stream_open(&j.gradient, work->gradient, result->rank, result->shape);
     td_parallel_for(runtime, result->count, PIECE, update_piece, &j);

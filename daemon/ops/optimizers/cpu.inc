@@ -1,30 +1,41 @@
 /* Runs the formulas over a block of elements of one type. */
 #include "daemon/ops/optimizers/formulas.inc"
 
+typedef T F(formula)(const double *h, T p, T g, T *m);
+
+/* Updates `some` elements from position `i`, which are at most one vector. */
 static inline __attribute__((always_inline)) void
-F(sweep)(T (*formula)(const double *, T, T, T *), const td_settings *settings, const block *b)
+F(advance)(F(formula) *formula, const double *h, const block *b, int64_t i, int64_t some)
+{
+    S *result = b->result, *m0 = b->moments[0], *m1 = b->moments[1], *m2 = b->moments[2];
+    T m[TD_MAX_MOMENTS] = {m0 ? LOAD_SOME(m0 + i, some, 0) : K(0),
+                           m1 ? LOAD_SOME(m1 + i, some, 0) : K(0),
+                           m2 ? LOAD_SOME(m2 + i, some, 0) : K(0)};
+    T p = LOAD_SOME((const S *)b->parameter + i, some, 0);
+    p = formula(h, p, F(direction)(h, p, LOAD_SOME((const S *)b->gradient + i, some, 0)), m);
+    if (b->bypasses_cache && some == LANES)
+        STORE_PAST_CACHE(result + i, p);
+    else
+        STORE_SOME(result + i, some, p);
+    if (m0)
+        STORE_SOME(m0 + i, some, m[0]);
+    if (m1)
+        STORE_SOME(m1 + i, some, m[1]);
+    if (m2)
+        STORE_SOME(m2 + i, some, m[2]);
+}
+
+static inline __attribute__((always_inline)) void
+F(sweep)(F(formula) *formula, const td_settings *settings, const block *given)
 {
     /* Copies that the stores cannot alias, so that what depends on them leaves the loop. */
     const td_settings h = *settings;
-    const int64_t count = b->count;
-    const S *parameter = b->parameter, *gradient = b->gradient;
-    S *result = b->result, *m0 = b->moments[0], *m1 = b->moments[1], *m2 = b->moments[2];
-
-    for (int64_t i = 0; i < count; i += LANES) {
-        int64_t left = count - i;
-        T m[TD_MAX_MOMENTS] = {m0 ? LOAD_SOME(m0 + i, left, 0) : K(0),
-                               m1 ? LOAD_SOME(m1 + i, left, 0) : K(0),
-                               m2 ? LOAD_SOME(m2 + i, left, 0) : K(0)};
-        T p = LOAD_SOME(parameter + i, left, 0);
-        T g = F(direction)(h.at, p, LOAD_SOME(gradient + i, left, 0));
-        STORE_SOME(result + i, left, formula(h.at, p, g, m));
-        if (m0)
-            STORE_SOME(m0 + i, left, m[0]);
-        if (m1)
-            STORE_SOME(m1 + i, left, m[1]);
-        if (m2)
-            STORE_SOME(m2 + i, left, m[2]);
-    }
+    const block b = *given;
+    int64_t i = 0;
+    for (; i + LANES <= b.count; i += LANES)
+        F(advance)(formula, h.at, &b, i, LANES);
+    if (i < b.count)
+        F(advance)(formula, h.at, &b, i, b.count - i);
 }
 
 static void F(update_block)(const td_update_work *work, const block *b)

@@ -1,8 +1,11 @@
 /* Kernels at sizes that cross blocks, segments and threads, against plain loops. */
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "common/half.h"
+#include "daemon/ops/cpu/cache.h"
 #include "daemon/ops/cpu/elements.h"
 #include "daemon/ops/cpu/loops.h"
 #include "tests/unit/ops/calls.h"
@@ -11,7 +14,8 @@
 static td_error err;
 
 static const int64_t shapes[][3] = {
-    {1, 1, 70001}, {4100, 1, 17}, {3, 5, 1100}, {70, 3, 130}, {9000, 2, 3}, {40, 33, 2},
+    {1, 1, 70001}, {4100, 1, 17}, {3, 5, 1100}, {70, 3, 130},
+    {9000, 2, 3},  {40, 33, 2},   {300, 2, 9},
 };
 
 /* Small whole numbers, so that sums are exact in any order. */
@@ -150,6 +154,46 @@ START_TEST(erf_is_within_two_units_in_the_last_place)
 }
 END_TEST
 
+/* Over all of float32, on each instruction set that this processor has. */
+START_TEST(exp_is_within_one_unit_in_the_last_place)
+{
+    const uint64_t stride = getenv("TENSORD_THOROUGH") ? 7 : 4099;
+    for (int isa = TD_ISA_BASELINE; isa <= (int)td_isa_best(); isa++) {
+        td_loop *loop = td_loops_for((td_isa)isa, TD_FLOAT32)->formulas[TD_FORMULA_exp].apply;
+        for (uint64_t bits = 0; bits < UINT32_MAX;) {
+            float inputs[TD_LOOP_STEP] = {INFINITY, -INFINITY}, got[TD_LOOP_STEP];
+            for (size_t i = bits ? 0 : 2; i < TD_LOOP_STEP; i++, bits += stride)
+                memcpy(&inputs[i], &(uint32_t){(uint32_t)bits}, sizeof(float));
+            loop(TD_LOOP_STEP, got, (const void *[]){inputs}, false);
+            for (size_t i = 0; i < TD_LOOP_STEP; i++) {
+                double exact = exp(inputs[i]);
+                bool right = isnan(exact)      ? isnan(got[i])
+                             : exact > FLT_MAX ? got[i] == INFINITY
+                                               : fabs(got[i] - exact) <=
+                                                     ldexp(1, ilogb(fmax(exact, FLT_MIN)) - 23);
+                if (!right)
+                    ck_abort_msg("exp(%.9g) is %.9g on set %d, not %.9g", inputs[i], got[i], isa,
+                                 exact);
+            }
+        }
+    }
+}
+END_TEST
+
+START_TEST(results_that_bypass_the_cache_are_complete)
+{
+    td_scope s;
+    td_scope_open(&s, test_runtime, &err);
+    td_tensor *x = td_do(&s, "arange", (3 << 20) + 5);
+    ck_assert(td_outgrows_cache(2 * td_tensor_bytes(x)));
+    const int64_t *sums = td_add(&s, x, 7)->data;
+    for (int64_t i = 0; i < x->count; i++)
+        if (sums[i] != i + 7)
+            ck_abort_msg("%" PRId64 " + 7 is not %" PRId64, i, sums[i]);
+    ASSERT_OK(td_scope_close(&s));
+}
+END_TEST
+
 START_TEST(every_float16_survives_a_round_trip)
 {
     for (uint32_t first = 0; first < 1 << 16; first += 16) {
@@ -182,8 +226,8 @@ static void compare_with_baseline(td_isa isa, td_dtype dtype, td_formula formula
     }
     td_buffer got;
     td_buffer want;
-    td_loops_for(isa, dtype)->formulas[formula].apply(160, &got, pointers);
-    td_loops_for(TD_ISA_BASELINE, dtype)->formulas[formula].apply(160, &want, pointers);
+    td_loops_for(isa, dtype)->formulas[formula].apply(160, &got, pointers, false);
+    td_loops_for(TD_ISA_BASELINE, dtype)->formulas[formula].apply(160, &want, pointers, false);
     for (size_t i = 0; i < 160; i++) {
         double a = td_load_number(got.bytes + i * size, dtype).real;
         double b = td_load_number(want.bytes + i * size, dtype).real;
@@ -213,6 +257,8 @@ void td_test_suites(SRunner *runner)
     tcase_add_test(tests, long_sums_are_accurate);
     tcase_add_test(tests, values_depend_on_neither_threads_nor_position);
     tcase_add_test(tests, erf_is_within_two_units_in_the_last_place);
+    tcase_add_test(tests, exp_is_within_one_unit_in_the_last_place);
+    tcase_add_test(tests, results_that_bypass_the_cache_are_complete);
     tcase_add_test(tests, every_float16_survives_a_round_trip);
     tcase_add_test(tests, instruction_sets_agree);
 }

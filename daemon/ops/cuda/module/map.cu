@@ -14,6 +14,7 @@
 #define IS_NAN(x) ((x) != (x))
 #define ABS std::fabs
 #define COPYSIGN std::copysign
+#define MULADD(x, y, z) ((x) * (y) + (z))
 #define SQRT std::sqrt
 #define FMOD std::fmod
 #define EXP std::exp

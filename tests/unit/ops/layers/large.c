@@ -35,6 +35,23 @@ static td_tensor *linear_by_strips(td_scope *s, td_tensor *const *x, const compa
     return td_add(s, td_do(s, "cat", td_tensors(strips.count, parts), -1), x[2]);
 }
 
+static td_tensor *addmm(td_scope *s, td_tensor *const *x, const comparison *c)
+{
+    return td_do(s, "addmm", x[2], x[0], x[1]);
+}
+
+static td_tensor *matmul(td_scope *s, td_tensor *const *x, const comparison *c)
+{
+    return td_do(s, "matmul", x[0], x[1]);
+}
+
+static td_tensor *product_by_sums(td_scope *s, td_tensor *const *x, const comparison *c)
+{
+    td_tensor *terms = td_mul(s, td_do(s, "unsqueeze", x[0], -1), td_do(s, "unsqueeze", x[1], -3));
+    td_tensor *product = td_do(s, "sum", terms, -2);
+    return x[2] ? td_add(s, product, x[2]) : product;
+}
+
 static td_tensor *conv2d(td_scope *s, td_tensor *const *x, const comparison *c)
 {
     int64_t groups = x[0]->shape[1] / x[1]->shape[1];
@@ -104,6 +121,10 @@ static td_tensor *cross_entropy_by_steps(td_scope *s, td_tensor *const *x, const
 static const comparison comparisons[] = {
     {linear, linear_by_strips, {{2, {530, 70}}, {2, {601, 70}}, {1, {601}}}},
     {linear, linear_by_strips, {{1, {900}}, {2, {1000, 900}}, {1, {1000}}}},
+    /* With a vector on either side: layers of tiles, long lines, and batches. */
+    {addmm, product_by_sums, {{2, {1, 70}}, {2, {70, 4101}}, {1, {4101}}}},
+    {addmm, product_by_sums, {{2, {1203, 131}}, {2, {131, 1}}, {2, {1203, 1}}}},
+    {matmul, product_by_sums, {{3, {2, 1, 2503}}, {3, {2, 2503, 67}}}},
     /* Several blocks of channels and tiles of lines; pieces of a line; many examples; 1 by 1. */
     {conv2d, conv2d_by_taps, {{4, {1, 90, 27, 25}}, {4, {4, 45, 3, 3}}, {1, {4}}}, 1, 1, 1},
     {conv2d, conv2d_by_taps, {{4, {1, 60, 2, 1201}}, {4, {2, 60, 2, 3}}, {1, {2}}}, 2, 1, 2},

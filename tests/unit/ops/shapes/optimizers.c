@@ -100,7 +100,8 @@ END_TEST
 
 START_TEST(large_parameters_take_broadcast_gradients)
 {
-    static const char *const parameters[] = {"P[70,1001]", "float32:[0,1001]{}"};
+    /* The second is written past the cache. */
+    static const char *const parameters[] = {"P[70,1001]", "P[2201,1001]", "float32:[0,1001]{}"};
     for (size_t i = 0; i < TD_COUNT(parameters); i++) {
         td_error err;
         TD_AUTO_TENSOR td_tensor *before = tensor(parameters[i]);
