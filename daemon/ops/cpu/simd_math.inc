@@ -24,8 +24,9 @@ static inline __attribute__((always_inline)) T td_exp_f32(T x)
     x = TD_X86(min_ps)(K(89), (T)((MASK)x & ~vanishes)); /* in this order it keeps NaN */
     T shifted = MULADD(x, K(M_LOG2E), shifter), n = shifted - shifter;
     T r = MULADD(n, K(1.90465432e-09), MULADD(n, K(-0.693147182), x)), square = r * r;
-    T high = MULADD(square, K(0.00138145604), MULADD(r, K(0.0083687352), K(0.041668389)));
-    T fit = MULADD(square, high, MULADD(r, K(0.166665211), K(0.49999994)));
+    T high = MULADD(r, K(0.00019733404), K(0.00139352586));
+    T middle = MULADD(square, high, MULADD(r, K(0.00833358616), K(0.0416664593)));
+    T fit = MULADD(square, middle, MULADD(r, K(0.166666657), K(0.5)));
     T power = K(1) + MULADD(square, fit, r);
     /* 2^n comes in two factors, since it may be out of range when the result is not. A result of 0
      * comes from a factor of 0, because underflow is slow. */
