@@ -15,7 +15,7 @@ from pathlib import Path
 ANALYSIS_STATES = 12_000
 
 # Options of gcc's that clang refuses.
-GCC_ONLY = re.compile(r" '?-fvect-cost-model=\S+")
+GCC_ONLY = re.compile(r" '?-f(vect-cost-model|sched)\S+")
 
 
 def write_database(build: Path, folder: Path) -> set[Path]:
