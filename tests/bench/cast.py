@@ -83,9 +83,10 @@ class Cast(contextlib.ExitStack):
     def library(self) -> Process:
         return self.player(PROGRAMS / "library", env=self.cluster.env)
 
-    def package(self) -> Process:
-        env = {**self.cluster.env, "PYTHONPATH": str(ROOT / "client" / "python")}
-        return self.player(sys.executable, SOURCES / "package.py", env=env)
+    def package(self, script: str = "package.py", *arguments: object) -> Process:
+        path = os.pathsep.join(map(str, [ROOT / "client" / "python", ROOT / "examples" / "gpt2"]))
+        env = {**self.cluster.env, "PYTHONPATH": path}
+        return self.player(sys.executable, SOURCES / script, *arguments, env=env)
 
     def lua(self, workload: str, script: str = "worker.lua") -> Callable[[], float]:
         return lambda: float(self.cluster.run("run", "w0", SOURCES / script, workload, TURN))

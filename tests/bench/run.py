@@ -14,6 +14,7 @@ import kernel_times
 import overlap
 import profile_cost
 import remote_calls
+import tokens
 from frame import PATIENCE, ROOT, Bench, Result, Workload, as_json
 
 WORKLOADS: dict[str, Workload] = {
@@ -27,6 +28,7 @@ WORKLOADS: dict[str, Workload] = {
     "all_reduce_mib_s": all_reduces.large,
     "busy_call_us": remote_calls.busy_call,
     "kernels": kernel_times.kernels,
+    "tokens_per_s": tokens.generation,
     "start_ms": footprint.start,
     "idle_rss_mib": footprint.idle_memory,
     "growth": growth.growth,
