@@ -1,4 +1,4 @@
-"""Stand-ins for what the hosts of test_operations.py lack. This file is their `systemctl`.
+"""Stand-ins for what the hosts of pages.py lack. This file is their `systemctl`.
 
 It runs the real unit's ExecStart and ExecReload as the unit's user, with none of its sandbox. Where
 systemd would wait for a notification, it waits for a line in the log. Each host keeps the program
