@@ -1,4 +1,4 @@
-/* The descriptor of an op. docs/adding-an-op.md shows how to write one. */
+/* The descriptor of an op. docs/extending.md shows how to write one. */
 #pragma once
 
 #include "daemon/ops/scope.h"

@@ -1,6 +1,6 @@
 /* Calls written as text, for tests of ops: "add [1,2] int8:[3,4] alpha=2".
  *
- * Words are those of samples (docs/adding-an-op.md). Besides, `DTYPE:LITERAL` is a tensor, and a
+ * Words are those of samples (docs/extending.md). Besides, `DTYPE:LITERAL` is a tensor, and a
  * floating one is a variable, unless it starts with `!`. `~DTYPE:LITERAL` is not contiguous, and
  * `DTYPE:SHAPE{VALUES}` gives the values flat. Tensors joined by commas are a list. */
 #pragma once
