@@ -48,7 +48,8 @@ td_status td_basic_norm(td_runtime *runtime, td_tensor *tensor, double order, do
     td_scope_open(&s, runtime, err);
     *norm = 0;
     if (tensor->count > 0) {
-        td_tensor *total = td_do(&s, "norm", td_cast(&s, tensor, TD_FLOAT64), order);
+        td_tensor *total = td_do(&s, "vector_norm", tensor, TD_NONE, td_bool(false), order,
+                                 td_dtype_arg(TD_FLOAT64));
         *norm = td_item(td_move(&s, total, TD_FLOAT64, TD_HOST)).real;
     }
     return td_scope_close(&s);

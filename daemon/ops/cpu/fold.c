@@ -22,7 +22,7 @@ typedef struct plan {
     int64_t outer, length, inner;
     td_dtype compute;
     int64_t block, segments, tiles;
-    td_loop *loop;
+    td_loop *map, *loop; /* `map` may be NULL */
     td_fold *fold;
     td_tensor *target; /* [segments, outer, inner] */
 } plan;
@@ -81,6 +81,27 @@ static void store(const plan *p, int64_t position, int64_t count, const void *va
                values, p->compute, 1);
 }
 
+static int64_t in_whole_steps(int64_t count)
+{
+    return (count + TD_LOOP_STEP - 1) / TD_LOOP_STEP * TD_LOOP_STEP;
+}
+
+/* As td_stream_read(), for at most a block. */
+static const void *read_mapped(const plan *p, int64_t start, int64_t count, char *buffer)
+{
+    const void *values = td_stream_read(&p->stream, start, count, p->compute, buffer);
+    if (!p->map)
+        return values;
+    size_t size = td_dtype_size(p->compute);
+    int64_t padded = in_whole_steps(count);
+    if (padded != count) {
+        values = memmove(buffer, values, (size_t)count * size);
+        memset(buffer + (size_t)count * size, 0, (size_t)(padded - count) * size);
+    }
+    p->map(padded, buffer, &values, false);
+    return buffer;
+}
+
 static void fold_rows(void *context, int64_t begin, int64_t end, size_t seat)
 {
     const plan *p = context;
@@ -94,9 +115,8 @@ static void fold_rows(void *context, int64_t begin, int64_t end, size_t seat)
         for (int64_t at = segment * SEGMENT * p->block; at < p->length && blocks < SEGMENT;
              at += p->block) {
             int64_t count = TD_MIN(p->block, p->length - at);
-            p->fold(
-                1, count, totals + (size_t)blocks++ * size,
-                td_stream_read(&p->stream, row * p->length + at, count, p->compute, buffer.bytes));
+            p->fold(1, count, totals + (size_t)blocks++ * size,
+                    read_mapped(p, row * p->length + at, count, buffer.bytes));
         }
         if (blocks > 1)
             p->fold(1, blocks, totals, totals);
@@ -113,8 +133,7 @@ static void fold_short_rows(void *context, int64_t begin, int64_t end, size_t se
     for (int64_t most = p->block / p->length; begin < end; begin += most) {
         int64_t rows = TD_MIN(most, end - begin);
         p->fold(rows, p->length, totals.bytes,
-                td_stream_read(&p->stream, begin * p->length, rows * p->length, p->compute,
-                               buffer.bytes));
+                read_mapped(p, begin * p->length, rows * p->length, buffer.bytes));
         store(p, begin, rows, totals.bytes);
     }
 }
@@ -130,12 +149,12 @@ static void fold_columns(void *context, int64_t begin, int64_t end, size_t seat)
         int64_t segment = item / p->tiles % p->segments;
         int64_t outer = item / p->tiles / p->segments;
         int64_t width = TD_MIN(p->block, p->inner - column);
-        int64_t padded = (width + TD_LOOP_STEP - 1) / TD_LOOP_STEP * TD_LOOP_STEP;
+        int64_t padded = in_whole_steps(width);
         int64_t first = segment * SEGMENT;
         for (int64_t row = first; row < TD_MIN(first + SEGMENT, p->length); row++) {
             char *home = row == first ? totals.bytes : buffer.bytes;
-            const void *values = td_stream_read(
-                &p->stream, (outer * p->length + row) * p->inner + column, width, p->compute, home);
+            const void *values =
+                read_mapped(p, (outer * p->length + row) * p->inner + column, width, home);
             if (values != home && (row == first || padded != width))
                 values = memcpy(home, values, (size_t)width * size);
             if (row != first)
@@ -146,11 +165,12 @@ static void fold_columns(void *context, int64_t begin, int64_t end, size_t seat)
 }
 
 /* Returns the partial results, or `result` after the last round. */
-static td_tensor *fold_once(td_scope *s, td_formula join, td_tensor *input, unsigned mask,
-                            td_tensor *result)
+static td_tensor *fold_once(td_scope *s, const td_formula *map, td_formula join, td_tensor *input,
+                            unsigned mask, td_tensor *result)
 {
     plan p = {.compute = td_compute_dtype(result->dtype), .target = result};
     const td_loops *loops = td_loops_for(td_isa_best(), p.compute);
+    p.map = map ? loops->formulas[*map].apply : NULL;
     p.loop = loops->formulas[join].apply;
     p.fold = join == TD_FORMULA_plus      ? loops->sum
              : join == TD_FORMULA_mul     ? loops->product
@@ -178,8 +198,16 @@ void td_cpu_fold(td_scope *s, td_formula join, td_tensor *input, unsigned mask, 
         td_copy_into(s, result, td_number(s, td_int(join == TD_FORMULA_mul)));
         return;
     }
-    while ((input = fold_once(s, join, input, mask, result)) != result)
+    while ((input = fold_once(s, NULL, join, input, mask, result)) != result)
         mask = 1;
+}
+
+void td_cpu_map_and_fold(td_scope *s, td_formula map, td_formula join, td_tensor *input,
+                         unsigned mask, td_tensor *result)
+{
+    td_tensor *partial = fold_once(s, &map, join, input, mask, result);
+    if (partial != result)
+        td_cpu_fold(s, join, partial, 1, result);
 }
 
 /* Searches and scans work in float64 or int64, which hold every other dtype exactly. */

@@ -11,6 +11,7 @@
 enum {
     BLOCK_SCORES = 1 << 20,
     BLOCK_QUERIES = 64,
+    SCORE_WORK = 32, /* for its mask, softmax and dropout */
 };
 
 enum {
@@ -264,6 +265,21 @@ static td_tensor *attention(td_scope *s, td_step *step)
     return td_cast(s, out, x[QUERY]->dtype);
 }
 
+static int64_t attention_work(const td_step *step)
+{
+    td_tensor *x[] = {step->args[QUERY].tensor, step->args[KEY].tensor, step->args[VALUE].tensor};
+    td_shape batch = {0};
+    if (x[QUERY]->rank < 2 || x[KEY]->rank < 2 || x[VALUE]->rank < 2 ||
+        !td_batch_shape(3, x, &batch))
+        return INT64_MAX;
+    int64_t scores =
+        td_times(TD_MAX(query_count(step->args), 1), TD_MAX(td_size_from_end(x[KEY], -2), 1));
+    for (int dim = 0; dim < batch.rank - 2; dim++)
+        scores = td_times(scores, TD_MAX(batch.sizes[dim], 1));
+    int64_t widths = td_size_from_end(x[KEY], -1) / 2 + td_size_from_end(x[VALUE], -1) / 2;
+    return td_times(scores, SCORE_WORK + widths);
+}
+
 static const td_op ops[] = {
     {.name = "scaled_dot_product_attention",
      .schema = "(Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, "
@@ -271,6 +287,7 @@ static const td_op ops[] = {
                "bool enable_gqa=False, int? seed=None) -> Tensor",
      .summary = "Mixes the values by the softmax of each query's scaled products with the keys.",
      .compose = attention,
+     .work = attention_work,
      .samples = "f[2,3,2] f[2,4,2] f[2,4,3]; f[3,2] f[4,2] f[4,1] is_causal=true scale=0.3;"
                 "f[2,2,2] f[3,2] f[2,1,3,2] f[2,1,3]; f[3,2] f[3,2] f[3,2] b[3,3];"
                 "f[4,2,2] f[2,3,2] f[1,3,2] enable_gqa=true; f[2,2] f[0,2] f[0,3];"

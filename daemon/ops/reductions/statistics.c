@@ -2,6 +2,7 @@
  * They have derivatives of their own, which save less and are defined where the pieces' are not. */
 #include <math.h>
 
+#include "daemon/ops/cpu/fold.h"
 #include "daemon/ops/reductions/reduction.h"
 
 /* In float64, so that a constant input has no variance at all, and squares do not overflow. */
@@ -57,16 +58,30 @@ static td_tensor *spread_of_all(td_scope *s, td_step *step)
     return td_do(s, step->op->name, step->args[0], TD_NONE, step->args[1]);
 }
 
-/* (input, dim, keepdim, p) */
+/* The norms that are one fold of one formula. The host needs no tensor in between for them. */
+static td_tensor *norm_in_one_pass(td_scope *s, const td_reduction *r, double p, td_dtype dtype)
+{
+    td_tensor *total = td_reduction_new(s, r, dtype);
+    if (!td_failed(s))
+        td_cpu_map_and_fold(s, p == 2 ? TD_FORMULA_square : TD_FORMULA_abs,
+                            isinf(p) ? TD_FORMULA_maximum : TD_FORMULA_plus, r->input, r->mask,
+                            total);
+    return p == 2 ? td_map(s, sqrt, total) : total;
+}
+
+/* (input, dim, keepdim, p, dtype), where the dtype is the result's and can hold the input's. */
 static td_tensor *vector_norm_infer(td_scope *s, td_step *step)
 {
     td_reduction r = td_reduction_in(s, step);
     td_arg dims = step->args[1];
     td_arg keepdim = step->args[2];
     double p = step->args[3].real;
+    td_dtype dtype = step->args[4].dtype;
     if (p < 0)
         td_reduction_check_length(s, &r, &dims);
-    td_tensor *x = td_widen(s, r.input);
+    if (td_on_host(r.input) && r.input->count > 0 && (p == 1 || p == 2 || p == INFINITY))
+        return td_cast(s, norm_in_one_pass(s, &r, p, td_compute_dtype(dtype)), dtype);
+    td_tensor *x = td_cast(s, r.input, td_compute_dtype(dtype));
     td_tensor *norm;
     if (p == 2)
         norm = td_map(s, sqrt, td_do(s, "sum", td_map(s, square, x), dims, keepdim));
@@ -77,7 +92,7 @@ static td_tensor *vector_norm_infer(td_scope *s, td_step *step)
     else
         norm = td_map(s, pow, td_do(s, "sum", td_map(s, pow, td_map(s, abs, x), p), dims, keepdim),
                       1 / p);
-    return td_cast(s, norm, r.input->dtype);
+    return td_cast(s, norm, dtype);
 }
 
 static void vector_norm_backward(td_scope *s, const td_step *step, td_gradients *g)
@@ -114,7 +129,7 @@ static td_tensor *norm(td_scope *s, td_step *step)
     TD_REQUIRE(s, td_promote(x->dtype, dtype) == dtype, "dtype %s cannot hold the input's %s",
                td_dtype_name(dtype), td_dtype_name(x->dtype));
     double p = td_arg_is_number(&args[1]) ? args[1].real : 2;
-    return td_do(s, "vector_norm", td_cast(s, x, dtype), args[2], args[3], p);
+    return td_do(s, "vector_norm", td_cast(s, x, dtype), args[2], args[3], p, td_dtype_arg(dtype));
 }
 
 static td_tensor *logsumexp_infer(td_scope *s, td_step *step)
@@ -182,7 +197,7 @@ static const td_op ops[] = {
      .work = td_work_inputs,
      .samples = "f[2,3] fro; p[2,3] inf 1; p[2,3] -inf"},
     {.name = "vector_norm",
-     .schema = "(Tensor input, int[]? dim, bool keepdim, float p) -> Tensor",
+     .schema = "(Tensor input, int[]? dim, bool keepdim, float p, dtype dtype) -> Tensor",
      .infer = vector_norm_infer,
      .backward = vector_norm_backward,
      SAVES_BOTH},

@@ -55,6 +55,7 @@ static void check_reductions(td_scope *s, td_tensor *x, const double *values, un
         if (mask >> d & 1)
             dims[count++] = d;
     TD_AUTO_FREE double *sums = TD_NEW_ARRAY(double, (size_t)x->count);
+    TD_AUTO_FREE double *sizes = TD_NEW_ARRAY(double, (size_t)x->count);
     TD_AUTO_FREE double *greatest = TD_NEW_ARRAY(double, (size_t)x->count);
     TD_AUTO_FREE double *positions = TD_NEW_ARRAY(double, (size_t)x->count);
     TD_AUTO_FREE double *running = TD_NEW_ARRAY(double, (size_t)x->count);
@@ -65,12 +66,15 @@ static void check_reductions(td_scope *s, td_tensor *x, const double *values, un
         for (int d = 0; d < 3; d++)
             at[mask >> d & 1] = at[mask >> d & 1] * x->shape[d] + index[d];
         running[i] = sums[at[0]] += values[i];
+        sizes[at[0]] += fabs(values[i]);
         if (at[1] == 0 || values[i] > greatest[at[0]]) {
             greatest[at[0]] = values[i];
             positions[at[0]] = (double)at[1];
         }
     }
     expect_values(s, "sum", td_sum(s, x, td_ints(count, dims), false), sums);
+    if (td_dtype_is_floating(x->dtype))
+        expect_values(s, "norm", td_do(s, "norm", x, 1, td_ints(count, dims)), sizes);
     expect_values(s, "amax", td_do(s, "amax", x, td_ints(count, dims)), greatest);
     if (count == 1) {
         expect_values(s, "argmax", td_do(s, "argmax", x, dims[0]), positions);
