@@ -8,7 +8,7 @@
 #include <stdint.h>
 
 enum {
-    TD_CACHED_BLOCKS = 64
+    TD_CACHED_BLOCKS = 1024
 };
 
 typedef struct td_block {

@@ -17,7 +17,7 @@ enum {
     MAX_THREADS = 1024,
     ALIGNMENT = 64,
     LARGE_BYTES = 128 << 10, /* from here on malloc would map, and unmap, each block */
-    MAX_CACHED_BYTES = 512 << 20,
+    SPARE_BYTES = 512 << 20,
 };
 
 struct td_runtime {
@@ -26,6 +26,7 @@ struct td_runtime {
     td_blocks blocks;
     td_gpus *gpus;
     atomic_uint_fast64_t tensor_bytes, serial;
+    atomic_uint_fast64_t peak_bytes; /* of tensors, since the runtime was last idle */
     _Atomic(void *) registry;
     void (*destroy_registry)(void *);
 };
@@ -33,6 +34,7 @@ struct td_runtime {
 static void empty_cache(void *context)
 {
     td_runtime *runtime = context;
+    atomic_store(&runtime->peak_bytes, 0);
     td_blocks_trim(&runtime->blocks, 0);
     td_gpus_trim(runtime->gpus);
 }
@@ -143,11 +145,15 @@ static td_status reserve(td_runtime *runtime, uint64_t bytes, td_error *err)
     return TD_OK;
 }
 
-/* Cached blocks and live tensors together stay within the memory limit. */
-static uint64_t cache_room(const td_runtime *runtime)
+/* A training step frees what the next one needs, however much that is. So cached blocks and live
+ * tensors together may take a little more than tensors alone lately did, within the memory limit.
+ * A race may lose a peak, which only makes the cache smaller. */
+static uint64_t cache_room(td_runtime *runtime)
 {
-    uint64_t unused = runtime->options.max_memory_bytes - atomic_load(&runtime->tensor_bytes);
-    return TD_MIN(unused, (uint64_t)MAX_CACHED_BYTES);
+    uint64_t used = atomic_load(&runtime->tensor_bytes), peak = atomic_load(&runtime->peak_bytes);
+    if (used > peak)
+        atomic_store(&runtime->peak_bytes, peak = used);
+    return TD_MIN(runtime->options.max_memory_bytes - used, peak - used + SPARE_BYTES);
 }
 
 static td_storage *allocate_small(size_t bytes)

@@ -77,6 +77,30 @@ START_TEST(the_cache_yields_to_live_tensors)
 }
 END_TEST
 
+/* The pages are never touched, so they take no memory. */
+START_TEST(the_cache_holds_what_a_large_step_frees)
+{
+    const int64_t size = 256 * (int64_t)MIB;
+    td_runtime *large = NULL;
+    ASSERT_OK(td_runtime_new(&(td_runtime_options){1, UINT64_MAX, UINT64_MAX}, &large, &err));
+    td_tensor *tensors[4];
+    uint64_t cached = 0;
+    /* An idle second empties the cache, and a slow machine may take one. */
+    for (int round = 0; round < 10 && cached != 4 * (uint64_t)size; round++) {
+        for (size_t i = 0; i < TD_COUNT(tensors); i++)
+            ASSERT_OK(td_tensor_new(large, TD_UINT8, 1, &size, TD_HOST, &tensors[i], &err));
+        for (size_t i = 0; i < TD_COUNT(tensors); i++)
+            td_tensor_unref(tensors[i]);
+        cached = td_runtime_cached_bytes(large);
+    }
+    ck_assert_uint_eq(cached, 4 * (uint64_t)size);
+    ASSERT_OK(td_tensor_new(large, TD_UINT8, 1, (int64_t[]){4 * size}, TD_HOST, tensors, &err));
+    ck_assert_uint_le(td_runtime_cached_bytes(large), 2 * (uint64_t)size);
+    td_tensor_unref(tensors[0]);
+    td_runtime_free(large);
+}
+END_TEST
+
 START_TEST(an_idle_runtime_empties_the_cache)
 {
     for (int round = 0; round < 2; round++) {
@@ -108,7 +132,7 @@ START_TEST(blocks_are_reused_within_bounds)
         many[i] = td_blocks_get(&blocks, MIB, 0);
     for (size_t i = 0; i < TD_COUNT(many); i++)
         td_blocks_put(&blocks, many[i], UINT64_MAX);
-    ck_assert_uint_eq(td_blocks_bytes(&blocks), TD_CACHED_BLOCKS * MIB);
+    ck_assert_uint_eq(td_blocks_bytes(&blocks), TD_CACHED_BLOCKS * (uint64_t)MIB);
     td_blocks_destroy(&blocks);
 }
 END_TEST
@@ -133,6 +157,7 @@ void td_test_suites(SRunner *runner)
     tcase_add_test(tests, a_view_keeps_the_storage);
     tcase_add_test(tests, limits_refuse_and_recover);
     tcase_add_test(tests, the_cache_yields_to_live_tensors);
+    tcase_add_test(tests, the_cache_holds_what_a_large_step_frees);
     tcase_add_test(tests, an_idle_runtime_empties_the_cache);
     tcase_add_test(tests, blocks_are_reused_within_bounds);
     tcase_add_test(tests, devices_are_named);
