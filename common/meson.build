@@ -9,6 +9,7 @@ base_lib = static_library(
   'memory.c',
   'names.c',
   'pool.c',
+  'spin.c',
   'suggest.c',
   'text.c',
   include_directories: root_include,

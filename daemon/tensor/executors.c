@@ -8,6 +8,7 @@
 
 #include "common/clock.h"
 #include "common/memory.h"
+#include "common/spin.h"
 
 /* A parallel loop. It lives on its caller's stack, and is listed while helpers are welcome. */
 typedef struct loop {
@@ -15,7 +16,8 @@ typedef struct loop {
     void *context;
     int64_t count, grain, pieces;
     atomic_int_fast64_t claimed;
-    size_t seats_taken, helpers;
+    size_t seats_taken;
+    atomic_size_t helpers;
     struct loop *next;
 } loop;
 
@@ -29,7 +31,10 @@ struct td_executors {
     void (*chore)(void *);
     void *chore_context;
     bool chore_due, chore_watched;
-    uint64_t started; /* jobs and loops so far, to tell an idle second */
+    atomic_uint_fast64_t started; /* jobs and loops so far; it changes only under the lock */
+
+    size_t pollers; /* executors that wait for `started` to change, and need no waking */
+    td_spin spin;   /* of those who wait for their helpers */
 
     size_t thread_count;
     pthread_t threads[];
@@ -43,7 +48,32 @@ static void run_pieces(loop *l, size_t seat)
     }
 }
 
-/* These three are called, and return, with the lock held. */
+typedef struct watch {
+    td_executors *pool;
+    uint64_t started;
+} watch;
+
+static bool has_news(void *context)
+{
+    const watch *w = context;
+    return w->pool->started != w->started;
+}
+
+static bool has_no_helpers(void *context)
+{
+    return ((loop *)context)->helpers == 0;
+}
+
+/* Those down to wait_for_work() are called, and return, with the lock held. */
+
+/* Returns how many executors will look for work without being woken. */
+static size_t announce(td_executors *pool)
+{
+    size_t pollers = pool->pollers;
+    pool->pollers = 0;
+    pool->started++;
+    return pollers;
+}
 
 static bool run_job(td_executors *pool)
 {
@@ -76,6 +106,33 @@ static bool help_loop(td_executors *pool)
     return true;
 }
 
+/* Returns whether there is a reason not to sleep. */
+static bool poll_for_work(td_executors *pool, td_spin *spin)
+{
+    watch w = {pool, pool->started};
+    pool->pollers++;
+    pthread_mutex_unlock(&pool->lock);
+    td_spin_until(spin, has_news, &w);
+    pthread_mutex_lock(&pool->lock);
+    if (has_news(&w))
+        return true;
+    pool->pollers--;
+    return pool->stopping;
+}
+
+static void wait_for_helpers(td_executors *pool, loop *l)
+{
+    if (l->helpers > 0) {
+        td_spin spin = pool->spin;
+        pthread_mutex_unlock(&pool->lock);
+        td_spin_until(&spin, has_no_helpers, l);
+        pthread_mutex_lock(&pool->lock);
+        pool->spin = spin;
+    }
+    while (l->helpers > 0)
+        pthread_cond_wait(&pool->helper_left, &pool->lock);
+}
+
 static void wait_for_work(td_executors *pool)
 {
     if (!pool->chore_due || pool->chore_watched) {
@@ -102,12 +159,14 @@ static void *executor(void *context)
     td_executors *pool = context;
     pthread_setname_np(pthread_self(), "executor");
     pthread_mutex_lock(&pool->lock);
+    td_spin spin = pool->spin;
     for (;;) {
         if (run_job(pool) || help_loop(pool))
             continue;
         if (pool->stopping)
             break;
-        wait_for_work(pool);
+        if (!poll_for_work(pool, &spin))
+            wait_for_work(pool);
     }
     pthread_mutex_unlock(&pool->lock);
     return NULL;
@@ -136,6 +195,7 @@ td_status td_executors_new(size_t threads, void (*chore)(void *), void *chore_co
 {
     td_executors *made = td_allocate(1, sizeof *made + threads * sizeof(pthread_t));
     made->last = &made->first;
+    made->spin = td_spin_init();
     made->chore = chore;
     made->chore_context = chore_context;
     pthread_mutex_init(&made->lock, NULL);
@@ -175,9 +235,10 @@ void td_executors_submit(td_executors *pool, td_job *job)
     pthread_mutex_lock(&pool->lock);
     *pool->last = job;
     pool->last = &job->next;
-    pool->started++;
+    size_t coming = announce(pool);
     pthread_mutex_unlock(&pool->lock);
-    pthread_cond_signal(&pool->work);
+    if (coming == 0)
+        pthread_cond_signal(&pool->work);
 }
 
 /* The caller can finish the loop alone, and waits only for pieces that are already running. So a
@@ -194,9 +255,9 @@ void td_executors_for(td_executors *pool, int64_t count, int64_t grain, td_piece
     pthread_mutex_lock(&pool->lock);
     l.next = pool->loops;
     pool->loops = &l;
-    pool->started++;
+    size_t coming = announce(pool);
     pthread_mutex_unlock(&pool->lock);
-    for (size_t i = 0; i < invited; i++)
+    for (size_t i = coming; i < invited; i++)
         pthread_cond_signal(&pool->work);
 
     run_pieces(&l, 0);
@@ -206,8 +267,7 @@ void td_executors_for(td_executors *pool, int64_t count, int64_t grain, td_piece
     while (*link != &l)
         link = &(*link)->next;
     *link = l.next;
-    while (l.helpers > 0)
-        pthread_cond_wait(&pool->helper_left, &pool->lock);
+    wait_for_helpers(pool, &l);
     pthread_mutex_unlock(&pool->lock);
 }
 
