@@ -2,16 +2,19 @@
 # What each command of ./dev needs, by Debian's names, and how to get it.
 
 build_packages=(
-    gcc libc6-dev meson ninja-build pkg-config python3
+    gcc libc6-dev meson ninja-build pkg-config python3 scdoc
     libevent-dev libjansson-dev liblua5.4-dev libssl-dev libprotobuf-c-dev protobuf-c-compiler
     libopenblas-pthread-dev libopenblas0-pthread libsleef-dev uthash-dev zlib1g-dev
 )
 demo_packages=(dataset-fashion-mnist)
 bench_packages=(check python3-numpy)
 test_packages=(
+    fish groff-base zsh
     check graphviz iproute2 libfaketime openmpi-bin openssl protobuf-compiler
     python3-numpy python3-protobuf python3-pytest python3-pytest-xdist procps strace systemd
 )
+packaging_packages=(build-essential debhelper dh-python git python3-pip)
+package_check_packages=(lintian mmdebstrap)
 sanitizer_packages=(clang libclang-rt-dev llvm)
 lint_packages=(check clang-format clang-tidy git python3-numpy python3-venv shellcheck)
 

@@ -108,6 +108,7 @@ typedef struct td_command {
     ROW(cert_ls, "Certificates")       \
     ROW(cert_renew, "Certificates")    \
     ROW(cert_revoke, "Certificates")   \
+    ROW(complete, "Help")              \
     ROW(help, "Help")
 
 #define TD_DECLARE_COMMAND(name, heading) extern const td_command td_command_##name;

@@ -85,8 +85,9 @@ typedef struct td_flag_info {
     const char *name;  /* with its dashes */
     const char *value; /* what help calls its value; NULL for a switch */
     const char *summary;
-    char letter; /* of the short form, if any */
-    bool list;   /* repeats add to a comma-separated list; otherwise the last one wins */
+    char letter;         /* of the short form, if any */
+    bool list;           /* repeats add to a comma-separated list; otherwise the last one wins */
+    const char *choices; /* for completion, with spaces between them; or NULL */
 } td_flag_info;
 
 extern const td_flag_info td_flags[TD_FLAG_END];

@@ -8,8 +8,7 @@
 #include "common/memory.h"
 #include "common/suggest.h"
 
-/* "-1", "-inf", "-" and einsum's "->" are arguments. */
-static bool is_option(const char *word)
+bool td_is_option(const char *word)
 {
     if (word[0] != '-')
         return false;
@@ -17,8 +16,7 @@ static bool is_option(const char *word)
            (isalpha((unsigned char)word[1]) && td_literal_classify(word) == TD_LITERAL_NONE);
 }
 
-/* Gives TD_FLAG_END for an unknown option. `*value` is what is attached to it, or NULL. */
-static td_flag find_flag(const char *word, const char **value)
+td_flag td_flag_find(const char *word, const char **value)
 {
     size_t length = strcspn(word, "=");
     for (td_flag flag = 0; flag < TD_FLAG_END; flag++) {
@@ -57,7 +55,7 @@ static td_status take_option(td_invocation *line, char **words, size_t count, si
                              td_error *err)
 {
     const char *value = NULL;
-    td_flag flag = find_flag(words[*index], &value);
+    td_flag flag = td_flag_find(words[*index], &value);
     if (flag == TD_FLAG_END)
         return refuse_option(line, words[*index], err);
     const td_flag_info *info = &td_flags[flag];
@@ -98,7 +96,7 @@ td_status td_invocation_parse(td_invocation *line, char **words, size_t count, t
     *line = (td_invocation){.arguments = words};
     size_t index = 0;
     for (; index < count && strcmp(words[index], "--") != 0; index++) {
-        if (is_option(words[index]))
+        if (td_is_option(words[index]))
             TD_TRY(take_option(line, words, count, &index, err));
         else
             words[line->count++] = words[index];

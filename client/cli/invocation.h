@@ -18,6 +18,12 @@ typedef struct td_invocation {
 td_status td_invocation_parse(td_invocation *line, char **words, size_t count, td_error *err);
 void td_invocation_clear(td_invocation *line);
 
+/* "-1", "-inf", "-" and einsum's "->" are arguments. */
+bool td_is_option(const char *word);
+
+/* Gives TD_FLAG_END for an unknown option. `*value` is what is attached to it, or NULL. */
+td_flag td_flag_find(const char *word, const char **value);
+
 /* Reads an option that is a finite number of seconds. Without it, `*seconds` stays as it is. */
 td_status td_invocation_seconds(const td_invocation *line, td_flag flag, double *seconds,
                                 td_error *err);

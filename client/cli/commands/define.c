@@ -48,7 +48,7 @@ const td_command td_command_define = {
 
 const td_command td_command_undefine = {
     .name = "undefine",
-    .usage = "WORKER[,WORKER...] NAME",
+    .usage = "WORKER[,WORKER...] FUNCTION",
     .summary = "remove a function; calls that have begun go on",
     .examples = "tensorctl undefine w0,w1 block",
     .least = 2,

@@ -78,7 +78,7 @@ static td_status run(td_job *job, td_error *err)
 
 const td_command td_command_ops = {
     .name = "ops",
-    .usage = "[NAME]",
+    .usage = "[OP]",
     .summary = "list the ops and the workers' functions, or show one",
     .examples = "tensorctl ops\n"
                 "tensorctl ops cross_entropy",
