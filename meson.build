@@ -42,10 +42,14 @@ threads_dep = dependency('threads')
 subdir('proto')
 subdir('common')
 subdir('client')
+if get_option('wheel')
+  subdir_done()
+endif
 if get_option('daemon')
   subdir('daemon')
   subdir('systemd')
 endif
+subdir('packaging')
 if get_option('daemon') and get_option('tests')
   subdir('tests')
 endif

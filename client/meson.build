@@ -1,5 +1,9 @@
 subdir('formats')
 subdir('lib')
+if get_option('wheel')
+  subdir('python')
+  subdir_done()
+endif
 
 # Declared here, so that it is built as client/tensorctl.
 subdir('cli')

@@ -31,12 +31,19 @@ client_dep = declare_dependency(
   dependencies: [common_dep, formats_dep],
 )
 
+client_shared_parts = {
+  'link_whole': client_lib,
+  'dependencies': [common_dep, formats_dep],
+  'link_args': '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+  'link_depends': files('exports.map'),
+}
+if get_option('wheel')
+  subdir_done()
+endif
+
 client_shared = shared_library(
   'tensord',
-  link_whole: client_lib,
-  dependencies: [common_dep, formats_dep],
-  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
-  link_depends: 'exports.map',
+  kwargs: client_shared_parts,
   version: meson.project_version(),
   soversion: '0',
   # Clang links its sanitizers' runtimes into programs alone.

@@ -246,6 +246,9 @@ def _library_path() -> str:
     chosen = os.environ.get("TENSORD_LIBRARY")
     if chosen:
         return chosen
+    from_wheel = Path(__file__).with_name("libtensord.so")
+    if from_wheel.is_file():
+        return str(from_wheel)
     for root in Path(__file__).resolve().parents[3:4]:
         built = root / "build" / "client" / "lib" / SONAME
         if (root / "client" / "include" / "tensord.h").is_file() and built.is_file():
