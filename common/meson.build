@@ -36,6 +36,7 @@ common_lib = static_library(
   'net/handshake.c',
   'net/heartbeat.c',
   'net/link.c',
+  'net/renewal.c',
   'net/message.c',
   'net/pem.c',
   'net/receiving.c',

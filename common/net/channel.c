@@ -115,6 +115,11 @@ td_status td_channel_review(td_channel *channel, const td_tls *tls, td_error *er
     return TD_OK;
 }
 
+bool td_channel_is_outdated(const td_channel *channel, const td_tls *tls)
+{
+    return channel->socket.session && td_tls_is_renewed(tls, channel->socket.session);
+}
+
 static void set_added(struct event *event, bool *added, bool wanted)
 {
     if (wanted && !*added)
@@ -316,6 +321,11 @@ td_channel *td_channel_dial(const td_channel_options *options, const char *addre
 const td_identity *td_channel_peer(const td_channel *channel)
 {
     return &channel->socket.check.peer;
+}
+
+time_t td_channel_peer_expiry(const td_channel *channel)
+{
+    return channel->socket.check.not_after;
 }
 
 td_certificate_facts td_channel_describe_peer(const td_channel *channel)

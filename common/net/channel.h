@@ -59,8 +59,12 @@ void td_channel_dismiss(td_channel *channel, const td_error *reason);
  * outlive it. */
 td_status td_channel_review(td_channel *channel, const td_tls *tls, td_error *err);
 
+/* Whether `tls` has another certificate than the one with which this side began. */
+bool td_channel_is_outdated(const td_channel *channel, const td_tls *tls);
+
 /* Valid once opened. */
 const td_identity *td_channel_peer(const td_channel *channel);
+time_t td_channel_peer_expiry(const td_channel *channel);
 td_certificate_facts td_channel_describe_peer(const td_channel *channel);
 /* "HOST:PORT", for logs. */
 const char *td_channel_address(const td_channel *channel);

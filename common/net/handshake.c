@@ -28,10 +28,14 @@ static td_status check_identity(X509_STORE_CTX *chain, td_peer_check *check, td_
 
 int td_handshake_verify(int trusted, X509_STORE_CTX *chain)
 {
-    if (trusted && X509_STORE_CTX_get_error_depth(chain) > 0)
-        return 1;
     SSL *session = X509_STORE_CTX_get_ex_data(chain, SSL_get_ex_data_X509_STORE_CTX_idx());
     td_peer_check *check = SSL_get_app_data(session);
+    if (trusted) {
+        time_t end = td_pem_time(X509_get0_notAfter(X509_STORE_CTX_get_current_cert(chain)));
+        check->not_after = check->not_after ? TD_MIN(check->not_after, end) : end;
+    }
+    if (trusted && X509_STORE_CTX_get_error_depth(chain) > 0)
+        return 1;
     td_error err;
     if (!trusted)
         td_chain_explain(chain, &err);

@@ -9,6 +9,7 @@
 typedef struct td_peer_check {
     char expected[TD_WORKER_SIZE]; /* the worker that was dialled; empty when accepting */
     td_identity peer;              /* once the handshake is done */
+    time_t not_after;              /* likewise: the first end in the peer's chain */
     char *refusal;                 /* why this side refused the peer; its holder frees it */
 } td_peer_check;
 
@@ -21,6 +22,9 @@ int td_handshake_verify(int trusted, X509_STORE_CTX *chain);
 /* Whether an open session may go on under `tls`: neither certificate is revoked, and the peer's CA
  * is still trusted. Dates count only in a handshake. */
 td_status td_tls_review(const td_tls *tls, const SSL *session, td_error *err);
+
+/* Whether `tls` now has another certificate than the session has shown. */
+bool td_tls_is_renewed(const td_tls *tls, const SSL *session);
 
 td_certificate_facts td_tls_describe_peer(const SSL *session);
 

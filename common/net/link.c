@@ -1,3 +1,4 @@
+#include <string.h>
 #include <utlist.h>
 
 #include "common/clock.h"
@@ -43,8 +44,10 @@ static bool may_wait_for_room(const td_flight *self)
     return self->link->options.queue_when_full || !self->exchange;
 }
 
-static void send_queued(td_link *link)
+void td_link_send_queued(td_link *link)
 {
+    if (td_renewal_holds_requests(link))
+        return;
     while (link->queue && link->state == TD_LINK_READY && link->unanswered < link->max_requests) {
         td_flight *self = link->queue;
         TD_AUTO_FREE uint8_t *packed = td_flight_dequeue(self);
@@ -87,10 +90,11 @@ void td_link_send(td_link *link, Td__Envelope *envelope, td_payload *payload, in
         dial(link);
     if (link->channel)
         td_channel_watch(link->channel, true);
+    td_renewal_start_if_due(link);
     bool full = link->state == TD_LINK_READY && link->unanswered >= link->max_requests;
     if (full && !may_wait_for_room(self))
         refuse_when_full(self);
-    else if (full || link->state != TD_LINK_READY || link->queue)
+    else if (full || link->state != TD_LINK_READY || link->queue || td_renewal_holds_requests(link))
         enqueue(self, envelope);
     else
         transmit(self, envelope);
@@ -137,6 +141,8 @@ static void on_closed(void *owner, const td_error *reason, bool orderly)
     td_error failure;
     td_error_set(&failure, reason->status == TD_INVALID ? TD_UNREACHABLE : reason->status, "%s: %s",
                  link->options.name, reason->message);
+    link->has_stopped |= strcmp(reason->message, TD_FAREWELL) == 0;
+    td_renewal_clear(link);
     td_channel_free(TD_TAKE(link->channel));
     link->state = TD_LINK_DOWN;
     fail_flights(link, last_id, &failure);
@@ -157,7 +163,8 @@ static void on_hello(td_link *link, const Td__Hello *hello)
     }
     link->state = TD_LINK_READY;
     link->max_requests = hello->max_requests ? hello->max_requests : UINT32_MAX;
-    send_queued(link);
+    link->has_stopped = false;
+    td_link_send_queued(link);
     td_flight *self;
     td_flight *following;
     DL_FOREACH_SAFE(link->queue, self, following) {
@@ -181,7 +188,7 @@ static void on_response(td_flight *self, td_message **message)
         exchange->events(exchange, envelope->profile_events.data, envelope->profile_events.len);
     if (!envelope->partial) {
         td_flight_respond(self, TD_TAKE(*message));
-        send_queued(link);
+        td_link_send_queued(link);
     } else if (exchange && exchange->progress && envelope->body_case) {
         exchange->progress(exchange, *message);
     }
@@ -201,21 +208,27 @@ static void on_received(void *owner, td_message *message)
     td_message_free(message);
 }
 
-static void dial(td_link *link)
+td_channel *td_link_dial(td_link *link, const td_channel_handlers *handlers)
 {
-    static const td_channel_handlers handlers = {.received = on_received, .closed = on_closed};
     td_channel_options options = {
         .base = link->options.base,
         .tls = link->options.tls,
-        .handlers = &handlers,
+        .handlers = handlers,
         .owner = link,
         .traffic = link->options.traffic,
         .handshake_timeout = link->options.silence_timeout,
         .silence_timeout = link->options.silence_timeout,
     };
+    td_channel *channel = td_channel_dial(&options, link->options.address, link->options.name);
+    td_channel_watch(channel, true);
+    return channel;
+}
+
+static void dial(td_link *link)
+{
+    static const td_channel_handlers handlers = {.received = on_received, .closed = on_closed};
     link->state = TD_LINK_CONNECTING;
-    link->channel = td_channel_dial(&options, link->options.address, link->options.name);
-    td_channel_watch(link->channel, true);
+    link->channel = td_link_dial(link, &handlers);
 }
 
 td_link *td_link_new(const td_link_options *options)
@@ -233,6 +246,7 @@ void td_link_free(td_link *link)
         return;
     link->freeing = true;
     link->state = TD_LINK_DOWN;
+    td_renewal_clear(link);
     td_channel_free(link->channel);
     link->channel = NULL;
     td_error failure;
@@ -246,6 +260,16 @@ void td_link_free(td_link *link)
 bool td_link_is_ready(const td_link *link)
 {
     return link->state == TD_LINK_READY;
+}
+
+bool td_link_has_stopped(const td_link *link)
+{
+    return link->has_stopped;
+}
+
+void td_link_note_return(td_link *link)
+{
+    link->has_stopped = false;
 }
 
 const char *td_link_name(const td_link *link)
@@ -267,8 +291,12 @@ void td_link_dismiss(td_link *link, const td_error *reason)
 
 td_status td_link_review(td_link *link, td_error *err)
 {
-    if (!link->channel || td_channel_review(link->channel, link->options.tls, err) == TD_OK)
+    if (!link->channel)
         return TD_OK;
-    td_link_dismiss(link, err);
-    return err->status;
+    if (td_channel_review(link->channel, link->options.tls, err) != TD_OK) {
+        td_link_dismiss(link, err);
+        return err->status;
+    }
+    td_renewal_plan(link);
+    return TD_OK;
 }

@@ -29,6 +29,9 @@ struct td_exchange {
     struct td_flight *flight; /* the link's; NULL when not in flight */
 };
 
+/* The message with which a worker ends its connections as it stops. Peers rely on the wording. */
+#define TD_FAREWELL "the worker is stopping"
+
 typedef struct td_link_options {
     struct event_base *base;
     td_tls *tls;
@@ -58,11 +61,16 @@ void td_link_move(td_link *link, const char *address);
  * this call, so it is not for use inside one. The link dials again when it is next used. */
 void td_link_dismiss(td_link *link, const td_error *reason);
 
-/* Dismisses the connection, and says why, if td_channel_review() fails for the link's `tls`. */
+/* Dismisses the connection, and says why, if td_channel_review() fails for the link's `tls`.
+ * Otherwise it sees to it that the worker is shown a certificate that has been renewed. */
 td_status td_link_review(td_link *link, td_error *err);
 
 /* Whether the worker has said hello, and has not been lost since. */
 bool td_link_is_ready(const td_link *link);
+
+/* Whether the worker has said farewell, and has neither said hello nor been noted back since. */
+bool td_link_has_stopped(const td_link *link);
+void td_link_note_return(td_link *link);
 
 /* Sets the envelope's id and timeout, and sends it; the envelope is not needed afterwards.
  * Requests leave in the order of these calls. The worker normally answers a missed deadline

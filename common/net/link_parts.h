@@ -55,7 +55,21 @@ struct td_link {
     uint32_t unanswered;
     uint32_t max_requests;
     int64_t last_send;
+    bool has_stopped;
+    td_channel *renewal; /* a second connection, which only shows the worker a new certificate */
+    int64_t renewal_due; /* 0 if the worker needs none */
 };
+
+/* Sends what has been queued, as far as it may. */
+void td_link_send_queued(td_link *link);
+
+td_channel *td_link_dial(td_link *link, const td_channel_handlers *handlers);
+
+/* See renewal.c. The first notes whether one is needed, and the second begins it if so. */
+void td_renewal_plan(td_link *link);
+void td_renewal_start_if_due(td_link *link);
+bool td_renewal_holds_requests(const td_link *link);
+void td_renewal_clear(td_link *link);
 
 /* Gives it the next id, and starts its timer. */
 td_flight *td_flight_new(td_link *link, td_payload *payload, int64_t deadline,

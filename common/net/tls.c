@@ -214,6 +214,12 @@ td_status td_tls_review(const td_tls *tls, const SSL *session, td_error *err)
     return facts.revoked ? own : TD_OK;
 }
 
+bool td_tls_is_renewed(const td_tls *tls, const SSL *session)
+{
+    const X509 *shown = SSL_get_certificate(session), *own = SSL_CTX_get0_certificate(tls->context);
+    return shown && own && X509_cmp(shown, own) != 0;
+}
+
 td_certificate_facts td_tls_describe_peer(const SSL *session)
 {
     td_certificate_facts facts = {0};

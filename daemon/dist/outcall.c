@@ -267,6 +267,21 @@ bool td_outcall_is_connected(td_worker *worker, const char *callee)
     return find_link(worker, callee, &link, &ignored) == TD_OK && td_link_is_ready(link);
 }
 
+bool td_outcall_has_stopped(td_worker *worker, const char *callee)
+{
+    td_link *link = NULL;
+    td_error ignored;
+    return find_link(worker, callee, &link, &ignored) == TD_OK && td_link_has_stopped(link);
+}
+
+void td_outcall_note_return(td_worker *worker, const char *callee)
+{
+    td_link *link = NULL;
+    td_error ignored;
+    if (find_link(worker, callee, &link, &ignored) == TD_OK)
+        td_link_note_return(link);
+}
+
 void td_outcall_notify(const char *callee, td_letter *request)
 {
     td_link *link = NULL;

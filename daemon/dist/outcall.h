@@ -47,5 +47,9 @@ void td_outcall_clear(td_outcall *call);
 /* Whether a connection to that other worker stands now. It dials none. */
 bool td_outcall_is_connected(td_worker *worker, const char *callee);
 
+/* Whether that worker has stopped on purpose, and is not known to be back. */
+bool td_outcall_has_stopped(td_worker *worker, const char *callee);
+void td_outcall_note_return(td_worker *worker, const char *callee);
+
 /* Sends another worker a letter without tensors, which it takes, and ignores the outcome. */
 void td_outcall_notify(const char *callee, td_letter *request);

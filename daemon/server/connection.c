@@ -4,8 +4,10 @@
 #include <utlist.h>
 
 #include "common/clock.h"
+#include "daemon/dist/outcall.h"
 #include "daemon/dist/roster.h"
 #include "daemon/server/connection_parts.h"
+#include "daemon/server/expiry.h"
 #include "daemon/server/metrics.h"
 
 static void greet(const td_connection *connection)
@@ -25,6 +27,14 @@ static void greet(const td_connection *connection)
     td_channel_send(connection->channel, letter->envelope, NULL, &ignored);
 }
 
+void td_connection_expel(td_connection *connection, const td_error *reason)
+{
+    td_log_write(connection->server->log, TD_LOG_WARNING, "disconnected %s at %s: %s",
+                 td_channel_peer(connection->channel)->name,
+                 td_channel_address(connection->channel), reason->message);
+    td_connection_close(connection, reason);
+}
+
 /* Whether the connection may go on. If not, it is gone. */
 static bool review(td_connection *connection)
 {
@@ -37,9 +47,7 @@ static bool review(td_connection *connection)
             return true;
         td_roster_explain(worker, peer->name, &reason);
     }
-    td_log_write(connection->server->log, TD_LOG_WARNING, "disconnected %s at %s: %s", peer->name,
-                 td_channel_address(connection->channel), reason.message);
-    td_connection_close(connection, &reason);
+    td_connection_expel(connection, &reason);
     return false;
 }
 
@@ -61,6 +69,9 @@ static void on_opened(void *owner)
     const char *address = td_channel_address(connection->channel);
     if (server->revoked && !review(connection))
         return;
+    td_expiry_note(server, peer, td_channel_peer_expiry(connection->channel));
+    if (peer->role == TD_ROLE_WORKER)
+        td_outcall_note_return(server->worker, peer->name);
     /* Clients must not be able to crowd out the workers that they need. */
     uint64_t most = server->max_connections;
     uint64_t spare = peer->role == TD_ROLE_WORKER ? server->worker->cluster->count : 0;

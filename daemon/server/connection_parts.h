@@ -18,6 +18,9 @@ struct td_connection {
     td_connection *prev, *next;
 };
 
+/* Logs why, and closes it. */
+void td_connection_expel(td_connection *connection, const td_error *reason);
+
 /* The caller is `peer`, and may now send requests. */
 void td_serving_begin(td_connection *connection, const td_identity *peer);
 

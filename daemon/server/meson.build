@@ -41,6 +41,7 @@ server_lib = static_library(
   'daemon.c',
   'drain.c',
   'evaluate.c',
+  'expiry.c',
   'fields.c',
   'http.c',
   'keep.c',

@@ -180,7 +180,7 @@ static void write_network(FILE *out, td_worker *worker, const td_config *config)
     family f = begin(out, "tensord_peer_up", "gauge", "Whether this worker reaches that one.");
     for (size_t i = 0; i < worker->cluster->count; i++) {
         const char *peer = worker->cluster->workers[i].name;
-        if (!td_worker_is(worker, peer))
+        if (!td_worker_is(worker, peer) && !td_outcall_has_stopped(worker, peer))
             SAMPLE(f, "", td_outcall_is_connected(worker, peer), "peer", peer);
     }
     GAUGE(out, "tensord_certificate_expiry_timestamp_seconds",

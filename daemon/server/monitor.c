@@ -80,14 +80,16 @@ static td_status open_port(td_monitor *monitor, td_error *err)
 
 /* ---- Time */
 
-/* Workers connect only when they need to. Once they have, heartbeats tell whether a peer is up. */
+/* Workers connect only when they need to. Once they have, heartbeats tell whether a peer is up.
+ * One that was stopped is left alone, or else its socket unit would start it again. */
 static void dial_peers(td_monitor *monitor)
 {
     td_worker *worker = monitor->worker;
     monitor->next_dial = td_now() + REDIAL;
     for (size_t i = 0; i < worker->cluster->count; i++) {
         const char *peer = worker->cluster->workers[i].name;
-        if (!td_worker_is(worker, peer) && !td_outcall_is_connected(worker, peer))
+        if (!td_worker_is(worker, peer) && !td_outcall_is_connected(worker, peer) &&
+            !td_outcall_has_stopped(worker, peer))
             td_outcall_notify(peer, td_letter_new(worker, TD__ENVELOPE__BODY_STATUS));
     }
 }

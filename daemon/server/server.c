@@ -8,9 +8,11 @@
 #include <unistd.h>
 
 #include "common/net/address.h"
+#include "common/net/link.h"
 #include "daemon/dist/timer.h"
 #include "daemon/server/connection.h"
 #include "daemon/server/drain.h"
+#include "daemon/server/expiry.h"
 #include "daemon/server/machine.h"
 
 #define ACCEPT_PAUSE (TD_SECOND / 4)
@@ -118,12 +120,13 @@ td_status td_server_new(td_worker *worker, const td_config *config, const td_log
 void td_server_stop(td_server *server)
 {
     td_error reason;
-    td_error_set(&reason, TD_UNREACHABLE, "the worker is stopping");
+    td_error_set(&reason, TD_UNREACHABLE, TD_FAREWELL);
     evconnlistener_free(TD_TAKE(server->listener));
     if (server->pause)
         event_free(TD_TAKE(server->pause));
     if (server->drain)
         td_drain_free(TD_TAKE(server->drain));
+    td_expiry_free(TD_TAKE(server->expiry));
     while (server->shaking)
         td_connection_close(server->shaking, NULL);
     while (server->open)

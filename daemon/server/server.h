@@ -7,6 +7,7 @@
 
 typedef struct td_connection td_connection;
 typedef struct td_drain td_drain;
+typedef struct td_expiry td_expiry;
 
 /* Whoever runs the server. */
 typedef struct td_server_owner {
@@ -32,6 +33,7 @@ typedef struct td_server {
     bool revoked;           /* its own certificate is, so it serves nobody */
     td_connection *parting; /* once stopped: those that wait for the answer to a `stop` */
     td_drain *drain;        /* NULL until it drains */
+    td_expiry *expiry;      /* NULL until the first caller */
 } td_server;
 
 /* Takes a listening socket, and borrows the rest. */

@@ -25,6 +25,7 @@ int __wrap_SSL_do_handshake(SSL *session)
 {
     td_peer_check *check = SSL_get_app_data(session);
     size_t count = 0;
+    check->not_after = time(NULL) + 86400;
     if (!*check->expected)
         return __wrap_SSL_read_ex(session, &check->peer, sizeof check->peer, &count) &&
                count == sizeof check->peer;

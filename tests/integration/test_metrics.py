@@ -10,7 +10,7 @@ import time
 
 import numpy as np
 import pytest
-from harness import PATIENCE, ROOT, TENSORD, wait_until
+from harness import PATIENCE, ROOT, TENSORD, is_running, wait_until
 from observing import (
     METRICS,
     clock,
@@ -21,7 +21,7 @@ from observing import (
     promtool,
     scrape,
 )
-from wire import Wire, handle
+from wire import Wire, address, handle
 
 
 def requests(samples, kind, status):
@@ -152,6 +152,25 @@ def test_a_peer_is_seen_without_any_work_and_its_loss_leaves_the_worker_healthy(
     cluster.kill("w1")
     wait_until(lambda: scrape(cluster)['tensord_peer_up{peer="w1"}'] == 0)
     assert get(metrics_port(cluster), "/health") == (200, "ok\n")
+
+
+def test_a_peer_that_was_stopped_is_not_dialled_until_it_is_back(new_cluster):
+    cluster = new_cluster(3, *METRICS)
+    stopped, crashed = (f'tensord_peer_up{{peer="{peer}"}}' for peer in ("w1", "w2"))
+    wait_until(lambda: all(scrape(cluster)[peer] for peer in (stopped, crashed)))
+    cluster.kill("w2")
+    cluster.ctl("stop", "w1")
+    wait_until(lambda: stopped not in scrape(cluster) and scrape(cluster)[crashed] == 0)
+    # As socket units would. w0 dials in the order of the list.
+    with (
+        socket.create_server(address(cluster, "w1")) as quiet,
+        socket.create_server(address(cluster, "w2")) as dialled,
+    ):
+        assert select.select([dialled], [], [], PATIENCE)[0]
+        assert not select.select([quiet], [], [], 0)[0]
+    wait_until(lambda: not is_running(cluster.pid("w1")))
+    cluster.restart("w1")
+    wait_until(lambda: stopped in scrape(cluster))
 
 
 def test_other_pages_and_methods(watched):
