@@ -15,6 +15,7 @@
 
 enum {
     STOP_SECONDS = 20,
+    HURRY_SECONDS = 15,
     SAVE_SECONDS = 3600,
     KILL_SECONDS = 10,
 };
@@ -107,6 +108,12 @@ static td_status run(td_job *job, td_error *err)
     TD_TRY(signal_workers(&folder, SIGTERM, pids, err));
     double seconds = job->timeout > 0 ? TD_MIN(job->timeout, STOP_SECONDS) : STOP_SECONDS;
     size_t left = await_workers(&folder, pids, seconds);
+    if (left < folder.workers) {
+        /* On a second signal they cancel their work, but still save. */
+        TD_TRY(signal_workers(&folder, SIGTERM, pids, err));
+        left = await_workers(&folder, pids, HURRY_SECONDS);
+        seconds += HURRY_SECONDS;
+    }
     /* To kill one that is saving would lose its state. */
     while (left < folder.workers && seconds < SAVE_SECONDS && is_any_saving(&folder, pids)) {
         left = await_workers(&folder, pids, STOP_SECONDS);
@@ -132,8 +139,9 @@ const td_command td_command_down = {
     .name = "down",
     .usage = "[--dir DIR]",
     .summary = "stop the workers that 'up' started",
-    .details = "It returns once they have ended, and kills any that take more than 20 seconds,\n"
-               "unless they are saving their state. It fails if one could not save.\n"
+    .details = "It returns once they have ended. After 20 seconds it has them cancel their\n"
+               "work, and 15 later it kills any that are not saving their state. It fails if\n"
+               "one could not save.\n"
                "A temporary folder is removed; one that was given with --dir stays.",
     .examples = "tensorctl down\n"
                 "tensorctl down --dir cluster",
