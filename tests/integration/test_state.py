@@ -166,7 +166,7 @@ def test_tag_ls_says_what_can_be_restored(new_saving):
         ("c", ["w1"], False),
     ]
     assert tags[0]["bytes"] == sum(f.stat().st_size for f in cluster.state.glob("*/tags/a.*"))
-    assert tags[2]["problem"] == "tag 'c' is incomplete: w1 has it, but w0 does not"
+    assert tags[2]["problem"] == "tag 'c' was saved without w0; name the workers that have it: w1"
     assert "b.2" in ctl("tag", "ls", "b.2")
     assert "would mix it" in ctl.fails(2, "checkpoint", "a", "--workers", "w0")
     mark(cluster, 2)

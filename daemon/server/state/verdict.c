@@ -70,6 +70,11 @@ static td_status explain(const td_round *round, const char *tag, td_error *err)
     }
     if (!having)
         return td_fail(err, TD_NOT_FOUND, "tag '%s' not found", tag);
+    const td_participant *odd = lacking ? lacking : other;
+    if (odd && !td_names_include(first->workers, odd->name))
+        return td_fail(err, lacking ? TD_NOT_FOUND : TD_INVALID,
+                       "tag '%s' was saved without %s; name the workers that have it: %.1000s", tag,
+                       odd->name, first->workers);
     if (lacking)
         return td_fail(err, TD_NOT_FOUND, "tag '%s' is incomplete: %s has it, but %s does not", tag,
                        having->name, lacking->name);
