@@ -669,7 +669,7 @@ tensord_status tensord_stop_worker(tensord_client *client, const char *worker, b
 /* ---- Looking at a worker. Results are maps, which may gain keys. Times are reals, in seconds. */
 
 /* Result: name, pid, version, uptime, refs, contexts, tensor_bytes, nodes, requests, connections,
- * threads, resident_bytes and devices; and since its start requests_total, errors_total,
+ * threads, stopping, resident_bytes and devices; and since its start requests_total, errors_total,
  * received_bytes, sent_bytes and cpu_time. */
 tensord_future *tensord_worker_status_async(tensord_client *client, const char *worker,
                                             const tensord_options *options);

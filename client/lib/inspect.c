@@ -64,6 +64,7 @@ static td_status decode_status(tensord_future *future, const Td__Envelope *respo
             count_field("requests", status->requests),
             count_field("connections", status->connections),
             count_field("threads", status->threads),
+            td_boolean_value("stopping", status->stopping),
             count_field("requests_total", status->requests_total),
             count_field("errors_total", status->errors_total),
             count_field("received_bytes", status->received_bytes),

@@ -14,6 +14,7 @@
 typedef enum setting_type {
     TEXT,
     PATH,
+    FOLDER,
     FOLDERS, /* with ':' between them */
     PROGRAM, /* a path, or a name for the system to look for */
     COUNT,
@@ -43,8 +44,8 @@ static const setting settings[] = {
     {"listen", TEXT, AT(listen), NULL, "HOST:PORT to bind (default: its address in the cluster)"},
     {"listen-fd", COUNT, AT(listen_fd), NULL, "a listening socket to use instead", INT32_MAX},
     {"pid-file", PATH, AT(pid_file), NULL, "a file to hold the process id, locked while it runs"},
-    {"state-dir", PATH, AT(state_dir), NULL, "a folder for checkpoints, restored at the start"},
-    {"rendezvous", PATH, AT(rendezvous), NULL, "a shared folder in which launched workers meet"},
+    {"state-dir", FOLDER, AT(state_dir), NULL, "a folder for checkpoints, restored at the start"},
+    {"rendezvous", FOLDER, AT(rendezvous), NULL, "a shared folder in which launched workers meet"},
     {"rendezvous-timeout", SECONDS, AT(rendezvous_timeout), "300", "for all of them to come"},
     {"rank", TEXT, AT(rank), NULL, "its rank among them (default: the launcher's)"},
     {"world-size", TEXT, AT(world_size), NULL, "their number (default: the launcher's)"},
@@ -141,6 +142,7 @@ static td_status apply(td_config *config, const setting *s, const char *value, c
     switch (s->type) {
     case TEXT:
     case PATH:
+    case FOLDER:
     case FOLDERS:
     case PROGRAM:
         free(*(char **)field);
@@ -260,7 +262,7 @@ const char *td_config_limit(size_t index)
 
 void td_config_print_help(FILE *out)
 {
-    static const char *const placeholders[] = {"TEXT", "FILE",    "DIR:...", "PROGRAM", "N",
+    static const char *const placeholders[] = {"TEXT", "FILE", "DIR", "DIR:...", "PROGRAM", "N",
                                                "SIZE", "SECONDS", "FORMAT",  "LEVEL",   "ON|OFF"};
     fputs(
         "Usage: tensord [--config FILE] [--KEY VALUE]...\n\n"

@@ -7,10 +7,12 @@ import shutil
 import signal
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
-from harness import PATIENCE, Ctl, wait_until
+from harness import PATIENCE, TENSORD, Ctl, wait_until
 from observing import FAKETIME, METRICS, clock, get, metrics_port, needs_faketime
+from trust import DAY, Authority
 from wire import Wire, address
 
 
@@ -125,6 +127,35 @@ def test_doctor_follows_a_revocation_until_all_know_it(new_cluster):
         lambda: get(metrics_port(cluster, "w1"), "/health") == (503, "certificate revoked\n")
     )
     cluster.kill("w1")
+
+
+def test_doctor_warns_of_a_list_that_is_overdue(copy):
+    ca, ctl = Authority(copy / "ca", copy / "desk"), Ctl(TENSORD_CLUSTER=copy / "cluster.conf")
+    (copy / "ca.crl").write_text(ca.crl(due=DAY))
+    assert not examine(ctl)
+    (copy / "ca.crl").write_text(ca.crl(due=-DAY))
+    found = examine(ctl)
+    assert list(found) == [("warning", "revocations", "ca.crl")]
+    assert "a newer list was due on" in found["warning", "revocations", "ca.crl"]
+
+
+def test_doctor_warns_of_another_version(new_cluster, tmp_path):
+    cluster = new_cluster(1)
+    version = cluster.status("w0")["version"].encode()
+    other = re.sub(rb"\d", b"9", version)
+    program = Path(shutil.copy(TENSORD, tmp_path))
+    program.write_bytes(program.read_bytes().replace(version + b"\0", other + b"\0"))
+    cluster.kill("w0", signal.SIGTERM)
+    cluster.restart("w0", "sh", "-c", 'shift; exec "$0" "$@"', program)
+    found = examine(cluster.ctl)
+    assert list(found) == [("warning", "version", "w0")]
+    assert f"version {other.decode()}, and this is {version.decode()}" in found.popitem()[1]
+
+
+def test_doctor_warns_of_a_cluster_without_workers(tmp_path):
+    Ctl()("cert", "init", tmp_path)
+    found = examine(Ctl(), "--cluster", tmp_path / "cluster.conf")
+    assert "cert issue" in found["warning", "cluster", "cluster.conf"]
 
 
 def test_doctor_sees_a_certificate_of_another_ca(copy, tmp_path):

@@ -46,6 +46,29 @@ def park(wire):
     return request
 
 
+def test_status_top_and_doctor_tell_that_a_worker_is_stopping(patient):
+    ctl = patient.ctl
+    with Wire(patient) as wire:
+        park(wire)
+        pid = drain(patient, "w0")
+        assert [(w["up"], w["stopping"]) for w in ctl.json("status")] == [(True, True), (True, False)]
+        for table in (ctl("status"), ctl("top", "--count", 1, "--interval", 0.05)):
+            assert ["stopping" in row.split() for row in table.splitlines()[1:]] == [True, False]
+        (problem,) = (line for line in ctl.run("doctor").stdout.splitlines() if "problem" in line)
+        assert problem.endswith("w0: is stopping, and refuses new work")
+    await_end(patient, "w0", pid)
+
+
+def test_down_has_a_busy_worker_save_instead_of_killing_it(new_saving):
+    cluster = new_saving(2, "--stop-timeout", 10 * PATIENCE)
+    cluster.ctl("put", "w0", 7, "--name", "x")
+    with Wire(cluster) as wire:
+        park(wire)
+        assert cluster.ctl.run("down", "--timeout", 0.2).stderr == ""
+    cluster.restart("w0")
+    assert cluster.ctl("fetch", "w0:x") == "7"
+
+
 def test_a_request_in_flight_is_finished_and_the_worker_can_be_watched(patient):
     with Wire(patient) as wire, Wire(patient, "w1") as other:
         request = park(wire)

@@ -49,6 +49,8 @@ static td_status add_worker(td_job *job, td_grid *grid, td_grid **devices, size_
     td_grid_text(grid, "address", tensord_worker_address(job->session->client, index));
     td_grid_boolean(grid, "up", status == TD_OK);
     td_grid_fields(grid, result, "name");
+    if (!job->json && tensord_value_boolean(tensord_value_find(result, "stopping")))
+        td_grid_text(grid, "up", "stopping");
     if (status == TD_OK && !job->json)
         add_devices(devices, tensord_worker_name(job->session->client, index), result);
     if (status != TD_OK) {

@@ -125,7 +125,7 @@ static tensord_value rate(const watched *w, const char *key, const char *counter
     return (tensord_value){.kind = TENSORD_KIND_REAL, .key = key, .real = round(value * 10) / 10};
 }
 
-static void add_worker(td_grid *grid, const watched *w, int64_t time)
+static void add_worker(td_grid *grid, const watched *w, int64_t time, bool json)
 {
     tensord_value figures[] = {
         {.kind = TENSORD_KIND_REAL, .key = "time", .real = round((double)time / 1000) / 1000},
@@ -141,6 +141,8 @@ static void add_worker(td_grid *grid, const watched *w, int64_t time)
     td_grid_boolean(grid, "up", w->status != NULL);
     td_grid_fields(grid, &map, NULL);
     td_grid_fields(grid, w->status, "name");
+    if (!json && tensord_value_boolean(tensord_value_find(w->status, "stopping")))
+        td_grid_text(grid, "up", "stopping");
     if (w->error)
         td_grid_text(grid, "error", w->error);
 }
@@ -151,7 +153,7 @@ static void write_table(const top *t, const td_grid_column *columns, FILE *out)
     td_grid *grid = td_grid_new(columns, t->job->json ? TD_GRID_JSON_LIST : TD_GRID_TABLE);
     int64_t time = td_wall_time();
     for (size_t i = 0; i < t->count; i++)
-        add_worker(grid, &t->workers[i], time);
+        add_worker(grid, &t->workers[i], time, t->job->json);
     td_grid_write(grid, out);
 }
 

@@ -69,8 +69,11 @@ static td_cluster *read_cluster(td_report *report, const char *path)
                       "%s", err.message);
         return NULL;
     }
-    td_report_add(report, TD_FOUND_OK("cluster", path), "lists %zu worker%s", cluster->count,
-                  cluster->count == 1 ? "" : "s");
+    const char *fix = "add one with `tensorctl cert issue NAME --address HOST:PORT`";
+    td_report_add(report,
+                  cluster->count ? TD_FOUND_OK("cluster", path)
+                                 : TD_FOUND_WARNING("cluster", path, fix),
+                  "lists %zu worker%s", cluster->count, cluster->count == 1 ? "" : "s");
     for (size_t i = 0; i < cluster->count; i++)
         check_address(report, cluster, i);
     return cluster;

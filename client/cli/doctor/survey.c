@@ -95,7 +95,7 @@ static void probe_all(surveyor *s)
             Td__Envelope envelope = TD__ENVELOPE__INIT;
             envelope.body_case = TD__ENVELOPE__BODY_PROBE;
             envelope.probe = &probe;
-            if (td_surveyed_address(&s->survey.workers[i], probe.worker))
+            if (td_surveyed_can_probe(&s->survey.workers[i], probe.worker))
                 ask(s, i, &envelope, (question){{.done = on_probed}, .peer = peer});
         }
     }
@@ -146,4 +146,10 @@ const char *td_surveyed_address(const td_surveyed *worker, const char *name)
             return said->workers[i]->address;
     }
     return NULL;
+}
+
+bool td_surveyed_can_probe(const td_surveyed *worker, const char *name)
+{
+    return td_surveyed_address(worker, name) &&
+           !worker->answer->envelope->worker_description->stopping;
 }

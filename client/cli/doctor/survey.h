@@ -26,3 +26,6 @@ void td_survey_clear(td_survey *survey);
 
 /* The address that a worker has for `name`, or NULL, also if it did not answer. */
 const char *td_surveyed_address(const td_surveyed *worker, const char *name);
+
+/* Whether its path to the worker of that name is tried. */
+bool td_surveyed_can_probe(const td_surveyed *worker, const char *name);

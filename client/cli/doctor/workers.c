@@ -20,7 +20,7 @@ static const Td__WorkerDescription *description(const td_surveyed *worker)
 
 static bool reaches(const td_survey *survey, size_t from, size_t to)
 {
-    return from != to && td_surveyed_address(&survey->workers[from], survey->workers[to].name) &&
+    return from != to && td_surveyed_can_probe(&survey->workers[from], survey->workers[to].name) &&
            !survey->workers[from].blocked[to];
 }
 
@@ -42,6 +42,16 @@ static void explain_silence(td_report *report, const td_survey *survey, size_t i
                           ? "install the same version of tensord everywhere"
                           : td_report_remedy(failure->message, FIREWALL);
     td_report_add(report, TD_FOUND_PROBLEM("worker", worker->name, fix), "%s", failure->message);
+}
+
+static void check_serving(td_report *report, const td_surveyed *worker)
+{
+    if (description(worker)->stopping)
+        td_report_add(report,
+                      TD_FOUND_PROBLEM("worker", worker->name,
+                                       "wait until it has stopped, or hurry it with `tensorctl "
+                                       "stop --now`; then start it again"),
+                      "is stopping, and refuses new work");
 }
 
 static void check_version(td_report *report, const td_surveyed *worker)
@@ -144,6 +154,7 @@ void td_check_workers(td_report *report, const td_vantage *vantage, const td_sur
                       vantage->cluster->workers[i].address, (double)worker->doubt * 2 / 1000);
         td_report_expiry(report, worker->name, worker->name,
                          (time_t)TD_MAX(description(worker)->certificate_expiry, 0));
+        check_serving(report, worker);
         check_version(report, worker);
         check_clock(report, worker);
         check_revocations(report, vantage->tls, worker);

@@ -15,6 +15,7 @@ static td_status run(void *self, td_error *err)
     description->certificate_serial = td_letter_text(reply, certificate.serial);
     description->certificate_expiry = certificate.not_after;
     description->revocations = td_tls_revocations(worker->tls).count;
+    description->stopping = worker->draining;
     description->n_workers = worker->cluster->count;
     description->workers = td_letter_pointers(reply, description->n_workers);
     for (size_t i = 0; i < description->n_workers; i++) {

@@ -40,6 +40,7 @@ static td_status run(void *self, td_error *err)
     status->requests = td_scheduler_task_count(worker->scheduler) - 1;
     status->connections = (uint32_t)worker->connections;
     status->threads = (uint32_t)td_runtime_threads(worker->runtime);
+    status->stopping = worker->draining;
     status->requests_total = worker->tally.answered;
     status->errors_total = worker->tally.failed;
     status->received_bytes = worker->tally.traffic.received;
