@@ -262,8 +262,9 @@ const char *td_config_limit(size_t index)
 
 void td_config_print_help(FILE *out)
 {
-    static const char *const placeholders[] = {"TEXT", "FILE", "DIR", "DIR:...", "PROGRAM", "N",
-                                               "SIZE", "SECONDS", "FORMAT",  "LEVEL",   "ON|OFF"};
+    static const char *const placeholders[] = {"TEXT",    "FILE",  "DIR",   "DIR:...",
+                                               "PROGRAM", "N",     "SIZE",  "SECONDS",
+                                               "FORMAT",  "LEVEL", "ON|OFF"};
     fputs(
         "Usage: tensord [--config FILE] [--KEY VALUE]...\n\n"
         "Runs a worker until it is told to stop, and logs to standard error. Each option is also\n"

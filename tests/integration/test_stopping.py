@@ -51,7 +51,10 @@ def test_status_top_and_doctor_tell_that_a_worker_is_stopping(patient):
     with Wire(patient) as wire:
         park(wire)
         pid = drain(patient, "w0")
-        assert [(w["up"], w["stopping"]) for w in ctl.json("status")] == [(True, True), (True, False)]
+        assert [(w["up"], w["stopping"]) for w in ctl.json("status")] == [
+            (True, True),
+            (True, False),
+        ]
         for table in (ctl("status"), ctl("top", "--count", 1, "--interval", 0.05)):
             assert ["stopping" in row.split() for row in table.splitlines()[1:]] == [True, False]
         (problem,) = (line for line in ctl.run("doctor").stdout.splitlines() if "problem" in line)
