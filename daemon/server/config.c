@@ -31,7 +31,8 @@ typedef struct setting {
     size_t offset;
     const char *preset; /* NULL where there is none, or it depends on the machine */
     const char *help;
-    uint64_t most; /* of a count */
+    uint64_t most;     /* of a count */
+    const char *value; /* what help calls it, where the type's word would mislead */
 } setting;
 
 #define AT(field) offsetof(td_config, field)
@@ -41,20 +42,24 @@ static const setting settings[] = {
     {"certificate", PATH, AT(certificate), NULL, "this worker's certificate"},
     {"key", PATH, AT(key), NULL, "its private key"},
     {"name", TEXT, AT(name), NULL, "this worker's name (default: the certificate's)"},
-    {"listen", TEXT, AT(listen), NULL, "HOST:PORT to bind (default: its address in the cluster)"},
+    {"listen", TEXT, AT(listen), NULL, "the address to bind (default: its own in the cluster)",
+     .value = "HOST:PORT"},
     {"listen-fd", COUNT, AT(listen_fd), NULL, "a listening socket to use instead", INT32_MAX},
     {"pid-file", PATH, AT(pid_file), NULL, "a file to hold the process id, locked while it runs"},
     {"state-dir", FOLDER, AT(state_dir), NULL, "a folder for checkpoints, restored at the start"},
     {"rendezvous", FOLDER, AT(rendezvous), NULL, "a shared folder in which launched workers meet"},
     {"rendezvous-timeout", SECONDS, AT(rendezvous_timeout), "300", "for all of them to come"},
-    {"rank", TEXT, AT(rank), NULL, "its rank among them (default: the launcher's)"},
-    {"world-size", TEXT, AT(world_size), NULL, "their number (default: the launcher's)"},
+    {"rank", TEXT, AT(rank), NULL, "its rank among them (default: the launcher's)", .value = "N"},
+    {"world-size", TEXT, AT(world_size), NULL, "their number (default: the launcher's)",
+     .value = "N"},
     {"log-level", LEVEL, AT(log_level), "info", "error, warning, info or debug"},
     {"log-format", FORMAT, AT(log_format), "text", "text or json"},
-    {"metrics-listen", TEXT, AT(metrics_listen), NULL, "HOST:PORT for /metrics and /health"},
+    {"metrics-listen", TEXT, AT(metrics_listen), NULL, "the address for /metrics and /health",
+     .value = "HOST:PORT"},
     {"threads", COUNT, AT(threads), NULL, "executor threads (default: one for each CPU)", 1024},
     {"nccl", SWITCH, AT(nccl), "off", "let GPU collectives use NCCL, which does not encrypt"},
-    {"nccl-library", PROGRAM, AT(nccl_library), "libnccl.so.2", "its name or path"},
+    {"nccl-library", PROGRAM, AT(nccl_library), "libnccl.so.2", "its name or path",
+     .value = "LIBRARY"},
     {"max-memory", SIZE, AT(max_memory), NULL, "all tensors together (default: 80% of memory)"},
     {"max-device-memory", SIZE, AT(max_device_memory), NULL, "the same on a GPU (default: all)"},
     {"max-tensor-size", SIZE, AT(max_tensor_size), "64GiB", "one tensor"},
@@ -271,7 +276,7 @@ void td_config_print_help(FILE *out)
         "a key in the [worker] section of the config file; options win.\n\n",
         out);
     for (const setting *s = settings; s < settings + TD_COUNT(settings); s++) {
-        int width = fprintf(out, "  --%s %s", s->key, placeholders[s->type]);
+        int width = fprintf(out, "  --%s %s", s->key, s->value ? s->value : placeholders[s->type]);
         fprintf(out, "%*s%s", 31 - width, "", s->help);
         if (s->preset)
             fprintf(out, " (default: %s)", s->preset);
@@ -281,7 +286,7 @@ void td_config_print_help(FILE *out)
           "  --help, --version\n\n"
           "Examples:\n"
           "  tensord --config /etc/tensord/w0.conf --threads 8\n"
-          "  tensord --cluster cluster.ini --certificate w0.pem --key w0.key --max-memory 16GiB\n"
+          "  tensord --cluster cluster.conf --certificate w0.pem --key w0.key --max-memory 16GiB\n"
           "  mpirun -np 4 tensord --rendezvous /shared/job7\n"
           "  eval \"$(tensorctl up 2)\"     # two local workers, with nothing to configure\n",
           out);

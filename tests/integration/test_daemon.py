@@ -29,6 +29,12 @@ def test_help_and_the_manual_list_the_same_settings():
     assert re.fullmatch(r"tensord \d+\.\d+\.\d+\n", tensord("--version").stdout)
 
 
+def test_help_tells_folders_and_addresses_from_files():
+    values = dict(re.findall(r"^  --([a-z-]+) ([A-Z]\S*)", tensord("--help").stdout, re.M))
+    keys = ("key", "state-dir", "rendezvous", "listen", "metrics-listen", "rank")
+    assert [values[key] for key in keys] == ["FILE", "DIR", "DIR", "HOST:PORT", "HOST:PORT", "N"]
+
+
 def test_it_starts_from_flags_alone_and_stops_cleanly_with_work_in_flight(stopped):
     folder = stopped.folder
     flags = [
