@@ -121,7 +121,14 @@ static td_status pump(void *self, td_error *err)
 static void end(td_task *task, const td_error *failure)
 {
     td_backward *b = TD_CONTAINER(task, td_backward, task);
-    HASH_DEL(b->context->passes, b);
+    td_context *context = b->context;
+    HASH_DEL(context->passes, b);
+    if (failure) {
+        memcpy(context->failed_pass, b->id, sizeof b->id);
+        if (!context->pass_failure)
+            context->pass_failure = TD_NEW(td_error);
+        td_error_set(context->pass_failure, failure->status, "%s", failure->message);
+    }
     disengage(b, failure);
 }
 

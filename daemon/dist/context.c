@@ -30,6 +30,7 @@ void td_context_unref(td_context *context)
     for (size_t i = 0; i < context->member_count; i++)
         free(context->members[i]);
     free(context->members);
+    free(context->pass_failure);
     free(context);
 }
 

@@ -35,6 +35,8 @@ struct td_context {
     struct td_gradient *gradients; /* by leaf */
     struct td_send *sends;         /* by message id */
     struct td_backward *passes;    /* by id */
+    char failed_pass[TD_ID_SIZE];  /* the last that failed here */
+    td_error *pass_failure;
 
     /* On the home alone. */
     char **members;

@@ -371,3 +371,13 @@ def test_requests_past_the_limit_are_refused_at_once(new_cluster):
         assert wire.failure(parked[0])[0] == FAILED
         wire.ask(PAIR, put=put("1"))
         assert wire.array(parked[1]) == [1, 2]
+
+
+def test_gradients_for_a_pass_that_has_failed_get_its_own_error(cluster):
+    with Wire(cluster, "w0", "w1") as peer:
+        context = peer.ask(open_context={"attached": True}).context.id
+        peer.ask(context=context, timeout=200_000, discover={"pass": "9"})
+        wait_until(lambda: not peer.ask(status={}).worker_status.requests)
+        late = peer.refused(context=context, propagate={"pass": "9", "message": "1"})
+        assert late == (5, "w0: backward: timed out")
+        assert peer.refused(context=context, propagate={"pass": "8", "message": "1"})[0] == 1

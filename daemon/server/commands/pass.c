@@ -1,5 +1,7 @@
 /* Discover, Propagate and AbortPass: this worker's part in a backward pass that any worker leads.
  */
+#include <string.h>
+
 #include "daemon/dist/context.h"
 #include "daemon/dist/discovery.h"
 #include "daemon/server/commands.h"
@@ -29,6 +31,12 @@ static td_status propagate(void *self, td_error *err)
     const td_letter *letter = request->letter;
     const Td__Propagate *body = letter->envelope->propagate;
     td_backward *backward = td_backward_find(request->context, body->pass);
+    /* This answer may reach the root before the failure itself, so it must say the same. */
+    if (!backward && request->context->pass_failure &&
+        strcmp(request->context->failed_pass, body->pass) == 0) {
+        td_task_relay(&request->task, request->context->pass_failure);
+        return TD_OK;
+    }
     /* A node that gradients did reach needs no calling up, and may have run long ago. */
     if (!backward)
         return body->enlists ? TD_OK : td_fail(err, TD_FAILED, "the pass has already ended here");
