@@ -22,8 +22,15 @@ def output(*command, **options):
 
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
-    stage = tmp_path_factory.mktemp("stage")
-    output("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", stage)
+    stage, build = tmp_path_factory.mktemp("stage"), tmp_path_factory.mktemp("build")
+    # The log of a real installation must stay, since `ninja uninstall` reads it.
+    for folder in ("meson-logs", "meson-private"):
+        (build / folder).mkdir()
+    for path in [*BUILD.iterdir(), *(BUILD / "meson-private").iterdir()]:
+        link = build / path.relative_to(BUILD)
+        if not link.exists():
+            link.symlink_to(path)
+    output("meson", "install", "-C", build, "--no-rebuild", "--destdir", stage)
     return next(stage.rglob("bin/tensorctl")).parents[1]
 
 
