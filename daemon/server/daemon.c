@@ -181,12 +181,21 @@ static void lose_patience(evutil_socket_t fd, short events, void *self)
     ((process *)self)->out_of_patience = true;
 }
 
+static void free_server(const process *p)
+{
+    if (!p->server)
+        return;
+    td_error answer = p->outcome;
+    if (answer.status != TD_OK)
+        td_error_prefix(&answer, "%s: %s", p->trust.entry->name, td_command_stop.name);
+    td_server_free(p->server, &answer);
+}
+
 /* A kernel cannot be interrupted. */
 static void give_up(const process *p)
 {
     td_log_write(&p->log, TD_LOG_WARNING, "stopped while a kernel was still running");
-    if (p->server)
-        td_server_free(p->server, &p->outcome);
+    free_server(p);
     _exit((int)p->outcome.status);
 }
 
@@ -222,8 +231,7 @@ static void free_process(process *p)
         td_runtime_free(p->runtime);
     if (p->told_to_stop)
         td_log_write(&p->log, TD_LOG_INFO, "stopped");
-    if (p->server)
-        td_server_free(p->server, &p->outcome);
+    free_server(p);
     for (size_t i = 0; i < TD_COUNT(p->signals) && p->signals[i]; i++)
         event_free(p->signals[i]);
     td_log_close(&p->log);

@@ -7,6 +7,7 @@ import os
 import random
 import resource
 import shutil
+import shutil
 import signal
 import subprocess
 import time
@@ -111,7 +112,7 @@ def check_full_disk(cluster, cause):
         assert message.endswith(f"{cause}; every worker keeps its earlier checkpoint")
     assert [tag["tag"] for tag in ctl.json("tag", "ls")] == ["t"]
     assert filling(cluster, "w1") == 2
-    assert "the state was not saved" in ctl.fails(1, "stop", "w1")
+    assert ctl.fails(1, "stop", "w1").startswith("tensorctl: w1: stop: the state was not saved")
 
 
 def test_a_full_disk_leaves_the_old_state(new_saving, tmp_path):
@@ -149,6 +150,20 @@ def test_down_says_that_a_save_failed(tmp_path):
         message = cluster.ctl.fails(1, "down")
     assert message.startswith("tensorctl: w0: the state was not saved: ")
     assert message.endswith("file too large")
+
+
+def test_a_folder_that_was_cleared_out_is_made_again(new_saving):
+    cluster = new_saving(1)
+    ctl = cluster.ctl
+    mark(cluster, 1)
+    shutil.rmtree(cluster.state / "w0/tags")
+    assert ctl.json("tag", "ls") == []
+    ctl.batch(["checkpoint t", "restore t"])
+    mark(cluster, 2)
+    shutil.rmtree(cluster.state)
+    cluster.kill("w0", signal.SIGTERM)
+    cluster.restart("w0")
+    assert marks(cluster) == [2]
 
 
 def check_old_state(cluster):

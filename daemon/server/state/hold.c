@@ -41,7 +41,7 @@ td_status td_hold_save(void *self, td_error *err)
         if (unconfirmed)
             TD_TRY(td_store_replace(store, unconfirmed, own, err));
     }
-    unlink(store->draft);
+    TD_TRY(td_store_begin_draft(store, err));
     TD_TRY(td_save_write(hold->state->worker->runtime, store->draft, &hold->label, &hold->image,
                          &hold->abandoned, err));
     hold->readiness = TD_SAVE_READY;

@@ -107,9 +107,10 @@ static void *write_latest(void *self)
     transfer *t = self;
     const td_store *store = &t->state->store;
     pthread_setname_np(pthread_self(), TD_SAVING_THREAD);
-    unlink(store->draft);
-    t->status =
-        td_save_write(t->state->worker->runtime, store->draft, &t->label, &t->image, NULL, t->err);
+    t->status = td_store_begin_draft(store, t->err);
+    if (t->status == TD_OK)
+        t->status = td_save_write(t->state->worker->runtime, store->draft, &t->label, &t->image,
+                                  NULL, t->err);
     if (t->status == TD_OK)
         t->status = td_store_replace(store, store->draft, store->latest, t->err);
     return NULL;

@@ -125,7 +125,7 @@ td_status td_store_tags(const td_store *store, char ***tags, size_t *count, td_e
 {
     DIR *folder = opendir(store->tags);
     if (!folder)
-        return td_file_fail(store->tags, err);
+        return errno == ENOENT ? TD_OK : td_file_fail(store->tags, err);
     size_t capacity = 0;
     for (const struct dirent *file = NULL; (file = readdir(folder));) {
         char *tag = tag_of(store, file->d_name);
@@ -169,6 +169,12 @@ static td_status link_or_copy(const char *from, const char *to, td_error *err)
     if (out >= 0 && status != TD_OK)
         unlink(to);
     return status;
+}
+
+td_status td_store_begin_draft(const td_store *store, td_error *err)
+{
+    unlink(store->draft);
+    return make_folder(store->tags, err);
 }
 
 td_status td_store_draft_from(const td_store *store, const char *path, td_error *err)

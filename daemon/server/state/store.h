@@ -33,6 +33,9 @@ char *td_store_tag_path(const td_store *store, const char *tag, bool pending);
 /* All tags, in no order. The caller frees each and the array. */
 td_status td_store_tags(const td_store *store, char ***tags, size_t *count, td_error *err);
 
+/* Makes way for a new draft. Folders that someone has removed meanwhile are made again. */
+td_status td_store_begin_draft(const td_store *store, td_error *err);
+
 /* Gives a file a second name, or where there are no links a copy, as the draft. */
 td_status td_store_draft_from(const td_store *store, const char *path, td_error *err);
 
