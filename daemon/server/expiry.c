@@ -91,8 +91,9 @@ void td_expiry_free(td_expiry *expiry)
     term *t = expiry->terms;
     HASH_CLEAR(hh, expiry->terms);
     while (t) {
-        TD_AUTO_FREE term *done = t;
-        t = t->hh.next;
+        term *following = t->hh.next;
+        free(t);
+        t = following;
     }
     if (expiry->timer)
         event_free(expiry->timer);
