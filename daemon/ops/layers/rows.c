@@ -7,6 +7,9 @@
 #define AT(row) LOAD_SOME((row) + at, some, 0)
 #define PUT(row, vector) STORE_SOME((row) + at, some, (vector))
 
+/* In a pass that finds its row in the cache, memory is free to bring the next one. */
+#define FETCH_NEXT(row, length) __builtin_prefetch((row) + (length) + at)
+
 /* Evaluates the expression for each vector of a row. */
 #define FOR_VECTORS(length, ...)                      \
     do {                                              \

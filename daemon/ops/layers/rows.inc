@@ -17,7 +17,7 @@ static S F(largest)(const S *x, int64_t length)
     return largest;
 }
 
-static inline T F(exp_into)(S *out, int64_t some, T x)
+static inline __attribute__((always_inline)) T F(exp_into)(S *out, int64_t some, T x)
 {
     T power = EXP(x);
     if (out)
@@ -28,7 +28,8 @@ static inline T F(exp_into)(S *out, int64_t some, T x)
 /* The sum of exp(x - shift), whose terms also go to `out` unless that is NULL. */
 static double F(sum_exp)(const S *x, int64_t length, S shift, S *out)
 {
-    return SUM_VECTORS(length, F(exp_into)(out ? out + at : NULL, some, AT(x) - shift));
+    return SUM_VECTORS(length, (FETCH_NEXT(x, length),
+                                F(exp_into)(out ? out + at : NULL, some, AT(x) - shift)));
 }
 
 /* factor * softmax(x) */
@@ -96,7 +97,8 @@ static void F(norm)(void *context, int64_t begin, int64_t end, size_t seat)
         const S *x = (const S *)job.input + row * job.length;
         S *out = (S *)job.out + row * job.length;
         S mean = 0, scale = F(moments)(&job, x, &mean);
-        FOR_VECTORS(job.length, PUT(out, WEIGHTED(NORMALIZED) + (bias ? AT(bias) : K(0))));
+        FOR_VECTORS(job.length, FETCH_NEXT(x, job.length),
+                    PUT(out, WEIGHTED(NORMALIZED) + (bias ? AT(bias) : K(0))));
     }
 }
 

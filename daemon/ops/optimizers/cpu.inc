@@ -32,6 +32,14 @@ F(sweep)(F(formula) *formula, const td_settings *settings, const block *given)
     const td_settings h = *settings;
     const block b = *given;
     int64_t i = 0;
+    /* The commonest case has a loop of its own, from which the compiler drops the formula's tests. */
+    if (formula == F(adam) && h.at[TD_SET_MAXIMIZE] == 0 && h.at[TD_SET_WEIGHT_DECAY] == 0 &&
+        h.at[TD_SET_BETA1] > 0.5 && b.moments[0] && b.moments[1] && !b.moments[2]) {
+        td_settings plain = h;
+        plain.at[TD_SET_MAXIMIZE] = plain.at[TD_SET_WEIGHT_DECAY] = plain.at[TD_SET_AMSGRAD] = 0;
+        for (; i + LANES <= b.count; i += LANES)
+            F(advance)(formula, plain.at, &b, i, LANES);
+    }
     for (; i + LANES <= b.count; i += LANES)
         F(advance)(formula, h.at, &b, i, LANES);
     if (i < b.count)
