@@ -39,12 +39,14 @@ class Vocabulary:
             raise Problem(f"{checkpoint.folder} has no tokenizer.json")
         settings = {**read_json(self.path), "truncation": None, "padding": None}
         try:
-            self.tokenizer = Tokenizer.from_str(json.dumps(settings))
+            described = Tokenizer.from_str(json.dumps(settings))
+            # From version 1 of the package on, only a compiled tokenizer encodes.
+            self.tokenizer = described.compile() if hasattr(described, "compile") else described
         except Exception as error:
             raise Problem(f"{self.path} is not a tokenizer: {error}") from error
 
     def encode(self, text: str) -> list[int]:
-        tokens: list[int] = self.tokenizer.encode(text).ids
+        tokens: list[int] = list(self.tokenizer.encode(text).ids)
         if max(tokens, default=0) >= self.size:
             raise Problem(f"{self.path} gives token {max(tokens)}, but the model has {self.size}")
         return tokens

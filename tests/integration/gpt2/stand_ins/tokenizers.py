@@ -1,4 +1,4 @@
-"""Stands in for the package, which Debian lacks. Each byte is a token."""
+"""Stands in for version 1 of the package, which Debian lacks. Each byte is a token."""
 
 import json
 import types
@@ -11,6 +11,11 @@ class Tokenizer:
             raise Exception("unknown model")
         return cls()
 
+    def compile(self):
+        return CompiledTokenizer()
+
+
+class CompiledTokenizer:
     def encode(self, text):
         return types.SimpleNamespace(ids=list(text.encode()))
 
