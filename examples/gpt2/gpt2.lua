@@ -1,9 +1,14 @@
 -- GPT-2 across workers: the logits that follow each token of a [batch, length] tensor.
 --
--- Every worker has this function, under the model's name. The first worker holds the embeddings,
--- which also give the logits, and so each call starts and ends there. With `stage`, a call runs only
--- that stage's layers. `start` is the position of the first token, and turns the cache on. `seed`
--- turns dropout on. `last` asks only for the last position's logits.
+-- Every worker has this function under the model's name, and each of `model.stages` has some
+-- layers. The first worker also holds the embeddings, which give the logits too, so a call starts
+-- and ends there. The options:
+--   start  the position of the first token, which turns the cache on
+--   last   gives only the last position's logits
+--   seed   turns dropout on
+--   stage  starts at that stage, from the result of the one before. The embedding is stage 0, and
+--          the logits are one past the last
+--   alone  runs only that stage
 local model, x, options = ...
 local batch, length, start = x:size(0), x:size(1), options.start
 
@@ -52,18 +57,26 @@ local function block(layer, h)
   return h + dropout(dense(at .. "mlp.c_proj", inner), model.dropout, 3 * layer + 3)
 end
 
--- Runs a stage's layers on [batch, length, width], and has the next worker go on.
-local function from_stage(index, h)
-  local stage, next_stage = model.stages[index], model.stages[index + 1]
-  h = h:reshape({-1, model.width})
-  for layer = stage.first, stage.last do h = block(layer, h) end
-  h = h:view({batch, length, -1})
-  if not next_stage then return options.last and h:narrow(1, -1, 1) or h end
-  options.stage = index + 1
-  return td.call(next_stage.worker, model.name, model, h, options)
+local function embed(tokens)
+  local places = get("wpe.weight"):narrow(0, start or 0, length)
+  return dropout(td.embedding(tokens, get("wte.weight")) + places, model.embedding_dropout, 0)
 end
 
-if options.stage then return from_stage(options.stage, x) end
-local h = td.embedding(x, get("wte.weight")) + get("wpe.weight"):narrow(0, start or 0, length)
-h = from_stage(1, dropout(h, model.embedding_dropout, 0))
-return td.linear(norm("ln_f", h), td.get(model.head))
+local function logits(h) return td.linear(norm("ln_f", h), td.get(model.head)) end
+
+local index = options.stage or 1
+local stage, next_stage = model.stages[index], model.stages[index + 1]
+if not stage then return index == 0 and embed(x) or logits(x) end
+
+local h = (options.stage and x or embed(x)):reshape({-1, model.width})
+for layer = stage.first, stage.last do h = block(layer, h) end
+h = h:view({batch, length, -1})
+if options.alone then return h end
+
+if next_stage then
+  options.stage = index + 1
+  h = td.call(next_stage.worker, model.name, model, h, options)
+elseif options.last then
+  h = h:narrow(1, -1, 1)
+end
+return index == 1 and logits(h) or h
