@@ -1,8 +1,10 @@
-"""The shell examples of the README and the tutorial do what their pages say."""
+"""The examples of the README and the tutorial do what their pages say, and the picture is true."""
 
 import json
 import os
 import re
+import sys
+from xml.etree import ElementTree
 
 import pages
 import pytest
@@ -47,6 +49,25 @@ def test_the_tutorial_on_two_hosts(tmp_path, newcomer):
         assert list(node.etc.glob(f".run/**/w{index}/tags/trained.safetensors"))
     summary = json.loads((tmp_path / "trace.json").read_text())["otherData"]["summary"]
     assert {row["worker"] for row in summary if row["category"] == "backward"} == {"w0", "w1"}
+
+
+def test_the_timeline_is_drawn_from_its_example_with_todays_names(ctl, tmp_path):
+    drawn = ctl.shell(
+        f"tensorctl run w0 '{ROOT}/examples/lua/timeline.lua' >trace.json\n"
+        f"'{sys.executable}' '{ROOT}/tools/draw_timeline.py' trace.json",
+        cwd=tmp_path,
+    )
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    nodes = {event["name"] for event in events if event.get("cat") == "backward"}
+    assert "LinearBackward0" in nodes and {"w0", "w1", "w2"} <= labels(drawn)
+    # Labels are cut to fit. Those of nodes follow a box of the category's colour.
+    picture = pages.read("docs/images/timeline.svg")
+    _legend, *shown = re.findall(r'fill="#f29e94"[^>]*>\n<text[^>]*>([^<]*)', picture)
+    assert shown and all(any(node.startswith(label) for node in nodes) for label in shown)
+
+
+def labels(picture):
+    return {element.text for element in ElementTree.fromstring(picture)}
 
 
 @pytest.mark.parametrize(
