@@ -7,7 +7,6 @@ import os
 import random
 import resource
 import shutil
-import shutil
 import signal
 import subprocess
 import time
