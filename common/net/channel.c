@@ -318,6 +318,11 @@ td_channel *td_channel_dial(const td_channel_options *options, const char *addre
     return channel;
 }
 
+void td_channel_stop_counting(td_channel *channel)
+{
+    channel->socket.traffic = NULL;
+}
+
 const td_identity *td_channel_peer(const td_channel *channel)
 {
     return &channel->socket.check.peer;

@@ -62,6 +62,9 @@ td_status td_channel_review(td_channel *channel, const td_tls *tls, td_error *er
 /* Whether `tls` has another certificate than the one with which this side began. */
 bool td_channel_is_outdated(const td_channel *channel, const td_tls *tls);
 
+/* For a channel that outlives its `traffic`. */
+void td_channel_stop_counting(td_channel *channel);
+
 /* Valid once opened. */
 const td_identity *td_channel_peer(const td_channel *channel);
 time_t td_channel_peer_expiry(const td_channel *channel);

@@ -166,6 +166,7 @@ void td_connection_dismiss(td_connection *connection, const td_error *reason)
         return;
     }
     unlist(connection);
+    td_channel_stop_counting(connection->channel); /* the worker is freed before it */
     connection->parting = true;
     DL_APPEND(connection->server->parting, connection);
 }

@@ -95,7 +95,8 @@ static bool is_sound(const td_value *saved)
 td_status td_instances_check(const td_worker *worker, const td_python *python,
                              const td_value *saved, td_error *err)
 {
-    for (const td_value *item = saved->items; item < saved->items + saved->count; item++) {
+    for (size_t n = 0; n < saved->count; n++) {
+        const td_value *item = &saved->items[n];
         const char *name = td_tree_get_text(item, "name");
         const td_value *recipe = td_tree_get(item, "recipe", TD_VALUE_MAP);
         if (!name || (recipe && !is_sound(item)))

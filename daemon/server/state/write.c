@@ -50,8 +50,10 @@ static void reserve_key(writer *w, const td_value *value, const char *key)
 static void reserve_keys(writer *w, const td_value *cells)
 {
     json_object_set_new(w->taken, "__metadata__", json_null());
-    for (const td_value *cell = cells->items; cell < cells->items + cells->count; cell++)
+    for (size_t i = 0; i < cells->count; i++) {
+        const td_value *cell = &cells->items[i];
         reserve_key(w, td_tree_find(cell, "value"), td_tree_find(cell, "names")->items[0].string);
+    }
     for (size_t i = 0; i < cells->count; i++) {
         const char *name = td_tree_find(&cells->items[i], "names")->items[0].string;
         const td_value *state = td_tree_find(td_tree_find(&cells->items[i], "optimizer"), "state");
