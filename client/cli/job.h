@@ -34,7 +34,7 @@ struct td_job {
     tensord_ref **refs;
     size_t ref_count;
     size_t ref_capacity;
-    td_upload *uploads;
+    td_job_upload *uploads;
     td_destination destination;
     td_progress progress;
 

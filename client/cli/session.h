@@ -3,7 +3,7 @@
 
 #include <tensord.h>
 
-#include "client/cli/bindings.h"
+#include "client/cli/batch/bindings.h"
 #include "client/cli/invocation.h"
 
 typedef struct td_session {

@@ -10,15 +10,15 @@ enum {
     SMALL_FILE_BYTES = 1 << 20
 };
 
-struct td_upload {
+struct td_job_upload {
     td_array array; /* without data when there is a reader */
     td_reader *reader;
-    td_upload *next;
+    td_job_upload *next;
 };
 
-static td_upload *add(td_job *job)
+static td_job_upload *add(td_job *job)
 {
-    td_upload *upload = TD_NEW(td_upload);
+    td_job_upload *upload = TD_NEW(td_job_upload);
     upload->next = job->uploads;
     job->uploads = upload;
     return upload;
@@ -34,7 +34,7 @@ static tensord_input describe(const td_array_info *info, const void *data)
 
 tensord_input td_upload_array(td_job *job, td_array *array)
 {
-    td_upload *upload = add(job);
+    td_job_upload *upload = add(job);
     upload->array = *array;
     *array = (td_array){0};
     return describe(&upload->array.info, upload->array.data);
@@ -85,7 +85,7 @@ td_status td_upload_open(td_job *job, const char *path, bool floats_only, td_rea
 
 td_status td_upload_file(td_job *job, const char *path, tensord_input *input, td_error *err)
 {
-    td_upload *upload = add(job);
+    td_job_upload *upload = add(job);
     td_array *array = &upload->array;
     TD_TRY(td_upload_open(job, path, false, &upload->reader, err));
     if (td_reader_count(upload->reader) != 1)
@@ -106,7 +106,7 @@ td_status td_upload_file(td_job *job, const char *path, tensord_input *input, td
     return TD_OK;
 }
 
-uint64_t td_uploads_size(const td_upload *uploads)
+uint64_t td_uploads_size(const td_job_upload *uploads)
 {
     uint64_t bytes = 0;
     for (; uploads; uploads = uploads->next)
@@ -114,10 +114,10 @@ uint64_t td_uploads_size(const td_upload *uploads)
     return bytes;
 }
 
-void td_uploads_free(td_upload *uploads)
+void td_uploads_free(td_job_upload *uploads)
 {
     while (uploads) {
-        td_upload *next = uploads->next;
+        td_job_upload *next = uploads->next;
         td_array_clear(&uploads->array);
         td_reader_free(uploads->reader);
         free(uploads);

@@ -6,7 +6,7 @@
 #include "client/cli/command.h"
 #include "client/formats/reader.h"
 
-typedef struct td_upload td_upload;
+typedef struct td_job_upload td_job_upload;
 
 /* Takes the array. */
 tensord_input td_upload_array(td_job *job, td_array *array);
@@ -22,5 +22,5 @@ td_status td_upload_open(td_job *job, const char *path, bool floats_only, td_rea
 tensord_input td_upload_stream(td_reader *reader, const td_array_info *info);
 
 /* The bytes of all in the list. */
-uint64_t td_uploads_size(const td_upload *uploads);
-void td_uploads_free(td_upload *uploads);
+uint64_t td_uploads_size(const td_job_upload *uploads);
+void td_uploads_free(td_job_upload *uploads);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include "client/formats/input_parts.h"
 #include "client/formats/system.h"
 #include "common/memory.h"
 
@@ -14,31 +15,7 @@ enum {
     LARGEST_PULL = 1 << 30 /* zlib counts in 32 bits */
 };
 
-/* Brings in the next bytes from below the buffer: at least one, unless there are no more. */
-typedef td_status pull_function(td_input *input, void *out, size_t size, size_t *got,
-                                td_error *err);
-
-struct td_input {
-    pull_function *pull;
-    uint64_t pulled;
-    bool ended;
-    bool sized; /* `region.size` is how many bytes there are in all */
-    td_region region;
-    int owned_fd, scratch_fd;
-    char *memory;
-
-    td_input *packed;
-    z_stream zlib;
-    bool gzip, stream_ended;
-
-    bool has_crc;
-    uint32_t crc, expected_crc;
-
-    uint8_t *buffer;
-    size_t start, stop; /* of the bytes in it that are not yet taken */
-};
-
-static td_input *new_input(pull_function *pull)
+td_input *td_input_new(td_pull *pull)
 {
     td_input *input = TD_NEW(td_input);
     *input = (td_input){pull, .region.fd = -1, .owned_fd = -1, .scratch_fd = -1};
@@ -81,7 +58,7 @@ static td_status pull_memory(td_input *input, void *out, size_t size, size_t *go
 
 td_input *td_input_of_region(td_region region)
 {
-    td_input *input = new_input(pull_region);
+    td_input *input = td_input_new(pull_region);
     input->region = region;
     input->sized = true;
     return input;
@@ -96,7 +73,7 @@ td_input *td_input_take_file(int fd, uint64_t size)
 
 td_input *td_input_take_memory(void *bytes, size_t size)
 {
-    td_input *input = new_input(pull_memory);
+    td_input *input = td_input_new(pull_memory);
     input->memory = bytes;
     input->region.size = size;
     input->sized = true;
@@ -115,65 +92,10 @@ td_status td_input_open(const char *path, td_input **input, td_error *err)
         uint64_t size = (uint64_t)(facts.st_size - offset);
         *input = td_input_of_region((td_region){fd, (uint64_t)offset, size});
     } else {
-        *input = new_input(pull_stream);
+        *input = td_input_new(pull_stream);
         (*input)->region.fd = fd;
     }
     (*input)->owned_fd = standard ? -1 : fd;
-    return TD_OK;
-}
-
-/* After a gzip member come more members, or the zeros that pad a tape block, or nothing. */
-static td_status start_next_member(td_input *input, td_error *err)
-{
-    const uint8_t *next;
-    size_t got;
-    TD_TRY(td_input_peek(input->packed, 1, &next, &got, err));
-    while (got > 0 && *next == 0) {
-        input->packed->start++;
-        TD_TRY(td_input_peek(input->packed, 1, &next, &got, err));
-    }
-    input->stream_ended = got == 0;
-    inflateReset(&input->zlib);
-    return TD_OK;
-}
-
-static td_status pull_inflated(td_input *input, void *out, size_t size, size_t *got, td_error *err)
-{
-    td_input *packed = input->packed;
-    z_stream *zlib = &input->zlib;
-    zlib->next_out = out;
-    zlib->avail_out = (uInt)size;
-    while (zlib->avail_out == size && !input->stream_ended) {
-        const uint8_t *next;
-        size_t any;
-        TD_TRY(td_input_peek(packed, 1, &next, &any, err));
-        zlib->next_in = packed->buffer + packed->start;
-        zlib->avail_in = (uInt)(packed->stop - packed->start);
-        int result = inflate(zlib, Z_NO_FLUSH);
-        packed->start = packed->stop - zlib->avail_in;
-        if (result == Z_BUF_ERROR)
-            return td_fail(err, TD_INVALID, "the compressed data is cut short");
-        if (result != Z_OK && result != Z_STREAM_END)
-            return td_fail(err, TD_INVALID, "the compressed data is damaged: %s",
-                           zlib->msg ? zlib->msg : zError(result));
-        input->stream_ended = result == Z_STREAM_END;
-        if (input->stream_ended && input->gzip)
-            TD_TRY(start_next_member(input, err));
-    }
-    *got = size - zlib->avail_out;
-    return TD_OK;
-}
-
-td_status td_input_inflate(td_input **input, bool gzip, td_error *err)
-{
-    td_input *inflated = new_input(pull_inflated);
-    if (inflateInit2(&inflated->zlib, gzip ? MAX_WBITS + 16 : -MAX_WBITS) != Z_OK) {
-        td_input_free(inflated);
-        return td_fail(err, TD_LIMIT, "no memory to inflate the file");
-    }
-    inflated->gzip = gzip;
-    inflated->packed = *input;
-    *input = inflated;
     return TD_OK;
 }
 

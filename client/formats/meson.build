@@ -20,6 +20,7 @@ formats_sources = files(
   'excerpt.c',
   'format.c',
   'idx.c',
+  'inflate.c',
   'input.c',
   'json.c',
   'literal.c',

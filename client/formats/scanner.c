@@ -38,7 +38,8 @@ char td_scan_peek(td_scanner *scanner)
     }
 }
 
-bool td_scan_take(td_scanner *scanner, char wanted)
+/* Passes `wanted` if it is next. */
+static bool take(td_scanner *scanner, char wanted)
 {
     if (td_scan_peek(scanner) != wanted)
         return false;
@@ -46,7 +47,8 @@ bool td_scan_take(td_scanner *scanner, char wanted)
     return true;
 }
 
-td_status td_scan_locate(const td_scanner *scanner, td_error *err)
+/* Puts the scanner's place before the message in `err`, and returns its status. */
+static td_status locate(const td_scanner *scanner, td_error *err)
 {
     size_t line = 1;
     size_t column = 1;
@@ -82,7 +84,7 @@ td_status td_scan_expected(td_scanner *scanner, const char *what, td_error *err)
     else
         td_error_set(err, TD_INVALID, "expected %s, not '%s'", what,
                      td_excerpt_of(scanner->at, length).text);
-    td_scan_locate(scanner, err);
+    locate(scanner, err);
     return TD_INVALID;
 }
 
@@ -165,8 +167,8 @@ td_status td_scan_string(td_scanner *scanner, char **text, td_error *err)
 /* Passes what follows an item, and says whether another comes before `close`. */
 static td_status next_item(td_scanner *scanner, char close, bool *more, td_error *err)
 {
-    bool comma = td_scan_take(scanner, ',');
-    *more = !td_scan_take(scanner, close);
+    bool comma = take(scanner, ',');
+    *more = !take(scanner, close);
     if (*more && !comma)
         return td_scan_expected(scanner, close == ']' ? "',' or ']'" : "',' or '}'", err);
     return TD_OK;
@@ -190,9 +192,9 @@ static td_status skip_value(td_scanner *scanner, size_t depth, td_error *err)
         return td_scan_expected(scanner, "at most 64 levels of nesting", err);
     char close = first == '[' ? ']' : '}';
     scanner->at++;
-    for (bool more = !td_scan_take(scanner, close); more;) {
+    for (bool more = !take(scanner, close); more;) {
         TD_TRY(skip_value(scanner, depth + 1, err));
-        if (first == '{' && !td_scan_take(scanner, ':'))
+        if (first == '{' && !take(scanner, ':'))
             return td_scan_expected(scanner, "':'", err);
         if (first == '{')
             TD_TRY(skip_value(scanner, depth + 1, err));
@@ -208,12 +210,12 @@ td_status td_scan_skip(td_scanner *scanner, td_error *err)
 
 td_status td_scan_object(td_scanner *scanner, td_scan_member *member, void *state, td_error *err)
 {
-    if (!td_scan_take(scanner, '{'))
+    if (!take(scanner, '{'))
         return td_scan_expected(scanner, "'{'", err);
-    for (bool more = !td_scan_take(scanner, '}'); more;) {
+    for (bool more = !take(scanner, '}'); more;) {
         TD_AUTO_FREE char *key = NULL;
         TD_TRY(td_scan_string(scanner, &key, err));
-        if (!td_scan_take(scanner, ':'))
+        if (!take(scanner, ':'))
             return td_scan_expected(scanner, "':'", err);
         TD_TRY(member(scanner, key, state, err));
         TD_TRY(next_item(scanner, '}', &more, err));
@@ -224,11 +226,11 @@ td_status td_scan_object(td_scanner *scanner, td_scan_member *member, void *stat
 td_status td_scan_sizes(td_scanner *scanner, int64_t *sizes, size_t *count, td_error *err)
 {
     /* The header of a .npy file has a tuple, and Python 2 put an L after each size. */
-    char close = td_scan_take(scanner, '(') ? ')' : ']';
-    if (close == ']' && !td_scan_take(scanner, '['))
+    char close = take(scanner, '(') ? ')' : ']';
+    if (close == ']' && !take(scanner, '['))
         return td_scan_expected(scanner, "a list of sizes", err);
     *count = 0;
-    for (bool more = !td_scan_take(scanner, close); more;) {
+    for (bool more = !take(scanner, close); more;) {
         td_scan_peek(scanner);
         size_t length = strspn(scanner->at, "0123456789.");
         td_number size;
@@ -264,7 +266,7 @@ static td_status scan_number(nest *lists, td_error *err)
     else if (!td_number_parse(word + quotes, length - 2 * quotes, &number))
         return td_scan_expected(scanner, "a number", err);
     if (td_values_add(&lists->values, number, word, length, err) != TD_OK)
-        return td_scan_locate(scanner, err);
+        return locate(scanner, err);
     scanner->at += length;
     return TD_OK;
 }
@@ -288,10 +290,10 @@ static td_status scan_nested(nest *lists, size_t depth, td_error *err)
     }
 
     td_scanner opening = *scanner;
-    if (!td_scan_take(scanner, '['))
+    if (!take(scanner, '['))
         return td_scan_expected(scanner, "a list, or the lists are ragged", err);
     int64_t count = 0;
-    for (bool more = !td_scan_take(scanner, ']'); more; count++) {
+    for (bool more = !take(scanner, ']'); more; count++) {
         TD_TRY(scan_nested(lists, depth + 1, err));
         TD_TRY(next_item(scanner, ']', &more, err));
     }
@@ -300,7 +302,7 @@ static td_status scan_nested(nest *lists, size_t depth, td_error *err)
         td_error_set(err, TD_INVALID,
                      "the lists are ragged: this one has length %" PRId64 ", the first %" PRId64,
                      count, info->shape[depth]);
-        return td_scan_locate(&opening, err);
+        return locate(&opening, err);
     }
     info->shape[depth] = count;
     return TD_OK;

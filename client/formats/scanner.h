@@ -19,12 +19,6 @@ typedef struct td_scanner {
 /* Passes white space and comments, and gives the character after them. */
 char td_scan_peek(td_scanner *scanner);
 
-/* Passes `wanted` if it is next. */
-bool td_scan_take(td_scanner *scanner, char wanted);
-
-/* Puts the scanner's place before the message in `err`, and returns its status. */
-td_status td_scan_locate(const td_scanner *scanner, td_error *err);
-
 /* Fails with "expected WHAT", what is there instead, and where. */
 td_status td_scan_expected(td_scanner *scanner, const char *what, td_error *err);
 

@@ -6,7 +6,7 @@
 
 #include "client/lib/future.h"
 #include "client/lib/loop.h"
-#include "client/lib/profile.h"
+#include "client/lib/timing.h"
 #include "common/clock.h"
 #include "common/memory.h"
 

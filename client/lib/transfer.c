@@ -58,7 +58,7 @@ static td_status refill(tensord_future *future, uint64_t offset, uint64_t remain
     upload->window_end = offset + size;
     tensord_error error;
     error.message[0] = '\0';
-    const td_source *source = upload->current;
+    const td_upload_source *source = upload->current;
     return callback_result(future, source->read(source->user, upload->window, size, &error), &error,
                            err);
 }
@@ -76,7 +76,7 @@ static td_status upload_span(td_payload *payload, uint64_t offset, void **data, 
         upload->current_start += upload->current->size;
         upload->current = upload->current->next;
     }
-    const td_source *source = upload->current;
+    const td_upload_source *source = upload->current;
     uint64_t inside = offset - upload->current_start;
     if (source->data) {
         *data = (char *)source->data + inside;
@@ -105,8 +105,8 @@ td_status td_upload_add(tensord_future *future, const tensord_input *input, uint
         return TD_OK;
     if (__builtin_add_overflow(upload->payload.size, size, &upload->payload.size))
         return td_fail(err, TD_LIMIT, "the tensors are too large together");
-    td_source *source = TD_POOL_NEW(&future->pool, td_source);
-    *source = (td_source){size, input->data, .read = input->read, .user = input->user};
+    td_upload_source *source = TD_POOL_NEW(&future->pool, td_upload_source);
+    *source = (td_upload_source){size, input->data, .read = input->read, .user = input->user};
     if (input->data && (future->options.flags & TENSORD_COPY_TENSORS)) {
         TD_TRY(allocate_bytes(size, &source->copy, err));
         source->data = memcpy(source->copy, input->data, size);
@@ -128,7 +128,7 @@ td_payload *td_upload_payload(td_upload *upload)
 
 void td_upload_clear(td_upload *upload)
 {
-    for (const td_source *source = upload->first; source; source = source->next)
+    for (const td_upload_source *source = upload->first; source; source = source->next)
         free(source->copy);
     free(upload->window);
 }

@@ -7,19 +7,19 @@
 #include "common/net/message.h"
 
 /* The bytes of one tensor: `data`, or else what `read` delivers. */
-typedef struct td_source {
+typedef struct td_upload_source {
     uint64_t size;
     const void *data;
     void *copy; /* of the caller's data, if that was asked for */
     tensord_status (*read)(void *user, void *buffer, size_t size, tensord_error *error);
     void *user;
-    struct td_source *next;
-} td_source;
+    struct td_upload_source *next;
+} td_upload_source;
 
 typedef struct td_upload {
     td_payload payload;
-    td_source *first, *last;
-    td_source *current;
+    td_upload_source *first, *last;
+    td_upload_source *current;
     uint64_t current_start;
     char *window; /* what was last read, between these two offsets */
     uint64_t window_start, window_end;

@@ -13,6 +13,13 @@ td_tensor_type td_tensor_type_of(const td_tensor *tensor)
     return type;
 }
 
+td_status td_tensor_type_zeros(td_runtime *runtime, const td_tensor_type *type, td_tensor **zeros,
+                               td_error *err)
+{
+    return td_tensor_zeros(runtime, type->dtype, (size_t)type->rank, type->shape, type->device,
+                           zeros, err);
+}
+
 td_status td_tensor_type_check(const td_tensor_type *type, const td_tensor *gradient, td_error *err)
 {
     if (gradient->rank != type->rank ||

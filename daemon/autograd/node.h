@@ -41,6 +41,8 @@ typedef struct td_tensor_type {
 } td_tensor_type;
 
 td_tensor_type td_tensor_type_of(const td_tensor *tensor);
+td_status td_tensor_type_zeros(td_runtime *runtime, const td_tensor_type *type, td_tensor **zeros,
+                               td_error *err);
 
 /* Fails with TD_INVALID, showing the difference, unless `gradient` has this type. */
 td_status td_tensor_type_check(const td_tensor_type *type, const td_tensor *gradient,

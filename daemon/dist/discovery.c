@@ -10,7 +10,7 @@ enum {
     PAGE = 4096 /* message ids in one envelope */
 };
 
-typedef struct td_participant {
+typedef struct td_discovery_member {
     char name[TD_WORKER_SIZE];
     char (*messages)[TD_ID_SIZE]; /* its send nodes that were reached */
     size_t count;

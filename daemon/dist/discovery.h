@@ -15,7 +15,7 @@ typedef struct td_discovery {
     bool retain_graph;
     bool detect_anomaly;
     td_task_step then;
-    struct td_participant **participants;
+    struct td_discovery_member **participants;
     size_t count;
     size_t capacity;
     struct td_enlisted *enlisted; /* the nodes of collectives, by message id */

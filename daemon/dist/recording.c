@@ -5,7 +5,6 @@
 #include <utlist.h>
 
 #include "daemon/dist/request.h"
-#include "daemon/dist/span.h"
 #include "daemon/dist/timer.h"
 
 enum {
@@ -288,6 +287,24 @@ static void send_pages(td_recording *recording, size_t kept)
     }
 }
 
+void td_recording_take_leftovers(td_recording *recording)
+{
+    if (size_of(&recording->profile->leftovers))
+        send_pages(recording, 0);
+    move(recording->profiler, &recording->profile->leftovers, &recording->events);
+}
+
+ProtobufCBinaryData td_recording_last_page(td_recording *recording, bool has_room)
+{
+    send_pages(recording, has_room ? TD_EVENT_PAGE : 0);
+    return first_page(recording->profiler, &recording->events);
+}
+
+void td_recording_consume(td_recording *recording, size_t size)
+{
+    consume(recording->profiler, &recording->events, size);
+}
+
 static void deliver(td_recording *recording, const uint8_t *frames, size_t size)
 {
     if (!recording->open) {
@@ -335,82 +352,4 @@ void td_recording_add(td_recording *recording, const Td__ProfileEvent *event,
     td_recording_relay(recording, frame, size);
     for (td_recording *watcher = profiler->watchers; watcher; watcher = watcher->next_watcher)
         deliver(watcher, frame, size);
-}
-
-/* ---- Requests */
-
-static uint64_t bytes_of(const td_letter *letter)
-{
-    uint64_t bytes = 0;
-    for (size_t i = 0; letter && i < letter->count; i++)
-        bytes += td_tensor_bytes(letter->tensors[i]);
-    return bytes;
-}
-
-void td_request_profile(td_request *request)
-{
-    td_task *task = &request->task;
-    const td_caller *caller = request->caller;
-    const Td__Envelope *envelope = request->letter->envelope;
-    const Td__Profiling *part = caller && !caller->local ? envelope->profiling : NULL;
-    if (part && *part->id && strlen(part->id) < TD_PROFILE_ID_SIZE) {
-        request->recording = td_recording_new(request->worker->profiler, part, NULL);
-        request->recording->request = request;
-        request->recording->outlives = true;
-        td_task_record(task, request->recording);
-    } else if (caller && caller->task) {
-        td_task_inherit(task, caller->task);
-    }
-    if (part || (caller && caller->span))
-        task->parent = part ? part->request : caller->span;
-    if (!td_recording_is_on(task->recording))
-        return;
-    char name[TD_EVENT_NAME_SIZE];
-    td_event_name_request(envelope, name);
-    td_span *span = td_span_enter(task, request, caller ? TD_HANDLER_CATEGORY : "async", name);
-    span->hidden = td_event_is_hidden(envelope);
-    if (caller && !caller->local)
-        td_span_describe(span, caller->identity.name);
-    if (!span->hidden && !bytes_of(request->letter))
-        td_span_begin(task, &request->letter, TD_QUEUE_CATEGORY, "for the loop");
-}
-
-static bool has_room_for_page(const td_request *request)
-{
-    return !request->reply ||
-           td__envelope__get_packed_size(request->reply->envelope) + TD_EVENT_PAGE <
-               TD_MAX_ENVELOPE_BYTES - TD_MAX_EVENT_BYTES;
-}
-
-void td_request_pack_profile(td_request *request)
-{
-    td_span *handler = td_span_find(&request->task, request);
-    const td_caller *caller = request->caller;
-    if (handler && caller && !caller->local)
-        handler->bytes = bytes_of(request->letter) + bytes_of(request->reply);
-    td_spans_end(&request->task);
-
-    td_recording *recording = request->recording;
-    if (!recording || !caller)
-        return;
-    /* Not to a worker, which might hand them back and forth. */
-    if (caller->identity.role != TD_ROLE_WORKER ||
-        request->letter->envelope->body_case == TD__ENVELOPE__BODY_COLLECT_PROFILE) {
-        if (size_of(&recording->profile->leftovers))
-            send_pages(recording, 0);
-        move(recording->profiler, &recording->profile->leftovers, &recording->events);
-    }
-    send_pages(recording, has_room_for_page(request) ? TD_EVENT_PAGE : 0);
-    request->events = first_page(recording->profiler, &recording->events);
-}
-
-void td_request_end_profile(td_request *request)
-{
-    td_recording *recording = TD_TAKE(request->recording);
-    consume(recording->profiler, &recording->events, request->events.len);
-    request->events = (ProtobufCBinaryData){0};
-    td_recording_close(recording);
-    /* The request holds two references, and its task's lasts while an executor works for it. */
-    recording->straggles = recording->references > 2 || request->task.waits;
-    td_recording_unref(recording);
 }

@@ -8,7 +8,7 @@
 #include <pthread.h>
 
 #include "common/profile/events.h"
-#include "daemon/dist/task.h"
+#include "daemon/dist/tasks/task.h"
 
 enum {
     TD_PROFILE_ID_SIZE = 64
@@ -74,12 +74,12 @@ void td_recording_add(td_recording *recording, const Td__ProfileEvent *event,
 /* Takes the events of another worker's response. */
 void td_recording_relay(td_recording *recording, const uint8_t *frames, size_t size);
 
-/* ---- Requests */
+/* ---- For a recording whose request is about to be answered */
 
-/* A request has just started: gives it its recording, and opens its handler's span. */
-void td_request_profile(struct td_request *request);
+/* Adds the events that earlier work has left to its profile. */
+void td_recording_take_leftovers(td_recording *recording);
 
-/* It is about to be answered: sends what will not fit the answer, and sets `request->events`, which
- * stays valid until td_request_end_profile(). */
-void td_request_pack_profile(struct td_request *request);
-void td_request_end_profile(struct td_request *request);
+/* Sends its events ahead as partial responses, but for one page if the answer has room. That page
+ * is valid until it is consumed. */
+ProtobufCBinaryData td_recording_last_page(td_recording *recording, bool has_room);
+void td_recording_consume(td_recording *recording, size_t size);

@@ -7,6 +7,7 @@
 #include "daemon/dist/cargo.h"
 #include "daemon/dist/context.h"
 #include "daemon/dist/crossing.h"
+#include "daemon/dist/profile/handler.h"
 #include "daemon/dist/span.h"
 #include "daemon/dist/values.h"
 

@@ -5,7 +5,7 @@
 #include "common/net/tls.h"
 #include "daemon/autograd/node.h"
 #include "daemon/dist/tally.h"
-#include "daemon/dist/task.h"
+#include "daemon/dist/tasks/task.h"
 #include "proto/tensord.pb-c.h"
 
 typedef struct td_command td_command;

@@ -3,9 +3,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/cli/lines.h"
-#include "client/cli/pipeline.h"
-#include "client/cli/purity.h"
+#include "client/cli/batch/lines.h"
+#include "client/cli/batch/pipeline.h"
+#include "client/cli/batch/purity.h"
 #include "client/cli/signals.h"
 #include "client/cli/words.h"
 #include "common/file.h"

@@ -134,13 +134,6 @@ static void on_adjoint_done(td_collective_call *call)
 }
 
 /* The others need this member's part even where no gradient has reached it. */
-static td_status zeros_of(td_runtime *runtime, const td_tensor_type *type, td_tensor **zeros,
-                          td_error *err)
-{
-    return td_tensor_zeros(runtime, type->dtype, (size_t)type->rank, type->shape, type->device,
-                           zeros, err);
-}
-
 static td_status start(td_visit *visit, td_error *err)
 {
     recorded *r = visit->node->data;
@@ -148,7 +141,7 @@ static td_status start(td_visit *visit, td_error *err)
     const td_operation_traits *traits = td_operation_find(r->plan.operation);
     bool has_result = visit->node->input_count > 0;
     if (has_result && !visit->gradients[0])
-        TD_TRY(zeros_of(runtime, &visit->node->inputs[0], &visit->gradients[0], err));
+        TD_TRY(td_tensor_type_zeros(runtime, &visit->node->inputs[0], &visit->gradients[0], err));
 
     backward_run *run = TD_NEW(backward_run);
     run->visit = visit;

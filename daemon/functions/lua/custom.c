@@ -47,13 +47,6 @@ static td_status take_gradients(void *self, const td_bundle *results, td_error *
 }
 
 /* As in PyTorch, a result that got no gradient gets zeros. */
-static td_status make_zeros(td_runtime *runtime, const td_tensor_type *type, td_tensor **zeros,
-                            td_error *err)
-{
-    return td_tensor_zeros(runtime, type->dtype, (size_t)type->rank, type->shape, type->device,
-                           zeros, err);
-}
-
 static td_status start(td_visit *visit, td_error *err)
 {
     const td_node *node = visit->node;
@@ -65,7 +58,8 @@ static td_status start(td_visit *visit, td_error *err)
     for (uint32_t i = 0; i < node->input_count; i++) {
         td_tensor *gradient = td_tensor_ref(visit->gradients[i]);
         if (!gradient)
-            TD_TRY(make_zeros(context->worker->runtime, &node->inputs[i], &gradient, err));
+            TD_TRY(
+                td_tensor_type_zeros(context->worker->runtime, &node->inputs[i], &gradient, err));
         gradients.value.items[gradients.value.count++] =
             (td_value){TD_VALUE_TENSOR, .tensor = gradient};
     }

@@ -26,10 +26,10 @@ td_status td_python_describe_call(const td_invocation *invocation, size_t first,
     td_value arguments = {.kind = TD_VALUE_LIST}, keywords = {.kind = TD_VALUE_LIST};
     for (size_t i = first; i < given->count; i++) {
         td_python_add(&arguments, NULL, td_value_copy(&given->items[i]));
-        td_python_add(&keywords, NULL, td_python_text(given->items[i].key));
+        td_python_add(&keywords, NULL, td_tree_text(given->items[i].key));
     }
     const td_python_function *function = (const td_python_function *)invocation->function;
-    td_python_add(map, "function", td_python_text(function->target));
+    td_python_add(map, "function", td_tree_text(function->target));
     td_python_add(map, "arguments", arguments);
     td_python_add(map, "keywords", keywords);
     td_python_add(map, "dtype", td_python_number(options->dtype));

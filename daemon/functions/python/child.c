@@ -19,7 +19,7 @@ static void enter(td_child *child, td_child_state state, uint64_t duration)
 
 static void lose(td_child *child, const td_error *cause)
 {
-    td_line_free(TD_TAKE(child->line));
+    td_python_line_free(TD_TAKE(child->line));
     td_value_clear(&child->forgotten);
     td_python_pool_lost(child, cause);
 }
@@ -67,13 +67,13 @@ static void on_broken(void *self, const td_error *cause)
         kill_for(child, cause);
         return;
     }
-    td_line_free(TD_TAKE(child->line));
+    td_python_line_free(TD_TAKE(child->line));
     enter(child, TD_CHILD_ENDING, 5 * GRACE);
 }
 
 static void start(td_child *child)
 {
-    static const td_line_events events = {on_answered, on_printed, on_broken};
+    static const td_python_line_events events = {on_answered, on_printed, on_broken};
     const td_python_settings *settings = child->python->settings;
     int fd = -1;
     td_error err;
@@ -84,11 +84,11 @@ static void start(td_child *child)
         return;
     }
     child->generation++;
-    child->line = td_line_new(child->python->worker, fd, &events, child);
+    child->line = td_python_line_new(child->python->worker, fd, &events, child);
     td_value question = td_python_question("start");
-    td_python_add(&question, "modules", td_python_text(settings->modules));
-    td_python_add(&question, "path", td_python_text(settings->path));
-    td_python_add(&question, "instances", td_python_text(settings->instances));
+    td_python_add(&question, "modules", td_tree_text(settings->modules));
+    td_python_add(&question, "path", td_tree_text(settings->path));
+    td_python_add(&question, "instances", td_tree_text(settings->instances));
     td_child_ask(child, question, "ll");
     enter(child, TD_CHILD_STARTING, settings->start_timeout);
 }
@@ -96,7 +96,7 @@ static void start(td_child *child)
 void td_child_ask(td_child *child, td_value question, const char *form)
 {
     child->form = form;
-    td_line_ask(child->line, question);
+    td_python_line_ask(child->line, question);
     enter(child, TD_CHILD_BUSY, child->python->settings->max_time);
 }
 
@@ -104,7 +104,7 @@ void td_child_desert(td_child *child)
 {
     if (child->state != TD_CHILD_BUSY)
         return;
-    td_line_hold(child->line, false);
+    td_python_line_hold(child->line, false);
     enter(child, TD_CHILD_DESERTED, GRACE);
 }
 
@@ -152,7 +152,7 @@ void td_child_watch(td_child *child)
 
 void td_child_dismiss(td_child *child)
 {
-    td_line_free(TD_TAKE(child->line));
+    td_python_line_free(TD_TAKE(child->line));
     child->deadline = td_now() + (child->state == TD_CHILD_IDLE ? 2 * GRACE : 0);
 }
 

@@ -23,7 +23,7 @@ typedef struct td_child {
     td_child_state state;
     int64_t deadline; /* of that state */
     pid_t pid;
-    td_line *line;
+    td_python_line *line;
     const char *form;    /* of the answer that is due */
     uint64_t generation; /* counts its processes, from 1 */
     bool has_started;

@@ -198,11 +198,6 @@ void td_python_add(td_value *to, const char *key, td_value item)
     to->items[to->count++] = item;
 }
 
-td_value td_python_text(const char *text)
-{
-    return text ? (td_value){.kind = TD_VALUE_STRING, .string = td_strdup(text)} : (td_value){0};
-}
-
 td_value td_python_tensor(td_tensor *tensor)
 {
     return tensor ? (td_value){.kind = TD_VALUE_TENSOR, .tensor = td_tensor_ref(tensor)}

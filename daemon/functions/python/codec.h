@@ -7,7 +7,7 @@
 #pragma once
 
 #include "common/net/buffer.h"
-#include "daemon/ops/value.h"
+#include "daemon/dist/tree.h"
 
 /* The tensors of a value that have elements, depth first. Zeroed, it is empty. */
 typedef struct td_tensor_list {
@@ -31,8 +31,7 @@ td_status td_python_decode(td_runtime *runtime, const uint8_t *bytes, size_t siz
 /* Appends `item`, which it takes, to a list, or with a key to a map. */
 void td_python_add(td_value *to, const char *key, td_value item);
 
-/* These give `none` for NULL. */
-td_value td_python_text(const char *text);
+/* `none` for NULL. */
 td_value td_python_tensor(td_tensor *tensor);
 
 static inline td_value td_python_number(uint64_t number)

@@ -102,7 +102,7 @@ static td_status read_slot(td_instance *instance, const td_value *described, td_
         TD_TRY(td_name_check(name, err));
         if (td_refs_find(worker, name))
             return td_fail(err, TD_INVALID, "reference %s:%s already exists", worker->name, name);
-        td_python_add(&slot->names, NULL, td_python_text(name));
+        td_python_add(&slot->names, NULL, td_tree_text(name));
     }
     return names->count ? TD_OK : td_python_garbled(err);
 }

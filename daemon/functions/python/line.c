@@ -32,9 +32,9 @@ typedef struct frame {
     uint64_t offset; /* within that tensor */
 } frame;
 
-struct td_line {
+struct td_python_line {
     td_runtime *runtime;
-    const td_line_events *events;
+    const td_python_line_events *events;
     void *owner;
     int fd;
     struct event *readable, *writable;
@@ -69,7 +69,7 @@ static void pass_elements(frame *f, size_t size)
     }
 }
 
-static bool is_sending(const td_line *line)
+static bool is_sending(const td_python_line *line)
 {
     const frame *f = &line->outgoing;
     return td_buffer_size(&f->bytes) || f->tensor < f->tensors.count;
@@ -83,7 +83,7 @@ static bool must_wait(void)
 /* A failure to send shows on the reading side, as the end of the line. */
 static void on_writable(evutil_socket_t fd, short events, void *self)
 {
-    td_line *line = self;
+    td_python_line *line = self;
     frame *f = &line->outgoing;
     for (size_t moved = 0; is_sending(line);) {
         size_t size = td_buffer_size(&f->bytes);
@@ -105,7 +105,7 @@ static void on_writable(evutil_socket_t fd, short events, void *self)
     frame_clear(f);
 }
 
-void td_line_ask(td_line *line, td_value question)
+void td_python_line_ask(td_python_line *line, td_value question)
 {
     frame *f = &line->outgoing;
     prefix head = {VALUE};
@@ -121,17 +121,17 @@ void td_line_ask(td_line *line, td_value question)
 
 /* ---- Receiving */
 
-static size_t header_missing(const td_line *line)
+static size_t header_missing(const td_python_line *line)
 {
     return sizeof(prefix) + line->arriving.header - td_buffer_size(&line->incoming.bytes);
 }
 
-static bool is_whole(const td_line *line)
+static bool is_whole(const td_python_line *line)
 {
     return line->in_payload && line->arriving.payload == 0;
 }
 
-static td_status read_prefix(td_line *line, td_error *err)
+static td_status read_prefix(td_python_line *line, td_error *err)
 {
     prefix *head = &line->arriving;
     memcpy(head, td_buffer_data(&line->incoming.bytes), sizeof *head);
@@ -143,7 +143,7 @@ static td_status read_prefix(td_line *line, td_error *err)
 }
 
 /* A value that the worker has no room for fails its call, and the process lives on. */
-static td_status read_header(td_line *line, td_error *err)
+static td_status read_header(td_python_line *line, td_error *err)
 {
     frame *f = &line->incoming;
     const uint8_t *header = td_buffer_data(&f->bytes) + sizeof(prefix);
@@ -165,7 +165,7 @@ static td_status read_header(td_line *line, td_error *err)
     return TD_OK;
 }
 
-static td_status received(td_line *line, uint8_t *data, size_t size, td_error *err)
+static td_status received(td_python_line *line, uint8_t *data, size_t size, td_error *err)
 {
     frame *f = &line->incoming;
     if (!line->in_payload) {
@@ -186,7 +186,7 @@ static td_status received(td_line *line, uint8_t *data, size_t size, td_error *e
     return TD_OK;
 }
 
-static void deliver(td_line *line)
+static void deliver(td_python_line *line)
 {
     TD_CLEANUP(frame_clear) frame f = line->incoming;
     TD_AUTO_FREE td_error *refusal = TD_TAKE(line->refusal);
@@ -209,7 +209,7 @@ static void deliver(td_line *line)
     line->events->answered(line->owner, NULL, &failure);
 }
 
-static uint8_t *next_room(td_line *line, size_t *size)
+static uint8_t *next_room(td_python_line *line, size_t *size)
 {
     if (line->in_payload && !line->refusal)
         return next_elements(&line->incoming, size);
@@ -219,7 +219,7 @@ static uint8_t *next_room(td_line *line, size_t *size)
 
 static void on_readable(evutil_socket_t fd, short events, void *self)
 {
-    td_line *line = self;
+    td_python_line *line = self;
     for (size_t moved = 0; !is_whole(line);) {
         if (moved >= BURST)
             return;
@@ -238,25 +238,26 @@ static void on_readable(evutil_socket_t fd, short events, void *self)
     deliver(line);
 }
 
-void td_line_hold(td_line *line, bool held)
+void td_python_line_hold(td_python_line *line, bool held)
 {
     if ((held ? event_del(line->readable) : event_add(line->readable, NULL)) != 0)
         abort();
 }
 
-td_line *td_line_new(td_worker *worker, int fd, const td_line_events *events, void *owner)
+td_python_line *td_python_line_new(td_worker *worker, int fd, const td_python_line_events *events,
+                                   void *owner)
 {
-    td_line *line = TD_NEW(td_line);
-    *line = (td_line){worker->runtime, events, owner, fd};
+    td_python_line *line = TD_NEW(td_python_line);
+    *line = (td_python_line){worker->runtime, events, owner, fd};
     line->readable = event_new(worker->base, fd, EV_READ | EV_PERSIST, on_readable, line);
     line->writable = event_new(worker->base, fd, EV_WRITE, on_writable, line);
     if (!line->readable || !line->writable)
         abort();
-    td_line_hold(line, false);
+    td_python_line_hold(line, false);
     return line;
 }
 
-void td_line_free(td_line *line)
+void td_python_line_free(td_python_line *line)
 {
     if (!line)
         return;

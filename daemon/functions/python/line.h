@@ -8,23 +8,24 @@
 #include "daemon/dist/worker.h"
 #include "daemon/functions/python/codec.h"
 
-typedef struct td_line td_line;
+typedef struct td_python_line td_python_line;
 
 /* Each of these may free the line. */
-typedef struct td_line_events {
+typedef struct td_python_line_events {
     /* Exactly one of the two is given. The owner may take the answer. */
     void (*answered)(void *owner, td_value *answer, const td_error *failure);
     void (*printed)(void *owner, const char *text);
     /* The line is of no more use. `cause` is NULL when the other side has closed it. */
     void (*broken)(void *owner, const td_error *cause);
-} td_line_events;
+} td_python_line_events;
 
 /* Takes a connected socket. */
-td_line *td_line_new(td_worker *worker, int fd, const td_line_events *events, void *owner);
-void td_line_free(td_line *line); /* accepts NULL */
+td_python_line *td_python_line_new(td_worker *worker, int fd, const td_python_line_events *events,
+                                   void *owner);
+void td_python_line_free(td_python_line *line); /* accepts NULL */
 
 /* Takes the question, whose tensors must be contiguous and in host memory. */
-void td_line_ask(td_line *line, td_value question);
+void td_python_line_ask(td_python_line *line, td_value question);
 
 /* While it is held, it reads nothing. */
-void td_line_hold(td_line *line, bool held);
+void td_python_line_hold(td_python_line *line, bool held);

@@ -145,7 +145,7 @@ td_status td_creation_begin(td_creation *creation, td_task *task, td_error *err)
     if (td_functions_find(instance->python->worker, instance->name))
         return td_fail(err, TD_INVALID, "there is already an instance or a function called '%s'",
                        instance->name);
-    td_python_add(&instance->recipe, "name", td_python_text(instance->name));
+    td_python_add(&instance->recipe, "name", td_tree_text(instance->name));
     creation->turn.child = instance->child;
     TD_TRY(td_turn_begin(&creation->turn, instance->python, task, err));
     return td_task_then(task, ask_for_instance, creation);

@@ -106,7 +106,7 @@ void td_python_pool_forget(td_child *child, uint64_t number)
 td_value td_python_question(const char *verb)
 {
     td_value question = {0};
-    td_python_add(&question, "verb", td_python_text(verb));
+    td_python_add(&question, "verb", td_tree_text(verb));
     return question;
 }
 
@@ -189,7 +189,7 @@ void td_python_pool_printed(td_child *child, const char *text)
     td_request *audience = audience_of(child);
     if (audience) {
         td_request_print(audience, text);
-        td_line_hold(child->line, td_request_is_congested(audience));
+        td_python_line_hold(child->line, td_request_is_congested(audience));
     }
 }
 
@@ -243,7 +243,7 @@ static void watch(evutil_socket_t fd, short events, void *self)
         td_child *child = &python->children[i];
         td_child_watch(child);
         if (audience_of(child) && !td_request_is_congested(audience_of(child)))
-            td_line_hold(child->line, false);
+            td_python_line_hold(child->line, false);
     }
 }
 

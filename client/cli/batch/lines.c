@@ -1,4 +1,4 @@
-#include "client/cli/lines.h"
+#include "client/cli/batch/lines.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -1,4 +1,4 @@
-#include "client/cli/purity.h"
+#include "client/cli/batch/purity.h"
 
 #include <stdio.h>
 #include <uthash.h>

@@ -1,4 +1,4 @@
-#include "client/cli/pipeline.h"
+#include "client/cli/batch/pipeline.h"
 
 #include "common/clock.h"
 #include "common/memory.h"

@@ -1,4 +1,4 @@
-#include "client/cli/bindings.h"
+#include "client/cli/batch/bindings.h"
 
 #include <ctype.h>
 #include <string.h>

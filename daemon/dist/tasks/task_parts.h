@@ -1,0 +1,53 @@
+/* What the files of this folder share. */
+#pragma once
+
+#include <event2/event.h>
+#include <pthread.h>
+
+#include "common/memory.h"
+#include "daemon/dist/tasks/task.h"
+
+struct td_scheduler {
+    struct event_base *base;
+    td_runtime *runtime;
+    const char *worker;
+    td_task *tasks;
+    size_t task_count;
+    uint64_t next_number;
+    /* Tasks that are over go first. A cancellation travels from caller to callee, and would else
+     * never catch up with calls that go on making calls. */
+    td_task *ending, *ready;
+    td_task *running;
+    struct td_recording *onlooker;
+    bool turn_is_due;
+    struct event *turn;
+
+    /* How executors hand their work back. */
+    pthread_mutex_t mutex;
+    struct td_offload *finished;
+    int bell;
+    struct event *rung;
+};
+
+static inline td_error *td_error_copy(const td_error *err)
+{
+    td_error *copy = TD_NEW(td_error);
+    td_error_set(copy, err->status, "%s", err->message);
+    return copy;
+}
+
+/* Puts it in the line for a turn, unless it is ready already. */
+void td_task_make_ready(td_task *task);
+void td_task_leave_line(td_task *task);
+
+/* Takes it as far as it goes before `until`, and frees it if that is its end. */
+void td_task_run(td_task *task, int64_t until);
+
+/* From now on its deadline cancels it. A task that never parks needs no timer. */
+void td_task_keep_deadline(td_task *task);
+
+/* An offload's `cancel`. Unlike others, that wait lasts until the executor has let go. */
+void td_offload_skip(td_wait *wait);
+
+/* For the scheduler's bell: ends the waits whose work the executors have handed back. */
+void td_offloads_collect(evutil_socket_t bell, short events, void *self);
