@@ -226,6 +226,9 @@ needs_strace = pytest.mark.skipif(
 def test_a_busy_worker_does_only_what_the_unit_allows(new_cluster, tmp_path):
     cluster = new_cluster(2, *METRICS, "--threads", 2, "--state-dir", tmp_path / "state")
     cluster.file.write_text(cluster.file.read_text().replace("127.0.0.1", "localhost"))
+    # Where localhost is ::1 too, w0 will listen there, so w1 must dial the name.
+    os.kill(cluster.pid("w1"), signal.SIGHUP)
+    wait_until(lambda: "reloaded" in cluster.log("w1"))
     (tmp_path / "f.lua").write_text("return td.add(..., 1)")
 
     def work(ctl):
@@ -248,7 +251,10 @@ def test_a_busy_worker_does_only_what_the_unit_allows(new_cluster, tmp_path):
     cluster.ctl("put", "w0", "[1.0]", "--name", "restored")
     trace = trace_of_work(cluster, tmp_path, work)
     # glibc's resolver asks netlink for the host's addresses, and goes on without.
-    assert violations(trace, SERVICE) <= {"AF_NETLINK"}
+    harmless = {"AF_NETLINK"}
+    if not os.path.isdir("/sys/devices/system/cpu"):
+        harmless.add("/proc/stat")  # where glibc then counts the processors
+    assert violations(trace, SERVICE) <= harmless
     assert "sendto" in violations(trace, SERVICE + "SystemCallFilter=~@network-io\n")
 
 
