@@ -80,3 +80,10 @@ void td_drafts_clear(td_drafts *drafts)
     free(drafts->items);
     *drafts = (td_drafts){0};
 }
+
+td_status td_replace_file(const char *path, const char *text, td_error *err)
+{
+    TD_CLEANUP(td_drafts_clear) td_drafts drafts = {0};
+    TD_TRY(td_drafts_add_text(&drafts, path, text, 0644, err));
+    return td_drafts_commit(&drafts, err);
+}

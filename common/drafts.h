@@ -24,3 +24,6 @@ td_status td_drafts_commit(td_drafts *drafts, td_error *err);
 
 /* Removes those that were not committed. */
 void td_drafts_clear(td_drafts *drafts);
+
+/* Writes one file that anyone may read. A reader sees the old one or the new one, whole. */
+td_status td_replace_file(const char *path, const char *text, td_error *err);

@@ -6,7 +6,6 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/memory.h"
@@ -74,18 +73,4 @@ td_status td_file_fail(const char *path, td_error *err)
                        : cause == ENOTDIR                ? TD_INVALID
                                                          : TD_FAILED;
     return td_fail(err, status, "%s: %s", path, td_system_text(cause).text);
-}
-
-td_status td_file_write_text(const char *path, const char *text, td_error *err)
-{
-    TD_AUTO_FREE char *draft = td_format("%s.XXXXXX", path);
-    int fd = mkostemp(draft, O_CLOEXEC);
-    if (fd < 0)
-        return td_file_fail(path, err);
-    bool written = fchmod(fd, 0644) == 0 && dprintf(fd, "%s", text) >= 0;
-    if (close(fd) == 0 && written && rename(draft, path) == 0)
-        return TD_OK;
-    td_file_fail(path, err);
-    unlink(draft);
-    return err->status;
 }

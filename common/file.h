@@ -14,9 +14,6 @@ td_status td_file_read_text(const char *path, char **text, td_error *err);
 /* The same for up to `most` bytes, as they are. */
 td_status td_file_read(const char *path, size_t most, char **bytes, size_t *size, td_error *err);
 
-/* Writes a file that anyone may read. A reader sees the old one or the new one, whole. */
-td_status td_file_write_text(const char *path, const char *text, td_error *err);
-
 /* Fails with "PATH: " and what `errno` says. */
 td_status td_file_fail(const char *path, td_error *err);
 

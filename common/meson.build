@@ -39,6 +39,7 @@ common_lib = static_library(
   'net/renewal.c',
   'net/message.c',
   'net/pem.c',
+  'net/pem_text.c',
   'net/receiving.c',
   'net/revocations.c',
   'net/sending.c',

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "common/file.h"
+#include "common/drafts.h"
 #include "common/memory.h"
 #include "common/net/certificate.h"
 
@@ -42,5 +42,5 @@ td_status td_provision(const char *folder, char *const *addresses, size_t count,
         text = td_format("%s\n[worker %s]\naddress = %s\n", shorter, identity.name, addresses[i]);
     }
     TD_AUTO_FREE char *path = td_format("%s/" TD_CLUSTER_FILE, folder);
-    return td_file_write_text(path, text, err);
+    return td_replace_file(path, text, err);
 }

@@ -10,6 +10,7 @@
 #include "client/cli/process.h"
 #include "client/cli/words.h"
 #include "client/formats/print.h"
+#include "common/drafts.h"
 #include "common/file.h"
 #include "common/ini.h"
 #include "common/memory.h"
@@ -139,7 +140,7 @@ td_status td_folder_create(td_folder *folder, const char *path, size_t workers, 
         td_format("# What 'tensorctl up' started here, for 'tensorctl down'.\n"
                   "[up]\nworkers = %zu\ntemporary = %s\n",
                   workers, folder->temporary ? "true" : "false");
-    return td_file_write_text(file(folder, NOTE_FILE).text, note, err);
+    return td_replace_file(file(folder, NOTE_FILE).text, note, err);
 }
 
 td_status td_folder_fill(const td_folder *folder, const int *sockets, td_error *err)
@@ -152,7 +153,7 @@ td_status td_folder_fill(const td_folder *folder, const int *sockets, td_error *
             td_format("[worker]\nname = w%zu\ncluster = " TD_CLUSTER_FILE "\n"
                       "certificate = w%zu.pem\nkey = w%zu.key\npid-file = w%zu.pid\n",
                       i, i, i, i);
-        TD_TRY(td_file_write_text(td_folder_worker_file(folder, i, "conf").text, config, err));
+        TD_TRY(td_replace_file(td_folder_worker_file(folder, i, "conf").text, config, err));
     }
     return td_provision(folder->path, addresses, folder->workers, err);
 }

@@ -31,12 +31,3 @@ bool td_authority_has_issued(const td_signer *ca, X509 *certificate);
  * which may be NULL. The lists of other CAs stay. */
 td_status td_authority_revoke(const td_signer *ca, const td_certificates *certificates,
                               td_crls *lists, td_error *err);
-
-/* As PEM text. Free it with td_secret_free() if it is a key. */
-char *td_pem_of_certificate(X509 *certificate);
-char *td_pem_of_certificates(const td_certificates *list);
-char *td_pem_of_crls(const td_crls *lists);
-char *td_pem_of_key(EVP_PKEY *key);
-
-/* Wipes and frees. */
-void td_secret_free(char **text);

@@ -1,9 +1,9 @@
 #include "common/net/certificate.h"
 
 #include "common/drafts.h"
-#include "common/file.h"
 #include "common/memory.h"
 #include "common/net/authority.h"
+#include "common/net/pem_text.h"
 
 td_status td_certificate_draft(td_drafts *drafts, const td_signer *signer, const char *certificate,
                                const char *key, td_error *err)
@@ -37,7 +37,7 @@ td_status td_certificate_create_crl(const char *ca, const char *ca_key, const ch
     TD_TRY(td_authority_open(ca, ca_key, &signer, err));
     TD_TRY(td_authority_revoke(&signer, NULL, lists, err));
     TD_AUTO_FREE char *text = td_pem_of_crls(lists);
-    return td_file_write_text(crl, text, err);
+    return td_replace_file(crl, text, err);
 }
 
 td_status td_certificate_issue(const char *ca, const char *ca_key, const td_identity *identity,

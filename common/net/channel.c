@@ -333,11 +333,6 @@ time_t td_channel_peer_expiry(const td_channel *channel)
     return channel->socket.check.not_after;
 }
 
-td_certificate_facts td_channel_describe_peer(const td_channel *channel)
-{
-    return td_tls_describe_peer(channel->socket.session);
-}
-
 const char *td_channel_address(const td_channel *channel)
 {
     return channel->address;

@@ -68,7 +68,6 @@ void td_channel_stop_counting(td_channel *channel);
 /* Valid once opened. */
 const td_identity *td_channel_peer(const td_channel *channel);
 time_t td_channel_peer_expiry(const td_channel *channel);
-td_certificate_facts td_channel_describe_peer(const td_channel *channel);
 /* "HOST:PORT", for logs. */
 const char *td_channel_address(const td_channel *channel);
 

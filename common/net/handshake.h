@@ -26,8 +26,6 @@ td_status td_tls_review(const td_tls *tls, const SSL *session, td_error *err);
 /* Whether `tls` now has another certificate than the session has shown. */
 bool td_tls_is_renewed(const td_tls *tls, const SSL *session);
 
-td_certificate_facts td_tls_describe_peer(const SSL *session);
-
 /* Explains a failed call on a session: TD_DENIED when either side refused a certificate, else
  * TD_UNREACHABLE. */
 td_status td_handshake_failure(const td_peer_check *check, td_error *err);

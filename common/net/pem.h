@@ -32,11 +32,6 @@ static inline void td_certificates_cleanup(td_certificates **list)
     sk_X509_pop_free(*list, X509_free);
 }
 
-static inline void td_certificate_cleanup(X509 **certificate)
-{
-    X509_free(*certificate);
-}
-
 static inline void td_key_cleanup(EVP_PKEY **key)
 {
     EVP_PKEY_free(*key);

@@ -220,17 +220,6 @@ bool td_tls_is_renewed(const td_tls *tls, const SSL *session)
     return shown && own && X509_cmp(shown, own) != 0;
 }
 
-td_certificate_facts td_tls_describe_peer(const SSL *session)
-{
-    td_certificate_facts facts = {0};
-    td_error ignored;
-    X509 *peer = session ? SSL_get0_peer_certificate(session) : NULL;
-    if (peer)
-        td_chain_verify(SSL_CTX_get_cert_store(SSL_get_SSL_CTX(session)), peer,
-                        SSL_get_peer_cert_chain(session), TD_CHAIN_WHENEVER, &facts, &ignored);
-    return facts;
-}
-
 SSL *td_tls_session(td_tls *tls, td_peer_check *check)
 {
     SSL *session = SSL_new(tls->context);

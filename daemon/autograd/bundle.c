@@ -1,10 +1,5 @@
 #include "daemon/autograd/bundle.h"
 
-static bool has_items(const td_value *value)
-{
-    return value->kind == TD_VALUE_LIST || value->kind == TD_VALUE_MAP;
-}
-
 static void free_edges(td_bundle *bundle)
 {
     for (size_t i = 0; i < bundle->edge_count; i++)
@@ -23,7 +18,7 @@ void td_bundle_clear(td_bundle *bundle)
 static void make_constant(td_value *value)
 {
     value->variable = 0;
-    for (size_t i = 0; has_items(value) && i < value->count; i++)
+    for (size_t i = 0; td_value_has_items(value) && i < value->count; i++)
         make_constant(&value->items[i]);
 }
 
@@ -53,7 +48,7 @@ td_value td_bundle_copy(td_bundle *bundle, const td_bundle *from, const td_value
         bool in_scope = edge.node && edge.node->scope == scope;
         return td_bundle_tensor(bundle, part->tensor, in_scope ? edge : (td_edge){0});
     }
-    if (!has_items(part)) {
+    if (!td_value_has_items(part)) {
         td_value bare = *part;
         bare.key = NULL;
         return td_value_copy(&bare);

@@ -64,7 +64,7 @@ td_status td_record_call(td_graph *graph, const char *op, const td_bundle *argum
 /* With no node, it only counts. */
 static void attach(td_bundle *results, td_value *value, td_node *node, uint32_t *count)
 {
-    if (value->kind == TD_VALUE_LIST || value->kind == TD_VALUE_MAP) {
+    if (td_value_has_items(value)) {
         for (size_t i = 0; i < value->count; i++)
             attach(results, &value->items[i], node, count);
     } else if (value->kind == TD_VALUE_TENSOR && td_dtype_is_floating(value->tensor->dtype)) {

@@ -2,7 +2,7 @@
 
 #include "daemon/autograd/record.h"
 #include "daemon/dist/literals.h"
-#include "daemon/dist/span.h"
+#include "daemon/dist/profile/span.h"
 
 static td_status run(void *self, td_error *err)
 {

@@ -5,12 +5,12 @@
 #include <utlist.h>
 
 #include "common/clock.h"
-#include "daemon/dist/crossing.h"
-#include "daemon/dist/gradient.h"
+#include "daemon/dist/backward/crossing.h"
+#include "daemon/dist/backward/gradient.h"
 #include "daemon/dist/graph/hook.h"
 #include "daemon/dist/idle.h"
 #include "daemon/dist/outcall.h"
-#include "daemon/dist/refs.h"
+#include "daemon/dist/references/refs.h"
 
 /* A join serves all the requests that wait for it, so it has the deadline of none of them. */
 #define JOIN_TIMEOUT (30 * TD_SECOND)

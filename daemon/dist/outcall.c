@@ -1,9 +1,9 @@
 #include "daemon/dist/outcall.h"
 
 #include "common/clock.h"
+#include "daemon/dist/backward/crossing.h"
 #include "daemon/dist/context.h"
-#include "daemon/dist/crossing.h"
-#include "daemon/dist/span.h"
+#include "daemon/dist/profile/span.h"
 
 #define NOTICE_TIMEOUT (30 * TD_SECOND)
 

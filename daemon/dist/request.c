@@ -4,11 +4,11 @@
 #include <string.h>
 
 #include "common/clock.h"
+#include "daemon/dist/backward/crossing.h"
 #include "daemon/dist/cargo.h"
 #include "daemon/dist/context.h"
-#include "daemon/dist/crossing.h"
 #include "daemon/dist/profile/handler.h"
-#include "daemon/dist/span.h"
+#include "daemon/dist/profile/span.h"
 #include "daemon/dist/values.h"
 
 static bool is_from_peer(const td_request *request)

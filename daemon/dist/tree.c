@@ -37,7 +37,7 @@ const char *td_tree_get_text(const td_value *map, const char *key)
 
 bool td_tree_holds_only(const td_value *list, td_value_kind kind)
 {
-    if (!list || list->kind < TD_VALUE_LIST)
+    if (!list || !td_value_has_items(list))
         return false;
     for (size_t i = 0; i < list->count; i++) {
         if (list->items[i].kind != kind)

@@ -7,9 +7,9 @@
 #include "daemon/dist/collectives/box.h"
 #include "daemon/dist/context.h"
 #include "daemon/dist/idle.h"
+#include "daemon/dist/profile/recording.h"
 #include "daemon/dist/pulse.h"
-#include "daemon/dist/recording.h"
-#include "daemon/dist/refs.h"
+#include "daemon/dist/references/refs.h"
 #include "daemon/dist/roster.h"
 
 void td_attachments_release(td_attachments *attachments)

@@ -1,6 +1,6 @@
 #include "daemon/functions/function.h"
 
-#include "daemon/dist/span.h"
+#include "daemon/dist/profile/span.h"
 
 enum {
     MAX_FUNCTIONS = 1024

@@ -4,7 +4,7 @@
 
 #include <uthash.h>
 
-#include "daemon/dist/gather.h"
+#include "daemon/dist/references/gather.h"
 #include "daemon/ops/call.h"
 
 typedef struct td_function td_function;

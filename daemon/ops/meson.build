@@ -8,6 +8,8 @@ ops_sources = files(
   'cpu/elements.c',
   'cpu/fold.c',
   'cpu/pointwise.c',
+  'cpu/scan.c',
+  'cpu/search.c',
   'cpu/walk.c',
   'mismatch.c',
   'peek.c',

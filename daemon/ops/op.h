@@ -29,7 +29,7 @@ td_tensor *td_yield(td_scope *s, td_step *step, td_tensor *result);
 typedef struct td_gradients {
     /* Of each result. At least one is not NULL, so with one result `of[0]` is always there. */
     td_tensor *const *of;
-    struct td_edge *edges; /* private */
+    struct td_tape_edge *edges; /* private */
     const size_t *first_edge;
 } td_gradients;
 

@@ -30,10 +30,10 @@ struct td_tape {
     bool holds_tensors;
 };
 
-typedef struct td_edge {
+typedef struct td_tape_edge {
     bool wanted;
     td_tensor *gradient;
-} td_edge;
+} td_tape_edge;
 
 td_tape *td_tape_new(td_runtime *runtime, const char *name)
 {
@@ -260,9 +260,9 @@ static void differentiate(td_scope *s, const td_tape *tape, const record *r, td_
 
     const uint32_t *slots = r->sources.slots;
     size_t edge_count = r->sources.first[TD_MAX_PARAMETERS];
-    td_edge *edges = td_scope_allocate(s, edge_count, sizeof *edges);
+    td_tape_edge *edges = td_scope_allocate(s, edge_count, sizeof *edges);
     for (size_t i = 0; i < edge_count; i++)
-        edges[i] = (td_edge){slots[i] != 0};
+        edges[i] = (td_tape_edge){slots[i] != 0};
     r->step.op->backward(s, &r->step, &(td_gradients){arrived, edges, r->sources.first});
     for (size_t i = 0; i < edge_count && !td_failed(s); i++)
         if (edges[i].gradient)

@@ -44,6 +44,11 @@ typedef struct td_value {
     };
 } td_value;
 
+static inline bool td_value_has_items(const td_value *value)
+{
+    return value->kind == TD_VALUE_LIST || value->kind == TD_VALUE_MAP;
+}
+
 /* Frees what the value owns, and leaves `none`. */
 void td_value_clear(td_value *value);
 

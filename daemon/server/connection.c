@@ -8,7 +8,7 @@
 #include "daemon/dist/roster.h"
 #include "daemon/server/connection_parts.h"
 #include "daemon/server/expiry.h"
-#include "daemon/server/metrics.h"
+#include "daemon/server/monitoring/metrics.h"
 
 static void greet(const td_connection *connection)
 {

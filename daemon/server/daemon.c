@@ -13,7 +13,7 @@
 #include "daemon/server/commands.h"
 #include "daemon/server/drain.h"
 #include "daemon/server/machine.h"
-#include "daemon/server/monitor.h"
+#include "daemon/server/monitoring/monitor.h"
 #include "daemon/server/rendezvous.h"
 #include "daemon/server/server.h"
 #include "daemon/server/state/state.h"

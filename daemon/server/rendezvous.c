@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/drafts.h"
 #include "common/file.h"
 #include "common/memory.h"
 #include "common/names.h"
@@ -138,7 +139,7 @@ static td_status lead(const meeting *m, td_error *err)
     TD_AUTO_FREE char *cluster = td_format("%s/" TD_CLUSTER_FILE, m->folder);
     TD_TRY(check_nothing_is_in_the_way(m, round, err));
     unlink(cluster);
-    TD_TRY(td_file_write_text(round, m->own.word, err));
+    TD_TRY(td_replace_file(round, m->own.word, err));
 
     TD_AUTO_FREE offer *offers = TD_NEW_ARRAY(offer, size);
     TD_AUTO_FREE char **addresses = TD_NEW_ARRAY(char *, size);
@@ -149,7 +150,7 @@ static td_status lead(const meeting *m, td_error *err)
     TD_TRY(td_provision(m->folder, addresses, size, err));
     for (size_t rank = 1; rank < size; rank++) {
         TD_AUTO_FREE char *go = file_of(m, rank, "go");
-        TD_TRY(td_file_write_text(go, offers[rank].word, err));
+        TD_TRY(td_replace_file(go, offers[rank].word, err));
     }
     return TD_OK;
 }
@@ -166,7 +167,7 @@ static td_status follow(const meeting *m, td_error *err)
         if (round && (!answered || strcmp(round, answered) != 0)) {
             TD_AUTO_FREE char *text =
                 td_format("%s %s %zu %s", round, m->own.word, m->launch.size, m->own.address);
-            TD_TRY(td_file_write_text(path, text, err));
+            TD_TRY(td_replace_file(path, text, err));
             free(answered);
             answered = TD_TAKE(round);
         }

@@ -99,10 +99,8 @@ td_status td_server_new(td_worker *worker, const td_config *config, const td_log
                         td_server_owner owner, td_server **server, td_error *err)
 {
     TD_TRY(td_address_adopt(fd, err));
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
     td_server *made = TD_NEW(td_server);
-    *made = (td_server){worker, config, log, now.tv_sec * TD_SECOND + now.tv_nsec / 1000, owner};
+    *made = (td_server){worker, config, log, td_wall_time(), owner};
     made->listener = evconnlistener_new(worker->base, on_accepted, made,
                                         LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd);
     if (!made->listener) {

@@ -6,10 +6,10 @@
 
 #include "common/clock.h"
 #include "daemon/dist/cargo.h"
-#include "daemon/dist/span.h"
+#include "daemon/dist/profile/span.h"
 #include "daemon/server/commands.h"
 #include "daemon/server/drain.h"
-#include "daemon/server/metrics.h"
+#include "daemon/server/monitoring/metrics.h"
 
 /* A request from when its envelope arrives until its answer has left. */
 typedef struct td_ticket {

@@ -9,7 +9,7 @@
 #include "common/provision.h"
 #include "daemon/dist/collectives/box.h"
 #include "daemon/dist/context.h"
-#include "daemon/dist/refs.h"
+#include "daemon/dist/references/refs.h"
 #include "daemon/functions/lua/engine.h"
 #include "daemon/server/commands.h"
 #include "daemon/server/drain.h"

@@ -14,9 +14,11 @@
 #include "client/cli/output.h"
 #include "client/cli/process.h"
 #include "common/clock.h"
+#include "common/date.h"
 #include "common/file.h"
 #include "common/memory.h"
 #include "common/net/certificate.h"
+#include "common/net/pem_text.h"
 #include "common/suggest.h"
 
 enum {
@@ -263,15 +265,6 @@ static const char *state_of(const td_record *record)
     return record->current ? "valid" : "replaced";
 }
 
-static void add_date(td_grid *grid, const char *key, time_t time)
-{
-    char text[32] = "";
-    struct tm parts;
-    if (gmtime_r(&time, &parts))
-        strftime(text, sizeof text, "%Y-%m-%dT%H:%M:%SZ", &parts);
-    td_grid_text(grid, key, text);
-}
-
 void td_ledger_print(const td_ledger *ledger, const td_job *job)
 {
     static const td_grid_column columns[] = {
@@ -289,8 +282,8 @@ void td_ledger_print(const td_ledger *ledger, const td_job *job)
         td_grid_text(grid, "role", td_role_name(record->facts.identity.role));
         td_grid_text(grid, "state", state_of(record));
         td_grid_boolean(grid, "current", record->current);
-        add_date(grid, "not_before", record->facts.not_before);
-        add_date(grid, "not_after", record->facts.not_after);
+        td_grid_text(grid, "not_before", td_date_of(record->facts.not_before).text);
+        td_grid_text(grid, "not_after", td_date_of(record->facts.not_after).text);
         td_grid_text(grid, "serial", record->facts.serial);
     }
     td_grid_print(grid);

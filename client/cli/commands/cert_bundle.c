@@ -9,6 +9,7 @@
 #include "common/file.h"
 #include "common/memory.h"
 #include "common/net/address.h"
+#include "common/net/pem_text.h"
 #include "common/provision.h"
 
 /* The user that systemd/tensord@.service runs as. */

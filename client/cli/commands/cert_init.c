@@ -5,6 +5,7 @@
 #include "common/file.h"
 #include "common/memory.h"
 #include "common/net/certificate.h"
+#include "common/net/pem_text.h"
 #include "common/provision.h"
 
 static bool has(const td_ledger *ledger, const char *name, const char *suffix)

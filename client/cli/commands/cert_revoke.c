@@ -3,6 +3,7 @@
 
 #include "client/cli/cert/editing.h"
 #include "common/memory.h"
+#include "common/net/pem_text.h"
 
 /* A name chooses all of a holder's certificates. It wins over a serial number of its spelling. */
 static td_status choose(td_ledger *ledger, const char *word, td_error *err)

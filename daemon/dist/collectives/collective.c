@@ -7,7 +7,7 @@
 #include "daemon/dist/collectives/nccl.h"
 #include "daemon/dist/collectives/offers.h"
 #include "daemon/dist/collectives/ring.h"
-#include "daemon/dist/span.h"
+#include "daemon/dist/profile/span.h"
 
 enum {
     MAX_NAMED = 3, /* of the members that are missing */

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "daemon/dist/backward.h"
+#include "daemon/dist/backward/backward.h"
 #include "daemon/dist/context.h"
 #include "daemon/ops/compose.h"
 

@@ -4,7 +4,7 @@
 
 #include "daemon/dist/collectives/communicators.h"
 #include "daemon/dist/collectives/nccl_job.h"
-#include "daemon/dist/span.h"
+#include "daemon/dist/profile/span.h"
 
 struct td_nccl_run {
     td_nccl_work work;

@@ -1,11 +1,11 @@
 #include "daemon/dist/graph/firing.h"
 
+#include "daemon/dist/backward/gradient.h"
 #include "daemon/dist/context.h"
-#include "daemon/dist/gradient.h"
 #include "daemon/dist/graph/anomaly.h"
 #include "daemon/dist/graph/hook.h"
 #include "daemon/dist/printing.h"
-#include "daemon/dist/span.h"
+#include "daemon/dist/profile/span.h"
 #include "daemon/dist/values.h"
 
 /* A pass has one, for each of its visits in turn. */

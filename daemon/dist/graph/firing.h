@@ -4,7 +4,7 @@
  * pass runs no other node meanwhile. */
 #pragma once
 
-#include "daemon/dist/backward.h"
+#include "daemon/dist/backward/backward.h"
 
 /* Steps of the pass's task: does all that must come before the visit is started or computed, and
  * goes on with `then`, which gets the pass. */

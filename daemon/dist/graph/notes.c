@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
+#include "daemon/dist/backward/crossing.h"
 #include "daemon/dist/context.h"
-#include "daemon/dist/crossing.h"
 #include "daemon/dist/graph/hook.h"
 
 enum {
@@ -50,17 +50,12 @@ td_node *td_node_find(const td_context *context, const char *id)
     return td_send_find(context, id, &send, &ignored) == TD_OK ? send : NULL;
 }
 
-static bool has_items(const td_value *value)
-{
-    return value->kind == TD_VALUE_LIST || value->kind == TD_VALUE_MAP;
-}
-
 size_t td_value_weight(const td_value *value)
 {
     size_t weight = sizeof *value + (value->key ? strlen(value->key) : 0);
     if (value->kind == TD_VALUE_STRING || value->kind == TD_VALUE_REFERENCE)
         weight += strlen(value->string);
-    for (size_t i = 0; has_items(value) && i < value->count; i++)
+    for (size_t i = 0; td_value_has_items(value) && i < value->count; i++)
         weight += td_value_weight(&value->items[i]);
     return weight;
 }
@@ -80,7 +75,7 @@ static td_status check_plain(const td_value *value, int depth, td_error *err)
         return td_fail(err, TD_INVALID, "metadata cannot hold a tensor or a reference");
     if (depth > MAX_METADATA_DEPTH)
         return td_fail(err, TD_LIMIT, "the metadata is nested over %d deep", MAX_METADATA_DEPTH);
-    for (size_t i = 0; has_items(value) && i < value->count; i++)
+    for (size_t i = 0; td_value_has_items(value) && i < value->count; i++)
         TD_TRY(check_plain(&value->items[i], depth + 1, err));
     return TD_OK;
 }

@@ -4,7 +4,7 @@
 
 #include <uthash.h>
 
-#include "daemon/dist/cell.h"
+#include "daemon/dist/references/cell.h"
 
 typedef struct td_notes {
     td_node_annex annex;

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "daemon/dist/span.h"
+#include "daemon/dist/profile/span.h"
 
 static uint64_t bytes_of(const td_letter *letter)
 {

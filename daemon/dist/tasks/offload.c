@@ -4,7 +4,7 @@
 #include <utlist.h>
 
 #include "common/memory.h"
-#include "daemon/dist/span.h"
+#include "daemon/dist/profile/span.h"
 #include "daemon/dist/tasks/task_parts.h"
 #include "daemon/tensor/executors.h"
 

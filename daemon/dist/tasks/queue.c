@@ -2,7 +2,7 @@
 #include <utlist.h>
 
 #include "common/memory.h"
-#include "daemon/dist/span.h"
+#include "daemon/dist/profile/span.h"
 #include "daemon/dist/tasks/task.h"
 
 typedef struct td_queue_place {

@@ -5,7 +5,7 @@
 
 #include "common/clock.h"
 #include "common/memory.h"
-#include "daemon/dist/span.h"
+#include "daemon/dist/profile/span.h"
 #include "daemon/dist/tasks/task_parts.h"
 
 static void detach_wait(td_wait *wait)

@@ -72,7 +72,7 @@ struct td_task {
     td_task_group *group;
     td_task *group_prev, *group_next;
 
-    /* See span.h. */
+    /* See profile/span.h. */
     struct td_recording *recording; /* NULL unless it is profiled */
     uint64_t parent;                /* the id of the span that it works for */
     struct td_span *spans, *work;

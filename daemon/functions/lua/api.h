@@ -8,8 +8,8 @@
 #include <lua.h>
 
 #include "daemon/dist/apply.h"
-#include "daemon/dist/cell.h"
 #include "daemon/dist/outcall.h"
+#include "daemon/dist/references/cell.h"
 
 /* Each list is optional, and ends with a row of NULLs. A name here hides the op of that name. */
 typedef struct td_lua_part {

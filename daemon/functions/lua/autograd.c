@@ -1,6 +1,6 @@
 /* backward, grad, step and clip_grad_norm, for tensors and references alike. */
+#include "daemon/dist/backward/gradient.h"
 #include "daemon/dist/context.h"
-#include "daemon/dist/gradient.h"
 #include "daemon/dist/graph/hook.h"
 #include "daemon/dist/literals.h"
 #include "daemon/functions/lua/script.h"

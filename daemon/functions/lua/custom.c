@@ -1,6 +1,6 @@
 /* td.custom_function: a forward function that is recorded as one node, with its own backward. */
 #include "daemon/autograd/record.h"
-#include "daemon/dist/backward.h"
+#include "daemon/dist/backward/backward.h"
 #include "daemon/dist/context.h"
 #include "daemon/functions/lua/script.h"
 #include "daemon/ops/basic.h"

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "daemon/dist/refs.h"
+#include "daemon/dist/references/refs.h"
 #include "daemon/functions/lua/references.h"
 #include "daemon/functions/lua/values.h"
 
@@ -136,8 +136,7 @@ static td_status fork_result(td_script *script, td_value *value, td_error *err)
 
 static td_status hand_over(td_script *script, td_value *value, size_t *count, td_error *err)
 {
-    bool has_items = value->kind == TD_VALUE_LIST || value->kind == TD_VALUE_MAP;
-    for (size_t i = 0; has_items && i < value->count; i++)
+    for (size_t i = 0; td_value_has_items(value) && i < value->count; i++)
         TD_TRY(hand_over(script, &value->items[i], count, err));
     if (value->kind != TD_VALUE_REFERENCE || value->variable != TD_LUA_NEEDS_HOLDER)
         return TD_OK;

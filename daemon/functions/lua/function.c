@@ -125,7 +125,7 @@ static td_status start_script(void *self, td_error *err)
 static td_status move(const td_invocation *invocation, td_device device, td_value *value,
                       td_error *err)
 {
-    for (size_t i = 0; value->kind >= TD_VALUE_LIST && i < value->count; i++)
+    for (size_t i = 0; td_value_has_items(value) && i < value->count; i++)
         TD_TRY(move(invocation, device, &value->items[i], err));
     if ((value->kind != TD_VALUE_TENSOR && value->kind != TD_VALUE_LITERAL) || value->variable)
         return TD_OK;

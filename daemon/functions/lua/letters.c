@@ -1,5 +1,5 @@
 /* The letter that a script is writing. */
-#include "daemon/dist/refs.h"
+#include "daemon/dist/references/refs.h"
 #include "daemon/dist/values.h"
 #include "daemon/functions/lua/references.h"
 #include "daemon/functions/lua/values.h"
@@ -38,8 +38,7 @@ static Td__Value **mark_stored(const td_value *value, Td__Value **wire)
     if (value->kind == TD_VALUE_REFERENCE && value->variable == TD_LUA_STANDS_FOR_VALUE)
         (*wire)->kind_case = TD__VALUE__KIND_STORED;
     wire++;
-    bool has_items = value->kind == TD_VALUE_LIST || value->kind == TD_VALUE_MAP;
-    for (size_t i = 0; has_items && i < value->count; i++)
+    for (size_t i = 0; td_value_has_items(value) && i < value->count; i++)
         wire = mark_stored(&value->items[i], wire);
     return wire;
 }

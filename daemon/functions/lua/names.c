@@ -1,5 +1,5 @@
 /* The worker's named values, which are all that lasts from one call to the next. */
-#include "daemon/dist/refs.h"
+#include "daemon/dist/references/refs.h"
 #include "daemon/functions/lua/references.h"
 
 bool td_lua_push_local(lua_State *L, const char *key)

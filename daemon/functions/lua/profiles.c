@@ -1,6 +1,6 @@
 /* td.profile and td.span. */
 #include "common/profile/trace.h"
-#include "daemon/dist/span.h"
+#include "daemon/dist/profile/span.h"
 #include "daemon/functions/lua/script.h"
 
 /* Once it has stopped, its user value has the events, which so count as the script's memory. */

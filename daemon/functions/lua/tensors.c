@@ -1,8 +1,8 @@
 /* The tensor object: its operators, and what can be asked of it without reading its elements. */
 #include <inttypes.h>
 
+#include "daemon/dist/backward/gradient.h"
 #include "daemon/dist/context.h"
-#include "daemon/dist/gradient.h"
 #include "daemon/functions/lua/sandbox.h"
 #include "daemon/functions/lua/script.h"
 

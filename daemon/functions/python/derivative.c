@@ -2,7 +2,7 @@
 
 #include "common/clock.h"
 #include "daemon/autograd/record.h"
-#include "daemon/dist/backward.h"
+#include "daemon/dist/backward/backward.h"
 #include "daemon/dist/context.h"
 #include "daemon/ops/basic.h"
 
@@ -213,7 +213,7 @@ static size_t find_constants(td_value *value, constants *found)
         found->items[found->count++] = value;
     }
     size_t others = 0;
-    for (size_t i = 0; value->kind >= TD_VALUE_LIST && i < value->count; i++)
+    for (size_t i = 0; td_value_has_items(value) && i < value->count; i++)
         others += find_constants(&value->items[i], found);
     return others;
 }

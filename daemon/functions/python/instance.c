@@ -1,6 +1,6 @@
 #include "daemon/functions/python/instance.h"
 
-#include "daemon/dist/refs.h"
+#include "daemon/dist/references/refs.h"
 
 td_instance *td_instance_new(td_python *python, const char *name, td_value recipe)
 {

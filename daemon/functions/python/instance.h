@@ -4,7 +4,7 @@
  * call. Its process holds only a copy, and can build the module again from the recipe. */
 #pragma once
 
-#include "daemon/dist/cell.h"
+#include "daemon/dist/references/cell.h"
 #include "daemon/functions/python/call.h"
 
 /* A parameter or a buffer. */

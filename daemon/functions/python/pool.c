@@ -114,7 +114,7 @@ static bool is_packed(const td_value *value)
 {
     if (value->kind == TD_VALUE_TENSOR)
         return value->tensor->device.type == TD_CPU && td_tensor_is_contiguous(value->tensor);
-    for (size_t i = 0; value->kind >= TD_VALUE_LIST && i < value->count; i++) {
+    for (size_t i = 0; td_value_has_items(value) && i < value->count; i++) {
         if (!is_packed(&value->items[i]))
             return false;
     }
@@ -129,7 +129,7 @@ static td_status pack(td_runtime *runtime, td_value *value, td_error *err)
         td_tensor_unref(value->tensor);
         value->tensor = packed;
     }
-    for (size_t i = 0; value->kind >= TD_VALUE_LIST && i < value->count; i++)
+    for (size_t i = 0; td_value_has_items(value) && i < value->count; i++)
         TD_TRY(pack(runtime, &value->items[i], err));
     return TD_OK;
 }

@@ -59,7 +59,7 @@ static void convert_chunk(int64_t count, void *to, td_dtype to_dtype, int64_t to
                           const void *from, td_dtype dtype, int64_t from_step)
 {
     const td_conversions *conversions = TD_SIMD_PICK(td_conversions);
-    td_buffer buffers[2];
+    td_block_buffer buffers[2];
     size_t spare = 1;
     if (from_step != 1) {
         move(count, buffers[0].bytes, 1, from, from_step, td_dtype_size(dtype));

@@ -9,9 +9,9 @@ enum {
     TD_BLOCK_BYTES = 4096, /* of one operand at a time, so that all stay in the first cache */
 };
 
-typedef struct td_buffer {
+typedef struct td_block_buffer {
     _Alignas(64) char bytes[TD_BLOCK_BYTES];
-} td_buffer;
+} td_block_buffer;
 
 /* Applies a formula to contiguous operands. `out` may be one of them. To `bypass` the cache, it
  * must be aligned to 64 bytes; see td_outgrows_cache(). */

@@ -31,7 +31,7 @@ static bool has_zero(const int64_t *values, int64_t count)
 
 /* `count` is a multiple of TD_LOOP_STEP, or less than it. Such a tail is padded and goes through
  * the same vector code, so that no value depends on its position. */
-static void run_block(plan *p, int64_t start, int64_t count, td_buffer *buffers)
+static void run_block(plan *p, int64_t start, int64_t count, td_block_buffer *buffers)
 {
     size_t size = td_dtype_size(p->compute);
     bool tail = count < TD_LOOP_STEP;
@@ -63,7 +63,7 @@ static void run_block(plan *p, int64_t start, int64_t count, td_buffer *buffers)
 static void run_piece(void *context, int64_t begin, int64_t end, size_t seat)
 {
     plan *p = context;
-    td_buffer buffers[TD_MAX_OPERANDS + 1];
+    td_block_buffer buffers[TD_MAX_OPERANDS + 1];
     int64_t block = p->compute == TD_FLOAT32 ? TD_BLOCK_BYTES / 4 : TD_BLOCK_BYTES / 8;
     for (size_t i = 0; i < p->count; i++)
         if (is_constant(&p->operands[i]))

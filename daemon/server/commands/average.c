@@ -4,11 +4,11 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "daemon/dist/backward/gradient.h"
 #include "daemon/dist/collectives/collective.h"
-#include "daemon/dist/gradient.h"
 #include "daemon/ops/compose.h"
-#include "daemon/server/cells_command.h"
 #include "daemon/server/commands.h"
+#include "daemon/server/handling/cells_command.h"
 
 enum {
     BUCKET_BYTES = 25 << 20,

@@ -1,8 +1,8 @@
 /* Backward: leads a backward pass, from the worker that owns its root. */
+#include "daemon/dist/backward/discovery.h"
 #include "daemon/dist/context.h"
-#include "daemon/dist/discovery.h"
-#include "daemon/dist/gather.h"
-#include "daemon/dist/lookup.h"
+#include "daemon/dist/references/gather.h"
+#include "daemon/dist/references/lookup.h"
 #include "daemon/ops/basic.h"
 #include "daemon/server/commands.h"
 

@@ -1,6 +1,6 @@
 /* Call: runs an op, and returns its results. */
 #include "daemon/server/commands.h"
-#include "daemon/server/evaluate.h"
+#include "daemon/server/handling/evaluate.h"
 
 typedef struct call_command {
     td_request request;

@@ -1,9 +1,9 @@
 /* Collective: one member's part. Offer, Piece and Turn: what the other members send it. */
 #include "daemon/dist/collectives/derivative.h"
 #include "daemon/dist/context.h"
-#include "daemon/dist/gather.h"
+#include "daemon/dist/references/gather.h"
 #include "daemon/server/commands.h"
-#include "daemon/server/keep.h"
+#include "daemon/server/handling/keep.h"
 
 typedef struct collective_command {
     td_request request;

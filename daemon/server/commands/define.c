@@ -1,4 +1,4 @@
-/* Define and Undefine: a worker's Lua functions. HoldPrints: flow control for what they print. */
+/* Define and Undefine: a worker's Lua functions. */
 #include "daemon/functions/lua/engine.h"
 #include "daemon/server/commands.h"
 
@@ -15,17 +15,6 @@ static td_status undefine(void *self, td_error *err)
     return td_functions_remove(request->worker, request->letter->envelope->undefine->name, err);
 }
 
-static td_status hold_prints(void *self, td_error *err)
-{
-    const td_request *request = self;
-    const Td__HoldPrints *body = request->letter->envelope->hold_prints;
-    td_caller *caller = request->caller;
-    td_request *printing = caller && caller->find ? caller->find(caller, body->id) : NULL;
-    if (printing)
-        printing->prints_held = body->held;
-    return TD_OK;
-}
-
 const td_command td_command_define = {
     .name = "define",
     .role = TD_ROLE_CLIENT,
@@ -39,12 +28,4 @@ const td_command td_command_undefine = {
     .always_served = true,
     .size = sizeof(td_request),
     .run = undefine,
-};
-
-const td_command td_command_hold_prints = {
-    .name = "print",
-    .role = TD_ROLE_CLIENT,
-    .always_served = true,
-    .size = sizeof(td_request),
-    .run = hold_prints,
 };

@@ -1,7 +1,7 @@
 /* Drop: releases holders, all or none. */
-#include "daemon/dist/refs.h"
-#include "daemon/server/cells_command.h"
+#include "daemon/dist/references/refs.h"
 #include "daemon/server/commands.h"
+#include "daemon/server/handling/cells_command.h"
 
 static td_status drop_all(void *self, td_error *err)
 {

@@ -1,6 +1,6 @@
 /* Fetch: returns the values behind references. */
-#include "daemon/server/cells_command.h"
 #include "daemon/server/commands.h"
+#include "daemon/server/handling/cells_command.h"
 
 static td_status reply(void *self, td_error *err)
 {

@@ -1,7 +1,7 @@
 /* Fork: gives a cell one more holder, or makes a new leaf from its value. */
-#include "daemon/server/cells_command.h"
 #include "daemon/server/commands.h"
-#include "daemon/server/keep.h"
+#include "daemon/server/handling/cells_command.h"
+#include "daemon/server/handling/keep.h"
 
 static td_status keep_fork(void *self, td_error *err)
 {

@@ -1,9 +1,9 @@
 /* Gradient: returns what the context has summed for a leaf, or retained for a result. */
-#include "daemon/dist/gradient.h"
+#include "daemon/dist/backward/gradient.h"
 #include "daemon/dist/context.h"
 #include "daemon/dist/graph/hook.h"
-#include "daemon/server/cells_command.h"
 #include "daemon/server/commands.h"
+#include "daemon/server/handling/cells_command.h"
 
 static td_status reply(void *self, td_error *err)
 {

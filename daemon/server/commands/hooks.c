@@ -2,14 +2,14 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "daemon/dist/backward/gradient.h"
 #include "daemon/dist/context.h"
-#include "daemon/dist/gradient.h"
 #include "daemon/dist/graph/hook.h"
 #include "daemon/functions/lua/engine.h"
 #include "daemon/server/commands.h"
-#include "daemon/server/evaluate.h"
-#include "daemon/server/fields.h"
-#include "daemon/server/target.h"
+#include "daemon/server/handling/evaluate.h"
+#include "daemon/server/handling/fields.h"
+#include "daemon/server/handling/target.h"
 
 enum {
     PAGE = 500,

@@ -1,14 +1,11 @@
-/* ListReferences, ListContexts and ListOps. */
+/* ListReferences and ListContexts: what the worker holds, a page at a time. */
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "common/clock.h"
-#include "common/suggest.h"
 #include "daemon/dist/context.h"
-#include "daemon/dist/refs.h"
-#include "daemon/ops/call.h"
+#include "daemon/dist/references/refs.h"
 #include "daemon/server/commands.h"
-#include "daemon/server/evaluate.h"
 
 enum {
     PAGE = 1000,         /* references */
@@ -116,72 +113,6 @@ static td_status list_contexts(void *self, td_error *err)
     return TD_OK;
 }
 
-static Td__OpInfo *describe_op(td_letter *reply, const td_op_summary *op)
-{
-    Td__OpInfo *info = TD_LETTER_PART(reply, Td__OpInfo, td__op_info);
-    info->name = td_letter_text(reply, op->name);
-    info->group = td_letter_text(reply, op->group);
-    info->signatures = td_letter_text(reply, op->signatures);
-    info->summary = td_letter_text(reply, op->summary);
-    info->devices = td_letter_text(reply, op->devices);
-    info->differentiable = op->differentiable;
-    return info;
-}
-
-static Td__OpInfo *describe_function(td_letter *reply, const td_function *function)
-{
-    td_op_summary summary = {
-        .name = function->name,
-        .group = "Functions",
-        .signatures = function->signature ? function->signature : "(...)",
-        .summary = function->summary ? function->summary : "",
-        .devices = "",
-    };
-    Td__OpInfo *info = describe_op(reply, &summary);
-    info->language = td_letter_text(reply, function->kind->language);
-    return info;
-}
-
-/* The ops, and then the functions. A name gives the one that a call would run. */
-static td_status list_ops(void *self, td_error *err)
-{
-    td_request *request = self;
-    td_runtime *runtime = request->worker->runtime;
-    const char *name = td_builtin_name(request->letter->envelope->list_ops->name);
-    if (*name)
-        TD_TRY(td_name_check(name, err));
-    const td_function *function =
-        td_functions_find(request->worker, request->letter->envelope->list_ops->name);
-    td_op_summary op;
-    size_t count = 0;
-    while (td_op_describe(runtime, count, &op))
-        count++;
-
-    Td__OpList *list = td_request_reply(request, TD__ENVELOPE__BODY_OP_LIST);
-    list->ops = td_letter_pointers(request->reply, count + HASH_COUNT(request->worker->functions));
-    if (function) {
-        list->ops[list->n_ops++] = describe_function(request->reply, function);
-        return TD_OK;
-    }
-    td_suggestion suggestion = {.typed = name};
-    for (size_t i = 0; td_op_describe(runtime, i, &op); i++) {
-        if (!*name || strcmp(name, op.name) == 0)
-            list->ops[list->n_ops++] = describe_op(request->reply, &op);
-        else
-            td_suggestion_offer(&suggestion, op.name);
-    }
-    for (function = request->worker->functions; function; function = function->hh.next) {
-        if (*name)
-            td_suggestion_offer(&suggestion, function->name);
-        else
-            list->ops[list->n_ops++] = describe_function(request->reply, function);
-    }
-    if (list->n_ops == 0)
-        return td_fail(err, TD_NOT_FOUND, "unknown op '%s'%s", name,
-                       td_suggestion_hint(&suggestion));
-    return TD_OK;
-}
-
 const td_command td_command_list_references = {
     .name = "ls",
     .role = TD_ROLE_VIEWER,
@@ -196,12 +127,4 @@ const td_command td_command_list_contexts = {
     .always_served = true,
     .size = sizeof(td_request),
     .run = list_contexts,
-};
-
-const td_command td_command_list_ops = {
-    .name = "ops",
-    .role = TD_ROLE_VIEWER,
-    .always_served = true,
-    .size = sizeof(td_request),
-    .run = list_ops,
 };

@@ -9,10 +9,10 @@
 #include "daemon/dist/collectives/group.h"
 #include "daemon/dist/collectives/line.h"
 #include "daemon/dist/context.h"
-#include "daemon/dist/gather.h"
+#include "daemon/dist/references/gather.h"
 #include "daemon/dist/values.h"
 #include "daemon/server/commands.h"
-#include "daemon/server/keep.h"
+#include "daemon/server/handling/keep.h"
 
 typedef struct line_key {
     char text[TD_GROUP_ID_SIZE + 80];

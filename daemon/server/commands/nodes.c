@@ -2,13 +2,13 @@
 #include <inttypes.h>
 
 #include "daemon/autograd/priority.h"
-#include "daemon/dist/crossing.h"
-#include "daemon/dist/gradient.h"
+#include "daemon/dist/backward/crossing.h"
+#include "daemon/dist/backward/gradient.h"
 #include "daemon/dist/graph/hook.h"
 #include "daemon/dist/values.h"
 #include "daemon/server/commands.h"
-#include "daemon/server/fields.h"
-#include "daemon/server/target.h"
+#include "daemon/server/handling/fields.h"
+#include "daemon/server/handling/target.h"
 
 /* A page ends once it is this heavy. The largest node then still fits the envelope. */
 enum {

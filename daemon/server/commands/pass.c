@@ -2,8 +2,8 @@
  */
 #include <string.h>
 
+#include "daemon/dist/backward/discovery.h"
 #include "daemon/dist/context.h"
-#include "daemon/dist/discovery.h"
 #include "daemon/server/commands.h"
 
 static td_status discover(void *self, td_error *err)

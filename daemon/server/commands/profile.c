@@ -1,6 +1,6 @@
 /* ProfileWorker and CollectProfile. The events leave as those of any profiled request do. */
 #include "common/clock.h"
-#include "daemon/dist/recording.h"
+#include "daemon/dist/profile/recording.h"
 #include "daemon/server/commands.h"
 
 #define MAX_DURATION (TD_SECOND * 24 * 3600)

@@ -3,7 +3,7 @@
 
 #include "common/clock.h"
 #include "daemon/dist/context.h"
-#include "daemon/dist/refs.h"
+#include "daemon/dist/references/refs.h"
 #include "daemon/server/commands.h"
 #include "daemon/server/machine.h"
 #include "daemon/tensor/gpu.h"

@@ -2,6 +2,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "common/date.h"
 #include "daemon/dist/tree.h"
 #include "daemon/server/commands.h"
 #include "daemon/server/state/state.h"
@@ -31,13 +32,10 @@ static td_value describe_tag(const td_round *round, const Td__Save *save)
     const Td__Save *whole = NULL;
     const td_participant *silent = td_round_first_failed(round);
     bool restorable = !silent && td_verdict_restorable(round, save->tag, &whole, &problem) == TD_OK;
-    char date[32] = "";
-    struct tm parts;
-    if (save->time && gmtime_r(&(time_t){save->time}, &parts))
-        strftime(date, sizeof date, "%Y-%m-%dT%H:%M:%SZ", &parts);
+    td_date date = td_date_of(save->time);
     td_value item = TD_EMPTY_MAP;
     td_tree_add(&item, "tag", td_tree_text(save->tag));
-    td_tree_add(&item, "saved", td_tree_text(*date ? date : NULL));
+    td_tree_add(&item, "saved", td_tree_text(save->time && *date.text ? date.text : NULL));
     td_tree_add(&item, "bytes", td_tree_integer((int64_t)bytes_of(round, save)));
     td_value *workers = td_tree_add(&item, "workers", TD_EMPTY_LIST);
     TD_AUTO_FREE char *names = td_strdup(save->workers);

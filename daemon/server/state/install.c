@@ -2,7 +2,7 @@
 
 #include "common/clock.h"
 #include "daemon/dist/graph/hook.h"
-#include "daemon/dist/refs.h"
+#include "daemon/dist/references/refs.h"
 #include "daemon/dist/tree.h"
 #include "daemon/functions/lua/engine.h"
 #include "daemon/functions/python/saving.h"

@@ -219,7 +219,7 @@ END_TEST
 static void compare_with_baseline(td_isa isa, td_dtype dtype, td_formula formula)
 {
     static const double values[] = {0, 1, -1, 0.3, -0.7, 2, 3.5, -6, 0.01, INFINITY, NAN, 5, 0.9};
-    td_buffer operands[TD_MAX_OPERANDS];
+    td_block_buffer operands[TD_MAX_OPERANDS];
     const void *pointers[TD_MAX_OPERANDS];
     size_t size = td_dtype_size(dtype);
     for (size_t k = 0; k < TD_MAX_OPERANDS; k++) {
@@ -228,8 +228,8 @@ static void compare_with_baseline(td_isa isa, td_dtype dtype, td_formula formula
             td_convert(1, operands[k].bytes + i * size, dtype, 1,
                        &values[(i + k * (i / TD_COUNT(values))) % TD_COUNT(values)], TD_FLOAT64, 1);
     }
-    td_buffer got;
-    td_buffer want;
+    td_block_buffer got;
+    td_block_buffer want;
     td_loops_for(isa, dtype)->formulas[formula].apply(160, &got, pointers, false);
     td_loops_for(TD_ISA_BASELINE, dtype)->formulas[formula].apply(160, &want, pointers, false);
     for (size_t i = 0; i < 160; i++) {

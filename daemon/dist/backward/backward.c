@@ -1,0 +1,315 @@
+#include "daemon/dist/backward/backward.h"
+
+#include <stdio.h>
+
+#include "daemon/dist/context.h"
+#include "daemon/dist/graph/firing.h"
+#include "daemon/dist/printing.h"
+#include "daemon/dist/profile/span.h"
+
+enum {
+    MAX_SHIPMENTS = 256
+};
+
+/* The request that set the pass going, and waits for it. */
+typedef struct td_engagement {
+    td_wait wait;
+    td_backward *backward;
+} engagement;
+
+static void disengage(td_backward *b, const td_error *failure)
+{
+    engagement *e = TD_TAKE(b->engagement);
+    if (!e)
+        return;
+    b->listener = NULL;
+    if (failure)
+        td_task_relay(e->wait.task, failure);
+    td_wait_end(&e->wait);
+    free(e);
+}
+
+static void abort_pass(td_wait *wait)
+{
+    engagement *e = TD_CONTAINER(wait, engagement, wait);
+    td_error cause;
+    td_error_set(&cause, TD_FAILED, "the pass was cancelled");
+    td_task_fail(&e->backward->task, &cause);
+    e->backward->listener = NULL;
+    free(TD_TAKE(e->backward->engagement));
+}
+
+static td_status compute(void *visit, td_error *err)
+{
+    return td_visit_compute(visit, err);
+}
+
+/* A graph may have more recv nodes than a connection takes requests. Each other worker may hold
+ * back its answer to one shipment until we have done more, so those come on top. */
+static bool may_ship_more(const td_backward *b)
+{
+    return b->shipments < MAX_SHIPMENTS + b->context->worker->cluster->count;
+}
+
+static void describe(td_span *span, const td_visit *visit)
+{
+    for (uint32_t i = 0; span && i < visit->node->input_count; i++) {
+        span->bytes += visit->gradients[i] ? td_tensor_bytes(visit->gradients[i]) : 0;
+        td_span_add_shape(span, visit->gradients[i]);
+    }
+}
+
+/* Its span lasts until it resumes, and is the parent only of what it starts itself. */
+static td_status start_node(td_backward *b, td_visit *visit, td_error *err)
+{
+    uint64_t parent = b->task.parent;
+    if (TD_PROFILED(b->task.recording))
+        describe(td_span_enter(&b->task, visit, "backward", td_node_title(visit->node).text),
+                 visit);
+    td_status status = td_visit_start(visit, err);
+    b->task.parent = parent;
+    return status;
+}
+
+td_status td_backward_compute(td_backward *b, td_task_step work, td_error *err)
+{
+    td_visit *visit = b->visit;
+    if (TD_PROFILED(b->task.recording) && td_visit_must_derive(visit))
+        describe(td_span_work(&b->task, "backward", td_node_title(visit->node).text), visit);
+    bool small = td_visit_is_small(visit, td_task_leeway(&b->task));
+    return td_task_compute(&b->task, small, work, visit, err);
+}
+
+static td_status pump(void *self, td_error *err);
+
+static td_status rest(td_backward *b, td_error *err)
+{
+    if (b->engagement && td_pass_started(b->pass) == 0) {
+        if (td_pass_unfinished(b->pass) == 0)
+            return TD_OK;
+        if (b->has_root)
+            return td_fail(err, TD_FAILED, "%zu nodes never got their gradients",
+                           td_pass_unfinished(b->pass));
+        disengage(b, NULL);
+    }
+    td_task_sleep(&b->task);
+    return td_task_then(&b->task, pump, b);
+}
+
+static td_status advance(void *self, td_error *err)
+{
+    td_backward *b = self;
+    td_task_then(&b->task, pump, b);
+    if (td_visit_must_start(b->visit))
+        return start_node(b, TD_TAKE(b->visit), err);
+    return td_backward_compute(b, compute, err);
+}
+
+static td_status pump(void *self, td_error *err)
+{
+    td_backward *b = self;
+    if (b->visit)
+        td_pass_finish(b->pass, b->visit);
+    b->visit = may_ship_more(b) ? td_pass_take(b->pass) : NULL;
+    if (!b->visit)
+        return rest(b, err);
+    if (b->context->worker->hooks || b->detect_anomaly)
+        return td_firing_begin(b, b->visit, advance, err);
+    return advance(b, err);
+}
+
+static void end(td_task *task, const td_error *failure)
+{
+    td_backward *b = TD_CONTAINER(task, td_backward, task);
+    td_context *context = b->context;
+    HASH_DEL(context->passes, b);
+    if (failure) {
+        memcpy(context->failed_pass, b->id, sizeof b->id);
+        if (!context->pass_failure)
+            context->pass_failure = TD_NEW(td_error);
+        td_error_set(context->pass_failure, failure->status, "%s", failure->message);
+    }
+    disengage(b, failure);
+}
+
+static void free_backward(td_task *task)
+{
+    td_backward *b = TD_CONTAINER(task, td_backward, task);
+    td_firing_free(b->firing);
+    td_pass_free(b->pass);
+    free(b->reached);
+    free(b);
+}
+
+td_status td_backward_new(td_context *context, const char *id, bool retain_graph, int64_t deadline,
+                          td_backward **backward, td_error *err)
+{
+    static const td_task_kind kind = {.ended = end, .free = free_backward};
+    if (id && !td_message_id_is_valid(id))
+        return td_fail(err, TD_INVALID, "the id of the pass is malformed");
+    td_worker *worker = context->worker;
+    td_backward *b = TD_NEW(td_backward);
+    if (id)
+        snprintf(b->id, sizeof b->id, "%s", id);
+    else
+        td_id_next(&worker->ids, b->id);
+    b->context = context;
+    b->retain_graph = retain_graph;
+    b->has_root = !id;
+    b->pass = td_pass_new(worker->runtime, retain_graph, b);
+    HASH_ADD_STR(context->passes, id, b);
+    td_task_start(&b->task, &kind, worker->scheduler, "backward", deadline, pump, b);
+    b->task.names_all = true;
+    td_task_group_add(&context->tasks, &b->task);
+    *backward = b;
+    return TD_OK;
+}
+
+td_backward *td_backward_find(const td_context *context, const char *id)
+{
+    td_backward *b = NULL;
+    HASH_FIND_STR(context->passes, id, b);
+    return b;
+}
+
+static void note_partners(void *self, td_node *node)
+{
+    td_backward *b = self;
+    td_partners partners = td_node_partners(node);
+    for (size_t i = 0; i < partners.count; i++) {
+        TD_RESERVE(b->reached, b->reached_capacity, b->reached_count + 1);
+        b->reached[b->reached_count++] = &partners.items[i];
+    }
+}
+
+static td_status fail_pass(td_backward *b, const td_error *err)
+{
+    td_task_fail(&b->task, err);
+    return err->status;
+}
+
+td_status td_backward_discover(td_backward *b, td_node *source, td_error *err)
+{
+    td_status status = source->kind->crosses
+                           ? td_pass_enlist(b->pass, source, note_partners, err)
+                           : td_pass_discover(b->pass, source, note_partners, err);
+    return status == TD_OK ? TD_OK : fail_pass(b, err);
+}
+
+static void engage(td_backward *b, td_task *task)
+{
+    b->reported = b->reached_count;
+    if (!b->engagement) {
+        b->engagement = TD_NEW(engagement);
+        *b->engagement = (engagement){{.cancel = abort_pass, .awaited = &b->task}, b};
+        td_wait_begin(&b->engagement->wait, task);
+        td_task_inherit(&b->task, task);
+        b->listener = TD_CONTAINER(task, td_request, task);
+    }
+    td_task_wake(&b->task);
+}
+
+td_status td_backward_feed(td_backward *b, td_task *task, td_node *source,
+                           td_tensor *const *gradients, size_t count, td_error *err)
+{
+    if (td_pass_feed(b->pass, source, gradients, count, err) != TD_OK)
+        return fail_pass(b, err);
+    engage(b, task);
+    return TD_OK;
+}
+
+void td_backward_call_up(td_backward *b, td_task *task, td_node *node)
+{
+    td_pass_call_up(b->pass, node);
+    engage(b, task);
+}
+
+td_worker *td_backward_worker(const td_visit *visit)
+{
+    return ((td_backward *)visit->driver)->context->worker;
+}
+
+td_task *td_backward_task(const td_visit *visit)
+{
+    return &((td_backward *)visit->driver)->task;
+}
+
+bool td_backward_skip_unreached(td_visit *visit)
+{
+    for (uint32_t i = 0; i < visit->node->input_count; i++) {
+        if (visit->gradients[i])
+            return false;
+    }
+    td_backward_resume(visit);
+    return true;
+}
+
+void td_backward_resume(td_visit *visit)
+{
+    td_backward *b = visit->driver;
+    td_span_end(&b->task, visit);
+    td_pass_resume(b->pass, visit);
+    td_task_wake(&b->task);
+}
+
+typedef struct shipment {
+    td_outcall call;
+    td_visit *visit;
+    td_print_relay *prints;
+} shipment;
+
+static void free_shipment(shipment *s)
+{
+    ((td_backward *)s->visit->driver)->shipments--;
+    td_print_relay_free(s->prints);
+    td_outcall_clear(&s->call);
+    free(s);
+}
+
+static void pass_prints(td_outcall *call, const Td__Envelope *news)
+{
+    shipment *s = TD_CONTAINER(call, shipment, call);
+    td_print_relay_pass(&s->prints, call, &((td_backward *)s->visit->driver)->listener, news);
+}
+
+static void on_shipped(td_outcall *call, const td_error *failure)
+{
+    shipment *s = TD_CONTAINER(call, shipment, call);
+    if (failure)
+        td_outcall_fail_task(call, failure);
+    else
+        td_backward_resume(s->visit);
+    free_shipment(s);
+}
+
+td_status td_backward_ship(td_visit *visit, td_error *err)
+{
+    td_backward *b = visit->driver;
+    const td_partner *recv = ((const td_partners *)visit->node->data)->items;
+    td_letter *letter = td_letter_new(b->context->worker, TD__ENVELOPE__BODY_PROPAGATE);
+    td_letter_set_context(letter, b->context, true);
+    for (uint32_t i = 0; i < visit->node->input_count; i++) {
+        Td__Value *value = td_letter_add_value(letter);
+        TD_AUTO_TENSOR td_tensor *gradient = TD_TAKE(visit->gradients[i]);
+        if (gradient) {
+            value->kind_case = TD__VALUE__KIND_TENSOR;
+            value->tensor = td_letter_add_tensor(letter, gradient, (td_edge){0});
+        }
+    }
+    Td__Propagate *body = letter->envelope->propagate;
+    body->pass = td_letter_text(letter, b->id);
+    body->message = td_letter_text(letter, recv->message);
+    body->enlists = recv->enlists;
+    body->gradients = letter->values;
+    body->n_gradients = letter->value_count;
+
+    shipment *s = TD_NEW(shipment);
+    s->call = (td_outcall){.done = on_shipped, .progress = pass_prints, .background = true};
+    s->visit = visit;
+    b->shipments++;
+    td_status status =
+        td_outcall_start(&s->call, &b->task, recv->peer, letter, TD__ENVELOPE__BODY_DONE, err);
+    if (status != TD_OK)
+        free_shipment(s);
+    return status;
+}

@@ -1,0 +1,140 @@
+#include "daemon/server/handling/evaluate.h"
+
+#include <string.h>
+
+#include "daemon/dist/values.h"
+#include "daemon/functions/lua/engine.h"
+
+const char *td_builtin_name(const char *function)
+{
+    return strncmp(function, "op.", 3) == 0 ? function + 3 : function;
+}
+
+bool td_call_is_of_op(const td_worker *worker, const Td__Call *call)
+{
+    return !*call->source && !td_functions_find(worker, call->function);
+}
+
+td_status td_dtype_from_wire(Td__Dtype wire, td_dtype *dtype, td_error *err)
+{
+    if (wire != TD__DTYPE__NO_DTYPE && !td_dtype_is_valid(wire))
+        return td_fail(err, TD_UNSUPPORTED, "this worker lacks dtype number %d", (int)wire);
+    *dtype = (td_dtype)wire;
+    return TD_OK;
+}
+
+static td_status finish_op(void *self, td_error *err)
+{
+    td_evaluation *e = self;
+    TD_TRY(td_application_finish(&e->application, err));
+    e->results = &e->application.results;
+    return e->then(e->request, err);
+}
+
+static td_status read_arguments(td_evaluation *e, td_bundle *arguments, td_call_options *options,
+                                td_error *err)
+{
+    *options = (td_call_options){.device = *e->call->device ? e->call->device : NULL};
+    TD_TRY(td_dtype_from_wire(e->call->dtype, &options->dtype, err));
+    TD_TRY(td_gather_read(&e->gather, arguments, err));
+    if (e->function)
+        e->invocation.leaves = td_gather_leaves(&e->gather, &e->invocation.leaf_count);
+    td_gather_clear(&e->gather);
+    return TD_OK;
+}
+
+static td_status invoke(void *self, td_error *err)
+{
+    td_evaluation *e = self;
+    e->invocation =
+        (td_invocation){e->request, .then = e->then, .self = e->request, .depth = e->call->depth};
+    e->results = &e->invocation.results;
+    TD_TRY(read_arguments(e, &e->invocation.arguments, &e->invocation.options, err));
+    return td_invocation_begin(&e->invocation, e->function, err);
+}
+
+static td_status apply_op(void *self, td_error *err)
+{
+    td_evaluation *e = self;
+    td_task *task = &e->request->task;
+    td_call_options options;
+    TD_TRY(read_arguments(e, &e->application.arguments, &options, err));
+    task->label = td_builtin_name(e->call->function);
+    TD_TRY(td_application_begin(&e->application, e->request->worker, task, task->label, &options,
+                                err));
+    return td_task_then(task, finish_op, e);
+}
+
+static td_status read_returned(void *self, td_error *err)
+{
+    td_evaluation *e = self;
+    TD_TRY(td_values_read_response(e->forwarded.response, &e->returned, err));
+    e->results = &e->returned;
+    return e->then(e->request, err);
+}
+
+static void on_news(td_outcall *call, const Td__Envelope *news)
+{
+    td_evaluation *e = TD_CONTAINER(call, td_evaluation, forwarded);
+    if (news->body_case == TD__ENVELOPE__BODY_DONE)
+        td_gather_acknowledged(&e->gather);
+    td_print_relay_pass(&e->prints, call, &e->request, news);
+}
+
+static void on_returned(td_outcall *call, const td_error *failure)
+{
+    td_print_relay_free(TD_TAKE(TD_CONTAINER(call, td_evaluation, forwarded)->prints));
+    if (failure)
+        td_outcall_fail_task(call, failure);
+}
+
+static td_status forward(void *self, td_error *err)
+{
+    td_evaluation *e = self;
+    TD_AUTO_LETTER td_letter *letter = td_share_letter(e->request, TD__ENVELOPE__BODY_CALL);
+    TD_TRY(td_gather_forward(&e->gather, letter, err));
+    Td__Call *call = letter->envelope->call;
+    call->function = e->call->function;
+    call->dtype = e->call->dtype;
+    call->device = e->call->device;
+    call->source = e->call->source;
+    call->depth = e->call->depth;
+    call->acknowledge = e->gather.awaits_callee;
+    call->arguments = letter->values;
+    call->n_arguments = letter->value_count;
+    e->forwarded = (td_outcall){.done = on_returned, .progress = on_news};
+    TD_TRY(td_outcall_start(&e->forwarded, &e->request->task, e->callee, TD_TAKE(letter),
+                            TD__ENVELOPE__BODY_VALUES, err));
+    return td_task_then(&e->request->task, read_returned, e);
+}
+
+td_status td_evaluation_begin(td_evaluation *e, td_request *request, const Td__Call *call,
+                              const char *callee, td_task_step then, td_error *err)
+{
+    if (!call || td_name_check(call->function, err) != TD_OK)
+        return td_fail(err, TD_INVALID, "an op's name is one word, with no ',' or '='");
+    e->request = request;
+    e->call = call;
+    e->callee = callee;
+    e->then = then;
+    e->gather.only_local = !td_worker_is(request->worker, callee);
+    td_function *function = td_functions_find(request->worker, call->function);
+    if (*call->source && !e->gather.only_local)
+        TD_TRY(td_lua_function_new(request->worker->lua, call->function, call->source, &e->function,
+                                   err));
+    else if (function)
+        e->function = td_function_ref(function);
+    TD_TRY(td_gather_begin(&e->gather, request, call->arguments, call->n_arguments, err));
+    td_task_step next = e->gather.only_local ? forward : e->function ? invoke : apply_op;
+    return td_task_then(&request->task, next, e);
+}
+
+void td_evaluation_clear(td_evaluation *e)
+{
+    td_gather_clear(&e->gather);
+    td_application_clear(&e->application);
+    td_invocation_clear(&e->invocation);
+    td_function_unref(e->function);
+    td_outcall_clear(&e->forwarded);
+    td_bundle_clear(&e->returned);
+}

@@ -1,0 +1,38 @@
+/* Evaluates a Call for a request: gathers its arguments, then runs it here or on another worker. */
+#pragma once
+
+#include "daemon/dist/apply.h"
+#include "daemon/dist/printing.h"
+#include "daemon/dist/references/gather.h"
+#include "daemon/functions/function.h"
+
+/* Its owner embeds it, zeroed, and may set `gather.pinned`. */
+typedef struct td_evaluation {
+    td_gather gather;
+    const td_bundle *results; /* a list, by the time of `then` */
+
+    td_request *request;
+    const Td__Call *call;
+    const char *callee;
+    td_task_step then;
+    td_function *function; /* NULL for an op */
+    td_application application;
+    td_invocation invocation;
+    td_outcall forwarded;
+    td_print_relay *prints;
+    td_bundle returned;
+} td_evaluation;
+
+/* `callee` is empty for this worker. The request's step after the call is `then`. */
+td_status td_evaluation_begin(td_evaluation *evaluation, td_request *request, const Td__Call *call,
+                              const char *callee, td_task_step then, td_error *err);
+void td_evaluation_clear(td_evaluation *evaluation);
+
+/* A function's name without the "op." that asks for the built-in. */
+const char *td_builtin_name(const char *function);
+
+/* Whether this worker would run a built-in op for it, and no user function. */
+bool td_call_is_of_op(const td_worker *worker, const Td__Call *call);
+
+/* Checks a dtype from the wire, which may be none. */
+td_status td_dtype_from_wire(Td__Dtype wire, td_dtype *dtype, td_error *err);

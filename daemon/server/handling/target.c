@@ -1,0 +1,55 @@
+#include "daemon/server/handling/target.h"
+
+#include "daemon/dist/backward/gradient.h"
+#include "daemon/dist/context.h"
+#include "daemon/dist/graph/notes.h"
+#include "daemon/dist/references/lookup.h"
+#include "daemon/dist/references/refs.h"
+
+td_status td_target_find(td_target *target, td_request *request, const Td__Handle *handle,
+                         td_error *err)
+{
+    td_worker *worker = request->worker;
+    target->handle = handle;
+    if (handle && td_worker_is(worker, handle->worker) && td_key_is_id(handle->key)) {
+        target->node = td_node_ref(td_node_find(request->context, handle->key));
+        if (target->node)
+            return TD_OK;
+        if (!handle->pending && !td_refs_find(worker, handle->key))
+            return td_fail(err, TD_NOT_FOUND, "%s:%.100s is no reference, and %s", worker->name,
+                           handle->key,
+                           request->context ? "no node of this context"
+                                            : "a node is found only in its context");
+    }
+    return td_lookup(worker, &request->task, handle, TD_UNTIL_READY, &target->cell, err);
+}
+
+td_status td_target_edge(const td_target *target, td_request *request, td_edge *edge, td_error *err)
+{
+    td_cell *cell = target->cell;
+    const char *worker = request->worker->name, *key = target->handle->key;
+    if (target->node) {
+        *edge = (td_edge){target->node};
+        return TD_OK;
+    }
+    if (!td_cell_tensor(cell))
+        return td_fail(err, TD_INVALID, "%s:%s is not a tensor", worker, key);
+    if (!request->context)
+        return td_fail(err, TD_INVALID, "%s:%s has a node only in an autograd context", worker,
+                       key);
+    if (cell->leaf)
+        return td_gradient_edge(request->context, cell, edge, err);
+    if (cell->recorded_in != request->context)
+        return td_fail(err, TD_INVALID,
+                       "%s:%s does not require grad: it was not computed in this context from a "
+                       "tensor that does",
+                       worker, key);
+    *edge = td_bundle_edge(&cell->content, &cell->content.value);
+    return TD_OK;
+}
+
+void td_target_clear(td_target *target)
+{
+    td_node_unref(target->node);
+    td_cell_unref(target->cell);
+}

@@ -1,0 +1,47 @@
+/* What `step` and gradient clipping share: a change that each owner of parameters makes for itself,
+ * and an account of who made it. */
+#pragma once
+
+#include "daemon/dist/backward/gradient.h"
+#include "daemon/dist/references/shares.h"
+#include "daemon/server/handling/cells_command.h"
+
+/* ---- On the context's home */
+
+/* One owner's failure does not stop the others: the request fails once all have answered. */
+typedef struct td_change {
+    td_request *request;
+    td_shares owners;
+    td_error *failure; /* the first */
+    bool answered;     /* it is an owner's own */
+} td_change;
+
+/* Sends an owner its part, and takes the letter. */
+void td_change_send(td_change *change, td_share *owner, td_letter *letter);
+
+/* The step after all have answered. */
+td_status td_change_conclude(void *self, td_error *err);
+
+/* Adds "applied on w0; not applied on w1" to the message of a failure. */
+void td_change_explain(const td_change *change, td_error *failure);
+
+void td_change_clear(td_change *change);
+
+/* ---- On an owner */
+
+typedef struct td_parameters_command {
+    td_cells_command parameters;
+    td_gradient **gradients; /* of those that have one */
+    td_tensor **before;      /* their sums, held for an executor to read */
+    td_tensor **after;       /* what it makes from each */
+    size_t count;
+} td_parameters_command;
+
+/* Once the parameters' cells are ready. */
+td_status td_parameters_select(td_parameters_command *command, td_error *err);
+
+/* Runs `work` on the command, on an executor unless the gradients are small, and then `then`. */
+td_status td_parameters_compute(td_parameters_command *command, td_task_step work,
+                                td_task_step then, td_error *err);
+
+void td_parameters_clear(void *self);

@@ -1,0 +1,114 @@
+"""What includes do not show: mutable globals, and layers that reach upward by a declaration."""
+
+import json
+import os
+import re
+import subprocess
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+from test_includes import LAYERS
+
+ROOT = Path(__file__).resolve().parents[2]
+# A sanitizer adds variables of its own, so its run looks at the plain build.
+PLAIN = not os.environ.get("TENSORD_SANITIZER")
+BUILD = ROOT / (os.environ.get("TENSORD_BUILD", "build") if PLAIN else "build")
+
+MUTABLE = {
+    # A signal handler has no other way to reach the program.
+    "client/cli/signals.c": {"caught", "client_to_wake"},
+    # Written once, before main().
+    "daemon/ops/layers/blas_library.c": {"loaded"},
+}
+
+# State hangs off the worker, so it has a slot for these. It never looks inside them.
+SLOTS = {"daemon/dist/worker.h": {"td_function", "td_lua", "td_server", "td_state"}}
+
+
+def read_symbols(path):
+    """Each symbol's name, nm's letter for it, and its section."""
+    table = subprocess.check_output(["nm", "--format=sysv", path], text=True)
+    rows = [[field.strip() for field in line.split("|")] for line in table.splitlines()]
+    return [(row[0], row[2], row[6]) for row in rows if len(row) == 7]
+
+
+def mutable(symbols):
+    return {
+        name
+        for name, _, section in symbols
+        if re.match(r"\.t?bss|\.t?data(?!\.rel\.ro)|\*COM\*", section) and name != section
+    }
+
+
+@pytest.fixture(scope="module")
+def objects():
+    """The symbols of each source file of the product."""
+    found = {}
+    for entry in json.loads((BUILD / "compile_commands.json").read_text()):
+        source = os.path.relpath(os.path.normpath(BUILD / entry["file"]), ROOT)
+        if all(
+            path.startswith(("client/", "common/", "daemon/")) for path in (source, entry["output"])
+        ):
+            found[source] = read_symbols(BUILD / entry["output"])
+    assert {*MUTABLE, "common/error.c"} <= set(found)
+    return found
+
+
+def height(file):
+    """Of a file of the daemon's layers, or of common/ below them."""
+    top, folder, *_ = file.split("/")
+    return -1 if top == "common" else LAYERS.index(folder) if folder in LAYERS else len(LAYERS)
+
+
+def test_there_are_no_mutable_globals(objects):
+    found = {file: mutable(symbols) - MUTABLE.get(file, set()) for file, symbols in objects.items()}
+    assert {file: names for file, names in found.items() if names} == {}
+
+
+def test_mutable_globals_are_found(tmp_path):
+    (tmp_path / "a.c").write_text(
+        "int zero, one = 1; _Thread_local int own; const int fixed = 1;"
+        'const char *const table[] = {"a"}, *loose[] = {"a"};'
+    )
+    subprocess.run(["cc", "-fPIC", "-c", "a.c"], cwd=tmp_path, check=True)
+    assert mutable(read_symbols(tmp_path / "a.o")) == {"zero", "one", "own", "loose"}
+
+
+def test_no_layer_links_to_one_above_it(objects):
+    ours = {file: symbols for file, symbols in objects.items() if not file.startswith("client/")}
+    homes = {name: file for file in ours for name, kind, _ in ours[file] if kind in "BDRT"}
+    uses = [
+        (file, name, homes[name])
+        for file in ours
+        for name, kind, _ in ours[file]
+        if kind == "U" and name in homes
+    ]
+    assert uses and [use for use in uses if height(use[2]) > height(use[0])] == []
+
+
+def structs(program, pattern):
+    """The files of a program, by the tags of the structs that they name so."""
+    files = defaultdict(set)
+    for folder in (program, "common"):
+        for file in (ROOT / folder).rglob("*.[ch]"):
+            for tag in re.findall(r"\bstruct (td_\w+)" + pattern, file.read_text()):
+                files[tag].add(str(file.relative_to(ROOT)))
+    return files
+
+
+def test_no_layer_names_a_struct_of_one_above_it():
+    homes = structs("daemon", r" \{")
+    found = defaultdict(set)
+    for tag, files in structs("daemon", "").items():
+        for file in files:
+            if homes[tag] and all(height(home) > height(file) for home in homes[tag]):
+                found[file].add(tag)
+    assert found == SLOTS
+
+
+@pytest.mark.parametrize("program", ["client", "daemon"])
+def test_no_two_structs_share_a_tag(program):
+    """The compiler would take a pointer to one for a pointer to the other."""
+    homes = structs(program, r" \{")
+    assert homes and {tag: files for tag, files in homes.items() if len(files) > 1} == {}
