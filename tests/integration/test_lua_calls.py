@@ -60,6 +60,10 @@ def test_a_function_that_cannot_be_sent_says_why(ctl, source, words):
     assert words in lua_fails(ctl, 2, source)
 
 
+def test_put_says_where_its_options_go(ctl):
+    assert "options with the worker" in lua_fails(ctl, 2, "td.put('w1', td.ones(1), {name = 'x'})")
+
+
 def test_futures_run_side_by_side(ctl):
     source = """
         local function meet(mine, other)

@@ -140,6 +140,9 @@ static int put(lua_State *L)
     const char *worker =
         read_worker(L, (const char *const[]){"timeout", "dtype", TD_LUA_KEEP_OPTIONS, NULL});
     const td_lua_tensor *x = td_lua_check_tensor(L, 2, "the value to put");
+    if (!lua_isnoneornil(L, 3))
+        td_lua_fail(L, TD_INVALID, "put takes its options with the worker: {\"%s\", name = ...}",
+                    worker);
     if (!td_lua_flag_option(L, 1, "requires_grad") &&
         td_lua_tensor_edge(L, x, td_lua_recording(L)).node) {
         /* An upload carries no edge, but a call does. */
