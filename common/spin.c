@@ -9,7 +9,8 @@
 
 enum {
     SPIN_TIME = 100, /* in microseconds, as is LOST_SLICE */
-    MAX_PENALTY = 1024,
+    MAX_PENALTY = 32,
+    MAX_CAUTION = 64,
     /* Whoever keeps the processor for longer after a yield is not about to answer. */
     LOST_SLICE = 1000,
 };
@@ -20,6 +21,15 @@ td_spin td_spin_init(void)
     return (td_spin){.enabled = !wish || strcmp(wish, "0") != 0};
 }
 
+/* One lost slice may be chance. Losses that follow each other mean a busy machine, where a sleeper
+ * gets the processor sooner than one who yields. */
+static void stand_back(td_spin *spin, int64_t start, int64_t lost)
+{
+    bool again = start - spin->resumes < 4 * lost;
+    spin->caution = again ? TD_MIN(spin->caution * 4 + 1, MAX_CAUTION) : 0;
+    spin->resumes = start + lost + TD_MIN(lost * spin->caution, TD_SECOND);
+}
+
 bool td_spin_until(td_spin *spin, bool (*ready)(void *context), void *context)
 {
     if (!spin->enabled)
@@ -28,17 +38,19 @@ bool td_spin_until(td_spin *spin, bool (*ready)(void *context), void *context)
         spin->skips--;
         return false;
     }
+    int64_t start = td_now(), elapsed = 0;
+    if (start < spin->resumes)
+        return false;
     if (ready(context))
         return true;
     bool found = false;
-    int64_t elapsed = 0;
-    for (int64_t start = td_now(); !found && elapsed < SPIN_TIME;) {
+    while (!found && elapsed < SPIN_TIME) {
         sched_yield();
         elapsed = td_now() - start;
         found = ready(context);
     }
     if (elapsed > LOST_SLICE) {
-        spin->skips = MAX_PENALTY;
+        stand_back(spin, start, elapsed);
     } else if (found) {
         spin->penalty /= 2;
     } else {

@@ -6,11 +6,14 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 typedef struct td_spin {
     bool enabled;
     unsigned penalty; /* the waits that the next failure costs */
     unsigned skips;   /* that are left of the last penalty */
+    unsigned caution; /* how many times as long as a lost slice it then stops for */
+    int64_t resumes;
 } td_spin;
 
 /* It is enabled unless TENSORD_SPIN is 0. */
