@@ -141,6 +141,9 @@ td_status td_socket_shake(td_socket *self, bool *finished, td_error *err)
     ERR_clear_error();
     int result = SSL_do_handshake(self->session);
     *finished = result == 1;
+    /* Allocating them for each record costs a small call 8%. td_socket_trim() frees them. */
+    if (*finished)
+        SSL_clear_mode(self->session, SSL_MODE_RELEASE_BUFFERS);
     if (*finished || SSL_get_error(self->session, result) == SSL_ERROR_WANT_READ)
         return TD_OK;
     return td_handshake_failure(&self->check, err);
@@ -211,6 +214,10 @@ void td_socket_trim(td_socket *self)
     td_buffer_trim(&self->input);
     td_buffer_trim(&self->output);
     self->read_size = FIRST_READ_BYTES;
+    /* Older releases of OpenSSL free them also in the middle of a record (CVE-2024-4741). */
+    if (self->session && !SSL_has_pending(self->session) &&
+        strcmp(SSL_rstate_string(self->session), "RH") == 0)
+        (void)SSL_free_buffers(self->session);
 }
 
 size_t td_socket_unacknowledged(const td_socket *self)

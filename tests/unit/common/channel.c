@@ -77,6 +77,29 @@ START_TEST(a_frame_may_come_byte_by_byte)
     world_free(w);
 }
 
+START_TEST(a_record_survives_trimming_after_each_byte)
+{
+    world *w = connected();
+    round_trip(w);
+    letter out;
+    uint8_t frame[64] = {0};
+    frame[3] = (uint8_t)td__envelope__pack(letter_init(&out, 5, 0), frame + 8);
+    td_socket *from = &w->caller.channel->socket;
+    td_socket_write(from, frame, 8 + (size_t)frame[3]);
+    td_buffer record = from->output;
+    from->output = (td_buffer){0};
+    for (size_t i = 0; i < td_buffer_size(&record); i++) {
+        ck_assert_int_eq(send(from->fd, td_buffer_data(&record) + i, 1, 0), 1);
+        run_for(w, 1000);
+        td_socket_trim(&w->worker.channel->socket);
+    }
+    RUN_UNTIL(w, w->worker.count == 2);
+    ck_assert_uint_eq(w->worker.messages[1]->envelope->id, 5);
+    round_trip(w);
+    td_buffer_clear(&record);
+    world_free(w);
+}
+
 START_TEST(small_messages_and_transfers_overtake_a_large_one)
 {
     world *w = connected();
@@ -439,6 +462,7 @@ Suite *channel_suite(void)
     tcase_add_test(tests, a_frame_may_come_byte_by_byte);
     tcase_add_test(tests, small_messages_and_transfers_overtake_a_large_one);
     tcase_add_test(tests, the_window_is_narrow_while_small_messages_come);
+    tcase_add_test(tests, a_record_survives_trimming_after_each_byte);
     tcase_add_test(tests, credit_holds_up_only_chunks);
     tcase_add_loop_test(tests, an_unwanted_payload_is_discarded, 0, 2);
     tcase_add_loop_test(tests, either_side_may_abandon_and_the_credit_returns, 0, 2);
