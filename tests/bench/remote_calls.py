@@ -1,6 +1,7 @@
 """Calls, transfers and backward passes, beside PyTorch RPC and the floor."""
 
 import statistics
+import time
 from collections.abc import Callable
 
 import network
@@ -12,6 +13,7 @@ CALL = "call w0 add [1.0,2.0,3.0,4.0] [1.0,2.0,3.0,4.0]"
 IN_FLIGHT = 256
 LARGE_MIB = 64
 CHUNK_MIB = 0.25
+IDLE_SECONDS = 4  # for a worker, and a virtual machine, to give freed memory back
 LARGE = f"remote w0 ones [{LARGE_MIB << 18}] --name large"
 LEAF = "put w0 [1.0,2.0,3.0,4.0] --name leaf --requires-grad"
 BACKWARD = """
@@ -97,12 +99,20 @@ def busy_call(bench: Bench) -> list[Result]:
         cast.cluster.run(*LARGE.split())
         library = cast.library()
         transfer = library.median("fetch")
+        busy = library.tail("busy")
+
+        def after(prepare: Callable[[], object]) -> float:
+            prepare()
+            return busy()
+
         contenders = {
-            "busy p99": library.tail("busy"),
+            "p99": lambda: after(busy),
+            "p99, fresh memory": lambda: after(lambda: time.sleep(IDLE_SECONDS)),
             "idle": library.median("call"),
             "two chunks": lambda: transfer() * 2 * CHUNK_MIB / LARGE_MIB,
         }
-        figures = bench.sample(contenders, MICROSECONDS, most_runs=9)
+        figures = bench.sample(contenders, MICROSECONDS, most_runs=5)
     idle, chunks = figures["idle"], figures["two chunks"]
     figures["allowed"] = Figure(max(20 * idle.median, chunks.median), 0, idle.unit, idle.runs)
-    return [judge("busy_call_us", figures, "busy p99 / allowed <= 1")]
+    tails = ("p99", "p99, fresh memory")
+    return [judge("busy_call_us", figures, f"{tail} / allowed <= 1") for tail in tails]

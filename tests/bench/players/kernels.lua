@@ -9,6 +9,7 @@ local function random(key, shape)
 end
 
 local function timed(work)
+  work()
   local samples, start = {}, td.clock()
   repeat
     local before = td.clock()
@@ -27,9 +28,7 @@ if name == "adam" then
   local parameter = td.randn(rows, {requires_grad = true})
   local context <close> = td.context()
   td.backward(parameter * 1, y)
-  local function step() td.step("adam", parameter, {lr = 1e-6}) end
-  step()
-  return timed(step)
+  return timed(function() td.step("adam", parameter, {lr = 1e-6}) end)
 end
 
 return timed(({

@@ -118,9 +118,9 @@ def main() -> None:
             "rref": repeating(lambda: rpc.remote("w1", torch.add, args=TERMS).to_here()),
             "fetch": repeating(lambda: large().to_here()),
             "backward": repeating(lambda: backward(leaf)),
-            "train": lambda seconds: repeat(trainer(), seconds),
+            "train": repeating(lambda: trainer()()),
             "all_reduce_small": functools.partial(all_reduces, 256, 100),
-            "all_reduce_large": functools.partial(all_reduces, LARGE, 2),
+            "all_reduce_large": functools.partial(all_reduces, LARGE, 3),
         }
     )
     # An orderly shutdown waits for the other rank, without a deadline.

@@ -27,6 +27,7 @@ static void take_turn(const workload *work, double seconds, void *state, double 
 {
     if (work->begin)
         work->begin(state);
+    work->once(state); /* the others' turns have left the caches cold */
     size_t count = 0;
     double start = now(), last = start;
     do {

@@ -33,4 +33,8 @@ def play(workloads: Mapping[str, Callable[[float], list[float]]]) -> None:
 
 
 def repeating(work: Work) -> Callable[[float], list[float]]:
-    return lambda seconds: repeat(work, seconds)
+    def turn(seconds: float) -> list[float]:
+        work()  # the others' turns have left the caches cold
+        return repeat(work, seconds)
+
+    return turn
