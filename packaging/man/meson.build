@@ -18,7 +18,7 @@ endif
 foreach page, program : man_pages
   custom_target(
     page,
-    input: ['generate.py', page + '.scd'],
+    input: ['write_page.py', page + '.scd'],
     output: page,
     command: [find_program('python3'), '@INPUT@', program, scdoc, '@OUTPUT@'],
     install: true,

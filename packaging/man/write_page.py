@@ -1,4 +1,4 @@
-"""Makes a man page: generate.py TEMPLATE PROGRAM SCDOC OUTPUT.
+"""Makes a man page: write_page.py TEMPLATE PROGRAM SCDOC OUTPUT.
 
 A line @NAME@ in the template stands for a part that is made from the program's own help.
 """
