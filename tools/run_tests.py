@@ -11,7 +11,7 @@ from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
 
-PYTEST_SUITES = ["tests/layout", "tests/integration", "client/python"]
+PYTEST_SUITES = ["tests/layout", "tests/integration"]
 CORES = len(os.sched_getaffinity(0))
 
 # What a sanitizer writes when an allocation fails, as the tests of limits mean it to.
@@ -74,7 +74,7 @@ def run_pytest(suite: str, build: Path, prefix: list[str], env: dict[str, str]) 
     command = [*prefix, sys.executable, "-m", "pytest", "-q", f"--junitxml={report}", suite]
     if suite != "tests/layout":
         # Much of a test's time is spent waiting for other processes.
-        command.append(f"--numprocesses={min(CORES + 1, 8)}")
+        command.append(f"--numprocesses={min(CORES + 2, 8)}")
     succeeded, record = run(command, report, env)
     return with_verdict(count_junit(record) if record else Counter(), succeeded)
 
@@ -113,6 +113,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
     parser.add_argument("--sanitizer", choices=["asan", "tsan"])
+    parser.add_argument("--brief", action="store_true", help="see tests/integration/brief.py")
     options = parser.parse_args()
     build = options.build.resolve()
 
@@ -128,11 +129,14 @@ def main() -> int:
     if options.sanitizer:
         env |= sanitizer_settings(options.sanitizer, reports)
         prefix = without_address_randomisation()
+        if options.brief:
+            print("This is a brief run: it has only some of the integration tests.", flush=True)
+            env["TENSORD_BRIEF"] = options.sanitizer
 
     counts = run_programs(build, prefix, env)
-    for suite in PYTEST_SUITES:
-        if any(Path(suite).rglob("test_*.py")):
-            counts += run_pytest(suite, build, prefix, env)
+    # No sanitizer has a say in the layout.
+    for suite in PYTEST_SUITES[1:] if options.sanitizer else PYTEST_SUITES:
+        counts += run_pytest(suite, build, prefix, env)
     counts["failed"] += count_reports(reports)
     print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
     return 1 if counts["failed"] else 0

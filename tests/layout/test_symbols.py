@@ -28,7 +28,8 @@ SLOTS = {"daemon/dist/worker.h": {"td_function", "td_lua", "td_server", "td_stat
 
 def read_symbols(path):
     """Each symbol's name, nm's letter for it, and its section."""
-    table = subprocess.check_output(["nm", "--format=sysv", path], text=True)
+    # With no plugin named, nm loads the compilers' own, which takes twenty times as long.
+    table = subprocess.check_output(["nm", "--plugin=", "--format=sysv", path], text=True)
     rows = [[field.strip() for field in line.split("|")] for line in table.splitlines()]
     return [(row[0], row[2], row[6]) for row in rows if len(row) == 7]
 
