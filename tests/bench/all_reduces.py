@@ -9,7 +9,7 @@ from frame import MICROSECONDS, Bench, Result, judge, rate
 def contenders(cast: Cast, workload: str) -> dict[str, Callable[[], float]]:
     found = {"Lua": cast.lua(workload)}
     if cast.bench.torch:
-        found["Gloo"] = cast.pytorch_server("tcp")[1]().median(workload)
+        found["Gloo"] = cast.pytorch_pair("tcp", workload)
     return found
 
 

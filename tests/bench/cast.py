@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import select
+import signal
 import subprocess
 import sys
 import tempfile
@@ -116,7 +117,26 @@ class Cast(contextlib.ExitStack):
         """PyTorch over plain TCP, and as it is on one machine. None if it is not installed."""
         transports = {"PyTorch": "tcp", "PyTorch, shared memory": "default"}
         return {
-            name: self.pytorch_server(transport)[1]().median(workload)
+            name: self.pytorch_pair(transport, workload)
             for name, transport in transports.items()
             if self.bench.torch
         }
+
+    def pytorch_pair(self, transport: str, workload: str) -> Callable[[], float]:
+        """The two are stopped between their turns: on shared memory they poll even when idle."""
+        server, start_client = self.pytorch_server(transport)
+        client = start_client()
+
+        def tell_both(number: signal.Signals) -> None:
+            server.child.send_signal(number)
+            client.child.send_signal(number)
+
+        def turn() -> float:
+            tell_both(signal.SIGCONT)
+            seconds = client.median(workload)()
+            tell_both(signal.SIGSTOP)
+            return seconds
+
+        self.callback(tell_both, signal.SIGCONT)
+        tell_both(signal.SIGSTOP)
+        return turn

@@ -124,6 +124,7 @@ static void end_upload(void *state)
 {
     player *self = state;
     check(self, tensord_future_finish(self->transfer, NULL, &self->error));
+    call(self); /* which takes the drop along */
 }
 
 int main(void)

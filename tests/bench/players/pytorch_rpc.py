@@ -58,7 +58,6 @@ def trainer() -> Callable[[], None]:
     # The import is slow, and should not count as PyTorch's start.
     from torch.distributed.optim import DistributedOptimizer
 
-    warnings.simplefilter("ignore")
     layer, images = torch.nn.Linear(784, 256), torch.rand(64, 784)
     parameters = [*map(rpc.RRef, layer.parameters()), *rpc.rpc_sync("w1", head_parameters)]
     optimizer = DistributedOptimizer(torch.optim.Adam, parameters, lr=1e-6)
@@ -100,6 +99,8 @@ def main() -> None:
     # Gloo reports its connections on standard output.
     sys.stdout = os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    # Its own optimizer warns that it is deprecated, past any filter.
+    warnings.showwarning = lambda *_, **__: None
     torch.set_num_threads(1)
     plain = {"_transports": ["uv"], "_channels": ["basic"]} if transport == "tcp" else {}
     options = rpc.TensorPipeRpcBackendOptions(init_method=f"file://{folder}/rpc", **plain)
