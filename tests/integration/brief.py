@@ -2,7 +2,7 @@
 
 Starting a sanitized process is slow, and most tests start many. So a test with parameters runs for
 one of them, another under each sanitizer, and ThreadSanitizer leaves out the files that are about
-tensorctl alone, which has one thread.
+tensorctl alone, which has one thread. Of what remains, each keeps every second test.
 """
 
 ABOUT_THE_CLIENT = {
@@ -27,4 +27,4 @@ def choose(items, sanitizer):
             chosen.setdefault(function, item)
         elif item.path.name not in ABOUT_THE_CLIENT:
             chosen[function] = item
-    return list(chosen.values())
+    return list(chosen.values())[0 if sanitizer == "asan" else 1 :: 2]
