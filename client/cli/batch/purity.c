@@ -3,16 +3,18 @@
 #include <stdio.h>
 #include <uthash.h>
 
+#include "client/cli/listing.h"
 #include "common/memory.h"
 #include "common/names.h"
 
-/* The key is "WORKER:OP". "WORKER:" alone says that the worker has answered. */
+/* The key is "WORKER:NAME". "WORKER:" alone says that the worker has answered. */
 typedef struct td_pure_op {
     char *key;
+    bool is_op; /* and no function has its name */
     UT_hash_handle hh;
 } pure_op;
 
-static bool has(const td_purity *purity, const char *worker, const char *name)
+static pure_op *find(const td_purity *purity, const char *worker, const char *name)
 {
     char key[TD_WORKER_SIZE + 128];
     pure_op *found = NULL;
@@ -21,21 +23,28 @@ static bool has(const td_purity *purity, const char *worker, const char *name)
     return found;
 }
 
-static void add(td_purity *purity, const char *name)
+static void note(td_purity *purity, const char *name, bool is_op)
 {
-    pure_op *op = TD_NEW(pure_op);
+    pure_op *op = find(purity, purity->asked, name);
+    if (op) {
+        op->is_op &= is_op;
+        return;
+    }
+    op = TD_NEW(pure_op);
     op->key = td_format("%s:%s", purity->asked, name);
+    op->is_op = is_op;
     HASH_ADD_KEYPTR(hh, purity->ops, op->key, strlen(op->key), op);
 }
 
 bool td_purity_is_op(const td_purity *purity, const char *worker, const char *name)
 {
-    return strncmp(name, "op.", 3) == 0 || has(purity, worker, name);
+    const pure_op *op = find(purity, worker, name);
+    return strncmp(name, "op.", 3) == 0 || (op && op->is_op);
 }
 
 void td_purity_ask(td_purity *purity, tensord_client *client, const char *worker)
 {
-    if (has(purity, worker, ""))
+    if (find(purity, worker, ""))
         return;
     purity->asked = td_strdup(worker);
     purity->question = tensord_list_ops_async(client, worker, NULL, NULL);
@@ -49,41 +58,18 @@ static void forget_question(td_purity *purity)
     free(TD_TAKE(purity->asked));
 }
 
-static bool is_function(const tensord_value *item)
-{
-    const char *language = tensord_value_text(tensord_value_find(item, "language"));
-    return language && *language;
-}
-
-static const char *name_of(const tensord_value *item)
-{
-    return tensord_value_text(tensord_value_find(item, "name"));
-}
-
-static bool is_shadowed(const tensord_value *items, size_t first_function, const char *name)
-{
-    for (size_t i = first_function; i < tensord_value_count(items); i++) {
-        const tensord_value *item = tensord_value_item(items, i);
-        if (is_function(item) && strcmp(name_of(item), name) == 0)
-            return true;
-    }
-    return false;
-}
-
 void td_purity_learn(td_purity *purity)
 {
-    const tensord_value *answer = purity->question ? tensord_future_result(purity->question) : NULL;
+    if (!purity->question)
+        return;
+    const tensord_value *answer = tensord_future_result(purity->question);
     const tensord_value *items = tensord_value_find(answer, "items");
-    size_t count = tensord_value_count(items), first = 0;
-    while (first < count && !is_function(tensord_value_item(items, first)))
-        first++;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < tensord_value_count(items); i++) {
         const tensord_value *item = tensord_value_item(items, i);
-        if (!is_function(item) && !is_shadowed(items, first, name_of(item)))
-            add(purity, name_of(item));
+        note(purity, td_field_text(item, "name"), !*td_field_text(item, "language"));
     }
     if (answer)
-        add(purity, "");
+        note(purity, "", true);
     forget_question(purity);
 }
 
