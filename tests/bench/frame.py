@@ -15,6 +15,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 PATIENCE = 600
+THREAD_COUNTS = sorted({1, len(os.sched_getaffinity(0))})
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,11 @@ def timing(
         return clock() - start
 
     return timed
+
+
+def has_module(python: str | None, module: str) -> bool:
+    probe = f"import importlib.util, sys; sys.exit(not importlib.util.find_spec({module!r}))"
+    return bool(python and not subprocess.run([python, "-c", probe], timeout=PATIENCE).returncode)
 
 
 def memory_mib(pid: int, kind: str = "VmRSS") -> float:

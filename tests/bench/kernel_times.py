@@ -1,10 +1,9 @@
 """Kernels beside PyTorch's, on one thread and on one for each processor."""
 
-import os
 import statistics
 
 from cast import Cast
-from frame import MILLISECONDS, Bench, Result, judge
+from frame import MILLISECONDS, THREAD_COUNTS, Bench, Result, judge
 
 KERNELS = ("matmul", "conv2d", "softmax", "layer_norm", "gelu", "sum", "add", "adam")
 
@@ -27,5 +26,4 @@ def on_threads(bench: Bench, threads: int) -> list[Result]:
 
 
 def kernels(bench: Bench) -> list[Result]:
-    counts = sorted({1, len(os.sched_getaffinity(0))})
-    return [result for threads in counts for result in on_threads(bench, threads)]
+    return [result for threads in THREAD_COUNTS for result in on_threads(bench, threads)]

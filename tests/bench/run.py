@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 import shutil
-import subprocess
 import sys
 
 import all_reduces
@@ -15,7 +14,7 @@ import overlap
 import profile_cost
 import remote_calls
 import tokens
-from frame import PATIENCE, ROOT, Bench, Result, Workload, as_json
+from frame import ROOT, Bench, Result, Workload, as_json, has_module
 
 WORKLOADS: dict[str, Workload] = {
     "call_us": remote_calls.call,
@@ -41,10 +40,9 @@ WORKLOADS: dict[str, Workload] = {
 def find_pytorch() -> str | None:
     """The interpreter that TENSORD_TORCH_PYTHON names, that of .ci/run, or python3."""
     named = os.environ.get("TENSORD_TORCH_PYTHON")
-    probe = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
     for name in [named] if named else [str(ROOT / ".cache/torch/bin/python"), "python3"]:
         python = shutil.which(name)
-        if python and not subprocess.run([python, "-c", probe], timeout=PATIENCE).returncode:
+        if has_module(python, "torch"):
             return python
     if named:
         sys.exit(f"bench: TENSORD_TORCH_PYTHON is '{named}', which has no PyTorch")

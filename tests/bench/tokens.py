@@ -1,22 +1,15 @@
 """Text generation with examples/gpt2 beside transformers, on one thread and on all."""
 
-import os
-import subprocess
 import tempfile
 from pathlib import Path
 
 from cast import Cast
-from frame import PATIENCE, Bench, Result, judge, rate
+from frame import THREAD_COUNTS, Bench, Result, has_module, judge, rate
 from random_gpt2 import random_weights, write_gpt2
 
 # The sizes of distilgpt2. Speed does not depend on the weights, so nothing is downloaded.
 CONFIG = {"vocab_size": 50257, "n_positions": 1024, "n_embd": 768, "n_layer": 6, "n_head": 12}
 PROMPT, TOKENS = 16, 64
-
-
-def has_transformers(python: str | None) -> bool:
-    probe = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('transformers'))"
-    return bool(python and not subprocess.run([python, "-c", probe], timeout=PATIENCE).returncode)
 
 
 def on_threads(bench: Bench, folder: Path, threads: int) -> list[Result]:
@@ -26,7 +19,7 @@ def on_threads(bench: Bench, folder: Path, threads: int) -> list[Result]:
             "one worker": cast.package("package_gpt2.py", *work, "w0"),
             "two workers": cast.package("package_gpt2.py", *work, "w0", "w1"),
         }
-        if has_transformers(bench.torch):
+        if has_module(bench.torch, "transformers"):
             players["PyTorch"] = cast.pytorch("pytorch_gpt2.py", *work, threads)
         contenders = {name: player.median("generate") for name, player in players.items()}
         figures = bench.sample(contenders, rate(TOKENS, "tokens/s"), most_runs=11)
@@ -35,7 +28,8 @@ def on_threads(bench: Bench, folder: Path, threads: int) -> list[Result]:
 
 
 def generation(bench: Bench) -> list[Result]:
-    counts = sorted({1, len(os.sched_getaffinity(0))})
     with tempfile.TemporaryDirectory() as name:
         write_gpt2(Path(name), CONFIG, random_weights(CONFIG))
-        return [result for threads in counts for result in on_threads(bench, Path(name), threads)]
+        return [
+            result for threads in THREAD_COUNTS for result in on_threads(bench, Path(name), threads)
+        ]
