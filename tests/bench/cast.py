@@ -123,20 +123,26 @@ class Cast(contextlib.ExitStack):
         }
 
     def pytorch_pair(self, transport: str, workload: str) -> Callable[[], float]:
-        """The two are stopped between their turns: on shared memory they poll even when idle."""
         server, start_client = self.pytorch_server(transport)
         client = start_client()
+        return self.stopped_between_turns(client.median(workload), server, client)
 
-        def tell_both(number: signal.Signals) -> None:
-            server.child.send_signal(number)
-            client.child.send_signal(number)
+    def stopped_between_turns(
+        self, turn: Callable[[], float], *processes: Process
+    ) -> Callable[[], float]:
+        """Idle, PyTorch takes a processor from the next contender: its shared memory transport
+        always polls, and its OpenMP threads do for 200 ms after a kernel."""
 
-        def turn() -> float:
-            tell_both(signal.SIGCONT)
-            seconds = client.median(workload)()
-            tell_both(signal.SIGSTOP)
+        def tell_all(number: signal.Signals) -> None:
+            for process in processes:
+                process.child.send_signal(number)
+
+        def whole_turn() -> float:
+            tell_all(signal.SIGCONT)
+            seconds = turn()
+            tell_all(signal.SIGSTOP)
             return seconds
 
-        self.callback(tell_both, signal.SIGCONT)
-        tell_both(signal.SIGSTOP)
-        return turn
+        self.callback(tell_all, signal.SIGCONT)
+        tell_all(signal.SIGSTOP)
+        return whole_turn

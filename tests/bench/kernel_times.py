@@ -15,7 +15,7 @@ def on_threads(bench: Bench, threads: int) -> list[Result]:
         for kernel in KERNELS:
             contenders = {"tensord": cast.lua(kernel, "kernels.lua")}
             if pytorch:
-                contenders["PyTorch"] = pytorch.median(kernel)
+                contenders["PyTorch"] = cast.stopped_between_turns(pytorch.median(kernel), pytorch)
             figures = bench.sample(contenders, MILLISECONDS, most_runs=11)
             name = f"kernels/{threads}/{kernel}"
             results.append(judge(name, figures, "tensord / PyTorch <= 1.5"))

@@ -19,9 +19,10 @@ def on_threads(bench: Bench, folder: Path, threads: int) -> list[Result]:
             "one worker": cast.package("package_gpt2.py", *work, "w0"),
             "two workers": cast.package("package_gpt2.py", *work, "w0", "w1"),
         }
-        if has_module(bench.torch, "transformers"):
-            players["PyTorch"] = cast.pytorch("pytorch_gpt2.py", *work, threads)
         contenders = {name: player.median("generate") for name, player in players.items()}
+        if has_module(bench.torch, "transformers"):
+            pytorch = cast.pytorch("pytorch_gpt2.py", *work, threads)
+            contenders["PyTorch"] = cast.stopped_between_turns(pytorch.median("generate"), pytorch)
         figures = bench.sample(contenders, rate(TOKENS, "tokens/s"), most_runs=11)
     targets = ("one worker / PyTorch >= 1", "two workers / one worker >= 0.9")
     return [judge(f"tokens_per_s/{threads}", figures, target) for target in targets]
