@@ -4,6 +4,10 @@
 #include <stdio.h>
 #include <string.h>
 
+enum {
+    CACHED_BYTES = 1024
+};
+
 static void *checked(void *pointer)
 {
     if (!pointer) {
@@ -15,7 +19,13 @@ static void *checked(void *pointer)
 
 void *td_allocate(size_t count, size_t size)
 {
-    return checked(calloc(count ? count : 1, size ? size : 1));
+    size_t bytes = 0;
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > CACHED_BYTES)
+        return checked(calloc(count, size));
+    /* glibc's calloc() passes by each thread's cache. The compiler would make one of memset(). */
+    void *memory = checked(malloc(TD_MAX(bytes, 1)));
+    explicit_bzero(memory, bytes);
+    return memory;
 }
 
 void *td_grow(void *items, size_t *capacity, size_t needed, size_t size)

@@ -38,6 +38,7 @@ common_lib = static_library(
   'net/link.c',
   'net/renewal.c',
   'net/message.c',
+  'net/packing.c',
   'net/pem.c',
   'net/pem_text.c',
   'net/receiving.c',

@@ -10,6 +10,10 @@
 #include "common/clock.h"
 #include "common/memory.h"
 
+enum {
+    FLUSH_EVERY = 32 /* requests, so that the worker starts while the rest are being packed */
+};
+
 static void move_to(tensord_future *future, tensord_future **list)
 {
     if (future->list)
@@ -210,8 +214,11 @@ static void read_mail(tensord_client *client)
 void td_flights_launch(tensord_client *client)
 {
     read_mail(client);
-    while (client->ready)
+    for (unsigned count = 1; client->ready; count++) {
         launch(client->ready);
+        if (count % FLUSH_EVERY == 0)
+            td_client_flush(client);
+    }
     td_flights_settle(client);
 }
 

@@ -4,6 +4,7 @@
 #include "common/clock.h"
 #include "common/memory.h"
 #include "common/net/link_parts.h"
+#include "common/net/packing.h"
 
 /* After a longer pause, the link checks that the connection is still there before it sends. */
 #define PAUSE (TD_SECOND / 200)
@@ -64,9 +65,9 @@ void td_link_send_queued(td_link *link)
 
 static void enqueue(td_flight *self, const Td__Envelope *envelope)
 {
-    self->packed_size = td__envelope__get_packed_size(envelope);
+    self->packed_size = td_envelope_size(envelope);
     self->packed = td_allocate(self->packed_size, 1);
-    td__envelope__pack(envelope, self->packed);
+    td_envelope_pack(envelope, self->packed);
     DL_APPEND(self->link->queue, self);
 }
 

@@ -6,7 +6,9 @@
 #include "common/net/channel_parts.h"
 
 enum {
-    STEPS_PER_TURN = 512,
+    /* A frame takes up to three. The answers to some thirty leave while the next are read, so the
+     * peer has work too, and their memory is used again while it is in the cache. */
+    STEPS_PER_TURN = 96,
     MAX_WINDOW = 32 << 20,
     WINDOW_BYTES_PER_MICROSECOND = 4096, /* about twice what one core decrypts */
     NARROWEST_WINDOW = 128 << 10,

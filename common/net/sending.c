@@ -4,6 +4,7 @@
 
 #include "common/memory.h"
 #include "common/net/channel_parts.h"
+#include "common/net/packing.h"
 
 enum {
     /* Below this, copying a payload costs less than giving it a TLS record of its own. */
@@ -38,7 +39,7 @@ static void queue_head(td_channel *channel, const Td__Envelope *envelope, size_t
     uint32_t lengths[] = {htonl((uint32_t)size), htonl((uint32_t)payload_size)};
     uint8_t *room = td_buffer_room(&channel->out.frames, sizeof lengths + size);
     memcpy(room, lengths, sizeof lengths);
-    td__envelope__pack(envelope, room + sizeof lengths);
+    td_envelope_pack(envelope, room + sizeof lengths);
     channel->out.frames.end += sizeof lengths + size;
 }
 
@@ -56,7 +57,7 @@ void td_sending_notice(td_channel *channel, const Td__Envelope *envelope)
 {
     if (channel->state == TD_CHANNEL_ENDED)
         return;
-    queue_head(channel, envelope, td__envelope__get_packed_size(envelope), 0);
+    queue_head(channel, envelope, td_envelope_size(envelope), 0);
     td_channel_wake(channel);
 }
 
@@ -158,7 +159,7 @@ td_status td_channel_send(td_channel *channel, Td__Envelope *envelope, td_payloa
 {
     bool chunked = payload && payload->size > TD_MAX_INLINE_BYTES;
     envelope->transfer = chunked ? ++channel->out.last_id : 0;
-    size_t size = td__envelope__get_packed_size(envelope);
+    size_t size = td_envelope_size(envelope);
     td_status status = check_limits(envelope, size, err);
     if (status == TD_OK && channel->state == TD_CHANNEL_ENDED) {
         td_error_set(err, TD_UNREACHABLE, "connection lost");
@@ -203,7 +204,7 @@ void td_sending_chunk(td_channel *channel)
     Td__Envelope envelope = TD__ENVELOPE__INIT;
     envelope.body_case = TD__ENVELOPE__BODY_CHUNK;
     envelope.chunk = &chunk;
-    queue_head(channel, &envelope, td__envelope__get_packed_size(&envelope), size);
+    queue_head(channel, &envelope, td_envelope_size(&envelope), size);
     queue_bytes(channel, bytes, size);
     channel->beat.spoke = true;
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/clock.h"
+#include "common/net/packing.h"
 #include "daemon/dist/backward/crossing.h"
 #include "daemon/dist/cargo.h"
 #include "daemon/dist/context.h"
@@ -158,7 +159,7 @@ static td_status check_size(const td_letter *reply, td_error *err)
         return td_fail(err, TD_LIMIT, "%zu tensors are over the limit of %d for a message",
                        reply->count, TD_MAX_MESSAGE_TENSORS);
     if (reply->value_count > 1 &&
-        td__envelope__get_packed_size(reply->envelope) + ROOM > TD_MAX_ENVELOPE_BYTES)
+        td_envelope_size(reply->envelope) + ROOM > TD_MAX_ENVELOPE_BYTES)
         return td_fail(err, TD_LIMIT, "the results are over the limit of %d bytes for a message",
                        TD_MAX_ENVELOPE_BYTES);
     return TD_OK;

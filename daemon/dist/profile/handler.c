@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "common/net/packing.h"
 #include "daemon/dist/profile/span.h"
 
 static uint64_t bytes_of(const td_letter *letter)
@@ -43,7 +44,7 @@ void td_request_profile(td_request *request)
 static bool has_room_for_page(const td_request *request)
 {
     return !request->reply ||
-           td__envelope__get_packed_size(request->reply->envelope) + TD_EVENT_PAGE <
+           td_envelope_size(request->reply->envelope) + TD_EVENT_PAGE <
                TD_MAX_ENVELOPE_BYTES - TD_MAX_EVENT_BYTES;
 }
 

@@ -3,6 +3,7 @@
 #include "common/dtype.h"
 #include "common/half.h"
 #include "common/net/buffer.h"
+#include "common/net/packing.h"
 #include "common/suggest.h"
 #include "tests/unit/common/fixture.h"
 
@@ -180,6 +181,35 @@ START_TEST(a_buffer_that_is_kept_flowing_stays_small)
     td_buffer_clear(&buffer);
 }
 
+static void compare_packing(const ProtobufCFieldDescriptor *field)
+{
+    bool is_body = field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF;
+    ck_assert(is_body || field->id <= TD_LAST_HEAD_FIELD);
+    Td__Envelope envelope = TD__ENVELOPE__INIT;
+    envelope.id = 300;
+    envelope.partial = true;
+    TD_AUTO_FREE void *body = NULL;
+    if (is_body) {
+        const ProtobufCMessageDescriptor *type = field->descriptor;
+        protobuf_c_message_init(type, body = td_allocate(1, type->sizeof_message));
+        envelope.body_case = (Td__Envelope__BodyCase)field->id;
+        envelope.call = body;
+    }
+    if (envelope.body_case == TD__ENVELOPE__BODY_FETCH)
+        envelope.fetch->acknowledge = true;
+
+    uint8_t expected[64] = {0}, packed[64] = {0};
+    ck_assert_uint_eq(td_envelope_size(&envelope), td__envelope__pack(&envelope, expected));
+    td_envelope_pack(&envelope, packed);
+    ck_assert_mem_eq(packed, expected, sizeof packed);
+}
+
+START_TEST(every_body_is_packed_as_protobuf_c_would)
+{
+    for (unsigned i = 0; i < td__envelope__descriptor.n_fields; i++)
+        compare_packing(&td__envelope__descriptor.fields[i]);
+}
+
 Suite *basics_suite(void)
 {
     Suite *suite = suite_create("basics");
@@ -193,6 +223,7 @@ Suite *basics_suite(void)
     tcase_add_loop_test(tests, only_close_words_are_suggested, 0, TD_COUNT(suggestions));
     tcase_add_loop_test(tests, every_half_converts_exactly_and_rounds_to_even, 0, TD_COUNT(halves));
     tcase_add_test(tests, a_buffer_that_is_kept_flowing_stays_small);
+    tcase_add_test(tests, every_body_is_packed_as_protobuf_c_would);
     suite_add_tcase(suite, tests);
     return suite;
 }
