@@ -1,6 +1,7 @@
 #include "daemon/dist/cargo.h"
 
 #include "daemon/ops/basic.h"
+#include "daemon/tensor/prefault.h"
 
 enum {
     SMALL_PACK = 64 << 10 /* bytes */
@@ -30,13 +31,16 @@ static td_status span(td_payload *payload, uint64_t offset, void **data, size_t 
 static td_status filled(td_payload *payload, size_t size, td_error *err)
 {
     const td_cargo *cargo = TD_CONTAINER(payload, td_cargo, payload);
-    if (cargo->letter->tensors[cargo->tensor]->dtype == TD_BOOL) {
+    const td_tensor *tensor = cargo->letter->tensors[cargo->tensor];
+    if (tensor->dtype == TD_BOOL) {
         unsigned char *bytes = cargo->span;
         for (size_t i = 0; i < size; i++)
             bytes[i] = bytes[i] != 0;
     }
     if (upload_of(cargo))
         td_upload_advance(upload_of(cargo), cargo->skipped + size);
+    else
+        td_prefault_after(tensor, cargo->skipped + size);
     return TD_OK;
 }
 

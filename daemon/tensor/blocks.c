@@ -57,6 +57,7 @@ td_block td_blocks_get(td_blocks *blocks, size_t size, uint64_t room)
         if (blocks->cached[i].size == block.size)
             block = remove_at(blocks, i);
     pthread_mutex_unlock(&blocks->lock);
+    block.is_fresh = !block.start;
     if (block.start)
         return block;
 

@@ -14,6 +14,7 @@ enum {
 typedef struct td_block {
     void *start;
     size_t size;
+    bool is_fresh; /* from the system, not from the cache */
 } td_block;
 
 typedef struct td_blocks {

@@ -4,6 +4,7 @@ tensor_lib = static_library(
   'blocks.c',
   'gpu.c',
   'executors.c',
+  'prefault.c',
   'runtime.c',
   'tensor.c',
   'upload.c',

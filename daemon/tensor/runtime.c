@@ -34,7 +34,7 @@ struct td_runtime {
 static void empty_cache(void *context)
 {
     td_runtime *runtime = context;
-    atomic_store(&runtime->peak_bytes, 0);
+    atomic_store(&runtime->peak_bytes, atomic_load(&runtime->tensor_bytes));
     td_blocks_trim(&runtime->blocks, 0);
     td_gpus_trim(runtime->gpus);
 }
@@ -206,6 +206,8 @@ void td_storage_unref(td_storage *storage)
         return;
     }
     atomic_fetch_sub(&runtime->tensor_bytes, storage->bytes);
+    if (storage->prefault)
+        td_prefault_end(storage->prefault);
     if (storage->block.start) {
         ASAN_UNPOISON_MEMORY_REGION((char *)storage->data + storage->bytes,
                                     storage->block.size - storage->bytes);

@@ -6,6 +6,7 @@
 
 typedef struct td_gpus td_gpus;
 typedef struct td_gpu_slot td_gpu_slot;
+typedef struct td_prefault td_prefault;
 
 struct td_storage {
     atomic_size_t references;
@@ -15,10 +16,14 @@ struct td_storage {
     td_block block;   /* for large data; small data follows this header */
     td_gpu_slot *gpu; /* NULL on the host */
     td_storage *next; /* among a device's dropped storage */
+    td_prefault *prefault;
 };
 
 td_status td_storage_new(td_runtime *runtime, uint64_t bytes, td_storage **storage, td_error *err);
 void td_storage_unref(td_storage *storage);
+
+/* Before its storage's memory goes. It waits for one page at most. */
+void td_prefault_end(td_prefault *prefault);
 
 uint64_t td_runtime_max_tensor_bytes(const td_runtime *runtime);
 

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "daemon/tensor/gpu.h"
+#include "daemon/tensor/prefault.h"
 
 enum {
     WORTH_A_JOB = 4 << 20 /* bytes */
@@ -59,6 +60,7 @@ void *td_upload_bytes(const td_upload *upload)
 
 void td_upload_advance(td_upload *upload, uint64_t bytes)
 {
+    td_prefault_after(upload->landing, bytes);
     if (bytes - atomic_load(&upload->arrived) < WORTH_A_JOB ||
         atomic_exchange(&upload->queued, true))
         return;

@@ -1,9 +1,11 @@
 /* Tensors, views, limits and the cache of blocks. */
+#include <semaphore.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "common/clock.h"
 #include "daemon/tensor/blocks.h"
-#include "daemon/tensor/tensor.h"
+#include "daemon/tensor/prefault.h"
 #include "tests/unit/main.h"
 
 #define MIB (INT64_C(1) << 20)
@@ -77,41 +79,110 @@ START_TEST(the_cache_yields_to_live_tensors)
 }
 END_TEST
 
-/* The pages are never touched, so they take no memory. */
+/* With one executor. Pages that are never touched take no memory. */
+static void lift_limits(void)
+{
+    td_runtime_free(runtime);
+    ASSERT_OK(td_runtime_new(&(td_runtime_options){1, UINT64_MAX, UINT64_MAX}, &runtime, &err));
+}
+
 START_TEST(the_cache_holds_what_a_large_step_frees)
 {
-    const int64_t size = 256 * (int64_t)MIB;
-    td_runtime *large = NULL;
-    ASSERT_OK(td_runtime_new(&(td_runtime_options){1, UINT64_MAX, UINT64_MAX}, &large, &err));
+    const int64_t size = 256 * MIB;
+    lift_limits();
     td_tensor *tensors[4];
     uint64_t cached = 0;
     /* An idle second empties the cache, and a slow machine may take one. */
     for (int round = 0; round < 10 && cached != 4 * (uint64_t)size; round++) {
         for (size_t i = 0; i < TD_COUNT(tensors); i++)
-            ASSERT_OK(td_tensor_new(large, TD_UINT8, 1, &size, TD_HOST, &tensors[i], &err));
+            ASSERT_OK(bytes_new(size, &tensors[i]));
         for (size_t i = 0; i < TD_COUNT(tensors); i++)
             td_tensor_unref(tensors[i]);
-        cached = td_runtime_cached_bytes(large);
+        cached = td_runtime_cached_bytes(runtime);
     }
     ck_assert_uint_eq(cached, 4 * (uint64_t)size);
-    ASSERT_OK(td_tensor_new(large, TD_UINT8, 1, (int64_t[]){4 * size}, TD_HOST, tensors, &err));
-    ck_assert_uint_le(td_runtime_cached_bytes(large), 2 * (uint64_t)size);
+    ASSERT_OK(bytes_new(4 * size, tensors));
+    ck_assert_uint_le(td_runtime_cached_bytes(runtime), 2 * (uint64_t)size);
     td_tensor_unref(tensors[0]);
-    td_runtime_free(large);
 }
 END_TEST
 
+static void idle_until_the_cache_is_emptied(void)
+{
+    td_tensor *tensor;
+    ASSERT_OK(bytes_new(MIB, &tensor));
+    td_tensor_unref(tensor);
+    int64_t deadline = td_now() + 50 * TD_SECOND;
+    while (td_runtime_cached_bytes(runtime) > 0 && td_now() < deadline)
+        usleep(20000);
+    ck_assert_uint_eq(td_runtime_cached_bytes(runtime), 0);
+}
+
 START_TEST(an_idle_runtime_empties_the_cache)
 {
-    for (int round = 0; round < 2; round++) {
-        td_tensor *tensor;
-        ASSERT_OK(bytes_new(MIB, &tensor));
-        td_tensor_unref(tensor);
-        int64_t deadline = td_now() + 50 * TD_SECOND;
-        while (td_runtime_cached_bytes(runtime) > 0 && td_now() < deadline)
-            usleep(20000);
-        ck_assert_uint_eq(td_runtime_cached_bytes(runtime), 0);
-    }
+    idle_until_the_cache_is_emptied();
+    idle_until_the_cache_is_emptied();
+}
+END_TEST
+
+/* The executors are idle throughout a long upload. */
+START_TEST(a_tensor_that_lived_through_an_idle_second_is_cached)
+{
+    lift_limits();
+    td_tensor *tensor;
+    ASSERT_OK(bytes_new(1024 * MIB, &tensor));
+    idle_until_the_cache_is_emptied();
+    td_tensor_unref(tensor);
+    ck_assert_uint_eq(td_runtime_cached_bytes(runtime), 1024 * MIB);
+}
+END_TEST
+
+static bool is_resident(const td_tensor *tensor, int64_t offset)
+{
+    unsigned char state = 0;
+    ck_assert_int_eq(mincore((char *)tensor->data + offset, 1, &state), 0);
+    return state & 1;
+}
+
+START_TEST(pages_are_touched_a_little_ahead_of_the_bytes)
+{
+    lift_limits();
+    TD_AUTO_TENSOR td_tensor *tensor = NULL;
+    ASSERT_OK(bytes_new(64 * MIB, &tensor));
+    char *early = (char *)tensor->data + 3 * MIB;
+    *early = 7;
+    td_prefault_after(tensor, 1);
+    int64_t deadline = td_now() + 50 * TD_SECOND;
+    while (!is_resident(tensor, 15 * MIB) && td_now() < deadline)
+        usleep(1000);
+    ck_assert(is_resident(tensor, 15 * MIB));
+    ck_assert(!is_resident(tensor, 32 * MIB));
+    ck_assert_int_eq(*early, 7);
+}
+END_TEST
+
+typedef struct obstacle {
+    td_job job;
+    sem_t gone;
+} obstacle;
+
+static void obstruct(td_job *job)
+{
+    sem_wait(&TD_CONTAINER(job, obstacle, job)->gone);
+}
+
+START_TEST(a_busy_executor_does_not_keep_an_abandoned_tensor)
+{
+    static obstacle kernel = {{obstruct}};
+    lift_limits();
+    sem_init(&kernel.gone, 0, 0);
+    td_runtime_submit(runtime, &kernel.job);
+    td_tensor *tensor;
+    ASSERT_OK(bytes_new(64 * MIB, &tensor));
+    td_prefault_after(tensor, 1);
+    td_tensor_unref(tensor);
+    ck_assert_uint_eq(td_runtime_tensor_bytes(runtime), 0);
+    sem_post(&kernel.gone);
 }
 END_TEST
 
@@ -159,6 +230,9 @@ void td_test_suites(SRunner *runner)
     tcase_add_test(tests, the_cache_yields_to_live_tensors);
     tcase_add_test(tests, the_cache_holds_what_a_large_step_frees);
     tcase_add_test(tests, an_idle_runtime_empties_the_cache);
+    tcase_add_test(tests, a_tensor_that_lived_through_an_idle_second_is_cached);
+    tcase_add_test(tests, pages_are_touched_a_little_ahead_of_the_bytes);
+    tcase_add_test(tests, a_busy_executor_does_not_keep_an_abandoned_tensor);
     tcase_add_test(tests, blocks_are_reused_within_bounds);
     tcase_add_test(tests, devices_are_named);
     Suite *suite = suite_create("tensor");

@@ -1,0 +1,9 @@
+/* The first touch of a huge page takes a fraction of a millisecond, and on some virtual machines
+ * several. So while the event loop fills fresh memory, an executor touches the pages ahead of it. */
+#pragma once
+
+#include "daemon/tensor/tensor.h"
+
+/* The first `bytes` of a new tensor on the host are filled, and the rest will follow. It never
+ * waits, changes no element, and does not keep the tensor alive. One thread for each tensor. */
+void td_prefault_after(const td_tensor *tensor, uint64_t bytes);
