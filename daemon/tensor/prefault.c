@@ -11,7 +11,8 @@
 
 enum {
     STEP = 2 << 20,
-    LEAD = 8 * STEP,
+    FIRST_LEAD = 8 * STEP,
+    SMALLEST = 4 * STEP,
 };
 
 struct td_prefault {
@@ -38,10 +39,12 @@ static uint64_t next_step(const td_prefault *p)
     return TD_MIN(TD_MAX(touched, ahead), p->size);
 }
 
+/* Memory follows the bytes that came, not the size that was claimed. But the lead grows, since an
+ * executor that is woken for each step takes the loop's processor, and one that runs on does not. */
 static bool has_work(const td_prefault *p)
 {
     uint64_t offset = next_step(p);
-    return offset < p->size && offset < p->filled + LEAD;
+    return offset < p->size && offset < 4 * p->filled + FIRST_LEAD;
 }
 
 /* One step a job, so that kernels have their turns in between. */
@@ -71,7 +74,7 @@ static td_prefault *prefault_new(const td_storage *storage)
 void td_prefault_after(const td_tensor *tensor, uint64_t bytes)
 {
     td_storage *storage = tensor->storage;
-    if (!storage->block.is_fresh || storage->bytes < LEAD / 2)
+    if (!storage->block.is_fresh || storage->bytes < SMALLEST)
         return;
     if (!storage->prefault)
         storage->prefault = prefault_new(storage);
