@@ -88,17 +88,20 @@ static void *copy_of(const void *items, size_t count, size_t size)
     return count ? memcpy(copy, items, count * size) : copy;
 }
 
-static td_tensor *keep_tensor(td_tensor *tensor, bool saved)
+static td_tensor *keep_tensor(const td_tape *tape, td_tensor *tensor, bool saved)
 {
-    return saved || tensor->role == TD_ROLE_NUMBER ? td_tensor_ref(tensor)
-                                                   : td_tensor_outline(tensor);
+    if (saved || tensor->role == TD_ROLE_NUMBER)
+        return td_tensor_ref(tensor);
+    return td_tape_follows(tape, tensor) ? td_tensor_ref(tape->slots[tensor->slot].outline)
+                                         : td_tensor_outline(tensor);
 }
 
-static td_tensor **keep_tensors(size_t count, td_tensor *const *tensors, bool saved)
+static td_tensor **keep_tensors(const td_tape *tape, size_t count, td_tensor *const *tensors,
+                                bool saved)
 {
     td_tensor **kept = TD_NEW_ARRAY(td_tensor *, count);
     for (size_t i = 0; i < count; i++)
-        kept[i] = keep_tensor(tensors[i], saved);
+        kept[i] = keep_tensor(tape, tensors[i], saved);
     return kept;
 }
 
@@ -109,12 +112,12 @@ static void drop_tensors(size_t count, td_tensor *const *tensors)
     free((void *)tensors);
 }
 
-static td_arg keep_arg(td_arg arg, bool saved)
+static td_arg keep_arg(const td_tape *tape, td_arg arg, bool saved)
 {
     if (arg.kind == TD_ARG_TENSOR)
-        arg.tensor = keep_tensor(arg.tensor, saved);
+        arg.tensor = keep_tensor(tape, arg.tensor, saved);
     else if (arg.kind == TD_ARG_TENSORS)
-        arg.tensors = keep_tensors(arg.count, arg.tensors, saved);
+        arg.tensors = keep_tensors(tape, arg.count, arg.tensors, saved);
     else if (arg.kind == TD_ARG_INTS || arg.kind == TD_ARG_FLOATS)
         arg.ints = copy_of(arg.ints, arg.count, sizeof *arg.ints);
     else if (arg.kind == TD_ARG_STRING)
@@ -151,10 +154,10 @@ void td_tape_record(td_tape *tape, td_step *step, const td_sources *sources)
     for (size_t p = 0; p < step->arg_count; p++) {
         td_tensor *const *tensors;
         bool saved = (saves & TD_SAVE(p)) && td_arg_tensors(&step->args[p], &tensors) > 0;
-        r.step.args[p] = keep_arg(step->args[p], saved);
+        r.step.args[p] = keep_arg(tape, step->args[p], saved);
         tape->holds_tensors |= saved;
     }
-    r.step.results = keep_tensors(step->result_count, step->results, saves & TD_SAVE_RESULTS);
+    r.step.results = TD_NEW_ARRAY(td_tensor *, step->result_count);
     if (!tape->records) {
         /* Most tapes have no second record, and a graph may have millions of tapes. */
         tape->records = TD_NEW(record);
@@ -169,6 +172,8 @@ void td_tape_record(td_tape *tape, td_step *step, const td_sources *sources)
         TD_AUTO_TENSOR td_tensor *unmarked = step->results[i];
         step->results[i] = td_tensor_alias(unmarked);
         td_tape_watch(tape, step->results[i], 0);
+        td_tensor *outline = tape->slots[r.first_result + i].outline;
+        r.step.results[i] = td_tensor_ref(saves & TD_SAVE_RESULTS ? unmarked : outline);
     }
 }
 
