@@ -65,6 +65,7 @@ tensord_status tensord_client_open(const char *cluster_file, tensord_client **cl
 {
     tensord_client *made = TD_NEW(tensord_client);
     made->count = 1;
+    made->spare = TD_SPARE_INIT;
     made->timeout = DEFAULT_TIMEOUT_SECONDS * TD_SECOND;
     td_id_source_init(&made->ids);
 
@@ -92,6 +93,7 @@ void tensord_client_close(tensord_client *client)
     }
     td_spool_leave(TD_TAKE(client->spool));
     td_loop_leave(client);
+    td_spare_close(&client->spare);
     td_client_unref(client);
 }
 

@@ -10,6 +10,7 @@
 #include <stdatomic.h>
 
 #include "client/include/tensord.h"
+#include "client/lib/blocks.h"
 #include "client/lib/refresh.h"
 #include "common/cluster.h"
 #include "common/names.h"
@@ -33,11 +34,12 @@ typedef struct td_mail {
 } td_mail;
 
 struct tensord_client {
-    atomic_size_t count; /* one until it is closed, and one for each handle and future */
+    atomic_size_t count; /* one until it is closed, and one for each thing that points here */
     td_cluster *cluster;
     td_peer *peers; /* in the cluster's order */
     td_tls *tls;
     int bell; /* an eventfd that wakes the loop */
+    td_spare spare;
     _Atomic uint64_t timeout;
     atomic_bool interrupted;
     atomic_bool news;        /* a request finished since tensord_poll() last said so */

@@ -2,6 +2,7 @@ client_lib = static_library(
   'td_client',
   'args.c',
   'autograd.c',
+  'blocks.c',
   'calls.c',
   'client.c',
   'constants.c',

@@ -1,16 +1,12 @@
 #include "client/lib/transfer.h"
 
-#include <inttypes.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "client/lib/future.h"
 #include "common/memory.h"
 
 enum {
     WINDOW_BYTES = 256 << 10,
-    TENSOR_ALIGNMENT = 64,
-    HUGE_PAGE_BYTES = 2 << 20,
 };
 
 /* A callback's failure becomes the request's, word for word. `error` starts with an empty text. */
@@ -31,19 +27,6 @@ static void report_progress(const tensord_future *future, bool receiving, uint64
 {
     if (future->options.progress)
         future->options.progress(future->options.user, receiving, bytes, total);
-}
-
-static td_status allocate_bytes(uint64_t size, void **data, td_error *err)
-{
-    /* Page faults cost more than decrypting does, unless the pages are huge. */
-    bool huge = size >= UINT64_C(2) * HUGE_PAGE_BYTES;
-    if (size > PTRDIFF_MAX ||
-        posix_memalign(data, huge ? HUGE_PAGE_BYTES : TENSOR_ALIGNMENT, TD_MAX(size, 1)) != 0)
-        return td_fail(err, TD_LIMIT, "the client has no memory for a tensor of %" PRIu64 " bytes",
-                       size);
-    if (huge)
-        madvise(*data, size, MADV_HUGEPAGE);
-    return TD_OK;
 }
 
 /* ---- Sending */
@@ -108,7 +91,7 @@ td_status td_upload_add(tensord_future *future, const tensord_input *input, uint
     td_upload_source *source = TD_POOL_NEW(&future->pool, td_upload_source);
     *source = (td_upload_source){size, input->data, .read = input->read, .user = input->user};
     if (input->data && (future->options.flags & TENSORD_COPY_TENSORS)) {
-        TD_TRY(allocate_bytes(size, &source->copy, err));
+        TD_TRY(td_block_allocate(size, &source->copy, err));
         source->data = memcpy(source->copy, input->data, size);
     }
     if (upload->last)
@@ -194,13 +177,10 @@ static td_status begin_sink(tensord_future *future, uint64_t size, td_error *err
 td_status td_download_begin(tensord_future *future, uint64_t size, td_payload **payload,
                             td_error *err)
 {
-    const td_result *result = future->result;
-    if (future->options.sink_write) {
+    if (future->options.sink_write)
         TD_TRY(begin_sink(future, size, err));
-    } else {
-        for (size_t i = 0; i < result->tensor_count; i++)
-            TD_TRY(allocate_bytes(result->tensors[i]->bytes, &result->tensors[i]->data, err));
-    }
+    else
+        TD_TRY(td_result_allocate(future->result, future->client, err));
     future->download.payload = (td_payload){
         .size = size, .span = download_span, .filled = download_filled, .done = download_done};
     *payload = size ? &future->download.payload : NULL;

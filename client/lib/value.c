@@ -14,13 +14,36 @@ td_result *td_result_new(void)
     return result;
 }
 
+td_status td_result_allocate(td_result *result, tensord_client *client, td_error *err)
+{
+    for (size_t i = 0; i < result->tensor_count; i++) {
+        tensord_tensor *tensor = result->tensors[i];
+        TD_TRY(td_spare_take(&client->spare, tensor->bytes, &tensor->data, err));
+        if (!result->lender && td_spare_suits(tensor->bytes))
+            result->lender = td_client_ref(client);
+    }
+    return TD_OK;
+}
+
+static void free_bytes(td_result *result)
+{
+    for (size_t i = 0; i < result->tensor_count; i++) {
+        tensord_tensor *tensor = result->tensors[i];
+        if (result->lender)
+            td_spare_give(&result->lender->spare, tensor->data, tensor->bytes);
+        else
+            free(tensor->data);
+    }
+    if (result->lender)
+        td_client_unref(result->lender);
+}
+
 void tensord_value_free(tensord_value *result)
 {
     if (!result)
         return;
     td_result *whole = TD_CONTAINER(result, td_result, root);
-    for (size_t i = 0; i < whole->tensor_count; i++)
-        free(whole->tensors[i]->data);
+    free_bytes(whole);
     for (size_t i = 0; i < whole->ref_count; i++)
         tensord_ref_release(whole->refs[i]);
     free(whole->refs);

@@ -25,6 +25,7 @@ typedef struct td_result {
     td_pool pool;
     tensord_tensor **tensors; /* in the order of their bytes, which the result owns */
     size_t tensor_count;
+    tensord_client *lender; /* counted; set if a tensor's block may become its spare */
     tensord_ref **refs;
     size_t ref_count;
     size_t ref_capacity;
@@ -33,6 +34,9 @@ typedef struct td_result {
 
 /* Its root is an empty list. */
 td_result *td_result_new(void);
+
+/* Gives each decoded tensor the memory for its bytes. */
+td_status td_result_allocate(td_result *result, tensord_client *client, td_error *err);
 
 /* Makes `value` a reference, and takes the handle's count. */
 void td_result_set_ref(td_result *result, tensord_value *value, tensord_ref *ref);

@@ -1,6 +1,7 @@
 /* Tensor bytes: borrowed, copied, streamed and sunk. */
 #include <stdio.h>
 
+#include "client/lib/client.h"
 #include "tests/unit/client/fixture.h"
 
 static const int64_t sizes[] = {1, 100 << 10, (5 << 20) + 3};
@@ -183,6 +184,61 @@ START_TEST(an_abandoned_upload_borrows_nothing)
 }
 END_TEST
 
+/* Puts `size` bytes of one value on w0, fetches them, and checks them. */
+static tensord_value *fetch_filled(tensord_client *client, int64_t size, uint8_t value)
+{
+    tensord_error error;
+    void *bytes = memset(td_allocate(size, 1), value, size);
+    tensord_ref *ref = put_on(client, "w0", &(tensord_input){TENSORD_UINT8, 1, &size, bytes}, NULL);
+    tensord_value *result = NULL;
+    EXPECT_OK(tensord_fetch(client, &ref, 1, NULL, &result, &error));
+    ck_assert(memcmp(tensord_value_tensor(tensord_value_item(result, 0))->data, bytes, size) == 0);
+    RELEASE(ref);
+    free(bytes);
+    return result;
+}
+
+static void *bytes_of(const tensord_value *result)
+{
+    return tensord_value_tensor(tensord_value_item(result, 0))->data;
+}
+
+START_TEST(a_large_result_leaves_its_block_to_the_next_of_its_size)
+{
+    cluster *workers = cluster_of_daemons();
+    tensord_client *client = workers->client;
+    tensord_value *result = fetch_filled(client, TD_SPARE_LEAST + 5, 1);
+    const void *block = bytes_of(result);
+    tensord_value_free(result);
+    ck_assert_ptr_eq(client->spare.data, block);
+
+    tensord_value_free(fetch_filled(client, 100, 2));
+    result = fetch_filled(client, TD_SPARE_LEAST + 5, 3);
+    ck_assert_ptr_eq(bytes_of(result), block);
+    ck_assert_ptr_null(client->spare.data);
+    tensord_value_free(result);
+
+    result = fetch_filled(client, TD_SPARE_LEAST + 6, 4);
+    ck_assert_ptr_null(client->spare.data);
+    tensord_value_free(result);
+    cluster_free(workers);
+}
+END_TEST
+
+START_TEST(a_large_result_outlives_its_client)
+{
+    cluster *workers = cluster_of_daemons();
+    tensord_value *result = fetch_filled(workers->client, TD_SPARE_LEAST, 7);
+    tensord_client *client = td_client_ref(workers->client);
+    cluster_free(workers);
+    ck_assert_uint_eq(((uint8_t *)bytes_of(result))[TD_SPARE_LEAST - 1], 7);
+    tensord_value_free(result);
+    ck_assert_ptr_null(client->spare.data);
+    ck_assert_uint_eq(client->count, 1);
+    td_client_unref(client);
+}
+END_TEST
+
 Suite *transfers_suite(void)
 {
     TCase *tests = tcase_create("transfers");
@@ -191,6 +247,8 @@ Suite *transfers_suite(void)
     tcase_add_loop_test(tests, a_callbacks_failure_is_the_requests_own, 0, TD_COUNT(sizes));
     tcase_add_test(tests, copied_tensors_may_change_at_once);
     tcase_add_test(tests, an_abandoned_upload_borrows_nothing);
+    tcase_add_test(tests, a_large_result_leaves_its_block_to_the_next_of_its_size);
+    tcase_add_test(tests, a_large_result_outlives_its_client);
     Suite *suite = suite_create("transfers");
     suite_add_tcase(suite, tests);
     return suite;
