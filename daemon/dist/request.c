@@ -158,8 +158,7 @@ static td_status check_size(const td_letter *reply, td_error *err)
     if (reply->count > TD_MAX_MESSAGE_TENSORS)
         return td_fail(err, TD_LIMIT, "%zu tensors are over the limit of %d for a message",
                        reply->count, TD_MAX_MESSAGE_TENSORS);
-    if (reply->value_count > 1 &&
-        td_envelope_size(reply->envelope) + ROOM > TD_MAX_ENVELOPE_BYTES)
+    if (reply->value_count > 1 && td_envelope_size(reply->envelope) + ROOM > TD_MAX_ENVELOPE_BYTES)
         return td_fail(err, TD_LIMIT, "the results are over the limit of %d bytes for a message",
                        TD_MAX_ENVELOPE_BYTES);
     return TD_OK;

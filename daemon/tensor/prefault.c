@@ -1,17 +1,12 @@
 #include "daemon/tensor/prefault.h"
 
 #include <pthread.h>
-#include <sys/mman.h>
 
 #include "daemon/tensor/storage.h"
 
-#ifndef MADV_POPULATE_WRITE
-#define MADV_POPULATE_WRITE 23
-#endif
-
 enum {
     STEP = 2 << 20,
-    FIRST_LEAD = 8 * STEP,
+    LEAD_FACTOR = 4,
     SMALLEST = 4 * STEP,
 };
 
@@ -21,8 +16,9 @@ struct td_prefault {
     td_runtime *runtime;
     uint64_t size;
     atomic_uint_fast64_t filled, touched;
-    pthread_mutex_t lock;
-    char *start; /* NULL once the storage has gone */
+    char *start;
+    atomic_bool ended;    /* the storage is going, or has gone */
+    pthread_mutex_t lock; /* held during a step */
 };
 
 static void unref(td_prefault *p)
@@ -39,21 +35,21 @@ static uint64_t next_step(const td_prefault *p)
     return TD_MIN(TD_MAX(touched, ahead), p->size);
 }
 
-/* Memory follows the bytes that came, not the size that was claimed. But the lead grows, since an
- * executor that is woken for each step takes the loop's processor, and one that runs on does not. */
+/* The lead follows the bytes that came, so a claimed size commits no memory. It grows, since an
+ * executor that is woken for each step takes the loop's processor. */
 static bool has_work(const td_prefault *p)
 {
     uint64_t offset = next_step(p);
-    return offset < p->size && offset < 4 * p->filled + FIRST_LEAD;
+    return offset < p->size && offset < LEAD_FACTOR * p->filled;
 }
 
-/* One step a job, so that kernels have their turns in between. */
+/* One step a job, so that queued jobs have their turns in between. */
 static void touch(td_job *job)
 {
     td_prefault *p = TD_CONTAINER(job, td_prefault, job);
     uint64_t offset = next_step(p), size = TD_MIN(STEP, p->size - offset);
     pthread_mutex_lock(&p->lock);
-    bool touched = p->start && madvise(p->start + offset, size, MADV_POPULATE_WRITE) == 0;
+    bool touched = !p->ended && madvise(p->start + offset, size, MADV_POPULATE_WRITE) == 0;
     pthread_mutex_unlock(&p->lock);
     /* Linux before 5.14 refuses, and is not asked again. */
     p->touched = touched ? offset + size : p->size;
@@ -88,8 +84,9 @@ void td_prefault_after(const td_tensor *tensor, uint64_t bytes)
 
 void td_prefault_end(td_prefault *p)
 {
+    /* Said before the lock is had, or the executor would keep winning it for further steps. */
+    p->ended = true;
     pthread_mutex_lock(&p->lock);
-    p->start = NULL;
     pthread_mutex_unlock(&p->lock);
     unref(p);
 }

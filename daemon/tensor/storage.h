@@ -22,7 +22,7 @@ struct td_storage {
 td_status td_storage_new(td_runtime *runtime, uint64_t bytes, td_storage **storage, td_error *err);
 void td_storage_unref(td_storage *storage);
 
-/* Before its storage's memory goes. It waits for one page at most. */
+/* Before its storage's memory goes. It waits for the touching of 2 MiB at most. */
 void td_prefault_end(td_prefault *prefault);
 
 uint64_t td_runtime_max_tensor_bytes(const td_runtime *runtime);

@@ -68,10 +68,7 @@ static td_status check_size(const td_runtime *runtime, td_dtype dtype, size_t ra
 static td_tensor *describe(td_dtype dtype, td_device device, size_t rank, const int64_t *shape,
                            const int64_t *strides)
 {
-    /* Not td_allocate: calloc skips the allocator's cache for each thread. */
-    td_tensor *tensor = malloc(sizeof *tensor);
-    if (!tensor)
-        abort();
+    td_tensor *tensor = TD_NEW(td_tensor);
     *tensor = (td_tensor){1, .dtype = dtype, .device = device, .rank = (int)rank, .count = 1};
     int64_t row_major = 1;
     for (size_t i = rank; i-- > 0;) {

@@ -43,9 +43,8 @@ void td_request_profile(td_request *request)
 
 static bool has_room_for_page(const td_request *request)
 {
-    return !request->reply ||
-           td_envelope_size(request->reply->envelope) + TD_EVENT_PAGE <
-               TD_MAX_ENVELOPE_BYTES - TD_MAX_EVENT_BYTES;
+    return !request->reply || td_envelope_size(request->reply->envelope) + TD_EVENT_PAGE <
+                                  TD_MAX_ENVELOPE_BYTES - TD_MAX_EVENT_BYTES;
 }
 
 void td_request_pack_profile(td_request *request)

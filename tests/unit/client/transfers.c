@@ -231,6 +231,7 @@ START_TEST(a_large_result_outlives_its_client)
     tensord_value *result = fetch_filled(workers->client, TD_SPARE_LEAST, 7);
     tensord_client *client = td_client_ref(workers->client);
     cluster_free(workers);
+    ck_assert_uint_eq(client->count, 2);
     ck_assert_uint_eq(((uint8_t *)bytes_of(result))[TD_SPARE_LEAST - 1], 7);
     tensord_value_free(result);
     ck_assert_ptr_null(client->spare.data);

@@ -1,5 +1,6 @@
 /* Tensors, views, limits and the cache of blocks. */
 #include <semaphore.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -125,7 +126,7 @@ START_TEST(an_idle_runtime_empties_the_cache)
 }
 END_TEST
 
-/* The executors are idle throughout a long upload. */
+/* The executors can be idle for most of a long upload. */
 START_TEST(a_tensor_that_lived_through_an_idle_second_is_cached)
 {
     lift_limits();
@@ -137,52 +138,81 @@ START_TEST(a_tensor_that_lived_through_an_idle_second_is_cached)
 }
 END_TEST
 
-static bool is_resident(const td_tensor *tensor, int64_t offset)
+static bool is_resident(const void *data, int64_t offset)
 {
     unsigned char state = 0;
-    ck_assert_int_eq(mincore((char *)tensor->data + offset, 1, &state), 0);
+    ck_assert_int_eq(mincore((char *)data + offset, 1, &state), 0);
     return state & 1;
 }
 
-START_TEST(pages_are_touched_a_little_ahead_of_the_bytes)
+typedef struct gate {
+    td_job job;
+    sem_t semaphore;
+} gate;
+
+static void wait_at(td_job *job)
 {
+    sem_wait(&TD_CONTAINER(job, gate, job)->semaphore);
+}
+
+static void pass(td_job *job)
+{
+    sem_post(&TD_CONTAINER(job, gate, job)->semaphore);
+}
+
+/* With one executor, a job that queues itself again has a turn between any two of these. */
+static void give_turns(int count)
+{
+    static gate marker = {{pass}};
+    sem_init(&marker.semaphore, 0, 0);
+    for (int i = 0; i < count; i++) {
+        td_runtime_submit(runtime, &marker.job);
+        sem_wait(&marker.semaphore);
+    }
+}
+
+START_TEST(pages_are_touched_in_proportion_to_the_bytes)
+{
+    if (madvise(NULL, 0, MADV_POPULATE_WRITE) != 0) {
+        puts("skipped: this kernel cannot touch pages ahead");
+        return;
+    }
     lift_limits();
     TD_AUTO_TENSOR td_tensor *tensor = NULL;
     ASSERT_OK(bytes_new(64 * MIB, &tensor));
-    char *early = (char *)tensor->data + 3 * MIB;
-    *early = 7;
     td_prefault_after(tensor, 1);
-    int64_t deadline = td_now() + 50 * TD_SECOND;
-    while (!is_resident(tensor, 15 * MIB) && td_now() < deadline)
-        usleep(1000);
-    ck_assert(is_resident(tensor, 15 * MIB));
-    ck_assert(!is_resident(tensor, 32 * MIB));
+    give_turns(64);
+    ck_assert(!is_resident(tensor->data, 3 * MIB));
+
+    char *early = (char *)tensor->data + 7 * MIB;
+    *early = 7;
+    td_prefault_after(tensor, 5 * MIB);
+    give_turns(64);
+    ck_assert(is_resident(tensor->data, 19 * MIB));
+    ck_assert(!is_resident(tensor->data, 24 * MIB));
     ck_assert_int_eq(*early, 7);
 }
 END_TEST
 
-typedef struct obstacle {
-    td_job job;
-    sem_t gone;
-} obstacle;
-
-static void obstruct(td_job *job)
+START_TEST(an_abandoned_tensor_is_neither_kept_nor_touched)
 {
-    sem_wait(&TD_CONTAINER(job, obstacle, job)->gone);
-}
-
-START_TEST(a_busy_executor_does_not_keep_an_abandoned_tensor)
-{
-    static obstacle kernel = {{obstruct}};
+    static gate kernel = {{wait_at}};
     lift_limits();
-    sem_init(&kernel.gone, 0, 0);
+    sem_init(&kernel.semaphore, 0, 0);
     td_runtime_submit(runtime, &kernel.job);
     td_tensor *tensor;
     ASSERT_OK(bytes_new(64 * MIB, &tensor));
-    td_prefault_after(tensor, 1);
+    const void *block = tensor->data;
+    td_prefault_after(tensor, 8 * MIB);
     td_tensor_unref(tensor);
     ck_assert_uint_eq(td_runtime_tensor_bytes(runtime), 0);
-    sem_post(&kernel.gone);
+
+    TD_AUTO_TENSOR td_tensor *next = NULL;
+    ASSERT_OK(bytes_new(64 * MIB, &next));
+    ck_assert_ptr_eq(next->data, block);
+    sem_post(&kernel.semaphore);
+    give_turns(64);
+    ck_assert(!is_resident(block, 11 * MIB));
 }
 END_TEST
 
@@ -231,8 +261,8 @@ void td_test_suites(SRunner *runner)
     tcase_add_test(tests, the_cache_holds_what_a_large_step_frees);
     tcase_add_test(tests, an_idle_runtime_empties_the_cache);
     tcase_add_test(tests, a_tensor_that_lived_through_an_idle_second_is_cached);
-    tcase_add_test(tests, pages_are_touched_a_little_ahead_of_the_bytes);
-    tcase_add_test(tests, a_busy_executor_does_not_keep_an_abandoned_tensor);
+    tcase_add_test(tests, pages_are_touched_in_proportion_to_the_bytes);
+    tcase_add_test(tests, an_abandoned_tensor_is_neither_kept_nor_touched);
     tcase_add_test(tests, blocks_are_reused_within_bounds);
     tcase_add_test(tests, devices_are_named);
     Suite *suite = suite_create("tensor");
