@@ -184,6 +184,11 @@ START_TEST(an_abandoned_upload_borrows_nothing)
 }
 END_TEST
 
+static void *bytes_of(const tensord_value *result)
+{
+    return tensord_value_tensor(tensord_value_item(result, 0))->data;
+}
+
 /* Puts `size` bytes of one value on w0, fetches them, and checks them. */
 static tensord_value *fetch_filled(tensord_client *client, int64_t size, uint8_t value)
 {
@@ -192,15 +197,10 @@ static tensord_value *fetch_filled(tensord_client *client, int64_t size, uint8_t
     tensord_ref *ref = put_on(client, "w0", &(tensord_input){TENSORD_UINT8, 1, &size, bytes}, NULL);
     tensord_value *result = NULL;
     EXPECT_OK(tensord_fetch(client, &ref, 1, NULL, &result, &error));
-    ck_assert(memcmp(tensord_value_tensor(tensord_value_item(result, 0))->data, bytes, size) == 0);
+    ck_assert(memcmp(bytes_of(result), bytes, size) == 0);
     RELEASE(ref);
     free(bytes);
     return result;
-}
-
-static void *bytes_of(const tensord_value *result)
-{
-    return tensord_value_tensor(tensord_value_item(result, 0))->data;
 }
 
 START_TEST(a_large_result_leaves_its_block_to_the_next_of_its_size)
