@@ -5,6 +5,8 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <string.h>
+#include <uthash.h>
+#include <utlist.h>
 
 #include "common/clock.h"
 #include "common/memory.h"
@@ -15,17 +17,28 @@ typedef struct loop {
     td_piece *piece;
     void *context;
     int64_t count, grain, pieces;
+    const atomic_bool *cancelled; /* of its caller's job, or NULL */
     atomic_int_fast64_t claimed;
     size_t seats_taken;
     atomic_size_t helpers;
     struct loop *next;
 } loop;
 
+/* The jobs that one client has waiting. It exists only while there are some. */
+typedef struct queue {
+    uint64_t client;
+    td_job *first, **last;
+    struct queue *prev, *next;
+    UT_hash_handle hh;
+} queue;
+
 struct td_executors {
     pthread_mutex_t lock;
     pthread_cond_t work, helper_left;
-    td_job *first, **last;
+    queue *queues;   /* by client */
+    queue *rotation; /* the same, with the one to serve next in front */
     loop *loops;
+    pthread_key_t cancelled; /* each executor's `cancelled` of the job that it works for */
     bool stopping;
 
     void (*chore)(void *);
@@ -40,9 +53,20 @@ struct td_executors {
     pthread_t threads[];
 };
 
+static bool is_set(const atomic_bool *flag)
+{
+    return flag && atomic_load(flag);
+}
+
+static bool has_pieces(loop *l)
+{
+    return atomic_load(&l->claimed) < l->pieces && !is_set(l->cancelled);
+}
+
 static void run_pieces(loop *l, size_t seat)
 {
-    for (int64_t index; (index = atomic_fetch_add(&l->claimed, 1)) < l->pieces;) {
+    for (int64_t index;
+         !is_set(l->cancelled) && (index = atomic_fetch_add(&l->claimed, 1)) < l->pieces;) {
         int64_t begin = index * l->grain;
         l->piece(l->context, begin, begin + TD_MIN(l->grain, l->count - begin), seat);
     }
@@ -75,16 +99,46 @@ static size_t announce(td_executors *pool)
     return pollers;
 }
 
+static void add_job(td_executors *pool, td_job *job)
+{
+    queue *q = NULL;
+    HASH_FIND(hh, pool->queues, &job->client, sizeof job->client, q);
+    if (!q) {
+        q = TD_NEW(queue);
+        *q = (queue){.client = job->client, .last = &q->first};
+        HASH_ADD(hh, pool->queues, client, sizeof q->client, q);
+        DL_APPEND(pool->rotation, q);
+    }
+    job->next = NULL;
+    *q->last = job;
+    q->last = &job->next;
+}
+
+static td_job *take_job(td_executors *pool)
+{
+    queue *q = pool->rotation;
+    if (!q)
+        return NULL;
+    td_job *job = q->first;
+    DL_DELETE(pool->rotation, q);
+    if ((q->first = job->next)) {
+        DL_APPEND(pool->rotation, q);
+    } else {
+        HASH_DEL(pool->queues, q);
+        free(q);
+    }
+    return job;
+}
+
 static bool run_job(td_executors *pool)
 {
-    td_job *job = pool->first;
+    td_job *job = take_job(pool);
     if (!job)
         return false;
-    pool->first = job->next;
-    if (!pool->first)
-        pool->last = &pool->first;
     pthread_mutex_unlock(&pool->lock);
+    pthread_setspecific(pool->cancelled, job->cancelled);
     job->run(job);
+    pthread_setspecific(pool->cancelled, NULL);
     pthread_mutex_lock(&pool->lock);
     return true;
 }
@@ -92,14 +146,16 @@ static bool run_job(td_executors *pool)
 static bool help_loop(td_executors *pool)
 {
     loop *l = pool->loops;
-    while (l && (l->seats_taken == pool->thread_count || atomic_load(&l->claimed) >= l->pieces))
+    while (l && (l->seats_taken == pool->thread_count || !has_pieces(l)))
         l = l->next;
     if (!l)
         return false;
     size_t seat = l->seats_taken++;
     l->helpers++;
     pthread_mutex_unlock(&pool->lock);
+    pthread_setspecific(pool->cancelled, l->cancelled);
     run_pieces(l, seat);
+    pthread_setspecific(pool->cancelled, NULL);
     pthread_mutex_lock(&pool->lock);
     if (--l->helpers == 0)
         pthread_cond_broadcast(&pool->helper_left);
@@ -193,8 +249,11 @@ static int start_threads(td_executors *pool, size_t threads)
 td_status td_executors_new(size_t threads, void (*chore)(void *), void *chore_context,
                            td_executors **pool, td_error *err)
 {
+    pthread_key_t key = 0;
+    if (pthread_key_create(&key, NULL) != 0)
+        return td_fail(err, TD_LIMIT, "cannot start threads: the process has no key left for them");
     td_executors *made = td_allocate(1, sizeof *made + threads * sizeof(pthread_t));
-    made->last = &made->first;
+    made->cancelled = key;
     made->spin = td_spin_init();
     made->chore = chore;
     made->chore_context = chore_context;
@@ -226,19 +285,23 @@ void td_executors_free(td_executors *pool)
     pthread_cond_destroy(&pool->work);
     pthread_cond_destroy(&pool->helper_left);
     pthread_mutex_destroy(&pool->lock);
+    pthread_key_delete(pool->cancelled);
     free(pool);
 }
 
 void td_executors_submit(td_executors *pool, td_job *job)
 {
-    job->next = NULL;
     pthread_mutex_lock(&pool->lock);
-    *pool->last = job;
-    pool->last = &job->next;
+    add_job(pool, job);
     size_t coming = announce(pool);
     pthread_mutex_unlock(&pool->lock);
     if (coming == 0)
         pthread_cond_signal(&pool->work);
+}
+
+bool td_executors_cancelled(const td_executors *pool)
+{
+    return is_set(pthread_getspecific(pool->cancelled));
 }
 
 /* The caller can finish the loop alone, and waits only for pieces that are already running. So a
@@ -247,6 +310,7 @@ void td_executors_for(td_executors *pool, int64_t count, int64_t grain, td_piece
                       void *context)
 {
     loop l = {piece, context, count, grain, (count - 1) / grain + 1, .seats_taken = 1};
+    l.cancelled = pthread_getspecific(pool->cancelled);
     size_t invited = TD_MIN(pool->thread_count, (size_t)l.pieces) - 1;
     if (invited == 0) {
         run_pieces(&l, 0);

@@ -123,6 +123,11 @@ void td_runtime_submit(td_runtime *runtime, td_job *job)
     td_executors_submit(runtime->pool, job);
 }
 
+bool td_runtime_cancelled(const td_runtime *runtime)
+{
+    return td_executors_cancelled(runtime->pool);
+}
+
 void td_parallel_for(td_runtime *runtime, int64_t count, int64_t grain, td_piece *piece,
                      void *context)
 {

@@ -1,6 +1,8 @@
 /* What one worker's tensors and kernels share: memory accounting and the executor threads. */
 #pragma once
 
+#include <stdatomic.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -31,11 +33,18 @@ uint64_t td_runtime_host_bytes(const td_runtime *runtime);
  * starts, so `run` may free it. */
 typedef struct td_job {
     void (*run)(struct td_job *job);
+    uint64_t client;              /* any number that tells whose work it is */
+    const atomic_bool *cancelled; /* optional; see td_runtime_cancelled() */
     struct td_job *next;
 } td_job;
 
-/* Jobs start in order of submission. Any thread. */
+/* A client's jobs start in order of submission, and clients take turns. Any thread. */
 void td_runtime_submit(td_runtime *runtime, td_job *job);
+
+/* Whether nobody wants the result of the job that this thread runs, or helps with. It stays true
+ * for the rest of that job. A kernel asks between steps of some milliseconds, and may then return
+ * with its outputs unwritten. It is always false on a thread that is not an executor. */
+bool td_runtime_cancelled(const td_runtime *runtime);
 
 size_t td_runtime_threads(const td_runtime *runtime);
 
@@ -45,7 +54,7 @@ typedef void td_piece(void *context, int64_t begin, int64_t end, size_t seat);
 
 /* Cuts `count` items into pieces of `grain`, whatever the number of threads, and returns when all
  * are done. The caller works too and idle executors help, so any thread may call it, also from
- * within a piece. */
+ * within a piece. Once td_runtime_cancelled() is true, pieces that have not begun are left out. */
 void td_parallel_for(td_runtime *runtime, int64_t count, int64_t grain, td_piece *piece,
                      void *context);
 

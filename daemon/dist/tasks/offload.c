@@ -71,6 +71,8 @@ static td_job *begin_offload(td_task *task, td_task_step work, void (*after)(voi
 {
     offload *o = TD_NEW(offload);
     o->job.run = run_offload;
+    o->job.cancelled = &o->skipped;
+    o->job.cancelled = &o->skipped;
     o->wait.cancel = td_offload_skip;
     o->scheduler = task->scheduler;
     o->work = work;
