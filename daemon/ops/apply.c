@@ -94,6 +94,8 @@ static void run_kernel(td_scope *s, td_step *step)
     else
         td_scope_fail(s, TD_UNSUPPORTED, "%s has no kernel for %s", step->op->name,
                       td_device_text(step->device).text);
+    /* A cancelled kernel may have left its results unwritten. */
+    td_stopped(s);
 }
 
 static bool has_floating_result(const td_step *step)

@@ -254,7 +254,7 @@ static td_tensor *settle_literal(td_call *call, td_tensor *literal, td_type type
         dtype = call->dtype;
     }
     bool narrows = dtype != literal->dtype && !td_dtype_is_floating(dtype);
-    for (int64_t i = 0; narrows && i < literal->count && !td_failed(s); i++) {
+    for (int64_t i = 0; narrows && i < literal->count && !td_stopped(s); i++) {
         td_arg number = td_load_number(
             (char *)literal->data + (size_t)i * td_dtype_size(literal->dtype), literal->dtype);
         td_check_fits(s, "the literal's value", &number, dtype);

@@ -1,6 +1,7 @@
 /* Calling an op by name, and differentiating that call. This is all that the layers above need.
  *
- * A call or a tape may move between threads, and be freed on any of them. */
+ * A call or a tape may move between threads, and be freed on any of them. In a job that is
+ * cancelled (td_runtime_cancelled()), running either soon fails, and gives nothing. */
 #pragma once
 
 #include "daemon/ops/value.h"

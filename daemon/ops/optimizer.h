@@ -21,6 +21,7 @@ void td_optimizer_state_free(td_optimizer_state *state);
 td_status td_update_new(const td_optimizer *optimizer, td_tensor *parameter, td_tensor *gradient,
                         const td_optimizer_state *state, td_update **update, td_error *err);
 
-/* Returns the parameter's new value, a new tensor, and advances `*state` in place. */
+/* Returns the parameter's new value, a new tensor, and advances `*state` in place. So the job
+ * that calls this must be one that is never cancelled. */
 td_tensor *td_update_apply(td_update *update, td_optimizer_state **state);
 void td_update_free(td_update *update);

@@ -65,6 +65,13 @@ td_tensor *td_scope_fail(td_scope *s, td_status status, const char *format, ...)
     return td_scope_note(s, status);
 }
 
+bool td_stopped(td_scope *s)
+{
+    if (td_runtime_cancelled(s->runtime))
+        td_scope_fail(s, TD_FAILED, "cancelled");
+    return td_failed(s);
+}
+
 td_tensor *td_scope_take(td_scope *s, td_tensor *tensor)
 {
     if (s->held_count == s->held_capacity) {

@@ -45,6 +45,10 @@ static inline bool td_failed(const td_scope *s)
     return s->status != TD_OK;
 }
 
+/* The same, after failing the scope if its job has been cancelled. That is asked after each kernel.
+ * A kernel asks too, before it trusts an index or a count that a loop of its own was to make. */
+bool td_stopped(td_scope *s);
+
 /* Fails the scope, unless it has failed already. Returns the stand-in. */
 td_tensor *td_scope_fail(td_scope *s, td_status status, const char *format, ...)
     __attribute__((format(printf, 3, 4), cold, returns_nonnull));

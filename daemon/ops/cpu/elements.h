@@ -47,7 +47,8 @@ enum {
 typedef void td_run(void *context, int64_t count, char *const *data, const int64_t *steps);
 
 /* Walks tensors together, broadcast to the shape of the first, in runs that are as long as their
- * strides allow. If `parallel`, runs may go to several threads; else they come in order. */
+ * strides allow. If `parallel`, runs may go to several threads; else they come in order. In a
+ * cancelled job, some may be left out. */
 void td_walk(td_runtime *runtime, size_t count, td_tensor *const *tensors, bool parallel,
              td_run *run, void *context);
 

@@ -4,6 +4,7 @@
 #include "daemon/ops/cpu/elements.h"
 #include "daemon/ops/cpu/fold.h"
 #include "daemon/ops/cpu/loops.h"
+#include "daemon/ops/cpu/poll.h"
 
 enum {
     TD_WIDE_BLOCK = TD_BLOCK_BYTES / sizeof(int64_t)

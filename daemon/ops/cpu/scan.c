@@ -6,6 +6,7 @@
 typedef struct scan {
     td_fold_plan columns;
     bool multiplies, reverse;
+    const td_runtime *runtime;
 } scan;
 
 /* Replaces each of `rows` rows of `width` values with the totals so far. */
@@ -40,6 +41,7 @@ static void scan_columns(void *context, int64_t begin, int64_t end, size_t seat)
     int64_t identity = job->multiplies;
     td_wide_block values;
     td_wide_block totals;
+    td_poll poll = {job->runtime};
     for (int64_t item = begin; item < end; item++) {
         int64_t column = item % p->tiles * TD_WIDE_BLOCK;
         int64_t width = TD_MIN(TD_WIDE_BLOCK, p->inner - column);
@@ -47,6 +49,8 @@ static void scan_columns(void *context, int64_t begin, int64_t end, size_t seat)
         td_convert(width, &totals, p->compute, 1, &identity, TD_INT64, 0);
         for (int64_t done = 0; done < p->length; done += height) {
             int64_t rows = TD_MIN(height, p->length - done);
+            if (td_poll_stops(&poll, rows * width))
+                return;
             int64_t row = job->reverse ? p->length - done - rows : done;
             int64_t start = (item / p->tiles * p->length + row) * p->inner + column;
             const void *read = td_stream_read(&p->stream, start, rows * width, p->compute, &values);
@@ -63,7 +67,8 @@ void td_cpu_scan(td_scope *s, td_formula join, bool reverse, td_tensor *input, i
 {
     scan job = {{.compute = td_wide_dtype(result->dtype), .target = result},
                 join == TD_FORMULA_mul,
-                reverse};
+                reverse,
+                s->runtime};
     td_fold_plan *p = &job.columns;
     td_fold_arrange(p, input, 1U << dim, dim, false);
     p->tiles = (p->inner - 1) / TD_WIDE_BLOCK + 1;

@@ -1,5 +1,6 @@
 /* Walking strided tensors in row-major order. */
 #include "daemon/ops/cpu/elements.h"
+#include "daemon/ops/cpu/poll.h"
 
 enum {
     TILE = 64,
@@ -128,7 +129,13 @@ void td_walk(td_runtime *runtime, size_t count, td_tensor *const *tensors, bool 
         return;
     walk w = {.count = count, .run = run, .context = context};
     open_together(count, w.streams, (const td_tensor *const *)tensors, first->rank, first->shape);
-    td_parallel_for(runtime, first->count, parallel ? td_grain(1) : first->count, walk_piece, &w);
+    if (parallel) {
+        td_parallel_for(runtime, first->count, td_grain(1), walk_piece, &w);
+        return;
+    }
+    td_poll poll = {runtime};
+    for (int64_t at = 0, stop = 0; at < (stop = td_poll_until(&poll, at, first->count)); at = stop)
+        walk_piece(&w, at, stop, 0);
 }
 
 static void copy_run(void *context, int64_t count, char *const *data, const int64_t *steps)

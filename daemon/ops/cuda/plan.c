@@ -4,7 +4,7 @@
 
 void td_cuda_launch(td_scope *s, td_device device, int kernel, const void *job)
 {
-    if (!td_failed(s))
+    if (!td_stopped(s))
         td_scope_note(s, td_gpu_launch(s->runtime, device, kernel, job, s->err));
 }
 

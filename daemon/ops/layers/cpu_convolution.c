@@ -13,6 +13,7 @@ enum {
 };
 
 typedef struct convolution {
+    const td_runtime *runtime;
     td_window window;
     td_dtype dtype;
     const td_plane_loops *loops;
@@ -62,33 +63,36 @@ static piece piece_at(const convolution *c, int64_t slab, int64_t block, int64_t
     return p;
 }
 
-static void unfold(const convolution *c, const piece *p)
+static void unfold(const convolution *c, const piece *p, td_poll *poll)
 {
     if (!c->direct)
-        c->loops->unfold(&p->patch, p->image, (void *)p->matrix.data);
+        c->loops->unfold(&p->patch, p->image, (void *)p->matrix.data, poll);
 }
 
 /* Starts each of `count` rows at its bias, from `first` on, or at 0 if there is none. */
 static void start_rows(const convolution *c, td_matrix rows, int64_t count, int64_t length,
-                       int64_t first)
+                       int64_t first, td_poll *poll)
 {
     static const int64_t zero = 0;
-    for (int64_t i = 0; i < count; i++)
+    TD_POLLED_FOR(poll, i, 0, count)
         c->loops->fill(td_offset(rows.data, c->dtype, i * rows.row_step), length,
-                       c->bias ? td_offset(c->bias, c->dtype, first + i) : &zero);
+                       c->bias ? td_offset(c->bias, c->dtype, first + i) : &zero, poll);
 }
 
 static void forward_tasks(void *context, int64_t begin, int64_t end, size_t seat)
 {
     const convolution *c = context;
+    td_poll poll = {c->runtime};
     for (int64_t task = begin; task < end; task++) {
         int64_t slab = task / c->tiles;
-        for (int64_t block = 0; block < c->blocks; block++) {
+        for (int64_t block = 0; block < c->blocks && !td_runtime_cancelled(c->runtime); block++) {
             piece p = piece_at(c, slab, block, task % c->tiles, seat);
             if (block == 0)
-                start_rows(c, p.features, c->filters, p.columns, slab % c->groups * c->filters);
-            unfold(c, &p);
-            td_gemm_run(&(td_gemm){c->dtype, c->filters, p.columns, p.rows, p.weight, p.matrix,
+                start_rows(c, p.features, c->filters, p.columns, slab % c->groups * c->filters,
+                           &poll);
+            unfold(c, &p, &poll);
+            td_gemm_run(c->runtime,
+                        &(td_gemm){c->dtype, c->filters, p.columns, p.rows, p.weight, p.matrix,
                                    (void *)p.features.data, p.features.row_step, true});
         }
     }
@@ -97,19 +101,21 @@ static void forward_tasks(void *context, int64_t begin, int64_t end, size_t seat
 static void back_tasks(void *context, int64_t begin, int64_t end, size_t seat)
 {
     const convolution *c = context;
+    td_poll poll = {c->runtime};
     const int64_t area = td_image_area(&c->window);
     for (int64_t task = begin; task < end; task++) {
         int64_t slab = task / c->blocks, block = task % c->blocks;
-        for (int64_t tile = 0; tile < c->tiles; tile++) {
+        for (int64_t tile = 0; tile < c->tiles && !td_runtime_cancelled(c->runtime); tile++) {
             piece p = piece_at(c, slab, block, tile, seat);
             if (tile == 0)
                 start_rows(c, (td_matrix){p.image, area, 1}, p.patch.channels, area,
-                           slab % c->groups * c->channels + block * c->block_channels);
-            td_gemm_run(&(td_gemm){c->dtype, p.rows, p.columns, c->filters,
+                           slab % c->groups * c->channels + block * c->block_channels, &poll);
+            td_gemm_run(c->runtime,
+                        &(td_gemm){c->dtype, p.rows, p.columns, c->filters,
                                    td_matrix_transposed(p.weight), p.features,
                                    (void *)p.matrix.data, p.matrix.row_step, c->direct});
             if (!c->direct)
-                c->loops->fold(&p.patch, (void *)p.matrix.data, p.image);
+                c->loops->fold(&p.patch, (void *)p.matrix.data, p.image, &poll);
         }
     }
 }
@@ -118,14 +124,18 @@ static void back_tasks(void *context, int64_t begin, int64_t end, size_t seat)
 static void weight_tasks(void *context, int64_t begin, int64_t end, size_t seat)
 {
     const convolution *c = context;
+    td_poll poll = {c->runtime};
     const int64_t part_size = c->groups * c->filters * c->channels * td_window_taps(&c->window);
     for (int64_t task = begin; task < end; task++) {
         int64_t first = task / c->blocks, part = first / c->groups;
         for (int64_t slab = first; slab < c->batch * c->groups; slab += c->parts * c->groups) {
             for (int64_t tile = 0; tile < c->tiles; tile++) {
+                if (td_runtime_cancelled(c->runtime))
+                    return;
                 piece p = piece_at(c, slab, task % c->blocks, tile, seat);
-                unfold(c, &p);
-                td_gemm_run(&(td_gemm){c->dtype, c->filters, p.rows, p.columns, p.features,
+                unfold(c, &p, &poll);
+                td_gemm_run(c->runtime,
+                            &(td_gemm){c->dtype, c->filters, p.rows, p.columns, p.features,
                                        td_matrix_transposed(p.matrix),
                                        td_offset(p.weight.data, c->dtype, part * part_size),
                                        p.weight.row_step, slab != first || tile > 0});
@@ -163,6 +173,7 @@ static convolution plan(td_scope *s, const td_step *step, const td_tensor *image
 {
     int64_t groups = step->args[4].integer;
     convolution c = {
+        .runtime = s->runtime,
         .window = td_window_of(&step->args[3]),
         .dtype = image->dtype,
         .loops = td_plane_loops_for(image->dtype),

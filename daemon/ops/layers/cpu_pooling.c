@@ -15,6 +15,7 @@ static const td_plane_loops *loops_for(const td_step *step)
 static void each_plane(td_scope *s, const td_step *step, td_piece *loop, td_pool_planes job)
 {
     const td_tensor *out = step->results[0];
+    job.runtime = s->runtime;
     job.window = td_window_of(&step->args[1]);
     job.input = step->args[0].tensor->data;
     job.out = out->data;

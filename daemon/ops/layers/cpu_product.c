@@ -1,6 +1,4 @@
 /* Batches of matrix products, cut into tiles for the executor threads. */
-#include <string.h>
-
 #include "daemon/ops/cpu/elements.h"
 #include "daemon/ops/cpu/fold.h"
 #include "daemon/ops/layers/gemm.h"
@@ -18,6 +16,7 @@ enum {
 };
 
 typedef struct product {
+    const td_runtime *runtime;
     td_tensor *left, *right, *out;
     bool transposed, accumulate;
     int64_t rows, columns, depth;
@@ -64,17 +63,17 @@ static void multiply_tiles(void *context, int64_t begin, int64_t end, size_t sea
         right.data =
             td_offset(right.data, dtype, column * right.column_step + inward * right.row_step);
         int64_t place = layer * p->out->count + (item * p->rows + row) * p->columns + column;
-        td_gemm_run(&(td_gemm){
-            .dtype = dtype,
-            .rows = TD_MIN(p->tile_rows, p->rows - row),
-            .columns = TD_MIN(p->tile_columns, p->columns - column),
-            .depth = TD_MIN(p->tile_depth, p->depth - inward),
-            .left = left,
-            .right = right,
-            .out = td_offset(p->layered->data, dtype, place),
-            .out_step = p->columns,
-            .accumulate = p->accumulate && layer == 0,
-        });
+        td_gemm_run(p->runtime, &(td_gemm){
+                                    .dtype = dtype,
+                                    .rows = TD_MIN(p->tile_rows, p->rows - row),
+                                    .columns = TD_MIN(p->tile_columns, p->columns - column),
+                                    .depth = TD_MIN(p->tile_depth, p->depth - inward),
+                                    .left = left,
+                                    .right = right,
+                                    .out = td_offset(p->layered->data, dtype, place),
+                                    .out_step = p->columns,
+                                    .accumulate = p->accumulate && layer == 0,
+                                });
     }
 }
 
@@ -160,6 +159,7 @@ void td_cpu_matrix_product(td_scope *s, td_step *step)
     td_tensor *result = step->results[0], *bias = step->args[2].tensor;
     td_dtype dtype = td_compute_dtype(result->dtype);
     product p = {
+        .runtime = s->runtime,
         .left = readable(s, step->args[0].tensor),
         .right = readable(s, step->args[1].tensor),
         .out = dtype == result->dtype ? result
@@ -177,7 +177,7 @@ void td_cpu_matrix_product(td_scope *s, td_step *step)
     else if (bias)
         td_cpu_copy(s->runtime, p.out, bias);
     else
-        memset(p.out->data, 0, td_tensor_bytes(p.out));
+        td_copy_into(s, p.out, td_number(s, td_int(0)));
     if (p.out != result && !td_failed(s))
         td_cpu_copy(s->runtime, result, p.out);
 }

@@ -1,6 +1,7 @@
 /* The kernels that work a row at a time: each hands its rows to one of the loops in rows.h. */
 #include <inttypes.h>
 
+#include "daemon/ops/cpu/poll.h"
 #include "daemon/ops/layers/layers.h"
 #include "daemon/ops/layers/rows.h"
 
@@ -25,7 +26,8 @@ static void each_row(td_scope *s, const td_tensor *x, int64_t band, td_piece *lo
 void td_cpu_row_softmax(td_scope *s, td_step *step)
 {
     const td_tensor *x = step->args[0].tensor;
-    td_softmax_rows job = {.length = td_size_from_end(x, -1),
+    td_softmax_rows job = {.runtime = s->runtime,
+                           .length = td_size_from_end(x, -1),
                            .form = (td_softmax_form)step->args[1].integer,
                            .input = x->data,
                            .out = step->results[0]->data};
@@ -35,7 +37,8 @@ void td_cpu_row_softmax(td_scope *s, td_step *step)
 void td_cpu_row_softmax_backward(td_scope *s, td_step *step)
 {
     const td_tensor *y = step->args[1].tensor;
-    td_softmax_rows job = {.length = td_size_from_end(y, -1),
+    td_softmax_rows job = {.runtime = s->runtime,
+                           .length = td_size_from_end(y, -1),
                            .form = (td_softmax_form)step->args[2].integer,
                            .input = y->data,
                            .gradient = step->args[0].tensor->data,
@@ -44,9 +47,10 @@ void td_cpu_row_softmax_backward(td_scope *s, td_step *step)
 }
 
 /* Going forward and backward, the arguments differ only in the third. */
-static td_norm_rows norm_job(const td_step *step)
+static td_norm_rows norm_job(const td_scope *s, const td_step *step)
 {
-    return (td_norm_rows){.length = td_size_from_end(step->args[0].tensor, -1),
+    return (td_norm_rows){.runtime = s->runtime,
+                          .length = td_size_from_end(step->args[0].tensor, -1),
                           .input = step->args[0].tensor->data,
                           .weight = td_data_or_null(step->args[1].tensor),
                           .eps = step->args[3].real,
@@ -57,7 +61,7 @@ static td_norm_rows norm_job(const td_step *step)
 void td_cpu_row_norm(td_scope *s, td_step *step)
 {
     const td_tensor *x = step->args[0].tensor;
-    td_norm_rows job = norm_job(step);
+    td_norm_rows job = norm_job(s, step);
     job.bias = td_data_or_null(step->args[2].tensor);
     each_row(s, x, 1, loops_for(x)->norm, &job);
 }
@@ -65,7 +69,7 @@ void td_cpu_row_norm(td_scope *s, td_step *step)
 void td_cpu_row_norm_backward(td_scope *s, td_step *step)
 {
     const td_tensor *x = step->args[0].tensor;
-    td_norm_rows job = norm_job(step);
+    td_norm_rows job = norm_job(s, step);
     job.gradient = step->args[2].tensor->data;
     if (step->results[1]->count > 0) {
         job.weight_sums = step->results[1]->data;
@@ -74,9 +78,10 @@ void td_cpu_row_norm_backward(td_scope *s, td_step *step)
     each_row(s, x, job.weight_sums ? TD_NORM_BAND : 1, loops_for(x)->norm_backward, &job);
 }
 
-static td_class_rows class_job(const td_step *step)
+static td_class_rows class_job(const td_scope *s, const td_step *step)
 {
-    return (td_class_rows){.length = step->args[0].tensor->shape[1],
+    return (td_class_rows){.runtime = s->runtime,
+                           .length = step->args[0].tensor->shape[1],
                            .input = step->args[0].tensor->data,
                            .target = step->args[1].tensor->data,
                            .weight = td_data_or_null(step->args[2].tensor),
@@ -88,21 +93,23 @@ static td_class_rows class_job(const td_step *step)
 void td_cpu_class_loss(td_scope *s, td_step *step)
 {
     const td_tensor *x = step->args[0].tensor;
-    td_class_rows job = class_job(step);
+    td_class_rows job = class_job(s, step);
     job.out_weights = step->results[1]->data;
-    for (int64_t row = 0; row < x->shape[0]; row++) {
+    td_poll poll = {s->runtime};
+    TD_POLLED_FOR(&poll, row, 0, x->shape[0]) {
         int64_t target = job.target[row];
         if (!TD_CHECK(s, target == job.ignored || (target >= 0 && target < job.length),
                       TD_TARGET_OUT_OF_RANGE, target, job.length))
             return;
     }
-    each_row(s, x, 1, loops_for(x)->class_loss, &job);
+    if (!td_stopped(s))
+        each_row(s, x, 1, loops_for(x)->class_loss, &job);
 }
 
 void td_cpu_class_loss_backward(td_scope *s, td_step *step)
 {
     const td_tensor *x = step->args[0].tensor;
-    td_class_rows job = class_job(step);
+    td_class_rows job = class_job(s, step);
     job.gradient = step->args[5].tensor->data;
     each_row(s, x, 1, loops_for(x)->class_loss_backward, &job);
 }

@@ -4,10 +4,15 @@
 #include <string.h>
 
 #include "daemon/ops/layers/blas_library.h"
+#include "daemon/ops/layers/layers.h"
 #include "daemon/ops/layers/vectors.h"
 
 enum {
-    SHORT_LINE = 32 /* BLAS is better with a matrix of shorter lines */
+    SHORT_LINE = 32, /* BLAS is better with a matrix of shorter lines */
+    /* The most multiplications in one part. They take some tens of milliseconds. */
+    BLAS_WORK = 1 << 29,
+    LOOPS_WORK = 1 << 24,
+    VECTOR_WIDTH = 16, /* a shorter side is no quicker */
 };
 
 /* How BLAS is to read a matrix. `leading` is 0 if it cannot. */
@@ -113,7 +118,39 @@ static void run_gemm(const td_blas_library *blas, const td_gemm *g, layout left,
                     (int)g->out_step);
 }
 
-void td_gemm_run(const td_gemm *g)
+static int64_t work_of(const td_gemm *g)
+{
+    int64_t area = td_times(TD_MAX(g->rows, VECTOR_WIDTH), TD_MAX(g->columns, VECTOR_WIDTH));
+    return td_times(area, TD_MAX(g->depth, VECTOR_WIDTH));
+}
+
+/* Cuts the longest side. The cut depends on the sizes alone, and so does the rounding. */
+static void halve(const td_gemm *g, td_gemm *first, td_gemm *second)
+{
+    int64_t longest = TD_MAX(g->depth, TD_MAX(g->rows, g->columns));
+    int64_t half = longest / 2 / VECTOR_WIDTH * VECTOR_WIDTH;
+    *first = *second = *g;
+    if (longest == g->depth) {
+        first->depth = half;
+        second->depth -= half;
+        second->left.data = td_offset(g->left.data, g->dtype, half * g->left.column_step);
+        second->right.data = td_offset(g->right.data, g->dtype, half * g->right.row_step);
+        second->accumulate = true;
+    } else if (longest == g->rows) {
+        first->rows = half;
+        second->rows -= half;
+        second->left.data = td_offset(g->left.data, g->dtype, half * g->left.row_step);
+        second->out = td_offset(g->out, g->dtype, half * g->out_step);
+    } else {
+        first->columns = half;
+        second->columns -= half;
+        second->right.data = td_offset(g->right.data, g->dtype, half * g->right.column_step);
+        second->out = td_offset(g->out, g->dtype, half);
+    }
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): each level halves the work. */
+void td_gemm_run(const td_runtime *runtime, const td_gemm *g)
 {
     if (g->rows == 0 || g->columns == 0 || g->depth == 0) {
         clear_unless_accumulating(g);
@@ -122,12 +159,23 @@ void td_gemm_run(const td_gemm *g)
     const td_blas_library *blas = td_blas();
     layout left = layout_of(g->left, g->rows, g->depth);
     layout right = layout_of(g->right, g->depth, g->columns);
-    if (!blas || g->dtype == TD_INT64 || !left.leading || !right.leading || g->out_step > INT_MAX) {
+    bool by_loops =
+        !blas || g->dtype == TD_INT64 || !left.leading || !right.leading || g->out_step > INT_MAX;
+    if (work_of(g) > (by_loops ? LOOPS_WORK : BLAS_WORK)) {
+        td_gemm halves[2];
+        halve(g, &halves[0], &halves[1]);
+        for (size_t i = 0; i < 2 && !td_runtime_cancelled(runtime); i++)
+            td_gemm_run(runtime, &halves[i]);
+    } else if (by_loops) {
         clear_unless_accumulating(g);
         (g->dtype == TD_INT64 ? loops_i64 : g->dtype == TD_FLOAT32 ? loops_f32 : loops_f64)(g);
-    } else if (g->rows == 1 || g->columns == 1) {
-        run_gemv(blas, g);
     } else {
-        run_gemm(blas, g, left, right);
+        bool counted = td_blas_enter(td_runtime_threads(runtime));
+        if (g->rows == 1 || g->columns == 1)
+            run_gemv(blas, g);
+        else
+            run_gemm(blas, g, left, right);
+        if (counted)
+            td_blas_leave();
     }
 }

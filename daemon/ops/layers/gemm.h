@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/dtype.h"
+#include "daemon/tensor/runtime.h"
 
 /* Steps are in elements. */
 typedef struct td_matrix {
@@ -18,8 +19,9 @@ typedef struct td_gemm {
     bool accumulate; /* add to `out`, instead of replacing it */
 } td_gemm;
 
-/* Any steps give the right result, but only those that td_gemm_suits() are quick. */
-void td_gemm_run(const td_gemm *gemm);
+/* Any steps give the right result, but only those that td_gemm_suits() are quick. A large
+ * product is made in parts, and a cancelled job leaves the rest out. */
+void td_gemm_run(const td_runtime *runtime, const td_gemm *gemm);
 
 /* Whether BLAS can read a matrix of that size where it lies. */
 bool td_gemm_suits(td_matrix matrix, int64_t rows, int64_t columns);

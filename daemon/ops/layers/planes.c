@@ -4,6 +4,10 @@
 
 #include "daemon/ops/cpu/simd.h"
 
+enum {
+    LONG_LINE = 1 << 24 /* taps in a line of windows; fewer take too little time to poll among */
+};
+
 /* The part of one tap's row of an unfolded patch that is not padding: `runs` runs of `length`. */
 typedef struct tap {
     int64_t runs, length;
@@ -43,6 +47,17 @@ static tap tap_of(const td_patch *patch, int64_t number)
 static inline int64_t tap_extent(const tap *t)
 {
     return (t->runs - 1) * t->row_step + t->length;
+}
+
+/* At least the taps of one line of pooling windows, or LONG_LINE if that is less. */
+static int64_t line_work(const td_axis *axes)
+{
+    double work = (double)axes[1].count + 1;
+    for (const td_axis *a = axes; a < axes + 2; a++) {
+        int64_t taps = a->kernel ? TD_MIN(a->kernel, a->size) : a->size / TD_MAX(a->count, 1) + 2;
+        work *= (double)taps;
+    }
+    return work < LONG_LINE ? (int64_t)work : LONG_LINE;
 }
 
 #define TD_TEMPLATE "daemon/ops/layers/planes.inc"

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/ops/cpu/isa.h"
+#include "daemon/ops/cpu/poll.h"
 #include "daemon/ops/layers/window.h"
 
 /* A rectangle of windows, over some neighbouring channels. Unfolded, it is a matrix with a row for
@@ -14,6 +15,7 @@ typedef struct td_patch {
 
 /* The context of the pooling loops, which are each a td_piece over planes. */
 typedef struct td_pool_planes {
+    const td_runtime *runtime;
     td_window window;
     const void *input;
     void *out;
@@ -23,10 +25,10 @@ typedef struct td_pool_planes {
 } td_pool_planes;
 
 typedef struct td_plane_loops {
-    void (*unfold)(const td_patch *patch, const void *image, void *matrix);
+    void (*unfold)(const td_patch *patch, const void *image, void *matrix, td_poll *poll);
     /* Adds the matrix to the image, and spoils the matrix. */
-    void (*fold)(const td_patch *patch, void *matrix, void *image);
-    void (*fill)(void *plane, int64_t count, const void *value);
+    void (*fold)(const td_patch *patch, void *matrix, void *image, td_poll *poll);
+    void (*fill)(void *plane, int64_t count, const void *value, td_poll *poll);
     td_piece *max, *max_backward, *mean, *mean_backward;
 } td_plane_loops;
 

@@ -17,13 +17,14 @@
 #define QUOTIENT(total, divisor) ((divisor) == -1 ? (S)(0 - (total)) : (S)(total) / (divisor))
 #endif
 
-static void F(fill)(void *plane, int64_t count, const void *value)
+static void F(fill)(void *plane, int64_t count, const void *value, td_poll *poll)
 {
     S one;
     memcpy(&one, value, sizeof one);
     T values = K(one);
-    for (int64_t i = 0; i < count; i += LANES)
-        STORE_SOME((S *)plane + i, count - i, values);
+    for (int64_t at = 0, stop; at < (stop = td_poll_until(poll, at, count));)
+        for (; at < stop; at += LANES)
+            STORE_SOME((S *)plane + at, count - at, values);
 }
 
 static inline void F(clear)(S *to, int64_t count)
@@ -58,11 +59,11 @@ static inline void F(unfold_tap)(const tap *t, const S *plane, S *row, int64_t l
     F(clear_gaps)(t, to);
 }
 
-static void F(unfold)(const td_patch *patch, const void *image, void *matrix)
+static void F(unfold)(const td_patch *patch, const void *image, void *matrix, td_poll *poll)
 {
     const int64_t taps = td_window_taps(patch->window), area = td_image_area(patch->window);
     const int64_t length = patch->count[0] * patch->count[1];
-    for (int64_t number = 0; number < taps; number++) {
+    TD_POLLED_FOR(poll, number, 0, taps) {
         const tap t = tap_of(patch, number);
         for (int64_t channel = 0; channel < patch->channels; channel++)
             F(unfold_tap)(&t, (const S *)image + channel * area, (S *)matrix + (channel * taps + number) * length, length);
@@ -80,11 +81,11 @@ static inline void F(add_run)(S *to, int64_t stride, const S *from, int64_t coun
         to[i * stride] = (S)((SUMMAND)to[i * stride] + (SUMMAND)from[i]);
 }
 
-static void F(fold)(const td_patch *patch, void *matrix, void *image)
+static void F(fold)(const td_patch *patch, void *matrix, void *image, td_poll *poll)
 {
     const int64_t taps = td_window_taps(patch->window), area = td_image_area(patch->window);
     const int64_t length = patch->count[0] * patch->count[1];
-    for (int64_t number = 0; number < taps; number++) {
+    TD_POLLED_FOR(poll, number, 0, taps) {
         const tap t = tap_of(patch, number);
         for (int64_t channel = 0; channel < patch->channels; channel++) {
             S *from = (S *)matrix + (channel * taps + number) * length + t.in_row;
@@ -99,16 +100,40 @@ static void F(fold)(const td_patch *patch, void *matrix, void *image)
     }
 }
 
+/* Defines a td_piece over planes, from a function for one line of windows. That gets a poll only
+ * if the line is long, so the usual loops have none. */
+#define INLINED static inline __attribute__((always_inline))
+#define DEFINE_POOLING(name, clears)                                                      \
+    static void F(name)(void *context, int64_t begin, int64_t end, size_t seat)           \
+    {                                                                                     \
+        const td_pool_planes job = *(td_pool_planes *)context;                            \
+        const int64_t work = line_work(job.window.axes), area = td_image_area(&job.window); \
+        td_poll poll = {job.runtime};                                                     \
+        if (clears)                                                                       \
+            F(fill)((S *)job.out + begin * area, (end - begin) * area, &(S){0}, &poll);   \
+        for (int64_t number = begin; number < end; number++) {                            \
+            for (int64_t line = 0; line < job.window.axes[0].count; line++) {             \
+                if (td_poll_stops(&poll, work))                                           \
+                    return;                                                               \
+                int64_t at = (number * job.window.axes[0].count + line) * job.window.axes[1].count; \
+                if (work < LONG_LINE)                                                     \
+                    F(name##_line)(&job, number * area, line, at, NULL);                  \
+                else                                                                      \
+                    F(name##_line)(&job, number * area, line, at, &poll);                 \
+            }                                                                             \
+        }                                                                                 \
+    }
+
 /* As in PyTorch, the first of equal values wins, and the last NaN. */
-static inline S F(window_max)(const S *plane, const td_axis *axes, td_points down, td_points across, int64_t *index)
+INLINED S F(window_max)(const S *plane, const td_axis *axes, td_points down, td_points across, int64_t *index, td_poll *poll)
 {
     const int64_t rows = down.end - down.begin, columns = across.end - across.begin;
     const int64_t first = rows && columns ? down.position * axes[1].size + across.position : -1;
     int64_t best_at = first;
     S best = LOWEST;
-    for (int64_t y = 0; y < rows; y++) {
+    TD_POLLED_FOR(poll, y, 0, rows) {
         int64_t at = first + y * axes[0].dilation * axes[1].size;
-        for (int64_t x = 0; x < columns; x++, at += axes[1].dilation) {
+        TD_POLLED_FOR(poll, x, 0, columns) {
             /* A mask, because a branch here would go either way at random. */
             best_at ^= (best_at ^ at) & -(int64_t)(plane[at] > best);
             best = plane[at] > best ? plane[at] : best;
@@ -116,45 +141,40 @@ static inline S F(window_max)(const S *plane, const td_axis *axes, td_points dow
                 best_at = at;
                 best = HIGHEST;
             }
+            at += axes[1].dilation;
         }
     }
     *index = best_at;
     return first < 0 ? LOWEST : plane[best_at];
 }
 
-static void F(max)(void *context, int64_t begin, int64_t end, size_t seat)
+/* In these, the plane starts at `image`, and the line's windows at `at`. */
+INLINED void F(max_line)(const td_pool_planes *job, int64_t image, int64_t line, int64_t at, td_poll *poll)
 {
-    const td_pool_planes job = *(td_pool_planes *)context;
-    const td_axis *axes = job.window.axes;
-    for (int64_t number = begin; number < end; number++) {
-        const S *plane = (const S *)job.input + number * td_image_area(&job.window);
-        int64_t at = number * td_window_count(&job.window);
-        for (int64_t y = 0; y < axes[0].count; y++) {
-            const td_points down = td_taps_within(&axes[0], y);
-            for (int64_t x = 0; x < axes[1].count; x++, at++)
-                ((S *)job.out)[at] = F(window_max)(plane, axes, down, td_taps_within(&axes[1], x), &job.indices[at]);
-        }
-    }
+    const td_axis *axes = job->window.axes;
+    const S *plane = (const S *)job->input + image;
+    const td_points down = td_taps_within(&axes[0], line);
+    TD_POLLED_FOR(poll, window, 0, axes[1].count)
+        ((S *)job->out)[at + window] = F(window_max)(plane, axes, down, td_taps_within(&axes[1], window), &job->indices[at + window], poll);
 }
+DEFINE_POOLING(max, false)
 
-static void F(mean)(void *context, int64_t begin, int64_t end, size_t seat)
+INLINED void F(mean_line)(const td_pool_planes *job, int64_t image, int64_t line, int64_t at, td_poll *poll)
 {
-    const td_pool_planes job = *(td_pool_planes *)context;
-    const td_axis *axes = job.window.axes;
-    for (int64_t line = begin * axes[0].count; line < end * axes[0].count; line++) {
-        const S *plane = (const S *)job.input + line / axes[0].count * td_image_area(&job.window);
-        const td_stretch down = td_stretch_of(&axes[0], line % axes[0].count, job.count_padding);
-        for (int64_t window = 0; window < axes[1].count; window++) {
-            const td_stretch across = td_stretch_of(&axes[1], window, job.count_padding);
-            TOTAL total = 0;
-            for (int64_t y = down.begin; y < down.end; y++)
-                for (int64_t x = across.begin; x < across.end; x++)
-                    total += (TOTAL)plane[y * axes[1].size + x];
-            int64_t divisor = job.divisor ? job.divisor : down.weight * across.weight;
-            ((S *)job.out)[line * axes[1].count + window] = QUOTIENT(total, divisor);
-        }
+    const td_axis *axes = job->window.axes;
+    const S *plane = (const S *)job->input + image;
+    const td_stretch down = td_stretch_of(&axes[0], line, job->count_padding);
+    TD_POLLED_FOR(poll, window, 0, axes[1].count) {
+        const td_stretch across = td_stretch_of(&axes[1], window, job->count_padding);
+        TOTAL total = 0;
+        TD_POLLED_FOR(poll, y, down.begin, down.end)
+            TD_POLLED_FOR(poll, x, across.begin, across.end)
+                total += (TOTAL)plane[y * axes[1].size + x];
+        int64_t divisor = job->divisor ? job->divisor : down.weight * across.weight;
+        ((S *)job->out)[at + window] = QUOTIENT(total, divisor);
     }
 }
+DEFINE_POOLING(mean, false)
 
 #if TD_IS_REAL
 
@@ -162,37 +182,36 @@ static void F(max_backward)(void *context, int64_t begin, int64_t end, size_t se
 {
     const td_pool_planes job = *(td_pool_planes *)context;
     const int64_t area = td_image_area(&job.window), count = td_window_count(&job.window);
+    td_poll poll = {job.runtime};
+    F(fill)((S *)job.out + begin * area, (end - begin) * area, &(S){0}, &poll);
     for (int64_t number = begin; number < end; number++) {
         S *plane = (S *)job.out + number * area;
-        F(clear)(plane, area);
-        for (int64_t at = number * count; at < (number + 1) * count; at++)
+        TD_POLLED_FOR(&poll, at, number * count, (number + 1) * count)
             if (job.indices[at] >= 0)
                 plane[job.indices[at]] += ((const S *)job.input)[at];
     }
 }
 
-static void F(mean_backward)(void *context, int64_t begin, int64_t end, size_t seat)
+INLINED void F(mean_backward_line)(const td_pool_planes *job, int64_t image, int64_t line, int64_t at, td_poll *poll)
 {
-    const td_pool_planes job = *(td_pool_planes *)context;
-    const td_axis *axes = job.window.axes;
-    const int64_t area = td_image_area(&job.window);
-    F(clear)((S *)job.out + begin * area, (end - begin) * area);
-    for (int64_t line = begin * axes[0].count; line < end * axes[0].count; line++) {
-        S *plane = (S *)job.out + line / axes[0].count * area;
-        const td_stretch down = td_stretch_of(&axes[0], line % axes[0].count, job.count_padding);
-        for (int64_t window = 0; window < axes[1].count; window++) {
-            const td_stretch across = td_stretch_of(&axes[1], window, job.count_padding);
-            int64_t divisor = job.divisor ? job.divisor : down.weight * across.weight;
-            S share = ((const S *)job.input)[line * axes[1].count + window] / (S)divisor;
-            for (int64_t y = down.begin; y < down.end; y++)
-                for (int64_t x = across.begin; x < across.end; x++)
-                    plane[y * axes[1].size + x] += share;
-        }
+    const td_axis *axes = job->window.axes;
+    S *plane = (S *)job->out + image;
+    const td_stretch down = td_stretch_of(&axes[0], line, job->count_padding);
+    TD_POLLED_FOR(poll, window, 0, axes[1].count) {
+        const td_stretch across = td_stretch_of(&axes[1], window, job->count_padding);
+        int64_t divisor = job->divisor ? job->divisor : down.weight * across.weight;
+        S share = ((const S *)job->input)[at + window] / (S)divisor;
+        TD_POLLED_FOR(poll, y, down.begin, down.end)
+            TD_POLLED_FOR(poll, x, across.begin, across.end)
+                plane[y * axes[1].size + x] += share;
     }
 }
+DEFINE_POOLING(mean_backward, true)
 
 #endif
 
+#undef INLINED
+#undef DEFINE_POOLING
 #undef SUMMAND
 #undef TOTAL
 #undef LOWEST

@@ -1,6 +1,7 @@
 /* Stamps rows.inc out. This file is compiled once for each instruction set. */
 #include "daemon/ops/layers/rows.h"
 
+#include "daemon/ops/cpu/poll.h"
 #include "daemon/ops/cpu/simd.h"
 
 /* In the expressions below, the part of a row that is being worked on. */
@@ -10,18 +11,26 @@
 /* In a pass that finds its row in the cache, memory is free to bring the next one. */
 #define FETCH_NEXT(row, length) __builtin_prefetch((row) + (length) + at)
 
+/* Skips the rest of a long row if the job has been cancelled. The loops below need a `runtime`. */
+#define POLL(length)                                                                  \
+    if (__builtin_expect(at % TD_POLL_WORK == 0, 0) && td_runtime_cancelled(runtime)) \
+    at = (length)
+
 /* Evaluates the expression for each vector of a row. */
-#define FOR_VECTORS(length, ...)                      \
-    do {                                              \
-        int64_t at = 0;                               \
-        for (; at + LANES <= (length); at += LANES) { \
-            const int64_t some = LANES;               \
-            __VA_ARGS__;                              \
-        }                                             \
-        if (at < (length)) {                          \
-            const int64_t some = (length)-at;         \
-            __VA_ARGS__;                              \
-        }                                             \
+#define FOR_VECTORS(length, ...)                                                    \
+    do {                                                                            \
+        int64_t at = 0;                                                             \
+        while (at + LANES <= (length)) {                                            \
+            const int64_t some = LANES, stop = TD_MIN((length), at + TD_POLL_WORK); \
+            for (; at + LANES <= stop; at += LANES) {                               \
+                __VA_ARGS__;                                                        \
+            }                                                                       \
+            POLL(length);                                                           \
+        }                                                                           \
+        if (at < (length)) {                                                        \
+            const int64_t some = (length)-at;                                       \
+            __VA_ARGS__;                                                            \
+        }                                                                           \
     } while (0)
 
 enum {
@@ -43,6 +52,7 @@ enum {
                 sums = next;                                                     \
             }                                                                    \
             total += SUM_LANES(sums + others);                                   \
+            POLL(length);                                                        \
         }                                                                        \
         if (at < (length)) {                                                     \
             const int64_t some = (length)-at;                                    \

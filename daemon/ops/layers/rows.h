@@ -6,6 +6,7 @@
 
 /* Each loop is a td_piece over rows, with one of these as its context. */
 typedef struct td_softmax_rows {
+    const td_runtime *runtime;
     int64_t length;
     td_softmax_form form;
     const void *input; /* going backward, the forward result */
@@ -14,6 +15,7 @@ typedef struct td_softmax_rows {
 } td_softmax_rows;
 
 typedef struct td_norm_rows {
+    const td_runtime *runtime;
     int64_t length;
     double eps;
     bool centered;
@@ -23,6 +25,7 @@ typedef struct td_norm_rows {
 } td_norm_rows;
 
 typedef struct td_class_rows {
+    const td_runtime *runtime;
     int64_t length, ignored;
     bool logits;
     const void *input, *weight, *gradient;

@@ -1,15 +1,11 @@
 /* The loops of rows.h, for one element type. */
 
 /* NaN is passed over here: it reaches the results through the sum of exponentials. */
-static S F(largest)(const S *x, int64_t length)
+static S F(largest)(const td_runtime *runtime, const S *x, int64_t length)
 {
     T best = K(-INFINITY), others = best;
-    for (int64_t at = 0; at < length; at += LANES) {
-        T values = LOAD_SOME(x + at, length - at, -INFINITY);
-        T next = SELECT(values > others, values, others);
-        others = best;
-        best = next;
-    }
+    FOR_VECTORS(length, T values = LOAD_SOME(x + at, some, -INFINITY);
+                T next = SELECT(values > others, values, others); others = best; best = next);
     best = SELECT(others > best, others, best);
     S largest = best[0];
     for (int64_t lane = 1; lane < LANES; lane++)
@@ -26,18 +22,18 @@ static inline __attribute__((always_inline)) T F(exp_into)(S *out, int64_t some,
 }
 
 /* The sum of exp(x - shift), whose terms also go to `out` unless that is NULL. */
-static double F(sum_exp)(const S *x, int64_t length, S shift, S *out)
+static double F(sum_exp)(const td_runtime *runtime, const S *x, int64_t length, S shift, S *out)
 {
     return SUM_VECTORS(length, (FETCH_NEXT(x, length),
                                 F(exp_into)(out ? out + at : NULL, some, AT(x) - shift)));
 }
 
 /* factor * softmax(x) */
-static void F(scaled_softmax)(const S *x, int64_t length, S factor, bool masked, S *out)
+static void F(scaled_softmax)(const td_runtime *runtime, const S *x, int64_t length, S factor, bool masked, S *out)
 {
-    S shift = F(largest)(x, length);
+    S shift = F(largest)(runtime, x, length);
     bool hidden = masked && shift == -INFINITY;
-    double sum = F(sum_exp)(x, length, hidden ? 0 : shift, out);
+    double sum = F(sum_exp)(runtime, x, length, hidden ? 0 : shift, out);
     S scale = hidden && sum == 0 ? 0 : (S)(factor / sum);
     FOR_VECTORS(length, PUT(out, AT(out) * scale));
 }
@@ -45,15 +41,16 @@ static void F(scaled_softmax)(const S *x, int64_t length, S factor, bool masked,
 static void F(softmax)(void *context, int64_t begin, int64_t end, size_t seat)
 {
     const td_softmax_rows job = *(td_softmax_rows *)context;
+    const td_runtime *runtime = job.runtime;
     for (int64_t row = begin; row < end; row++) {
         const S *x = (const S *)job.input + row * job.length;
         S *out = (S *)job.out + row * job.length;
         if (job.form == TD_SOFTMAX_LOG) {
-            S shift = F(largest)(x, job.length);
-            S log_sum = (S)log(F(sum_exp)(x, job.length, shift, NULL));
+            S shift = F(largest)(runtime, x, job.length);
+            S log_sum = (S)log(F(sum_exp)(runtime, x, job.length, shift, NULL));
             FOR_VECTORS(job.length, PUT(out, AT(x) - shift - log_sum));
         } else {
-            F(scaled_softmax)(x, job.length, 1, job.form == TD_SOFTMAX_MASKED, out);
+            F(scaled_softmax)(runtime, x, job.length, 1, job.form == TD_SOFTMAX_MASKED, out);
         }
     }
 }
@@ -61,6 +58,7 @@ static void F(softmax)(void *context, int64_t begin, int64_t end, size_t seat)
 static void F(softmax_backward)(void *context, int64_t begin, int64_t end, size_t seat)
 {
     const td_softmax_rows job = *(td_softmax_rows *)context;
+    const td_runtime *runtime = job.runtime;
     for (int64_t row = begin; row < end; row++) {
         const S *y = (const S *)job.input + row * job.length;
         const S *g = (const S *)job.gradient + row * job.length;
@@ -79,6 +77,7 @@ static void F(softmax_backward)(void *context, int64_t begin, int64_t end, size_
  * swamp a small variance. */
 static S F(moments)(const td_norm_rows *job, const S *x, S *mean)
 {
+    const td_runtime *runtime = job->runtime;
     const int64_t length = job->length;
     const S center = job->centered ? (S)(SUM_VECTORS(length, AT(x)) / (double)length) : 0;
     double squares = SUM_VECTORS(length, (AT(x) - center) * (AT(x) - center));
@@ -92,6 +91,7 @@ static S F(moments)(const td_norm_rows *job, const S *x, S *mean)
 static void F(norm)(void *context, int64_t begin, int64_t end, size_t seat)
 {
     const td_norm_rows job = *(td_norm_rows *)context;
+    const td_runtime *runtime = job.runtime;
     const S *weight = job.weight, *bias = job.bias;
     for (int64_t row = begin; row < end; row++) {
         const S *x = (const S *)job.input + row * job.length;
@@ -103,17 +103,18 @@ static void F(norm)(void *context, int64_t begin, int64_t end, size_t seat)
 }
 
 /* The row of sums for the band that `row` is in, which starts at zero. */
-static S *F(band_sums)(void *sums, int64_t row, int64_t length)
+static S *F(band_sums)(const td_runtime *runtime, void *sums, int64_t row, int64_t length)
 {
     S *band = (S *)sums + row / TD_NORM_BAND * length;
     if (row % TD_NORM_BAND == 0)
-        memset(band, 0, (size_t)length * sizeof(S));
+        FOR_VECTORS(length, PUT(band, K(0)));
     return band;
 }
 
 static void F(norm_backward)(void *context, int64_t begin, int64_t end, size_t seat)
 {
     const td_norm_rows job = *(td_norm_rows *)context;
+    const td_runtime *runtime = job.runtime;
     const int64_t length = job.length;
     const S *weight = job.weight;
     for (int64_t row = begin; row < end; row++) {
@@ -125,8 +126,8 @@ static void F(norm_backward)(void *context, int64_t begin, int64_t end, size_t s
         S slope = (S)(SUM_VECTORS(length, WEIGHTED(AT(g)) * NORMALIZED) / (double)length);
         FOR_VECTORS(length, PUT(out, (WEIGHTED(AT(g)) - level - NORMALIZED * slope) * scale));
         if (job.weight_sums) {
-            S *by_weight = F(band_sums)(job.weight_sums, row, length);
-            S *by_bias = F(band_sums)(job.bias_sums, row, length);
+            S *by_weight = F(band_sums)(runtime, job.weight_sums, row, length);
+            S *by_bias = F(band_sums)(runtime, job.bias_sums, row, length);
             FOR_VECTORS(length, PUT(by_weight, AT(by_weight) + AT(g) * NORMALIZED),
                         PUT(by_bias, AT(by_bias) + AT(g)));
         }
@@ -146,13 +147,14 @@ static S F(class_weight)(const td_class_rows *job, int64_t target)
 static void F(class_loss)(void *context, int64_t begin, int64_t end, size_t seat)
 {
     const td_class_rows *job = context;
+    const td_runtime *runtime = job->runtime;
     for (int64_t row = begin; row < end; row++) {
         const S *x = (const S *)job->input + row * job->length;
         int64_t target = job->target[row];
         double loss = target == job->ignored ? 0 : -x[target];
         if (job->logits && target != job->ignored) {
-            S shift = F(largest)(x, job->length);
-            loss = (loss + shift) + log(F(sum_exp)(x, job->length, shift, NULL));
+            S shift = F(largest)(runtime, x, job->length);
+            loss = (loss + shift) + log(F(sum_exp)(runtime, x, job->length, shift, NULL));
         }
         S weight = F(class_weight)(job, target);
         ((S *)job->out)[row] = (S)(loss * weight);
@@ -163,15 +165,16 @@ static void F(class_loss)(void *context, int64_t begin, int64_t end, size_t seat
 static void F(class_loss_backward)(void *context, int64_t begin, int64_t end, size_t seat)
 {
     const td_class_rows *job = context;
+    const td_runtime *runtime = job->runtime;
     for (int64_t row = begin; row < end; row++) {
         S *out = (S *)job->out + row * job->length;
         int64_t target = job->target[row];
         bool counts = target != job->ignored;
         S factor = counts ? ((const S *)job->gradient)[row] * F(class_weight)(job, target) : 0;
         if (job->logits)
-            F(scaled_softmax)((const S *)job->input + row * job->length, job->length, factor, false, out);
+            F(scaled_softmax)(runtime, (const S *)job->input + row * job->length, job->length, factor, false, out);
         else
-            memset(out, 0, (size_t)job->length * sizeof(S));
+            FOR_VECTORS(job->length, PUT(out, K(0)));
         if (counts)
             out[target] -= factor;
     }

@@ -47,7 +47,7 @@ static bool check_indices(td_scope *s, const td_tensor *index, int dim, int64_t 
     bounds b = {size};
     if (!td_failed(s))
         td_walk(s->runtime, 1, &stored, false, find_offender, &b);
-    return TD_CHECK(s, !b.broken, TD_INDEX_OUT_OF_RANGE, b.offender, dim, size);
+    return !td_stopped(s) && TD_CHECK(s, !b.broken, TD_INDEX_OUT_OF_RANGE, b.offender, dim, size);
 }
 
 static bool open_job(td_scope *s, job *j, const td_step *step, td_tensor *indexed, td_tensor *dense)

@@ -55,6 +55,8 @@ static void cpu_true_positions(td_scope *s, td_step *step)
     if (td_failed(s))
         return;
     td_parallel_for(s->runtime, mask->count, PIECE, count_piece, &j);
+    if (td_stopped(s))
+        return;
     for (int64_t i = 0; i < pieces; i++) {
         int64_t count = j.rows[i];
         j.rows[i] = total;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "daemon/ops/cpu/elements.h"
+#include "daemon/ops/cpu/poll.h"
 #include "daemon/ops/shapes/keys.h"
 #include "daemon/ops/shapes/shapes.h"
 
@@ -18,6 +19,7 @@ enum {
 };
 
 typedef struct job {
+    const td_runtime *runtime;
     td_stream rows;
     td_dtype dtype; /* that the rows are read in */
     int64_t length, kept, grain;
@@ -44,12 +46,14 @@ static void read_entries(const job *j, int64_t row, int64_t first, int64_t count
 }
 
 /* Keeps the first few in order while the row streams past. */
-static const entry *insertion_sort(const job *j, int64_t row, entry *best)
+static const entry *insertion_sort(const job *j, int64_t row, entry *best, td_poll *poll)
 {
     entry block[BLOCK];
     int64_t held = 0;
     for (int64_t first = 0; first < j->length; first += BLOCK) {
         int64_t count = TD_MIN(BLOCK, j->length - first);
+        if (td_poll_stops(poll, count))
+            break;
         read_entries(j, row, first, count, block);
         for (int64_t i = 0; i < count; i++) {
             if (held == j->kept && block[i].key >= best[held - 1].key)
@@ -64,32 +68,32 @@ static const entry *insertion_sort(const job *j, int64_t row, entry *best)
     return best;
 }
 
-static void sort_by_byte(const entry *from, entry *to, int64_t count, int shift)
+static void sort_by_byte(const entry *from, entry *to, int64_t count, int shift, td_poll *poll)
 {
     int64_t starts[256] = {0};
-    for (int64_t i = 0; i < count; i++)
+    TD_POLLED_FOR(poll, i, 0, count)
         starts[from[i].key >> shift & 0xff]++;
     for (int64_t byte = 0, total = 0; byte < 256; byte++) {
         int64_t here = starts[byte];
         starts[byte] = total;
         total += here;
     }
-    for (int64_t i = 0; i < count; i++)
+    TD_POLLED_FOR(poll, i, 0, count)
         to[starts[from[i].key >> shift & 0xff]++] = from[i];
 }
 
-static const entry *radix_sort(const job *j, int64_t row, entry *entries)
+static const entry *radix_sort(const job *j, int64_t row, entry *entries, td_poll *poll)
 {
     entry *spare = entries + j->length;
-    for (int64_t first = 0; first < j->length; first += BLOCK)
+    for (int64_t first = 0; first < j->length && !td_poll_stops(poll, BLOCK); first += BLOCK)
         read_entries(j, row, first, TD_MIN(BLOCK, j->length - first), entries + first);
     uint64_t differing = 0;
-    for (int64_t i = 1; i < j->length; i++)
+    TD_POLLED_FOR(poll, i, 1, j->length)
         differing |= entries[i].key ^ entries[0].key;
     for (int shift = 0; shift < 64; shift += 8) {
         if ((differing >> shift & 0xff) == 0)
             continue;
-        sort_by_byte(entries, spare, j->length, shift);
+        sort_by_byte(entries, spare, j->length, shift, poll);
         entry *sorted = spare;
         spare = entries;
         entries = sorted;
@@ -97,15 +101,17 @@ static const entry *radix_sort(const job *j, int64_t row, entry *entries)
     return entries;
 }
 
+/* Once the poll stops one loop it stops all, so none reads what an earlier one left unwritten. */
 static void order_piece(void *context, int64_t begin, int64_t end, size_t seat)
 {
     const job *j = context;
     entry *scratch =
         j->scratch + (j->by_seat ? (int64_t)seat : begin / j->grain) * j->scratch_length;
+    td_poll poll = {j->runtime};
     for (int64_t row = begin; row < end; row++) {
-        const entry *sorted =
-            j->kept > MOST_INSERTED ? radix_sort(j, row, scratch) : insertion_sort(j, row, scratch);
-        for (int64_t i = 0; i < j->kept; i++)
+        const entry *sorted = j->kept > MOST_INSERTED ? radix_sort(j, row, scratch, &poll)
+                                                      : insertion_sort(j, row, scratch, &poll);
+        TD_POLLED_FOR(&poll, i, 0, j->kept)
             j->result[row * j->kept + i] = sorted[i].position;
     }
 }
@@ -113,7 +119,8 @@ static void order_piece(void *context, int64_t begin, int64_t end, size_t seat)
 static void cpu_order(td_scope *s, td_step *step)
 {
     const td_tensor *input = step->args[0].tensor;
-    job j = {.dtype = td_dtype_is_floating(input->dtype) ? TD_FLOAT64 : TD_INT64,
+    job j = {.runtime = s->runtime,
+             .dtype = td_dtype_is_floating(input->dtype) ? TD_FLOAT64 : TD_INT64,
              .length = input->shape[input->rank - 1],
              .kept = step->args[1].integer,
              .flip = step->args[2].integer ? UINT64_MAX : 0,

@@ -2,7 +2,7 @@ ops_test_lib = static_library('td_ops_test', 'calls.c', 'words.c', dependencies:
 ops_test_dep = declare_dependency(link_with: ops_test_lib, dependencies: [test_dep, ops_dep])
 
 # The framework, pointwise ops and reductions.
-ops_tests = ['samples', 'binding', 'tape', 'pointwise', 'reductions', 'kernels']
+ops_tests = ['samples', 'binding', 'tape', 'pointwise', 'reductions', 'kernels', 'gemm']
 
 # `ninja ops-reference` writes the page, and the test fails while it is stale.
 reference = executable('reference', 'reference.c', dependencies: ops_dep)
@@ -15,6 +15,15 @@ subdir('shapes')
 
 # Products, layers and losses.
 subdir('layers')
+
+# It counts the times that ops ask whether they are cancelled.
+cancelling = executable(
+  'test_cancelling',
+  'cancelling.c',
+  dependencies: ops_test_dep,
+  link_args: '-Wl,--wrap=td_runtime_cancelled',
+)
+test('ops/cancelling', cancelling, suite: 'unit', timeout: 600)
 
 # Each NAME.c is a program of its own.
 foreach name : ops_tests

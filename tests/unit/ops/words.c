@@ -156,12 +156,29 @@ static td_tensor *read_random(reader *r, numbers *n)
     return tensor;
 }
 
+static td_tensor *broadcast_zero(const reader *r, td_dtype dtype, const numbers *n)
+{
+    TD_AUTO_TENSOR td_tensor *zero =
+        tensor_of(r, dtype, &(numbers){(td_arg[]){td_int(0)}, 1}, false);
+    td_error err;
+    td_tensor *view = NULL;
+    insist(
+        !td_tensor_view(zero, (size_t)n->rank, n->shape, (int64_t[TD_MAX_RANK]){0}, 0, &view, &err),
+        err.message);
+    return view;
+}
+
 static td_tensor *read_typed(reader *r, numbers *n)
 {
     bool strided = skip(r, "~") || r->a->strided;
     td_dtype dtype = td_dtype_find(strsep(&r->at, ":"));
     insist(dtype && r->at, "a tensor needs a dtype and a colon");
     read_nested(r, n, 0);
+    bool broadcast = skip(r, "{*}");
+    if (broadcast || skip(r, "{?}")) {
+        turn_into_shape(n);
+        return broadcast ? broadcast_zero(r, dtype, n) : tensor_new(r, dtype, n, strided);
+    }
     if (skip(r, "{"))
         for (turn_into_shape(n); !skip(r, "}"); skip(r, ","))
             read_item(r, n);

@@ -93,6 +93,96 @@ START_TEST(idle_executors_help)
 }
 END_TEST
 
+typedef struct turn {
+    td_job job;
+    pthread_barrier_t *start;
+    char *order, name;
+} turn;
+
+static void hold(td_job *job)
+{
+    pthread_barrier_wait(TD_CONTAINER(job, turn, job)->start);
+}
+
+static void sign(td_job *job)
+{
+    const turn *t = TD_CONTAINER(job, turn, job);
+    t->order[strlen(t->order)] = t->name;
+}
+
+/* Each letter is a job, and each line another client. All wait while the only executor is held. */
+START_TEST(clients_take_turns)
+{
+    static const char names[] = "abcd\nmn\nx";
+    td_runtime *runtime = runtime_new(1);
+    pthread_barrier_t start;
+    pthread_barrier_init(&start, NULL, 2);
+    char order[sizeof names] = "";
+    turn holder = {{hold}, &start}, turns[sizeof names];
+    td_runtime_submit(runtime, &holder.job);
+    for (size_t i = 0, client = 1; names[i]; i++) {
+        turns[i] = (turn){{sign, client}, .order = order, .name = names[i]};
+        if (names[i] == '\n')
+            client++;
+        else
+            td_runtime_submit(runtime, &turns[i].job);
+    }
+    pthread_barrier_wait(&start);
+    td_runtime_free(runtime);
+    pthread_barrier_destroy(&start);
+    ck_assert_str_eq(order, "amxbncd");
+}
+END_TEST
+
+typedef struct endless {
+    td_job job;
+    td_runtime *runtime;
+    pthread_barrier_t all_seated, over;
+    atomic_bool cancelled;
+    atomic_int begun, told, visits[ITEMS];
+} endless;
+
+static void cancel_from_piece(void *context, int64_t begin, int64_t end, size_t seat)
+{
+    endless *e = context;
+    e->begun++;
+    pthread_barrier_wait(&e->all_seated);
+    e->cancelled = true;
+    e->told += td_runtime_cancelled(e->runtime);
+    td_parallel_for(e->runtime, ITEMS, 1, visit, e->visits);
+}
+
+static void run_endless(td_job *job)
+{
+    endless *e = TD_CONTAINER(job, endless, job);
+    td_parallel_for(e->runtime, INT64_MAX / 2, 1, cancel_from_piece, e);
+    pthread_barrier_wait(&e->over);
+}
+
+START_TEST(a_cancelled_loop_stops_on_every_thread)
+{
+    td_runtime *runtime = runtime_new((size_t)_i);
+    endless e = {{run_endless, .cancelled = &e.cancelled}, runtime};
+    pthread_barrier_init(&e.all_seated, NULL, (unsigned)_i);
+    pthread_barrier_init(&e.over, NULL, 2);
+    td_runtime_submit(runtime, &e.job);
+    pthread_barrier_wait(&e.over);
+    ck_assert(!td_runtime_cancelled(runtime));
+
+    /* The next job is not affected. */
+    atomic_int started = 0;
+    counting next = {{count}, runtime, &started};
+    td_runtime_submit(runtime, &next.job);
+    td_runtime_free(runtime);
+    pthread_barrier_destroy(&e.all_seated);
+    pthread_barrier_destroy(&e.over);
+    ck_assert_int_eq(e.begun, _i);
+    ck_assert_int_eq(e.told, _i);
+    for (int i = 0; i < ITEMS; i++)
+        ck_assert(e.visits[i] == 0 && next.visits[i] == 1);
+}
+END_TEST
+
 START_TEST(a_runtime_needs_a_thread)
 {
     td_error err;
@@ -107,6 +197,8 @@ void td_test_suites(SRunner *runner)
     TCase *tests = tcase_create("threads");
     tcase_add_loop_test(tests, nested_loops_visit_each_item_once, 1, MOST_THREADS + 1);
     tcase_add_test(tests, idle_executors_help);
+    tcase_add_test(tests, clients_take_turns);
+    tcase_add_loop_test(tests, a_cancelled_loop_stops_on_every_thread, 1, MOST_THREADS + 1);
     tcase_add_test(tests, a_runtime_needs_a_thread);
     suite_add_tcase(suite, tests);
     srunner_add_suite(runner, suite);
