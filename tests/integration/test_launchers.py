@@ -72,6 +72,17 @@ def test_the_variables_of_other_launchers(tmp_path, variables):
         assert check_cluster(tmp_path, 2)[1]["pid"] == second.pid
 
 
+@pytest.mark.parametrize(("counts", "host"), [("2", 0), ("1(x2),2", 2)])
+def test_srun_with_pmi2_knows_that_its_workers_share_a_host(tmp_path, counts, host):
+    def variables(rank):
+        slurm = {"PROCID": rank, "STEP_NUM_TASKS": 2, "STEP_TASKS_PER_NODE": counts, "NODEID": host}
+        return {"PMI_RANK": rank, "PMI_SIZE": 2, **{f"SLURM_{key}": slurm[key] for key in slurm}}
+
+    with worker(tmp_path, **variables(1)), worker(tmp_path, **variables(0)):
+        wait_until((tmp_path / "cluster.conf").exists, "the workers to meet")
+        assert (tmp_path / "cluster.conf").read_text().count("address = 127.0.0.1:") == 2
+
+
 def place(rank, size):
     return [*LOOPBACK, "--rank", rank, "--world-size", size]
 
