@@ -19,7 +19,7 @@ void td_print_json_string(FILE *out, const char *text)
             fputs("\xef\xbf\xbd", out);
         else if (escape)
             fprintf(out, "\\%c", letters[escape - escaped]);
-        else if (character < ' ' || character == 0x7f)
+        else if (td_character_is_control(character))
             fprintf(out, "\\u%04" PRIx32, character);
         else
             fwrite(text, 1, length, out);

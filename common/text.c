@@ -1,5 +1,6 @@
 #include "common/text.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "common/memory.h"
@@ -68,6 +69,42 @@ bool td_text_is_utf8(const void *bytes, size_t size)
         at += length;
     }
     return true;
+}
+
+bool td_character_is_control(uint32_t character)
+{
+    static const uint32_t ranges[][2] = {{0, 0x1f},        {0x7f, 0x9f},     {0x061c, 0x061c},
+                                         {0x200e, 0x200f}, {0x2028, 0x202e}, {0x2066, 0x206f}};
+    for (size_t i = 0; i < TD_COUNT(ranges) && character >= ranges[i][0]; i++)
+        if (character <= ranges[i][1])
+            return true;
+    return false;
+}
+
+void td_print_visible(FILE *out, const char *text, bool keep_lines)
+{
+    for (const char *end = text + strlen(text); text < end;) {
+        uint32_t character = 0;
+        size_t length = td_utf8_read(text, (size_t)(end - text), &character);
+        bool kept = keep_lines && (*text == '\n' || *text == '\t');
+        if (length > 0 && (kept || !td_character_is_control(character)))
+            fwrite(text, 1, length, out);
+        else if (length > 1)
+            fprintf(out, "\\u%04" PRIx32, character);
+        else
+            fprintf(out, *text == '\n' ? "\\n" : "\\x%02x", (unsigned char)*text);
+        text += TD_MAX(length, 1);
+    }
+}
+
+char *td_text_visible(const char *text, bool keep_lines)
+{
+    char *visible = NULL;
+    size_t size = 0;
+    FILE *out = td_text_stream(&visible, &size);
+    td_print_visible(out, text, keep_lines);
+    fclose(out);
+    return visible;
 }
 
 static bool starts_with(const uint8_t *in, size_t size, const char *mark, size_t length)

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #include "common/error.h"
 
@@ -26,3 +27,14 @@ size_t td_utf8_read(const void *bytes, size_t size, uint32_t *character);
 
 /* Writes a character of at most U+10FFFF as one to four bytes, and returns how many. */
 size_t td_utf8_write(uint32_t character, char *out);
+
+/* Whether a terminal may act on it instead of showing it: a control character, a separator of
+ * lines, or a mark that changes the direction of text. */
+bool td_character_is_control(uint32_t character);
+
+/* Prints such characters, and bytes that are not UTF-8, as \n, \x1b or \u202e. With `keep_lines`,
+ * line feeds and tabs stay as they are. */
+void td_print_visible(FILE *out, const char *text, bool keep_lines);
+
+/* The same as a string, which the caller frees. */
+char *td_text_visible(const char *text, bool keep_lines);

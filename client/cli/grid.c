@@ -4,6 +4,7 @@
 
 #include "client/cli/output.h"
 #include "common/memory.h"
+#include "common/text.h"
 
 struct td_grid {
     const td_grid_column *columns;
@@ -162,11 +163,12 @@ static void print_table(const td_grid *grid, FILE *out)
     size_t count = grid->rows * grid->width;
     TD_AUTO_FREE size_t *widths = TD_NEW_ARRAY(size_t, grid->width);
     for (size_t i = 0; i < count; i++) {
-        size_t width = count_characters(grid->text + grid->cells[i]);
+        TD_AUTO_FREE char *cell = td_text_visible(grid->text + grid->cells[i], false);
+        size_t width = count_characters(cell);
         widths[i % grid->width] = TD_MAX(widths[i % grid->width], width);
     }
     for (size_t i = 0; i < count; i++) {
-        const char *cell = grid->text + grid->cells[i];
+        TD_AUTO_FREE char *cell = td_text_visible(grid->text + grid->cells[i], false);
         if ((i + 1) % grid->width == 0)
             fprintf(out, "%s\n", cell);
         else

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/memory.h"
+#include "common/text.h"
 
 td_array_info td_tensor_info(const tensord_tensor *tensor)
 {
@@ -19,6 +20,8 @@ void td_text_print(FILE *out, td_print_style style, const char *text)
 {
     if (style == TD_PRINT_JSON)
         td_print_json_string(out, text);
+    else if (style == TD_PRINT_TERMINAL)
+        td_print_visible(out, text, true);
     else
         fputs(text, out);
 }
@@ -104,18 +107,15 @@ void td_value_print(FILE *out, td_print_style style, const tensord_value *value)
 
 void td_print_error(const char *message)
 {
+    /* A traceback starts with the first indented line. Any earlier line feed is part of a name. */
+    const char *traceback = strchrnul(message, '\n');
+    while (*traceback && traceback[1] != ' ' && traceback[1] != '\t')
+        traceback = strchrnul(traceback + 1, '\n');
+    TD_AUTO_FREE char *cause = td_format("%.*s", (int)(traceback - message), message);
+    TD_AUTO_FREE char *line = td_text_visible(cause, false);
+    TD_AUTO_FREE char *rest = td_text_visible(traceback, true);
     /* One write, so that the messages of parallel commands do not mix. */
-    TD_AUTO_FREE char *text = td_allocate(strlen(message) + 1, 4);
-    char *end = text;
-    bool traceback = false;
-    for (const unsigned char *c = (const unsigned char *)message; *c; c++) {
-        traceback |= c[0] == '\n' && (c[1] == ' ' || c[1] == '\t');
-        if ((*c >= ' ' && *c != 0x7f) || (traceback && (*c == '\n' || *c == '\t')))
-            *end++ = (char)*c;
-        else
-            end += snprintf(end, 5, *c == '\n' ? "\\n" : "\\x%02x", *c);
-    }
-    fprintf(stderr, "tensorctl: %s\n", text);
+    fprintf(stderr, "tensorctl: %s%s\n", line, rest);
 }
 
 td_short_text td_size_text(uint64_t bytes)

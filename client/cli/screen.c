@@ -42,7 +42,7 @@ static void draw_line(const char *line, size_t length, size_t room)
     for (const char *end = line + length; line < end && room > 0; room--) {
         uint32_t c = 0;
         size_t size = td_utf8_read(line, (size_t)(end - line), &c);
-        if (size == 0 || c < ' ' || (c >= 0x7f && c < 0xa0))
+        if (size == 0 || td_character_is_control(c))
             putchar('?');
         else
             fwrite(line, 1, size, stdout);

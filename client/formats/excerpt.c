@@ -18,7 +18,7 @@ td_excerpt td_excerpt_of(const char *text, size_t length)
         size_t size = td_utf8_read(text + at, length - at, &character);
         if (size > 0 && (character == '\n' || character == '\t'))
             character = ' ';
-        else if (size == 0 || character < ' ' || (character >= 0x7f && character < 0xa0))
+        else if (size == 0 || td_character_is_control(character))
             character = '?';
         used += td_utf8_write(character, excerpt.text + used);
         at += size > 0 ? size : 1;

@@ -51,19 +51,13 @@ static bool leads_to_journal(void)
     return strcmp(named, own) == 0;
 }
 
-static bool breaks_or_steers(uint32_t c)
-{
-    return c < ' ' || (c >= 0x7f && c < 0xa0) || (c >= 0x2028 && c <= 0x202e) ||
-           (c >= 0x2066 && c <= 0x2069);
-}
-
 static void make_plain(char *text)
 {
     char *out = text;
     for (const char *end = text + strlen(text); text < end;) {
         uint32_t character = 0;
         size_t length = td_utf8_read(text, (size_t)(end - text), &character);
-        if (length == 0 || breaks_or_steers(character)) {
+        if (length == 0 || td_character_is_control(character)) {
             *out++ = '?';
         } else {
             memmove(out, text, length);
@@ -211,11 +205,11 @@ void td_log_write(const td_log *log, td_log_level level, const char *format, ...
 void td_log_failure(td_log_format format, const char *message)
 {
     td_log log = {.format = format, .journal = leads_to_journal()};
+    TD_AUTO_FREE char *text = td_text_visible(message, true);
     if (format == TD_LOG_TEXT && !log.journal) {
-        fprintf(stderr, "tensord: %s\n", message);
+        fprintf(stderr, "tensord: %s\n", text);
         return;
     }
-    TD_AUTO_FREE char *text = td_strdup(message);
     /* A traceback is one JSON string, or a line of the journal for each of its own. */
     for (char *rest = text; rest;)
         emit(&log, TD_LOG_ERROR, strsep(&rest, format == TD_LOG_JSON ? "" : "\n"));

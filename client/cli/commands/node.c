@@ -26,7 +26,7 @@ static td_status show(td_job *job, td_error *err)
     for (size_t i = 0; i < tensord_value_count(node); i++) {
         const tensord_value *field = tensord_value_item(node, i);
         printf("%-15s ", tensord_value_key(field));
-        td_value_print(stdout, TD_PRINT_PLAIN, field);
+        td_value_print(stdout, TD_PRINT_TERMINAL, field);
         putchar('\n');
     }
     return TD_OK;

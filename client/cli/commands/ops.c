@@ -3,6 +3,7 @@
 #include "client/cli/listing.h"
 #include "client/cli/settings.h"
 #include "common/memory.h"
+#include "common/text.h"
 
 static const td_grid_column columns[] = {
     {"name", "NAME"},
@@ -16,9 +17,10 @@ static void describe(const tensord_value *op, const char *worker)
     const char *signatures = td_field_text(op, "signatures");
     const char *language = td_field_text(op, "language");
     size_t length = strlen(signatures);
-    printf("%s%s%s", signatures[0] == '(' ? td_field_text(op, "name") : "", signatures,
-           length && signatures[length - 1] == '\n' ? "" : "\n");
-    printf("\n%s\n\n", td_field_text(op, "summary"));
+    TD_AUTO_FREE char *text = td_format(
+        "%s%s%s\n%s\n\n", signatures[0] == '(' ? td_field_text(op, "name") : "", signatures,
+        length && signatures[length - 1] == '\n' ? "" : "\n", td_field_text(op, "summary"));
+    td_print_visible(stdout, text, true);
     if (*language)
         printf("language: %s\nworker: %s\n", language, worker);
     else

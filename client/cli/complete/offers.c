@@ -21,7 +21,7 @@ static bool is_printable(const char *text)
     while (left > 0) {
         uint32_t character = 0;
         size_t size = td_utf8_read(text, left, &character);
-        if (character < ' ' || (character >= 0x7f && character < 0xa0))
+        if (td_character_is_control(character))
             return false;
         text += size;
         left -= size;

@@ -4,6 +4,7 @@
 #include "client/cli/graph/walk.h"
 #include "client/cli/listing.h"
 #include "common/memory.h"
+#include "common/text.h"
 
 enum {
     MAX_LINE = 120, /* bytes; Graphviz refuses very long strings and very wide nodes */
@@ -13,8 +14,9 @@ enum {
 /* Inside quotes. Graphviz would read "\N" and "&lt;" in a label as its own escapes. */
 static void print_escaped(FILE *out, const char *text)
 {
+    TD_AUTO_FREE char *visible = td_text_visible(text, false);
     size_t length = 0;
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
+    for (const unsigned char *c = (const unsigned char *)visible; *c; c++) {
         if (++length > MAX_LINE && (*c & 0xc0) != 0x80) {
             fputs("...", out);
             return;
@@ -24,7 +26,7 @@ static void print_escaped(FILE *out, const char *text)
         if (*c == '&')
             fputs("&amp;", out);
         else
-            fputc(*c < ' ' ? ' ' : *c, out);
+            fputc(*c, out);
     }
 }
 

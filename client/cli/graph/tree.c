@@ -4,6 +4,7 @@
 #include "client/cli/graph/walk.h"
 #include "client/cli/listing.h"
 #include "common/memory.h"
+#include "common/text.h"
 
 enum {
     MAX_DEPTH = 16 /* a deeper branch goes on in a tree of its own */
@@ -88,15 +89,17 @@ static void print_vertex(printer *p, td_vertex *vertex, int depth)
         return;
     }
     if (l->printed || (depth == MAX_DEPTH && l->count)) {
-        fprintf(p->out, "%.*s %s (see %s)\n", l->name_length, l->label, vertex->id,
-                l->printed ? "above" : "below");
+        TD_AUTO_FREE char *name = td_format("%.*s", l->name_length, l->label);
+        td_print_visible(p->out, name, false);
+        fprintf(p->out, " %s (see %s)\n", vertex->id, l->printed ? "above" : "below");
         TD_RESERVE(p->deferred, p->capacity, p->count + 1);
         if (!l->printed)
             p->deferred[p->count++] = vertex;
         return;
     }
     l->printed = true;
-    fprintf(p->out, "%s\n", l->label);
+    td_print_visible(p->out, l->label, false);
+    fputc('\n', p->out);
     for (size_t i = 0; i < l->count; i++) {
         for (int d = 0; d < depth; d++)
             fputs(p->open[d] ? "│  " : "   ", p->out);
