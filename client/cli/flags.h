@@ -25,9 +25,10 @@ _Static_assert(TD_FLAG_END <= 64, "a td_flag_set has one bit for each flag");
      TD_WITH(VERSION) | TD_PROFILE_FLAGS)
 #define TD_KEEP_FLAGS (TD_WITH(NAME) | TD_WITH(REQUIRES_GRAD) | TD_WITH(TTL))
 #define TD_OUTPUT_FLAGS (TD_WITH(OUTPUT) | TD_WITH(FORMAT))
-#define TD_TABLE_FLAGS                                                            \
-    (TD_WITH(COLUMNS) | TD_WITH(DELIMITER) | TD_WITH(DECIMAL) | TD_WITH(HEADER) | \
-     TD_WITH(NO_HEADER) | TD_WITH(SKIP_LINES) | TD_WITH(SKIP_FOOTER))
+#define TD_TABLE_FLAGS                                                                       \
+    (TD_WITH(COLUMNS) | TD_WITH(DELIMITER) | TD_WITH(DECIMAL) | TD_WITH(HEADER) |            \
+     TD_WITH(NO_HEADER) | TD_WITH(SKIP_LINES) | TD_WITH(SKIP_FOOTER) | TD_WITH(EMPTY_ROWS) | \
+     TD_WITH(HASH_ROWS))
 
 typedef struct td_flag_info {
     const char *name;  /* with its dashes */

@@ -54,24 +54,24 @@ tensord_input td_upload_stream(td_reader *reader, const td_array_info *info)
     return input;
 }
 
-td_status td_upload_open(td_job *job, const char *path, bool floats_only, td_reader **reader,
-                         td_error *err)
+td_status td_upload_prepare(td_job *job, const char *path, td_read_options *options, td_error *err)
 {
-    td_read_options options = {
+    *options = (td_read_options){
         .dtype = (td_dtype)job->options.dtype,
-        .floats_only = floats_only,
         .columns = td_job_flag(job, TD_FLAG_COLUMNS),
         .delimiter = td_job_flag(job, TD_FLAG_DELIMITER),
         .decimal = td_job_flag(job, TD_FLAG_DECIMAL),
         .skip_lines = td_job_flag(job, TD_FLAG_SKIP_LINES),
         .skip_footer = td_job_flag(job, TD_FLAG_SKIP_FOOTER),
+        .empty_rows = td_job_flag(job, TD_FLAG_EMPTY_ROWS),
+        .hash_rows = td_job_flag(job, TD_FLAG_HASH_ROWS),
     };
     if (td_job_flag(job, TD_FLAG_HEADER) && td_job_flag(job, TD_FLAG_NO_HEADER))
         return td_fail(err, TD_INVALID, "--header and --no-header contradict each other");
     if (td_job_flag(job, TD_FLAG_HEADER))
-        options.header = TD_HEADER_PRESENT;
+        options->header = TD_HEADER_PRESENT;
     if (td_job_flag(job, TD_FLAG_NO_HEADER))
-        options.header = TD_HEADER_ABSENT;
+        options->header = TD_HEADER_ABSENT;
     if (!*path)
         return td_fail(err, TD_INVALID, "the file's name is empty");
     if (strcmp(path, "-") == 0) {
@@ -80,14 +80,16 @@ td_status td_upload_open(td_job *job, const char *path, bool floats_only, td_rea
                            "standard input is already taken, by the batch or by another argument");
         job->session->input_taken = true;
     }
-    return td_reader_open(path, &options, reader, err);
+    return TD_OK;
 }
 
 td_status td_upload_file(td_job *job, const char *path, tensord_input *input, td_error *err)
 {
     td_job_upload *upload = add(job);
     td_array *array = &upload->array;
-    TD_TRY(td_upload_open(job, path, false, &upload->reader, err));
+    td_read_options options;
+    TD_TRY(td_upload_prepare(job, path, &options, err));
+    TD_TRY(td_reader_open(path, &options, &upload->reader, err));
     if (td_reader_count(upload->reader) != 1)
         return td_fail(err, TD_INVALID,
                        "%s: holds %zu tensors, not one; 'tensorctl load' uploads them by name",

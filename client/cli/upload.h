@@ -14,9 +14,8 @@ tensord_input td_upload_array(td_job *job, td_array *array);
 /* A file of one tensor, or "-". A large one is read as it is sent. */
 td_status td_upload_file(td_job *job, const char *path, tensord_input *input, td_error *err);
 
-/* Opens a file as the job's options say. The caller frees the reader. */
-td_status td_upload_open(td_job *job, const char *path, bool floats_only, td_reader **reader,
-                         td_error *err);
+/* Gives the job's options for reading `path`, and claims standard input if that is "-". */
+td_status td_upload_prepare(td_job *job, const char *path, td_read_options *options, td_error *err);
 
 /* The tensor that the reader has selected. It borrows both arguments. */
 tensord_input td_upload_stream(td_reader *reader, const td_array_info *info);

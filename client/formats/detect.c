@@ -8,7 +8,8 @@
 #include "common/text.h"
 
 enum {
-    SAMPLE_SIZE = 1024
+    SAMPLE_SIZE = 1024,
+    TAR_MARK_OFFSET = 257,
 };
 
 #define MARK(text) text, sizeof(text) - 1
@@ -30,6 +31,8 @@ static const struct {
     {MARK("\x28\xb5\x2f\xfd"), "compressed with zstd; pipe it through zstdcat"},
     {MARK("\xfd\x37zXZ"), "compressed with xz; pipe it through xzcat"},
     {MARK("BZh91AY"), "compressed with bzip2; pipe it through bzcat"},
+    {MARK("7z\xbc\xaf"), "a 7-Zip archive; unpack it"},
+    {MARK("Rar!\x1a"), "a RAR archive; unpack it"},
     {MARK("\x1f\x8b\x08"), "gzipped twice; pipe it through zcat"},
     {MARK("version https://git-lfs"), "a Git LFS pointer; fetch the file with 'git lfs pull'"},
     {MARK("<!DOCTYPE html"), "a web page"},
@@ -63,6 +66,10 @@ static td_status detect_text(const uint8_t *bytes, size_t size, td_error *err)
     for (size_t i = 0; i < TD_COUNT(foreign); i++)
         if (starts_with(bytes, size, foreign[i].mark, foreign[i].length))
             return td_fail(err, TD_UNSUPPORTED, "it is %s", foreign[i].words);
+    if (size > TAR_MARK_OFFSET &&
+        starts_with(bytes + TAR_MARK_OFFSET, size - TAR_MARK_OFFSET, MARK("ustar")) &&
+        memchr(bytes, '\0', TAR_MARK_OFFSET))
+        return td_fail(err, TD_INVALID, "it is a tar archive; unpack it");
     if (!td_text_is_plausible(bytes, size))
         return td_fail(err, TD_INVALID,
                        "it is not .npy, .npz, safetensors or IDX, and has control characters that "

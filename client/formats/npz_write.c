@@ -3,6 +3,7 @@
 #include <string.h>
 #include <zlib.h>
 
+#include "client/formats/excerpt.h"
 #include "client/formats/npy.h"
 #include "client/formats/sink.h"
 #include "client/formats/zip.h"
@@ -38,6 +39,28 @@ static void put(td_sink *sink, const void *bytes, size_t size)
     archive *file = sink->state;
     fwrite(bytes, 1, size, sink->out);
     file->size += size;
+}
+
+/* Whoever unzips the archive takes a name for a path. Windows reads backslashes and drives too. */
+static bool leaves_folder(const char *name)
+{
+    if (strspn(name, "/\\") > 0 || (name[1] == ':' && strspn(name + 2, "/\\") > 0))
+        return true;
+    for (const char *end; (end = strpbrk(name, "/\\")); name = end + 1)
+        if (end - name == 2 && strncmp(name, "..", 2) == 0)
+            return true;
+    return false;
+}
+
+static td_status check_paths(td_sink *sink, td_error *err)
+{
+    for (size_t i = 0; i < sink->count; i++)
+        if (leaves_folder(sink->tensors[i].name))
+            return td_fail(err, TD_INVALID,
+                           "unzipped, the name '%s' would be a path outside the folder; give "
+                           "another as NAME=REF, or use safetensors",
+                           td_excerpt_of_name(sink->tensors[i].name).text);
+    return TD_OK;
 }
 
 static void begin_file(td_sink *sink)
@@ -153,6 +176,7 @@ static void put_directory(td_sink *sink)
 const td_encoder td_npz_encoder = {
     .lacks_bfloat16 = true,
     .needs_names = true,
+    .prepare = check_paths,
     .begin_file = begin_file,
     .begin_tensor = begin_member,
     .write = put_content,

@@ -33,7 +33,7 @@ struct td_reader {
     char *label; /* the file, in messages */
     td_file_format format;
     td_dtype wanted;
-    bool floats_only;
+    bool floats_only, unsigned_only;
     td_source source;
 
     size_t next;        /* the lowest index that may be selected */
@@ -92,6 +92,8 @@ static const char *table_flag(const td_read_options *options)
         return options->header == TD_HEADER_PRESENT ? "--header" : "--no-header";
     if (options->skip_lines || options->skip_footer)
         return options->skip_lines ? "--skip-lines" : "--skip-footer";
+    if (options->empty_rows || options->hash_rows)
+        return options->empty_rows ? "--empty-rows" : "--hash-rows";
     return options->decimal ? "--decimal" : NULL;
 }
 
@@ -153,6 +155,11 @@ td_file_format td_reader_format(const td_reader *reader)
     return reader->format;
 }
 
+const char *td_reader_json(const td_reader *reader)
+{
+    return reader->format == TD_FILE_JSON ? reader->source.text : NULL;
+}
+
 size_t td_reader_count(const td_reader *reader)
 {
     return reader->source.named ? reader->source.count : 1;
@@ -192,7 +199,32 @@ static td_status make_row_major(td_source *source, td_error *err)
     return status;
 }
 
-static td_status select_tensor(td_reader *reader, size_t index, td_error *err)
+static td_status choose_dtype(const td_reader *reader, td_dtype *dtype, td_error *err)
+{
+    const td_stored *stored = &reader->source.stored;
+    td_dtype wanted = reader->wanted;
+    *dtype = stored->info.dtype;
+    if (stored->is_unsigned) {
+        td_dtype wider = *dtype == TD_INT16 ? TD_INT32 : TD_INT64;
+        if (wanted == TD_NO_DTYPE)
+            return td_fail(err, TD_UNSUPPORTED,
+                           "there is no dtype uint%zu; convert it with --dtype %s",
+                           td_dtype_size(*dtype) * 8, td_dtype_name(wider));
+        *dtype = reader->floats_only && td_dtype_is_floating(wanted) ? wider : wanted;
+        return TD_OK;
+    }
+    if (reader->unsigned_only)
+        wanted = TD_NO_DTYPE;
+    if (stored->float8 && wanted == TD_NO_DTYPE)
+        return td_fail(err, TD_UNSUPPORTED,
+                       "there is no dtype float8; convert it with --dtype bfloat16 or float32");
+    if (wanted != TD_NO_DTYPE &&
+        (!reader->floats_only || stored->float8 || td_dtype_is_floating(*dtype)))
+        *dtype = wanted;
+    return TD_OK;
+}
+
+static td_status describe_tensor(td_reader *reader, size_t index, td_error *err)
 {
     td_source *source = &reader->source;
     if (source->named) {
@@ -202,13 +234,32 @@ static td_status select_tensor(td_reader *reader, size_t index, td_error *err)
     }
     td_array_info *info = &reader->info;
     *info = source->stored.info;
-    if (reader->wanted != TD_NO_DTYPE &&
-        (!reader->floats_only || td_dtype_is_floating(info->dtype)))
-        info->dtype = reader->wanted;
-    else if (source->stored.is_unsigned)
-        return td_fail(err, TD_UNSUPPORTED, "there is no dtype uint%zu; convert it with --dtype %s",
-                       td_dtype_size(info->dtype) * 8, info->dtype == TD_INT16 ? "int32" : "int64");
-    TD_TRY(td_shape_bytes(info->dtype, info->rank, info->shape, &info->bytes, err));
+    TD_TRY(choose_dtype(reader, &info->dtype, err));
+    return td_shape_bytes(info->dtype, info->rank, info->shape, &info->bytes, err);
+}
+
+td_status td_reader_check(td_reader *reader, size_t index, bool *is_unsigned, td_error *err)
+{
+    assert(reader->next == 0);
+    TD_TRY(blame(describe_tensor(reader, index, err), reader, td_reader_name(reader, index), err));
+    *is_unsigned = reader->source.stored.is_unsigned;
+    return TD_OK;
+}
+
+void td_reader_convert_unsigned_only(td_reader *reader)
+{
+    reader->unsigned_only = true;
+}
+
+static td_status select_tensor(td_reader *reader, size_t index, td_error *err)
+{
+    td_source *source = &reader->source;
+    const td_array_info *info = &reader->info;
+    TD_TRY(describe_tensor(reader, index, err));
+    if (source->named && !source->member) {
+        uint64_t before = source->entries[index].offset - td_input_position(source->input);
+        TD_TRY(td_input_skip(source->input, before, err));
+    }
     TD_TRY(make_row_major(source, err));
     reader->unread = source->stored.info.bytes;
     reader->undelivered = info->bytes;
@@ -249,7 +300,7 @@ static void swap_bytes(uint8_t *elements, size_t count, size_t size)
 static bool needs_conversion(const td_reader *reader)
 {
     const td_stored *stored = &reader->source.stored;
-    return stored->info.dtype != reader->info.dtype || stored->is_unsigned ||
+    return stored->info.dtype != reader->info.dtype || stored->is_unsigned || stored->float8 ||
            stored->info.dtype == TD_BOOL;
 }
 
@@ -267,6 +318,13 @@ static td_status stage(td_reader *reader, td_error *err)
     reader->staged_stop = count * td_dtype_size(reader->info.dtype);
     if (elements == reader->staged)
         return TD_OK;
+    if (stored->float8) {
+        float widened[STAGED_ELEMENTS];
+        for (size_t i = 0; i < count; i++)
+            widened[i] = td_float8_to_float(stored->float8, elements[i]);
+        return td_elements_convert(widened, TD_FLOAT32, false, reader->staged, reader->info.dtype,
+                                   count, err);
+    }
     return td_elements_convert(elements, stored->info.dtype, stored->is_unsigned, reader->staged,
                                reader->info.dtype, count, err);
 }

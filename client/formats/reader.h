@@ -29,8 +29,10 @@ typedef enum td_header_choice {
 
 /* All zero by default. The strings are the flags' values as typed, and are checked here. */
 typedef struct td_read_options {
-    td_dtype dtype;   /* --dtype; without it, text gets the dtypes of literals */
-    bool floats_only; /* `dtype` leaves integer and bool tensors as they are */
+    td_dtype dtype; /* --dtype; without it, text gets the dtypes of literals */
+    /* `dtype` leaves integer and bool tensors as they are. One of an unsigned type that we lack
+     * takes `dtype` if that is not floating, and otherwise a wider signed one. */
+    bool floats_only;
 
     /* For CSV and its kin. Giving one for another format is an error. */
     const char *columns;   /* --columns: names, numbers from 1 and ranges: "age,3,5-8,10-" */
@@ -39,7 +41,9 @@ typedef struct td_read_options {
     td_header_choice header;
     const char *skip_lines; /* --skip-lines: how many lines at the top are no part of the table */
     const char
-        *skip_footer; /* --skip-footer: and how many at the bottom, not counting empty ones */
+        *skip_footer;       /* --skip-footer: and how many at the bottom, not counting empty ones */
+    const char *empty_rows; /* --empty-rows: "keep" or "skip" */
+    const char *hash_rows;  /* --hash-rows: the same, for those that start with '#' */
 } td_read_options;
 
 typedef struct td_reader td_reader;
@@ -58,12 +62,22 @@ static inline void td_reader_cleanup(td_reader **reader)
 /* Any table of text is TD_FILE_CSV. */
 td_file_format td_reader_format(const td_reader *reader);
 
+/* The text of a JSON file, or else NULL. */
+const char *td_reader_json(const td_reader *reader);
+
 /* How many tensors there are: 1 unless the format has names, and then possibly 0. */
 size_t td_reader_count(const td_reader *reader);
 
 /* NULL if the file holds one tensor with no name. Otherwise names are distinct, valid UTF-8 and
  * not empty, but may hold any character. They live as long as the reader. */
 const char *td_reader_name(const td_reader *reader, size_t index);
+
+/* Fails if a tensor's description shows that it cannot be delivered, and says whether it is stored
+ * as uint16, uint32 or uint64. Only before any tensor is selected. */
+td_status td_reader_check(td_reader *reader, size_t index, bool *is_unsigned, td_error *err);
+
+/* From now on, the dtype of the options applies to such unsigned tensors alone. */
+void td_reader_convert_unsigned_only(td_reader *reader);
 
 /* Moves on to a tensor, and describes it as it will be delivered. Each index must be greater than
  * the last. Tensors that are passed over may have dtypes that we lack. */

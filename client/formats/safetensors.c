@@ -20,11 +20,26 @@ static const struct {
     const char *code;
     td_dtype dtype;
     bool is_unsigned;
+    td_float8 float8;
 } types[] = {
-    {"F32", TD_FLOAT32},     {"F64", TD_FLOAT64}, {"F16", TD_FLOAT16},     {"BF16", TD_BFLOAT16},
-    {"I64", TD_INT64},       {"I32", TD_INT32},   {"I16", TD_INT16},       {"I8", TD_INT8},
-    {"U8", TD_UINT8},        {"BOOL", TD_BOOL},   {"U16", TD_INT16, true}, {"U32", TD_INT32, true},
+    {"F32", TD_FLOAT32},
+    {"F64", TD_FLOAT64},
+    {"F16", TD_FLOAT16},
+    {"BF16", TD_BFLOAT16},
+    {"I64", TD_INT64},
+    {"I32", TD_INT32},
+    {"I16", TD_INT16},
+    {"I8", TD_INT8},
+    {"U8", TD_UINT8},
+    {"BOOL", TD_BOOL},
+    {"U16", TD_INT16, true},
+    {"U32", TD_INT32, true},
     {"U64", TD_INT64, true},
+    {"F8_E4M3", TD_UINT8, .float8 = TD_FLOAT8_E4M3},
+    {"F8_E5M2", TD_UINT8, .float8 = TD_FLOAT8_E5M2},
+    {"F8_E4M3FNUZ", TD_UINT8, .float8 = TD_FLOAT8_E4M3FNUZ},
+    {"F8_E5M2FNUZ", TD_UINT8, .float8 = TD_FLOAT8_E5M2FNUZ},
+    {"F8_E8M0", TD_UINT8, .float8 = TD_FLOAT8_E8M0},
 };
 
 typedef struct description {
@@ -54,6 +69,7 @@ static td_status read_field(td_scanner *scanner, const char *key, void *state, t
         if (strcmp(code, types[i].code) == 0) {
             info->dtype = types[i].dtype;
             found->stored.is_unsigned = types[i].is_unsigned;
+            found->stored.float8 = types[i].float8;
         }
     }
     return TD_OK;
@@ -133,7 +149,7 @@ static td_status select_tensor(td_source *source, const td_entry *entry, td_erro
     if (found.stored.info.dtype == TD_NO_DTYPE)
         return td_fail(err, TD_UNSUPPORTED, "type '%s' has no dtype here", found.code.text);
     source->stored = found.stored;
-    return td_input_skip(source->input, entry->offset - td_input_position(source->input), err);
+    return TD_OK;
 }
 
 const td_decoder td_safetensors_decoder = {.open = open_safetensors, .select = select_tensor};

@@ -312,10 +312,13 @@ td_status td_scan_array(td_scanner *scanner, td_dtype dtype, td_dtype float_dtyp
                         td_error *err)
 {
     *array = (td_array){0};
-    nest lists = {scanner, {dtype, float_dtype}, &array->info};
+    nest lists = {scanner, {dtype, float_dtype, scanner->file}, &array->info};
     td_status status = scan_nested(&lists, 0, err);
-    if (status == TD_OK)
+    if (status == TD_OK) {
         status = td_values_finish(&lists.values, array, err);
+        if (lists.values.rounded.text)
+            locate(&(td_scanner){scanner->start, lists.values.rounded.text, scanner->file}, err);
+    }
     td_values_clear(&lists.values);
     return status;
 }

@@ -2,12 +2,14 @@
  * says how they are stored; reader.c reorders and converts them. */
 #pragma once
 
+#include "client/formats/float8.h"
 #include "client/formats/input.h"
 #include "client/formats/reader.h"
 
 typedef struct td_stored {
     td_array_info info;
     bool is_unsigned; /* of the width of `info.dtype`, which is signed */
+    td_float8 float8; /* and then `info.dtype` is uint8 */
     bool big_endian;
     bool column_major;
 } td_stored;
@@ -40,6 +42,8 @@ typedef struct td_source {
 typedef struct td_decoder {
     /* Sets `named` and lists the entries, or selects the only tensor. */
     td_status (*open)(td_source *source, const td_read_options *options, td_error *err);
+    /* Sets `stored`, and `member` unless the bytes are at the entry's offset in `input`. It takes
+     * nothing from `input`, so entries may be selected in any order, and again. */
     td_status (*select)(td_source *source, const td_entry *entry, td_error *err);
 } td_decoder;
 

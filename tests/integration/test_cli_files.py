@@ -62,6 +62,8 @@ def test_put_takes_the_options_of_tables(ctl):
     assert put("1,5|2\n3|4\n", "--delimiter", "|", "--decimal", ",") == [[1.5, 2], [3, 4]]
     assert put("1,2\n3,4\n5,6\n", "--header") == [[3, 4], [5, 6]]
     assert put("7,8,9\n1,2\n3,4\n", "--skip-lines", "1") == [[1, 2], [3, 4]]
+    assert put("1,2\n,\n3,4\n", "--empty-rows", "skip") == [[1, 2], [3, 4]]
+    assert put("a 1\n# 2\n", "--columns", "2", "--hash-rows", "keep") == [1, 2]
     assert "line 1" in ctl.fails(2, "put", "w0", "-", "--no-header", stdin="a,b\n1,2\n")
 
 

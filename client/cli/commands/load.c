@@ -4,11 +4,12 @@
 #include "client/cli/output.h"
 #include "client/cli/settings.h"
 #include "client/cli/words.h"
+#include "client/formats/shards.h"
 #include "common/memory.h"
 #include "common/names.h"
 
 typedef struct chosen_tensor {
-    size_t index; /* in the file */
+    td_shard_tensor stored;
     char *name;
     bool floating;
     tensord_ref *staged;
@@ -18,7 +19,7 @@ typedef struct loading {
     td_job *job;
     const char *worker;
     const char *path;
-    td_reader *reader;
+    td_shards files;
     chosen_tensor *tensors;
     size_t count;
 } loading;
@@ -30,7 +31,7 @@ static void loading_clear(loading *load)
         tensord_ref_release(load->tensors[i].staged);
     }
     free(load->tensors);
-    td_reader_free(load->reader);
+    td_shards_clear(&load->files);
 }
 
 static int compare_names(const void *a, const void *b)
@@ -55,15 +56,25 @@ static td_status check_names(const loading *load, td_error *err)
     return TD_OK;
 }
 
+/* Several results are written as "0", "1" and so on, which on a worker would be unnamed references.
+ * They get the names that "--name tensor" would have given them. */
+static char *name_on_worker(const td_job *job, const char *name)
+{
+    TD_AUTO_FREE char *given = td_name_rewrite(job, name);
+    bool like_id = given[0] >= '0' && given[0] <= '9' && !strchr(given, '.');
+    return td_format("%s%s", like_id ? "tensor." : "", given);
+}
+
 static td_status choose(loading *load, td_error *err)
 {
     const char *filter = td_job_flag(load->job, TD_FLAG_FILTER);
     size_t count = 0;
     TD_AUTO_FREE char **patterns = td_split_commas(filter ? filter : "*", true, &count);
     TD_AUTO_FREE bool *used = TD_NEW_ARRAY(bool, count);
-    load->tensors = TD_NEW_ARRAY(chosen_tensor, td_reader_count(load->reader));
-    for (size_t i = 0; i < td_reader_count(load->reader); i++) {
-        const char *name = td_reader_name(load->reader, i);
+    load->tensors = TD_NEW_ARRAY(chosen_tensor, load->files.count);
+    for (size_t i = 0; i < load->files.count; i++) {
+        td_shard_tensor stored = load->files.tensors[i];
+        const char *name = td_reader_name(stored.reader, stored.index);
         if (!name)
             return td_fail(err, TD_INVALID,
                            "%s: holds one tensor with no name; 'tensorctl put' uploads it",
@@ -74,7 +85,7 @@ static td_status choose(loading *load, td_error *err)
                 wanted = used[k] = true;
         }
         if (wanted)
-            load->tensors[load->count++] = (chosen_tensor){i, td_name_rewrite(load->job, name)};
+            load->tensors[load->count++] = (chosen_tensor){stored, name_on_worker(load->job, name)};
     }
     for (size_t k = 0; filter && k < count; k++) {
         if (!used[k])
@@ -84,14 +95,43 @@ static td_status choose(loading *load, td_error *err)
     return check_names(load, err);
 }
 
+static td_status check_tensors(const loading *load, bool *any_unsigned, td_error *err)
+{
+    for (size_t i = 0; i < load->count; i++) {
+        td_shard_tensor stored = load->tensors[i].stored;
+        bool is_unsigned = false;
+        TD_TRY(td_reader_check(stored.reader, stored.index, &is_unsigned, err));
+        *any_unsigned |= is_unsigned;
+    }
+    return TD_OK;
+}
+
+/* Finds all that the headers can show to be wrong, before anything is uploaded. */
+static td_status plan(loading *load, td_error *err)
+{
+    td_read_options options;
+    TD_TRY(td_upload_prepare(load->job, load->path, &options, err));
+    options.floats_only = true;
+    TD_TRY(td_shards_open(load->path, &options, &load->files, err));
+    TD_TRY(choose(load, err));
+    bool any_unsigned = false;
+    TD_TRY(check_tensors(load, &any_unsigned, err));
+    if (!any_unsigned || td_dtype_is_floating(options.dtype))
+        return TD_OK;
+    /* An integer dtype that was given for unsigned tensors must not cut the floats beside them. */
+    for (size_t i = 0; i < load->files.reader_count; i++)
+        td_reader_convert_unsigned_only(load->files.readers[i]);
+    return check_tensors(load, &any_unsigned, err);
+}
+
 /* Uploads a tensor without its name, which it gets only once the whole file has proved good. */
 static td_status stage(loading *load, chosen_tensor *tensor, td_error *err)
 {
     td_job *job = load->job;
     td_array_info info;
-    TD_TRY(td_reader_select(load->reader, tensor->index, &info, err));
+    TD_TRY(td_reader_select(tensor->stored.reader, tensor->stored.index, &info, err));
     tensor->floating = td_dtype_is_floating(info.dtype);
-    tensord_input input = td_upload_stream(load->reader, &info);
+    tensord_input input = td_upload_stream(tensor->stored.reader, &info);
     tensord_options options = td_job_plain_options(job);
     options.device = job->options.device;
     options.progress = job->options.progress;
@@ -129,13 +169,13 @@ static td_status run(td_job *job, td_error *err)
     size_t first = 0;
     size_t end = 0;
     TD_TRY(td_session_workers(job->session, load.worker, &first, &end, err));
-    TD_TRY(td_upload_open(job, load.path, true, &load.reader, err));
-    TD_TRY(choose(&load, err));
+    TD_TRY(plan(&load, err));
     TD_TRY(td_job_promise(job, load.count, err));
     for (size_t i = 0; i < load.count; i++)
         TD_TRY(stage(&load, &load.tensors[i], err));
     td_progress_end(&job->progress);
-    TD_TRY(td_reader_finish(load.reader, err));
+    for (size_t i = 0; i < load.files.reader_count; i++)
+        TD_TRY(td_reader_finish(load.files.readers[i], err));
     for (size_t i = 0; i < load.count; i++)
         TD_TRY(publish(&load, i, err));
     td_session_settle(job->session);
@@ -150,8 +190,9 @@ const td_command td_command_load = {
     .name = "load",
     .usage = "WORKER FILE",
     .summary = "upload the tensors of a file under their names",
-    .details = "The file may be safetensors, .npz or JSON. No name changes unless all of it is\n"
-               "good. --dtype and --requires-grad leave integer and bool tensors as they are.",
+    .details = "The file may be safetensors, .npz or JSON, an index of safetensors shards, or a\n"
+               "model's folder. No name changes unless all of it is good. --dtype and\n"
+               "--requires-grad leave integer and bool tensors as they are.",
     .examples = "tensorctl load w0 model.safetensors --requires-grad\n"
                 "tensorctl load w1 model.safetensors --filter 'h.[3-5].*' --prefix gpt.",
     .least = 2,

@@ -41,8 +41,8 @@ bool td_cell_equals(const td_cell *cell, const char *text, size_t length, bool a
 
 bool td_cell_is_missing(const td_cell *cell)
 {
-    static const char *const words[] = {"NA",   "na",   "N/A",  "n/a", "#N/A",
-                                        "<NA>", "null", "NULL", "None"};
+    static const char *const words[] = {"NA",   "na",   "N/A",  "n/a",  "#N/A",
+                                        "<NA>", "null", "NULL", "None", "?"};
     return match(cell->text, cell->text + cell->length, words, TD_COUNT(words)) == cell->length;
 }
 

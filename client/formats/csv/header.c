@@ -1,102 +1,20 @@
 /* Finds where the data starts. A row is passed over only if it could not be data. */
 #include <string.h>
 
-#include "client/formats/csv/table.h"
+#include "client/formats/csv/sample.h"
 #include "common/memory.h"
 
-typedef struct summary {
-    td_cursor start, comment;
-    size_t count, used, filled;
-    size_t kinds[TD_CELL_KINDS];
-    size_t floats, quoted;
-    td_cell_kind first; /* that is not blank */
-    bool starts_blank, starts_quoted;
-    bool counts_from_zero; /* 0, 1, 2..., perhaps after one blank: pandas' names for columns */
-    bool after_gap;
-} summary;
-
-typedef struct sample {
-    summary rows[TD_SAMPLE_ROWS + 1]; /* the last has only its `start` */
-    size_t count;
-    size_t used, filled; /* the most of any row of data */
-} sample;
-
-static summary summarise(const td_row *row)
-{
-    summary sum = {row->start, row->comment, row->count, row->used, .after_gap = row->after_gap};
-    sum.starts_blank = row->cells[0].length == 0;
-    sum.starts_quoted = row->cells[0].quoted;
-    sum.counts_from_zero = row->used > 0;
-    for (size_t i = 0; i < row->used; i++) {
-        const td_cell *cell = &row->cells[i];
-        td_cell_kind kind = td_cell_kind_of(cell);
-        sum.kinds[kind]++;
-        sum.quoted += cell->quoted;
-        sum.filled += kind != TD_CELL_BLANK;
-        if (sum.first == TD_CELL_BLANK)
-            sum.first = kind;
-        td_number number;
-        bool integer =
-            td_number_parse(cell->text, cell->length, &number) && number.kind == TD_NUMBER_INTEGER;
-        sum.floats += kind == TD_CELL_NUMBER && !integer;
-        if (i >= sum.starts_blank)
-            sum.counts_from_zero &= integer && number.integer == (int64_t)(i - sum.starts_blank);
-    }
-    return sum;
-}
-
-static bool has_numbers(const summary *row)
-{
-    return row->kinds[TD_CELL_NUMBER] > 0;
-}
-
-/* Rows that start with a word may be titles, so they count only if no other row has numbers. */
-static void measure(sample *top)
-{
-    for (int pass = 0; pass < 2 && top->used == 0; pass++) {
-        for (const summary *row = top->rows; row < top->rows + top->count; row++) {
-            if (!has_numbers(row) || (pass == 0 && row->first == TD_CELL_WORD))
-                continue;
-            top->used = TD_MAX(top->used, row->used);
-            top->filled = TD_MAX(top->filled, row->filled);
-        }
-    }
-}
-
-static td_status take_sample(td_table *table, sample *top, td_error *err)
-{
-    td_cursor cursor = table->body;
-    bool any_numbers = false;
-    while (top->count < TD_SAMPLE_ROWS) {
-        TD_TRY(td_row_next(&cursor, &table->row, err));
-        if (table->row.count == 0)
-            break;
-        summary next = summarise(&table->row);
-        /* Above a header, a lone "" is an empty row and not a missing value. */
-        if (!any_numbers && top->count > 0 && top->rows[top->count - 1].used == 0 &&
-            next.first == TD_CELL_WORD) {
-            top->count--;
-            next.after_gap = true;
-        }
-        any_numbers |= has_numbers(&next);
-        top->rows[top->count++] = next;
-    }
-    measure(top);
-    top->rows[top->count].start = cursor;
-    return TD_OK;
-}
-
 /* A title or a header: it has no number, and either a word or too few cells to be data. */
-static bool is_text(const sample *top, const summary *row)
+static bool is_text(const td_sample *top, const td_summary *row)
 {
-    if (has_numbers(row))
+    if (td_summary_has_numbers(row))
         return false;
     return row->kinds[TD_CELL_WORD] > 0 ||
            (row->kinds[TD_CELL_DOUBTFUL] == 1 && row->filled == 1 && row->count < top->used);
 }
 
 /* Whether it has a name for every column, save perhaps that of row numbers. */
-static bool is_full(const sample *top, const summary *row)
+static bool is_full(const td_sample *top, const td_summary *row)
 {
     /* Spaces split a title into words, and a column's name too. */
     if (row->start.delimiter == TD_ANY_SPACE && row->used != top->used)
@@ -107,13 +25,13 @@ static bool is_full(const sample *top, const summary *row)
 
 /* Passes lines such as "Samples,150" above a header. It takes two of three signs that they are not
  * data: they are narrower, an empty row follows them, and the data starts with a number. */
-static size_t pass_details(const sample *top)
+static size_t pass_details(const td_sample *top)
 {
     bool any = false;
     bool narrower = true;
     bool gap = false;
     for (size_t i = 0; i < top->count; i++) {
-        const summary *row = &top->rows[i];
+        const td_summary *row = &top->rows[i];
         gap |= row->after_gap;
         bool apart = narrower + gap + (row[1].first == TD_CELL_NUMBER) >= 2;
         if (is_full(top, row) && (apart || !any))
@@ -131,7 +49,7 @@ static size_t pass_details(const sample *top)
 
 /* Chooses among the rows of text from `first` up to `stop`, or gives `stop`. Those that follow the
  * first full one count as data, unless an empty row sets a later one apart. */
-static size_t choose_header(const sample *top, size_t first, size_t stop)
+static size_t choose_header(const td_sample *top, size_t first, size_t stop)
 {
     size_t header = stop;
     bool apart = true;
@@ -146,14 +64,14 @@ static size_t choose_header(const sample *top, size_t first, size_t stop)
         return header;
 
     /* Names right above the data are a header even if some are missing. R leaves out the first. */
-    const summary *last = &top->rows[stop - 1];
+    const td_summary *last = &top->rows[stop - 1];
     bool names = last->start.delimiter != TD_ANY_SPACE || last->used + 1 == top->used;
     return names && last->filled > 1 ? stop - 1 : stop;
 }
 
 /* Finds a word in `upper` above a cell in `lower` that is not one, or else gives SIZE_MAX. With
  * `numbers_only`, that cell must be a number. */
-static td_status find_name(td_table *table, const summary *upper, const summary *lower,
+static td_status find_name(td_table *table, const td_summary *upper, const td_summary *lower,
                            bool numbers_only, size_t *column, td_error *err)
 {
     TD_CLEANUP(td_row_clear) td_row below = {0};
@@ -171,7 +89,7 @@ static td_status find_name(td_table *table, const summary *upper, const summary 
 }
 
 /* Fails if a row that we would pass over has words only where the data has them too. */
-static td_status check_not_data(td_table *table, const summary *row, const summary *data,
+static td_status check_not_data(td_table *table, const td_summary *row, const td_summary *data,
                                 td_error *err)
 {
     size_t column;
@@ -185,9 +103,10 @@ static td_status check_not_data(td_table *table, const summary *row, const summa
 }
 
 /* Fails if the row that we would take as the first of the data may be a header. */
-static td_status check_not_header(td_table *table, const sample *top, size_t first, td_error *err)
+static td_status check_not_header(td_table *table, const td_sample *top, size_t first,
+                                  td_error *err)
 {
-    const summary *row = &top->rows[first];
+    const td_summary *row = &top->rows[first];
     size_t column;
     TD_TRY(find_name(table, row, row + 1, true, &column, err));
     if (column != SIZE_MAX)
@@ -197,20 +116,16 @@ static td_status check_not_header(td_table *table, const sample *top, size_t fir
                        row->start.line, column + 1, td_cell_excerpt(&table->row.cells[column]).text,
                        row->start.line);
 
-    bool floats_follow = first + 1 < top->count;
-    for (size_t i = first + 1; i < top->count; i++)
-        floats_follow &=
-            top->rows[i].floats > 0 && top->rows[i].floats == top->rows[i].kinds[TD_CELL_NUMBER];
-    if (row->counts_from_zero && !row->starts_blank && floats_follow)
+    if (td_sample_may_be_names(top, first))
         return td_fail(err, TD_INVALID,
-                       "line %zu, column 1: this row could be data, or the numbers that pandas "
-                       "gives to columns; give --header or --no-header",
+                       "line %zu, column 1: this row could be data, or a header whose names are "
+                       "numbers; give --header or --no-header",
                        row->start.line);
     return TD_OK;
 }
 
 /* numpy.savetxt() puts its header in a comment, spelled however the user liked. */
-static td_status take_names_from_comment(td_table *table, const summary *first, td_error *err)
+static td_status take_names_from_comment(td_table *table, const td_summary *first, td_error *err)
 {
     const char delimiters[] = {first->start.delimiter, ',', TD_ANY_SPACE};
     for (size_t i = 0; first->comment.at && i < sizeof delimiters; i++) {
@@ -223,7 +138,7 @@ static td_status take_names_from_comment(td_table *table, const summary *first, 
     return TD_OK;
 }
 
-static td_status take_header(td_table *table, const summary *row, td_error *err)
+static td_status take_header(td_table *table, const td_summary *row, td_error *err)
 {
     table->body = row->start;
     table->header_is_row = true;
@@ -231,13 +146,13 @@ static td_status take_header(td_table *table, const summary *row, td_error *err)
 }
 
 /* R's write.table() quotes names and row labels but not numbers, and gives the labels no name. */
-static bool omits_first_name(const summary *names, const summary *data)
+static bool omits_first_name(const td_summary *names, const td_summary *data)
 {
     return names->count + 1 == data->count && names->quoted == names->count && !data->after_gap &&
            data->starts_quoted && data->quoted < data->used;
 }
 
-static td_status take_shifted_header(td_table *table, const summary *row, td_error *err)
+static td_status take_shifted_header(td_table *table, const td_summary *row, td_error *err)
 {
     TD_TRY(take_header(table, row, err));
     td_row *header = &table->header;
@@ -250,12 +165,13 @@ static td_status take_shifted_header(td_table *table, const summary *row, td_err
 }
 
 /* For when no row of text is a header. The rows from `first` up to `data` are titles. */
-static td_status start_without_names(td_table *table, const sample *top, size_t first, size_t data,
-                                     td_error *err)
+static td_status start_without_names(td_table *table, const td_sample *top, size_t first,
+                                     size_t data, td_error *err)
 {
-    const summary *row = &top->rows[data];
+    const td_summary *row = &top->rows[data];
     bool told = table->options->header == TD_HEADER_PRESENT;
-    table->body = row->start;
+    if (data > 0)
+        table->body = row->start;
     TD_TRY(take_names_from_comment(table, row, err));
     bool pandas = row->counts_from_zero && row->starts_blank && row[1].first == TD_CELL_NUMBER &&
                   !row[1].starts_blank;
@@ -265,13 +181,21 @@ static td_status start_without_names(td_table *table, const sample *top, size_t 
         return TD_OK;
     for (size_t i = first; i < data; i++)
         TD_TRY(check_not_data(table, &top->rows[i], row, err));
-    return table->header.count > 0 ? TD_OK : check_not_header(table, top, data, err);
+    if (table->header.count == 0)
+        return check_not_header(table, top, data, err);
+    /* Here --header would mean the comment. */
+    if (td_sample_may_be_names(top, data))
+        return td_fail(err, TD_INVALID,
+                       "line %zu, column 1: this row could be data, or a header whose names are "
+                       "numbers; give --no-header, or --header with --skip-lines %zu",
+                       row->start.line, row->start.line - 1);
+    return TD_OK;
 }
 
 td_status td_table_find_header(td_table *table, td_error *err)
 {
-    TD_AUTO_FREE sample *top = TD_NEW(sample);
-    TD_TRY(take_sample(table, top, err));
+    TD_AUTO_FREE td_sample *top = TD_NEW(td_sample);
+    TD_TRY(td_sample_take(table, top, err));
     if (table->options->header == TD_HEADER_ABSENT || top->count == 0)
         return TD_OK;
     size_t first = pass_details(top);
@@ -286,8 +210,8 @@ td_status td_table_find_header(td_table *table, td_error *err)
     if (header == data)
         return start_without_names(table, top, first, data, err);
 
-    const summary *below = &top->rows[data < top->count ? data : header + 1];
-    const summary *row = &top->rows[header];
+    const td_summary *below = &top->rows[data < top->count ? data : header + 1];
+    const td_summary *row = &top->rows[header];
     /* With words alone in both rows, reading on will give the better message. */
     if (table->options->header == TD_HEADER_DETECT && below->filled > below->kinds[TD_CELL_WORD])
         TD_TRY(check_not_data(table, row, below, err));

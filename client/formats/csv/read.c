@@ -80,9 +80,31 @@ static void read_excel_hint(td_cursor *cursor)
     td_cursor_pass_line(cursor);
 }
 
+static td_status read_choice(const char *flag, const char *text, td_row_choice *choice,
+                             td_error *err)
+{
+    if (text && strcmp(text, "keep") != 0 && strcmp(text, "skip") != 0)
+        return td_fail(err, TD_INVALID, "%s is 'keep' or 'skip', not '%s'", flag,
+                       td_excerpt_of_name(text).text);
+    if (text)
+        *choice = text[0] == 'k' ? TD_ROWS_KEEP : TD_ROWS_SKIP;
+    return TD_OK;
+}
+
+/* Among several columns, a line with no delimiter is still a gap. */
+static td_status keep_empty_rows(td_table *table, td_error *err)
+{
+    td_cursor cursor = table->body;
+    TD_TRY(td_row_next(&cursor, &table->row, err));
+    table->body.empty_row_cells = table->row.count > 1 ? 2 : 1;
+    return TD_OK;
+}
+
 static td_status apply_options(td_table *table, td_error *err)
 {
     const td_read_options *options = table->options;
+    TD_TRY(read_choice("--empty-rows", options->empty_rows, &table->empty_rows, err));
+    TD_TRY(read_choice("--hash-rows", options->hash_rows, &table->body.hash_rows, err));
     if (options->delimiter)
         TD_TRY(apply_delimiter(table, options->delimiter, err));
     if (!options->decimal)
@@ -177,20 +199,32 @@ static td_status check_last_row(const td_table *table, td_error *err)
     return TD_OK;
 }
 
-static td_status read_values(td_table *table, td_values *values, td_error *err)
+static td_status read_values(td_table *table, td_values *values, td_array *array, td_error *err)
 {
     td_cursor cursor = table->body;
+    size_t rounded_line = 0, rounded_column = 0;
     for (size_t i = 0; i < table->rows; i++) {
+        td_cursor before = cursor;
+        td_place place = i > 0 || table->header_is_row ? TD_PLACE_MIDDLE : TD_PLACE_TOP;
         TD_TRY(td_row_next(&cursor, &table->row, err));
+        TD_TRY(td_table_check_omitted(table, before, table->row.start.at, place, err));
         if (i + 1 == table->rows)
             TD_TRY(check_last_row(table, err));
         for (size_t k = 0; k < table->picked_count; k++) {
             const td_cell *cell = &table->row.cells[table->picked[k]];
             if (add_cell(table, cell, values, err) != TD_OK)
                 return td_table_locate(table, cell->line, table->picked[k], err);
+            table->has_empty_cells |= cell->length == 0;
+            if (values->rounded.text == cell->text) {
+                rounded_line = cell->line;
+                rounded_column = table->picked[k];
+            }
         }
     }
-    return TD_OK;
+    TD_TRY(td_table_check_omitted(table, cursor, strchr(cursor.at, '\0'), TD_PLACE_BOTTOM, err));
+    td_status status = td_values_finish(values, array, err);
+    return values->rounded.text ? td_table_locate(table, rounded_line, rounded_column, err)
+                                : status;
 }
 
 static td_status open_csv(td_source *source, const td_read_options *options, td_error *err)
@@ -202,17 +236,18 @@ static td_status open_csv(td_source *source, const td_read_options *options, td_
     if (!table.body.delimiter)
         TD_TRY(td_table_find_delimiter(&table, err));
     TD_TRY(td_table_find_header(&table, err));
+    if (table.empty_rows == TD_ROWS_KEEP)
+        TD_TRY(keep_empty_rows(&table, err));
     TD_TRY(td_table_pick_columns(&table, err));
     /* Alone on a line, "1 234" may well be two numbers. */
     table.notation.plain_space = table.width > 1 || options->decimal || options->delimiter;
     if (!table.notation.decimal)
         TD_TRY(td_table_find_decimal(&table, err));
 
-    TD_CLEANUP(td_values_clear) td_values values = {source->dtype, source->float_dtype};
-    TD_TRY(read_values(&table, &values, err));
+    TD_CLEANUP(td_values_clear) td_values values = {source->dtype, source->float_dtype, true};
     td_array array = {{.rank = table.picked_count > 1 ? 2 : 1,
                        .shape = {(int64_t)table.rows, (int64_t)table.picked_count}}};
-    TD_TRY(td_values_finish(&values, &array, err));
+    TD_TRY(read_values(&table, &values, &array, err));
     td_source_take_array(source, &array);
     return TD_OK;
 }

@@ -112,7 +112,8 @@ static bool pass_delimiter(td_cursor *cursor)
 {
     if (cursor->delimiter == TD_ANY_SPACE) {
         const char *at = cursor->at = pass_spaces(cursor->at, TD_ANY_SPACE);
-        return !ends_line(*at) && !(at[0] == '#' && at[1] == ' ');
+        return !ends_line(*at) &&
+               (at[0] != '#' || at[1] != ' ' || cursor->hash_rows == TD_ROWS_KEEP);
     }
     if (ends_line(*cursor->at))
         return false;
@@ -142,11 +143,14 @@ td_status td_row_split(td_cursor *cursor, td_row *row, td_error *err)
 }
 
 /* Rows start with '#' too: "#N/A,1", "#12,0.5", "#ff0000,3", or the header "#,name". */
-static bool is_comment(const char *at, char delimiter)
+bool td_cursor_at_comment(const td_cursor *start)
 {
-    if (*at != '#')
+    char delimiter = start->delimiter;
+    const char *at = pass_spaces(start->at, delimiter);
+    if (*at != '#' || start->hash_rows == TD_ROWS_KEEP)
         return false;
-    if (ends_line(at[1]) || pass_spaces(at + 1, delimiter) > at + 1)
+    if (start->hash_rows == TD_ROWS_SKIP || ends_line(at[1]) ||
+        pass_spaces(at + 1, delimiter) > at + 1)
         return true;
     td_cursor cursor = {at, .delimiter = delimiter};
     td_cell first = read_cell(&cursor);
@@ -165,15 +169,17 @@ td_status td_row_next(td_cursor *cursor, td_row *row, td_error *err)
     row->after_gap = false;
     row->comment.at = NULL;
     for (;;) {
-        const char *first = pass_spaces(cursor->at, cursor->delimiter);
-        if (is_comment(first, cursor->delimiter)) {
-            row->comment = (td_cursor){first + 1, cursor->line, cursor->delimiter};
+        if (td_cursor_at_comment(cursor)) {
+            row->comment =
+                (td_cursor){strchr(cursor->at, '#') + 1, cursor->line, cursor->delimiter};
             td_cursor_pass_line(cursor);
             continue;
         }
         TD_TRY(td_row_split(cursor, row, err));
         /* A lone "" is how pandas writes a missing value in a table of one column. */
         if (row->count == 0 || row->used > 0 || (row->count == 1 && row->cells[0].quoted))
+            return TD_OK;
+        if (cursor->empty_row_cells > 0 && row->count >= cursor->empty_row_cells)
             return TD_OK;
         row->after_gap = true;
     }

@@ -10,11 +10,20 @@ enum {
     TD_SAMPLE_ROWS = 200, /* how many are looked at to find the delimiter and the header */
 };
 
+/* What the user has said about rows of some kind. */
+typedef enum td_row_choice {
+    TD_ROWS_DETECT,
+    TD_ROWS_KEEP,
+    TD_ROWS_SKIP,
+} td_row_choice;
+
 /* A place in the text. Copy it to come back later. */
 typedef struct td_cursor {
     const char *at;
     size_t line;
     char delimiter;
+    td_row_choice hash_rows; /* those that start with '#' */
+    size_t empty_row_cells;  /* an empty row of at least so many cells is data; 0 if none is */
 } td_cursor;
 
 /* Zero it to begin with, and use it for one row after another. */
@@ -33,7 +42,9 @@ void td_row_clear(td_row *row);
 /* Reads the row at the cursor, whatever it is. Fails only past TD_MAX_COLUMNS. */
 td_status td_row_split(td_cursor *cursor, td_row *row, td_error *err);
 
-/* Reads the next row that is neither empty nor a comment. */
+bool td_cursor_at_comment(const td_cursor *start);
+
+/* Reads the next row, past comments and the empty rows that are not data. */
 td_status td_row_next(td_cursor *cursor, td_row *row, td_error *err);
 
 void td_cursor_pass_line(td_cursor *cursor);

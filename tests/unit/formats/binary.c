@@ -87,7 +87,9 @@ static const struct {
     {"{" TENSOR("a", "U8", "[4]", "[0,4,8]") "}", "error 2: data_offsets"},
     {"{" TENSOR("", "U8", "[4]", "[0,4]") "}", "error 2: no name"},
     {"{" TENSOR("\xff", "U8", "[4]", "[0,4]") "}", "error 2: not UTF-8"},
-    {"{" TENSOR("a", "F8_E4M3", "[4]", "[0,4]") "}", "error 8: tensor 'a': type 'F8_E4M3'"},
+    {"{" TENSOR("a", "F4", "[8]", "[0,4]") "}", "error 8: tensor 'a': type 'F4'"},
+    {"{" TENSOR("a", "F8_E4M3", "[4]", "[0,4]") "}",
+     "error 8: tensor 'a': there is no dtype float8"},
     {"{" TENSOR("a", "U8", "[4]", "[0,4]"), "error 2: the text ends"},
 };
 

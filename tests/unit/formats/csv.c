@@ -15,7 +15,7 @@ static const char *const spellings[] = {
     "a , b\n 1.5 ,\t-2\n\u00a0+3, \"1234.5\" \n",
     "a,b,\n1.5,-2,\n3,1234.5,\n",
     "a,b\n1.5,-2,\n3,1234.5,,\n",
-    "\n\n1.5,-2\n,\n  \n3,1234.5\n\"\",\"\"\n\n",
+    "\n\n1.5,-2\n\n  \n3,1234.5\n\"\",\"\"\n\n",
     ",,,\n,a,,b\n,1.5,,-2\n,3,,1234.5\n",
     ",1.5,-2\n,3,1234.5\n",
     "sep=:\na:b\n1.5:-2\n3:1234.5\n",
@@ -155,6 +155,97 @@ START_TEST(each_doubt_names_a_flag_that_settles_it)
 }
 END_TEST
 
+START_TEST(rows_that_may_be_data_do_not_vanish)
+{
+    static const char gap[] = "a,b\n1,2\n,\n\n3,4\n", column[] = "1\n\n2\n";
+    static const char tokens[] = "the 1 2\n# 3 4\nof 5 6\n";
+    static const table tables[] = {
+        {gap, "error 2: line 3, column 1: this empty row"},
+        {gap, "float32[3,2] [[1.0, 2.0], [NaN, NaN], [3.0, 4.0]]", {.empty_rows = "keep"}},
+        {gap, "int64[2,2] [[1, 2], [3, 4]]", {.empty_rows = "skip"}},
+        {gap, "error 2: --empty-rows is 'keep' or 'skip'", {.empty_rows = "yes"}},
+        {column, "error 2: line 2, column 1: this empty row"},
+        {column, "float32[3] [1.0, NaN, 2.0]", {.empty_rows = "keep"}},
+        {"a\n\n1\n", "error 2: line 2, column 1: this empty row"},
+        {"\n1\n2\n\n", "int64[2] [1, 2]"},
+        {"\t\n1\t2\n", "error 2: line 1, column 1: this empty row"},
+        {"\t\n1\t2\n", "float32[2,2] [[NaN, NaN], [1.0, 2.0]]", {.empty_rows = "keep"}},
+        {"a,b\n1,2\n\"\",\"\"\n3,4\n", "error 2: line 3, column 1: this empty row"},
+        {"a,b\n1,\n,\n", "error 2: line 3, column 1: this empty row"},
+        {"a,b\n1,2\n,\n", "float32[2,2] [[1.0, 2.0], [NaN, NaN]]", {.empty_rows = "keep"}},
+        {tokens, "error 2: line 2, column 1: '#' could start", {.columns = "2"}},
+        {tokens, "int64[3] [1, 3, 5]", {.columns = "2", .hash_rows = "keep"}},
+        {tokens, "int64[2] [1, 5]", {.columns = "2", .hash_rows = "skip"}},
+        {"#tag 1 2\nof 5 6\n", "error 2: line 1, column 1: '#tag'", {.columns = "2"}},
+        {"k,v\nx,1\n#tag,NA\n", "error 2: line 3, column 1: '#tag'", {.columns = "2"}},
+        {"k,v\n# of pets,1\nx,2\n", "error 2: line 2, column 1: '# of pets'", {.columns = "2"}},
+        {"1\n#NV\n2\n", "error 2: line 2, column 1: '#NV'"},
+        {"1\n# a note\n2\n", "int64[2] [1, 2]"},
+        {"x 1\n# a longer note\ny 2\n", "int64[2] [1, 2]", {.columns = "2"}},
+        {"1,2\n#3,4\n5,6\n", "int64[2,2] [[1, 2], [5, 6]]", {.hash_rows = "skip"}},
+        {"1,?\n?,?\n", "float32[2,2] [[1.0, NaN], [NaN, NaN]]"},
+    };
+    expect_tables(tables, TD_COUNT(tables));
+}
+END_TEST
+
+START_TEST(a_header_of_numbers_is_not_taken_for_data)
+{
+    static const char *const doubtful[] = {
+        ",2019,2020\n0,1.5,2.5\n1,3.5,4.5\n",
+        ",7,3\nNorth,1,2\n",
+        "region,2019,2020\nNorth,15,25\n",
+        "region,2019\nNorth,1.5\n",
+        "region,1,2,3\nNorth,5,2,9\nSouth,4,4,1\n",
+        "2020,2019\n1.5,2.5\n",
+        "400.5,401.5\n0.1,0.3\n0.2,0.4\n",
+        "10;20\n11,5;12,5\n13,5;14,5\n",
+        "0,1,2\n5,9,3\n1,1,4\n",
+        "\"7\",\"3\"\n1,2\n",
+    };
+    for (size_t i = 0; i < TD_COUNT(doubtful); i++) {
+        save("table", doubtful[i], strlen(doubtful[i]));
+        expect(file_outcome("table", &(td_read_options){.columns = "2-"}),
+               "error 2: line 1, column 1: this row could be data, or a header");
+    }
+    static const table tables[] = {
+        {",2019,2020\n0,1,2\n1,3,4\n",
+         "int64[2,2] [[1, 2], [3, 4]]",
+         {.header = TD_HEADER_PRESENT}},
+        {"2019,2020\n1,2\n", "int64[2,2] [[2019, 2020], [1, 2]]", {.header = TD_HEADER_ABSENT}},
+        {"1,2\n3.5,4.5\n", "float32[2,2] [[1.0, 2.0], [3.5, 4.5]]"},
+        {"2019,5\n2020,7\n", "int64[2,2] [[2019, 5], [2020, 7]]"},
+        {"# my data\n2019,2020\n1.5,2.5\n", "error 2: --header with --skip-lines 1"},
+        {"2000\n3000\n", "int64[2] [2000, 3000]"},
+        {"1,2,3\n2,4,6\n3,6,9\n", "int64[3,3] [[1, 2, 3], [2, 4, 6], [3, 6, 9]]"},
+    };
+    expect_tables(tables, TD_COUNT(tables));
+}
+END_TEST
+
+START_TEST(float32_is_not_chosen_if_it_spoils_a_value)
+{
+    static const table tables[] = {
+        {"id,x\n1,0.5\n16777217,1\n", "error 2: line 3, column 1 (id): float32 would change"},
+        {"day\n20240101\nNA\n", "error 2: '20240101'; give --dtype float64"},
+        {"day\n20240101\nNA\n", "float64[2] [20240101.0, NaN]", {TD_FLOAT64}},
+        {"day\n20240101\nNA\n", "float32[2] [20240100.0, NaN]", {TD_FLOAT32}},
+        {"day\n20240101\n", "int64[1] [20240101]"},
+        {"day\n20240101.0\n", "error 2: float32 would change '20240101.0'"},
+        {"day\n2.024010100000e+07\n", "error 2: float32 would change"},
+        {"time\n1700000003.25\n", "error 2: float32 would change"},
+        {"16777217,0.5\n9007199254740993,1\n", "error 2: line 2, column 1: even float64 would"},
+        {"x\n18446744073709551615\n0.5\n", "error 2: even float64 would"},
+        {"x\n16777218\n1e11\n123456790.0\n",
+         "float32[3] [16777218.0, 100000000000.0, 123456790.0]"},
+        {"x\n6.02214076e23\n", "float32[1] [6.0221406e+23]"},
+        {"[0.5,\n -16777217]", "error 2: line 2, column 2: float32 would change '-16777217'"},
+        {"{'t': [null, 1700000001]}", "error 2: tensor 't': line 1, column 14: float32 would"},
+    };
+    expect_tables(tables, TD_COUNT(tables));
+}
+END_TEST
+
 START_TEST(columns_are_picked)
 {
     static const char people[] = "name,Age,\"x, y\",2019,n,n\n12 High St,1,2,3,4,5\n";
@@ -205,6 +296,9 @@ void add_csv_tests(TCase *tests)
     tcase_add_test(tests, shapes_and_dtypes_follow_the_cells);
     tcase_add_test(tests, no_row_of_data_is_dropped);
     tcase_add_test(tests, each_doubt_names_a_flag_that_settles_it);
+    tcase_add_test(tests, rows_that_may_be_data_do_not_vanish);
+    tcase_add_test(tests, a_header_of_numbers_is_not_taken_for_data);
+    tcase_add_test(tests, float32_is_not_chosen_if_it_spoils_a_value);
     tcase_add_test(tests, columns_are_picked);
     tcase_add_test(tests, rows_past_the_sample_count_too);
 }
