@@ -128,7 +128,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         cancel(&requests[i]);
     for (size_t i = 0; i < count; i++) {
         while (requests[i].in_flight)
-            td_fuzz_turn(cluster);
+            td_fuzz_wait(cluster);
     }
     while (has_stale_connections(cluster, links))
         td_fuzz_turn(cluster);

@@ -3,11 +3,21 @@ fuzz = get_option('fuzz')
 fuzz_main = fuzz ? [] : ['replay.c']
 fuzz_link = fuzz ? ['-fsanitize=fuzzer'] : []
 
-foreach name, sources : {'frames': ['frames.c'], 'commands': ['commands.c', 'mutator.c']}
+wrapped = {'frames': ['SSL_do_handshake', 'SSL_read_ex', 'SSL_write_ex', 'connect']}
+untraced = []
+foreach name : ['cmp1', 'cmp4', 'cmp8', 'const_cmp1', 'const_cmp4', 'const_cmp8']
+  untraced += '__sanitizer_cov_trace_' + name
+endforeach
+wrapped += {'commands': wrapped['frames'] + untraced}
+
+foreach name, sources : {
+  'frames': ['frames.c'],
+  'commands': ['commands.c', 'mutator.c', 'comparisons.c'],
+}
   executable(
     'fuzz-' + name,
     [sources, fuzz_main, 'plaintext.c', 'workers.c'],
-    link_args: fuzz_link + ['-Wl,--wrap=SSL_do_handshake,--wrap=SSL_read_ex,--wrap=SSL_write_ex'],
+    link_args: fuzz_link + ['-Wl,--wrap=' + ',--wrap='.join(wrapped[name])],
     dependencies: server_dep,
   )
 endforeach

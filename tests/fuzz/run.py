@@ -106,6 +106,10 @@ def plant(name: str, corpus: Path) -> None:
             (corpus / f"seed-{index}-gz").write_bytes(bytes(6) + gzip.compress(seed, mtime=0))
 
 
+def processor_seconds() -> float:
+    return os.times().children_user + os.times().children_system
+
+
 def fuzz(name: str, build: Path, seconds: int) -> bool:
     corpus = build / "corpus" / name
     plant(name, corpus)
@@ -113,14 +117,19 @@ def fuzz(name: str, build: Path, seconds: int) -> bool:
     if name in WORKER_TARGETS:
         # The workers keep memory between inputs, so leaks are looked for only at the end.
         limits.append("-detect_leaks=0")
+        # With so many features, the entropic schedule's own sums take half of the time. And with a
+        # mutator of ours, libFuzzer would not start with short inputs unless it is told to.
+        limits += ["-entropic=0", "-len_control=100"]
     command = [build / f"tests/fuzz/fuzz-{name}", *limits, f"-artifact_prefix={corpus}-", corpus]
+    before = processor_seconds()
     done = subprocess.run(command, stderr=subprocess.PIPE, errors="replace", check=False)
     runs = re.search(r"^Done (\d+) runs in (\d+) second", done.stderr, re.MULTILINE)
     if done.returncode or not runs:
         print(f"{name}: FAILED", *done.stderr.splitlines()[-80:], sep="\n", flush=True)
         return False
     edges = re.findall(r" cov: (\d+)", done.stderr)[-1]
-    print(f"{name}: {runs[1]} executions in {runs[2]} s, {edges} edges, no finding", flush=True)
+    times = f"{runs[2]} s ({processor_seconds() - before:.0f} s of processor time)"
+    print(f"{name}: {runs[1]} executions in {times}, {edges} edges, no finding", flush=True)
     return True
 
 

@@ -2,8 +2,10 @@
 
 #include <event2/event.h>
 #include <ftw.h>
+#include <netinet/in.h>
 #include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/net/address.h"
 #include "common/provision.h"
@@ -12,6 +14,7 @@
 #include "daemon/dist/references/refs.h"
 #include "daemon/functions/lua/engine.h"
 #include "daemon/server/commands.h"
+#include "daemon/server/connection.h"
 #include "daemon/server/drain.h"
 #include "tests/fuzz/target.h"
 
@@ -74,6 +77,8 @@ static void start_worker(td_fuzz_cluster *self, size_t index, const char *folder
         .find_command = td_command_find,
     };
     options.tls = w->tls = open_tls(self->cluster, folder, options.name);
+    w->port =
+        htons((uint16_t)strtol(strrchr(self->cluster->workers[index].address, ':') + 1, NULL, 10));
     w->log = (td_log){options.name, TD_LOG_ERROR};
     td_error err;
     MUST(td_runtime_new(&(td_runtime_options){1, config->max_tensor_size, config->max_memory},
@@ -97,6 +102,7 @@ static void start(td_fuzz_cluster *self)
     TD_AUTO_FREE char *folder = td_format("%s/tensord-fuzz-XXXXXX", getenv("TMPDIR") ?: "/tmp");
     td_fuzz_require(mkdtemp(folder), "there is a temporary folder");
     signal(SIGPIPE, SIG_IGN);
+    setenv("TENSORD_SPIN", "0", 0); /* an idle executor would poll for work */
     int fds[TD_FUZZ_WORKERS];
     char texts[TD_FUZZ_WORKERS][TD_ADDRESS_SIZE], *addresses[TD_FUZZ_WORKERS];
     td_error err;
@@ -122,6 +128,28 @@ td_fuzz_cluster *td_fuzz_workers(void)
     if (!cluster.base)
         start(&cluster);
     return &cluster;
+}
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's name */
+int __wrap_connect(int fd, const struct sockaddr_in *place, socklen_t size);
+
+/* A socket pair stands in for TCP, at half its cost, and uses up no ports. */
+int __wrap_connect(int fd, const struct sockaddr_in *place, socklen_t size)
+{
+    td_fuzz_worker *w = td_fuzz_workers()->workers;
+    w += place->sin_port == w[1].port;
+    int fds[2];
+    td_fuzz_require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds) == 0 &&
+                        dup2(fds[0], fd) == fd && close(fds[0]) == 0,
+                    "a socket pair");
+    td_connection_accept(w->server, fds[1]);
+    return 0;
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
+void td_fuzz_wait(td_fuzz_cluster *self)
+{
+    event_base_loop(self->base, EVLOOP_ONCE);
 }
 
 void td_fuzz_turn(td_fuzz_cluster *self)

@@ -8,6 +8,7 @@ enum {
 };
 
 typedef struct td_fuzz_worker {
+    uint16_t port; /* in network order */
     td_tls *tls;
     td_log log;
     td_worker *worker;
@@ -27,6 +28,9 @@ td_fuzz_cluster *td_fuzz_workers(void);
 
 /* One turn of the loop, without waiting. */
 void td_fuzz_turn(td_fuzz_cluster *self);
+
+/* One turn, which sleeps until there is an event, and so leaves the processor to the executors. */
+void td_fuzz_wait(td_fuzz_cluster *self);
 
 /* Ends all work, contexts and references, and requires that nothing else is then held. The next ids
  * that w0 makes are 7a, 7a1, 7a2 and so on, and those of w1 start with 7b. */
