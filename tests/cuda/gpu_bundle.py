@@ -1,4 +1,4 @@
-"""Packs gpu_check.py with all that it needs but glibc, libstdc++, bash and the CUDA toolkit."""
+"""Packs gpu_check.py with all that it needs but glibc, libstdc++, bash, coreutils and cuBLAS."""
 
 import importlib.util
 import re
@@ -37,12 +37,12 @@ UNUSED = shutil.ignore_patterns(
     "__pycache__", "test", "tests", "config-*", "*.a", "*.pyi", "sitecustomize.py"
 )
 LAUNCHER = """#!/bin/sh
-# Writes gpu-report.md here.
+# Writes gpu-report.md here. --help lists the parts and options.
 cd "$(dirname "$0")" || exit
 export TENSORD_TORCH_LIBRARY_PATH="$LD_LIBRARY_PATH" FASHION_MNIST="$PWD/images"
 export TENSORD_SHARED="$PWD/shared"
 export LD_LIBRARY_PATH="$PWD/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
-exec python/bin/python3 -Es tests/cuda/gpu_check.py
+exec python/bin/python3 -Es tests/cuda/gpu_check.py "$@"
 """
 
 

@@ -1,10 +1,13 @@
-"""Runs the CUDA tests on a real GPU, times some work beside PyTorch, and writes gpu-report.md.
+"""Runs the CUDA tests on a real GPU, and times some work beside PyTorch.
 
-PyTorch is that of $TENSORD_TORCH_PYTHON, or of python3.
+The report is rewritten as results arrive. PyTorch is that of $TENSORD_TORCH_PYTHON, or of python3.
 """
 
+from __future__ import annotations
+
+import argparse
 import os
-import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -14,132 +17,90 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent / "integration"))
 
+import parts  # noqa: E402
 from harness import BUILD, Cluster  # noqa: E402
+from parts import Part, Report  # noqa: E402
 
-REPEATS = 1000
-STEP = """context new w0
-    h = remote w0 linear %x %a
-    h = remote w0 relu %h
-    z = remote w0 linear %h %b
-    y = remote w0 cross_entropy %z %labels
-    backward %y
-    step adam %a %b
-    context close"""
-TORCH_STEP = (
-    "adam.zero_grad(); F.cross_entropy(F.linear(F.linear(x, a).relu(), b), labels).backward();"
-    "adam.step()"
-)
-TORCH = """
-import sys, time, torch, torch.nn.functional as F
-side, dtype = int(sys.argv[1]), getattr(torch, sys.argv[2])
-work, repeats = sys.argv[3], int(sys.argv[4])
-x, a, b = (torch.randn(side, side, dtype=dtype, device="cuda") for _ in range(3))
-labels = torch.randint(0, side, (side,), device="cuda")
-adam = torch.optim.Adam([a.requires_grad_(), b.requires_grad_()])
-code = compile(work, "work", "exec")
-for _ in range(2):
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    for _ in range(repeats):
-        exec(code)
-    torch.cuda.synchronize()
-print((time.perf_counter() - start) / repeats)
-"""
-# A name, the side of the square matrices, their dtype, our commands, and PyTorch's statement.
-# Each result replaces the last under one name, so that they do not pile up on the device.
-WORK = [
-    ("matmul", 4096, "float32", "remote w0 matmul %x %x --name y", "x @ x"),
-    ("matmul", 4096, "bfloat16", "remote w0 matmul %x %x --name y", "x @ x"),
-    ("add", 8192, "float32", "remote w0 add %x %x --name y", "x + x"),
-    ("gelu", 8192, "float16", "remote w0 gelu %x --name y", "F.gelu(x)"),
-    ("training step", 1024, "float32", STEP, TORCH_STEP),
+BUDGET = 480  # seconds
+PYTHON = [sys.executable, "-Esu"]
+PYTEST = [*PYTHON, "-m", "pytest", "-v", "-rs", "--tb=short", "--no-header", "-m", "not emulated"]
+PYTEST += ["-p", "no:cacheprovider", "--continue-on-collection-errors"]
+DEVICE, NCCL = HERE / "test_device.py", HERE / "test_nccl.py"
+# The most telling come first. A test that no other part takes is in `workers` or `collectives`.
+PARTS = [
+    Part("first", 45, [*PYTEST, DEVICE, "-k", "first_call"]),
+    Part("conformance", 120, [*PYTEST, DEVICE, "-k", "conformance"]),
+    Part("workers", 120, [*PYTEST, HERE, "--ignore", DEVICE, "--ignore", NCCL]),
+    Part("times", 90, [*PYTHON, HERE / "gpu_times.py"]),
+    Part("ops", 180, [*PYTEST, DEVICE, "-k", "op_harness"]),
+    Part("demo", 60, [*PYTEST, DEVICE, "-k", "demo"]),
+    Part(
+        "collectives",
+        45,
+        [*PYTEST, DEVICE, "-k", "not (first_call or conformance or op_harness or demo)"],
+    ),
+    Part("nccl", 120, [*PYTEST, NCCL]),
 ]
 
 
-def time_ours(cluster, side, dtype, commands):
-    """The difference between a long batch and a short one leaves the set-up out."""
-    make = f"remote w0 randn [{side},{side}] dtype={dtype} --device cuda:0"
-    setup = [f"x = {make}", f"a = {make} --requires-grad", f"b = {make} --requires-grad"]
-    setup += [f"labels = remote w0 randint 0 {side} [{side}] --device cuda:0", f"{make} --name y"]
-    seconds = []
-    for repeats in (1, 1, REPEATS + 1):
-        start = time.perf_counter()
-        # The named results and the steps are in order, and fetching waits for the stream.
-        cluster.ctl.batch([*setup, *[commands] * repeats, "call w0 sum w0:y", "call w0 sum %a"])
-        seconds.append(time.perf_counter() - start)
-    return f"{(seconds[2] - seconds[1]) / REPEATS * 1e3:.3f}"
-
-
-def time_torch(side, dtype, statement):
-    python = os.environ.get("TENSORD_TORCH_PYTHON", "python3")
-    command = [python, "-c", TORCH, str(side), dtype, statement, str(REPEATS)]
-    # A bundle's libraries are not for PyTorch.
-    path = os.environ.get("TENSORD_TORCH_LIBRARY_PATH", os.environ.get("LD_LIBRARY_PATH", ""))
-    env = {**os.environ, "LD_LIBRARY_PATH": path}
+def pip_library_folders(python: str) -> list[str]:
+    """Where pip has put cuBLAS for CUDA 13 and for 12, and NCCL, for that interpreter."""
+    command = [python, "-c", "import nvidia; print(*nvidia.__path__, sep='\\n')"]
+    env = {**os.environ, "LD_LIBRARY_PATH": os.environ.get("TENSORD_TORCH_LIBRARY_PATH", "")}
     try:
-        done = subprocess.run(
-            command, env=env, capture_output=True, text=True, timeout=600, check=False
-        )
-    except (OSError, subprocess.TimeoutExpired) as failure:
-        return f"not run: {failure}"
-    if done.returncode:
-        return f"not run: {done.stderr.strip().rpartition(chr(10))[2] or done.returncode}"
-    return f"{float(done.stdout) * 1e3:.3f}"
+        done = subprocess.run(command, env=env, capture_output=True, timeout=20, check=False)
+    except (OSError, subprocess.TimeoutExpired):
+        return []
+    roots = os.fsdecode(done.stdout).splitlines()
+    folders = [Path(root, name, "lib") for root in roots for name in ("cu13", "cublas", "nccl")]
+    return [str(folder) for folder in folders if folder.is_dir()]
 
 
-def timings(cluster):
-    yield "| Work | Matrices | tensord, ms | PyTorch, ms |\n| --- | --- | --- | --- |"
-    for name, side, dtype, commands, statement in WORK:
-        try:
-            ours = time_ours(cluster, side, dtype, commands)
-        except (AssertionError, subprocess.TimeoutExpired) as failure:
-            ours = f"FAILED: {' '.join(str(failure).split())[-200:]}"
-        theirs = time_torch(side, dtype, statement)
-        yield f"| {name} | {dtype}, {side} by {side} | {ours} | {theirs} |"
+def set_environment(*, emulated: bool) -> None:
+    module = "tests/cuda/emulated-cuda.so" if emulated else "daemon/libtensord-cuda.so"
+    path = os.environ.get("LD_LIBRARY_PATH", "")
+    os.environ.setdefault("TENSORD_TORCH_LIBRARY_PATH", path)
+    from_pip = pip_library_folders(os.environ.get("TENSORD_TORCH_PYTHON", "python3"))
+    os.environ.update(
+        LD_LIBRARY_PATH=os.pathsep.join(filter(None, [path, *from_pip])),
+        TENSORD_CUDA_MODULE=str(BUILD / module),
+        TENSORD_TEST_GPU="0" if emulated else "1",
+        TENSORD_GPU_CHECK="1",
+    )
 
 
-def main():
+def main() -> int:
+    start = time.monotonic()
+    names = [part.name for part in PARTS]
+    parser = argparse.ArgumentParser("gpu-check", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(names)}")
+    parser.add_argument("--seconds", type=int, default=BUDGET, help="the budget (%(default)s)")
+    parser.add_argument("--report", type=Path, default="gpu-report.md", help="(%(default)s)")
+    parser.add_argument("--emulated", action="store_true", help="try the check without a GPU")
+    args = parser.parse_args()
+    if args.seconds < 1 or not set(args.parts) <= set(names):
+        parser.error(f"give at least one second, and parts among {', '.join(names)}")
+    if args.report.is_dir() or not os.access(args.report.parent, os.W_OK):
+        parser.error(f"cannot write the report to {args.report}")
+    set_environment(emulated=args.emulated)
+
+    # This worker stays, since the driver shuts down a GPU that nobody has open, and is slow to
+    # start it again.
     with tempfile.TemporaryDirectory() as folder:
-        module = BUILD / "daemon" / "libtensord-cuda.so"
-        cluster = Cluster(folder, 1, env={"TENSORD_CUDA_MODULE": module})
+        cluster = Cluster(folder, 1)
         try:
-            devices = cluster.ctl.json("status")[0]["devices"]
+            devices = cluster.status("w0")["devices"]
             if not devices:
                 reason = cluster.ctl.fails(8, "put", "w0", "[1]", "--device", "cuda")
                 print(f"gpu-check: skipped, and nothing ran: {reason}", file=sys.stderr)
                 return 8
-            table = "\n".join(timings(cluster))
+            device = "**Not a GPU run**: emulated" if args.emulated else devices[0]["model"]
+            preface = f"{device}, {time.strftime('%Y-%m-%d')}, within {args.seconds} seconds."
+            # The last seconds are for starting and ending processes.
+            deadline = start + args.seconds - 2
+            return parts.run(Report(args.report, preface, PARTS), args.parts or names, deadline)
         finally:
-            cluster.stop()
-    tests = subprocess.run(
-        [
-            sys.executable,
-            "-Es",
-            "-m",
-            "pytest",
-            "-rfEs",
-            "--tb=short",
-            "-p",
-            "no:cacheprovider",
-            HERE,
-        ],
-        env={**os.environ, "TENSORD_TEST_GPU": "1"},
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    passed = tests.returncode == 0 and "FAILED" not in table
-    skipped = re.search(r"^SKIPPED .*: (NCCL .*)", tests.stdout, re.MULTILINE)
-    nccl = f"Skipped: {skipped[1]}." if skipped else "NCCL is among the tests."
-    report = (
-        f"# GPU check: {'passed' if passed else 'FAILED'}\n\n"
-        f"{devices[0]['model']}, {time.strftime('%Y-%m-%d')}. {nccl}\n\n"
-        f"Each time is the mean of {REPEATS} runs. tensord's include a request over loopback for "
-        f"each command.\n\n{table}\n\n```\n{tests.stdout}{tests.stderr}```\n"
-    )
-    Path("gpu-report.md").write_text(report)
-    print(report)
-    return 0 if passed else 1
+            os.kill(cluster.pid("w0"), signal.SIGKILL)
 
 
 if __name__ == "__main__":

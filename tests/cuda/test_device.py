@@ -2,13 +2,12 @@
 
 import gzip
 import json
-import math
 import os
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
-import gpu_check
 import numpy as np
 import pytest
 from harness import BUILD, ROOT, Cluster, Ctl
@@ -16,48 +15,69 @@ from images import DATASET, SHARED, copy_first, training_images
 
 CONFORMANCE = SHARED / "conformance"
 OPS = BUILD / "tests" / "unit" / "ops"
-PROGRAMS = ["test_samples", "test_pointwise", "test_reductions", "shapes/test_shapes"]
-PROGRAMS += ["layers/test_layers"]
+PROGRAMS = ["test_pointwise", "test_reductions", "shapes/test_shapes", "layers/test_layers"]
+PROGRAMS += ["test_samples"]
 
 
-def run_unit(program, env, **more):
-    variables = Ctl(**env, **more, TENSORD_TEST_DEVICE="cuda:0", CK_TIMEOUT_MULTIPLIER=10).env
-    return subprocess.run(
-        [OPS / program], env=variables, capture_output=True, text=True, timeout=1800, check=False
+@pytest.mark.parametrize("op", ["add", "matmul"], ids=["kernel", "cublas"])
+def test_a_first_call(ctl, op):
+    assert ctl.value("call", "w0", op, "[[2.0]]", "[[2.0]]", "--device", "cuda:0") == [[4]]
+
+
+def run_unit(program, env, seconds=1800, **more):
+    """Gives whether it passed, and its output, which has a line for each test that ended."""
+    settings = {"CK_TAP_LOG_FILE_NAME": "-", "CK_VERBOSITY": "silent", **more}
+    variables = Ctl(**env, **settings, TENSORD_TEST_DEVICE="cuda:0").env
+    # Unlike subprocess.run, timeout also ends the forked tests.
+    command = ["timeout", "--verbose", "--kill-after=1", str(seconds), OPS / program]
+    done = subprocess.run(
+        command, env=variables, capture_output=True, text=True, errors="replace", check=False
     )
+    return done.returncode == 0, f"{done.stdout}{done.stderr}exit code {done.returncode}"
+
+
+def harness_failures(program, env, **more):
+    """CUDA takes up to seconds to start, so all tests share one process. A crash or a fault in a
+    kernel spoils that for those that follow, so the cases that did not pass run again, forked."""
+    on_gpu = os.environ.get("TENSORD_TEST_GPU") == "1"
+    first, second, each = (75, 75, 15) if on_gpu else (1800, 1800, 1200)
+    passed, together = run_unit(program, env, first, CK_FORK="no", **more)
+    if passed:
+        return ""
+    # The case of the last line may have more tests.
+    ended = re.findall(r"^(ok|not ok) \d+ - [^:]*:([^:]*):", together, re.MULTILINE)
+    good = {case for _, case in ended} - {
+        case for result, case in ended if result != "ok" or case == ended[-1][1]
+    }
+    again = {"CK_EXCLUDE_TAGS": " ".join(good), "CK_DEFAULT_TIMEOUT": each}
+    _, apart = run_unit(program, env, second, **again, **more)
+    shared, forked = (re.sub(r"(?m)^ok .*\n", "", text) for text in (together, apart))
+    return f"In one process:\n{shared[:1500]}\nForked:\n{forked}"
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_the_op_harness(env, program):
-    done = run_unit(program, env)
-    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]
+    if failures := harness_failures(program, env):
+        pytest.fail(failures, pytrace=False)
 
 
 @pytest.mark.skipif(not CONFORMANCE.exists(), reason="the conformance cases are not here")
-def test_the_conformance_cases(env):
+def test_the_conformance_cases(env, capfd):
     """On the emulated device it takes every eighth, unless it is to be thorough."""
     with gzip.open(CONFORMANCE / "cases.jsonl.gz", "rt") as cases:
         names = [json.loads(case)["id"] for case in cases]
     whole = "1" in (os.environ.get("TENSORD_THOROUGH"), os.environ.get("TENSORD_TEST_GPU"))
     names = names if whole else names[::8]
-    command = [sys.executable, "-Es", CONFORMANCE / "run.py", "--device", "cuda:0", *names]
-    done = subprocess.run(
-        command,
-        cwd=ROOT,
-        env=Ctl(**env).env,
-        capture_output=True,
-        text=True,
-        timeout=1800,
-        check=False,
-    )
-    assert f"{len(names)} of {len(names)} cases pass" in done.stdout, done.stdout + done.stderr
+    shards = 4 if whole else 1
 
+    def run(shard):
+        command = [sys.executable, "-Esu", CONFORMANCE / "run.py", "--device", "cuda:0"]
+        command += names[shard::shards]
+        return subprocess.call(command, cwd=ROOT, env=Ctl(**env).env, timeout=1800)
 
-@pytest.mark.emulated
-def test_the_gpu_check_can_time_its_work(cluster, ctl, monkeypatch):
-    monkeypatch.setattr(gpu_check, "REPEATS", 3)
-    for _, _, dtype, commands, _ in gpu_check.WORK:
-        assert math.isfinite(float(gpu_check.time_ours(cluster, 8, dtype, commands)))
+    # Failures are shown as they come, in case the run is cut short.
+    with capfd.disabled(), ThreadPoolExecutor(shards) as pool:
+        assert list(pool.map(run, range(shards))) == [0] * shards
 
 
 def collective(ctl, folder, operation, inputs):
@@ -115,9 +135,9 @@ def test_the_whole_demo(env):
 
 @pytest.mark.emulated
 def test_a_wrong_index_fails_the_op_harness(broken_env):
-    done = run_unit("test_samples", broken_env, CK_RUN_CASE="add")
-    assert done.returncode != 0
-    assert "but float64 gives" in done.stdout
+    failures = harness_failures("test_samples", broken_env, CK_INCLUDE_TAGS="add sub")
+    forked = failures.partition("Forked:")[2]
+    assert re.findall(r":(\w+):samples_pass: .*but float64 gives", forked) == ["add", "sub"]
 
 
 @pytest.mark.emulated

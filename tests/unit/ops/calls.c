@@ -33,6 +33,7 @@ static void stop_runtime(void)
 TCase *test_case_new(const char *name)
 {
     TCase *tests = tcase_create(name);
+    tcase_set_tags(tests, name); /* for CK_EXCLUDE_TAGS */
     tcase_add_checked_fixture(tests, start_runtime, stop_runtime);
     return tests;
 }

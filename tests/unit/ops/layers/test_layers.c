@@ -60,6 +60,7 @@ START_TEST(blas_is_loaded_and_starts_no_threads)
 {
     td_blas_core core = td_blas_core_in_use();
     ck_assert_msg(!strstr(core.name, "plain loops"), "%s", core.name);
+    test_device = TD_HOST; /* a GPU's driver starts threads of its own */
     /* OpenBLAS stops its threads at a fork, and would start them again for a product this large. */
     int before = thread_count();
     td_tensor_unref(run_call("mm F[200,200] F[200,200]"));
