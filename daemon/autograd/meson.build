@@ -3,6 +3,7 @@ autograd_lib = static_library(
   'bundle.c',
   'node.c',
   'pass.c',
+  'plan.c',
   'priority.c',
   'record.c',
   dependencies: ops_dep,

@@ -1,62 +1,10 @@
 #include "daemon/autograd/pass.h"
 
-#include <uthash.h>
-
+#include "daemon/autograd/pass_parts.h"
 #include "daemon/ops/basic.h"
 
 enum {
     SMALL_SUM = 1 << 15 /* elements */
-};
-
-typedef struct turn turn;
-
-/* A gradient that came before its turn. */
-typedef struct early_part {
-    td_tensor *gradient;
-    bool present;
-} early_part;
-
-/* How far the sum of one input is. */
-typedef struct input_sum {
-    uint32_t expected;
-    uint32_t added;
-    early_part *early; /* by rank; NULL until needed */
-} input_sum;
-
-/* Where one result goes, and its place in that sum. */
-typedef struct route {
-    turn *target;
-    uint32_t rank;
-} route;
-
-struct turn {
-    td_visit visit;
-    td_pass *pass;
-    size_t order;       /* in which it became ready, from 1 */
-    size_t missing;     /* edges that have still to deliver */
-    bool is_source;     /* and has not been fed */
-    bool only_enlisted; /* no edge leads to it, and it has not been called up */
-    bool started;
-    bool derived;
-    bool derives; /* counted in the node's `running` */
-    bool spent;   /* it should derive, but the node has nothing left to do it with */
-    input_sum *sums;
-    route *routes;
-    turn *next_to_walk;
-    UT_hash_handle hh;
-};
-
-struct td_pass {
-    td_runtime *runtime;
-    void *driver;
-    bool retain_graph;
-    bool fed;
-    turn *visits; /* by node */
-    size_t readied;
-    size_t started;
-    turn **ready; /* a binary heap */
-    size_t ready_count;
-    size_t ready_capacity;
 };
 
 td_pass *td_pass_new(td_runtime *runtime, bool retain_graph, void *driver)
@@ -118,20 +66,19 @@ static turn *find(const td_pass *pass, const td_node *node)
     return v;
 }
 
-/* Breadth first, which is close to the order of execution, so that few gradients come early. */
-static void walk(td_pass *pass, turn *last, void (*met)(void *driver, td_node *node))
+/* New nodes go to the end of the table, which is therefore the queue of this breadth-first walk. */
+static void walk(td_pass *pass, turn *first)
 {
-    for (turn *v = last; v; v = v->next_to_walk) {
+    for (turn *v = first; v; v = v->hh.next) {
         td_node *node = v->visit.node;
         td_graph_toil(node->graph);
-        met(pass->driver, node);
         for (uint32_t i = 0; i < node->next_count; i++) {
             turn *target = find(pass, node->next[i].node);
             if (!target)
-                last = last->next_to_walk = target = turn_new(pass, node->next[i].node);
+                target = turn_new(pass, node->next[i].node);
             target->missing++;
             target->only_enlisted = false;
-            v->routes[i] = (route){target, target->sums[node->next[i].input].expected++};
+            v->routes[i].target = target;
         }
     }
 }
@@ -144,7 +91,9 @@ td_status td_pass_enlist(td_pass *pass, td_node *node, void (*met)(void *driver,
     if (!find(pass, node)) {
         turn *v = turn_new(pass, node);
         v->only_enlisted = true;
-        walk(pass, v, met);
+        walk(pass, v);
+        td_pass_plan(pass, v, met);
+        pass->walks++;
     }
     return TD_OK;
 }
@@ -161,9 +110,28 @@ td_status td_pass_discover(td_pass *pass, td_node *source, void (*met)(void *dri
     return TD_OK;
 }
 
+void td_pass_follow_sequence(td_pass *pass)
+{
+    pass->by_sequence = true;
+}
+
+/* The plans of several sources, one after another, may put a node before one that leads to it. */
+static void begin(td_pass *pass)
+{
+    if (!pass->fed && pass->walks > 1)
+        td_pass_plan(pass, pass->visits, NULL);
+    pass->fed = true;
+}
+
+static uint64_t priority(const turn *v)
+{
+    uint64_t sequence = v->visit.node->sequence;
+    return v->pass->by_sequence || sequence == UINT64_MAX ? sequence : UINT64_MAX - v->place;
+}
+
 static bool runs_before(const turn *a, const turn *b)
 {
-    uint64_t first = a->visit.node->sequence, second = b->visit.node->sequence;
+    uint64_t first = priority(a), second = priority(b);
     return first != second ? first > second : a->order < b->order;
 }
 
@@ -209,7 +177,7 @@ td_status td_pass_feed(td_pass *pass, td_node *source, td_tensor *const *gradien
     }
     for (size_t i = 0; i < count; i++)
         v->visit.gradients[i] = td_tensor_ref(gradients[i]);
-    pass->fed = true;
+    begin(pass);
     v->is_source = false;
     push_ready(pass, v);
     return TD_OK;
@@ -218,7 +186,7 @@ td_status td_pass_feed(td_pass *pass, td_node *source, td_tensor *const *gradien
 void td_pass_call_up(td_pass *pass, td_node *node)
 {
     turn *v = find(pass, node);
-    pass->fed = true;
+    begin(pass);
     if (v && v->only_enlisted) {
         v->only_enlisted = false;
         push_ready(pass, v);

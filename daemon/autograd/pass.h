@@ -9,8 +9,9 @@
  *             td_visit_compute(visit)      on any thread, one visit at a time
  *             td_pass_finish(pass, visit)
  *
- * Each input sums its gradients in the order in which their edges were discovered, whatever the
- * order in which they come, so the same graph always gives the same bits. */
+ * Discovery plans an order of the nodes from the graph's shape alone. Each input sums its gradients
+ * in that order, whatever the order in which they come, so the same graph always gives the same
+ * bits. Ready nodes run in that order too, so that a gradient seldom has to wait for its turn. */
 #pragma once
 
 #include "daemon/autograd/node.h"
@@ -30,7 +31,7 @@ td_pass *td_pass_new(td_runtime *runtime, bool retain_graph, void *driver);
 void td_pass_free(td_pass *pass);
 
 /* Counts the dependencies of all that `source` reaches, and calls `met` with the driver for each
- * node that is new to the pass. No edge may lead to a source. */
+ * node that is new to the pass, in the planned order. No edge may lead to a source. */
 td_status td_pass_discover(td_pass *pass, td_node *source, void (*met)(void *driver, td_node *node),
                            td_error *err);
 
@@ -45,7 +46,11 @@ td_status td_pass_enlist(td_pass *pass, td_node *node, void (*met)(void *driver,
                          td_error *err);
 void td_pass_call_up(td_pass *pass, td_node *node);
 
-/* The ready node with the highest sequence number, or NULL. */
+/* Makes ready nodes run by their sequence numbers, highest first, and not in the planned order.
+ * The sums stay the same. Only before the first feeding. */
+void td_pass_follow_sequence(td_pass *pass);
+
+/* The ready node that is to run next, or NULL. */
 td_visit *td_pass_take(td_pass *pass);
 
 bool td_visit_must_start(const td_visit *visit);

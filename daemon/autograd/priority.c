@@ -23,6 +23,11 @@ static entry *enter(entry **seen, td_node *node, entry *parent)
     return e;
 }
 
+bool td_node_is_prioritized(const td_node *node)
+{
+    return node->sequence >= RAISE && node->sequence != UINT64_MAX;
+}
+
 size_t td_prioritize_crossings(td_node *root)
 {
     entry *seen = NULL;

@@ -7,3 +7,4 @@
  * reaches, and of all nodes on the way to them. They keep their order among themselves. Returns how
  * many cross. */
 size_t td_prioritize_crossings(td_node *root);
+bool td_node_is_prioritized(const td_node *node);

@@ -1,15 +1,29 @@
 #include "daemon/dist/backward/backward.h"
 
 #include <stdio.h>
+#include <utlist.h>
 
+#include "daemon/autograd/priority.h"
+#include "daemon/dist/backward/gradient.h"
 #include "daemon/dist/context.h"
 #include "daemon/dist/graph/firing.h"
 #include "daemon/dist/printing.h"
 #include "daemon/dist/profile/span.h"
 
 enum {
-    MAX_SHIPMENTS = 256
+    MAX_SHIPMENTS = 256,
+    MAX_SHIPPED_BYTES = 8 << 20,
 };
+
+/* The gradients of a recv node, on their way to its send node. */
+typedef struct td_shipment {
+    td_outcall call;
+    td_visit *visit;
+    td_print_relay *prints;
+    const char *peer;
+    uint64_t bytes;
+    struct td_shipment *prev, *next;
+} shipment;
 
 /* The request that set the pass going, and waits for it. */
 typedef struct td_engagement {
@@ -44,11 +58,24 @@ static td_status compute(void *visit, td_error *err)
     return td_visit_compute(visit, err);
 }
 
-/* A graph may have more recv nodes than a connection takes requests. Each other worker may hold
- * back its answer to one shipment until we have done more, so those come on top. */
+static bool ships_twice_to_one_peer(const td_backward *b)
+{
+    for (const shipment *s = b->shipments; s; s = s->next) {
+        for (const shipment *later = s->next; later; later = later->next) {
+            if (strcmp(s->peer, later->peer) == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
+/* A graph may have more recv nodes than a connection takes requests, and gradients may be computed
+ * faster than they are sent. But each other worker may hold back its answer to one shipment until
+ * we have done more, so only a second one is sure to be answered. */
 static bool may_ship_more(const td_backward *b)
 {
-    return b->shipments < MAX_SHIPMENTS + b->context->worker->cluster->count;
+    return (b->shipment_count < MAX_SHIPMENTS && b->shipped_bytes < MAX_SHIPPED_BYTES) ||
+           !ships_twice_to_one_peer(b);
 }
 
 static void describe(td_span *span, const td_visit *visit)
@@ -172,9 +199,19 @@ td_backward *td_backward_find(const td_context *context, const char *id)
     return b;
 }
 
-static void note_partners(void *self, td_node *node)
+/* Whether a user has set when the node runs, or can tell: by a hook, or by a function's effects. */
+static bool has_visible_order(const td_node *node)
+{
+    const td_cell *leaf = td_node_leaf(node);
+    bool is_function = node->kind->start && !node->kind->crosses && !leaf;
+    return node->annex || (leaf && leaf->hooks) || is_function || td_node_is_prioritized(node);
+}
+
+static void note_node(void *self, td_node *node)
 {
     td_backward *b = self;
+    if (has_visible_order(node))
+        td_pass_follow_sequence(b->pass);
     td_partners partners = td_node_partners(node);
     for (size_t i = 0; i < partners.count; i++) {
         TD_RESERVE(b->reached, b->reached_capacity, b->reached_count + 1);
@@ -190,9 +227,8 @@ static td_status fail_pass(td_backward *b, const td_error *err)
 
 td_status td_backward_discover(td_backward *b, td_node *source, td_error *err)
 {
-    td_status status = source->kind->crosses
-                           ? td_pass_enlist(b->pass, source, note_partners, err)
-                           : td_pass_discover(b->pass, source, note_partners, err);
+    td_status status = source->kind->crosses ? td_pass_enlist(b->pass, source, note_node, err)
+                                             : td_pass_discover(b->pass, source, note_node, err);
     return status == TD_OK ? TD_OK : fail_pass(b, err);
 }
 
@@ -252,15 +288,12 @@ void td_backward_resume(td_visit *visit)
     td_task_wake(&b->task);
 }
 
-typedef struct shipment {
-    td_outcall call;
-    td_visit *visit;
-    td_print_relay *prints;
-} shipment;
-
 static void free_shipment(shipment *s)
 {
-    ((td_backward *)s->visit->driver)->shipments--;
+    td_backward *b = s->visit->driver;
+    DL_DELETE(b->shipments, s);
+    b->shipment_count--;
+    b->shipped_bytes -= s->bytes;
     td_print_relay_free(s->prints);
     td_outcall_clear(&s->call);
     free(s);
@@ -288,10 +321,12 @@ td_status td_backward_ship(td_visit *visit, td_error *err)
     const td_partner *recv = ((const td_partners *)visit->node->data)->items;
     td_letter *letter = td_letter_new(b->context->worker, TD__ENVELOPE__BODY_PROPAGATE);
     td_letter_set_context(letter, b->context, true);
+    shipment *s = TD_NEW(shipment);
     for (uint32_t i = 0; i < visit->node->input_count; i++) {
         Td__Value *value = td_letter_add_value(letter);
         TD_AUTO_TENSOR td_tensor *gradient = TD_TAKE(visit->gradients[i]);
         if (gradient) {
+            s->bytes += td_tensor_bytes(gradient);
             value->kind_case = TD__VALUE__KIND_TENSOR;
             value->tensor = td_letter_add_tensor(letter, gradient, (td_edge){0});
         }
@@ -303,10 +338,12 @@ td_status td_backward_ship(td_visit *visit, td_error *err)
     body->gradients = letter->values;
     body->n_gradients = letter->value_count;
 
-    shipment *s = TD_NEW(shipment);
     s->call = (td_outcall){.done = on_shipped, .progress = pass_prints, .background = true};
     s->visit = visit;
-    b->shipments++;
+    s->peer = recv->peer;
+    DL_APPEND(b->shipments, s);
+    b->shipment_count++;
+    b->shipped_bytes += s->bytes;
     td_status status =
         td_outcall_start(&s->call, &b->task, recv->peer, letter, TD__ENVELOPE__BODY_DONE, err);
     if (status != TD_OK)

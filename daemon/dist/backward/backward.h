@@ -21,8 +21,10 @@ typedef struct td_backward {
     bool detect_anomaly; /* its maker may set it */
     bool has_root;
     td_pass *pass;
-    td_visit *visit;  /* that was taken last, until it has started or finished */
-    size_t shipments; /* in flight */
+    td_visit *visit;               /* that was taken last, until it has started or finished */
+    struct td_shipment *shipments; /* in flight */
+    size_t shipment_count;
+    uint64_t shipped_bytes;
     struct td_engagement *engagement;
     struct td_request *listener; /* the engaged request, which gets what hooks print */
     struct td_firing *firing;    /* NULL until a node has hooks */

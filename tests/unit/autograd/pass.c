@@ -11,6 +11,7 @@ typedef struct world {
     int pulses;
     double leaf;
     bool leaf_has_gradient;
+    bool by_sequence;
 } world;
 
 typedef struct scaling {
@@ -97,6 +98,8 @@ static td_pass *begin(world *w, td_node *root, bool retain, bool has_gradient)
     td_pass *pass = td_pass_new(w->runtime, retain, w);
     TD_AUTO_TENSOR td_tensor *one = has_gradient ? scalar(w, 1) : NULL;
     ASSERT_OK(td_pass_discover(pass, root, ignore, &err));
+    if (w->by_sequence)
+        td_pass_follow_sequence(pass);
     ASSERT_OK(td_pass_feed(pass, root, &one, 1, &err));
     return pass;
 }
@@ -157,12 +160,30 @@ START_TEST(the_highest_sequence_number_runs_first_but_the_sum_keeps_its_order)
     TD_AUTO_NODE td_node *root = node_of(&w, &scaling_kind, "root", 1, 3, branches);
     ASSERT_OK(run(&w, root, true, &err));
     ck_assert_str_eq(w.trace, "rcba");
-    ck_assert_double_eq(w.leaf, 0); /* (1e16 + 1) - 1e16 */
+    ck_assert_double_eq(w.leaf, 0); /* (-1e16 + 1) + 1e16 */
 
+    w.by_sequence = true;
     branches[0]->sequence = 100; /* in this order of arrival, the sum would be 1 */
     ASSERT_OK(run(&w, root, true, &err));
     ck_assert_str_eq(w.trace, "racb");
     ck_assert_double_eq(w.leaf, 0);
+}
+END_TEST
+
+START_TEST(the_plan_takes_short_branches_first_and_each_to_its_end)
+{
+    WORLD(w);
+    td_error err;
+    TD_AUTO_NODE td_node *leaf = leaf_of(&w);
+    td_node *branches[] = {
+        scaling_of(&w, "a", 1, td_node_ref(leaf)),
+        scaling_of(&w, "b", 1, scaling_of(&w, "c", 2, td_node_ref(leaf))),
+        scaling_of(&w, "d", 1, scaling_of(&w, "e", 4, td_node_ref(leaf))),
+    };
+    TD_AUTO_NODE td_node *root = node_of(&w, &scaling_kind, "root", 1, 3, branches);
+    ASSERT_OK(run(&w, root, true, &err));
+    ck_assert_str_eq(w.trace, "radebc");
+    ck_assert_double_eq(w.leaf, 7);
 }
 END_TEST
 
@@ -264,11 +285,11 @@ START_TEST(walking_and_freeing_a_large_graph_each_give_signs_of_life)
     }
     td_pass *pass = td_pass_new(w.runtime, false, &w);
     ASSERT_OK(td_pass_discover(pass, top, ignore_node, &err));
-    ck_assert_int_eq(w.pulses, 10);
+    ck_assert_int_eq(w.pulses, 30); /* one walk, and two for the plan */
     td_pass_free(pass);
-    ck_assert_int_eq(w.pulses, 20);
+    ck_assert_int_eq(w.pulses, 40);
     td_node_unref(top);
-    ck_assert_int_eq(w.pulses, 30);
+    ck_assert_int_eq(w.pulses, 50);
 }
 END_TEST
 
@@ -296,6 +317,7 @@ void td_test_suites(SRunner *runner)
     TCase *cases = tcase_create("pass");
     tcase_set_timeout(cases, 120);
     tcase_add_test(cases, the_highest_sequence_number_runs_first_but_the_sum_keeps_its_order);
+    tcase_add_test(cases, the_plan_takes_short_branches_first_and_each_to_its_end);
     tcase_add_test(cases, other_branches_run_while_a_node_is_out);
     tcase_add_test(cases, no_gradient_reaches_the_leaf_and_spends_nothing);
     tcase_add_test(cases, a_node_is_released_only_when_no_pass_is_inside_it);

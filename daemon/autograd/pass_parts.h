@@ -1,0 +1,65 @@
+/* What the parts of a pass share: plan.c orders its nodes, and pass.c runs them. */
+#pragma once
+
+#include <uthash.h>
+
+#include "daemon/autograd/pass.h"
+
+typedef struct turn turn;
+
+/* A gradient that came before its turn. */
+typedef struct early_part {
+    td_tensor *gradient;
+    bool present;
+} early_part;
+
+/* How far the sum of one input is. */
+typedef struct input_sum {
+    uint32_t expected;
+    uint32_t added;
+    early_part *early; /* by rank; NULL until needed */
+} input_sum;
+
+/* Where one result goes, and its place in that sum. */
+typedef struct route {
+    turn *target;
+    uint32_t rank;
+} route;
+
+struct turn {
+    td_visit visit;
+    td_pass *pass;
+    size_t place;       /* in the plan, from 1 */
+    size_t order;       /* in which it became ready, from 1 */
+    size_t missing;     /* edges that have still to deliver */
+    size_t unplanned;   /* while planning: those of them whose nodes have no place yet */
+    size_t depth;       /* of the tree of nodes that only this one leads to */
+    bool is_source;     /* and has not been fed */
+    bool only_enlisted; /* no edge leads to it, and it has not been called up */
+    bool started;
+    bool derived;
+    bool derives; /* counted in the node's `running` */
+    bool spent;   /* it should derive, but the node has nothing left to do it with */
+    input_sum *sums;
+    route *routes;
+    UT_hash_handle hh;
+};
+
+struct td_pass {
+    td_runtime *runtime;
+    void *driver;
+    bool retain_graph;
+    bool by_sequence;
+    bool fed;
+    size_t walks;
+    turn *visits; /* by node, in order of discovery */
+    size_t readied;
+    size_t started;
+    turn **ready; /* a binary heap; before the pass is fed, the planner's stack */
+    size_t ready_count;
+    size_t ready_capacity;
+};
+
+/* Gives `first` and the nodes that were discovered after it their places, and their edges ranks.
+ * `met` is optional, and gets each node in that order. */
+void td_pass_plan(td_pass *pass, turn *first, void (*met)(void *driver, td_node *node));

@@ -1,0 +1,75 @@
+/* Orders a pass's nodes by the shape of the graph alone. Sequence numbers would not do, since
+ * pipelined calls are recorded in whatever order they finish.
+ *
+ * The order is topological and depth first, so one micro-batch or time step is finished before the
+ * next begins. Of the nodes that become ready together, the shortest branch goes first: a weight's
+ * transpose, or one term of a running sum, then never waits for all the rest. Among equals the last
+ * argument goes first, as it would by its sequence number. */
+#include "daemon/autograd/pass_parts.h"
+
+/* Backwards, since a node with one edge to it was discovered after the node of that edge. */
+static void reset(td_pass *pass, turn *first)
+{
+    const UT_hash_table *table = pass->visits->hh.tbl;
+    for (turn *v = ELMT_FROM_HH(table, table->tail); v != first->hh.prev; v = v->hh.prev) {
+        const td_node *node = v->visit.node;
+        td_graph_toil(node->graph);
+        v->place = v->depth = 0;
+        v->unplanned = v->missing;
+        for (uint32_t i = 0; i < node->input_count; i++)
+            v->sums[i].expected = 0;
+        for (uint32_t i = 0; i < node->next_count; i++) {
+            const turn *target = v->routes[i].target;
+            if (target->missing == 1)
+                v->depth = TD_MAX(v->depth, target->depth + 1);
+        }
+    }
+}
+
+/* Until a node leaves the stack, `place` is where it was pushed. */
+static void push(td_pass *pass, turn *v)
+{
+    TD_RESERVE(pass->ready, pass->ready_capacity, pass->ready_count + 1);
+    pass->ready[pass->ready_count++] = v;
+    v->place = pass->ready_count;
+}
+
+static int deepest_first(const void *left, const void *right)
+{
+    const turn *a = *(turn *const *)left, *b = *(turn *const *)right;
+    if (a->depth != b->depth)
+        return a->depth > b->depth ? -1 : 1;
+    return (a->place > b->place) - (a->place < b->place);
+}
+
+static void rank_edges(td_pass *pass, turn *v)
+{
+    const td_node *node = v->visit.node;
+    size_t before = pass->ready_count;
+    for (uint32_t i = 0; i < node->next_count; i++) {
+        turn *target = v->routes[i].target;
+        v->routes[i].rank = target->sums[node->next[i].input].expected++;
+        if (target->unplanned && --target->unplanned == 0)
+            push(pass, target);
+    }
+    if (pass->ready_count - before > 1)
+        qsort(pass->ready + before, pass->ready_count - before, sizeof(turn *), deepest_first);
+}
+
+void td_pass_plan(td_pass *pass, turn *first, void (*met)(void *driver, td_node *node))
+{
+    reset(pass, first);
+    size_t places = 0;
+    for (turn *source = first; source; source = source->hh.next) {
+        if (source->missing == 0)
+            push(pass, source);
+        while (pass->ready_count) {
+            turn *v = pass->ready[--pass->ready_count];
+            td_graph_toil(v->visit.node->graph);
+            v->place = ++places;
+            if (met)
+                met(pass->driver, v->visit.node);
+            rank_edges(pass, v);
+        }
+    }
+}
