@@ -4,6 +4,7 @@ base_lib = static_library(
   'drafts.c',
   'dtype.c',
   'error.c',
+  'fair_queue.c',
   'file.c',
   'json.c',
   'memory.c',

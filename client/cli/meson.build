@@ -82,4 +82,5 @@ cli_sources = files(
   'signals.c',
   'upload.c',
   'words.c',
+  'worker_row.c',
 )

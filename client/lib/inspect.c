@@ -56,6 +56,14 @@ static td_status decode_status(tensord_future *future, const Td__Envelope *respo
                 count_field("memory_bytes", device->memory_bytes),
                 count_field("tensor_bytes", device->tensor_bytes));
     }
+    tensord_value running = {.key = "running"};
+    items = td_result_set_list(result, &running, status->n_running);
+    for (size_t i = 0; i < status->n_running; i++) {
+        const Td__RunningKernel *kernel = status->running[i];
+        SET_MAP(result, &items[i], td_text_value(result, "name", kernel->name),
+                td_text_value(result, "caller", kernel->caller), time_field("time", kernel->time),
+                td_boolean_value("cancelled", kernel->cancelled));
+    }
     SET_MAP(result, &result->root, td_text_value(result, "name", status->name),
             count_field("pid", status->pid), td_text_value(result, "version", status->version),
             time_field("uptime", status->uptime), count_field("refs", status->refs),
@@ -68,7 +76,8 @@ static td_status decode_status(tensord_future *future, const Td__Envelope *respo
             count_field("errors_total", status->errors_total),
             count_field("received_bytes", status->received_bytes),
             count_field("sent_bytes", status->sent_bytes), time_field("cpu_time", status->cpu_time),
-            count_field("resident_bytes", status->resident_bytes), devices);
+            count_field("resident_bytes", status->resident_bytes), devices,
+            count_field("queued", status->queued), running);
     return TD_OK;
 }
 

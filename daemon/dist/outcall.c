@@ -226,10 +226,15 @@ static void send_packed(void *self)
         part = td_recording_part(call->task->recording, span);
         call->request->envelope->profiling = &part;
     }
+    Td__Origin origin = TD__ORIGIN__INIT;
+    origin.id = call->task->origin.id;
+    origin.name = call->task->origin.name;
+    call->request->envelope->origin = origin.id ? &origin : NULL;
     td_link_send(call->link, call->request->envelope,
                  td_cargo_init(&call->outgoing, call->request, NULL), call->deadline,
                  &call->exchange);
     call->request->envelope->profiling = NULL;
+    call->request->envelope->origin = NULL;
 }
 
 td_status td_outcall_start(td_outcall *call, td_task *task, const char *callee, td_letter *request,

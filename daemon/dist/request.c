@@ -104,6 +104,23 @@ const char *td_request_label(const td_command *command, const Td__Envelope *enve
                                                                     : command->name;
 }
 
+static void set_origin(td_request *request)
+{
+    const td_caller *caller = request->caller;
+    td_task *task = &request->task;
+    if (caller->local) {
+        task->origin = caller->task->origin;
+        return;
+    }
+    const Td__Origin *relayed = request->letter->envelope->origin;
+    td_error ignored;
+    if (!is_from_peer(request) || (relayed && td_worker_check(relayed->name, &ignored) != TD_OK))
+        relayed = NULL;
+    task->arrived_from = caller->id;
+    task->origin.id = relayed ? relayed->id : caller->id;
+    stpcpy(task->origin.name, relayed ? relayed->name : caller->identity.name);
+}
+
 td_request *td_request_start(td_worker *worker, const td_command *command, td_letter *letter,
                              td_caller *caller, int64_t deadline)
 {
@@ -114,6 +131,8 @@ td_request *td_request_start(td_worker *worker, const td_command *command, td_le
     request->letter = letter;
     request->caller = caller;
     request->task.passive = command->passive;
+    if (caller)
+        set_origin(request);
     td_task_start(&request->task, &kind, worker->scheduler,
                   td_request_label(command, letter->envelope), deadline, begin, request);
     if (TD_PROFILED(letter->envelope->profiling || request->task.recording ||

@@ -22,6 +22,7 @@ struct td_caller {
     /* Optional: the task of this worker that asks, and the id of its span for the request. */
     const td_task *task;
     uint64_t span;
+    uint64_t id; /* of a connection, as an origin */
 };
 
 typedef enum td_context_use {

@@ -91,6 +91,7 @@ static void on_opened(void *owner)
     server->worker->connections++;
     connection->open = true;
     td_serving_begin(connection, peer);
+    connection->caller.id = td_random_bits();
     td_log_write(server->log, TD_LOG_DEBUG, "%s connected from %s", peer->name, address);
     greet(connection);
 }

@@ -46,6 +46,7 @@ server_lib = static_library(
   'handling/evaluate.c',
   'handling/fields.c',
   'handling/keep.c',
+  'handling/running.c',
   'handling/target.c',
   'handling/updates.c',
   'launcher.c',

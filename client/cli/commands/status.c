@@ -1,7 +1,7 @@
 #include <stdio.h>
 
-#include "client/cli/grid.h"
 #include "client/cli/settings.h"
+#include "client/cli/worker_row.h"
 #include "common/memory.h"
 
 static const td_grid_column columns[] = {
@@ -13,6 +13,7 @@ static const td_grid_column columns[] = {
     {"contexts", "CONTEXTS"},
     {"uptime", "UPTIME", TD_CELL_DURATION},
     {"tensor_bytes", "TENSORS", TD_CELL_SIZE},
+    {"kernels", "RUNNING"},
     {NULL},
 };
 
@@ -41,23 +42,15 @@ static void add_devices(td_grid **grid, const char *worker, const tensord_value 
 static td_status add_worker(td_job *job, td_grid *grid, td_grid **devices, size_t index,
                             tensord_future *future, td_error *err)
 {
-    static const char *const promised[] = {"pid", "refs", "contexts", "tensor_bytes"};
     TD_CLEANUP(td_result_cleanup) tensord_value *result = NULL;
     td_status status = td_session_finish(job->session, future, &result, err);
     td_grid_row(grid);
     td_grid_text(grid, "name", tensord_worker_name(job->session->client, index));
     td_grid_text(grid, "address", tensord_worker_address(job->session->client, index));
     td_grid_boolean(grid, "up", status == TD_OK);
-    td_grid_fields(grid, result, "name");
-    if (!job->json && tensord_value_boolean(tensord_value_find(result, "stopping")))
-        td_grid_text(grid, "up", "stopping");
+    td_worker_row_add(grid, result, status == TD_OK ? NULL : err->message, job->json);
     if (status == TD_OK && !job->json)
         add_devices(devices, tensord_worker_name(job->session->client, index), result);
-    if (status != TD_OK) {
-        for (size_t i = 0; i < TD_COUNT(promised); i++)
-            td_grid_text(grid, promised[i], NULL);
-        td_grid_text(grid, "error", err->message);
-    }
     return status;
 }
 
@@ -98,7 +91,7 @@ static td_status run(td_job *job, td_error *err)
 const td_command td_command_status = {
     .name = "status",
     .usage = "[WORKER]",
-    .summary = "show which workers are up, and what they hold",
+    .summary = "show which workers are up, and what they hold and run",
     .details = "For the whole cluster it succeeds even if some are down. For one worker that is\n"
                "down, the exit code is 4.",
     .examples = "tensorctl status\n"

@@ -1,11 +1,11 @@
 #include <math.h>
 #include <string.h>
 
-#include "client/cli/grid.h"
 #include "client/cli/output.h"
 #include "client/cli/screen.h"
 #include "client/cli/settings.h"
 #include "client/cli/signals.h"
+#include "client/cli/worker_row.h"
 #include "client/lib/value.h"
 #include "common/clock.h"
 #include "common/memory.h"
@@ -37,7 +37,8 @@ typedef struct top {
             {"errors_per_second", "ERR/S"}, {"requests", "BUSY"}, {"refs", "REFS"},                \
             {"contexts", "CTX"}, {"tensor_bytes", "TENSORS", SIZE},                                \
             {"received_bytes_per_second", "IN/S", SIZE}, {"sent_bytes_per_second", "OUT/S", SIZE}, \
-            {"resident_bytes", "RESIDENT", SIZE}, {"connections", "CONNS"}, {NULL},                \
+            {"resident_bytes", "RESIDENT", SIZE}, {"connections", "CONNS"}, {"queued", "QUEUED"},  \
+            {"kernels", "RUNNING"}, {NULL},                                                        \
     }
 static const td_grid_column shown_columns[] = COLUMNS(TD_CELL_SIZE);
 static const td_grid_column piped_columns[] = COLUMNS(TD_CELL_PLAIN);
@@ -140,11 +141,7 @@ static void add_worker(td_grid *grid, const watched *w, int64_t time, bool json)
     td_grid_text(grid, "name", w->name);
     td_grid_boolean(grid, "up", w->status != NULL);
     td_grid_fields(grid, &map, NULL);
-    td_grid_fields(grid, w->status, "name");
-    if (!json && tensord_value_boolean(tensord_value_find(w->status, "stopping")))
-        td_grid_text(grid, "up", "stopping");
-    if (w->error)
-        td_grid_text(grid, "error", w->error);
+    td_worker_row_add(grid, w->status, w->error, json);
 }
 
 static void write_table(const top *t, const td_grid_column *columns, FILE *out)
@@ -205,6 +202,9 @@ static void draw(const top *t)
     for (size_t i = 0; i < t->count; i++) {
         if (t->workers[i].error)
             fprintf(out, "%s\n", t->workers[i].error);
+        TD_AUTO_FREE char *running = td_running_text(t->workers[i].status);
+        if (running)
+            fprintf(out, "%s: runs %s\n", t->workers[i].name, running);
     }
     fclose(out);
     td_screen_draw(text);

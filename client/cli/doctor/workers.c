@@ -7,6 +7,7 @@
 #include "common/memory.h"
 
 #define MOST_SKEW TD_SECOND
+#define LONG_KERNEL (10 * TD_SECOND)
 #define RELOAD "`systemctl reload tensord@NAME`, or SIGHUP"
 #define SAME_FILE "give all hosts the same list of workers, and reload: " RELOAD
 #define FIREWALL                                                                               \
@@ -52,6 +53,18 @@ static void check_serving(td_report *report, const td_surveyed *worker)
                                        "wait until it has stopped, or hurry it with `tensorctl "
                                        "stop --now`; then start it again"),
                       "is stopping, and refuses new work");
+}
+
+static void check_kernels(td_report *report, const td_surveyed *worker)
+{
+    const Td__WorkerDescription *said = description(worker);
+    if (said->n_running && said->running[0]->time > LONG_KERNEL)
+        td_report_add(report,
+                      TD_FOUND_WARNING("kernel", worker->name,
+                                       "if that is a mistake, end that caller's request or close "
+                                       "its context; `tensorctl top` shows all that runs"),
+                      "has run %.64s for %.64s for %.0f s", said->running[0]->name,
+                      said->running[0]->caller, (double)said->running[0]->time / TD_SECOND);
 }
 
 static void check_version(td_report *report, const td_surveyed *worker)
@@ -155,6 +168,7 @@ void td_check_workers(td_report *report, const td_vantage *vantage, const td_sur
         td_report_expiry(report, worker->name, worker->name,
                          (time_t)TD_MAX(description(worker)->certificate_expiry, 0));
         check_serving(report, worker);
+        check_kernels(report, worker);
         check_version(report, worker);
         check_clock(report, worker);
         check_revocations(report, vantage->tls, worker);

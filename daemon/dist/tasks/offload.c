@@ -3,10 +3,15 @@
 #include <sys/eventfd.h>
 #include <utlist.h>
 
+#include "common/clock.h"
 #include "common/memory.h"
 #include "daemon/dist/profile/span.h"
 #include "daemon/dist/tasks/task_parts.h"
 #include "daemon/tensor/executors.h"
+
+enum {
+    FINISHED = -1
+};
 
 typedef struct td_offload {
     td_job job;
@@ -18,7 +23,9 @@ typedef struct td_offload {
     atomic_bool skipped;
     td_error *failure;
     td_span *span;
-    struct td_offload *prev, *next;
+    atomic_int_fast64_t began;      /* 0 before that, and FINISHED after the work */
+    struct td_offload *prev, *next; /* among the scheduler's */
+    struct td_offload *prev_finished, *next_finished;
 } offload;
 
 void td_offload_skip(td_wait *wait)
@@ -30,17 +37,19 @@ static void run_offload(td_job *job)
 {
     offload *o = TD_CONTAINER(job, offload, job);
     td_error err;
+    o->began = td_now();
     if (!atomic_load(&o->skipped) &&
         (TD_PROFILED(o->span) ? td_span_run(o->span, o->work, o->self, &err)
                               : o->work(o->self, &err)) != TD_OK)
         o->failure = td_error_copy(&err);
+    o->began = FINISHED;
 
     /* The bell is rung under the lock, so that the scheduler cannot be freed before that. */
     td_scheduler *scheduler = o->scheduler;
     pthread_mutex_lock(&scheduler->mutex);
     if (!scheduler->finished)
         eventfd_write(scheduler->bell, 1);
-    DL_APPEND(scheduler->finished, o);
+    DL_APPEND2(scheduler->finished, o, prev_finished, next_finished);
     pthread_mutex_unlock(&scheduler->mutex);
 }
 
@@ -53,7 +62,8 @@ void td_offloads_collect(evutil_socket_t bell, short events, void *self)
     offload *finished = TD_TAKE(scheduler->finished), *o = NULL, *following = NULL;
     pthread_mutex_unlock(&scheduler->mutex);
 
-    DL_FOREACH_SAFE(finished, o, following) {
+    DL_FOREACH_SAFE2(finished, o, following, next_finished) {
+        DL_DELETE(scheduler->offloads, o);
         if (TD_PROFILED(o->span))
             td_span_finish_work(o->wait.task, o->span);
         if (o->failure)
@@ -71,7 +81,7 @@ static td_job *begin_offload(td_task *task, td_task_step work, void (*after)(voi
 {
     offload *o = TD_NEW(offload);
     o->job.run = run_offload;
-    o->job.cancelled = &o->skipped;
+    o->job.client = task->origin.id;
     o->job.cancelled = &o->skipped;
     o->wait.cancel = td_offload_skip;
     o->scheduler = task->scheduler;
@@ -80,6 +90,7 @@ static td_job *begin_offload(td_task *task, td_task_step work, void (*after)(voi
     o->self = self;
     o->span = TD_PROFILED(task->recording) ? td_span_take_work(task, true) : NULL;
     td_wait_begin(&o->wait, task);
+    DL_APPEND(task->scheduler->offloads, o);
     return &o->job;
 }
 
@@ -105,4 +116,28 @@ td_status td_task_compute(td_task *task, bool small, td_task_step work, void *se
     td_status status = td_span_run(span, work, self, err);
     td_span_finish_work(task, span);
     return status;
+}
+
+static int oldest_first(const void *left, const void *right)
+{
+    const td_running_work *a = left, *b = right;
+    return (a->began > b->began) - (a->began < b->began);
+}
+
+td_running_work *td_scheduler_running_work(const td_scheduler *scheduler, size_t *count,
+                                           size_t *queued)
+{
+    size_t capacity = 1;
+    td_running_work *running = TD_NEW(td_running_work);
+    *count = *queued = 0;
+    for (const offload *o = scheduler->offloads; o; o = o->next) {
+        int64_t began = o->began;
+        *queued += began == 0;
+        if (began > 0) {
+            TD_RESERVE(running, capacity, *count + 1);
+            running[(*count)++] = (td_running_work){o->wait.task, began};
+        }
+    }
+    qsort(running, *count, sizeof *running, oldest_first);
+    return running;
 }

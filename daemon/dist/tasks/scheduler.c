@@ -16,16 +16,19 @@ enum {
     LEEWAY = 32,
 };
 
-static td_task **line_of(td_task *task)
+static td_fair_queue *line_of(td_task *task)
 {
     return td_task_is_over(task) ? &task->scheduler->ending : &task->scheduler->ready;
 }
 
+static uint64_t lane_of(const td_task *task)
+{
+    return task->arrived_from ? task->arrived_from : task->origin.id;
+}
+
 void td_task_leave_line(td_task *task)
 {
-    td_task **line = line_of(task);
-    DL_DELETE2(*line, task, prev_ready, next_ready);
-    task->prev_ready = NULL;
+    td_fair_remove(line_of(task), &task->queued);
 }
 
 void td_task_make_ready(td_task *task)
@@ -34,8 +37,7 @@ void td_task_make_ready(td_task *task)
     if (task->ready)
         return;
     task->ready = true;
-    td_task **line = line_of(task);
-    DL_APPEND2(*line, task, prev_ready, next_ready);
+    td_fair_add(line_of(task), &task->queued, td_task_is_over(task) ? 0 : lane_of(task));
     if (!scheduler->turn_is_due) {
         scheduler->turn_is_due = true;
         event_active(scheduler->turn, EV_TIMEOUT, 0);
@@ -44,15 +46,22 @@ void td_task_make_ready(td_task *task)
 
 static td_task *first_ready(const td_scheduler *scheduler)
 {
-    return scheduler->ending ? scheduler->ending : scheduler->ready;
+    td_fair_item *first = td_fair_first(&scheduler->ending);
+    if (!first)
+        first = td_fair_first(&scheduler->ready);
+    return first ? TD_CONTAINER(first, td_task, queued) : NULL;
 }
 
 static void take_turn(evutil_socket_t fd, short events, void *self)
 {
     td_scheduler *scheduler = self;
     int64_t until = td_now() + TURN;
+    /* Only now, so that those whose requests came meanwhile go first. */
+    td_fair_end_turn(&scheduler->ready, scheduler->served);
     for (td_task *task = NULL; (task = first_ready(scheduler));) {
         td_task_leave_line(task);
+        scheduler->served = lane_of(task);
+        task->arrived_from = 0;
         scheduler->running = task;
         td_task_run(task, until);
         scheduler->running = NULL;
@@ -98,6 +107,8 @@ td_status td_scheduler_new(struct event_base *base, td_runtime *runtime, const c
 void td_scheduler_free(td_scheduler *scheduler)
 {
     assert(!scheduler->tasks);
+    td_fair_free(&scheduler->ending);
+    td_fair_free(&scheduler->ready);
     event_free(scheduler->turn);
     event_free(scheduler->rung);
     close(scheduler->bell);

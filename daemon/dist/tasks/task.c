@@ -91,6 +91,8 @@ void td_task_start(td_task *task, const td_task_kind *kind, td_scheduler *schedu
     task->scheduler = scheduler;
     task->label = label;
     task->deadline = deadline;
+    if (!task->origin.id && scheduler->running)
+        task->origin = scheduler->running->origin;
     td_task_then(task, step, self);
     DL_APPEND(scheduler->tasks, task);
     scheduler->task_count++;
@@ -123,7 +125,7 @@ void td_task_relay(td_task *task, const td_error *failure)
 {
     if (td_task_is_over(task))
         return;
-    if (task->prev_ready) {
+    if (task->queued.lane) {
         td_task_leave_line(task);
         task->ready = false;
     }

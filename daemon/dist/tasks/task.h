@@ -10,6 +10,8 @@
 #include <stdint.h>
 
 #include "common/error.h"
+#include "common/fair_queue.h"
+#include "common/names.h"
 #include "daemon/tensor/runtime.h"
 
 struct event_base;
@@ -41,6 +43,13 @@ typedef struct td_task_group {
     td_queue emptied; /* woken when the last has been freed */
 } td_task_group;
 
+/* The connection whose request led to a task, on this worker or another. Origins take turns on the
+ * loop and on the executors. Zeroed, it is the worker itself. */
+typedef struct td_origin {
+    uint64_t id;
+    char name[TD_WORKER_SIZE];
+} td_origin;
+
 typedef struct td_task_kind {
     /* Optional. Runs once, with NULL for success, when the waits have been cancelled. */
     void (*ended)(td_task *task, const td_error *failure);
@@ -48,7 +57,7 @@ typedef struct td_task_kind {
     void (*free)(td_task *task);
 } td_task_kind;
 
-/* Its owner embeds it, and may set the first six fields. */
+/* Its owner embeds it, and may set the first eight fields. */
 struct td_task {
     const char *subject; /* what it sleeps for, to be named before its waits' subjects */
     const char *label;   /* the op or command, for messages; borrowed */
@@ -56,6 +65,10 @@ struct td_task {
     bool names_all;      /* a timeout names the subjects of all its waits, not only the first */
     bool passive;        /* it is no work that a drain must wait for */
     int64_t deadline;    /* fixed once the task has parked */
+    td_origin origin;    /* by default that of the task that starts it */
+    /* Unless 0: the id of the origin whose turns it uses until it first runs. So one connection's
+     * requests begin in their order of arrival, whatever their origins. */
+    uint64_t arrived_from;
 
     const td_task_kind *kind;
     uint64_t number; /* in the order of starting */
@@ -67,8 +80,8 @@ struct td_task {
     td_error *failure;
     struct event *timer;
     bool ready, asleep, ended;
-    td_task *prev_ready, *next_ready; /* the first is NULL unless it waits for its turn */
-    td_task *prev, *next;             /* among all */
+    td_fair_item queued;  /* while it waits for its turn */
+    td_task *prev, *next; /* among all */
     td_task_group *group;
     td_task *group_prev, *group_next;
 
@@ -92,7 +105,18 @@ void td_scheduler_cancel_all(td_scheduler *scheduler, const td_error *reason);
 /* Tasks that have no recording get this one, now and when they start. NULL stops the latter. */
 void td_scheduler_record_all(td_scheduler *scheduler, struct td_recording *recording);
 
-/* Makes a zeroed task ready to run `step`. Ready tasks run in order, after those that are over. */
+/* Work that an executor has begun. */
+typedef struct td_running_work {
+    const td_task *task;
+    int64_t began;
+} td_running_work;
+
+/* Gives them oldest first, in an array to be freed, and how many more wait for an executor. */
+td_running_work *td_scheduler_running_work(const td_scheduler *scheduler, size_t *count,
+                                           size_t *queued);
+
+/* Makes a zeroed task ready to run `step`. An origin's ready tasks run in order, and those that are
+ * over go before all others. */
 void td_task_start(td_task *task, const td_task_kind *kind, td_scheduler *scheduler,
                    const char *label, int64_t deadline, td_task_step step, void *self);
 
@@ -128,8 +152,8 @@ void td_queue_wake(td_queue *queue, const td_error *failure);
 void td_task_group_add(td_task_group *group, td_task *task);
 void td_task_group_cancel(td_task_group *group, const td_error *cause);
 
-/* Runs `work` on an executor thread, and waits for it; its failure fails the task. It is skipped if
- * the task ends first. `after` is optional, and runs on the loop in any case. */
+/* Runs `work` on an executor thread, and waits for it; its failure fails the task. It is skipped or
+ * cancelled if the task ends first. `after` is optional, and runs on the loop in any case. */
 void td_task_offload(td_task *task, td_task_step work, void (*after)(void *self), void *self);
 
 /* The same on other threads than the runtime's. */

@@ -16,11 +16,14 @@ struct td_scheduler {
     uint64_t next_number;
     /* Tasks that are over go first. A cancellation travels from caller to callee, and would else
      * never catch up with calls that go on making calls. */
-    td_task *ending, *ready;
+    td_fair_queue ending, ready;
+    uint64_t served; /* the origin that ran last */
     td_task *running;
     struct td_recording *onlooker;
     bool turn_is_due;
     struct event *turn;
+
+    struct td_offload *offloads; /* all that have not been collected, oldest first */
 
     /* How executors hand their work back. */
     pthread_mutex_t mutex;

@@ -1,6 +1,7 @@
 /* DescribeWorker: what must agree between workers, as this one has it in use. */
 #include "common/clock.h"
 #include "daemon/server/commands.h"
+#include "daemon/server/handling/running.h"
 
 static td_status run(void *self, td_error *err)
 {
@@ -16,6 +17,7 @@ static td_status run(void *self, td_error *err)
     description->certificate_expiry = certificate.not_after;
     description->revocations = td_tls_revocations(worker->tls).count;
     description->stopping = worker->draining;
+    td_list_running(reply, &description->running, &description->n_running);
     description->n_workers = worker->cluster->count;
     description->workers = td_letter_pointers(reply, description->n_workers);
     for (size_t i = 0; i < description->n_workers; i++) {

@@ -5,6 +5,7 @@
 #include "daemon/dist/context.h"
 #include "daemon/dist/references/refs.h"
 #include "daemon/server/commands.h"
+#include "daemon/server/handling/running.h"
 #include "daemon/server/machine.h"
 #include "daemon/tensor/gpu.h"
 
@@ -48,6 +49,7 @@ static td_status run(void *self, td_error *err)
     status->cpu_time = (uint64_t)td_machine_cpu_time();
     status->resident_bytes = td_machine_resident_bytes();
     list_devices(request->reply, status);
+    status->queued = td_list_running(request->reply, &status->running, &status->n_running);
     return TD_OK;
 }
 
