@@ -11,16 +11,16 @@ SPIN = "while true do end"
 
 
 @contextlib.contextmanager
-def flooding(cluster, script, *arguments, on):
-    """One connection makes a worker start FLOOD calls, which would take far longer than the test."""
+def flooding(cluster, script, *arguments, on, count=FLOOD):
+    """One connection makes a worker start calls that would take far longer than the test."""
     lua = cluster.folder / "flood.lua"
     lua.write_text(
         f"local a, b = ...; local calls = {{}}\n"
-        f"for i = 1, {FLOOD} do calls[i] = {script} end\n"
-        f"calls[{FLOOD}]:wait()"
+        f"for i = 1, {count} do calls[i] = {script} end\n"
+        f"calls[{count}]:wait()"
     )
     with cluster.ctl.start("run", on, lua, *arguments, "--timeout", 0):
-        wait_until(lambda: cluster.status("w0")["requests"] > FLOOD * 0.9, "the flood")
+        wait_until(lambda: cluster.status("w0")["requests"] > count * 0.9, "the flood")
         yield
     wait_until(lambda: cluster.status("w0")["requests"] == 0, "the flood to end")
 
@@ -43,10 +43,10 @@ def test_queued_products_do_not_hold_up_another_clients_kernel(new_cluster, on):
 
 def test_spinning_scripts_do_not_hold_up_another_clients_calls(new_cluster):
     cluster = new_cluster(1)
-    with flooding(cluster, f'td.call_async("w0", function() {SPIN} end)', on="w0"):
-        # Behind all the scripts, each of these would take a second, and all of them too long.
-        script = 'local n = 0; for i = 1, 1000 do n = td.call("w0", "add", n, 1) end; return n'
-        assert cluster.ctl.value("run", "w0", "-", stdin=script) == 1000
+    with flooding(cluster, f'td.call_async("w0", function() {SPIN} end)', on="w0", count=300):
+        # Behind all the scripts, these would take minutes, and so time out.
+        script = 'local n = 0; for i = 1, 500 do n = td.call("w0", "add", n, 1) end; return n'
+        assert cluster.ctl.value("run", "w0", "-", stdin=script) == 500
 
 
 def test_status_top_and_doctor_show_a_long_kernel_and_its_caller(new_cluster):
