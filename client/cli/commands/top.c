@@ -9,6 +9,7 @@
 #include "client/lib/value.h"
 #include "common/clock.h"
 #include "common/memory.h"
+#include "common/text.h"
 
 #define LEAST_INTERVAL 0.05
 #define MOST_INTERVAL 86400.0
@@ -207,7 +208,8 @@ static void draw(const top *t)
             fprintf(out, "%s: runs %s\n", t->workers[i].name, running);
     }
     fclose(out);
-    td_screen_draw(text);
+    TD_AUTO_FREE char *visible = td_text_visible(text, true);
+    td_screen_draw(visible);
 }
 
 /* ---- Running */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/memory.h"
+#include "common/text.h"
 #include "common/net/tls.h"
 
 enum {
@@ -28,8 +29,7 @@ static void print_line(const char *label, const char *subject, const char *text)
 {
     TD_AUTO_FREE char *line =
         td_format("%-7s  %s%s%s", label, subject ? subject : "", subject ? ": " : "", text);
-    for (const unsigned char *c = (unsigned char *)line; *c; c++)
-        putchar(*c < ' ' || *c == 0x7f || (*c == 0xc2 && c[1] < 0xa0) ? '?' : *c);
+    td_print_visible(stdout, line, false);
     putchar('\n');
     fflush(stdout);
 }
