@@ -11,7 +11,16 @@ import subprocess
 import numpy as np
 import pytest
 import tensord
-from collectives import FOLDS, OPERATIONS, reference, run, start, uneven_splits
+from collectives import (
+    FOLDS,
+    HARD_CASES,
+    OPERATIONS,
+    check_hard_case,
+    reference,
+    run,
+    start,
+    uneven_splits,
+)
 from harness import PATIENCE, TENSORD, Cluster, wait_until
 
 LARGE = 70_000  # elements of four bytes
@@ -175,6 +184,15 @@ def test_what_nccl_lacks_goes_over_tls(team, dtype):
         if team.emulated:
             used = len(team.calls(0)) > before
             assert used == (op in offered and dtype not in ("int16", "bool")), op
+
+
+def test_partial_results_keep_their_range_and_digits(team):
+    if len(team.ranks) < 3:
+        pytest.skip("it takes three GPUs")
+    for case in HARD_CASES:
+        before = len(team.calls(0))
+        check_hard_case(team.client, case, 4 * LARGE, device="cuda:0")
+        assert not team.emulated or len(team.calls(0)) > before
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)

@@ -80,6 +80,40 @@ def run(members, operation, inputs, **terms):
     return tensord.wait_all(start(m, operation, inputs[m.rank], **terms) for m in members)
 
 
+# The dtype, the reduction, what three members have, and the exact result. In some order of the
+# members, a partial result of each overflows, underflows or loses digits in that dtype.
+HARD_CASES = [
+    ("float16", "avg", (30000, 30000, 30000), 30000),
+    ("float16", "sum", (60000, 60000, -60000), 60000),
+    ("float16", "sum", (2048, 1, 1), 2050),
+    ("float16", "product", (2**10, 2**10, 2**-10), 2**10),
+    ("float16", "product", (2**-14, 2**-14, 2**15), 2**-13),
+    ("bfloat16", "sum", (256, 1, 1), 258),
+    ("bfloat16", "sum", (2**-133, 2**-133, 2**-133), 3 * 2**-133),
+    ("bfloat16", "sum", (2.0**127, 2.0**127, -(2.0**127)), 2.0**127),
+    ("bfloat16", "avg", (2.0**127, 2.0**127, 2.0**127), 2.0**127),
+    ("float32", "product", (2.0**100, 2.0**100, 2**-100), 2.0**100),
+    ("float32", "product", (2**-100, 2**-100, 2.0**100), 2**-100),
+    ("int8", "sum", (100, 100, 100), 44),
+    ("uint8", "product", (100, 100, 3), 48),
+]
+
+
+def check_hard_case(client, case, count, **options):
+    """The members' parts are rotated from element to element, so every order is met."""
+    dtype, op, parts, wanted = case
+    members = client.new_group_members(range(3))
+    rows = [client.put(r, np.roll([parts], r), dtype=dtype, **options) for r in range(3)]
+    stored = [client.remote(r, "expand", (row, [count // 3, 3])) for r, row in enumerate(rows)]
+    for operation in ("all_reduce", "reduce", "reduce_scatter"):
+        for result in filter(None, run(members, operation, stored, op=op, root=1)):
+            assert result.info()["dtype"] == dtype
+            owner = result.owner()
+            ends = [client.remote(owner, end, (result,)) for end in ("amin", "amax")]
+            wide = [client.rpc_sync(owner, "to", (end, "float64")) for end in ends]
+            assert wide == [wanted, wanted], (case, count, operation)
+
+
 def uneven_splits(rng, operation, rows, size):
     if operation not in ("scatter", "all_to_all"):
         return None

@@ -32,6 +32,12 @@ static bool is_linear(const td_plan *plan)
            plan->reduction == TD_REDUCTION(AVG);
 }
 
+/* Then a gradient of a half type is rounded only once it has been scaled. */
+static bool scales_gradient(const td_plan *plan)
+{
+    return td_operation_find(plan->operation)->reduces && plan->reduction != TD_REDUCTION(SUM);
+}
+
 static void free_run(backward_run *run)
 {
     td_tensor_unref(run->gradient);
@@ -50,13 +56,15 @@ static void cancel_run(td_wait *wait)
 static td_tensor *local_derivative(td_scope *s, const td_plan *plan, td_tensor *inputs)
 {
     int64_t rank = (int64_t)plan->group->rank, after = (int64_t)plan->group->size - rank - 1;
-    if (plan->reduction == TD_REDUCTION(PRODUCT))
-        return td_mul(s, td_do(s, "prod", td_do(s, "narrow", inputs, 0, 0, rank), 0),
-                      td_do(s, "prod", td_do(s, "narrow", inputs, 0, rank + 1, after), 0));
+    if (plan->reduction == TD_REDUCTION(PRODUCT)) {
+        td_tensor *lower = td_widen(s, td_do(s, "narrow", inputs, 0, 0, rank));
+        td_tensor *higher = td_widen(s, td_do(s, "narrow", inputs, 0, rank + 1, after));
+        return td_mul(s, td_do(s, "prod", lower, 0), td_do(s, "prod", higher, 0));
+    }
     const char *extreme = plan->reduction == TD_REDUCTION(MIN) ? "amin" : "amax";
     td_tensor *wins =
         td_cast(s, td_do(s, "eq", inputs, td_do(s, extreme, inputs, 0)), inputs->dtype);
-    return td_div(s, td_do(s, "select", wins, 0, rank), td_sum(s, wins, 0, false));
+    return td_div(s, td_widen(s, td_do(s, "select", wins, 0, rank)), td_sum(s, wins, 0, false));
 }
 
 static td_status finish_gradient(void *self, td_error *err)
@@ -68,16 +76,18 @@ static td_status finish_gradient(void *self, td_error *err)
     td_arg shape = td_ints((size_t)type->rank, type->shape);
     td_scope s;
     td_scope_open(&s, run->runtime, err);
-    td_tensor *gradient = td_move(&s, run->gradient, type->dtype, type->device);
+    bool scales = scales_gradient(plan);
+    td_dtype dtype = scales ? td_compute_dtype(type->dtype) : type->dtype;
+    td_tensor *gradient = td_move(&s, run->gradient, dtype, type->device);
     gradient = td_do(&s, "reshape", gradient, shape);
     if (run->inputs) {
         td_arg rows = TD_INTS((int64_t)plan->group->size, gradient->count);
         td_tensor *factor = local_derivative(&s, plan, td_do(&s, "reshape", run->inputs, rows));
         gradient = td_mul(&s, gradient, td_do(&s, "reshape", factor, shape));
-    } else if (td_operation_find(plan->operation)->reduces) {
+    } else if (scales) {
         gradient = td_plan_finish(&s, plan, gradient);
     }
-    return td_scope_finish(&s, gradient, &run->visit->results[0]);
+    return td_scope_finish(&s, td_cast(&s, gradient, type->dtype), &run->visit->results[0]);
 }
 
 static void resume(void *self)
@@ -158,6 +168,7 @@ static td_status start(td_visit *visit, td_error *err)
         .splits = r->received_rows,
         .split_count = r->received_rows ? r->plan.group->size : 0,
         .uneven = traits->cuts,
+        .wide_result = scales_gradient(&r->plan),
     };
     start_step(run, &plan, on_adjoint_done);
     return TD_OK;

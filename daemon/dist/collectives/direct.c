@@ -61,10 +61,10 @@ static td_tensor *part_from(td_scope *s, const td_collective *c, size_t rank)
 
 static td_tensor *reduce(td_scope *s, const td_collective *c)
 {
-    td_tensor *total = td_widen(s, part_from(s, c, 0));
+    td_tensor *total = part_from(s, c, 0);
     for (size_t rank = 1; rank < c->plan.group->size; rank++)
         total = td_plan_reduce(s, &c->plan, total, part_from(s, c, rank));
-    return td_cast(s, td_plan_finish(s, &c->plan, total), c->plan.input->dtype);
+    return td_cast(s, td_plan_finish(s, &c->plan, total), td_plan_result_dtype(&c->plan));
 }
 
 static td_tensor *join(td_scope *s, const td_collective *c)

@@ -141,7 +141,10 @@ static td_status collect(void *self, td_error *err)
     if (!r->work.is_whole)
         return td_collective_combine(c, err);
     td_task_then(&c->task, td_collective_conclude, c);
-    return td_task_compute(&c->task, c->plan.reduction != TD_REDUCTION(AVG), finish, r, err);
+    bool is_final =
+        !td_operation_find(c->plan.operation)->reduces ||
+        (c->plan.reduction != TD_REDUCTION(AVG) && r->work.input->dtype == c->plan.input->dtype);
+    return td_task_compute(&c->task, is_final, finish, r, err);
 }
 
 static bool holds_group(const td_nccl_run *r)

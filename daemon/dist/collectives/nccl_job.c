@@ -1,5 +1,7 @@
 #include "daemon/dist/collectives/nccl_job.h"
 
+#include <assert.h>
+
 #include "daemon/ops/compose.h"
 
 bool td_nccl_can_do(const td_plan *plan)
@@ -122,13 +124,30 @@ static td_status plan_whole(td_nccl_work *w, td_error *err)
     return TD_OK;
 }
 
+/* Partial sums of bfloat16 could overflow float32. Divided by the most members that there can be,
+ * they cannot, and float32 has the digits to keep even the smallest exact. */
+static bool is_scaled(const td_plan *plan)
+{
+    static_assert(TD_MAX_MEMBERS == 256, "a small power of two");
+    return plan->input->dtype == TD_BFLOAT16 && td_plan_partial_dtype(plan) == TD_FLOAT32;
+}
+
+/* NCCL rounds each partial result to the dtype that it is given. */
+static td_tensor *widen(td_scope *s, const td_plan *plan)
+{
+    td_tensor *wide = td_cast(s, plan->input, td_plan_partial_dtype(plan));
+    return is_scaled(plan) ? td_div(s, wide, (int64_t)TD_MAX_MEMBERS) : wide;
+}
+
 td_status td_nccl_prepare(td_nccl_work *w, td_error *err)
 {
     const td_collective *c = w->collective;
     if (c->plan.input) {
         td_scope s;
         td_scope_open(&s, c->worker->runtime, err);
-        TD_TRY(td_scope_finish(&s, td_contiguous(&s, c->plan.input), &w->input));
+        bool reduces = td_operation_find(c->plan.operation)->reduces;
+        td_tensor *input = reduces ? widen(&s, &c->plan) : c->plan.input;
+        TD_TRY(td_scope_finish(&s, td_contiguous(&s, input), &w->input));
     }
     w->job.rank = (int)c->plan.group->rank;
     w->job.size = (int)c->plan.group->size;
@@ -146,7 +165,10 @@ td_status td_nccl_finish(td_nccl_work *w, td_error *err)
     TD_AUTO_TENSOR td_tensor *total = TD_TAKE(c->result);
     td_scope s;
     td_scope_open(&s, c->worker->runtime, err);
-    return td_scope_finish(&s, td_plan_finish(&s, &c->plan, total), &c->result);
+    td_tensor *result = td_plan_finish(&s, &c->plan, total);
+    if (is_scaled(&c->plan))
+        result = td_mul(&s, result, (int64_t)TD_MAX_MEMBERS);
+    return td_scope_finish(&s, td_cast(&s, result, td_plan_result_dtype(&c->plan)), &c->result);
 }
 
 void td_nccl_work_clear(td_nccl_work *w)

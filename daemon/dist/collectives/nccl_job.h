@@ -11,7 +11,7 @@ typedef struct td_nccl_work {
     td_collective *collective;
     td_device device;
     bool is_whole;    /* it fills the collective's `result`, and not its members' parts */
-    td_tensor *input; /* contiguous */
+    td_tensor *input; /* contiguous, and for a reduction in the dtype of its partial results */
 } td_nccl_work;
 
 /* Whether NCCL would give what TLS gives, up to rounding. */

@@ -36,6 +36,8 @@ void td_collective_hear(td_collective *c, td_letter *offer)
     }
     c->members[offer->envelope->offer->from].offer = td_letter_ref(offer);
     c->heard++;
+    if (!offer->envelope->offer->widens && c->plan.input)
+        c->plan.narrow = td_plan_uses_ring(&c->plan, td_tensor_bytes(c->plan.input));
     td_task_wake(&c->task);
 }
 
@@ -92,6 +94,7 @@ static td_status write_offer(td_collective *c, size_t rank, td_letter **letter, 
         offer->context = td_letter_text(made, plan->context);
         offer->node = td_letter_text(made, plan->node);
     }
+    offer->widens = true;
     td_nccl_offer(c, offer);
     if (part && offer->wants_nccl && rank != plan->group->rank) {
         offer->withheld = td_letter_describe(made, part);

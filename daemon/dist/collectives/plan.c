@@ -1,8 +1,11 @@
 #include "daemon/dist/collectives/plan.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
+
+#include "daemon/ops/compose.h"
 
 enum {
     /* Up to here, one round in which all send to all beats the ring's many. */
@@ -182,9 +185,48 @@ td_rows td_plan_rows(const td_plan *plan, int64_t total, size_t rank)
     return (td_rows){place * each + TD_MIN(place, extra), each + (place < extra)};
 }
 
-td_tensor *td_plan_reduce(td_scope *s, const td_plan *plan, td_tensor *a, td_tensor *b)
+td_dtype td_plan_result_dtype(const td_plan *plan)
 {
-    return td_do(s, reductions[plan->reduction].op, a, b);
+    return plan->wide_result && !plan->narrow ? td_compute_dtype(plan->input->dtype)
+                                              : plan->input->dtype;
+}
+
+static bool adds(const td_plan *plan)
+{
+    return plan->reduction == TD_REDUCTION(SUM) || plan->reduction == TD_REDUCTION(AVG);
+}
+
+/* Integers wrap round, and extremes are exact, in any order. */
+td_dtype td_plan_partial_dtype(const td_plan *plan)
+{
+    td_dtype dtype = plan->input->dtype;
+    if (!td_dtype_is_floating(dtype) || plan->narrow)
+        return dtype;
+    if (plan->reduction == TD_REDUCTION(PRODUCT))
+        return TD_FLOAT64;
+    return adds(plan) ? td_compute_dtype(dtype) : dtype;
+}
+
+/* The test adds the elements up, so it also fails for some tensors of very large finite ones. */
+static bool is_surely_finite(td_scope *s, td_tensor *x)
+{
+    td_tensor *sum = td_move(s, td_sum(s, x, TD_NONE, false), x->dtype, TD_HOST);
+    return td_failed(s) || isfinite(td_item(sum).real);
+}
+
+td_tensor *td_plan_reduce(td_scope *s, const td_plan *plan, td_tensor *partial, td_tensor *input)
+{
+    if (td_failed(s))
+        return NULL;
+    const char *op = reductions[plan->reduction].op;
+    if (partial->dtype != TD_FLOAT64)
+        partial = td_cast(s, partial, td_plan_partial_dtype(plan));
+    td_tensor *total = td_do(s, op, partial, input);
+    bool may_overflow = total && total->dtype == TD_FLOAT32 && adds(plan) &&
+                        plan->input->dtype != TD_FLOAT16 && !plan->narrow;
+    if (may_overflow && !is_surely_finite(s, total))
+        return td_do(s, op, td_cast(s, partial, TD_FLOAT64), input);
+    return total;
 }
 
 td_tensor *td_plan_finish(td_scope *s, const td_plan *plan, td_tensor *total)

@@ -36,6 +36,8 @@ typedef struct td_plan {
     const int64_t *splits; /* NULL for an even cut */
     size_t split_count;
     bool uneven;      /* the members' inputs may differ in their rows */
+    bool wide_result; /* a reduction of a half type gives float32 */
+    bool narrow;      /* a member's release can pass on only the input's dtype */
     const char *note; /* optional: more that they must agree on */
     /* For autograd: where this member records edges and the id of its node, or NULL for both. */
     const char *context;
@@ -70,6 +72,13 @@ typedef struct td_rows {
 } td_rows;
 td_rows td_plan_rows(const td_plan *plan, int64_t total, size_t rank);
 
-/* Reduces two tensors; and finishes one that has every member's part. Any thread. */
-td_tensor *td_plan_reduce(td_scope *s, const td_plan *plan, td_tensor *a, td_tensor *b);
+/* The dtype of a reduction's result, and the narrowest one that its partial results may have. */
+td_dtype td_plan_result_dtype(const td_plan *plan);
+td_dtype td_plan_partial_dtype(const td_plan *plan);
+
+/* Reduces a partial result or an input with an input; and finishes one that has every member's
+ * part. Neither rounds to the result's dtype, and a sum that would overflow float32 goes on in
+ * float64, so that the order of the members affects only the rounding. Both may wait for a
+ * device. */
+td_tensor *td_plan_reduce(td_scope *s, const td_plan *plan, td_tensor *partial, td_tensor *input);
 td_tensor *td_plan_finish(td_scope *s, const td_plan *plan, td_tensor *total);

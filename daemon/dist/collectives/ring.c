@@ -136,6 +136,8 @@ td_status td_ring_new(td_collective *c, td_ring **ring, td_error *err)
                                  type.device, &c->result, err));
     td_ring *r = *ring = TD_NEW(td_ring);
     *r = (td_ring){c, &c->plan, traits, !traits->to_root && !traits->cuts, type};
+    if (traits->reduces)
+        r->type.dtype = td_plan_result_dtype(&c->plan);
     lay_out(r, (int64_t)(bytes / td_dtype_size(type.dtype)));
     return TD_OK;
 }
@@ -211,7 +213,8 @@ static td_status work(void *self, td_error *err)
     bool is_owner = p->owner == r->plan->group->rank;
     td_scope s;
     td_scope_open(&s, r->collective->worker->runtime, err);
-    td_tensor *tensor = td_move(&s, r->arrived->tensors[0], r->type.dtype, r->type.device);
+    td_tensor *tensor = r->arrived->tensors[0];
+    tensor = td_move(&s, tensor, tensor->dtype, r->type.device);
     if (!body->final)
         tensor = td_plan_reduce(&s, r->plan, tensor, span_of(&s, r->input, p->start, p->count));
     if (!body->final && is_owner)
@@ -225,14 +228,22 @@ static td_status work(void *self, td_error *err)
     return td_scope_finish(&s, tensor, &r->made);
 }
 
+static bool may_have_dtype(const td_ring *r, bool final, td_dtype dtype)
+{
+    if (final || !td_dtype_is_floating(r->type.dtype))
+        return dtype == r->type.dtype;
+    return dtype == r->plan->input->dtype || dtype == TD_FLOAT32 || dtype == TD_FLOAT64;
+}
+
 td_status td_ring_work(td_ring *r, td_letter *letter, td_error *err)
 {
     const Td__Piece *body = letter->envelope->piece;
     piece *p = body->index < r->count ? &r->pieces[body->index] : NULL;
     const td_tensor *tensor = letter->count == 1 ? letter->tensors[0] : NULL;
     r->arrived = letter;
-    if (!p || !p->expected[!!body->final] || !tensor || tensor->dtype != r->type.dtype ||
-        tensor->rank != 1 || tensor->count != p->count)
+    if (!p || !p->expected[!!body->final] || !tensor ||
+        !may_have_dtype(r, body->final, tensor->dtype) || tensor->rank != 1 ||
+        tensor->count != p->count)
         return td_fail(err, TD_INVALID, "a piece came that does not belong to this collective");
     p->expected[!!body->final] = false;
     r->expected--;

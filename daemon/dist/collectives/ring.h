@@ -4,7 +4,8 @@
  * its own part and passes it on, until it arrives at the owner. To be spread, it goes from the
  * owner to every other rank. all_reduce does both, so a member sends under twice the tensor's size
  * however many there are. A piece is always reduced in the same order, and only once, so every
- * member gets the same bits, run after run. Loop thread only. */
+ * member gets the same bits, run after run. Partial results travel in the wider dtype that
+ * td_plan_reduce() gives them. Loop thread only. */
 #pragma once
 
 #include "daemon/dist/collectives/collective.h"
