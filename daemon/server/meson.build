@@ -67,6 +67,7 @@ server_lib = static_library(
   'state/manifest.c',
   'state/read.c',
   'state/round.c',
+  'state/sharing.c',
   'state/state.c',
   'state/store.c',
   'state/verdict.c',

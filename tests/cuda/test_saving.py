@@ -2,6 +2,8 @@
 
 import signal
 
+import numpy as np
+from checkpoints import split_file
 from harness import Cluster
 
 GPU = "--device cuda:0"
@@ -40,5 +42,36 @@ def test_parameters_and_moments_come_back_on_their_device(env, tmp_path):
         cluster.kill("w0", signal.SIGTERM)
         cluster.restart("w0")
         assert ctl.batch(STEP) == expected[1:]
+    finally:
+        cluster.stop()
+
+
+def test_views_come_back_within_the_limits_that_they_were_saved_in(env, tmp_path):
+    """The host's limit is below the size of either tensor."""
+    limits = ["--max-memory", "4MiB", "--max-device-memory", "12MiB"]
+    cluster = Cluster(tmp_path / "cluster", 1, ["--state-dir", tmp_path / "state", *limits], env)
+    try:
+        ctl = cluster.ctl
+        ctl.batch(f"""
+            a = remote w0 arange 1200000 dtype=int32 {GPU} --name data
+            remote w0 narrow %a 0 100 1100000 --name train
+            b = remote w0 arange 1200000 dtype=int32 {GPU}
+            b = remote w0 reshape %b [400,1000,3]
+            remote w0 permute %b [2,1,0] --name turned
+        """)
+        looks = [
+            "row = remote w0 select w0:turned 2 399",
+            "fetch %row --json",
+            "call w0 select w0:train 0 1099999 --json",
+        ]
+        expected = ctl.batch(looks)
+        assert all('"cuda:0"' in line for line in expected)
+        cluster.kill("w0", signal.SIGTERM)
+        header, data = split_file(tmp_path / "state/w0/state.safetensors")
+        turned = np.arange(1200000, dtype=np.int32).reshape(400, 1000, 3).T
+        assert len(data) == 2 * turned.nbytes
+        assert data[slice(*header["turned"]["data_offsets"])] == turned.tobytes()
+        cluster.restart("w0")
+        assert ctl.batch(looks) == expected
     finally:
         cluster.stop()

@@ -77,7 +77,7 @@ def split_file(path):
     content = path.read_bytes()
     (length,) = struct.unpack_from("<Q", content)
     text, data = content[8 : 8 + length], content[8 + length :]
-    prefix = b'{"__metadata__":{"tensord.version":"1","tensord.header_crc32":"'
+    prefix = b'{"__metadata__":{"tensord.version":"2","tensord.header_crc32":"'
     assert length % 8 == 0
     assert text.startswith(prefix + b"%08x" % zlib.crc32(text[len(prefix) + 8 :]))
     header = json.loads(text)

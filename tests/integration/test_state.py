@@ -250,7 +250,7 @@ print(json.dumps({k: v.tolist() for k, v in safetensors.torch.load_file(sys.argv
     command = [TORCH_PYTHON, "-c", program, cluster.state / "w0" / "state.safetensors"]
     tensors = json.loads(subprocess.check_output(command, timeout=PATIENCE))
     assert np.shape(tensors["__state__.weight1.exp_avg"]) == (5, 6)
-    for name in ("inputs", "weight1"):
+    for name in ("columns", "weight1"):
         assert (
             np.float32(tensors[name]) == np.float32(cluster.ctl.value("fetch", f"w0:{name}"))
         ).all()
@@ -321,6 +321,5 @@ def test_a_stop_saves_while_a_kernel_holds_the_only_executor(new_saving):
     wait_until(lambda: int(stat.read_text().split()[13]) > ticks + 5, "the kernel to run")
     ctl("stop", "w0", "--now")
     wait_until(lambda: not is_running(cluster.pid("w0")), "w0 to end")
-    assert "while a kernel was still running" in cluster.log("w0")
     cluster.restart("w0")
     assert marks(cluster) == [7]

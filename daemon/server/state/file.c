@@ -56,3 +56,18 @@ void td_save_scatter(td_tensor *tensor, uint64_t offset, size_t size, const char
 {
     copy_rows(tensor, offset, size, (char *)piece, true);
 }
+
+td_status td_save_slice(const td_tensor *tensor, uint64_t offset, td_tensor **slice, td_error *err)
+{
+    int64_t width = (int64_t)td_dtype_size(tensor->dtype), row = width, shape[TD_MAX_RANK];
+    int cut = tensor->rank - 1;
+    while (cut > 0 && row * tensor->shape[cut] <= TD_SAVE_PIECE)
+        row *= tensor->shape[cut--];
+    int64_t rows = (int64_t)offset / row, start = 0;
+    memcpy(shape, tensor->shape, sizeof shape);
+    shape[cut] = TD_MIN(TD_SAVE_PIECE / row, shape[cut] - rows % shape[cut]);
+    for (int i = cut; i >= 0; rows /= tensor->shape[i--])
+        start += rows % tensor->shape[i] * tensor->strides[i];
+    return td_tensor_view(tensor, (size_t)(tensor->rank - cut), shape + cut, tensor->strides + cut,
+                          start, slice, err);
+}

@@ -7,10 +7,10 @@
 #include "common/names.h"
 #include "daemon/ops/value.h"
 
-#define TD_SAVE_VERSION "1"
+#define TD_SAVE_VERSION "2"
 /* The header starts with this and eight digits: the CRC-32 of all of it that follows them. */
-#define TD_SAVE_PREFIX \
-    "{\"__metadata__\":{\"tensord.version\":\"" TD_SAVE_VERSION "\",\"tensord.header_crc32\":\""
+#define TD_SAVE_PREFIX(version) \
+    "{\"__metadata__\":{\"tensord.version\":\"" version "\",\"tensord.header_crc32\":\""
 
 enum {
     TD_SAVE_LENGTH_SIZE = 8,
@@ -26,6 +26,10 @@ extern const char *const td_save_dtypes[TD_DTYPE_END];
  * it. Both are multiples of its element's size. */
 void td_save_gather(const td_tensor *tensor, uint64_t offset, size_t size, char *piece);
 void td_save_scatter(td_tensor *tensor, uint64_t offset, size_t size, const char *piece);
+
+/* For a strided tensor on a device: a view of the next bytes of its row-major form, at most
+ * TD_SAVE_PIECE of them. `offset` is 0, or where the last such view ended. */
+td_status td_save_slice(const td_tensor *tensor, uint64_t offset, td_tensor **slice, td_error *err);
 
 /* What tells one save from another. The files of all its workers have the same id. */
 typedef struct td_save_label {

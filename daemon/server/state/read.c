@@ -8,17 +8,21 @@
 #include <zlib.h>
 
 #include "common/file.h"
-#include "daemon/ops/basic.h"
+#include "daemon/dist/tree.h"
+#include "daemon/ops/compose.h"
 #include "daemon/server/state/file.h"
 #include "daemon/server/state/manifest.h"
+#include "daemon/tensor/gpu.h"
 
 typedef struct reader {
     int fd;
-    json_t *header; /* the tensors alone, each with its "crc" added */
+    json_t *header; /* the tensors alone, each with its "crc" and "index" added */
     json_t *metadata;
     uint64_t start; /* of the tensors' bytes */
     td_runtime *runtime;
     const atomic_bool *abandoned;
+    td_tensor **blocks; /* by index: those that views have asked for */
+    json_t *shared;     /* the addresses of their storage */
 } reader;
 
 typedef struct stored {
@@ -28,6 +32,7 @@ typedef struct stored {
     int64_t shape[TD_MAX_RANK];
     uint64_t offset, bytes;
     uint32_t crc;
+    size_t index;
 } stored;
 
 static td_status read_at(const reader *r, uint64_t offset, void *to, size_t size, td_error *err)
@@ -67,6 +72,7 @@ static td_status describe(const reader *r, const char *key, stored *s, td_error 
     const json_t *entry = json_object_get(r->header, key);
     const char *code = json_string_value(json_object_get(entry, "dtype"));
     *s = (stored){key, .crc = (uint32_t)json_integer_value(json_object_get(entry, "crc"))};
+    s->index = (size_t)json_integer_value(json_object_get(entry, "index"));
     for (int dtype = TD_FLOAT32; code && dtype < TD_DTYPE_END; dtype++)
         s->dtype = strcmp(code, td_save_dtypes[dtype]) == 0 ? (td_dtype)dtype : s->dtype;
     int64_t offsets[TD_MAX_RANK];
@@ -86,6 +92,7 @@ static td_status index_tensors(const reader *r, uint64_t file_size, td_error *er
     if (strlen(sums) != json_object_size(r->header) * TD_SAVE_CRC_DIGITS)
         return td_damaged(err, "the checksums are not one for each tensor");
     uint64_t end = 0;
+    json_int_t index = 0;
     json_t *entry = NULL;
     json_object_foreach(r->header, key, entry) {
         stored s;
@@ -97,6 +104,7 @@ static td_status index_tensors(const reader *r, uint64_t file_size, td_error *er
         memcpy(digits, sums, TD_SAVE_CRC_DIGITS);
         sums += TD_SAVE_CRC_DIGITS;
         json_object_set_new(entry, "crc", json_integer(strtoll(digits, NULL, 16)));
+        json_object_set_new(entry, "index", json_integer(index++));
     }
     if (r->start + end != file_size)
         return td_damaged(err, "it has %" PRIu64 " bytes instead of %" PRIu64, file_size,
@@ -116,8 +124,9 @@ static td_status parse_header(reader *r, const char *text, size_t length, td_err
                        "it has format version %ld and needs a newer tensord; this one reads up to "
                        "version " TD_SAVE_VERSION,
                        version);
-    size_t prefix = strlen(TD_SAVE_PREFIX), summed = prefix + TD_SAVE_CRC_DIGITS;
-    if (!r->metadata || length < summed || memcmp(text, TD_SAVE_PREFIX, prefix) != 0)
+    const char *start = version == 1 ? TD_SAVE_PREFIX("1") : TD_SAVE_PREFIX(TD_SAVE_VERSION);
+    size_t prefix = strlen(start), summed = prefix + TD_SAVE_CRC_DIGITS;
+    if (!r->metadata || length < summed || memcmp(text, start, prefix) != 0)
         return td_damaged(err, "its header is not that of a checkpoint");
     TD_AUTO_FREE char *sum =
         td_format("%08lx", crc32_z(0, (const Bytef *)text + summed, length - summed));
@@ -161,23 +170,45 @@ static td_status close_reader(reader *r, const char *path, td_status status, td_
 
 /* ---- The tensors */
 
-/* Into a host tensor of any layout, or for NULL only to check them. */
+static td_status upload_slice(const reader *r, td_tensor *slice, const char *piece, td_error *err)
+{
+    TD_AUTO_TENSOR td_tensor *packed = NULL;
+    TD_TRY(td_tensor_new(r->runtime, slice->dtype, (size_t)slice->rank, slice->shape, slice->device,
+                         &packed, err));
+    TD_TRY(
+        td_gpu_upload(r->runtime, slice->device, packed->data, piece, td_tensor_bytes(slice), err));
+    td_scope s;
+    td_scope_open(&s, r->runtime, err);
+    td_copy_into(&s, slice, packed);
+    return td_scope_close(&s);
+}
+
+/* Into a tensor of any layout and device, or for NULL only to check them. */
 static td_status read_bytes(const reader *r, const stored *s, td_tensor *into, td_error *err)
 {
-    bool direct = into && td_tensor_is_contiguous(into);
+    bool strided = into && !td_tensor_is_contiguous(into), on_device = into && !td_on_host(into);
+    bool direct = into && !strided && !on_device;
     TD_AUTO_FREE char *buffer = direct ? NULL : td_allocate(TD_MIN(s->bytes, TD_SAVE_PIECE), 1);
     uLong crc = 0;
-    for (uint64_t done = 0; done < s->bytes; done += TD_SAVE_PIECE) {
+    for (uint64_t done = 0, size = 0; done < s->bytes; done += size) {
         if (r->abandoned && atomic_load(r->abandoned))
             return td_fail(err, TD_FAILED, "cancelled");
-        size_t size = TD_MIN(s->bytes - done, TD_SAVE_PIECE);
+        TD_AUTO_TENSOR td_tensor *slice = NULL;
+        if (strided && on_device)
+            TD_TRY(td_save_slice(into, done, &slice, err));
+        size = slice ? td_tensor_bytes(slice) : TD_MIN(s->bytes - done, TD_SAVE_PIECE);
         char *piece = direct ? (char *)into->data + done : buffer;
         TD_TRY(read_at(r, r->start + s->offset + done, piece, size, err));
         crc = crc32_z(crc, (Bytef *)piece, size);
         /* Kernels rely on a bool being 0 or 1. */
         for (size_t i = 0; s->dtype == TD_BOOL && i < size; i++)
             piece[i] = (char)(piece[i] != 0);
-        if (into && !direct)
+        if (slice)
+            TD_TRY(upload_slice(r, slice, piece, err));
+        else if (on_device)
+            TD_TRY(td_gpu_upload(r->runtime, into->device, (char *)into->data + done, piece, size,
+                                 err));
+        else if (strided)
             td_save_scatter(into, done, size, piece);
     }
     return crc == s->crc ? TD_OK : td_damaged(err, "the checksum of '%.255s' is wrong", s->key);
@@ -214,25 +245,101 @@ static td_status unfold(const td_tensor *block, const stored *s, const int64_t *
     return td_tensor_view(block, s->rank, shape, strides, 0, view, err);
 }
 
+/* A tensor with storage of its own. */
+static td_status read_copy(const reader *r, const stored *s, const json_t *place, td_device device,
+                           td_tensor **tensor, td_error *err)
+{
+    int64_t order[TD_MAX_RANK] = {0}, shape[TD_MAX_RANK] = {0};
+    TD_TRY(read_order(json_object_get(place, "order"), s->rank, order, err));
+    for (size_t i = 0; i < s->rank; i++)
+        shape[i] = s->shape[order[i]];
+    TD_AUTO_TENSOR td_tensor *block = NULL, *view = NULL;
+    TD_TRY(td_tensor_new(r->runtime, s->dtype, s->rank, shape, device, &block, err));
+    TD_TRY(unfold(block, s, order, NULL, &view, err));
+    TD_TRY(read_bytes(r, s, view, err));
+    return unfold(block, s, order, json_object_get(place, "expand"), tensor, err);
+}
+
+static char *storage_key(const td_tensor *tensor)
+{
+    return td_format("%p", (const void *)tensor->storage);
+}
+
+static td_status read_view(const reader *r, const stored *s, const json_t *view, td_device device,
+                           td_tensor **tensor, td_error *err)
+{
+    td_tensor **block = &r->blocks[s->index];
+    if (!*block) {
+        TD_TRY(read_copy(r, s, NULL, device, block, err));
+        TD_AUTO_FREE char *key = storage_key(*block);
+        json_object_set_new(r->shared, key, json_null());
+    }
+    const json_t *start = json_object_get(view, "offset");
+    int64_t shape[TD_MAX_RANK], strides[TD_MAX_RANK];
+    int64_t offset = json_integer_value(start), count = (*block)->count;
+    size_t rank = 0, stride_count = 0;
+    bool sound = read_sizes(json_object_get(view, "shape"), &rank, shape) &&
+                 read_sizes(json_object_get(view, "strides"), &stride_count, strides) &&
+                 stride_count == rank && json_is_integer(start) && offset >= 0 && offset < count &&
+                 td_device_equal(device, (*block)->device);
+    int64_t room = sound ? count - 1 - offset : 0;
+    for (size_t i = 0; sound && i < rank; i++) {
+        sound = shape[i] > 0 && strides[i] <= count &&
+                (!strides[i] || shape[i] - 1 <= room / strides[i]);
+        room -= sound ? (shape[i] - 1) * strides[i] : 0;
+    }
+    if (!sound)
+        return td_damaged(err, "a view does not lie within '%.255s'", s->key);
+    return td_tensor_view(*block, rank, shape, strides, offset, tensor, err);
+}
+
 static td_status decode_tensor(void *self, const json_t *place, td_tensor **tensor, td_error *err)
 {
     const reader *r = self;
     const char *key = json_string_value(json_object_get(place, "key"));
     const char *device_name = json_string_value(json_object_get(place, "device"));
+    const json_t *view = json_object_get(place, "view");
     stored s;
     td_device device = TD_HOST;
-    int64_t order[TD_MAX_RANK] = {0}, shape[TD_MAX_RANK] = {0};
     TD_TRY(describe(r, key ? key : "", &s, err));
     TD_TRY(td_device_find(r->runtime, device_name ? device_name : "cpu", &device, err));
-    TD_TRY(read_order(json_object_get(place, "order"), s.rank, order, err));
-    for (size_t i = 0; i < s.rank; i++)
-        shape[i] = s.shape[order[i]];
-    TD_AUTO_TENSOR td_tensor *block = NULL, *view = NULL, *moved = NULL;
-    TD_TRY(td_tensor_new(r->runtime, s.dtype, s.rank, shape, TD_HOST, &block, err));
-    TD_TRY(unfold(block, &s, order, NULL, &view, err));
-    TD_TRY(read_bytes(r, &s, view, err));
-    TD_TRY(td_basic_convert(r->runtime, block, s.dtype, device, &moved, err));
-    return unfold(moved, &s, order, json_object_get(place, "expand"), tensor, err);
+    return view ? read_view(r, &s, view, device, tensor, err)
+                : read_copy(r, &s, place, device, tensor, err);
+}
+
+/* Steps write to it, and would change the other views. */
+static td_status check_optimizer_state(const reader *r, const td_value *image, td_error *err)
+{
+    const td_value *cells = td_tree_get(image, "cells", TD_VALUE_LIST);
+    for (size_t i = 0; cells && i < cells->count; i++) {
+        const td_value *state =
+            td_tree_get(td_tree_find(&cells->items[i], "optimizer"), "state", TD_VALUE_MAP);
+        for (size_t k = 0; state && k < state->count; k++) {
+            const td_value *moment = &state->items[k];
+            TD_AUTO_FREE char *key =
+                moment->kind == TD_VALUE_TENSOR ? storage_key(moment->tensor) : NULL;
+            if (key && json_object_get(r->shared, key))
+                return td_damaged(err, "an optimizer's state is a view");
+        }
+    }
+    return TD_OK;
+}
+
+static td_status read_image(reader *r, td_value *image, td_error *err)
+{
+    size_t count = json_object_size(r->header);
+    json_auto_t *manifest = json_loads(metadata(r, "tensord.state"), 0, NULL);
+    r->shared = json_object();
+    r->blocks = TD_NEW_ARRAY(td_tensor *, count);
+    td_tensor_codec codec = {.decode = decode_tensor, .self = r};
+    td_status status = td_manifest_decode(manifest, &codec, image, err);
+    if (status == TD_OK)
+        status = check_optimizer_state(r, image, err);
+    for (size_t i = 0; i < count; i++)
+        td_tensor_unref(r->blocks[i]);
+    free((void *)r->blocks);
+    json_decref(r->shared);
+    return status;
 }
 
 static td_status verify_tensors(const reader *r, td_error *err)
@@ -264,10 +371,5 @@ td_status td_save_read(td_runtime *runtime, const char *path, td_save_label *lab
 {
     reader r = {.runtime = runtime, .abandoned = abandoned};
     td_status status = open_reader(&r, path, label, err);
-    if (status == TD_OK) {
-        json_auto_t *manifest = json_loads(metadata(&r, "tensord.state"), 0, NULL);
-        td_tensor_codec codec = {.decode = decode_tensor, .self = &r};
-        status = td_manifest_decode(manifest, &codec, image, err);
-    }
-    return close_reader(&r, path, status, err);
+    return close_reader(&r, path, status == TD_OK ? read_image(&r, image, err) : status, err);
 }

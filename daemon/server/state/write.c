@@ -10,11 +10,20 @@
 #include "daemon/ops/basic.h"
 #include "daemon/server/state/file.h"
 #include "daemon/server/state/manifest.h"
+#include "daemon/server/state/sharing.h"
 #include "daemon/tensor/gpu.h"
 
+/* A tensor in the image. */
+typedef struct mention {
+    const td_value *value;
+    json_t *place;   /* in the manifest, which owns it */
+    const char *key; /* of what it stores, if anything */
+} mention;
+
+/* A tensor in the file. */
 typedef struct entry {
     char *key;
-    td_tensor *tensor; /* with one element where the value's is broadcast */
+    td_tensor *tensor; /* borrowed from a share */
     size_t number;
     uint32_t crc;
 } entry;
@@ -26,8 +35,11 @@ typedef struct writer {
     json_t *taken;  /* the keys that are in use */
     json_t *wishes; /* by a value's address: the key that is reserved for it */
     size_t spare;   /* the last number that served as a key */
+    mention *mentions;
+    td_share *shares; /* one for each of those */
+    size_t mention_count, mention_capacity;
     entry *entries;
-    size_t count, capacity;
+    size_t count;
     char *manifest;
     FILE *out;
     char *piece;
@@ -64,10 +76,16 @@ static void reserve_keys(writer *w, const td_value *cells)
     }
 }
 
-static char *key_for(writer *w, const td_value *value)
+/* NULL if none is reserved. */
+static const char *wish_of(const writer *w, const td_value *value)
 {
     TD_AUTO_FREE char *address = td_format("%p", (const void *)value);
-    char *key = td_strdup(json_string_value(json_object_get(w->wishes, address)));
+    return json_string_value(json_object_get(w->wishes, address));
+}
+
+static char *key_for(writer *w, const char *wish)
+{
+    char *key = td_strdup(wish);
     while (!key) {
         key = td_format("__state__.%zu", ++w->spare);
         if (json_object_get(w->taken, key))
@@ -99,27 +117,80 @@ static json_t *order_of(const td_tensor *tensor)
     return order;
 }
 
-/* A kernel's rounding can depend on its arguments' layout, so that is kept too. */
-static json_t *encode_tensor(void *self, const td_value *value)
+/* The place stays empty until all tensors are known. */
+static json_t *note_tensor(void *self, const td_value *value)
 {
     writer *w = self;
-    td_tensor *stored = td_tensor_alias(value->tensor);
+    TD_RESERVE(w->mentions, w->mention_capacity, w->mention_count + 1);
+    w->mentions[w->mention_count] = (mention){value, json_object()};
+    return w->mentions[w->mention_count++].place;
+}
+
+static td_tensor *without_broadcast(const td_tensor *tensor)
+{
+    td_tensor *stored = td_tensor_alias(tensor);
     for (int i = 0; i < stored->rank && stored->count; i++) {
         if (stored->strides[i] == 0) {
             stored->count /= stored->shape[i];
             stored->shape[i] = 1;
         }
     }
-    TD_RESERVE(w->entries, w->capacity, w->count + 1);
-    entry *e = &w->entries[w->count];
-    *e = (entry){key_for(w, value), stored, w->count++};
-    json_t *place =
-        json_pack("{ssss}", "key", e->key, "device", td_device_text(stored->device).text);
-    if (stored->count != value->tensor->count)
-        json_object_set_new(place, "expand", shape_of(value->tensor));
+    return stored;
+}
+
+/* A kernel's rounding can depend on its arguments' layout, so that is kept too. */
+static void describe_copy(json_t *place, const td_tensor *tensor, const td_tensor *stored)
+{
+    if (stored->count != tensor->count)
+        json_object_set_new(place, "expand", shape_of(tensor));
     if (stored->count && !td_tensor_is_contiguous(stored))
         json_object_set_new(place, "order", order_of(stored));
-    return place;
+}
+
+/* Only a dimension of size 1 can have a stride beyond the block, and there it means nothing. */
+static void describe_view(json_t *place, const td_tensor *tensor, const td_share *share)
+{
+    json_t *strides = json_array();
+    for (int i = 0; i < tensor->rank; i++)
+        json_array_append_new(
+            strides, json_integer(TD_MIN(tensor->strides[i], share->keeper->block->count)));
+    json_object_set_new(place, "view",
+                        json_pack("{so so sI}", "shape", shape_of(tensor), "strides", strides,
+                                  "offset", (json_int_t)share->offset));
+}
+
+/* Decides what is stored, and fills in the places. */
+static td_status place_tensors(writer *w, td_error *err)
+{
+    size_t count = w->mention_count;
+    w->shares = TD_NEW_ARRAY(td_share, count);
+    w->entries = TD_NEW_ARRAY(entry, count);
+    for (size_t i = 0; i < count; i++) {
+        const td_value *value = w->mentions[i].value;
+        w->shares[i] = (td_share){without_broadcast(value->tensor), wish_of(w, value) != NULL};
+    }
+    TD_TRY(td_shares_find(w->shares, count, err));
+    for (size_t i = 0; i < count; i++) {
+        td_tensor *stored = w->shares[i].keeper ? w->shares[i].block : w->shares[i].tensor;
+        if (!stored)
+            continue;
+        const char *wish = stored == w->shares[i].tensor ? wish_of(w, w->mentions[i].value) : NULL;
+        w->entries[w->count] = (entry){key_for(w, wish), stored, i};
+        w->mentions[i].key = w->entries[w->count++].key;
+    }
+    for (size_t i = 0; i < count; i++) {
+        const mention *m = &w->mentions[i];
+        const td_share *share = &w->shares[i];
+        const char *key = share->keeper ? w->mentions[share->keeper - w->shares].key : m->key;
+        json_object_set_new(m->place, "key", json_string(key));
+        json_object_set_new(m->place, "device",
+                            json_string(td_device_text(share->tensor->device).text));
+        if (share->keeper)
+            describe_view(m->place, m->value->tensor, share);
+        else
+            describe_copy(m->place, m->value->tensor, share->tensor);
+    }
+    return TD_OK;
 }
 
 /* The widest elements first, so that all are aligned in the file. */
@@ -153,7 +224,8 @@ static char *make_header(const writer *w, const td_save_label *label)
     }
     TD_AUTO_FREE char *text = json_dumps(header, JSON_COMPACT);
     char *padded = td_format("%s%*s", text, (int)(-strlen(text) % 8), "");
-    char *digits = padded + strlen(TD_SAVE_PREFIX), *rest = digits + TD_SAVE_CRC_DIGITS;
+    char *digits = padded + strlen(TD_SAVE_PREFIX(TD_SAVE_VERSION)),
+         *rest = digits + TD_SAVE_CRC_DIGITS;
     TD_AUTO_FREE char *sum = td_format("%08lx", crc32_z(0, (Bytef *)rest, strlen(rest)));
     memcpy(digits, sum, TD_SAVE_CRC_DIGITS);
     return padded;
@@ -179,24 +251,26 @@ static td_status write_header(const writer *w, const td_save_label *label, td_er
 static td_status write_tensor(const writer *w, entry *e, td_error *err)
 {
     const td_tensor *tensor = e->tensor;
-    TD_AUTO_TENSOR td_tensor *packed = NULL;
-    if (!td_on_host(tensor) && !td_tensor_is_contiguous(tensor)) {
-        TD_TRY(td_basic_pack(w->runtime, e->tensor, &packed, err));
-        tensor = packed;
-    }
     uint64_t bytes = td_tensor_bytes(tensor);
-    for (uint64_t done = 0; done < bytes; done += TD_SAVE_PIECE) {
+    for (uint64_t done = 0, size = 0; done < bytes; done += size) {
         if (w->abandoned && atomic_load(w->abandoned))
             return td_fail(err, TD_FAILED, "cancelled");
-        size_t size = TD_MIN(bytes - done, TD_SAVE_PIECE);
+        size = TD_MIN(bytes - done, TD_SAVE_PIECE);
         const char *piece = w->piece;
-        if (!td_on_host(tensor))
+        TD_AUTO_TENSOR td_tensor *slice = NULL, *packed = NULL;
+        if (td_on_host(tensor) && td_tensor_is_contiguous(tensor)) {
+            piece = (char *)tensor->data + done;
+        } else if (td_on_host(tensor)) {
+            td_save_gather(tensor, done, size, w->piece);
+        } else if (td_tensor_is_contiguous(tensor)) {
             TD_TRY(td_gpu_download(w->runtime, tensor->device, w->piece,
                                    (char *)tensor->data + done, size, err));
-        else if (td_tensor_is_contiguous(tensor))
-            piece = (char *)tensor->data + done;
-        else
-            td_save_gather(tensor, done, size, w->piece);
+        } else {
+            TD_TRY(td_save_slice(tensor, done, &slice, err));
+            TD_TRY(td_basic_pack(w->runtime, slice, &packed, err));
+            piece = packed->data;
+            size = td_tensor_bytes(packed);
+        }
         e->crc = (uint32_t)crc32_z(e->crc, (const Bytef *)piece, size);
         if (fwrite(piece, size, 1, w->out) != 1)
             return td_file_fail(w->path, err);
@@ -235,17 +309,23 @@ td_status td_save_write(td_runtime *runtime, const char *path, td_save_label *la
     TD_AUTO_FREE char *piece = td_allocate(TD_SAVE_PIECE, 1);
     writer w = {runtime, path, abandoned, taken, wishes, .piece = piece};
     reserve_keys(&w, td_tree_find(image, "cells"));
-    json_t *manifest = td_manifest_encode(image, &(td_tensor_codec){encode_tensor, .self = &w});
+    json_t *manifest = td_manifest_encode(image, &(td_tensor_codec){note_tensor, .self = &w});
+    td_status status = place_tensors(&w, err);
     w.manifest = json_dumps(manifest, JSON_COMPACT);
     json_decref(manifest);
     if (w.count)
         qsort(w.entries, w.count, sizeof(entry), compare_entries);
 
-    td_status status = write_file(&w, label, err);
-    for (size_t i = 0; i < w.count; i++) {
+    if (status == TD_OK)
+        status = write_file(&w, label, err);
+    for (size_t i = 0; i < w.count; i++)
         free(w.entries[i].key);
-        td_tensor_unref(w.entries[i].tensor);
+    for (size_t i = 0; i < w.mention_count; i++) {
+        td_tensor_unref(w.shares[i].tensor);
+        td_tensor_unref(w.shares[i].block);
     }
+    free(w.mentions);
+    free(w.shares);
     free(w.entries);
     free(w.manifest);
     return status;
