@@ -660,11 +660,18 @@ tensord_status tensord_barrier(tensord_client *client, const char *worker, const
 /* ---- Stopping a worker */
 
 /* Takes the role admin, and ends as the worker exits. That first finishes the work that has begun,
- * unless `now` is set. A timeout or a cancel ends only the wait. */
+ * unless `now` is set. A timeout or a cancel ends only the wait. If the worker cannot save its
+ * state, this fails, and the worker goes on serving. */
 tensord_future *tensord_stop_worker_async(tensord_client *client, const char *worker, bool now,
                                           const tensord_options *options);
 tensord_status tensord_stop_worker(tensord_client *client, const char *worker, bool now,
                                    const tensord_options *options, tensord_error *error);
+
+/* The same, but a worker that cannot save its state exits all the same. The call still fails. */
+tensord_future *tensord_force_stop_worker_async(tensord_client *client, const char *worker,
+                                                bool now, const tensord_options *options);
+tensord_status tensord_force_stop_worker(tensord_client *client, const char *worker, bool now,
+                                         const tensord_options *options, tensord_error *error);
 
 /* ---- Looking at a worker. Results are maps, which may gain keys. Times are reals, in seconds. */
 

@@ -1,13 +1,21 @@
 /* The request that stops a worker. */
 #include "client/lib/request.h"
 
-tensord_future *tensord_stop_worker_async(tensord_client *client, const char *worker, bool now,
-                                          const tensord_options *options)
+static tensord_future *stop(tensord_client *client, const char *worker, bool now, bool force,
+                            const tensord_options *options)
 {
     tensord_future *request = td_request_new(client, "stop", options);
     td_request_to(request, worker);
-    TD_REQUEST_BODY(request, STOP, stop, stop)->now = now;
+    Td__Stop *body = TD_REQUEST_BODY(request, STOP, stop, stop);
+    body->now = now;
+    body->force = force;
     return td_request_post(request, &td_reply_done);
+}
+
+tensord_future *tensord_stop_worker_async(tensord_client *client, const char *worker, bool now,
+                                          const tensord_options *options)
+{
+    return stop(client, worker, now, false, options);
 }
 
 tensord_status tensord_stop_worker(tensord_client *client, const char *worker, bool now,
@@ -15,4 +23,17 @@ tensord_status tensord_stop_worker(tensord_client *client, const char *worker, b
 {
     return tensord_future_finish(tensord_stop_worker_async(client, worker, now, options), NULL,
                                  error);
+}
+
+tensord_future *tensord_force_stop_worker_async(tensord_client *client, const char *worker,
+                                                bool now, const tensord_options *options)
+{
+    return stop(client, worker, now, true, options);
+}
+
+tensord_status tensord_force_stop_worker(tensord_client *client, const char *worker, bool now,
+                                         const tensord_options *options, tensord_error *error)
+{
+    return tensord_future_finish(tensord_force_stop_worker_async(client, worker, now, options),
+                                 NULL, error);
 }

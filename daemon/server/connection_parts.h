@@ -32,4 +32,5 @@ void td_serving_end(td_connection *connection);
 
 /* If a `stop` waits for its answer, ends all else and says so. */
 bool td_serving_keep_stops(td_connection *connection, const td_error *reason);
+/* Its other requests are left as they are. */
 void td_serving_answer_stops(td_connection *connection, const td_error *outcome);

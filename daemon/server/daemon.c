@@ -46,22 +46,33 @@ static td_status load_identity(process *p, td_error *err)
     return td_trust_load(&p->trust, p->config, &p->log, err);
 }
 
+/* Whether a save that fails would call the stop off. */
+static bool may_resume(const process *p)
+{
+    return p->server && p->worker->state && !p->server->must_stop;
+}
+
 static void begin_stop(void *self, const char *why, bool now)
 {
     process *p = self;
     if (now || !p->told_to_stop)
         td_log_write(&p->log, TD_LOG_INFO, "stopping%s on %s", now ? " at once" : "", why);
-    td_monitor_stopping(p->monitor);
+    /* Once systemd has been told, it sees the stop through. */
+    if (!may_resume(p))
+        td_monitor_stopping(p->monitor);
+    if (p->server && !p->told_to_stop)
+        p->server->drain = td_drain_start(p->server);
     if (now || !p->server)
         event_base_loopbreak(p->base);
-    else if (!p->told_to_stop)
-        p->server->drain = td_drain_start(p->server);
     p->told_to_stop = true;
 }
 
+/* Whoever sends a signal cannot be refused, and would send SIGKILL next. */
 static void on_signal(evutil_socket_t number, short events, void *self)
 {
     process *p = self;
+    if (p->server)
+        p->server->must_stop = true;
     begin_stop(p, number == SIGINT ? "SIGINT" : "SIGTERM", p->signalled);
     p->signalled = true;
 }
@@ -181,13 +192,37 @@ static void lose_patience(evutil_socket_t fd, short events, void *self)
     ((process *)self)->out_of_patience = true;
 }
 
+static td_error answer_to_stop(const process *p, td_error outcome)
+{
+    if (outcome.status != TD_OK)
+        td_error_prefix(&outcome, "%s: %s", p->trust.entry->name, td_command_stop.name);
+    return outcome;
+}
+
+/* Until the worker is to stop. If that can be called off, it saves before it cancels anything. */
+static void serve(process *p)
+{
+    for (;;) {
+        td_spin_dispatch(p->base);
+        td_error cause, failure;
+        if (!may_resume(p) || td_state_save_at_stop(p->worker, &cause) == TD_OK || !may_resume(p))
+            break;
+        td_error_set(&failure, cause.status,
+                     "%s; the worker goes on serving: mend that, or stop it with --force",
+                     cause.message);
+        td_log_write(&p->log, TD_LOG_ERROR, "%s", failure.message);
+        failure = answer_to_stop(p, failure);
+        td_server_resume(p->server, &failure);
+        p->told_to_stop = false;
+    }
+    td_monitor_stopping(p->monitor);
+}
+
 static void free_server(const process *p)
 {
     if (!p->server)
         return;
-    td_error answer = p->outcome;
-    if (answer.status != TD_OK)
-        td_error_prefix(&answer, "%s: %s", p->trust.entry->name, td_command_stop.name);
+    td_error answer = answer_to_stop(p, p->outcome);
     td_server_free(p->server, &answer);
 }
 
@@ -271,7 +306,7 @@ td_status td_daemon_run(td_config *config, td_error *err)
     process p = new_process(config);
     td_status status = start(&p, err);
     if (status == TD_OK && !p.told_to_stop)
-        td_spin_dispatch(p.base);
+        serve(&p);
     free_process(&p);
     if (status == TD_OK && p.outcome.status != TD_OK)
         *err = p.outcome;

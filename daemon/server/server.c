@@ -11,6 +11,7 @@
 #include "common/net/link.h"
 #include "daemon/dist/timer.h"
 #include "daemon/server/connection.h"
+#include "daemon/server/connection_parts.h"
 #include "daemon/server/drain.h"
 #include "daemon/server/expiry.h"
 #include "daemon/server/machine.h"
@@ -113,6 +114,14 @@ td_status td_server_new(td_worker *worker, const td_config *config, const td_log
     worker->pulse.to_callers = td_connections_pulse;
     *server = made;
     return TD_OK;
+}
+
+void td_server_resume(td_server *server, const td_error *failure)
+{
+    td_drain_free(TD_TAKE(server->drain));
+    server->worker->draining = false;
+    for (td_connection *connection = server->open; connection; connection = connection->next)
+        td_serving_answer_stops(connection, failure);
 }
 
 void td_server_stop(td_server *server)

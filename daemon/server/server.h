@@ -33,12 +33,16 @@ typedef struct td_server {
     bool revoked;           /* its own certificate is, so it serves nobody */
     td_connection *parting; /* once stopped: those that wait for the answer to a `stop` */
     td_drain *drain;        /* NULL until it drains */
+    bool must_stop;         /* even if its state cannot be saved */
     td_expiry *expiry;      /* NULL until the first caller */
 } td_server;
 
 /* Takes a listening socket, and borrows the rest. */
 td_status td_server_new(td_worker *worker, const td_config *config, const td_log *log, int fd,
                         td_server_owner owner, td_server **server, td_error *err);
+
+/* Ends the drain, and answers the requests to stop with `failure`. */
+void td_server_resume(td_server *server, const td_error *failure);
 
 /* Stops listening, and ends every connection's requests and attachments. */
 void td_server_stop(td_server *server);

@@ -322,11 +322,15 @@ void td_serving_answer_stops(td_connection *connection, const td_error *outcome)
     done.body_case = TD__ENVELOPE__BODY_DONE;
     done.done = &empty;
     td_error ignored;
-    for (const ticket *t = connection->tickets; t; t = t->hh.next) {
+    ticket *t = NULL, *following = NULL;
+    HASH_ITER(hh, connection->tickets, t, following) {
+        if (!t->is_stop)
+            continue;
         done.reply_to = t->id;
         if (outcome->status == TD_OK)
             td_channel_send(connection->channel, &done, NULL, &ignored);
         else
             send_error(connection, t->id, outcome, (ProtobufCBinaryData){0});
+        free_ticket(t);
     }
 }

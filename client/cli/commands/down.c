@@ -141,7 +141,7 @@ const td_command td_command_down = {
     .summary = "stop the workers that 'up' started",
     .details = "It returns once they have ended. After 20 seconds it has them cancel their\n"
                "work, and 15 later it kills any that are not saving their state. It fails if\n"
-               "one could not save.\n"
+               "one could not save, but that one has ended too: 'tensorctl stop' would keep it.\n"
                "A temporary folder is removed; one that was given with --dir stays.",
     .examples = "tensorctl down\n"
                 "tensorctl down --dir cluster",

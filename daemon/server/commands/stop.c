@@ -1,11 +1,12 @@
-/* Stop: what SIGTERM does, for an admin on another host. */
+/* Stop: for an admin on another host. With `force` it does what SIGTERM does. */
 #include "daemon/server/commands.h"
 #include "daemon/server/server.h"
 
 static td_status run(void *self, td_error *err)
 {
     const td_request *request = self;
-    const td_server *server = request->worker->server;
+    td_server *server = request->worker->server;
+    server->must_stop |= request->letter->envelope->stop->force;
     TD_AUTO_FREE char *why = td_format("a request from %s", request->caller->identity.name);
     server->owner.stop(server->owner.self, why, request->letter->envelope->stop->now);
     return TD_OK;

@@ -39,7 +39,7 @@ struct td_monitor {
 /* NULL for a healthy worker. Other workers do not count: it may well work without them. */
 static const char *ailment(const td_monitor *monitor)
 {
-    if (monitor->phase != SERVING)
+    if (monitor->phase != SERVING || monitor->worker->draining)
         return monitor->phase == STARTING ? "starting" : "stopping";
     td_certificate_facts certificate = td_tls_describe(monitor->worker->tls);
     if (certificate.revoked)

@@ -1,3 +1,6 @@
+#include <math.h>
+#include <string.h>
+
 #include "common/clock.h"
 #include "daemon/dist/graph/hook.h"
 #include "daemon/dist/references/refs.h"
@@ -138,4 +141,47 @@ td_value td_image_capture(const td_worker *worker, td_omissions *omissions)
     }
     td_tree_add(&image, "instances", td_instances_describe(worker));
     return image;
+}
+
+static bool is_same_text(const char *a, const char *b)
+{
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+/* Tensors are immutable, but for optimizer state, which has its count of steps beside it. */
+static bool is_same(const td_value *a, const td_value *b, int depth)
+{
+    enum {
+        CELL_MEMBER = 3
+    };
+    if (a->kind != b->kind || !is_same_text(a->key, b->key))
+        return false;
+    switch (a->kind) {
+    case TD_VALUE_NONE:
+        return true;
+    case TD_VALUE_BOOL:
+        return a->boolean == b->boolean;
+    case TD_VALUE_INT:
+        return a->integer == b->integer;
+    case TD_VALUE_FLOAT:
+        return a->real == b->real || (isnan(a->real) && isnan(b->real));
+    case TD_VALUE_STRING:
+    case TD_VALUE_REFERENCE:
+        return is_same_text(a->string, b->string);
+    case TD_VALUE_TENSOR:
+    case TD_VALUE_LITERAL:
+        return a->tensor == b->tensor;
+    default:
+        break;
+    }
+    bool same = a->count == b->count;
+    bool runs_down = depth == CELL_MEMBER && is_same_text(a->key, "ttl");
+    for (size_t i = 0; same && !runs_down && i < a->count; i++)
+        same = is_same(&a->items[i], &b->items[i], depth + 1);
+    return same;
+}
+
+bool td_image_equal(const td_value *a, const td_value *b)
+{
+    return is_same(a, b, 0);
 }

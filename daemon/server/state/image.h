@@ -18,6 +18,9 @@ char *td_omissions_text(const td_omissions *omissions);
 /* Steps change optimizer state in place, so none may run until the image has been written. */
 td_value td_image_capture(const td_worker *worker, td_omissions *omissions);
 
+/* Whether nothing but time has changed between two captures. */
+bool td_image_equal(const td_value *a, const td_value *b);
+
 /* Whether an image from a file is sound, and fits this worker. `python` may be NULL. */
 td_status td_image_check(const td_worker *worker, const td_python *python, const td_value *image,
                          td_error *err);

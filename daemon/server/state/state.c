@@ -9,8 +9,10 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "common/file.h"
 #include "common/saving.h"
+#include "daemon/server/state/hold.h"
 
 /* Jansson would otherwise leave out of a manifest what it has no memory for. */
 static void *allocate_json(size_t size)
@@ -116,39 +118,99 @@ static void *write_latest(void *self)
     return NULL;
 }
 
-td_status td_state_save_at_stop(td_worker *worker, td_error *err)
+/* A place in the line of steps, which could otherwise follow each other for ever. */
+typedef struct turn {
+    td_task task;
+    td_worker *worker;
+    bool over;
+} turn;
+
+static td_status take_turn(void *self, td_error *err)
 {
-    const td_state *state = worker->state;
-    if (!state)
+    turn *t = self;
+    td_worker *worker = t->worker;
+    if (!worker->state->hold && !worker->stepping) {
+        worker->stepping = true;
         return TD_OK;
-    while (worker->stepping || state->hold)
+    }
+    td_queue_wait(worker->state->hold ? &worker->state->waiting : &worker->waiting_to_step,
+                  &t->task, "a step or a checkpoint");
+    return td_task_then(&t->task, take_turn, t);
+}
+
+static void end_turn(td_task *task)
+{
+    TD_CONTAINER(task, turn, task)->over = true;
+}
+
+static void begin_saving(td_state *state)
+{
+    static const td_task_kind kind = {.free = end_turn};
+    td_worker *worker = state->worker;
+    td_error reason;
+    td_error_set(&reason, TD_UNREACHABLE, "the worker is stopping");
+    state->stop_saves = true;
+    if (state->hold && state->hold->holder)
+        td_task_cancel(&state->hold->holder->task, &reason);
+    turn t = {.worker = worker};
+    td_task_start(&t.task, &kind, worker->scheduler, "stop", TD_NO_DEADLINE, take_turn, &t);
+    t.task.committed = true;
+    while (!t.over)
         event_base_loop(worker->base, EVLOOP_ONCE);
+}
+
+static void end_saving(td_state *state)
+{
+    state->stop_saves = state->worker->stepping = false;
+    td_queue_wake(&state->worker->waiting_to_step, NULL);
+    td_queue_wake(&state->waiting, NULL);
+}
+
+static td_status save_latest(td_state *state, td_error *err)
+{
+    td_worker *worker = state->worker;
     td_omissions omissions = {0};
     TD_CLEANUP(clear_transfer) transfer t = {state, err, td_image_capture(worker, &omissions)};
+    if (td_image_equal(&t.image, &state->saved))
+        return TD_OK;
     t.label = (td_save_label){.time = time(NULL), .workers = td_strdup(worker->name)};
     td_id_next(&worker->ids, t.label.id);
     pthread_t thread;
-    if (start_thread(write_latest, &t, &thread) != TD_OK)
-        return td_error_prefix(err, TD_NOT_SAVED);
+    TD_TRY(start_thread(write_latest, &t, &thread));
     /* Whoever waits for the stop needs heartbeats. */
     while (pthread_tryjoin_np(thread, NULL) == EBUSY) {
-        event_base_loop(worker->base, EVLOOP_NONBLOCK);
+        event_base_loop(worker->base, EVLOOP_ONCE | EVLOOP_NONBLOCK);
         usleep(2000);
     }
-    if (t.status != TD_OK)
-        return td_error_prefix(err, TD_NOT_SAVED);
+    TD_TRY(t.status);
     TD_AUTO_FREE char *left_out = td_omissions_text(&omissions);
     if (left_out)
         td_log_write(state->store.log, TD_LOG_WARNING, "not saved: %s", left_out);
     td_log_write(state->store.log, TD_LOG_INFO, "saved %s (%" PRIu64 " bytes)", state->store.latest,
                  t.label.bytes);
+    td_value_clear(&state->saved);
+    state->saved = t.image;
+    t.image = (td_value){0};
     return TD_OK;
+}
+
+td_status td_state_save_at_stop(td_worker *worker, td_error *err)
+{
+    td_state *state = worker->state;
+    if (!state)
+        return TD_OK;
+    begin_saving(state);
+    td_status status = save_latest(state, err);
+    end_saving(state);
+    state->figures.failed_saves += status != TD_OK;
+    return status == TD_OK ? TD_OK : td_error_prefix(err, TD_NOT_SAVED);
 }
 
 void td_state_free(td_state *state)
 {
     if (!state)
         return;
+    td_value_clear(&state->saved);
     td_store_close(&state->store);
     free(state);
 }

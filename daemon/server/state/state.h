@@ -18,7 +18,9 @@ typedef struct td_state {
     td_python *python; /* may be NULL */
     td_store store;
     struct td_hold *hold; /* NULL unless a leader has the state */
-    td_queue waiting;     /* for that to end */
+    bool stop_saves;      /* a stop has it, or is next */
+    td_queue waiting;     /* for either to end */
+    td_value saved;       /* the image that a stop has written, if it has */
     td_state_figures figures;
 } td_state;
 
@@ -27,8 +29,9 @@ typedef struct td_state {
 td_status td_state_start(td_worker *worker, td_python *python, const char *directory,
                          const td_log *log, td_error *err);
 
-/* After td_worker_stop(), and outside the loop, which it turns until no step runs. Other kernels
- * may still be running. It does nothing for a worker without a state directory. */
+/* Outside the loop, which it turns meanwhile. It cancels a checkpoint or restore, and keeps steps
+ * waiting, but other work may go on. So call it again after td_worker_stop(): it then writes only
+ * if the state has changed. It does nothing for a worker without a state directory. */
 td_status td_state_save_at_stop(td_worker *worker, td_error *err);
 
 void td_state_free(td_state *state); /* accepts NULL */
