@@ -204,8 +204,11 @@ static void serve(process *p)
 {
     for (;;) {
         td_spin_dispatch(p->base);
+        int64_t deadline =
+            td_deadline_after(TD_MAX(p->config->stop_timeout, (uint64_t)KERNEL_PATIENCE));
         td_error cause, failure;
-        if (!may_resume(p) || td_state_save_at_stop(p->worker, &cause) == TD_OK || !may_resume(p))
+        if (!may_resume(p) || td_state_save_at_stop(p->worker, deadline, &cause) == TD_OK ||
+            !may_resume(p))
             break;
         td_error_set(&failure, cause.status,
                      "%s; the worker goes on serving: mend that, or stop it with --force",
@@ -245,7 +248,7 @@ static void stop_worker(process *p)
     while (!td_worker_is_idle(p->worker) && !p->out_of_patience)
         event_base_loop(p->base, EVLOOP_ONCE);
     event_free(patience);
-    if (p->server && td_state_save_at_stop(p->worker, &p->outcome) != TD_OK)
+    if (p->server && td_state_save_at_stop(p->worker, TD_NO_DEADLINE, &p->outcome) != TD_OK)
         td_log_write(&p->log, TD_LOG_ERROR, "%s", p->outcome.message);
     if (!td_worker_is_idle(p->worker))
         give_up(p);

@@ -10,6 +10,7 @@ from checkpoints import mark, marks
 from harness import PATIENCE, is_running, wait_until
 from hosting import TORCH_PYTHON, flags, needs_torch
 from observing import METRICS, get, metrics_port
+from test_state_faults import Leader
 from test_stopping import await_drain, park
 from wire import Wire
 
@@ -29,7 +30,7 @@ def unable_to_save(cluster):
 @pytest.mark.parametrize("hurry", [[], ["--now"]], ids=["timeout", "now"])
 def test_the_worker_serves_on_with_its_state_and_its_work(new_saving, hurry):
     cluster = new_saving(2, "--stop-timeout", 0.05)
-    ctl = cluster.ctl
+    ctl, pid = cluster.ctl, cluster.pid("w0")
     mark(cluster, 7)
     with unable_to_save(cluster), Wire(cluster) as wire:
         request = park(wire)
@@ -50,6 +51,7 @@ def test_the_worker_serves_on_with_its_state_and_its_work(new_saving, hurry):
         put w0 8 --name x --ttl 3600
     """)
     ctl("stop", "w0")
+    wait_until(lambda: not is_running(pid))
     assert cluster.log("w0").count("state.safetensors (") == 1
     cluster.restart("w0")
     assert (marks(cluster), ctl("fetch", "w0:p")) == ([8, 7], "[0.0]")
@@ -92,6 +94,18 @@ def test_what_changes_during_the_save_is_saved_too(new_saving):
     wait_until(lambda: not is_running(pid))
     cluster.restart("w0")
     assert marks(cluster)[0] >= max(int(word) for word in printed if word.isdigit())
+
+
+def test_a_stop_cancels_a_checkpoint_that_hangs(new_saving):
+    cluster = new_saving()
+    mark(cluster, 7)
+    pid = cluster.pid("w1")
+    with contextlib.ExitStack() as stack:
+        Leader(cluster, stack, "t", "1x")
+        cluster.ctl("stop", "w1", "--now")
+    wait_until(lambda: not is_running(pid))
+    cluster.restart("w1")
+    assert marks(cluster) == [7, 7]
 
 
 @needs_torch

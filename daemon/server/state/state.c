@@ -122,7 +122,7 @@ static void *write_latest(void *self)
 typedef struct turn {
     td_task task;
     td_worker *worker;
-    bool over;
+    bool taken, over;
 } turn;
 
 static td_status take_turn(void *self, td_error *err)
@@ -130,7 +130,7 @@ static td_status take_turn(void *self, td_error *err)
     turn *t = self;
     td_worker *worker = t->worker;
     if (!worker->state->hold && !worker->stepping) {
-        worker->stepping = true;
+        worker->stepping = t->taken = true;
         return TD_OK;
     }
     td_queue_wait(worker->state->hold ? &worker->state->waiting : &worker->waiting_to_step,
@@ -143,27 +143,20 @@ static void end_turn(td_task *task)
     TD_CONTAINER(task, turn, task)->over = true;
 }
 
-static void begin_saving(td_state *state)
+static td_status await_turn(td_state *state, int64_t deadline, td_error *err)
 {
     static const td_task_kind kind = {.free = end_turn};
     td_worker *worker = state->worker;
     td_error reason;
     td_error_set(&reason, TD_UNREACHABLE, "the worker is stopping");
-    state->stop_saves = true;
     if (state->hold && state->hold->holder)
         td_task_cancel(&state->hold->holder->task, &reason);
     turn t = {.worker = worker};
-    td_task_start(&t.task, &kind, worker->scheduler, "stop", TD_NO_DEADLINE, take_turn, &t);
-    t.task.committed = true;
+    td_task_start(&t.task, &kind, worker->scheduler, "stop", deadline, take_turn, &t);
     while (!t.over)
         event_base_loop(worker->base, EVLOOP_ONCE);
-}
-
-static void end_saving(td_state *state)
-{
-    state->stop_saves = state->worker->stepping = false;
-    td_queue_wake(&state->worker->waiting_to_step, NULL);
-    td_queue_wake(&state->waiting, NULL);
+    return t.taken ? TD_OK
+                   : td_fail(err, TD_TIMEOUT, "a step, a checkpoint or a restore is under way");
 }
 
 static td_status save_latest(td_state *state, td_error *err)
@@ -194,14 +187,20 @@ static td_status save_latest(td_state *state, td_error *err)
     return TD_OK;
 }
 
-td_status td_state_save_at_stop(td_worker *worker, td_error *err)
+td_status td_state_save_at_stop(td_worker *worker, int64_t deadline, td_error *err)
 {
     td_state *state = worker->state;
     if (!state)
         return TD_OK;
-    begin_saving(state);
-    td_status status = save_latest(state, err);
-    end_saving(state);
+    state->stop_saves = true;
+    td_status status = await_turn(state, deadline, err);
+    if (status == TD_OK) {
+        status = save_latest(state, err);
+        worker->stepping = false;
+        td_queue_wake(&worker->waiting_to_step, NULL);
+    }
+    state->stop_saves = false;
+    td_queue_wake(&state->waiting, NULL);
     state->figures.failed_saves += status != TD_OK;
     return status == TD_OK ? TD_OK : td_error_prefix(err, TD_NOT_SAVED);
 }
