@@ -1,6 +1,9 @@
 /* Products that are made in parts, and by more threads than BLAS has room for. */
 #include "daemon/ops/layers/gemm.h"
 
+#include <stdio.h>
+#include <unistd.h>
+
 #include "daemon/ops/compose.h"
 #include "tests/unit/ops/calls.h"
 
@@ -51,7 +54,8 @@ START_TEST(parts_add_up_to_the_product)
 }
 END_TEST
 
-/* Each product outlasts a time slice, so that all threads are soon inside one. */
+/* Each product outlasts a time slice, so that all threads are soon inside one. With too many
+ * callers OpenBLAS always prints a warning, and only sometimes crashes. */
 START_TEST(a_product_runs_on_200_threads)
 {
     td_error err;
@@ -60,8 +64,16 @@ START_TEST(a_product_runs_on_200_threads)
     td_scope scope, *s = &scope;
     td_scope_open(s, runtime, &err);
     td_tensor *x = drawn(s, TD_FLOAT32, 128, 16384, 1), *across = td_do(s, "t", x);
+    FILE *warnings = tmpfile();
+    ck_assert_ptr_nonnull(warnings);
+    int standard_error = dup(STDERR_FILENO);
+    dup2(fileno(warnings), STDERR_FILENO);
     td_tensor *batch = td_do(s, "bmm", td_do(s, "expand", x, 300, 128, 16384),
                              td_do(s, "expand", across, 300, 16384, 128));
+    dup2(standard_error, STDERR_FILENO);
+    close(standard_error);
+    ck_assert_int_eq(lseek(fileno(warnings), 0, SEEK_END), 0);
+    fclose(warnings);
     td_tensor *same = td_do(s, "all", td_do(s, "eq", batch, td_do(s, "mm", x, across)));
     ASSERT_OK(s->status);
     ck_assert_int_eq(td_item(same).integer, 1);
