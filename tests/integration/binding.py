@@ -53,10 +53,10 @@ def python_env(**variables):
     return {**os.environ, "PYTHONPATH": str(PACKAGE), **{k: str(v) for k, v in variables.items()}}
 
 
-def run_python(source, **variables):
+def run_python(source, python=sys.executable, **variables):
     """What a program prints. It must succeed, and say nothing on standard error."""
     done = subprocess.run(
-        [sys.executable, "-c", source],
+        [python, "-c", source],
         env=python_env(**variables),
         capture_output=True,
         text=True,

@@ -4,9 +4,11 @@ import ctypes
 import gc
 import weakref
 
+import hosting
 import numpy as np
 import pytest
 import tensord
+from binding import run_python
 
 DTYPES = ["float32", "float64", "float16", "int64", "int32", "int16", "int8", "uint8", "bool"]
 CUBE = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
@@ -86,6 +88,48 @@ def test_pytorch_tensors(rpc):
         tensord.backward(context_id, [tensord.remote("w1", torch.sum, (stored,))])
         tensord.DistributedOptimizer(torch.optim.SGD, [stored], lr=0.25).step(context_id)
     assert torch.from_numpy(stored.to_here()).tolist() == [0.75, 0.75]
+
+
+HISTORY = """
+import tensord, torch, warnings
+tensord.init_rpc()
+weight = torch.nn.Parameter(torch.ones(2))
+
+def put(tensor):
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        try:
+            assert tensord.put("w0", tensor, requires_grad=True).to_here().tolist() == [1, 1]
+        except tensord.InvalidError as error:
+            return "refused" if "detach()" in str(error) else error
+    return "warned" if warned else "put"
+
+derived = weight * 1
+print(put(weight), put(derived))
+with tensord.context():
+    print(put(weight), put(derived), put(derived.detach()))
+    for no_grad in (torch.no_grad, tensord.no_grad):
+        with no_grad():
+            print(put(derived))
+"""
+
+
+@hosting.needs_torch
+def test_put_does_not_cut_a_history_silently(cluster):
+    printed = run_python(HISTORY, hosting.TORCH_PYTHON, TENSORD_CLUSTER=cluster.file)
+    assert printed.splitlines() == ["put warned", "put refused put", "put", "put"]
+
+
+def test_a_reference_has_the_truth_of_its_value(rpc):
+    values = (False, 0, [[0.0]], True, [-2], float("nan"))
+    references = {tensord.put("w0", value): index >= 3 for index, value in enumerate(values)}
+    assert [bool(reference) for reference in references] == list(references.values())
+    assert not tensord.remote("w0", "any", ([False],))
+    for ambiguous in ([], [1, 1]):
+        with pytest.raises(RuntimeError, match="ambiguous"):
+            bool(tensord.put("w0", ambiguous))
+    with pytest.raises(tensord.NotFoundError):
+        bool(tensord.remote("w0", "absent"))
 
 
 def test_a_result_is_not_copied_and_outlives_everything_else(cluster):

@@ -1,6 +1,8 @@
 """The part of Client for contexts and gradients, and the optimizer."""
 
 import contextlib
+import itertools
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, cast
 
@@ -8,16 +10,35 @@ from . import _native, _options, _values
 from ._arrays import Array
 from ._calls import Worker
 from ._errors import Error, InvalidError, NotFoundError
+from ._futures import Future
 from ._handle import pointers
 from ._inspection import Inspection
 from ._native import c_text
 from ._rref import RRef
+from ._session import Request, Session
+
+# How long Ctrl-C waits for a context to be opened, and then for it to be closed.
+_PATIENCE = 0.2
 
 
 def _listed(rrefs: RRef | Iterable[RRef]) -> list[RRef]:
     found = [rrefs] if isinstance(rrefs, RRef) else list(rrefs)
     pointers(found)  # checks their types
     return found
+
+
+def _start_closing(session: Session, context_id: str, options: _native.Options) -> Request:
+    return session.start(session.c.context_close_async, _values.ignore, c_text(context_id), options)
+
+
+def _close_in_background(opening: Request, options: _native.Options) -> None:
+    """Closes a context as soon as it is open, and does not wait for a worker that is frozen."""
+
+    def close(opened: Future[str]) -> Future[None]:
+        return _start_closing(opening.session, opened.value(), options).future(awaited=False)
+
+    with contextlib.suppress(Error):
+        opening.future(awaited=False).then(close).wait(_PATIENCE).wait(_PATIENCE)
 
 
 class Autograd(Inspection):
@@ -29,24 +50,28 @@ class Autograd(Inspection):
         the context and its unnamed references on every worker.
         """
         session, options = self._session, _options.plain(timeout)
-        context_id = session.start(
-            session.c.context_open_async, _values.decode_results, self._worker(worker), options
-        ).finish()
-
-        def close() -> None:
-            session.start(
-                session.c.context_close_async, _values.ignore, c_text(context_id), options
-            ).finish()
-
+        session.check_process()
+        arguments = (session.pointer, self._worker(worker), options)
+        started: list[_native.FuturePointer] = []
         try:
-            with self.use_context(context_id):
-                yield context_id
-            session.drain(c_text(context_id))
-        except BaseException:
-            with contextlib.suppress(Error):  # the block's own exception says more
-                close()
+            # In one step, so that Ctrl-C cannot come between the request and the note of it.
+            started.extend(itertools.starmap(session.c.context_open_async, [arguments]))
+            opening = Request(session, started[0], _values.decode_results)
+            opening.wait(None)
+            context_id = opening.result()
+            try:
+                with self.use_context(context_id):
+                    yield context_id
+                session.drain(c_text(context_id))
+            except Exception:
+                with contextlib.suppress(Error):  # the block's own exception says more
+                    _start_closing(session, context_id, options).finish()
+                raise
+            _start_closing(session, context_id, options).finish()
+        except BaseException as error:
+            if started and not isinstance(error, Exception) and session.pid == os.getpid():
+                _close_in_background(Request(session, started[0], _values.decode_results), options)
             raise
-        close()
 
     @contextlib.contextmanager
     def use_context(self, context_id: str) -> Iterator[str]:

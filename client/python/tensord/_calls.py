@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import sys
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from . import _arrays, _native, _options, _values
-from ._errors import InvalidError
+from . import _arrays, _native, _nesting, _options, _values
+from ._errors import InvalidError, NotFoundError
 from ._futures import Future
 from ._handle import parse
 from ._rref import RRef, WorkerInfo
@@ -19,6 +22,22 @@ from ._session import Session
 Worker: TypeAlias = str | int | WorkerInfo
 
 _MAX_RESULTS = 1 << 16
+_BUILT_IN_METHODS = ("parameters", "train", "eval", "remove")
+
+
+def _check_history(tensor: object, options: _native.Options) -> None:
+    """put() makes a constant or a new leaf, so it cuts a PyTorch tensor from its history."""
+    if getattr(tensor, "grad_fn", None) is None or not _options.is_grad_enabled():
+        return
+    if not sys.modules["torch"].is_grad_enabled():
+        return
+    message = (
+        "put() would cut a local tensor from its history, since no gradient can reach a client; "
+        "detach() it if that is meant, or put its leaves on a worker and compute it there"
+    )
+    if _options.records(options):
+        raise InvalidError(message)
+    warnings.warn(message, stacklevel=3)
 
 
 class Calls:
@@ -34,6 +53,18 @@ class Calls:
         if not 0 <= worker < count:
             raise InvalidError(f"there is no worker number {worker}; the cluster has {count}")
         return cast("bytes", session.c.worker_name(session.pointer, worker))
+
+    def _callee(self, to: Worker, func: object) -> tuple[bytes, bytes]:
+        name = _values.function_name(func)
+        if hosted := _nesting.watched():
+            text = name.decode()
+            owner, _, method = text.rpartition(".")
+            instances = (text, owner) if owner and method not in _BUILT_IN_METHODS else (text,)
+            for instance in instances:
+                with _options.no_grad(), contextlib.suppress(InvalidError, NotFoundError):
+                    if self.rpc_sync(to, f"{instance}.parameters") not in (None, "", []):
+                        hosted.loses(f"the instance {instance}, whose parameters require grad")
+        return self._worker(to), name
 
     def _arguments(
         self,
@@ -62,7 +93,7 @@ class Calls:
         session = self._session
         options = _options.in_context(session, timeout, 0, dtype, device)
         arguments = self._arguments(args, kwargs, options)
-        call = (self._worker(to), _values.function_name(func), arguments.pointer, options)
+        call = (*self._callee(to, func), arguments.pointer, options)
         return session.start(session.c.call_async, _values.decode_results, *call).finish()
 
     def rpc_async(
@@ -80,7 +111,7 @@ class Calls:
         session = self._session
         options = _options.in_context(session, timeout, _native.COPY_TENSORS, dtype, device)
         arguments = self._arguments(args, kwargs, options)
-        call = (self._worker(to), _values.function_name(func), arguments.pointer, options)
+        call = (*self._callee(to, func), arguments.pointer, options)
         request = session.start(session.c.call_async, _values.decode_results, *call)
         return request.future(options.context)
 
@@ -118,7 +149,7 @@ class Calls:
         if from_ is not None:
             options.from_ = self._worker(from_)
         arguments = self._arguments(args, kwargs, options)
-        call = (self._worker(to), _values.function_name(func), arguments.pointer, options)
+        call = (*self._callee(to, func), arguments.pointer, options)
 
         made = (ctypes.c_void_p * count)()
         request = session.start(session.c.remote_async, _values.ignore, *call, made, count)
@@ -156,6 +187,8 @@ class Calls:
                 value = value.astype(np.float32)
         options = _options.in_context(session, timeout, 0, dtype, device)
         _options.keep(options, name, requires_grad, ttl, detached)
+        _check_history(value, options)
+        _values.note_sending(value)
         tensor, _borrowed = _arrays.to_input(value)
         request = session.start(
             session.c.put_async, _values.decode_results, self._worker(to), tensor, options, None

@@ -44,7 +44,8 @@ class Client(Groups, Profiling, Scripts, State):
     def close(self, graceful: bool = True) -> None:
         """Disconnects, which frees its contexts and its unnamed references. Workers keep running.
 
-        If graceful, it first waits for the calls in flight. Otherwise they fail.
+        If graceful, it first waits for the calls in flight. Otherwise they fail. While Ctrl-C is
+        being handled, it waits only for those that were started since.
         """
         try:
             if graceful and self._session.pid == os.getpid():

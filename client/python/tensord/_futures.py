@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import logging
+import queue
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -22,14 +24,21 @@ class Future(Generic[T]):
     """The result of a request, or of a callback, that may not be there yet."""
 
     def __init__(self) -> None:
-        self._changed = threading.Condition(threading.Lock())
-        self._done = False
-        self._value: T | None = None
-        self._error: BaseException | None = None
+        # It has no lock, which Ctrl-C could leave held. The first outcome to be appended counts.
+        self._outcomes: list[tuple[T | None, BaseException | None]] = []
         self._callbacks: list[Callable[[], object]] = []
+        self._waiters: list[queue.SimpleQueue[None]] = []
         # What completes it: a request, other futures, or else set_result().
         self._request: Request | None = None
         self._sources: tuple[Future[Any], ...] = ()
+
+    @property
+    def _done(self) -> bool:
+        return bool(self._outcomes)
+
+    @property
+    def _error(self) -> BaseException | None:
+        return self._outcomes[0][1]
 
     def done(self) -> bool:
         request = self._request
@@ -44,7 +53,7 @@ class Future(Generic[T]):
             raise TimedOutError(f"the future was not done within {timeout} seconds")
         if self._error is not None:
             raise self._error
-        return cast("T", self._value)
+        return cast("T", self._outcomes[0][0])
 
     def value(self) -> T:
         """As wait(), for a future that is done."""
@@ -76,12 +85,13 @@ class Future(Generic[T]):
             except Exception:
                 logging.getLogger("tensord").exception("a future's callback failed")
 
-        with self._changed:
-            done, request = self._done, self._request
-            if not done:
-                self._callbacks.append(run)
-        if done:
+        request = self._request
+        if self._done:
             run()
+            return
+        self._callbacks.append(run)
+        if self._done:
+            self._call_back()
         elif request is not None:
             request.session.watch(self)
 
@@ -98,18 +108,25 @@ class Future(Generic[T]):
             raise RuntimeError("the future is done already, or completes by itself")
 
     def _complete(self, value: T | None, error: BaseException | None) -> bool:
-        with self._changed:
-            if self._done:
-                return False
-            self._value, self._error, self._done = value, error, True
-            request, callbacks = self._request, self._callbacks
-            self._request, self._sources, self._callbacks = None, (), []
-            self._changed.notify_all()
+        outcome = (value, error)
+        self._outcomes.append(outcome)
+        del self._outcomes[1:]
+        for waiter in tuple(self._waiters):
+            waiter.put(None)
+        request = self._request
         if request is not None:
             request.session.forget(self)
-        if callbacks:
-            _run_callbacks(callbacks)
-        return True
+        self._request, self._sources = None, ()
+        if self._callbacks:
+            self._call_back()
+        return self._outcomes[0] is outcome
+
+    def _call_back(self) -> None:
+        taken = []
+        with contextlib.suppress(IndexError):  # another thread may be taking them too
+            while True:
+                taken.append(self._callbacks.pop())
+        _run_callbacks(taken[::-1])
 
     def _compute(self, function: Callable[[], T]) -> None:
         try:
@@ -151,9 +168,14 @@ class Future(Generic[T]):
                 future._collect()
         if not self._done:
             _run_callbacks([], drain=True)
-            remaining = None if deadline is None else deadline - time.monotonic()
-            with self._changed:
-                self._changed.wait_for(lambda: self._done, remaining)
+            waiter: queue.SimpleQueue[None] = queue.SimpleQueue()
+            self._waiters.append(waiter)
+            remaining = None if deadline is None else max(deadline - time.monotonic(), 0)
+            try:
+                with contextlib.suppress(queue.Empty):
+                    waiter.get(not self._done, remaining)
+            finally:
+                self._waiters.remove(waiter)
         return self._done
 
 

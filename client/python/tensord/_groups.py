@@ -11,6 +11,7 @@ from . import _native, _options, _values
 from ._autograd import Autograd, _listed
 from ._calls import Worker
 from ._errors import InvalidError
+from ._finalizers import Finalizer
 from ._handle import pointers
 from ._native import Operation, c_text
 from ._rref import RRef
@@ -53,6 +54,7 @@ class Group:
         self, session: Session, workers: Sequence[bytes], rank: int, group_id: str | None
     ) -> None:
         self._session, self._pointer = session, ctypes.c_void_p()
+        self._finalizer = Finalizer(session.c.group_free, self._pointer)
         error = _native.ErrorBuffer()
         members = (_texts(workers), len(workers), _natural(rank, "rank"))
         made = ctypes.byref(self._pointer)
@@ -63,9 +65,6 @@ class Group:
         self.workers = tuple(worker.decode() for worker in workers)
         self.rank = rank
         self.size = len(workers)
-
-    def __del__(self) -> None:
-        self._session.c.group_free(self._pointer)
 
     def __repr__(self) -> str:
         return f"<Group {self.id}: rank {self.rank} of {', '.join(self.workers)}>"

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
@@ -19,7 +18,8 @@ H = TypeVar("H", bound="Handle")
 class Handle:
     """One count of a C handle, given back when the object is collected."""
 
-    __slots__ = ("__weakref__", "_pointer", "_session")
+    __slots__ = ("__weakref__", "_finalizer", "_pointer", "_session")
+    _finalizer: object
     _pointer: int
     _session: Session
 
@@ -31,13 +31,11 @@ class Handle:
         handle = object.__new__(cls)
         handle._pointer = pointer
         handle._session = session
+        handle._finalizer = session.releasing.finalizer(pointer)
         return handle
 
-    def __del__(self, getpid: Callable[[], int] = os.getpid) -> None:
-        session = getattr(self, "_session", None)
-        if session is not None and session.pid == getpid():
-            session.c.ref_release(self._pointer)
-            session.poke()
+    def _note_use(self) -> None:
+        """A request is about to use its value."""
 
     def __str__(self) -> str:
         """WORKER:KEY, as tensorctl and get_rref() take it."""

@@ -3,9 +3,8 @@
 import ctypes
 import enum
 import functools
+import operator
 import os
-import sys
-from collections.abc import Callable
 from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
@@ -123,15 +122,13 @@ class FuturePointer(c_void_p):
     leave a request reading arrays that are gone.
     """
 
-    pid: int | None = None
+    def free(self) -> None:
+        """For when Ctrl-C comes before a Request has replaced this; see _finalizers.py."""
+        if self:
+            library().future_abandon(self)
+            library().future_free(self)
 
-    def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        # The child of a fork shares the parent's sockets, and must leave them alone.
-        if self and not finalizing() and self.pid in (None, os.getpid()):
-            c = library()
-            if not c.future_done(self):
-                c.future_abandon(self)
-            c.future_free(self)
+    __del__ = property(operator.attrgetter("free"))
 
 
 _P = c_void_p
@@ -145,7 +142,6 @@ _SLOW: dict[str, tuple[Any, ...]] = {
     "client_close": (None, _P),
     "poll": (c_int, _P, c_int, c_double),
     "future_wait": (c_int, _P, c_double),
-    "future_abandon": (None, _P),
     "profile_start": (c_int, _P, c_uint64, _P, _ERROR),
     "profile_stop": (None, _P),
     "profile_save": (c_int, _P, _TEXT, _ERROR),
@@ -193,6 +189,7 @@ _QUICK: dict[str, tuple[Any, ...]] = {
     "future_done": (c_bool, _P),
     "future_status": (c_int, _P, _ERROR),
     "future_result": (_P, _P),
+    "future_abandon": (None, _P),
     "future_cancel": (None, _P),
     "future_free": (None, _P),
     "value_free": (None, _P),

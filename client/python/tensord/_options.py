@@ -25,11 +25,12 @@ _SIZE = ctypes.sizeof(_native.Options)
 
 @contextlib.contextmanager
 def assigned(variable: ContextVar[T], value: T) -> Iterator[None]:
-    token = variable.set(value)
+    before = variable.get()  # Ctrl-C could come between set() and the storing of its token
     try:
+        variable.set(value)
         yield
     finally:
-        variable.reset(token)
+        variable.set(before)
 
 
 @contextlib.contextmanager
@@ -37,6 +38,10 @@ def no_grad() -> Iterator[None]:
     """Calls inside record no edges. It also works as a decorator."""
     with assigned(_recording, False):
         yield
+
+
+def is_grad_enabled() -> bool:
+    return _recording.get()
 
 
 def plain(timeout: float | None, flags: int = 0, context: str | None = None) -> _native.Options:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import os
-from collections.abc import Callable
 from types import TracebackType
 from typing import Any, cast
 
 from . import _native, _options, _values
 from ._calls import Calls, Worker
 from ._errors import InvalidError
+from ._finalizers import Steps
 from ._session import Request
 
 
@@ -33,11 +33,8 @@ class Profile:
         error = _native.ErrorBuffer()
         if session.c.profile_start(session.pointer, flags, ctypes.byref(self._pointer), error):
             raise error.exception()
+        self._finalizer = Steps(session.c.profile_free).finalizer(self._pointer)
         self.id: str = session.c.profile_id(self._pointer).decode()
-
-    def __del__(self, getpid: Callable[[], int] = os.getpid) -> None:
-        if getattr(self, "_pointer", None) and self._session.pid == getpid():
-            self._session.c.profile_free(self._pointer)
 
     def __enter__(self) -> Profile:
         return self

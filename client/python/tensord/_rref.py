@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
-from . import _graph, _native, _options, _values
+from . import _graph, _native, _nesting, _options, _values
 from ._arrays import Array
-from ._errors import InvalidError
+from ._errors import InvalidError, NotFoundError
 from ._futures import Future
 from ._handle import Handle, Reference, pointers
 from ._session import Request, Session
@@ -40,6 +42,29 @@ class RRef(Handle):
     __slots__ = ("_making",)
     _making: Future[None]
 
+    def __bool__(self) -> bool:
+        """The truth of its value, which it waits for and downloads."""
+        shape = self.info()["shape"]
+        if shape is not None and math.prod(shape) != 1:
+            raise InvalidError(
+                f"the truth of a tensor of shape {shape} is ambiguous; use the op any or all, or "
+                "test the reference with 'is not None'"
+            )
+        with _options.no_grad():
+            return bool(self.to_here())
+
+    def _note_use(self) -> None:
+        hosted = _nesting.watched()
+        if hosted is None or hasattr(self, "_making"):  # the call that makes it has been checked
+            return
+        context = (self._session, _native.c_text(hosted.context))
+        with (
+            _options.assigned(_options.current_context, context),
+            contextlib.suppress(InvalidError, NotFoundError),  # it has no node
+        ):
+            self.node()
+            hosted.loses(f"{self}, which requires grad")
+
     def owner_name(self) -> str:
         return str(self).partition(":")[0]
 
@@ -58,6 +83,7 @@ class RRef(Handle):
         return self
 
     def _fetch(self, timeout: float | None) -> Request:
+        self._note_use()
         session, options = self._session, _options.plain(timeout)
         return session.start(
             session.c.fetch_async, _values.decode_results, pointers([self]), 1, options

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import itertools
 import os
 import queue
+import sys
 import threading
 import time
 from collections import OrderedDict
@@ -14,6 +16,7 @@ from typing import Any, TypeAlias
 
 from . import _native
 from ._errors import FailedError, InvalidError
+from ._finalizers import Steps
 from ._futures import Future
 
 # Python handles a signal only between calls into C, so no call may last longer than this.
@@ -26,17 +29,26 @@ _POLL_SLICE = 0.02
 Decoder: TypeAlias = Callable[["Request", int], Any]
 
 
+def _current_interrupt() -> int:
+    """The id of the KeyboardInterrupt that is being handled, or 0."""
+    error = sys.exc_info()[1]
+    return id(error) if isinstance(error, KeyboardInterrupt) else 0
+
+
 class Request:
     """A request in flight. Arrays that it borrows must outlive it."""
 
-    __slots__ = ("context", "decode", "pointer", "session")
+    __slots__ = ("awaited", "context", "decode", "interrupt", "pointer", "session")
 
     def __init__(self, session: Session, pointer: _native.FuturePointer, decode: Decoder) -> None:
-        pointer.pid = session.pid
+        if pointer:
+            vars(pointer)["free"] = session.freeing.bound(pointer.value)
         self.session = session
         self.pointer = pointer
         self.decode = decode
         self.context: bytes | None = None
+        self.awaited = True  # by drain()
+        self.interrupt = 0  # that was being handled when it was left to go on by itself
 
     def done(self) -> bool:
         return bool(self.session.c.future_done(self.pointer))
@@ -75,18 +87,22 @@ class Request:
         self.session.sweep_oldest()
         return self.result()
 
-    def future(self, context: bytes | None = None) -> Future[Any]:
+    def future(self, context: bytes | None = None, *, awaited: bool = True) -> Future[Any]:
         """Lets it go on by itself. It must borrow nothing."""
         future: Future[Any] = Future()
         future._request = self
-        self.context = context
+        self.context, self.awaited, self.interrupt = context, awaited, _current_interrupt()
         self.session.track(future)
         self.session.c.future_wait(self.pointer, 0)  # sends it now
         return future
 
 
 class Session:
-    """What a Client, its references and its futures share."""
+    """What a Client, its references and its futures share.
+
+    Nothing here waits for a lock, since Ctrl-C can leave one held even in a `with`. Each access to
+    what threads share is one call of a built-in.
+    """
 
     def __init__(self, cluster: bytes | None) -> None:
         self.c = _native.library()
@@ -95,11 +111,13 @@ class Session:
         self._closed = False
         self._anchor = ctypes.c_void_p()
         self.pointer = ctypes.c_void_p()
-        self._lock = threading.Lock()
+        self._closing = threading.Lock()  # taken once, and never released
         self._pending: OrderedDict[Future[Any], Request] = OrderedDict()
         self._watched: set[Future[Any]] = set()  # those with callbacks
-        self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._bell: queue.SimpleQueue[object] = queue.SimpleQueue()
         self._asleep = self._poked = False
+        self.releasing = Steps(self.c.ref_release, self._bell.put)
+        self.freeing = Steps(self.c.future_abandon, self.c.future_free)
 
         error = _native.ErrorBuffer()
         if self.c.client_open(cluster, ctypes.byref(self.pointer), error):
@@ -109,11 +127,8 @@ class Session:
         if self.c.ref_parse(self.pointer, worker + b":anchor", ctypes.byref(self._anchor), None):
             self.c.client_close(self.pointer)
             raise InvalidError("the cluster file has no workers")
+        self._finalizer = Steps(self.c.ref_release).finalizer(self._anchor)
         threading.Thread(target=self._serve, name="tensord", daemon=True).start()
-
-    def __del__(self, getpid: Callable[[], int] = os.getpid) -> None:
-        if getattr(self, "pid", None) == getpid():
-            self.c.ref_release(self._anchor)
 
     def check_process(self) -> None:
         if self.pid != os.getpid():
@@ -127,49 +142,54 @@ class Session:
     def close(self) -> None:
         if self.pid != os.getpid():
             return
-        with self._lock:
-            closed, self._closed = self._closed, True
-        if not closed:
+        if self._closing.acquire(blocking=False):
+            self._closed = True
             self.c.client_close(self.pointer)
             self._bell.put(None)
 
     # ---- Futures in flight
 
     def track(self, future: Future[Any]) -> None:
-        with self._lock:
-            if future._request is not None and not self._closed:
-                self._pending[future] = future._request
+        if future._request is not None and not self._closed:
+            self._pending[future] = future._request
         self.poke()
 
     def watch(self, future: Future[Any]) -> None:
-        with self._lock:
-            if future in self._pending:
-                self._watched.add(future)
+        self._watched.add(future)
+        if future not in self._pending:
+            self._watched.discard(future)
         future._collect()
 
     def forget(self, future: Future[Any]) -> None:
-        with self._lock:
-            self._pending.pop(future, None)
-            self._watched.discard(future)
+        self._pending.pop(future, None)
+        self._watched.discard(future)
+
+    def _in_flight(self) -> list[tuple[Future[Any], Request]]:
+        futures = list(self._pending)
+        return [(future, request) for future in futures if (request := self._pending.get(future))]
 
     def sweep_oldest(self) -> None:
         """Lets go of finished requests, whose results may be all that holds a reference."""
         while self._pending:
-            with self._lock:
-                oldest = next(iter(self._pending), None)
+            oldest = next(itertools.chain(self._pending), None)  # it calls iter() inside next()
             if oldest is None or oldest in self._watched or not oldest._collect():
                 return
             self.forget(oldest)
 
     def drain(self, context: bytes | None = None) -> None:
-        """Waits for the requests in flight, or for those of one context."""
+        """Waits for the requests in flight, or for those of one context.
+
+        While Ctrl-C is being handled, that leaves out those from before it.
+        """
+        interrupt = _current_interrupt()
         while True:
-            with self._lock:
-                futures = [
-                    future
-                    for future, request in self._pending.items()
-                    if context in (None, request.context)
-                ]
+            futures = [
+                future
+                for future, request in self._in_flight()
+                if request.awaited
+                and context in (None, request.context)
+                and interrupt in (0, request.interrupt)
+            ]
             if not futures:
                 return
             for future in futures:
@@ -179,16 +199,13 @@ class Session:
     # ---- The background thread
 
     def poke(self) -> None:
-        """Says that there is something to send. It takes no lock, so finalizers may call it."""
+        """Says that there is something to send."""
         self._poked = True
         if self._asleep:
-            self._asleep = False
             self._bell.put(None)
 
     def _sweep(self) -> None:
-        with self._lock:
-            pending = list(self._pending.items())
-        for future, request in pending:
+        for future, request in self._in_flight():
             if request.done():
                 with contextlib.suppress(SystemExit):  # a callback's must not end this thread
                     future._collect()
@@ -199,7 +216,11 @@ class Session:
             self._asleep = True
             if not self._poked and not self._pending:
                 self._bell.get()
+                self._poked = True
             self._asleep = False
+            for _ in range(self._bell.qsize()):  # each released reference rings once
+                self._bell.get()
+                self._poked = True
             # A thread that waits gets its answer soonest when it reads the socket itself.
             if not self._watched:
                 self.busy = False

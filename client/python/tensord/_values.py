@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from . import _arrays, _native
+from . import _arrays, _native, _nesting
 from ._errors import InvalidError, LimitError
+from ._finalizers import Finalizer
 from ._handle import Handle, Reference
 from ._marks import mark_of
 from ._native import Kind, c_text
@@ -39,10 +40,15 @@ def function_name(function: object) -> bytes:
     return c_text(f"op.{name}")
 
 
+def note_sending(tensor: object) -> None:
+    if getattr(tensor, "requires_grad", False) and (hosted := _nesting.watched()):
+        hosted.loses("a tensor that requires grad")
+
+
 class Arguments:
     """A tensord_args. It keeps alive the arrays that a request borrows from it."""
 
-    __slots__ = ("_arrays", "_c", "_recording", "pointer")
+    __slots__ = ("_arrays", "_c", "_finalizer", "_recording", "pointer")
 
     def __init__(
         self,
@@ -53,6 +59,7 @@ class Arguments:
     ) -> None:
         self._c = session.c
         self.pointer = self._c.args_new()
+        self._finalizer = Finalizer(self._c.args_free, self.pointer)
         self._arrays: list[_arrays.Array] = []
         self._recording = recording
         session.check_process()
@@ -65,12 +72,10 @@ class Arguments:
                 raise InvalidError("a keyword is empty")
             self._add(c_text(key), value, 0)
 
-    def __del__(self) -> None:
-        self._c.args_free(self.pointer)
-
     def _add(self, key: bytes | None, value: Any, depth: int) -> None:
         c, args = self._c, self.pointer
         if isinstance(value, Handle):
+            value._note_use()
             c.args_stored(args, key, value._pointer)
         elif isinstance(value, np.ndarray):
             self._add_tensor(c.args_tensor, key, value)
@@ -111,6 +116,7 @@ class Arguments:
 
     def _add_other(self, key: bytes | None, value: Any) -> None:
         if isinstance(value, Reference):
+            value.handle._note_use()
             self._c.args_reference(self.pointer, key, value.handle._pointer)
         elif (dtype := _arrays.dtype_name(value)) is not None:
             self._c.args_text(self.pointer, key, c_text(dtype))
@@ -120,6 +126,7 @@ class Arguments:
                     "a local tensor requires grad, but no gradient can reach a client; detach it, "
                     "or keep it on a worker with put(..., requires_grad=True)"
                 )
+            note_sending(value)
             self._add_tensor(self._c.args_tensor, key, value)
         elif _from_torch(type(value)) and type(value).__name__ == "device":
             self._c.args_text(self.pointer, key, c_text(str(value)))

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "daemon/dist/context.h"
 #include "daemon/functions/python/derivative.h"
 #include "daemon/functions/python/instance.h"
 
@@ -9,7 +10,8 @@ typedef struct call {
     td_invocation *invocation;
     td_python_function *function;
     td_turn turn;
-    td_call_record *record; /* NULL unless an input requires grad */
+    td_call_record *record; /* NULL unless the request records edges */
+    size_t inputs;          /* how many of the arguments' tensors require grad */
 } call;
 
 td_status td_python_describe_call(const td_invocation *invocation, size_t first, td_value *map,
@@ -36,7 +38,8 @@ td_status td_python_describe_call(const td_invocation *invocation, size_t first,
     return TD_OK;
 }
 
-/* The answer is the results, what to keep for the backward, and the state that changed. */
+/* The answer is the results, what to keep for the backward, the state that changed, and the inputs
+ * of earlier calls on which the results depend. */
 static td_status finish(void *self, td_error *err)
 {
     call *c = self;
@@ -44,6 +47,15 @@ static td_status finish(void *self, td_error *err)
     td_value *parts = c->turn.answer.items;
     if (c->function->instance)
         TD_TRY(td_instance_settle(c->function->instance, c->turn.generation, &parts[2], err));
+    if (c->record && c->record->child) {
+        td_context *context = invocation->request->context;
+        td_child *child = c->record->child;
+        if (child->generation == c->turn.generation)
+            td_inputs_hold(&child->inputs, c->record->number, context, &invocation->arguments,
+                           c->inputs);
+        TD_TRY(td_inputs_link(child->inputs, context, &parts[3], &invocation->arguments,
+                              &c->record->links, err));
+    }
     td_turn_end(&c->turn);
     invocation->results.value = td_python_take(&parts[0]);
     if (c->record) {
@@ -67,12 +79,16 @@ static td_status ask(void *self, td_error *err)
     TD_CLEANUP(td_value_clear) td_value question = td_python_question("call");
     TD_CLEANUP(td_value_clear) td_value state = {.kind = TD_VALUE_LIST};
     TD_TRY(td_python_describe_call(invocation, 0, &question, err));
+    c->inputs = invocation->arguments.edge_count;
     if (instance)
         TD_TRY(td_instance_read(instance, context, &invocation->arguments, &state, err));
 
-    if (invocation->arguments.edge_count) {
+    /* Even with no input that requires grad, it may use a kept tensor or a remote parameter. */
+    if (context) {
         c->record = td_call_record_new(c->function, &c->turn);
         td_python_add(&question, "record", td_python_number(c->record->number));
+        td_python_add(&question, "context", td_tree_text(context->id));
+        td_python_add(&question, "count", td_python_number(invocation->arguments.edge_count));
         if (c->function->derivative != TD_WITHOUT_BACKWARD)
             c->record->call = td_value_copy(&question);
         if (instance)
@@ -80,7 +96,7 @@ static td_status ask(void *self, td_error *err)
     }
     if (instance)
         td_instance_describe_changes(instance, &state, &question);
-    td_turn_ask(&c->turn, td_python_take(&question), "l?l");
+    td_turn_ask(&c->turn, td_python_take(&question), "l?ll");
     return td_task_then(&invocation->request->task, finish, c);
 }
 

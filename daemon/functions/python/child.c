@@ -1,6 +1,7 @@
 #include "daemon/functions/python/child.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "common/clock.h"
 #include "daemon/functions/python/pool.h"
@@ -21,6 +22,7 @@ static void lose(td_child *child, const td_error *cause)
 {
     td_python_line_free(TD_TAKE(child->line));
     td_value_clear(&child->forgotten);
+    td_inputs_clear(&child->inputs);
     td_python_pool_lost(child, cause);
 }
 
@@ -40,11 +42,22 @@ static void back_off(td_child *child)
     child->deadline = td_now() + TD_MIN(pause, LONGEST_PAUSE);
 }
 
+/* Every answer comes with the numbers of the calls whose arguments the process has let go. */
+static td_status unwrap(td_child *child, td_value *answer, td_error *err)
+{
+    TD_TRY(td_python_expect(answer, "ll", err));
+    td_inputs_release(&child->inputs, &answer->items[1]);
+    td_value inner = td_python_take(&answer->items[0]);
+    td_value_clear(answer);
+    *answer = inner;
+    return td_python_expect(answer, child->form, err);
+}
+
 static void on_answered(void *self, td_value *answer, const td_error *failure)
 {
     td_child *child = self;
     td_error err;
-    if (failure ? !child->has_started : td_python_expect(answer, child->form, &err) != TD_OK) {
+    if (failure ? !child->has_started : unwrap(child, answer, &err) != TD_OK) {
         kill_for(child, failure ? failure : &err);
         return;
     }
@@ -71,6 +84,16 @@ static void on_broken(void *self, const td_error *cause)
     enter(child, TD_CHILD_ENDING, 5 * GRACE);
 }
 
+/* What a function needs to call workers itself. */
+static void describe_client(const td_cluster *cluster, td_value *question)
+{
+    TD_AUTO_FREE char *library = td_python_find_library();
+    bool usable = cluster->key && access(cluster->key, R_OK) == 0;
+    td_python_add(question, "library", td_tree_text(library));
+    td_python_add(question, "cluster", td_tree_text(cluster->path));
+    td_python_add(question, "has_client_key", td_python_number(usable));
+}
+
 static void start(td_child *child)
 {
     static const td_python_line_events events = {on_answered, on_printed, on_broken};
@@ -89,6 +112,7 @@ static void start(td_child *child)
     td_python_add(&question, "modules", td_tree_text(settings->modules));
     td_python_add(&question, "path", td_tree_text(settings->path));
     td_python_add(&question, "instances", td_tree_text(settings->instances));
+    describe_client(child->python->worker->cluster, &question);
     td_child_ask(child, question, "ll");
     enter(child, TD_CHILD_STARTING, settings->start_timeout);
 }
@@ -160,6 +184,7 @@ void td_child_clear(td_child *child)
 {
     td_error how;
     td_value_clear(&child->forgotten);
+    td_inputs_clear(&child->inputs);
     while (child->pid && !td_python_reap(child->pid, &how)) {
         if (td_now() >= child->deadline)
             td_python_kill(child->pid);

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include "daemon/functions/python/host.h"
+#include "daemon/functions/python/inputs.h"
 #include "daemon/functions/python/line.h"
 
 typedef struct td_turn td_turn;
@@ -29,6 +30,7 @@ typedef struct td_child {
     bool has_started;
     unsigned failures;  /* processes that have ended since one last answered a call */
     td_value forgotten; /* the numbers of what the process is still to free */
+    td_inputs *inputs;  /* of the calls on whose arguments its tensors may depend */
 
     /* The pool's. */
     td_turn *turn;

@@ -1,5 +1,7 @@
 #include "daemon/functions/python/derivative.h"
 
+#include <string.h>
+
 #include "common/clock.h"
 #include "daemon/autograd/record.h"
 #include "daemon/dist/backward/backward.h"
@@ -23,6 +25,7 @@ static void release(td_call_record *record)
 {
     td_value_clear(&record->call);
     td_value_clear(&record->saved);
+    td_value_clear(&record->links);
     if (record->child)
         td_python_pool_forget(TD_TAKE(record->child), record->number);
 }
@@ -43,6 +46,7 @@ typedef struct derivation {
     td_wait of_pass;
     td_visit *visit; /* only while the pass waits */
     td_node *node;
+    char context[TD_CONTEXT_SIZE];
     bool retain_graph;
     td_turn turn;
 } derivation;
@@ -119,6 +123,8 @@ static td_status ask(void *self, td_error *err)
     td_python_add(&question, "record", td_python_number(record->number));
     td_python_add(&question, "gradients", gradients);
     td_python_add(&question, "count", td_python_number(d->node->next_count));
+    td_python_add(&question, "context", td_tree_text(d->context));
+    td_python_add(&question, "links", td_value_copy(&record->links));
     td_python_add(&question, "retain", td_python_number(d->retain_graph));
     if (record->generation != d->turn.generation || !record->child) {
         td_python_add(&question, "call", td_value_copy(&record->call));
@@ -173,6 +179,8 @@ static td_status start(td_visit *visit, td_error *err)
     const td_call_record *record = node->data;
     if (td_backward_skip_unreached(visit))
         return TD_OK;
+    if (record->saved.kind == TD_VALUE_STRING)
+        return td_fail(err, TD_UNSUPPORTED, "%s: %s", node->name, record->saved.string);
     if (record->function->derivative == TD_WITHOUT_BACKWARD)
         return td_fail(err, TD_UNSUPPORTED,
                        "%s has no backward; give it one, or call it with --no-grad", node->name);
@@ -182,6 +190,7 @@ static td_status start(td_visit *visit, td_error *err)
     d->of_pass = (td_wait){on_pass_ended, "a Python backward", .background = true};
     d->visit = visit;
     d->node = td_node_ref(node);
+    memcpy(d->context, pass->context->id, sizeof d->context);
     d->retain_graph = pass->retain_graph;
     td_task_start(&d->task, &kind, pass->task.scheduler, td_format("backward of %s", node->name),
                   TD_NO_DEADLINE, queue_up, d);
@@ -226,7 +235,7 @@ td_status td_call_record_attach(td_call_record *record, td_invocation *invocatio
         .graph = &invocation->request->worker->graph,
         .kind = &kind,
         .name = invocation->function->name,
-        .scope = arguments->edges[0].node->scope,
+        .scope = invocation->request->context->serial,
         .next = arguments->edges,
         .next_count = arguments->edge_count,
     };

@@ -9,7 +9,8 @@
 typedef struct td_call_record {
     td_python_function *function;
     td_value call;  /* the question, complete */
-    td_value saved; /* what the process wants back for the backward */
+    td_value saved; /* what the process wants back for the backward, or a text that refuses that */
+    td_value links; /* the variables of what it used from earlier calls; see inputs.h */
     uint64_t number;
     td_child *child;     /* that may hold a graph under that number, or NULL */
     uint64_t generation; /* of that child */

@@ -9,6 +9,8 @@ python_package = custom_target(
     meson.project_source_root() / 'client/python/tensord',
     '@OUTPUT@',
     '@DEPFILE@',
+    get_option('prefix') / get_option('bindir'),
+    get_option('prefix') / get_option('libdir'),
   ],
 )
 
@@ -19,6 +21,7 @@ functions_sources += files(
   'codec.c',
   'derivative.c',
   'host.c',
+  'inputs.c',
   'instance.c',
   'line.c',
   'methods.c',

@@ -78,6 +78,20 @@ td_status td_python_spawn(const char *interpreter, pid_t *pid, int *fd, td_error
                    td_system_text(cause).text);
 }
 
+char *td_python_find_library(void)
+{
+    static const char *const folders[] = {"../client/lib", td_python_library_folder};
+    TD_AUTO_FREE char *program = realpath("/proc/self/exe", NULL);
+    for (size_t i = 0; program && i < TD_COUNT(folders); i++) {
+        int length = (int)(strrchr(program, '/') - program);
+        char *path = td_format("%.*s/%s/libtensord.so.0", length, program, folders[i]);
+        if (access(path, F_OK) == 0)
+            return path;
+        free(path);
+    }
+    return NULL;
+}
+
 void td_python_kill(pid_t pid)
 {
     kill(-pid, SIGKILL);

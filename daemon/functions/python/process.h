@@ -11,6 +11,10 @@
  * it gets only standard error. `*fd` is the worker's end of the socket to it. */
 td_status td_python_spawn(const char *interpreter, pid_t *pid, int *fd, td_error *err);
 
+/* The path of the client library that was built or installed with the worker, or NULL. The caller
+ * frees it. */
+char *td_python_find_library(void);
+
 /* Kills it, and whatever it started. Not once it has been reaped. */
 void td_python_kill(pid_t pid);
 

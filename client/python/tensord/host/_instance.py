@@ -10,7 +10,8 @@ from typing import Any
 from .._errors import InvalidError
 from .._marks import mark_of
 from ._convert import Callee, unpack
-from ._torch import Graph, from_torch, to_torch, torch
+from ._history import Parameter, torch
+from ._torch import Graph, from_torch, to_torch
 from ._wire import Tensor
 
 
@@ -23,6 +24,7 @@ class _Slot:
     places: list[tuple[Any, str]] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
     known: Any = None  # a parameter with its version, or a copy of a buffer
+    parameter: Parameter | None = None  # if it is trained
 
     def get(self) -> Any:
         return getattr(*self.places[0])
@@ -46,6 +48,8 @@ class _Slot:
                 f"{instance}.{self.names[0]} is {_outline(new)}, but the module has {_outline(old)}"
             )
         new = new.to(old.device)
+        if self.parameter and not torch.equal(old, new):
+            self.parameter.note_change()
         if self.is_parameter:
             old.data = new
             new = old.requires_grad_(self.trainable)
@@ -87,6 +91,8 @@ class Instance:
         self._slots = _find_slots(self.module)
         for slot in self._slots:
             slot.remember()
+            if slot.trainable:
+                slot.parameter = Parameter(slot.get(), f"{self._name}.{slot.names[0]}")
         self._methods = {"": (self.module, Callee(self.module.forward))}
         kind = type(self.module)
         for key in dir(kind):
@@ -107,13 +113,13 @@ class Instance:
                 slot.set(given, self._name)
             if variable := given.variable if isinstance(given, Tensor) else given:
                 graph.leaves[variable] = slot.get()
-            if slot.is_parameter and "record" in call:
+            if slot.is_parameter and graph.differentiates:
                 graph.values.append((slot.get(), slot.get().data))
         if call["training"] != self._training:
             self._training = call["training"]
             self.module.train(self._training)
         target, callee = self._methods[call["function"]]
-        return graph.run(target, callee.bind(call), "record" in call)
+        return graph.run(target, callee.bind(call))
 
     def changes(self) -> list[Any]:
         """The slots that calls have written to."""

@@ -39,13 +39,13 @@ def forward(mark: Mark, callee: Callee, call: dict[str, Any]) -> list[Any]:
     def describe(value: Any) -> Tensor:
         tensor = plain_tensor(value)
         if is_floating(tensor):
-            tensor.variable = 1
+            tensor.variable = int(bool(call.get("count")))
             outlines.append([tensor.code, list(tensor.array.shape)])
         return tensor
 
     results = results_of(returned, describe)
-    keeps = mark.backward is not None and "record" in call
-    return [results, [outlines, to_wire(saved)] if keeps else None, []]
+    keeps = mark.backward is not None and call.get("count")
+    return [results, [outlines, to_wire(saved)] if keeps else None, [], []]
 
 
 def backward(mark: Mark, callee: Callee, question: dict[str, Any]) -> list[Tensor | None]:

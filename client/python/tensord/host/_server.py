@@ -9,12 +9,15 @@ import os
 import socket
 import sys
 import weakref
+from collections import OrderedDict
 from typing import TYPE_CHECKING, Any
 
-from .._errors import NotFoundError
+from .. import _nesting
+from .._errors import NotFoundError, UnsupportedError
 from .._marks import Mark
+from .._nesting import HostedCall
 from . import _catalogue, _numpy, _report, _wire
-from ._convert import Callee
+from ._convert import Callee, each_tensor, is_floating
 
 if TYPE_CHECKING:
     from ._instance import Instance
@@ -24,6 +27,24 @@ if TYPE_CHECKING:
 
 Question = dict[str, Any]
 
+_MAX_CONTEXTS = 1 << 14
+
+
+def _set_variables(results: list[Any], variable: int) -> None:
+    def assign(tensor: _wire.Tensor) -> None:
+        tensor.variable = variable if is_floating(tensor) else 0
+
+    each_tensor(results, assign)
+
+
+def _prepare_clients(question: Question) -> None:
+    """Lets functions open a Client with no setting."""
+    if question["library"] and not os.environ.get("TENSORD_LIBRARY"):
+        os.environ["TENSORD_LIBRARY"] = question["library"]
+    # What the worker inherited may well name an earlier cluster.
+    if question["has_client_key"] or not os.environ.get("TENSORD_CLUSTER"):
+        os.environ["TENSORD_CLUSTER"] = os.path.abspath(question["cluster"])
+
 
 class Server:
     """A question's verb is the name of the method that answers it."""
@@ -32,6 +53,16 @@ class Server:
         self._marks: dict[str, tuple[Mark, Callee]] = {}
         self._instances: dict[int, Instance] = {}
         self._graphs: dict[int, Graph] = {}
+        self._released: list[int] = []  # the calls on whose arguments nothing depends any more
+        # The latest contexts in which it has differentiated, with the callees that are refused.
+        self._contexts: OrderedDict[str, dict[int | str, str]] = OrderedDict()
+
+    def answer(self, question: Question) -> list[bytes | memoryview]:
+        value = getattr(self, question["verb"])(question)
+        released = self._released.copy()
+        pieces = _wire.frame([value, released])
+        del self._released[: len(released)]
+        return pieces
 
     def _find(self, call: Question) -> tuple[Mark, Callee]:
         if call["function"] not in self._marks:
@@ -39,6 +70,7 @@ class Server:
         return self._marks[call["function"]]
 
     def start(self, question: Question) -> Any:
+        _prepare_clients(question)
         marks = _catalogue.find_marks(question["modules"], question["path"])
         functions = []
         for name, mark in marks.items():
@@ -72,26 +104,60 @@ class Server:
         if instance:
             return instance.run(call, graph)
         mark, callee = self._find(call)
-        return graph.run(mark.target, callee.bind(call), "record" in call)
+        return graph.run(mark.target, callee.bind(call))
 
     def _uses_numpy(self, call: Question) -> bool:
         return "instance" not in call and self._find(call)[0].sort != "torch"
 
-    def call(self, call: Question) -> Any:
-        if self._uses_numpy(call):
-            return _numpy.forward(*self._find(call), call)
-        from . import _torch
+    def _call_torch(self, call: Question, hosted: HostedCall | None) -> list[Any]:
+        from . import _history, _torch
 
         if "recipe" in call and call["instance"] not in self._instances:
             self._instances[call["instance"]] = self._build(call["recipe"])
         instance = self._instances[call["instance"]] if "instance" in call else None
         graph, saved = _torch.Graph(), None
-        random_state = _torch.random_state() if "record" in call else None
+        if hosted:
+            graph.inputs = _history.Inputs(call["record"])
+            weakref.finalize(graph.inputs, self._released.append, call["record"])
+            # After one such call, a function with no input that requires grad may use what it kept.
+            graph.differentiates = bool(call["count"]) or hosted.context in self._contexts
+            hosted.wants_gradients = graph.wants_gradients
+        if hosted and graph.differentiates:
+            self._refusals(hosted.context)
+            random_state = _torch.random_state()
         results = self._run(call, instance, graph)
-        if "record" in call:
+        if hosted:
             self._graphs[call["record"]] = graph
-            saved = [random_state, graph.checksum]
-        return [results, saved, instance.changes() if instance else []]
+        if graph.differentiates:
+            saved = [random_state, graph.checksum, graph.history.is_shared]
+            if not graph.leaves and not graph.history.links:
+                _set_variables(results, 0)
+        return [results, saved, instance.changes() if instance else [], graph.history.links]
+
+    def _refusals(self, context: str) -> dict[int | str, str]:
+        refusals = self._contexts[context] = self._contexts.pop(context, {})
+        if len(self._contexts) > _MAX_CONTEXTS:
+            self._contexts.popitem(last=False)
+        return refusals
+
+    def call(self, call: Question) -> Any:
+        hosted = HostedCall(call["context"]) if "record" in call else None
+        uses_numpy = self._uses_numpy(call)
+        with _nesting.running(hosted):
+            if uses_numpy:
+                answer = _numpy.forward(*self._find(call), call)
+            else:
+                answer = self._call_torch(call, hosted)
+        if hosted is None:
+            return answer
+        # The callee may have kept what a worker gave it, so its later calls are refused too.
+        callee: int | str = call.get("instance") or call["function"]
+        if hosted.refusal:
+            self._refusals(hosted.context)[callee] = hosted.refusal
+        if refusal := self._contexts.get(hosted.context, {}).get(callee):
+            _set_variables(answer[0], 1)
+            answer[1] = refusal
+        return answer
 
     def backward(self, question: Question) -> Any:
         call = question.get("call")
@@ -106,7 +172,13 @@ class Server:
             run = functools.partial(self._run, call, instance)
             self._graphs[number] = _torch.replay(run, question["saved"])
         graph = self._graphs[number] if question["retain"] else self._graphs.pop(number)
-        return [graph.backward(question)]
+        # A reentrant checkpoint runs its function again, and only now with gradients.
+        hosted = HostedCall(question["context"], graph.wants_gradients)
+        with _nesting.running(hosted):
+            gradients = graph.backward(question)
+        if hosted.refusal:
+            raise UnsupportedError(hosted.refusal)
+        return [gradients]
 
 
 def _answer(server: Server, line: _wire.Line, output: _report.Output) -> None:
@@ -114,7 +186,7 @@ def _answer(server: Server, line: _wire.Line, output: _report.Output) -> None:
     pid = os.getpid()
     output.has_caller = question["verb"] in ("call", "create")
     try:
-        answer = _wire.frame(getattr(server, question["verb"])(question))
+        answer = server.answer(question)
     except BaseException as error:  # noqa: BLE001 (sys.exit() too fails only its call)
         answer = _wire.text_frame(*_report.describe_failure(error))
     if os.getpid() != pid:  # the function forked, and the copy must not answer too

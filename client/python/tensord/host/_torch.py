@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
+import functools
 import inspect
+import weakref
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from .._arrays import BFLOAT16
-from .._errors import FailedError
+from .._errors import FailedError, UnsupportedError
 from ._convert import is_floating, plain_tensor, results_of, unpack
+from ._history import History, Inputs, next_sequence_number, torch
 from ._wire import Tensor, bytes_of
-
-torch: Any = importlib.import_module("torch")  # untyped, since checking must not need it
 
 
 def to_torch(tensor: Tensor) -> Any:
@@ -43,36 +43,76 @@ def _assign(values: list[tuple[Any, Any]]) -> None:
         parameter.data = data
 
 
-@dataclass
+_KEPT = (
+    "its result depends on a tensor that was kept from {}; detach() what is kept, as in truncated "
+    "backpropagation through time, or pass it as an argument"
+)
+_FOREIGN = _KEPT.format("another context, from a call that failed or from a removed instance")
+_OUTDATED = _KEPT.format("before a parameter changed")
+_SPENT = _KEPT.format("a call whose graph an earlier pass freed")
+_LOST = _KEPT.format("an earlier call, in a Python process that has ended")
+
+# The graphs that have nodes of earlier calls. While there is one, no backward frees saved tensors.
+_sharing: weakref.WeakSet[Graph] = weakref.WeakSet()
+_differentiated: set[int] = set()  # the ids of the leaves whose gradients are being computed
+
+
+def _refuse(message: str, _gradient: object) -> NoReturn:
+    raise UnsupportedError(message)
+
+
+def _check_leaf(key: int, _gradient: object) -> None:
+    """A reentrant checkpoint hides from History what is used inside it."""
+    if _differentiated and key not in _differentiated:
+        raise UnsupportedError(_KEPT.format("an earlier call, inside a reentrant checkpoint"))
+
+
+@dataclass(eq=False)
 class Graph:
     """What PyTorch recorded of one call."""
 
+    inputs: Inputs | None = None  # None unless the worker records the call
+    differentiates: bool = False
     leaves: dict[int, Any] = field(default_factory=dict)  # by variable
     outputs: list[Any] = field(default_factory=list)  # one for each floating-point result
     checksum: int = 0  # of those
     values: list[tuple[Any, Any]] = field(default_factory=list)  # each parameter, and what it held
+    history: History = field(default_factory=History)
 
-    def run(
-        self, target: Callable[..., Any], bound: inspect.BoundArguments, recording: bool
-    ) -> list[Any]:
+    def wants_gradients(self) -> bool:
+        """False inside the function's own no_grad(), or its torch.autograd.Function."""
+        return not self.differentiates or bool(torch.is_grad_enabled())
+
+    def run(self, target: Callable[..., Any], bound: inspect.BoundArguments) -> list[Any]:
         def take(tensor: Tensor) -> Any:
             value = to_torch(tensor)
             if not tensor.variable:
                 return value
+            assert self.inputs
             self.leaves[tensor.variable] = value.requires_grad_()
+            self.inputs.mark(value, tensor.variable)
+            value.register_hook(functools.partial(_check_leaf, id(value)))
             return value.clone()  # which, unlike a leaf, the function may write to
 
         def describe(value: Any) -> Tensor:
             tensor = from_torch(value)
-            if recording and is_floating(tensor):
+            if self.differentiates and is_floating(tensor):
                 tensor.variable = int(getattr(value, "requires_grad", False))
                 self.outputs.append(value)
                 self.checksum = zlib.crc32(bytes_of(tensor.array), self.checksum)
             return tensor
 
-        with torch.set_grad_enabled(recording):
+        first_node = next_sequence_number()
+        with torch.set_grad_enabled(self.differentiates):
             args, kwargs = unpack(bound, take)
-            return results_of(target(*args, **kwargs), describe)
+            results = results_of(target(*args, **kwargs), describe)
+        self.history.trace(self.outputs, self.leaves.values(), first_node)
+        if self.history.is_shared:
+            _sharing.add(self)
+        for leaf, link in zip(self.history.leaves, self.history.links, strict=True):
+            if isinstance(link, str):
+                self.values.append((leaf, leaf.data))
+        return results
 
     @contextlib.contextmanager
     def _earlier_values(self) -> Iterator[None]:
@@ -84,25 +124,47 @@ class Graph:
         finally:
             _assign(present)
 
+    @contextlib.contextmanager
+    def _guarded(self, strays: list[Any]) -> Iterator[None]:
+        """Refuses the pass if it gets as far as something that would make a gradient wrong."""
+        foreign, outdated = (functools.partial(_refuse, text) for text in (_FOREIGN, _OUTDATED))
+        hooks = [leaf.register_hook(foreign) for leaf in strays]
+        hooks += [node.register_prehook(outdated) for node in self.history.outdated]
+        _differentiated.update(map(id, (*self.leaves.values(), *self.history.leaves)))
+        try:
+            yield
+        except RuntimeError as error:
+            if self.history.is_shared and "a second time" in str(error):
+                raise UnsupportedError(_SPENT) from None
+            raise
+        finally:
+            _differentiated.clear()
+            for hook in hooks:
+                hook.remove()
+
     def backward(self, question: dict[str, Any]) -> list[Tensor | None]:
         reached = [
             (output, to_torch(gradient).to(output.device))
             for output, gradient in zip(self.outputs, question["gradients"], strict=True)
             if gradient
         ]
+        linked = list(zip(question["links"], self.history.leaves, strict=True))
+        leaves = self.leaves | {variable: leaf for variable, leaf in linked if variable}
+        strays = [leaf for variable, leaf in linked if not variable]
         gradients: list[Tensor | None] = [None] * question["count"]
         try:
-            for leaf in self.leaves.values():
+            for leaf in leaves.values():
                 leaf.grad = None
             # torch.autograd.grad() would refuse modules that use reentrant checkpoints.
             outputs, given = zip(*reached, strict=True)
-            with self._earlier_values():
-                torch.autograd.backward(outputs, given, retain_graph=bool(question["retain"]))
-            for variable, leaf in self.leaves.items():
+            retain = bool(question["retain"] or _sharing)
+            with self._earlier_values(), self._guarded(strays):
+                torch.autograd.backward(outputs, given, retain_graph=retain)
+            for variable, leaf in leaves.items():
                 if leaf.grad is not None:
                     gradients[variable - 1] = from_torch(leaf.grad)
         finally:
-            for leaf in self.leaves.values():
+            for leaf in leaves.values():
                 leaf.grad = None
         return gradients
 
@@ -113,8 +175,10 @@ def random_state() -> Tensor:
 
 def replay(run: Callable[[Graph], object], saved: list[Any]) -> Graph:
     """Makes a graph again, with the random numbers that it had at first."""
-    state, checksum = saved
-    graph = Graph()
+    state, checksum, used_kept_tensors = saved
+    if used_kept_tensors:
+        raise UnsupportedError(_LOST)
+    graph = Graph(Inputs(0), differentiates=True)
     with torch.random.fork_rng(devices=[]):
         torch.set_rng_state(to_torch(state))
         run(graph)

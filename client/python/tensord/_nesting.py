@@ -1,0 +1,51 @@
+"""Notices when a worker's Python function loses a gradient by calling a worker itself.
+
+What such a call returns is an array with no history. So a backward pass that reaches the function
+is refused, if the call involved anything that requires grad.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from . import _options
+
+
+@dataclass
+class HostedCall:
+    """A call that a worker is recording."""
+
+    context: str
+    wants_gradients: Callable[[], bool] = lambda: True
+    refusal: str | None = None
+
+    def loses(self, what: str) -> None:
+        self.refusal = (
+            f"it called a worker with {what}, and no gradient can pass through such a call; make "
+            "that call from the client or from Lua, or put it under tensord.no_grad() to use its "
+            "result as a constant"
+        )
+
+
+# A process runs one call at a time, and that may use any number of threads.
+_running: list[HostedCall] = []
+
+
+@contextlib.contextmanager
+def running(call: HostedCall | None) -> Iterator[None]:
+    _running[:] = [call] if call else []
+    try:
+        yield
+    finally:
+        _running.clear()
+
+
+def watched() -> HostedCall | None:
+    """The call that would lose a gradient through a request made now."""
+    for call in _running:
+        is_plain = _options.current_context.get() is None and _options.is_grad_enabled()
+        if is_plain and call.refusal is None and call.wants_gradients():
+            return call
+    return None

@@ -1,0 +1,96 @@
+"""What a call's results depend on besides its own inputs: tensors kept from earlier calls."""
+
+from __future__ import annotations
+
+import importlib
+import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+torch: Any = importlib.import_module("torch")  # untyped, since checking must not need it
+
+# What the worker finds an edge by: a call's number with a variable, or a parameter's name.
+Link: TypeAlias = list[int] | str
+
+_CHANGED = "tensord.changed"
+_parameters: weakref.WeakValueDictionary[int, Parameter] = weakref.WeakValueDictionary()
+
+
+@dataclass(eq=False)
+class Inputs:
+    """Lives as long as a tensor depends on a call's arguments. The worker holds their edges."""
+
+    number: int
+
+    def mark(self, leaf: Any, variable: int) -> None:
+        leaf.tensord_input = (self, variable)
+
+
+@dataclass(eq=False)
+class Parameter:
+    """Says under which name the worker has a tensor, for as long as this object lives."""
+
+    tensor: Any
+    name: str
+
+    def __post_init__(self) -> None:
+        _parameters[id(self.tensor)] = self
+
+    def note_change(self) -> None:
+        """The note is on its AccumulateGrad node, which lives only while some graph has it."""
+        if self.tensor.requires_grad:
+            with torch.enable_grad():
+                view = self.tensor.view_as(self.tensor)
+            view.grad_fn.next_functions[0][0].metadata[_CHANGED] = next_sequence_number()
+
+
+def next_sequence_number() -> int:
+    """PyTorch numbers its nodes in the order in which they are made."""
+    return int(torch.autograd._get_sequence_nr())
+
+
+def _link_of(leaf: Any) -> Link | None:
+    if hasattr(leaf, "tensord_input"):
+        inputs, variable = leaf.tensord_input
+        return [inputs.number, variable]
+    parameter = _parameters.get(id(leaf))
+    return parameter.name if parameter else None
+
+
+@dataclass
+class History:
+    is_shared: bool = False  # it has nodes that an earlier call made
+    # The leaves that are not the call's own, but that the worker knows.
+    leaves: list[Any] = field(default_factory=list)
+    links: list[Link] = field(default_factory=list)
+    # The nodes that used a parameter which has changed since.
+    outdated: list[Any] = field(default_factory=list)
+
+    def _add_leaf(self, leaf: Any, known: set[int]) -> None:
+        if id(leaf) not in known and (link := _link_of(leaf)):
+            known.add(id(leaf))
+            self.leaves.append(leaf)
+            self.links.append(link)
+
+    def trace(self, outputs: Iterable[Any], own_leaves: Iterable[Any], first_node: int) -> None:
+        known = set(map(id, own_leaves))
+        roots: dict[Any, None] = {}
+        for output in outputs:
+            if getattr(output, "grad_fn", None) is not None:
+                roots[output.grad_fn] = None
+            elif getattr(output, "requires_grad", False):
+                self._add_leaf(output, known)
+        stack, seen = list(roots), set(roots)
+        while stack:
+            node = stack.pop()
+            is_earlier = node._sequence_nr() < first_node
+            self.is_shared |= is_earlier
+            for following, _ in node.next_functions:
+                if type(following).__name__ == "AccumulateGrad":
+                    self._add_leaf(following.variable, known)
+                    if is_earlier and node._sequence_nr() < following.metadata.get(_CHANGED, 0):
+                        self.outdated.append(node)
+                elif following is not None and following not in seen:
+                    seen.add(following)
+                    stack.append(following)

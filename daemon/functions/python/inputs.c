@@ -1,0 +1,102 @@
+#include "daemon/functions/python/inputs.h"
+
+#include <utlist.h>
+
+#include "daemon/dist/backward/gradient.h"
+#include "daemon/dist/context.h"
+#include "daemon/dist/references/refs.h"
+#include "daemon/functions/python/codec.h"
+
+struct td_inputs {
+    uint64_t number;
+    td_cell *cell; /* with edges and no value; closing the context frees the edges */
+    UT_hash_handle hh;
+};
+
+/* Returns its variable. */
+static size_t add_edge(td_bundle *bundle, td_edge edge)
+{
+    TD_RESERVE(bundle->edges, bundle->edge_capacity, bundle->edge_count + 1);
+    td_node_ref(edge.node);
+    bundle->edges[bundle->edge_count++] = edge;
+    return bundle->edge_count;
+}
+
+void td_inputs_hold(td_inputs **table, uint64_t number, td_context *context,
+                    const td_bundle *arguments, size_t count)
+{
+    if (!count || !td_context_scope(context))
+        return;
+    td_inputs *inputs = TD_NEW(td_inputs);
+    *inputs = (td_inputs){number, td_cell_new()};
+    for (size_t i = 0; i < count; i++)
+        add_edge(&inputs->cell->content, arguments->edges[i]);
+    inputs->cell->recorded_in = context;
+    DL_APPEND(context->recorded, inputs->cell);
+    HASH_ADD(hh, *table, number, sizeof number, inputs);
+}
+
+static td_inputs *find(td_inputs *table, const td_value *number)
+{
+    td_inputs *inputs = NULL;
+    if (number->kind == TD_VALUE_INT)
+        HASH_FIND(hh, table, &number->integer, sizeof number->integer, inputs);
+    return inputs;
+}
+
+static void free_inputs(td_inputs *inputs)
+{
+    td_cell_unref(inputs->cell);
+    free(inputs);
+}
+
+void td_inputs_release(td_inputs **table, const td_value *numbers)
+{
+    for (size_t i = 0; *table && i < numbers->count; i++) {
+        td_inputs *inputs = find(*table, &numbers->items[i]);
+        if (inputs) {
+            HASH_DEL(*table, inputs);
+            free_inputs(inputs);
+        }
+    }
+}
+
+void td_inputs_clear(td_inputs **table)
+{
+    td_inputs *next = *table;
+    HASH_CLEAR(hh, *table);
+    while (next) {
+        td_inputs *inputs = next;
+        next = inputs->hh.next;
+        free_inputs(inputs);
+    }
+}
+
+/* The edge is borrowed, and stays as it is if the context has none. */
+static td_status find_edge(td_inputs *table, td_context *context, const td_value *link,
+                           td_edge *edge, td_error *err)
+{
+    if (link->kind == TD_VALUE_STRING) {
+        const td_holder *holder = td_refs_find(context->worker, link->string);
+        bool is_leaf = holder && holder->cell->leaf && td_context_scope(context);
+        return is_leaf ? td_gradient_edge(context, holder->cell, edge, err) : TD_OK;
+    }
+    TD_TRY(td_python_expect(link, "ii", err));
+    const td_inputs *inputs = find(table, &link->items[0]);
+    uint64_t index = (uint64_t)link->items[1].integer - 1;
+    if (inputs && inputs->cell->recorded_in == context && index < inputs->cell->content.edge_count)
+        *edge = inputs->cell->content.edges[index];
+    return TD_OK;
+}
+
+td_status td_inputs_link(td_inputs *table, td_context *context, const td_value *links,
+                         td_bundle *arguments, td_value *variables, td_error *err)
+{
+    *variables = (td_value){.kind = TD_VALUE_LIST};
+    for (size_t i = 0; i < links->count; i++) {
+        td_edge edge = {0};
+        TD_TRY(find_edge(table, context, &links->items[i], &edge, err));
+        td_python_add(variables, NULL, td_python_number(edge.node ? add_edge(arguments, edge) : 0));
+    }
+    return TD_OK;
+}
