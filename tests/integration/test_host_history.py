@@ -113,6 +113,13 @@ def test_a_state_from_before_a_step_or_a_pass_is_refused(leaves):
         refused(context, call("b", leaves["x"]), "an earlier pass freed")
 
 
+def test_a_state_from_before_a_frozen_parameter_changed_is_refused(leaves):
+    with tensord.context() as context:
+        call("a", leaves["x"])
+        tensord.put("w0", [2.0, 2.0], name="a.gain")
+        refused(context, call("a", leaves["x"]), "before a parameter changed")
+
+
 def test_a_state_that_cannot_be_followed_is_refused(started, leaves):
     with tensord.context() as context:
         with pytest.raises(tensord.FailedError, match="too late"):

@@ -28,10 +28,11 @@ class Cell(nn.Module):
     def __init__(self, weight):
         super().__init__()
         self.weight = nn.Parameter(torch.tensor(weight))
+        self.gain = nn.Parameter(torch.ones(2), requires_grad=False)
         self.state = torch.ones(2)
 
     def forward(self, x):
-        self.state = torch.tanh(self.state * self.weight + x)
+        self.state = torch.tanh(self.state * self.weight + x * self.gain)
         self.size = self.weight.exp() * self.weight
         return self.state * 2
 

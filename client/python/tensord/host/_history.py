@@ -33,16 +33,19 @@ class Parameter:
 
     tensor: Any
     name: str
+    changed: int = 0  # the sequence number at which a frozen one last changed
 
     def __post_init__(self) -> None:
         _parameters[id(self.tensor)] = self
 
     def note_change(self) -> None:
-        """The note is on its AccumulateGrad node, which lives only while some graph has it."""
-        if self.tensor.requires_grad:
-            with torch.enable_grad():
-                view = self.tensor.view_as(self.tensor)
-            view.grad_fn.next_functions[0][0].metadata[_CHANGED] = next_sequence_number()
+        if not self.tensor.requires_grad:
+            self.changed = next_sequence_number()
+            return
+        # The note is on its AccumulateGrad node, which lives only while some graph has it.
+        with torch.enable_grad():
+            view = self.tensor.view_as(self.tensor)
+        view.grad_fn.next_functions[0][0].metadata[_CHANGED] = next_sequence_number()
 
 
 def next_sequence_number() -> int:
@@ -81,11 +84,16 @@ class History:
                 roots[output.grad_fn] = None
             elif getattr(output, "requires_grad", False):
                 self._add_leaf(output, known)
-        stack, seen = list(roots), set(roots)
+        stack, seen, frozen_change = list(roots), set(roots), 0
         while stack:
             node = stack.pop()
             is_earlier = node._sequence_nr() < first_node
-            self.is_shared |= is_earlier
+            if is_earlier and not self.is_shared:
+                self.is_shared = True
+                frozen_change = max((each.changed for each in _parameters.values()), default=0)
+            # No edge shows which nodes have used a frozen parameter.
+            if is_earlier and node._sequence_nr() < frozen_change:
+                self.outdated.append(node)
             for following, _ in node.next_functions:
                 if type(following).__name__ == "AccumulateGrad":
                     self._add_leaf(following.variable, known)

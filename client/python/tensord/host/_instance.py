@@ -24,7 +24,7 @@ class _Slot:
     places: list[tuple[Any, str]] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
     known: Any = None  # a parameter with its version, or a copy of a buffer
-    parameter: Parameter | None = None  # if it is trained
+    parameter: Parameter | None = None
 
     def get(self) -> Any:
         return getattr(*self.places[0])
@@ -91,7 +91,7 @@ class Instance:
         self._slots = _find_slots(self.module)
         for slot in self._slots:
             slot.remember()
-            if slot.trainable:
+            if slot.is_parameter:
                 slot.parameter = Parameter(slot.get(), f"{self._name}.{slot.names[0]}")
         self._methods = {"": (self.module, Callee(self.module.forward))}
         kind = type(self.module)
