@@ -42,6 +42,28 @@ static td_status check_profiling(const Td__Envelope *envelope, td_error *err)
     return TD_OK;
 }
 
+td_status td_request_admit(const td_worker *worker, const td_command *command,
+                           const Td__Envelope *envelope, td_error *err)
+{
+    switch (envelope->body_case) {
+    case TD__ENVELOPE__BODY_HOLD_STATE:
+    case TD__ENVELOPE__BODY_LOCAL_STATE:
+        return TD_OK; /* its leader was admitted, and must be able to finish */
+    case TD__ENVELOPE__BODY_FETCH:
+    case TD__ENVELOPE__BODY_CHECKPOINT:
+    case TD__ENVELOPE__BODY_RESTORE:
+    case TD__ENVELOPE__BODY_PROBE:
+        return td_worker_admit(worker, TD_TO_READ, err);
+    default:
+        return command->always_served ? TD_OK : td_worker_admit(worker, TD_TO_START, err);
+    }
+}
+
+static bool saves_or_restores(const td_request *request)
+{
+    return request->letter->envelope->body_case == TD__ENVELOPE__BODY_LOCAL_STATE;
+}
+
 static td_status begin(void *self, td_error *err)
 {
     td_request *request = self;
@@ -55,6 +77,10 @@ static td_status begin(void *self, td_error *err)
         td_scheduler_task_count(worker->scheduler) > worker->limits.tasks)
         return td_fail(err, TD_LIMIT, "the worker has %" PRIu64 " requests in flight (max-tasks)",
                        worker->limits.tasks);
+    TD_TRY(td_request_admit(worker, command, request->letter->envelope, err));
+    request->admitted = true;
+    if (saves_or_restores(request))
+        td_budget_exempt_tensors(td_runtime_budget(worker->runtime), 1);
 
     const Td__Autograd *autograd = request->letter->envelope->autograd;
     bool has_context = autograd && *autograd->context;
@@ -88,6 +114,11 @@ static void free_request(td_task *task)
     td_request *request = TD_CONTAINER(task, td_request, task);
     if (request->command->clear)
         request->command->clear(request);
+    td_budget *budget = td_runtime_budget(request->worker->runtime);
+    if (request->admitted && saves_or_restores(request))
+        td_budget_exempt_tensors(budget, -1);
+    if (request->admitted)
+        td_budget_note_release(budget);
     td_letter_unref(request->reply);
     td_letter_unref(request->letter);
     if (request->context)

@@ -38,7 +38,7 @@ struct td_command {
     const char *name;
     td_role role; /* the least that may send it */
     td_context_use context;
-    bool always_served; /* it frees things or only looks, so no limit on tasks refuses it */
+    bool always_served; /* it frees things or only looks, so a full worker serves it too */
     bool passive;       /* it only serves other requests: a drain admits it, and ignores it */
     size_t size;
     /* Optional. Runs as the envelope arrives, so in order of arrival, and before any tensor has. */
@@ -59,6 +59,7 @@ struct td_request {
     td_letter *reply;
     td_context *context; /* NULL outside any */
     bool no_grad;
+    bool admitted;
     bool prints_held;  /* see printing.h */
     td_caller *caller; /* NULL once answered, or when the caller is gone */
     void *caller_data;
@@ -69,6 +70,10 @@ struct td_request {
 /* Takes the letter. The first step runs later, so the caller can add waits that it comes after. */
 td_request *td_request_start(td_worker *worker, const td_command *command, td_letter *letter,
                              td_caller *caller, int64_t deadline);
+
+/* Fails with TD_LIMIT if the worker has no memory for such a request. */
+td_status td_request_admit(const td_worker *worker, const td_command *command,
+                           const Td__Envelope *envelope, td_error *err);
 
 /* What messages call a request: for a call, its function's name, if that can be printed. */
 const char *td_request_label(const td_command *command, const Td__Envelope *envelope);

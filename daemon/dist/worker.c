@@ -52,6 +52,7 @@ void td_worker_stop(td_worker *worker)
     td_error reason;
     td_error_set(&reason, TD_UNREACHABLE, "the worker is stopping");
     worker->stopping = true;
+    td_budget_exempt_tensors(td_runtime_budget(worker->runtime), 1); /* for the last save */
     td_scheduler_cancel_all(worker->scheduler, &reason);
     for (td_context *context = worker->contexts; context; context = context->hh.next)
         td_context_close(context, &reason);

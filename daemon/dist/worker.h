@@ -6,6 +6,7 @@
 #include "daemon/autograd/node.h"
 #include "daemon/dist/tally.h"
 #include "daemon/dist/tasks/task.h"
+#include "daemon/tensor/budget.h"
 #include "proto/tensord.pb-c.h"
 
 typedef struct td_command td_command;
@@ -101,6 +102,12 @@ td_status td_worker_new(const td_worker_options *options, td_worker **worker, td
 void td_worker_stop(td_worker *worker);
 bool td_worker_is_idle(const td_worker *worker);
 void td_worker_free(td_worker *worker);
+
+/* Fails with TD_LIMIT if the worker is too full for that use. */
+static inline td_status td_worker_admit(const td_worker *worker, td_memory_use use, td_error *err)
+{
+    return td_budget_admit(td_runtime_budget(worker->runtime), use, 0, err);
+}
 
 /* Whether a handle's or a request's worker, which may be empty, is this one. */
 bool td_worker_is(const td_worker *worker, const char *name);

@@ -193,6 +193,7 @@ static td_status admit(const td_connection *connection, const td_command *comman
                        "the connection has %" PRIu64 " requests in flight (max-requests)", most);
     if (drain && !td_drain_admits(drain, command, envelope, peer->role))
         return td_fail(err, TD_UNREACHABLE, "the worker is stopping");
+    TD_TRY(td_request_admit(connection->server->worker, command, envelope, err));
     return command->always_served ? TD_OK : check_unread(connection, err);
 }
 

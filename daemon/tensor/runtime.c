@@ -16,6 +16,7 @@
 enum {
     MAX_THREADS = 1024,
     ALIGNMENT = 64,
+    SMALLEST_PAGE = 4096,
     LARGE_BYTES = 128 << 10, /* from here on malloc would map, and unmap, each block */
     SPARE_BYTES = 512 << 20,
 };
@@ -24,6 +25,7 @@ struct td_runtime {
     td_runtime_options options;
     td_executors *pool;
     td_blocks blocks;
+    td_budget *budget;
     td_gpus *gpus;
     atomic_uint_fast64_t tensor_bytes, serial;
     atomic_uint_fast64_t peak_bytes; /* of tensors, since the runtime was last idle */
@@ -47,6 +49,7 @@ td_status td_runtime_new(const td_runtime_options *options, td_runtime **runtime
     td_runtime *made = TD_NEW(td_runtime);
     made->options = *options;
     td_blocks_init(&made->blocks);
+    made->budget = td_budget_new(options, &made->blocks);
     made->gpus = td_gpus_new(options);
     if (td_executors_new(options->threads, empty_cache, made, &made->pool, err) != TD_OK) {
         td_runtime_free(made);
@@ -65,6 +68,7 @@ void td_runtime_free(td_runtime *runtime)
     if (runtime->destroy_registry)
         runtime->destroy_registry(atomic_load(&runtime->registry));
     td_gpus_free(runtime->gpus);
+    td_budget_free(runtime->budget);
     td_blocks_destroy(&runtime->blocks);
     free(runtime);
 }
@@ -77,6 +81,11 @@ uint64_t td_runtime_host_bytes(const td_runtime *runtime)
 uint64_t td_runtime_tensor_bytes(const td_runtime *runtime)
 {
     return atomic_load(&runtime->tensor_bytes) + td_gpus_tensor_bytes(runtime->gpus);
+}
+
+td_budget *td_runtime_budget(const td_runtime *runtime)
+{
+    return runtime->budget;
 }
 
 td_gpus *td_runtime_gpus(const td_runtime *runtime)
@@ -170,6 +179,9 @@ static td_storage *allocate_small(size_t bytes)
     *storage = (td_storage){.data = after + (-(uintptr_t)after % ALIGNMENT)};
     ASAN_POISON_MEMORY_REGION(after, ALIGNMENT + bytes);
     ASAN_UNPOISON_MEMORY_REGION(storage->data, bytes);
+    /* The budget sees only pages that are resident, and an upload's bytes may be long in coming. */
+    for (size_t at = 0; at < bytes; at += SMALLEST_PAGE)
+        ((char *)storage->data)[at] = 0;
     return storage;
 }
 
@@ -181,6 +193,7 @@ static td_storage *allocate_large(td_runtime *runtime, size_t bytes)
     td_storage *storage = TD_NEW(td_storage);
     storage->block = block;
     storage->data = block.start;
+    td_budget_commit(runtime->budget, &storage->commitment, block.start, bytes);
     ASAN_POISON_MEMORY_REGION((char *)block.start + bytes, block.size - bytes);
     return storage;
 }
@@ -196,6 +209,10 @@ td_status td_storage_new(td_runtime *runtime, uint64_t bytes, td_storage **stora
     atomic_init(&made->references, 1);
     made->runtime = runtime;
     made->bytes = bytes;
+    if (td_budget_admit_tensor(runtime->budget, err) != TD_OK) {
+        td_storage_unref(made);
+        return TD_LIMIT;
+    }
     *storage = made;
     return TD_OK;
 }
@@ -214,6 +231,7 @@ void td_storage_unref(td_storage *storage)
     if (storage->prefault)
         td_prefault_end(storage->prefault);
     if (storage->block.start) {
+        td_budget_uncommit(runtime->budget, &storage->commitment);
         ASAN_UNPOISON_MEMORY_REGION((char *)storage->data + storage->bytes,
                                     storage->block.size - storage->bytes);
         if (td_blocks_put(&runtime->blocks, storage->block, cache_room(runtime)))

@@ -9,11 +9,12 @@
 #include "common/error.h"
 
 typedef struct td_runtime td_runtime;
+typedef struct td_budget td_budget;
 
 typedef struct td_runtime_options {
     size_t threads;            /* executor threads, at least 1 */
     uint64_t max_tensor_bytes; /* of one tensor, also one that is only a broadcast view */
-    uint64_t max_memory_bytes; /* of all tensor storage on the host together */
+    uint64_t max_memory_bytes; /* of all tensor storage on the host; see also budget.h */
     uint64_t max_device_bytes; /* the same on each GPU; 0 for all that it has */
     const char *cuda_module;   /* the path of the CUDA back end, or NULL */
 } td_runtime_options;
@@ -28,6 +29,8 @@ uint64_t td_runtime_tensor_bytes(const td_runtime *runtime);
 
 /* The part of them that is in host memory. */
 uint64_t td_runtime_host_bytes(const td_runtime *runtime);
+
+td_budget *td_runtime_budget(const td_runtime *runtime);
 
 /* Work for an executor thread, embedded in its owner. The pool does not touch it after `run`
  * starts, so `run` may free it. */

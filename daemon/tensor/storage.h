@@ -1,7 +1,7 @@
 /* The counted memory behind tensors. Private to this folder. */
 #pragma once
 
-#include "daemon/tensor/blocks.h"
+#include "daemon/tensor/budget.h"
 #include "daemon/tensor/tensor.h"
 
 typedef struct td_gpus td_gpus;
@@ -17,6 +17,7 @@ struct td_storage {
     td_gpu_slot *gpu; /* NULL on the host */
     td_storage *next; /* among a device's dropped storage */
     td_prefault *prefault;
+    td_commitment commitment; /* of the block */
 };
 
 td_status td_storage_new(td_runtime *runtime, uint64_t bytes, td_storage **storage, td_error *err);

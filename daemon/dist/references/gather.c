@@ -138,6 +138,8 @@ static td_status read_stored(void *self, size_t index, td_bundle *into, td_value
     gathered *source = &gather->sources[index];
     source->read = value;
     td_context *context = td_request_recording(gather->request);
+    /* A call may name one large table any number of times, and gets a copy for each. */
+    TD_TRY(td_worker_admit(gather->request->worker, TD_TO_CONTINUE, err));
     if (source->cell)
         return td_cell_read(source->cell, context, into, value, err);
     const td_bundle *fetched = source->fetch->owner;

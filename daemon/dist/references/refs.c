@@ -96,6 +96,7 @@ void td_holder_drop(td_holder *holder)
     if (holder->cell->known_as == holder)
         holder->cell->known_as = NULL;
     td_cell_unref(holder->cell);
+    td_budget_note_release(td_runtime_budget(holder->worker->runtime));
     free(holder);
 }
 

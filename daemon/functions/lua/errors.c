@@ -159,7 +159,11 @@ static void describe_error(const td_script *script, char text[MAX_CAUSE])
 void td_script_stop_with_error(td_script *script, int code)
 {
     lua_State *L = script->thread;
-    if (code == LUA_ERRMEM) {
+    if (code == LUA_ERRMEM && script->state->over_budget) {
+        td_script_stop(
+            script, TD_LIMIT,
+            "out of memory: the worker has no room for the script's values (max-memory)");
+    } else if (code == LUA_ERRMEM) {
         td_script_stop(script, TD_LIMIT,
                        "the script needs over %" PRIu64 " bytes of memory (max-script-memory)",
                        script->state->lua->limits.memory);

@@ -75,6 +75,7 @@ static void charge(lua_State *L, td_lua_future *future, const td_letter *letter)
     if (state->used + size > state->lua->limits.memory)
         lua_gc(L, LUA_GCCOLLECT);
     if (state->used + size > state->lua->limits.memory) {
+        state->over_budget = false;
         td_script_stop_with_error(td_lua_script(L), LUA_ERRMEM);
         td_lua_check_running(L);
     }

@@ -1,4 +1,5 @@
 /* The worker's named values, which are all that lasts from one call to the next. */
+#include "common/clock.h"
 #include "daemon/dist/references/refs.h"
 #include "daemon/functions/lua/references.h"
 
@@ -46,13 +47,37 @@ static int get(lua_State *L)
     return td_lua_fetch(L, lua_gettop(L));
 }
 
-/* td.set(name, value), where nil drops the name */
+/* For the second argument. */
+static td_cell *cell_for(lua_State *L, bool requires_grad)
+{
+    const td_lua_tensor *x = td_lua_object_test(L, 2, &td_lua_tensor_class);
+    if (x && x->leaf)
+        return td_cell_ref(x->leaf);
+    td_bundle *list = td_lua_scratch(L);
+    td_lua_read(L, 2, 2, TD_LUA_VALUES, td_lua_recording(L), list);
+    if (requires_grad)
+        TD_LUA_TRY(L, td_leaf_check(list->value.items, &err));
+    td_cell *cell = td_cell_new();
+    if (requires_grad)
+        td_cell_fill_leaf(cell, list->value.items->tensor);
+    else
+        td_cell_fill(cell, list, list->value.items, td_lua_recording(L));
+    td_lua_scratch(L);
+    return cell;
+}
+
+/* td.set(name, value, options), where nil drops the name */
 static int set(lua_State *L)
 {
     td_worker *worker = td_lua_worker(L);
     const char *name = check_name(L);
     if (lua_isnone(L, 2))
         td_lua_fail(L, TD_INVALID, "set needs a value, or nil to drop the name");
+    /* Anything else is a further result of the call that gave the value. */
+    if (lua_istable(L, 3))
+        td_lua_check_options(L, 3, (const char *const[]){"requires_grad", "ttl", NULL});
+    bool requires_grad = td_lua_flag_option(L, 3, "requires_grad");
+    int64_t expires = td_deadline_after(td_lua_ttl_option(L, 3));
     const td_holder *earlier = td_refs_find(worker, name);
     if (earlier && td_cell_tensor(earlier->cell))
         td_lua_state_of(L)->debt += td_tensor_bytes(td_cell_tensor(earlier->cell));
@@ -61,20 +86,19 @@ static int set(lua_State *L)
         return 0;
     }
     TD_LUA_TRY(L, td_refs_reserve(worker, !earlier, &err));
-    const td_lua_tensor *x = td_lua_object_test(L, 2, &td_lua_tensor_class);
-    td_cell *cell = NULL;
-    if (x && x->leaf) {
-        cell = td_cell_ref(x->leaf);
-    } else {
-        td_bundle *list = td_lua_scratch(L);
-        td_lua_read(L, 2, 2, TD_LUA_VALUES, td_lua_recording(L), list);
-        cell = td_cell_new();
-        td_cell_fill(cell, list, list->value.items, td_lua_recording(L));
-        td_lua_scratch(L);
-    }
-    td_refs_bind(worker, name, cell, (td_lifetime){0});
+    td_cell *cell = cell_for(L, requires_grad);
+    /* Only now does the value count. */
+    td_error refusal;
+    td_status status = td_worker_admit(worker, TD_TO_KEEP, &refusal);
+    if (status == TD_OK)
+        td_refs_bind(worker, name, cell,
+                     (td_lifetime){.expires = expires == TD_NO_DEADLINE ? 0 : expires});
     td_cell_unref(cell);
+    if (status != TD_OK)
+        td_lua_fail(L, status, "%s", refusal.message);
     lua_settop(L, 2);
+    if (requires_grad)
+        td_lua_push_local(L, name);
     return 1;
 }
 

@@ -100,6 +100,14 @@ static void read_names(lua_State *L, td_letter *letter, Td__Keep *keep)
     lua_pop(L, 1);
 }
 
+uint64_t td_lua_ttl_option(lua_State *L, int index)
+{
+    double ttl = td_lua_number_option(L, index, "ttl", 0);
+    if (!(ttl >= 0))
+        td_lua_fail(L, TD_INVALID, "ttl must not be negative");
+    return ttl > 0 ? (uint64_t)(TD_MIN(ttl, 1e10) * TD_SECOND) + 1 : 0;
+}
+
 Td__Keep *td_lua_keep(lua_State *L, int index)
 {
     td_letter *letter = td_lua_script(L)->letter;
@@ -111,10 +119,7 @@ Td__Keep *td_lua_keep(lua_State *L, int index)
     keep->id = td_letter_text(letter, id);
     keep->attached = keep->n_names == 0; /* so that it ends even if this worker dies */
     keep->requires_grad = td_lua_flag_option(L, index, "requires_grad");
-    double ttl = td_lua_number_option(L, index, "ttl", 0);
-    if (!(ttl >= 0))
-        td_lua_fail(L, TD_INVALID, "ttl must not be negative");
-    keep->ttl = ttl > 0 ? (uint64_t)(TD_MIN(ttl, 1e10) * TD_SECOND) + 1 : 0;
+    keep->ttl = td_lua_ttl_option(L, index);
     return keep;
 }
 

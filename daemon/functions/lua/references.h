@@ -28,6 +28,7 @@ void td_lua_reference_own(td_lua_reference *reference, td_context *context);
 
 /* Says in the script's letter how to keep the results, from the options at `index`. */
 Td__Keep *td_lua_keep(lua_State *L, int index);
+uint64_t td_lua_ttl_option(lua_State *L, int index); /* in microseconds, or 0 for none */
 
 /* For such a letter. It gives a reference for each result. */
 extern const td_lua_reply td_lua_kept_reply;

@@ -127,6 +127,8 @@ static td_status resume(void *self, td_error *err)
 {
     td_script *script = self;
     int count = 0;
+    /* Futures, views and nodes take little of the script's own memory. */
+    TD_TRY(td_lua_state_admit(script->state, err));
     script->slice_end = td_now() + SLICE;
     script->stuck_since = 0;
     reset_period(script);

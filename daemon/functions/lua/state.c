@@ -13,7 +13,28 @@ enum {
     LEAST_DEBT = 1 << 20,
     DEBT_FOR_EACH_BYTE = 16,
     LEAST_BLOAT = 512 << 10,
+    MAX_UNCHECKED_BYTES = 64 << 10,
 };
+
+static bool may_grow(td_lua_state *state, size_t bytes)
+{
+    uint64_t most = state->lua->limits.memory;
+    if (bytes > most - TD_MIN(state->used, most)) {
+        state->over_budget = false;
+        return false;
+    }
+    state->unchecked += bytes;
+    if (state->unchecked < MAX_UNCHECKED_BYTES)
+        return true;
+    td_error ignored;
+    if (td_budget_admit(state->budget, TD_TO_CONTINUE, bytes, &ignored) != TD_OK) {
+        state->over_budget = true;
+        td_budget_note_release(state->budget); /* Lua now collects garbage, and asks again */
+        return false;
+    }
+    state->unchecked = 0;
+    return true;
+}
 
 static void *allocate(void *self, void *block, size_t old_size, size_t size)
 {
@@ -25,12 +46,13 @@ static void *allocate(void *self, void *block, size_t old_size, size_t size)
         return NULL;
     }
     /* Only a script can catch a refusal. What is allocated outside one is small. */
-    if (state->running && size > had &&
-        size - had > state->lua->limits.memory - TD_MIN(state->used, state->lua->limits.memory))
+    if (state->running && size > had && !may_grow(state, size - had))
         return NULL;
     block = realloc(block, size);
-    if (!block)
+    if (!block) {
+        state->over_budget = true;
         return NULL;
+    }
     state->used += size - had;
     if (state->running && size > state->largest) {
         state->largest = size;
@@ -50,6 +72,7 @@ static td_lua_state *state_new(td_lua *lua)
 {
     td_lua_state *state = TD_NEW(td_lua_state);
     state->lua = lua;
+    state->budget = td_runtime_budget(lua->worker->runtime);
     state->L = lua_newstate(allocate, state);
     if (!state->L)
         abort();
@@ -62,6 +85,7 @@ static void close_state(td_job *job)
     td_lua_state *state = TD_CONTAINER(job, td_lua_state, closing);
     lua_close(state->L);
     td_lua_shells_free(state);
+    td_budget_note_release(state->budget);
     free(state);
 }
 
@@ -131,6 +155,15 @@ static bool is_bloated(const td_lua_state *state)
 {
     uint64_t most = state->lua->limits.memory, room = most - TD_MIN(state->settled, most);
     return state->used > state->settled + TD_MIN(state->settled + LEAST_BLOAT, room / 2);
+}
+
+td_status td_lua_state_admit(td_lua_state *state, td_error *err)
+{
+    if (td_budget_admit(state->budget, TD_TO_CONTINUE, 0, err) == TD_OK)
+        return TD_OK;
+    lua_gc(state->L, LUA_GCCOLLECT);
+    td_budget_note_release(state->budget);
+    return td_budget_admit(state->budget, TD_TO_CONTINUE, 0, err);
 }
 
 void td_lua_pay_debt(lua_State *L)

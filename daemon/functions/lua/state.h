@@ -20,6 +20,7 @@ struct td_lua_state {
     td_job closing;
     size_t references;
     td_lua *lua;
+    td_budget *budget;
     lua_State *L;          /* the main thread, which runs no script */
     td_function *function; /* whose call it serves */
     td_request *request;   /* that call, while it lasts */
@@ -29,9 +30,11 @@ struct td_lua_state {
     td_lua_object *shells;  /* released, but perhaps not yet collected */
     struct td_lua_drops *drops;
     size_t used;
-    size_t largest; /* allocation */
-    uint64_t debt;  /* bytes that the collector cannot see, since it last ran */
-    size_t settled; /* `used`, when it last held no garbage */
+    size_t largest;   /* allocation */
+    uint64_t debt;    /* bytes that the collector cannot see, since it last ran */
+    size_t settled;   /* `used`, when it last held no garbage */
+    size_t unchecked; /* allocated since the budget was last asked */
+    bool over_budget; /* the last refusal was the worker's limit, and not the script's */
     bool tainted;
     td_lua_state *next;
 };
@@ -45,6 +48,9 @@ td_lua_state *td_lua_state_ref(td_lua_state *state);
 void td_lua_state_unref(td_lua_state *state); /* accepts NULL */
 
 td_lua_state *td_lua_state_of(lua_State *L);
+
+/* Fails with TD_LIMIT if the worker is too full for a script to go on, even without its garbage. */
+td_status td_lua_state_admit(td_lua_state *state, td_error *err);
 
 /* Collects garbage if the tensors that were made since the last time are worth it. */
 void td_lua_pay_debt(lua_State *L);

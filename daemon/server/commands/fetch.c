@@ -10,8 +10,10 @@ static td_status reply(void *self, td_error *err)
     TD_AUTO_BUNDLE td_bundle list = {.value = {.kind = TD_VALUE_LIST}};
     list.value.items = TD_NEW_ARRAY(td_value, c->count);
     list.value.count = c->count;
-    for (size_t i = 0; i < c->count; i++)
+    for (size_t i = 0; i < c->count; i++) {
+        TD_TRY(td_worker_admit(request->worker, TD_TO_READ, err));
         TD_TRY(td_cell_read(c->cells[i], context, &list, &list.value.items[i], err));
+    }
     return td_request_reply_values(request, &list, err);
 }
 

@@ -91,6 +91,7 @@ td_status td_keep_bind(td_request *request, const Td__Keep *keep, td_cell *const
         added += !keep->n_names || !td_refs_find(request->worker, *key);
     }
     TD_TRY(td_refs_reserve(request->worker, added, err));
+    TD_TRY(td_worker_admit(request->worker, TD_TO_KEEP, err));
 
     int64_t expires = td_deadline_after(keep->ttl);
     td_lifetime lifetime = {

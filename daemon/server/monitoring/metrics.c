@@ -153,6 +153,10 @@ static void write_holdings(FILE *out, const td_worker *worker, const td_config *
 
 static void write_memory(FILE *out, const td_runtime *runtime, const td_config *config)
 {
+    td_budget *budget = td_runtime_budget(runtime);
+    GAUGE(out, "tensord_memory_bytes", td_budget_used(budget), "What counts toward max-memory.");
+    GAUGE(out, "tensord_memory_limit_bytes", td_budget_limit(budget),
+          "The most at which new values are kept.");
     family f = begin(out, "tensord_tensor_bytes", "gauge", "The memory of all tensors.");
     SAMPLE(f, "", td_runtime_host_bytes(runtime), "device", "cpu");
     for (td_device gpu = {TD_CUDA, 0}; gpu.index < td_gpu_count(runtime); gpu.index++)

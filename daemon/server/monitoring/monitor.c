@@ -132,6 +132,11 @@ void td_monitor_serving(td_monitor *monitor)
     if (!monitor || monitor->phase != STARTING)
         return;
     monitor->phase = SERVING;
+    /* Not before, so that a worker can start from whatever it has saved. */
+    td_error err;
+    if (td_budget_enforce(td_runtime_budget(monitor->worker->runtime), &err) != TD_OK)
+        td_log_write(monitor->log, TD_LOG_WARNING, "max-memory bounds only tensors: %s",
+                     err.message);
     td_systemd_notify(monitor->systemd, "READY=1\nSTATUS=serving");
 }
 

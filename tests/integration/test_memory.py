@@ -1,0 +1,257 @@
+"""However a client fills a worker, max-memory bounds it: the answer is code 7, and it lives."""
+
+import os
+import random
+import resource
+from pathlib import Path
+
+import numpy as np
+import pytest
+from harness import wait_until
+from scripts import lua, lua_fails
+from wire import Wire, handle, stored
+
+MIB = 1 << 20
+LIMIT = 16 * MIB
+FLAGS = ("--max-memory", LIMIT, "--threads", 1)
+# From docs/limits.md, for one thread: the margins, then a step's overshoot and a connection.
+CONSTANT = (40 + 8) * MIB + 8 * MIB
+SEED = int(os.environ.get("TENSORD_SEED", "1"))
+SANITIZED = bool(os.environ.get("TENSORD_SANITIZER"))
+
+
+def kernel_figure(pid, key):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return int(dict(line.split(":", 1) for line in lines)[key].split()[0]) << 10
+
+
+def script(source):
+    def fill(cluster, wire, rng):
+        numbers = [{"integer": rng.randrange(1000, 400_000)}, {"integer": rng.randrange(1, 2000)}]
+        call = {"function": "fill", "source": f"local size, count = ...; {source}"}
+        return wire.refused(call={**call, "arguments": numbers})
+
+    return fill
+
+
+def requests(make):
+    """Sends `make(index, size)` until one is refused. They may wait, or be answered."""
+
+    def fill(cluster, wire, rng):
+        size = rng.randrange(100_000, 250_000)
+        for index in range(4000):
+            arrays, fields = make(index, size)
+            wire.start(*arrays, **fields)
+            wire.ask(status={})
+            answers, wire.answers = wire.answers, {}
+            for envelope, _ in answers.values():
+                if envelope.HasField("error"):
+                    return envelope.error.status, envelope.error.message
+        pytest.fail("nothing was refused")
+
+    return fill
+
+
+def text(size):
+    return {"text": "x" * size}
+
+
+def waiting_call(index, size):
+    return (), {"call": {"function": "add", "arguments": [stored("1", pending=True), text(size)]}}
+
+
+def awaited_keys(index, size):
+    keys = [handle(f"{index}_{key}", pending=True) for key in range(size // 500)]
+    return (), {"fetch": {"handles": keys}}
+
+
+def parked_script(index, size):
+    source = f"local kept = ('x'):rep({size}); td.sleep(1000)"
+    return (), {"call": {"function": "parked", "source": source}}
+
+
+def async_call(index, size):
+    call = {"function": "parked", "source": "td.sleep(1000)", "arguments": [text(size)]}
+    keep = {"id": str(index), "attached": True}
+    return (), {"remote_call": {"call": call, "keep": keep, "async": True}, "timeout": 5_000_000}
+
+
+def unnamed_text(index, size):
+    call = {"function": "echo", "source": "return ...", "arguments": [text(size)]}
+    return (), {"remote_call": {"call": call, "keep": {"id": str(index), "attached": True}}}
+
+
+def definition(index, size):
+    return (), {"define": {"name": f"f{index}", "source": f"return 1 --{'x' * size}"}}
+
+
+def unreceived_message(index, size):
+    member = {"id": "1group", "workers": ["w0", "w0"], "rank": 0}
+    return (), {"send": {"member": member, "destination": 1, "tag": index, "values": [text(size)]}}
+
+
+def uploads(index, size):
+    return (np.zeros(size // 2, "uint8"),), {"put": {"keep": {"id": str(index), "attached": True}}}
+
+
+def unsent_uploads_then_strings(cluster, wire, rng):
+    """Storage that is not resident yet must count all the same."""
+    tensor = {"dtype": 9, "shape": [LIMIT - MIB]}
+    wire.write(id=1 << 30, transfer=1, tensors=[tensor], put={"keep": {"id": "1", "attached": True}})
+    refusal = WAYS["named strings"](cluster, wire, rng)
+    if not SANITIZED:
+        assert kernel_figure(cluster.pid("w0"), "RssAnon") < (16 + 8 + 8) * MIB
+    return refusal
+
+
+def holes_then_tensors(cluster, wire, rng):
+    """Freed memory between live values stays resident."""
+    source = """
+        local names = 0
+        while pcall(td.set, "s" .. names, ("x"):rep(3000)) and names < 1e5 do names = names + 1 end
+        for i = 0, names - 1, 2 do td.set("s" .. i, nil) end
+        local kept = {}
+        for i = 1, 1000 do kept[i] = td.ones(1 << 16) end"""
+    return script(source)(cluster, wire, rng)
+
+
+GRAPH = "local context <close> = td.context(); local x = td.ones(1, {requires_grad = true});"
+WAYS = {
+    "named strings": script("for i = 1, 1e6 do td.set('s' .. i, ('x'):rep(size)) end"),
+    "named tables": script(
+        "local t = {}; for i = 1, count + 100 do t['k' .. i] = {i} end "
+        "for i = 1, 1e5 do td.set('t' .. i, t) end"
+    ),
+    "lists of views": script(
+        "local x = td.ones(count + 100); for i = 1, 1e5 do td.set('v' .. i, {x:unbind()}) end"
+    ),
+    "tiny tensors": script("local t = {}; for i = 1, 1e6 do t[i] = td.ones(0) end"),
+    "large tensors": script("local t = {}; for i = 1, 1e6 do t[i] = td.ones(size) end"),
+    "forks": script(
+        "local r, t = td.put('w0', td.ones(1)), {}; for i = 1, 1e6 do t[i] = r:fork() end"
+    ),
+    "nodes": script(f"{GRAPH} for _ = 1, 1e6 do x = x:view(1) end"),
+    "nodes with hooks and metadata": script(
+        f"{GRAPH} for _ = 1, 1e6 do x = x * 1; x:register_hook('neg'); "
+        "x.grad_fn:set_metadata('count', count) end"
+    ),
+    "optimizer state": script(
+        "for i = 1, 1e5 do local context <close> = td.context(); "
+        "local w = td.set('w' .. i, td.ones(count), {requires_grad = true}); "
+        "w:sum():backward(); td.step('adam', w, {lr = 0.1}) end"
+    ),
+    "a script's heap": script("local t = {}; for i = 1, 1e6 do t[i] = ('x'):rep(size) end"),
+    "futures": script(
+        "local t = {}; for i = 1, 1e5 do t[i] = td.call_async('w0', "
+        "function() return ('x'):rep(size + 50000) end); td.sleep(0) end td.wait_all(t)"
+    ),
+    "copies of one argument": script(
+        "td.set('s', ('x'):rep(1 << 20)); local t = {}; for i = 1, 1000 do t[i] = td.ref('w0:s') "
+        "end td.call('w0', 'add', table.unpack(t))"
+    ),
+    "waiting calls": requests(waiting_call),
+    "awaited keys": requests(awaited_keys),
+    "parked scripts": requests(parked_script),
+    "async calls": requests(async_call),
+    "unnamed strings": requests(unnamed_text),
+    "functions": requests(definition),
+    "messages": requests(unreceived_message),
+    "uploads": requests(uploads),
+    "unsent uploads": unsent_uploads_then_strings,
+    "holes": holes_then_tensors,
+}
+
+
+def empty(cluster, wire):
+    """Uses only what a full worker still serves."""
+    for function in wire.ask(list_ops={}).op_list.ops:
+        if function.name[0] == "f" and function.name[1:].isdigit():
+            wire.ask(undefine={"name": function.name})
+    listed = cluster.ctl.json("ls")
+    names = [ref["key"] for ref in listed if not ref["key"][0].isdigit()]
+    if names:
+        wire.ask(drop={"handles": [handle(name) for name in names]})
+
+
+def test_a_worker_that_is_filled_in_every_way_refuses_and_lives(new_cluster):
+    cluster = new_cluster(1, *FLAGS, "--max-script-memory", "1GiB")
+    pid = cluster.pid("w0")
+    assert cluster.ctl.value("call", "w0", "matmul", "[[2.0]]", "[[3.0]]") == [[6]]
+    if not SANITIZED:
+        cap = kernel_figure(pid, "VmSize") + 256 * MIB
+        resource.prlimit(pid, resource.RLIMIT_AS, (cap, cap))
+    rng = random.Random(SEED)
+    for way in rng.sample(sorted(WAYS), len(WAYS)):
+        with Wire(cluster) as wire:
+            status, message = WAYS[way](cluster, wire, rng)
+            assert (status, "(max-memory)" in message) == (7, True), f"{way}: {message}"
+            assert cluster.status("w0")["up"], way
+            empty(cluster, wire)
+        cluster.assert_empty()
+        peak = kernel_figure(pid, "VmHWM") - kernel_figure(pid, "RssFile")
+        print(way, peak >> 20)
+        assert SANITIZED or peak < LIMIT + CONSTANT, way
+        whole = f"td.set('x', td.ones({LIMIT // 4 - 1024})); td.set('x', nil)"
+        wait_until(
+            lambda whole=whole: cluster.ctl.run("run", "w0", "-", stdin=whole).returncode == 0,
+            f"room for a tensor after {way}",
+        )
+    if SANITIZED:
+        pytest.skip("all passed, but a sanitizer's resident size and address space say nothing")
+
+
+FILL = """
+    local names = 0
+    td.set("x", td.ones(1 << 21))
+    while pcall(td.set, "s" .. names, ("x"):rep(100000)) and names < 1e5 do names = names + 1 end
+    return names"""
+
+
+def test_a_worker_that_keeps_no_more_still_computes_and_keeps_again_after_drops(new_cluster):
+    cluster = new_cluster(1, *FLAGS)
+    names = lua(cluster.ctl, FILL)
+    more = "for i = 1, 80 do td.set('t' .. i, ('x'):rep(100000)) end"
+    assert "max-memory" in lua_fails(cluster.ctl, 7, more)
+    assert cluster.status("w0")["tensor_bytes"] == 8 * MIB
+    assert cluster.ctl.value("call", "w0", "sum", "w0:x") == 1 << 21
+    cluster.ctl("drop", *[f"w0:s{index}" for index in range(names // 2)])
+    lua(cluster.ctl, more)
+
+
+def test_a_worker_that_starts_nothing_can_be_read_and_closes_contexts(new_cluster):
+    cluster = new_cluster(1, *FLAGS)
+    cluster.ctl("put", "w0", "7", "--name", "x")
+    context = cluster.ctl("context", "new", "w0")
+    with Wire(cluster) as wire:
+        assert requests(waiting_call)(cluster, wire, random.Random(SEED))[0] == 7
+        assert cluster.ctl.value("fetch", "w0:x") == 7
+        cluster.ctl("context", "close", context)
+        cluster.ctl("stop", "--now", "w0")
+
+
+def test_a_full_worker_restores_what_it_saved(new_saving):
+    cluster = new_saving(1, *FLAGS)
+    names = lua(cluster.ctl, FILL.replace('("x"):rep(100000)', "{('x'):rep(3000), td.ones(100)}"))
+    cluster.ctl("checkpoint", "full")
+    cluster.drop_names()
+    cluster.ctl("restore", "full")
+    assert cluster.status("w0")["refs"] == names + 1
+    cluster.ctl("stop", "w0")
+    cluster.restart("w0")
+    assert cluster.status("w0")["refs"] == names + 1
+    assert cluster.ctl.value("call", "w0", "sum", "w0:x") == 1 << 21
+
+
+def test_set_takes_its_options(ctl):
+    source = """
+        local w = td.set("w", td.ones(2), {requires_grad = true})
+        td.set("brief", 1, {ttl = 0.01})
+        td.set("text", ("a"):gsub("a", "b"))
+        local context <close> = td.context()
+        local loss = (w * 3):sum()
+        loss:backward()
+        return td.get("w").grad, td.get("text")"""
+    assert lua(ctl, source) == ([3, 3], "b")
+    wait_until(lambda: ctl.run("info", "w0:brief").returncode == 3, "the name to expire")
+    assert "'tll'" in lua_fails(ctl, 2, "td.set('x', 1, {tll = 1})")
+    assert "only a tensor" in lua_fails(ctl, 2, "td.set('x', 1, {requires_grad = true})")
