@@ -193,7 +193,10 @@ static td_status admit(const td_connection *connection, const td_command *comman
                        "the connection has %" PRIu64 " requests in flight (max-requests)", most);
     if (drain && !td_drain_admits(drain, command, envelope, peer->role))
         return td_fail(err, TD_UNREACHABLE, "the worker is stopping");
-    TD_TRY(td_request_admit(connection->server->worker, command, envelope, err));
+    const td_worker *worker = connection->server->worker;
+    td_budget_set_connections(td_runtime_budget(worker->runtime),
+                              worker->connections + connection->server->shaking_count);
+    TD_TRY(td_request_admit(worker, command, envelope, err));
     return command->always_served ? TD_OK : check_unread(connection, err);
 }
 

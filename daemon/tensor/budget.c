@@ -16,6 +16,7 @@
 enum {
     BASE_BYTES = 16 << 20,       /* beside the limit, so that tensors alone can reach it */
     THREAD_BYTES = 8 << 20,      /* the same for an executor's stack, arena and BLAS buffer */
+    CONNECTION_BYTES = 64 << 10, /* and for a connection's TLS session */
     USE_BYTES = 8 << 20,         /* between one td_memory_use and the next */
     ARENA_SPARE_BYTES = 4 << 20, /* that malloc may keep at the end of each arena */
     MEASURE_PERIOD = 1000,       /* microseconds */
@@ -23,7 +24,8 @@ enum {
 };
 
 struct td_budget {
-    uint64_t max_memory, limit;
+    uint64_t max_memory, base_limit;
+    atomic_size_t connections;
     td_blocks *cache;
     atomic_bool enforced, released;
     atomic_int exemptions;
@@ -58,7 +60,7 @@ td_budget *td_budget_new(const td_runtime_options *options, td_blocks *cache)
     keep_arenas_short();
     td_budget *budget = TD_NEW(td_budget);
     budget->max_memory = options->max_memory_bytes;
-    budget->limit =
+    budget->base_limit =
         TD_MIN(budget->max_memory, INT64_MAX) + BASE_BYTES + options->threads * THREAD_BYTES;
     budget->cache = cache;
     pthread_mutex_init(&budget->lock, NULL);
@@ -93,7 +95,7 @@ static uint64_t measure(td_budget *budget)
                         ? __sanitizer_get_current_allocated_bytes() + budget->committed
                         : resident_bytes(budget) + budget->missing;
     budget->used = used;
-    budget->excess = TD_MIN(budget->excess, used - TD_MIN(used, budget->limit));
+    budget->excess = TD_MIN(budget->excess, used - TD_MIN(used, budget->base_limit));
     budget->next_measure = td_now() + MEASURE_PERIOD;
     return used;
 }
@@ -159,7 +161,7 @@ td_status td_budget_enforce(td_budget *budget, td_error *err)
         return td_fail(err, TD_FAILED, "/proc/self/statm: %s", strerror(errno));
     pthread_mutex_lock(&budget->lock);
     budget->excess = UINT64_MAX;
-    make_room(budget, budget->limit);
+    make_room(budget, budget->base_limit);
     pthread_mutex_unlock(&budget->lock);
     budget->enforced = true;
     return TD_OK;
@@ -169,7 +171,7 @@ td_status td_budget_admit(td_budget *budget, td_memory_use use, uint64_t bytes, 
 {
     if (!budget->enforced)
         return TD_OK;
-    uint64_t most = budget->limit;
+    uint64_t most = td_budget_limit(budget);
     if (use != TD_TO_KEEP)
         most += budget->excess + (uint64_t)use * USE_BYTES;
     most -= TD_MIN(bytes, most);
@@ -195,6 +197,12 @@ td_status td_budget_admit_tensor(td_budget *budget, td_error *err)
 void td_budget_exempt_tensors(td_budget *budget, int change)
 {
     budget->exemptions += change;
+}
+
+void td_budget_set_connections(td_budget *budget, size_t count)
+{
+    if (budget->connections != count)
+        budget->connections = count;
 }
 
 void td_budget_note_release(td_budget *budget)
@@ -234,5 +242,5 @@ uint64_t td_budget_used(td_budget *budget)
 
 uint64_t td_budget_limit(const td_budget *budget)
 {
-    return budget->limit;
+    return budget->base_limit + budget->connections * CONNECTION_BYTES;
 }

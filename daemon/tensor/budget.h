@@ -23,6 +23,9 @@ td_status td_budget_enforce(td_budget *budget, td_error *err);
  * millisecond old. */
 td_status td_budget_admit(td_budget *budget, td_memory_use use, uint64_t bytes, td_error *err);
 
+/* Each connection raises the limit by what an idle one takes, so that they crowd out no work. */
+void td_budget_set_connections(td_budget *budget, size_t count);
+
 /* Something has been freed, so the next refusal must first look for pages to give back. */
 void td_budget_note_release(td_budget *budget);
 

@@ -14,6 +14,7 @@ from wire import Wire, handle, stored
 MIB = 1 << 20
 LIMIT = 16 * MIB
 FLAGS = ("--max-memory", LIMIT, "--threads", 1)
+OTHER_LIMITS = ("--max-script-memory=1GiB", "--max-unread-output=1GiB")
 # From docs/limits.md, for one thread: the margins, then a step's overshoot and a connection.
 CONSTANT = (40 + 8) * MIB + 8 * MIB
 SEED = int(os.environ.get("TENSORD_SEED", "1"))
@@ -90,6 +91,16 @@ def unreceived_message(index, size):
     return (), {"send": {"member": member, "destination": 1, "tag": index, "values": [text(size)]}}
 
 
+def unread_answer(index, size):
+    """This client gives no credit, so the answers' tensors stay."""
+    return (), {"call": {"function": "ones", "arguments": [{"integer": size}]}}
+
+
+def profiled_script(index, size):
+    source = "local x = td.ones(1); for _ = 1, 300 do x = x + 1 end td.sleep(1000)"
+    return (), {"call": {"function": "busy", "source": source}, "profiling": {"id": f"{index}p"}}
+
+
 def uploads(index, size):
     return (np.zeros(size // 2, "uint8"),), {"put": {"keep": {"id": str(index), "attached": True}}}
 
@@ -97,7 +108,9 @@ def uploads(index, size):
 def unsent_uploads_then_strings(cluster, wire, rng):
     """Storage that is not resident yet must count all the same."""
     tensor = {"dtype": 9, "shape": [LIMIT - MIB]}
-    wire.write(id=1 << 30, transfer=1, tensors=[tensor], put={"keep": {"id": "1", "attached": True}})
+    wire.write(
+        id=1 << 30, transfer=1, tensors=[tensor], put={"keep": {"id": "1", "attached": True}}
+    )
     refusal = WAYS["named strings"](cluster, wire, rng)
     if not SANITIZED:
         assert kernel_figure(cluster.pid("w0"), "RssAnon") < (16 + 8 + 8) * MIB
@@ -135,6 +148,10 @@ WAYS = {
         f"{GRAPH} for _ = 1, 1e6 do x = x * 1; x:register_hook('neg'); "
         "x.grad_fn:set_metadata('count', count) end"
     ),
+    "contexts": script(
+        "local t, w = {}, td.ones(1000, {requires_grad = true}); "
+        "for i = 1, 1e6 do t[i] = td.context(); (w * w):sum():backward() end"
+    ),
     "optimizer state": script(
         "for i = 1, 1e5 do local context <close> = td.context(); "
         "local w = td.set('w' .. i, td.ones(count), {requires_grad = true}); "
@@ -156,6 +173,8 @@ WAYS = {
     "unnamed strings": requests(unnamed_text),
     "functions": requests(definition),
     "messages": requests(unreceived_message),
+    "unread answers": requests(unread_answer),
+    "profiles": requests(profiled_script),
     "uploads": requests(uploads),
     "unsent uploads": unsent_uploads_then_strings,
     "holes": holes_then_tensors,
@@ -174,7 +193,7 @@ def empty(cluster, wire):
 
 
 def test_a_worker_that_is_filled_in_every_way_refuses_and_lives(new_cluster):
-    cluster = new_cluster(1, *FLAGS, "--max-script-memory", "1GiB")
+    cluster = new_cluster(1, *FLAGS, *OTHER_LIMITS)
     pid = cluster.pid("w0")
     assert cluster.ctl.value("call", "w0", "matmul", "[[2.0]]", "[[3.0]]") == [[6]]
     if not SANITIZED:
@@ -189,7 +208,6 @@ def test_a_worker_that_is_filled_in_every_way_refuses_and_lives(new_cluster):
             empty(cluster, wire)
         cluster.assert_empty()
         peak = kernel_figure(pid, "VmHWM") - kernel_figure(pid, "RssFile")
-        print(way, peak >> 20)
         assert SANITIZED or peak < LIMIT + CONSTANT, way
         whole = f"td.set('x', td.ones({LIMIT // 4 - 1024})); td.set('x', nil)"
         wait_until(
