@@ -199,12 +199,13 @@ td_backward *td_backward_find(const td_context *context, const char *id)
     return b;
 }
 
-/* Whether a user has set when the node runs, or can tell: by a hook, or by a function's effects. */
+/* Whether a user has set when the node runs, or can tell: by a hook, a function or a
+ * collective. */
 static bool has_visible_order(const td_node *node)
 {
     const td_cell *leaf = td_node_leaf(node);
-    bool is_function = node->kind->start && !node->kind->crosses && !leaf;
-    return node->annex || (leaf && leaf->hooks) || is_function || td_node_is_prioritized(node);
+    bool has_effects = node->kind->start && node->kind->start != td_backward_ship && !leaf;
+    return node->annex || (leaf && leaf->hooks) || has_effects || td_node_is_prioritized(node);
 }
 
 static void note_node(void *self, td_node *node)
