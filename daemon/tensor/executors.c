@@ -5,8 +5,6 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <string.h>
-#include <uthash.h>
-#include <utlist.h>
 
 #include "common/clock.h"
 #include "common/memory.h"
@@ -24,19 +22,10 @@ typedef struct loop {
     struct loop *next;
 } loop;
 
-/* The jobs that one client has waiting. It exists only while there are some. */
-typedef struct queue {
-    uint64_t client;
-    td_job *first, **last;
-    struct queue *prev, *next;
-    UT_hash_handle hh;
-} queue;
-
 struct td_executors {
     pthread_mutex_t lock;
     pthread_cond_t work, helper_left;
-    queue *queues;   /* by client */
-    queue *rotation; /* the same, with the one to serve next in front */
+    td_fair_queue jobs;
     loop *loops;
     pthread_key_t cancelled; /* each executor's `cancelled` of the job that it works for */
     bool stopping;
@@ -99,42 +88,14 @@ static size_t announce(td_executors *pool)
     return pollers;
 }
 
-static void add_job(td_executors *pool, td_job *job)
-{
-    queue *q = NULL;
-    HASH_FIND(hh, pool->queues, &job->client, sizeof job->client, q);
-    if (!q) {
-        q = TD_NEW(queue);
-        *q = (queue){.client = job->client, .last = &q->first};
-        HASH_ADD(hh, pool->queues, client, sizeof q->client, q);
-        DL_APPEND(pool->rotation, q);
-    }
-    job->next = NULL;
-    *q->last = job;
-    q->last = &job->next;
-}
-
-static td_job *take_job(td_executors *pool)
-{
-    queue *q = pool->rotation;
-    if (!q)
-        return NULL;
-    td_job *job = q->first;
-    DL_DELETE(pool->rotation, q);
-    if ((q->first = job->next)) {
-        DL_APPEND(pool->rotation, q);
-    } else {
-        HASH_DEL(pool->queues, q);
-        free(q);
-    }
-    return job;
-}
-
 static bool run_job(td_executors *pool)
 {
-    td_job *job = take_job(pool);
-    if (!job)
+    td_fair_item *first = td_fair_first(&pool->jobs);
+    if (!first)
         return false;
+    td_job *job = TD_CONTAINER(first, td_job, queued);
+    td_fair_remove(&pool->jobs, first);
+    td_fair_end_turn(&pool->jobs, job->client);
     pthread_mutex_unlock(&pool->lock);
     pthread_setspecific(pool->cancelled, job->cancelled);
     job->run(job);
@@ -285,6 +246,7 @@ void td_executors_free(td_executors *pool)
     pthread_cond_destroy(&pool->work);
     pthread_cond_destroy(&pool->helper_left);
     pthread_mutex_destroy(&pool->lock);
+    td_fair_free(&pool->jobs);
     pthread_key_delete(pool->cancelled);
     free(pool);
 }
@@ -292,7 +254,7 @@ void td_executors_free(td_executors *pool)
 void td_executors_submit(td_executors *pool, td_job *job)
 {
     pthread_mutex_lock(&pool->lock);
-    add_job(pool, job);
+    td_fair_add(&pool->jobs, &job->queued, job->client);
     size_t coming = announce(pool);
     pthread_mutex_unlock(&pool->lock);
     if (coming == 0)

@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "common/error.h"
+#include "common/fair_queue.h"
 
 typedef struct td_runtime td_runtime;
 typedef struct td_budget td_budget;
@@ -38,7 +39,7 @@ typedef struct td_job {
     void (*run)(struct td_job *job);
     uint64_t client;              /* any number that tells whose work it is */
     const atomic_bool *cancelled; /* optional; see td_runtime_cancelled() */
-    struct td_job *next;
+    td_fair_item queued;
 } td_job;
 
 /* A client's jobs start in order of submission, and clients take turns. Any thread. */
