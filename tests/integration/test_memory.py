@@ -72,9 +72,13 @@ def parked_script(index, size):
 
 
 def async_call(index, size):
-    call = {"function": "parked", "source": "td.sleep(1000)", "arguments": [text(size)]}
+    """It outlives its connection, so it waits for a name to be dropped."""
+    if index == 0:
+        return (np.zeros(1, "uint8"),), {"put": {"keep": {"names": ["wait"]}}}
+    source = "while td.get('wait', false) do td.sleep(0.2) end return 1"
+    call = {"function": "parked", "source": source, "arguments": [text(size)]}
     keep = {"id": str(index), "attached": True}
-    return (), {"remote_call": {"call": call, "keep": keep, "async": True}, "timeout": 5_000_000}
+    return (), {"remote_call": {"call": call, "keep": keep, "async": True}}
 
 
 def unnamed_text(index, size):

@@ -82,13 +82,16 @@ static bool was_raised(const td_script *script, int index)
     return length >= tail && memcmp(text + length - tail, script->raised, tail) == 0;
 }
 
+static bool is_overflow(lua_State *L, int index)
+{
+    return lua_type(L, index) == LUA_TSTRING && strstr(lua_tostring(L, index), "stack overflow");
+}
+
 td_status td_script_status_of(const td_script *script, int index)
 {
     if (was_raised(script, index))
         return script->raised_status;
-    bool is_text = lua_type(script->thread, index) == LUA_TSTRING;
-    return is_text && strstr(lua_tostring(script->thread, index), "stack overflow") ? TD_LIMIT
-                                                                                    : TD_FAILED;
+    return is_overflow(script->thread, index) ? TD_LIMIT : TD_FAILED;
 }
 
 /* What does not fit is left out, so the cause and the innermost frames stay. */
@@ -159,7 +162,9 @@ static void describe_error(const td_script *script, char text[MAX_CAUSE])
 void td_script_stop_with_error(td_script *script, int code)
 {
     lua_State *L = script->thread;
-    if (code == LUA_ERRMEM && script->state->over_budget) {
+    /* Lua calls it an overflow when a stack cannot grow. */
+    bool lacks_memory = code == LUA_ERRMEM || is_overflow(L, -1);
+    if (lacks_memory && script->state->over_budget) {
         td_script_stop(
             script, TD_LIMIT,
             "out of memory: the worker has no room for the script's values (max-memory)");

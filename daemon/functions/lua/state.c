@@ -108,6 +108,7 @@ td_status td_lua_state_take(td_lua *lua, td_function *function, td_lua_state **s
         taken = state_new(lua);
     }
     lua->busy++;
+    taken->over_budget = false;
     taken->function = td_function_ref(function);
     *state = td_lua_state_ref(taken);
     return TD_OK;
