@@ -3,6 +3,7 @@
 import os
 import random
 import resource
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -258,7 +259,7 @@ def test_a_full_worker_restores_what_it_saved(new_saving):
     cluster.drop_names()
     cluster.ctl("restore", "full")
     assert cluster.status("w0")["refs"] == names + 1
-    cluster.ctl("stop", "w0")
+    cluster.kill("w0", signal.SIGTERM)
     cluster.restart("w0")
     assert cluster.status("w0")["refs"] == names + 1
     assert cluster.ctl.value("call", "w0", "sum", "w0:x") == 1 << 21
