@@ -38,7 +38,7 @@ common_lib = static_library(
   'net/heartbeat.c',
   'net/link.c',
   'net/renewal.c',
-  'net/message.c',
+  'net/frame.c',
   'net/packing.c',
   'net/pem.c',
   'net/pem_text.c',

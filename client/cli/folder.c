@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "client/cli/invocation.h"
+#include "client/cli/command_line.h"
 #include "client/cli/process.h"
 #include "client/cli/words.h"
 #include "client/formats/print.h"

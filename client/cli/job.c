@@ -7,13 +7,13 @@
 #include "client/cli/settings.h"
 #include "common/memory.h"
 
-td_job *td_job_new(td_session *session, td_invocation *line)
+td_job *td_job_new(td_session *session, td_command_line *line)
 {
     td_job *job = TD_NEW(td_job);
     job->session = session;
     job->line = *line;
     job->holders = 1;
-    *line = (td_invocation){0};
+    *line = (td_command_line){0};
     return job;
 }
 
@@ -47,7 +47,7 @@ void td_job_unref(td_job *job) // NOLINT(misc-no-recursion): an echo has none of
     tensord_future_free(job->future);
     release_inputs(job);
     td_job_unref(job->echo);
-    td_invocation_clear(&job->line);
+    td_command_line_clear(&job->line);
     free(job);
 }
 

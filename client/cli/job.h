@@ -10,9 +10,9 @@
 
 struct td_job {
     td_session *session;
-    td_invocation line; /* its arguments are valid only during td_job_begin() */
-    size_t bound;       /* how many names take the results; 0 to print them */
-    bool early;         /* it starts while earlier lines are still running */
+    td_command_line line; /* its arguments are valid only during td_job_begin() */
+    size_t bound;         /* how many names take the results; 0 to print them */
+    bool early;           /* it starts while earlier lines are still running */
 
     /* Ready for the command's requests, from its options and the session's. */
     tensord_options options;
@@ -42,7 +42,7 @@ struct td_job {
 };
 
 /* Takes the invocation. */
-td_job *td_job_new(td_session *session, td_invocation *line);
+td_job *td_job_new(td_session *session, td_command_line *line);
 td_job *td_job_ref(td_job *job);
 void td_job_unref(td_job *job); /* takes NULL */
 

@@ -58,7 +58,7 @@ static td_status finish_profile(td_profiling *profiling, const char *spool, td_e
     return td_profiling_finish(profiling, err);
 }
 
-static td_status run(td_session *session, td_invocation *line, td_error *err)
+static td_status run(td_session *session, td_command_line *line, td_error *err)
 {
     td_job *job = td_job_new(session, line);
     td_status status = td_session_init(session, &job->line, err);
@@ -97,11 +97,12 @@ int main(int argc, char **argv)
 
     td_error err;
     td_session session = {0};
-    td_invocation line;
-    td_status status = td_invocation_parse(&line, argv + 1, argc > 0 ? (size_t)argc - 1 : 0, &err);
+    td_command_line line;
+    td_status status =
+        td_command_line_parse(&line, argv + 1, argc > 0 ? (size_t)argc - 1 : 0, &err);
     if (status == TD_OK)
         status = run(&session, &line, &err);
-    td_invocation_clear(&line);
+    td_command_line_clear(&line);
 
     if (td_signal_caught())
         td_signal_die(td_signal_caught());

@@ -65,7 +65,7 @@ cli_sources = files(
   'graph/tree.c',
   'graph/walk.c',
   'grid.c',
-  'invocation.c',
+  'command_line.c',
   'job.c',
   'listing.c',
   'main.c',

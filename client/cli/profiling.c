@@ -7,7 +7,7 @@
 #include "common/memory.h"
 
 td_status td_profiling_start(td_profiling *profiling, tensord_client *client,
-                             const td_invocation *line, const char *path, td_error *err)
+                             const td_command_line *line, const char *path, td_error *err)
 {
     uint64_t flags = (line->flags[TD_FLAG_PROFILE_SHAPES] ? TENSORD_PROFILE_SHAPES : 0) |
                      (line->flags[TD_FLAG_PROFILE_MEMORY] ? TENSORD_PROFILE_MEMORY : 0);

@@ -1,7 +1,7 @@
 /* What `--profile FILE` and `tensorctl profile` share. */
 #pragma once
 
-#include "client/cli/invocation.h"
+#include "client/cli/command_line.h"
 #include "client/lib/profile.h"
 
 /* Starts zeroed. */
@@ -13,7 +13,7 @@ typedef struct td_profiling {
 
 /* `client` and `path` may be NULL. The line gives the settings. */
 td_status td_profiling_start(td_profiling *profiling, tensord_client *client,
-                             const td_invocation *line, const char *path, td_error *err);
+                             const td_command_line *line, const char *path, td_error *err);
 
 /* Stops it, writes the file, and says on standard error if events were dropped. */
 td_status td_profiling_finish(td_profiling *profiling, td_error *err);

@@ -16,7 +16,7 @@ enum {
     HURRIED_TIDY_SECONDS = 2,
 };
 
-td_status td_session_init(td_session *session, const td_invocation *line, td_error *err)
+td_status td_session_init(td_session *session, const td_command_line *line, td_error *err)
 {
     char *const *flags = line->flags;
     *session = (td_session){
@@ -29,7 +29,7 @@ td_status td_session_init(td_session *session, const td_invocation *line, td_err
     };
     if (session->cluster && !*session->cluster)
         session->cluster = NULL;
-    return td_invocation_seconds(line, TD_FLAG_TIMEOUT, &session->timeout, err);
+    return td_command_line_seconds(line, TD_FLAG_TIMEOUT, &session->timeout, err);
 }
 
 td_status td_session_connect(td_session *session, td_error *err)

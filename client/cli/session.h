@@ -4,7 +4,7 @@
 #include <tensord.h>
 
 #include "client/cli/batch/bindings.h"
-#include "client/cli/invocation.h"
+#include "client/cli/command_line.h"
 
 typedef struct td_session {
     tensord_client *client; /* NULL until td_session_connect() */
@@ -30,7 +30,7 @@ typedef struct td_session {
 } td_session;
 
 /* Takes the defaults from the program's own command line, which must outlive the session. */
-td_status td_session_init(td_session *session, const td_invocation *line, td_error *err);
+td_status td_session_init(td_session *session, const td_command_line *line, td_error *err);
 
 /* Frees what ends with this run, and waits briefly until the workers have done so. */
 void td_session_tidy(td_session *session);

@@ -76,7 +76,7 @@ static td_status apply_dtype(td_job *job, td_error *err)
 static td_status apply_keeping(td_job *job, td_error *err)
 {
     tensord_options *options = &job->options;
-    TD_TRY(td_invocation_seconds(&job->line, TD_FLAG_TTL, &options->ttl, err));
+    TD_TRY(td_command_line_seconds(&job->line, TD_FLAG_TTL, &options->ttl, err));
     if (td_job_flag(job, TD_FLAG_TTL) && options->ttl == 0)
         return td_fail(err, TD_INVALID, "--ttl must be more than 0 seconds");
     /* Whoever reads a printed reference expects it to stay. A bound one goes with its name. */
@@ -114,7 +114,7 @@ td_status td_job_apply_settings(td_job *job, td_error *err)
     };
     job->json = job->session->json || td_job_flag(job, TD_FLAG_JSON);
     job->timeout = job->session->timeout;
-    TD_TRY(td_invocation_seconds(&job->line, TD_FLAG_TIMEOUT, &job->timeout, err));
+    TD_TRY(td_command_line_seconds(&job->line, TD_FLAG_TIMEOUT, &job->timeout, err));
 
     tensord_options *options = &job->options;
     *options = td_job_plain_options(job);

@@ -63,7 +63,7 @@ static td_status decode(tensord_future *future, const Td__Envelope *response, td
     return TD_OK;
 }
 
-static td_status on_begin(td_exchange *exchange, const td_message *response, td_payload **payload,
+static td_status on_begin(td_exchange *exchange, const td_frame *response, td_payload **payload,
                           td_error *err)
 {
     tensord_future *future = TD_CONTAINER(exchange, tensord_future, exchange);
@@ -91,7 +91,7 @@ static void blame_link(tensord_future *future, const td_error *failure)
     td_future_blame(future, &cause);
 }
 
-static void on_done(td_exchange *exchange, td_message *response, const td_error *failure)
+static void on_done(td_exchange *exchange, td_frame *response, const td_error *failure)
 {
     tensord_future *future = TD_CONTAINER(exchange, tensord_future, exchange);
     td_error err;
@@ -101,14 +101,14 @@ static void on_done(td_exchange *exchange, td_message *response, const td_error 
         td_future_note(future, td_failure_of(failure));
     else if (!future->result && decode(future, response->envelope, &err) != TD_OK)
         td_future_blame(future, &err);
-    td_message_free(response);
+    td_frame_free(response);
     if (TD_PROFILED(future->timing))
         td_timing_end(future, !failure || exchange->answered);
     move_to(future, &future->client->finished);
 }
 
 /* The texts in a partial response are what a user function printed. */
-static void on_news(td_exchange *exchange, const td_message *news)
+static void on_news(td_exchange *exchange, const td_frame *news)
 {
     const tensord_options *options = &TD_CONTAINER(exchange, tensord_future, exchange)->options;
     if (!options->print || news->envelope->body_case != TD__ENVELOPE__BODY_VALUES)

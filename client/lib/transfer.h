@@ -4,7 +4,7 @@
 #include <stdbool.h>
 
 #include "client/include/tensord.h"
-#include "common/net/message.h"
+#include "common/net/frame.h"
 
 /* The bytes of one tensor: `data`, or else what `read` delivers. */
 typedef struct td_upload_source {

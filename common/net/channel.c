@@ -201,7 +201,7 @@ void td_channel_flush(td_channel *channel)
     after_writing(channel);
 }
 
-void td_channel_pulse(td_channel *channel)
+void td_channel_keepalive(td_channel *channel)
 {
     if (channel->state == TD_CHANNEL_OPEN && td_channel_queued(channel) == 0)
         td_sending_signal(channel, TD__ENVELOPE__BODY_PONG);

@@ -6,7 +6,7 @@
 
 #include <stdbool.h>
 
-#include "common/net/message.h"
+#include "common/net/frame.h"
 #include "common/net/tls.h"
 #include "common/net/traffic.h"
 
@@ -19,7 +19,7 @@ typedef struct td_channel_handlers {
     /* An envelope has arrived; the handler owns `message`. If it has a payload, the handler may
      * call td_channel_receive() before it returns. Otherwise the payload is discarded. An inline
      * payload is complete before the next envelope; a chunked one may be overtaken. */
-    void (*received)(void *owner, td_message *message);
+    void (*received)(void *owner, td_frame *frame);
     /* The connection is over, and every payload is done. The owner must free the channel.
      * `orderly` says that the peer closed it on purpose, between messages. */
     void (*closed)(void *owner, const td_error *reason, bool orderly);
@@ -94,7 +94,7 @@ size_t td_channel_queued(const td_channel *channel);
 bool td_channel_is_flushed(const td_channel *channel);
 
 /* Shows the peer now that this side lives, without a turn of the loop. Runs no callback. */
-void td_channel_pulse(td_channel *channel);
+void td_channel_keepalive(td_channel *channel);
 
 /* Writes the queued messages now, instead of at the end of the loop's turn. Runs no callback. */
 void td_channel_flush(td_channel *channel);

@@ -17,7 +17,7 @@ void td_flight_unpin(td_flight *self)
     td_link *link = self->link;
     HASH_DEL(link->flights, self);
     event_del(&self->timer);
-    td_message_free(self->response);
+    td_frame_free(self->response);
     free(self->failure);
     free(self);
     if (!link->flights && link->channel)
@@ -217,22 +217,22 @@ void td_link_forget(td_link *link, td_exchange *exchange)
     td_flight_settle(self, &err);
 }
 
-void td_flight_respond(td_flight *self, td_message *message)
+void td_flight_respond(td_flight *self, td_frame *frame)
 {
     td_error err;
     td_payload *payload = NULL;
     td_status status = TD_OK;
     td_flight_mark_answered(self);
-    self->response = message;
+    self->response = frame;
     self->pins++;
-    if (message->envelope->body_case == TD__ENVELOPE__BODY_ERROR)
-        status = td_error_from_wire(message->envelope->error, &err);
+    if (frame->envelope->body_case == TD__ENVELOPE__BODY_ERROR)
+        status = td_error_from_wire(frame->envelope->error, &err);
     else if (!self->failure && self->exchange && self->exchange->begin &&
-             message->envelope->n_tensors > 0)
-        status = self->exchange->begin(self->exchange, message, &payload, &err);
+             frame->envelope->n_tensors > 0)
+        status = self->exchange->begin(self->exchange, frame, &payload, &err);
 
     if (payload)
-        relay_init(&self->reply, self, payload, message->payload_size);
+        relay_init(&self->reply, self, payload, frame->payload_size);
     if (payload && status == TD_OK && self->exchange)
         td_channel_receive(self->link->channel, &self->reply.outer);
     else

@@ -52,14 +52,14 @@ void td_link_send_queued(td_link *link)
     while (link->queue && link->state == TD_LINK_READY && link->unanswered < link->max_requests) {
         td_flight *self = link->queue;
         TD_AUTO_FREE uint8_t *packed = td_flight_dequeue(self);
-        td_message *message;
+        td_frame *frame;
         td_error err;
-        if (td_message_decode(packed, self->packed_size, &message, &err) != TD_OK) {
+        if (td_frame_decode(packed, self->packed_size, &frame, &err) != TD_OK) {
             td_flight_fail_later(self, &err);
             continue;
         }
-        transmit(self, message->envelope);
-        td_message_free(message);
+        transmit(self, frame->envelope);
+        td_frame_free(frame);
     }
 }
 
@@ -107,10 +107,10 @@ void td_link_flush(td_link *link)
         td_channel_flush(link->channel);
 }
 
-void td_link_pulse(td_link *link)
+void td_link_keepalive(td_link *link)
 {
     if (link->channel)
-        td_channel_pulse(link->channel);
+        td_channel_keepalive(link->channel);
 }
 
 /* ---- The connection */
@@ -174,10 +174,10 @@ static void on_hello(td_link *link, const Td__Hello *hello)
     }
 }
 
-static void on_response(td_flight *self, td_message **message)
+static void on_response(td_flight *self, td_frame **frame)
 {
     td_link *link = self->link;
-    const Td__Envelope *envelope = (*message)->envelope;
+    const Td__Envelope *envelope = (*frame)->envelope;
     td_exchange *exchange = self->exchange;
     if (envelope->profiling) {
         td_error err;
@@ -188,25 +188,25 @@ static void on_response(td_flight *self, td_message **message)
     if (envelope->profile_events.len && exchange && exchange->events)
         exchange->events(exchange, envelope->profile_events.data, envelope->profile_events.len);
     if (!envelope->partial) {
-        td_flight_respond(self, TD_TAKE(*message));
+        td_flight_respond(self, TD_TAKE(*frame));
         td_link_send_queued(link);
     } else if (exchange && exchange->progress && envelope->body_case) {
-        exchange->progress(exchange, *message);
+        exchange->progress(exchange, *frame);
     }
 }
 
-static void on_received(void *owner, td_message *message)
+static void on_received(void *owner, td_frame *frame)
 {
     td_link *link = owner;
-    const Td__Envelope *envelope = message->envelope;
+    const Td__Envelope *envelope = frame->envelope;
     td_flight *self = NULL;
     HASH_FIND(hh, link->flights, &envelope->reply_to, sizeof envelope->reply_to, self);
     if (link->state == TD_LINK_CONNECTING && envelope->body_case == TD__ENVELOPE__BODY_HELLO) {
         on_hello(link, envelope->hello);
     } else if (self && self->unanswered) {
-        on_response(self, &message);
+        on_response(self, &frame);
     }
-    td_message_free(message);
+    td_frame_free(frame);
 }
 
 td_channel *td_link_dial(td_link *link, const td_channel_handlers *handlers)

@@ -14,14 +14,14 @@ struct td_exchange {
     /* Optional. A response with tensors has begun: say where the payload goes, or leave `*payload`
      * NULL to discard it. It runs also when all the tensors are empty. A payload that is given is
      * done before the exchange is. */
-    td_status (*begin)(td_exchange *exchange, const td_message *response, td_payload **payload,
+    td_status (*begin)(td_exchange *exchange, const td_frame *response, td_payload **payload,
                        td_error *err);
     /* Runs exactly once, with either a whole response, which it then owns, or a failure. An error
      * response is a failure, with the worker's own text. The link's own failures start with
      * "WORKER: ". The request's payload is done before this. */
-    void (*done)(td_exchange *exchange, td_message *response, const td_error *failure);
+    void (*done)(td_exchange *exchange, td_frame *response, const td_error *failure);
     /* Optional. A partial response, lent for the call. The request is still running. */
-    void (*progress)(td_exchange *exchange, const td_message *news);
+    void (*progress)(td_exchange *exchange, const td_frame *news);
     /* Optional. The profile events of a response: partial, whole or an error. Runs first. */
     void (*events)(td_exchange *exchange, const uint8_t *frames, size_t size);
     bool answered;            /* set for `done`: the failure is the worker's own error response */
@@ -82,8 +82,8 @@ void td_link_send(td_link *link, Td__Envelope *envelope, td_payload *payload, in
 /* Writes what td_link_send() has queued now, without a turn of the loop. Runs no callback. */
 void td_link_flush(td_link *link);
 
-/* As td_channel_pulse(), if it is connected. */
-void td_link_pulse(td_link *link);
+/* As td_channel_keepalive(), if it is connected. */
+void td_link_keepalive(td_link *link);
 
 /* Asks the worker to cancel. `done` still runs, and tells how the request ended. */
 void td_link_cancel(td_link *link, td_exchange *exchange);

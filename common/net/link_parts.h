@@ -29,8 +29,8 @@ typedef struct td_flight {
     bool in_grace;
     unsigned pins; /* calls on the stack that use the flight after a callback */
     td_relay request, reply;
-    td_message *response; /* while its payload arrives */
-    td_error *failure;    /* to deliver from the loop */
+    td_frame *response; /* while its payload arrives */
+    td_error *failure;  /* to deliver from the loop */
     struct event timer;
     struct td_flight *prev, *next;
     UT_hash_handle hh;
@@ -85,7 +85,7 @@ uint8_t *td_flight_dequeue(td_flight *self);
 void td_flight_mark_answered(td_flight *self);
 
 /* Takes its response. */
-void td_flight_respond(td_flight *self, td_message *message);
+void td_flight_respond(td_flight *self, td_frame *frame);
 
 /* Ends it for its owner, with `failure` or else its response. */
 void td_flight_settle(td_flight *self, const td_error *failure);

@@ -153,30 +153,30 @@ static td_status on_notice(td_channel *channel, const Td__Envelope *envelope, td
     return TD_OK;
 }
 
-static td_status check_framing(const td_receiving *in, const td_message *message, td_error *err)
+static td_status check_framing(const td_receiving *in, const td_frame *frame, td_error *err)
 {
-    uint64_t transfer = message->envelope->transfer;
-    if (transfer && (in->payload_left || message->payload_size == 0 || find(in->by_id, transfer)))
+    uint64_t transfer = frame->envelope->transfer;
+    if (transfer && (in->payload_left || frame->payload_size == 0 || find(in->by_id, transfer)))
         return td_fail(err, TD_INVALID,
                        "transfer %" PRIu64 " is empty, already open, or has bytes in its frame",
                        transfer);
-    if (!transfer && in->payload_left != message->payload_size)
+    if (!transfer && in->payload_left != frame->payload_size)
         return td_fail(err, TD_INVALID,
                        "a frame has %u bytes of payload for tensors of %" PRIu64 " bytes",
-                       in->payload_left, message->payload_size);
+                       in->payload_left, frame->payload_size);
     return TD_OK;
 }
 
 /* Takes the message. */
-static td_status on_message(td_channel *channel, td_message *message, td_error *err)
+static td_status on_frame(td_channel *channel, td_frame *frame, td_error *err)
 {
     td_receiving *in = &channel->in;
-    uint64_t id = message->envelope->id;
-    uint64_t transfer = message->envelope->transfer;
-    td_status status = td_envelope_payload_size(message->envelope, &message->payload_size, err);
+    uint64_t id = frame->envelope->id;
+    uint64_t transfer = frame->envelope->transfer;
+    td_status status = td_envelope_payload_size(frame->envelope, &frame->payload_size, err);
     if (status != TD_OK && id) {
         /* The frame is sound, so only this request need fail. */
-        td_message_free(message);
+        td_frame_free(frame);
         td_error_prefix(err, "%s", channel->own.name);
         td_sending_error(channel, id, err);
         if (transfer && !find(in->by_id, transfer))
@@ -184,17 +184,17 @@ static td_status on_message(td_channel *channel, td_message *message, td_error *
         return TD_OK;
     }
     if (status == TD_OK)
-        status = check_framing(in, message, err);
+        status = check_framing(in, frame, err);
     if (status != TD_OK) {
-        td_message_free(message);
+        td_frame_free(frame);
         return status;
     }
     if (in->by_id && !transfer)
         in->narrow_for = NARROW_BYTES;
     in->offering = true;
     in->offered_id = transfer;
-    in->offered_size = message->payload_size;
-    channel->handlers->received(channel->owner, message);
+    in->offered_size = frame->payload_size;
+    channel->handlers->received(channel->owner, frame);
     if (in->offering && transfer)
         td_sending_abandon(channel, transfer, true, NULL);
     in->offering = false;
@@ -204,19 +204,19 @@ static td_status on_message(td_channel *channel, td_message *message, td_error *
 static td_status on_envelope(td_channel *channel, td_error *err)
 {
     td_receiving *in = &channel->in;
-    td_message *message;
+    td_frame *frame;
     size_t size = td_buffer_size(&in->envelope);
-    TD_TRY(td_message_decode(td_buffer_data(&in->envelope), size, &message, err));
+    TD_TRY(td_frame_decode(td_buffer_data(&in->envelope), size, &frame, err));
     td_buffer_consume(&in->envelope, size);
-    if (!is_for_channel(message->envelope)) {
+    if (!is_for_channel(frame->envelope)) {
         if (in->payload_left <= TD_MAX_INLINE_BYTES)
-            return on_message(channel, message, err);
-        td_message_free(message);
+            return on_frame(channel, frame, err);
+        td_frame_free(frame);
         return td_fail(err, TD_LIMIT, "an inline payload of %u bytes is over the limit of %d",
                        in->payload_left, TD_MAX_INLINE_BYTES);
     }
-    td_status status = on_notice(channel, message->envelope, err);
-    td_message_free(message);
+    td_status status = on_notice(channel, frame->envelope, err);
+    td_frame_free(frame);
     return status;
 }
 

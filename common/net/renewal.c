@@ -14,9 +14,9 @@ static void finish(td_link *link, bool was_seen)
     td_link_send_queued(link);
 }
 
-static void on_greeted(void *link, td_message *message)
+static void on_greeted(void *link, td_frame *frame)
 {
-    td_message_free(message);
+    td_frame_free(frame);
     finish(link, true);
 }
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/names.h"
-#include "common/net/message.h"
+#include "common/net/frame.h"
 #include "common/text.h"
 
 enum {

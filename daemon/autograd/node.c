@@ -90,8 +90,8 @@ td_node *td_node_ref(td_node *node)
 /* Puts a node that has lost its last reference before `rest`. */
 static td_node *condemn(td_node *node, td_node *rest)
 {
-    if (node->annex)
-        node->annex->free(node->annex);
+    if (node->extension)
+        node->extension->free(node->extension);
     node->next_to_free = rest;
     return node;
 }
@@ -111,7 +111,7 @@ void td_node_unref(td_node *node)
         if (node->kind->free)
             node->kind->free(node);
         node->graph->nodes--;
-        td_graph_toil(node->graph);
+        td_graph_tick(node->graph);
         free(node);
         node = rest;
     }

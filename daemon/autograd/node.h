@@ -14,15 +14,15 @@ typedef struct td_graph {
     uint64_t nodes;
     uint64_t max_nodes;
     uint64_t sequence; /* of the next node */
-    uint64_t toil;
-    void (*pulse)(struct td_graph *graph); /* optional */
+    uint64_t ticks;
+    void (*keepalive)(struct td_graph *graph); /* optional */
 } td_graph;
 
 /* Whatever goes over any number of nodes or references in one go calls this for each. */
-static inline void td_graph_toil(td_graph *graph)
+static inline void td_graph_tick(td_graph *graph)
 {
-    if (++graph->toil % 1024 == 0 && graph->pulse)
-        graph->pulse(graph);
+    if (++graph->ticks % 1024 == 0 && graph->keepalive)
+        graph->keepalive(graph);
 }
 
 /* Where a tensor's gradient goes. It holds a reference to the node, which is NULL for a constant.
@@ -62,7 +62,8 @@ typedef struct td_node_kind {
     /* Frees what was saved for `derive`, which then never runs again. */
     void (*release)(td_node *node);
     void (*free)(td_node *node);
-    bool crosses; /* its `data` starts with its partners on other workers; see dist/crossing.h */
+    bool has_partners; /* its `data` starts with its partners on other workers; see dist/crossing.h
+                        */
     const char *title; /* of all its nodes, if they stand for no forward op */
 } td_node_kind;
 
@@ -70,9 +71,9 @@ typedef struct td_node_kind {
 extern const td_node_kind td_root_kind;
 
 /* What a layer above attaches to a node, and embeds. It is freed with the node. */
-typedef struct td_node_annex {
-    void (*free)(struct td_node_annex *annex);
-} td_node_annex;
+typedef struct td_node_extension {
+    void (*free)(struct td_node_extension *extension);
+} td_node_extension;
 
 struct td_node {
     size_t references;
@@ -89,7 +90,7 @@ struct td_node {
     td_tensor_type *inputs;
     td_edge *next;
     union {
-        td_node_annex *annex; /* may be NULL */
+        td_node_extension *extension; /* may be NULL */
         td_node *next_to_free;
     };
 };

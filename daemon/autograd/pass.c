@@ -14,11 +14,11 @@ td_pass *td_pass_new(td_runtime *runtime, bool retain_graph, void *driver)
     return pass;
 }
 
-static turn *turn_new(td_pass *pass, td_node *node)
+static pass_node *pass_node_new(td_pass *pass, td_node *node)
 {
     size_t inputs = node->input_count, edges = node->next_count;
-    turn *v = td_allocate(1, sizeof(turn) + inputs * sizeof(input_sum) + edges * sizeof(route) +
-                                 (inputs + edges) * sizeof(void *));
+    pass_node *v = td_allocate(1, sizeof(pass_node) + inputs * sizeof(input_sum) +
+                                      edges * sizeof(route) + (inputs + edges) * sizeof(void *));
     v->sums = (input_sum *)(v + 1);
     v->routes = (route *)(v->sums + inputs);
     td_tensor **gradients = (td_tensor **)(v->routes + edges);
@@ -28,10 +28,10 @@ static turn *turn_new(td_pass *pass, td_node *node)
     return v;
 }
 
-static void turn_free(td_pass *pass, turn *v)
+static void pass_node_free(td_pass *pass, pass_node *v)
 {
     td_node *node = v->visit.node;
-    td_graph_toil(node->graph);
+    td_graph_tick(node->graph);
     HASH_DEL(pass->visits, v);
     /* Another pass may be inside the same node, so the last one out releases it. */
     if (v->derives && --node->running == 0 && node->spent)
@@ -52,30 +52,30 @@ static void turn_free(td_pass *pass, turn *v)
 
 void td_pass_free(td_pass *pass)
 {
-    turn *v = NULL, *following = NULL;
+    pass_node *v = NULL, *following = NULL;
     HASH_ITER(hh, pass->visits, v, following)
-        turn_free(pass, v);
+        pass_node_free(pass, v);
     free(pass->ready);
     free(pass);
 }
 
-static turn *find(const td_pass *pass, const td_node *node)
+static pass_node *find(const td_pass *pass, const td_node *node)
 {
-    turn *v = NULL;
+    pass_node *v = NULL;
     HASH_FIND_PTR(pass->visits, &node, v);
     return v;
 }
 
 /* New nodes go to the end of the table, which is therefore the queue of this breadth-first walk. */
-static void walk(td_pass *pass, turn *first)
+static void walk(td_pass *pass, pass_node *first)
 {
-    for (turn *v = first; v; v = v->hh.next) {
+    for (pass_node *v = first; v; v = v->hh.next) {
         td_node *node = v->visit.node;
-        td_graph_toil(node->graph);
+        td_graph_tick(node->graph);
         for (uint32_t i = 0; i < node->next_count; i++) {
-            turn *target = find(pass, node->next[i].node);
+            pass_node *target = find(pass, node->next[i].node);
             if (!target)
-                target = turn_new(pass, node->next[i].node);
+                target = pass_node_new(pass, node->next[i].node);
             target->missing++;
             target->only_enlisted = false;
             v->routes[i].target = target;
@@ -89,7 +89,7 @@ td_status td_pass_enlist(td_pass *pass, td_node *node, void (*met)(void *driver,
     if (pass->fed)
         return td_fail(err, TD_INVALID, "the pass has already begun");
     if (!find(pass, node)) {
-        turn *v = turn_new(pass, node);
+        pass_node *v = pass_node_new(pass, node);
         v->only_enlisted = true;
         walk(pass, v);
         td_pass_plan(pass, v, met);
@@ -104,7 +104,7 @@ td_status td_pass_discover(td_pass *pass, td_node *source, void (*met)(void *dri
     if (find(pass, source))
         return td_fail(err, TD_INVALID, "the pass reached a %s node twice", source->name);
     TD_TRY(td_pass_enlist(pass, source, met, err));
-    turn *v = find(pass, source);
+    pass_node *v = find(pass, source);
     v->only_enlisted = false;
     v->is_source = true;
     return TD_OK;
@@ -123,19 +123,19 @@ static void begin(td_pass *pass)
     pass->fed = true;
 }
 
-static uint64_t priority(const turn *v)
+static uint64_t priority(const pass_node *v)
 {
     uint64_t sequence = v->visit.node->sequence;
     return v->pass->by_sequence || sequence == UINT64_MAX ? sequence : UINT64_MAX - v->place;
 }
 
-static bool runs_before(const turn *a, const turn *b)
+static bool runs_before(const pass_node *a, const pass_node *b)
 {
     uint64_t first = priority(a), second = priority(b);
     return first != second ? first > second : a->order < b->order;
 }
 
-static void push_ready(td_pass *pass, turn *v)
+static void push_ready(td_pass *pass, pass_node *v)
 {
     if (!v->order)
         v->order = ++pass->readied;
@@ -146,9 +146,9 @@ static void push_ready(td_pass *pass, turn *v)
     pass->ready[place] = v;
 }
 
-static turn *pop_ready(td_pass *pass)
+static pass_node *pop_ready(td_pass *pass)
 {
-    turn **heap = pass->ready, *first = heap[0], *moved = heap[--pass->ready_count];
+    pass_node **heap = pass->ready, *first = heap[0], *moved = heap[--pass->ready_count];
     size_t place = 0;
     for (size_t child = 1; child < pass->ready_count; child = 2 * place + 1) {
         if (child + 1 < pass->ready_count && runs_before(heap[child + 1], heap[child]))
@@ -165,7 +165,7 @@ static turn *pop_ready(td_pass *pass)
 td_status td_pass_feed(td_pass *pass, td_node *source, td_tensor *const *gradients, size_t count,
                        td_error *err)
 {
-    turn *v = find(pass, source);
+    pass_node *v = find(pass, source);
     if (!v || !v->is_source)
         return td_fail(err, TD_INVALID, "the pass does not expect these gradients");
     if (count != source->input_count)
@@ -185,7 +185,7 @@ td_status td_pass_feed(td_pass *pass, td_node *source, td_tensor *const *gradien
 
 void td_pass_call_up(td_pass *pass, td_node *node)
 {
-    turn *v = find(pass, node);
+    pass_node *v = find(pass, node);
     begin(pass);
     if (v && v->only_enlisted) {
         v->only_enlisted = false;
@@ -193,7 +193,7 @@ void td_pass_call_up(td_pass *pass, td_node *node)
     }
 }
 
-static bool has_gradient(const turn *v)
+static bool has_gradient(const pass_node *v)
 {
     for (uint32_t i = 0; i < v->visit.node->input_count; i++) {
         if (v->visit.gradients[i])
@@ -206,7 +206,7 @@ td_visit *td_pass_take(td_pass *pass)
 {
     if (pass->ready_count == 0)
         return NULL;
-    turn *v = pop_ready(pass);
+    pass_node *v = pop_ready(pass);
     td_node *node = v->visit.node;
     if (node->kind->derive && has_gradient(v)) {
         v->spent = node->spent;
@@ -219,12 +219,12 @@ td_visit *td_pass_take(td_pass *pass)
 
 bool td_visit_must_start(const td_visit *visit)
 {
-    return visit->node->kind->start && !((const turn *)visit)->started;
+    return visit->node->kind->start && !((const pass_node *)visit)->started;
 }
 
 td_status td_visit_start(td_visit *visit, td_error *err)
 {
-    turn *v = (turn *)visit;
+    pass_node *v = (pass_node *)visit;
     v->started = true;
     v->pass->started++;
     return visit->node->kind->start(visit, err);
@@ -233,7 +233,7 @@ td_status td_visit_start(td_visit *visit, td_error *err)
 void td_pass_resume(td_pass *pass, td_visit *visit)
 {
     pass->started--;
-    push_ready(pass, (turn *)visit);
+    push_ready(pass, (pass_node *)visit);
 }
 
 /* Takes `part`. */
@@ -248,7 +248,7 @@ static td_status add_part(td_runtime *runtime, td_tensor **sum, td_tensor *part,
     return td_basic_add(runtime, before, taken, sum, err);
 }
 
-static td_status deliver(turn *v, uint32_t edge, td_error *err)
+static td_status deliver(pass_node *v, uint32_t edge, td_error *err)
 {
     route to = v->routes[edge];
     uint32_t input = v->visit.node->next[edge].input;
@@ -278,13 +278,13 @@ void td_visit_keep_gradients(td_visit *visit)
 
 bool td_visit_must_derive(const td_visit *visit)
 {
-    const turn *v = (const turn *)visit;
+    const pass_node *v = (const pass_node *)visit;
     return v->derives && !v->derived;
 }
 
 td_status td_visit_derive(td_visit *visit, td_error *err)
 {
-    turn *v = (turn *)visit;
+    pass_node *v = (pass_node *)visit;
     const td_node *node = visit->node;
     if (v->spent)
         return td_fail(err, TD_INVALID,
@@ -301,7 +301,7 @@ td_status td_visit_derive(td_visit *visit, td_error *err)
 
 td_status td_visit_compute(td_visit *visit, td_error *err)
 {
-    turn *v = (turn *)visit;
+    pass_node *v = (pass_node *)visit;
     if (!v->derived)
         TD_TRY(td_visit_derive(visit, err));
     for (uint32_t i = 0; i < visit->node->next_count; i++)
@@ -311,7 +311,7 @@ td_status td_visit_compute(td_visit *visit, td_error *err)
 
 bool td_visit_is_small(const td_visit *visit, int leeway)
 {
-    const turn *v = (const turn *)visit;
+    const pass_node *v = (const pass_node *)visit;
     const td_node *node = visit->node;
     if (td_visit_must_derive(visit) &&
         !(node->kind->is_small && node->kind->is_small(node, leeway)))
@@ -332,12 +332,12 @@ bool td_visit_is_small(const td_visit *visit, int leeway)
 
 void td_pass_finish(td_pass *pass, td_visit *visit)
 {
-    turn *v = (turn *)visit;
+    pass_node *v = (pass_node *)visit;
     for (uint32_t i = 0; i < visit->node->next_count; i++) {
         if (--v->routes[i].target->missing == 0)
             push_ready(pass, v->routes[i].target);
     }
-    turn_free(pass, v);
+    pass_node_free(pass, v);
 }
 
 size_t td_pass_unfinished(const td_pass *pass)

@@ -5,7 +5,7 @@
 
 #include "daemon/autograd/pass.h"
 
-typedef struct turn turn;
+typedef struct pass_node pass_node;
 
 /* A gradient that came before its turn. */
 typedef struct early_part {
@@ -22,11 +22,11 @@ typedef struct input_sum {
 
 /* Where one result goes, and its place in that sum. */
 typedef struct route {
-    turn *target;
+    pass_node *target;
     uint32_t rank;
 } route;
 
-struct turn {
+struct pass_node {
     td_visit visit;
     td_pass *pass;
     size_t place;       /* in the plan, from 1 */
@@ -52,14 +52,14 @@ struct td_pass {
     bool by_sequence;
     bool fed;
     size_t walks;
-    turn *visits; /* by node, in order of discovery */
+    pass_node *visits; /* by node, in order of discovery */
     size_t readied;
     size_t started;
-    turn **ready; /* a binary heap; before the pass is fed, the planner's stack */
+    pass_node **ready; /* a binary heap; before the pass is fed, the planner's stack */
     size_t ready_count;
     size_t ready_capacity;
 };
 
 /* Gives `first` and the nodes that were discovered after it their places, and their edges ranks.
  * `met` is optional, and gets each node in that order. */
-void td_pass_plan(td_pass *pass, turn *first, void (*met)(void *driver, td_node *node));
+void td_pass_plan(td_pass *pass, pass_node *first, void (*met)(void *driver, td_node *node));

@@ -8,18 +8,18 @@
 #include "daemon/autograd/pass_parts.h"
 
 /* Backwards, since a node with one edge to it was discovered after the node of that edge. */
-static void reset(td_pass *pass, turn *first)
+static void reset(td_pass *pass, pass_node *first)
 {
     const UT_hash_table *table = pass->visits->hh.tbl;
-    for (turn *v = ELMT_FROM_HH(table, table->tail); v != first->hh.prev; v = v->hh.prev) {
+    for (pass_node *v = ELMT_FROM_HH(table, table->tail); v != first->hh.prev; v = v->hh.prev) {
         const td_node *node = v->visit.node;
-        td_graph_toil(node->graph);
+        td_graph_tick(node->graph);
         v->place = v->depth = 0;
         v->unplanned = v->missing;
         for (uint32_t i = 0; i < node->input_count; i++)
             v->sums[i].expected = 0;
         for (uint32_t i = 0; i < node->next_count; i++) {
-            const turn *target = v->routes[i].target;
+            const pass_node *target = v->routes[i].target;
             if (target->missing == 1)
                 v->depth = TD_MAX(v->depth, target->depth + 1);
         }
@@ -27,7 +27,7 @@ static void reset(td_pass *pass, turn *first)
 }
 
 /* Until a node leaves the stack, `place` is where it was pushed. */
-static void push(td_pass *pass, turn *v)
+static void push(td_pass *pass, pass_node *v)
 {
     TD_RESERVE(pass->ready, pass->ready_capacity, pass->ready_count + 1);
     pass->ready[pass->ready_count++] = v;
@@ -36,36 +36,36 @@ static void push(td_pass *pass, turn *v)
 
 static int deepest_first(const void *left, const void *right)
 {
-    const turn *a = *(turn *const *)left, *b = *(turn *const *)right;
+    const pass_node *a = *(pass_node *const *)left, *b = *(pass_node *const *)right;
     if (a->depth != b->depth)
         return a->depth > b->depth ? -1 : 1;
     return (a->place > b->place) - (a->place < b->place);
 }
 
-static void rank_edges(td_pass *pass, turn *v)
+static void rank_edges(td_pass *pass, pass_node *v)
 {
     const td_node *node = v->visit.node;
     size_t before = pass->ready_count;
     for (uint32_t i = 0; i < node->next_count; i++) {
-        turn *target = v->routes[i].target;
+        pass_node *target = v->routes[i].target;
         v->routes[i].rank = target->sums[node->next[i].input].expected++;
         if (target->unplanned && --target->unplanned == 0)
             push(pass, target);
     }
     if (pass->ready_count - before > 1)
-        qsort(pass->ready + before, pass->ready_count - before, sizeof(turn *), deepest_first);
+        qsort(pass->ready + before, pass->ready_count - before, sizeof(pass_node *), deepest_first);
 }
 
-void td_pass_plan(td_pass *pass, turn *first, void (*met)(void *driver, td_node *node))
+void td_pass_plan(td_pass *pass, pass_node *first, void (*met)(void *driver, td_node *node))
 {
     reset(pass, first);
     size_t places = 0;
-    for (turn *source = first; source; source = source->hh.next) {
+    for (pass_node *source = first; source; source = source->hh.next) {
         if (source->missing == 0)
             push(pass, source);
         while (pass->ready_count) {
-            turn *v = pass->ready[--pass->ready_count];
-            td_graph_toil(v->visit.node->graph);
+            pass_node *v = pass->ready[--pass->ready_count];
+            td_graph_tick(v->visit.node->graph);
             v->place = ++places;
             if (met)
                 met(pass->driver, v->visit.node);

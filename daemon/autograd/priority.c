@@ -16,9 +16,9 @@ typedef struct entry {
 
 static entry *enter(entry **seen, td_node *node, entry *parent)
 {
-    td_graph_toil(node->graph);
+    td_graph_tick(node->graph);
     entry *e = TD_NEW(entry);
-    *e = (entry){node, parent, .leads_across = node->kind->crosses};
+    *e = (entry){node, parent, .leads_across = node->kind->has_partners};
     HASH_ADD_PTR(*seen, node, e);
     return e;
 }
@@ -28,12 +28,12 @@ bool td_node_is_prioritized(const td_node *node)
     return node->sequence >= RAISE && node->sequence != UINT64_MAX;
 }
 
-size_t td_prioritize_crossings(td_node *root)
+size_t td_prioritize_remote(td_node *root)
 {
     entry *seen = NULL;
     for (entry *e = enter(&seen, root, NULL); e;) {
         if (e->edge == e->node->next_count) {
-            td_graph_toil(e->node->graph);
+            td_graph_tick(e->node->graph);
             e = e->parent;
             continue;
         }
@@ -47,16 +47,16 @@ size_t td_prioritize_crossings(td_node *root)
             e = enter(&seen, next, e);
         }
     }
-    size_t crossings = 0;
+    size_t remote_nodes = 0;
     entry *e = seen;
     HASH_CLEAR(hh, seen);
     while (e) {
         TD_AUTO_FREE entry *left = e;
         e = left->hh.next;
-        td_graph_toil(left->node->graph);
-        crossings += left->node->kind->crosses;
+        td_graph_tick(left->node->graph);
+        remote_nodes += left->node->kind->has_partners;
         if (left->leads_across && left->node->sequence < RAISE)
             left->node->sequence += RAISE;
     }
-    return crossings;
+    return remote_nodes;
 }

@@ -5,11 +5,11 @@
 #include <utlist.h>
 
 #include "common/clock.h"
-#include "daemon/dist/backward/crossing.h"
 #include "daemon/dist/backward/gradient.h"
+#include "daemon/dist/backward/send_recv.h"
 #include "daemon/dist/graph/hook.h"
 #include "daemon/dist/idle.h"
-#include "daemon/dist/outcall.h"
+#include "daemon/dist/peer_call.h"
 #include "daemon/dist/references/refs.h"
 
 /* A join serves all the requests that wait for it, so it has the deadline of none of them. */
@@ -90,11 +90,11 @@ td_status td_context_require_home(const td_worker *worker, const char *id, td_co
     return td_context_scope(*context) ? TD_OK : not_open(worker, id, err);
 }
 
-static td_letter *letter_about(td_context *context, Td__Envelope__BodyCase body)
+static td_message *message_about(td_context *context, Td__Envelope__BodyCase body)
 {
-    td_letter *letter = td_letter_new(context->worker, body);
-    ((Td__Context *)td_letter_body(letter))->id = td_letter_text(letter, context->id);
-    return letter;
+    td_message *message = td_message_new(context->worker, body);
+    ((Td__Context *)td_message_body(message))->id = td_message_text(message, context->id);
+    return message;
 }
 
 /* ---- Joining */
@@ -102,10 +102,10 @@ static td_letter *letter_about(td_context *context, Td__Envelope__BodyCase body)
 typedef struct joining {
     td_task task;
     td_context *context;
-    td_outcall call;
+    td_peer_call call;
 } joining;
 
-static void on_join_answered(td_outcall *call, const td_error *failure)
+static void on_join_answered(td_peer_call *call, const td_error *failure)
 {
     td_context *context = TD_CONTAINER(call, joining, call)->context;
     if (failure) {
@@ -123,9 +123,9 @@ static td_status send_join(void *self, td_error *err)
 {
     joining *j = self;
     j->call.done = on_join_answered;
-    td_letter *letter = letter_about(j->context, TD__ENVELOPE__BODY_JOIN_CONTEXT);
-    if (td_outcall_start(&j->call, &j->task, j->context->home, letter, TD__ENVELOPE__BODY_DONE,
-                         err) != TD_OK)
+    td_message *message = message_about(j->context, TD__ENVELOPE__BODY_JOIN_CONTEXT);
+    if (td_peer_call_start(&j->call, &j->task, j->context->home, message, TD__ENVELOPE__BODY_DONE,
+                           err) != TD_OK)
         td_context_close(j->context, err);
     return TD_OK;
 }
@@ -133,7 +133,7 @@ static td_status send_join(void *self, td_error *err)
 static void free_joining(td_task *task)
 {
     joining *j = TD_CONTAINER(task, joining, task);
-    td_outcall_clear(&j->call);
+    td_peer_call_clear(&j->call);
     free(j);
 }
 
@@ -195,7 +195,7 @@ td_status td_context_admit(td_context *context, const char *member, td_error *er
 /* ---- Closing */
 
 typedef struct release {
-    td_outcall call;
+    td_peer_call call;
     bool done;
 } release;
 
@@ -207,7 +207,7 @@ typedef struct closing {
 
 /* A member that cannot be reached frees its part by itself, as it loses the home or asks it. One
  * that is only too busy is asked again. */
-static void on_release_answered(td_outcall *call, const td_error *failure)
+static void on_release_answered(td_peer_call *call, const td_error *failure)
 {
     TD_CONTAINER(call, release, call)->done = !failure || failure->status != TD_LIMIT;
 }
@@ -235,11 +235,11 @@ static td_status release_members(void *self, td_error *err)
         release *r = &c->releases[i];
         if (r->done)
             continue;
-        td_outcall_clear(&r->call);
+        td_peer_call_clear(&r->call);
         r->call.done = on_release_answered;
-        r->done = td_outcall_start(&r->call, &c->task, context->members[i],
-                                   letter_about(context, TD__ENVELOPE__BODY_RELEASE_CONTEXT),
-                                   TD__ENVELOPE__BODY_DONE, err) != TD_OK;
+        r->done = td_peer_call_start(&r->call, &c->task, context->members[i],
+                                     message_about(context, TD__ENVELOPE__BODY_RELEASE_CONTEXT),
+                                     TD__ENVELOPE__BODY_DONE, err) != TD_OK;
     }
     if (context->tasks.tasks)
         td_queue_wait(&context->tasks.emptied, &c->task, NULL);
@@ -251,7 +251,7 @@ static void free_closing(td_task *task)
     closing *c = TD_CONTAINER(task, closing, task);
     td_context *context = c->context;
     for (size_t i = 0; i < context->member_count; i++)
-        td_outcall_clear(&c->releases[i].call);
+        td_peer_call_clear(&c->releases[i].call);
     free(c);
 
     while (context->holders)

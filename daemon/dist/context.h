@@ -57,8 +57,8 @@ td_context *td_context_find(const td_worker *worker, const char *id);
 td_status td_context_require_home(const td_worker *worker, const char *id, td_context **context,
                                   td_error *err);
 
-/* Puts a task in a context, which is open by the task's next step. Without `may_join`, the worker
- * must be in it already. `*context` is a new reference. */
+/* Puts a task in a context, which is open by the task's next continuation. Without `may_join`, the
+ * worker must be in it already. `*context` is a new reference. */
 td_status td_context_enter(td_worker *worker, const char *id, bool may_join, td_task *task,
                            td_context **context, td_error *err);
 

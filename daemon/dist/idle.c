@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "daemon/dist/outcall.h"
+#include "daemon/dist/peer_call.h"
 #include "daemon/dist/timer.h"
 
 #define ROUND_INTERVAL TD_SECOND
@@ -30,7 +30,7 @@ typedef struct inquiry {
     bool in_doubt; /* someone who may be at work gave no answer */
     size_t count;
     struct question {
-        td_outcall call;
+        td_peer_call call;
         struct inquiry *inquiry;
     } questions[];
 } inquiry;
@@ -82,13 +82,13 @@ static void expire(td_context *context)
 
 /* ---- Asking the others */
 
-static void on_home_answered(td_outcall *call, const td_error *failure)
+static void on_home_answered(td_peer_call *call, const td_error *failure)
 {
     if (failure && call->answered && failure->status == TD_NOT_FOUND)
         td_context_close(TD_CONTAINER(call, struct question, call)->inquiry->context, NULL);
 }
 
-static void on_member_answered(td_outcall *call, const td_error *failure)
+static void on_member_answered(td_peer_call *call, const td_error *failure)
 {
     inquiry *q = TD_CONTAINER(call, struct question, call)->inquiry;
     if (failure) {
@@ -119,12 +119,12 @@ static td_status ask(void *self, td_error *err)
         struct question *question = &q->questions[i];
         question->inquiry = q;
         question->call.done = is_home(context) ? on_member_answered : on_home_answered;
-        td_letter *letter = td_letter_new(context->worker, TD__ENVELOPE__BODY_CHECK_CONTEXT);
-        letter->envelope->check_context->id = td_letter_text(letter, context->id);
+        td_message *message = td_message_new(context->worker, TD__ENVELOPE__BODY_CHECK_CONTEXT);
+        message->envelope->check_context->id = td_message_text(message, context->id);
         /* A worker that cannot even be called does no work in it. */
-        td_outcall_start(&question->call, &q->task,
-                         is_home(context) ? context->members[i] : context->home, letter,
-                         TD__ENVELOPE__BODY_VALUES, err);
+        td_peer_call_start(&question->call, &q->task,
+                           is_home(context) ? context->members[i] : context->home, message,
+                           TD__ENVELOPE__BODY_VALUES, err);
     }
     return td_task_then(&q->task, conclude, q);
 }
@@ -133,7 +133,7 @@ static void free_inquiry(td_task *task)
 {
     inquiry *q = TD_CONTAINER(task, inquiry, task);
     for (size_t i = 0; i < q->count; i++)
-        td_outcall_clear(&q->questions[i].call);
+        td_peer_call_clear(&q->questions[i].call);
     q->context->worker->idle_watch->inquiries--;
     q->context->inquiring = false;
     td_context_unref(q->context);

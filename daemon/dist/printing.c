@@ -8,15 +8,15 @@ enum {
 
 /* It exists from the first time that the callee is held back. */
 struct td_print_relay {
-    td_outcall *call;
+    td_peer_call *call;
     td_request *const *request;
     struct event *timer; /* while the callee is held */
 };
 
 void td_request_print(td_request *request, const char *text)
 {
-    TD_AUTO_LETTER td_letter *news = td_letter_new(request->worker, TD__ENVELOPE__BODY_VALUES);
-    Td__Value *value = td_letter_add_value(news);
+    TD_AUTO_MESSAGE td_message *news = td_message_new(request->worker, TD__ENVELOPE__BODY_VALUES);
+    Td__Value *value = td_message_add_value(news);
     value->kind_case = TD__VALUE__KIND_TEXT;
     value->text = (char *)text;
     news->envelope->values->values = news->values;
@@ -31,15 +31,15 @@ bool td_request_is_congested(const td_request *request)
            (request->prints_held || (caller->unread && caller->unread(caller) > MAX_UNREAD));
 }
 
-static void hold(td_outcall *call, bool held)
+static void hold(td_peer_call *call, bool held)
 {
     if (call->served) {
         call->served->prints_held = held;
     } else if (call->link) {
-        td_letter *letter = td_letter_new(call->request->worker, TD__ENVELOPE__BODY_HOLD_PRINTS);
-        letter->envelope->hold_prints->id = call->request->envelope->id;
-        letter->envelope->hold_prints->held = held;
-        td_outcall_notify(td_link_name(call->link), letter);
+        td_message *message = td_message_new(call->request->worker, TD__ENVELOPE__BODY_HOLD_PRINTS);
+        message->envelope->hold_prints->id = call->request->envelope->id;
+        message->envelope->hold_prints->held = held;
+        td_peer_call_notify(td_link_name(call->link), message);
     }
 }
 
@@ -54,7 +54,7 @@ static void look_again(evutil_socket_t fd, short events, void *self)
         hold(relay->call, false);
 }
 
-void td_print_relay_pass(td_print_relay **relay, td_outcall *call, td_request *const *request,
+void td_print_relay_pass(td_print_relay **relay, td_peer_call *call, td_request *const *request,
                          const Td__Envelope *news)
 {
     if (!*request || news->body_case != TD__ENVELOPE__BODY_VALUES)

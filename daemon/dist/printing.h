@@ -1,7 +1,7 @@
 /* What user functions print, on its way to the first caller. Loop thread only. */
 #pragma once
 
-#include "daemon/dist/outcall.h"
+#include "daemon/dist/peer_call.h"
 
 enum {
     TD_CONGESTION_PAUSE = 10000 /* microseconds between looks at a congested request */
@@ -15,9 +15,9 @@ bool td_request_is_congested(const td_request *request);
 
 typedef struct td_print_relay td_print_relay;
 
-/* For an outcall's `progress`: passes what the callee printed to `*request`, unless that is NULL,
+/* For a peer call's `progress`: passes what the callee printed to `*request`, unless that is NULL,
  * and holds the callee back while the request is congested. `*relay` starts as NULL. */
-void td_print_relay_pass(td_print_relay **relay, td_outcall *call, td_request *const *request,
+void td_print_relay_pass(td_print_relay **relay, td_peer_call *call, td_request *const *request,
                          const Td__Envelope *news);
 
 /* No later than the call's end. Accepts NULL. */

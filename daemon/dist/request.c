@@ -5,10 +5,10 @@
 
 #include "common/clock.h"
 #include "common/net/packing.h"
-#include "daemon/dist/backward/crossing.h"
-#include "daemon/dist/cargo.h"
+#include "daemon/dist/backward/send_recv.h"
 #include "daemon/dist/context.h"
-#include "daemon/dist/profile/handler.h"
+#include "daemon/dist/payload.h"
+#include "daemon/dist/profile/request_profile.h"
 #include "daemon/dist/profile/span.h"
 #include "daemon/dist/values.h"
 
@@ -27,9 +27,9 @@ static td_status run_in_context(void *self, td_error *err)
 {
     td_request *request = self;
     if (is_from_peer(request))
-        TD_TRY(td_crossing_receive(td_request_recording(request), request->caller->identity.name,
-                                   request->letter, err));
-    return request->command->run(request, err);
+        TD_TRY(td_record_recv(td_request_recording(request), request->caller->identity.name,
+                              request->message, err));
+    return request->handler->run(request, err);
 }
 
 static td_status check_profiling(const Td__Envelope *envelope, td_error *err)
@@ -42,7 +42,7 @@ static td_status check_profiling(const Td__Envelope *envelope, td_error *err)
     return TD_OK;
 }
 
-td_status td_request_admit(const td_worker *worker, const td_command *command,
+td_status td_request_admit(const td_worker *worker, const td_handler *handler,
                            const Td__Envelope *envelope, td_error *err)
 {
     switch (envelope->body_case) {
@@ -55,42 +55,42 @@ td_status td_request_admit(const td_worker *worker, const td_command *command,
     case TD__ENVELOPE__BODY_PROBE:
         return td_worker_admit(worker, TD_TO_READ, err);
     default:
-        return command->always_served ? TD_OK : td_worker_admit(worker, TD_TO_START, err);
+        return handler->always_served ? TD_OK : td_worker_admit(worker, TD_TO_START, err);
     }
 }
 
 static bool saves_or_restores(const td_request *request)
 {
-    return request->letter->envelope->body_case == TD__ENVELOPE__BODY_LOCAL_STATE;
+    return request->message->envelope->body_case == TD__ENVELOPE__BODY_LOCAL_STATE;
 }
 
 static td_status begin(void *self, td_error *err)
 {
     td_request *request = self;
     td_worker *worker = request->worker;
-    const td_command *command = request->command;
-    td_span_end(&request->task, &request->letter);
-    TD_TRY(check_profiling(request->letter->envelope, err));
+    const td_handler *handler = request->handler;
+    td_span_end(&request->task, &request->message);
+    TD_TRY(check_profiling(request->message->envelope, err));
     if (worker->stopping)
         return td_fail(err, TD_UNREACHABLE, "the worker is stopping");
-    if (!command->always_served &&
+    if (!handler->always_served &&
         td_scheduler_task_count(worker->scheduler) > worker->limits.tasks)
         return td_fail(err, TD_LIMIT, "the worker has %" PRIu64 " requests in flight (max-tasks)",
                        worker->limits.tasks);
-    TD_TRY(td_request_admit(worker, command, request->letter->envelope, err));
+    TD_TRY(td_request_admit(worker, handler, request->message->envelope, err));
     request->admitted = true;
     if (saves_or_restores(request))
         td_budget_exempt_tensors(td_runtime_budget(worker->runtime), 1);
 
-    const Td__Autograd *autograd = request->letter->envelope->autograd;
+    const Td__Autograd *autograd = request->message->envelope->autograd;
     bool has_context = autograd && *autograd->context;
-    if (command->context == TD_IGNORES_CONTEXT ||
-        (command->context == TD_MAY_HAVE_CONTEXT && !has_context))
-        return command->run(request, err);
+    if (handler->context == TD_IGNORES_CONTEXT ||
+        (handler->context == TD_MAY_HAVE_CONTEXT && !has_context))
+        return handler->run(request, err);
     if (!has_context)
         return td_fail(err, TD_INVALID, "this needs an autograd context");
     request->no_grad = autograd->no_grad;
-    TD_TRY(td_context_enter(worker, autograd->context, command->context != TD_CONTINUES_CONTEXT,
+    TD_TRY(td_context_enter(worker, autograd->context, handler->context != TD_CONTINUES_CONTEXT,
                             &request->task, &request->context, err));
     return td_request_then(request, run_in_context);
 }
@@ -98,8 +98,8 @@ static td_status begin(void *self, td_error *err)
 static void end(td_task *task, const td_error *failure)
 {
     td_request *request = TD_CONTAINER(task, td_request, task);
-    if (request->command->ended)
-        request->command->ended(request, task->failure);
+    if (request->handler->ended)
+        request->handler->ended(request, task->failure);
     if (TD_PROFILED(task->recording))
         td_request_pack_profile(request);
     td_caller *caller = TD_TAKE(request->caller);
@@ -112,27 +112,27 @@ static void end(td_task *task, const td_error *failure)
 static void free_request(td_task *task)
 {
     td_request *request = TD_CONTAINER(task, td_request, task);
-    if (request->command->clear)
-        request->command->clear(request);
+    if (request->handler->clear)
+        request->handler->clear(request);
     td_budget *budget = td_runtime_budget(request->worker->runtime);
     if (request->admitted && saves_or_restores(request))
         td_budget_exempt_tensors(budget, -1);
     if (request->admitted)
         td_budget_note_release(budget);
-    td_letter_unref(request->reply);
-    td_letter_unref(request->letter);
+    td_message_unref(request->reply);
+    td_message_unref(request->message);
     if (request->context)
         request->context->used = td_now();
     td_context_unref(request->context);
     free(request);
 }
 
-const char *td_request_label(const td_command *command, const Td__Envelope *envelope)
+const char *td_request_label(const td_handler *handler, const Td__Envelope *envelope)
 {
     const Td__Call *call = td_envelope_call(envelope);
     td_error ignored;
     return call && td_name_check(call->function, &ignored) == TD_OK ? call->function
-                                                                    : command->name;
+                                                                    : handler->name;
 }
 
 static void set_origin(td_request *request)
@@ -143,7 +143,7 @@ static void set_origin(td_request *request)
         task->origin = caller->task->origin;
         return;
     }
-    const Td__Origin *relayed = request->letter->envelope->origin;
+    const Td__Origin *relayed = request->message->envelope->origin;
     td_error ignored;
     if (!is_from_peer(request) || (relayed && td_worker_check(relayed->name, &ignored) != TD_OK))
         relayed = NULL;
@@ -152,25 +152,25 @@ static void set_origin(td_request *request)
     stpcpy(task->origin.name, relayed ? relayed->name : caller->identity.name);
 }
 
-td_request *td_request_start(td_worker *worker, const td_command *command, td_letter *letter,
+td_request *td_request_start(td_worker *worker, const td_handler *handler, td_message *message,
                              td_caller *caller, int64_t deadline)
 {
     static const td_task_kind kind = {.ended = end, .free = free_request};
-    td_request *request = td_allocate(1, command->size);
+    td_request *request = td_allocate(1, handler->size);
     request->worker = worker;
-    request->command = command;
-    request->letter = letter;
+    request->handler = handler;
+    request->message = message;
     request->caller = caller;
-    request->task.passive = command->passive;
+    request->task.passive = handler->passive;
     if (caller)
         set_origin(request);
     td_task_start(&request->task, &kind, worker->scheduler,
-                  td_request_label(command, letter->envelope), deadline, begin, request);
-    if (TD_PROFILED(letter->envelope->profiling || request->task.recording ||
+                  td_request_label(handler, message->envelope), deadline, begin, request);
+    if (TD_PROFILED(message->envelope->profiling || request->task.recording ||
                     (caller && caller->span)))
         td_request_profile(request);
-    if (command->arrived)
-        command->arrived(request);
+    if (handler->arrived)
+        handler->arrived(request);
     return request;
 }
 
@@ -188,19 +188,19 @@ void td_request_inform(td_request *request, Td__Envelope *news)
 
 void td_request_acknowledge(td_request *request)
 {
-    TD_AUTO_LETTER td_letter *news = td_letter_new(request->worker, TD__ENVELOPE__BODY_DONE);
+    TD_AUTO_MESSAGE td_message *news = td_message_new(request->worker, TD__ENVELOPE__BODY_DONE);
     td_request_inform(request, news->envelope);
 }
 
 void *td_request_reply(td_request *request, Td__Envelope__BodyCase body)
 {
-    request->reply = td_letter_new(request->worker, body);
-    return td_letter_body(request->reply);
+    request->reply = td_message_new(request->worker, body);
+    return td_message_body(request->reply);
 }
 
 /* The channel would refuse it too, but only once the request has succeeded, and so has given away
  * the references among the values. */
-static td_status check_size(const td_letter *reply, td_error *err)
+static td_status check_size(const td_message *reply, td_error *err)
 {
     enum {
         ROOM = 256 /* for the ids that are still to be set */
@@ -221,8 +221,8 @@ td_status td_request_reply_values(td_request *request, const td_bundle *list, td
         return TD_OK;
     TD_TRY(check_size(request->reply, err));
     if (is_from_peer(request))
-        TD_TRY(td_crossing_send(td_request_recording(request), request->reply, err));
-    return td_letter_pack(request->reply, &request->task, NULL, NULL, err);
+        TD_TRY(td_record_send(td_request_recording(request), request->reply, err));
+    return td_message_pack(request->reply, &request->task, NULL, NULL, err);
 }
 
 td_status td_request_reply_value(td_request *request, td_value value, td_error *err)

@@ -1,8 +1,8 @@
-/* A request that is being served: a task with a letter to answer. Loop thread only. */
+/* A request that is being served: a task with a message to answer. Loop thread only. */
 #pragma once
 
 #include "daemon/autograd/bundle.h"
-#include "daemon/dist/letter.h"
+#include "daemon/dist/message.h"
 
 typedef struct td_request td_request;
 
@@ -14,7 +14,7 @@ struct td_caller {
     /* Sends a partial response, which is borrowed. */
     void (*inform)(td_caller *caller, td_request *request, Td__Envelope *news);
     td_identity identity;
-    bool local; /* letters pass as they are, with their edges */
+    bool local; /* messages pass as they are, with their edges */
     td_attachments *attachments;
     /* Optional: the bytes that wait for it to read them, and its request with that id, or NULL. */
     uint64_t (*unread)(const td_caller *caller);
@@ -32,9 +32,9 @@ typedef enum td_context_use {
     TD_CONTINUES_CONTEXT, /* it needs one that the worker has already joined */
 } td_context_use;
 
-/* A type of request. Its command object has `size` bytes, is zeroed, and starts with a td_request.
+/* A type of request. Its request object has `size` bytes, is zeroed, and starts with a td_request.
  * The functions get that object. */
-struct td_command {
+struct td_handler {
     const char *name;
     td_role role; /* the least that may send it */
     td_context_use context;
@@ -43,8 +43,8 @@ struct td_command {
     size_t size;
     /* Optional. Runs as the envelope arrives, so in order of arrival, and before any tensor has. */
     void (*arrived)(void *self);
-    /* The first step. The request is answered when the task ends. */
-    td_task_step run;
+    /* The first continuation. The request is answered when the task ends. */
+    td_continuation run;
     /* Optional. Runs before the answer. `failure` is NULL on success, and may be added to. */
     void (*ended)(void *self, td_error *failure);
     /* Optional. Frees what the object owns, once no executor uses it. */
@@ -54,9 +54,9 @@ struct td_command {
 struct td_request {
     td_task task;
     td_worker *worker;
-    const td_command *command;
-    td_letter *letter;
-    td_letter *reply;
+    const td_handler *handler;
+    td_message *message;
+    td_message *reply;
     td_context *context; /* NULL outside any */
     bool no_grad;
     bool admitted;
@@ -67,16 +67,17 @@ struct td_request {
     ProtobufCBinaryData events;     /* for the answer to carry */
 };
 
-/* Takes the letter. The first step runs later, so the caller can add waits that it comes after. */
-td_request *td_request_start(td_worker *worker, const td_command *command, td_letter *letter,
+/* Takes the message. The first continuation runs later, so the caller can add waits that it comes
+ * after. */
+td_request *td_request_start(td_worker *worker, const td_handler *handler, td_message *message,
                              td_caller *caller, int64_t deadline);
 
 /* Fails with TD_LIMIT if the worker has no memory for such a request. */
-td_status td_request_admit(const td_worker *worker, const td_command *command,
+td_status td_request_admit(const td_worker *worker, const td_handler *handler,
                            const Td__Envelope *envelope, td_error *err);
 
 /* What messages call a request: for a call, its function's name, if that can be printed. */
-const char *td_request_label(const td_command *command, const Td__Envelope *envelope);
+const char *td_request_label(const td_handler *handler, const Td__Envelope *envelope);
 
 /* The caller is gone, and gets no answer. */
 void td_request_abandon(td_request *request, const td_error *cause);
@@ -90,9 +91,9 @@ static inline td_context *td_request_recording(const td_request *request)
 /* Whether the reply can carry edges. Clients hold no graph. */
 bool td_request_wants_edges(const td_request *request);
 
-static inline td_status td_request_then(td_request *request, td_task_step step)
+static inline td_status td_request_then(td_request *request, td_continuation continuation)
 {
-    return td_task_then(&request->task, step, request);
+    return td_task_then(&request->task, continuation, request);
 }
 
 /* Sends a partial response, which is borrowed, if the caller is still there. */

@@ -17,12 +17,12 @@ static td_status read_value(reader *r, int depth, td_value *value, td_error *err
 static td_status read_tensor(reader *r, uint32_t index, bool literal, td_value *value,
                              td_error *err)
 {
-    const td_letter *letter = r->source->letter;
-    if (index >= letter->count)
+    const td_message *message = r->source->message;
+    if (index >= message->count)
         return td_fail(err, TD_INVALID, "a value names tensor %u, but the message has %zu", index,
-                       letter->count);
-    td_dtype dtype = letter->tensors[index]->dtype;
-    *value = td_bundle_tensor(r->bundle, letter->tensors[index], letter->edges[index]);
+                       message->count);
+    td_dtype dtype = message->tensors[index]->dtype;
+    *value = td_bundle_tensor(r->bundle, message->tensors[index], message->edges[index]);
     /* In any other dtype, the sender has already converted it. */
     if (literal && !value->variable && value->tensor->device.type == TD_CPU &&
         (dtype == TD_INT64 || dtype == TD_FLOAT64 || dtype == TD_BOOL))
@@ -32,7 +32,7 @@ static td_status read_tensor(reader *r, uint32_t index, bool literal, td_value *
 
 static td_status read_reference(reader *r, const Td__Handle *handle, td_value *value, td_error *err)
 {
-    const char *worker = *handle->worker ? handle->worker : r->source->letter->worker->name;
+    const char *worker = *handle->worker ? handle->worker : r->source->message->worker->name;
     TD_TRY(td_worker_check(worker, err));
     if (!td_key_is_id(handle->key))
         TD_TRY(td_name_check(handle->key, err));
@@ -122,42 +122,42 @@ td_status td_values_read(const td_value_source *source, td_bundle *bundle, td_er
     return TD_OK;
 }
 
-td_status td_values_read_response(const td_letter *response, td_bundle *bundle, td_error *err)
+td_status td_values_read_response(const td_message *response, td_bundle *bundle, td_error *err)
 {
     const Td__Values *body = response->envelope->values;
     return td_values_read(&(td_value_source){response, body->values, body->n_values}, bundle, err);
 }
 
-static td_status write_reference(td_letter *letter, const char *text, Td__Value *wire,
+static td_status write_reference(td_message *message, const char *text, Td__Value *wire,
                                  td_error *err)
 {
     char worker[TD_WORKER_SIZE];
     const char *key = NULL;
     TD_TRY(td_reference_split(text, worker, &key, err));
     wire->kind_case = TD__VALUE__KIND_REFERENCE;
-    wire->reference = TD_LETTER_PART(letter, Td__Handle, td__handle);
-    wire->reference->worker = td_letter_text(letter, worker);
-    wire->reference->key = td_letter_text(letter, key);
+    wire->reference = TD_MESSAGE_PART(message, Td__Handle, td__handle);
+    wire->reference->worker = td_message_text(message, worker);
+    wire->reference->key = td_message_text(message, key);
     return TD_OK;
 }
 
-static td_status write_text(td_letter *letter, const char *text, char **wire, td_error *err)
+static td_status write_text(td_message *message, const char *text, char **wire, td_error *err)
 {
     if (strlen(text) >= TD_MAX_ENVELOPE_BYTES)
         return td_fail(err, TD_LIMIT, "a string of %zu bytes is over the limit of %d for a message",
                        strlen(text), TD_MAX_ENVELOPE_BYTES);
-    *wire = td_letter_text(letter, text);
+    *wire = td_message_text(message, text);
     return TD_OK;
 }
 
-td_status td_values_write(td_letter *letter, const td_bundle *bundle, const td_value *value,
+td_status td_values_write(td_message *message, const td_bundle *bundle, const td_value *value,
                           const char *key, td_error *err)
 {
-    if (letter->value_count >= MAX_VALUES)
+    if (message->value_count >= MAX_VALUES)
         return td_fail(err, TD_LIMIT, "a message would have more than %d values", MAX_VALUES);
-    Td__Value *wire = td_letter_add_value(letter);
+    Td__Value *wire = td_message_add_value(message);
     if (key)
-        TD_TRY(write_text(letter, key, &wire->key, err));
+        TD_TRY(write_text(message, key, &wire->key, err));
     switch (value->kind) {
     case TD_VALUE_NONE:
         break;
@@ -175,34 +175,34 @@ td_status td_values_write(td_letter *letter, const td_bundle *bundle, const td_v
         break;
     case TD_VALUE_STRING:
         wire->kind_case = TD__VALUE__KIND_TEXT;
-        return write_text(letter, value->string, &wire->text, err);
+        return write_text(message, value->string, &wire->text, err);
     case TD_VALUE_TENSOR:
     case TD_VALUE_LITERAL:
         wire->kind_case =
             value->kind == TD_VALUE_TENSOR ? TD__VALUE__KIND_TENSOR : TD__VALUE__KIND_LITERAL;
-        wire->tensor = td_letter_add_tensor(letter, value->tensor, td_bundle_edge(bundle, value));
+        wire->tensor = td_message_add_tensor(message, value->tensor, td_bundle_edge(bundle, value));
         break;
     case TD_VALUE_REFERENCE:
-        return write_reference(letter, value->string, wire, err);
+        return write_reference(message, value->string, wire, err);
     case TD_VALUE_LIST:
     case TD_VALUE_MAP:
         wire->kind_case = value->kind == TD_VALUE_LIST ? TD__VALUE__KIND_LIST : TD__VALUE__KIND_MAP;
         wire->list = (uint32_t)value->count;
         for (size_t i = 0; i < value->count; i++)
-            TD_TRY(td_values_write(letter, bundle, &value->items[i], value->items[i].key, err));
+            TD_TRY(td_values_write(message, bundle, &value->items[i], value->items[i].key, err));
         break;
     }
     return TD_OK;
 }
 
-td_status td_values_response(td_worker *worker, const td_bundle *list, td_letter **response,
+td_status td_values_response(td_worker *worker, const td_bundle *list, td_message **response,
                              td_error *err)
 {
-    TD_AUTO_LETTER td_letter *letter = td_letter_new(worker, TD__ENVELOPE__BODY_VALUES);
+    TD_AUTO_MESSAGE td_message *message = td_message_new(worker, TD__ENVELOPE__BODY_VALUES);
     for (size_t i = 0; i < list->value.count; i++)
-        TD_TRY(td_values_write(letter, list, &list->value.items[i], NULL, err));
-    letter->envelope->values->values = letter->values;
-    letter->envelope->values->n_values = letter->value_count;
-    *response = TD_TAKE(letter);
+        TD_TRY(td_values_write(message, list, &list->value.items[i], NULL, err));
+    message->envelope->values->values = message->values;
+    message->envelope->values->n_values = message->value_count;
+    *response = TD_TAKE(message);
     return TD_OK;
 }

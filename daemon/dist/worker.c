@@ -4,13 +4,13 @@
 
 #include "common/clock.h"
 #include "common/net/link.h"
-#include "daemon/dist/collectives/box.h"
+#include "daemon/dist/collectives/mailbox.h"
 #include "daemon/dist/context.h"
 #include "daemon/dist/idle.h"
+#include "daemon/dist/keepalive.h"
+#include "daemon/dist/membership.h"
 #include "daemon/dist/profile/recording.h"
-#include "daemon/dist/pulse.h"
 #include "daemon/dist/references/refs.h"
-#include "daemon/dist/roster.h"
 
 void td_attachments_release(td_attachments *attachments)
 {
@@ -32,7 +32,7 @@ td_status td_worker_new(const td_worker_options *options, td_worker **worker, td
         .tls = options->tls,
         .cluster = options->cluster,
         .limits = options->limits,
-        .find_command = options->find_command,
+        .find_handler = options->find_handler,
         .scheduler = scheduler,
         .graph = {.max_nodes = options->limits.nodes},
         .links = TD_NEW_ARRAY(td_link *, options->cluster->count),
@@ -42,7 +42,7 @@ td_status td_worker_new(const td_worker_options *options, td_worker **worker, td
     td_id_source_init(&made->ids);
     made->profiler = td_profiler_new(made);
     made->idle_watch = td_idle_watch_new(made);
-    td_pulse_init(made);
+    td_keepalive_init(made);
     *worker = made;
     return TD_OK;
 }
@@ -65,17 +65,17 @@ bool td_worker_is_idle(const td_worker *worker)
 
 void td_worker_free(td_worker *worker)
 {
-    td_pulse_clear(worker);
+    td_keepalive_clear(worker);
     td_idle_watch_free(worker->idle_watch);
     for (size_t i = 0; i < worker->cluster->count; i++) {
         if (worker->links[i])
             td_link_free(worker->links[i]);
     }
-    td_roster_free(worker);
+    td_membership_free(worker);
     while (worker->holders)
         td_holder_drop(worker->holders);
-    td_boxes_free(worker);
-    td_tally_clear(&worker->tally);
+    td_mailboxes_free(worker);
+    td_stats_clear(&worker->stats);
     td_profiler_free(worker->profiler);
     td_scheduler_free(worker->scheduler);
     free(worker->links);

@@ -4,12 +4,12 @@
 #include "common/cluster.h"
 #include "common/net/tls.h"
 #include "daemon/autograd/node.h"
-#include "daemon/dist/tally.h"
+#include "daemon/dist/stats.h"
 #include "daemon/dist/tasks/task.h"
 #include "daemon/tensor/budget.h"
 #include "proto/tensord.pb-c.h"
 
-typedef struct td_command td_command;
+typedef struct td_handler td_handler;
 typedef struct td_context td_context;
 typedef struct td_holder td_holder;
 typedef struct td_idle_watch td_idle_watch;
@@ -23,12 +23,12 @@ typedef struct td_worker_limits {
     uint64_t context_idle; /* microseconds */
 } td_worker_limits;
 
-/* See pulse.h. */
-typedef struct td_pulse_state {
+/* See keepalive.h. */
+typedef struct td_keepalive_state {
     struct event *turned;
     int64_t due; /* 0 if the loop has turned since the last call */
     void (*to_callers)(struct td_server *server);
-} td_pulse_state;
+} td_keepalive_state;
 
 /* All of it is borrowed, and must outlive the worker. */
 typedef struct td_worker_options {
@@ -38,8 +38,8 @@ typedef struct td_worker_options {
     td_tls *tls;
     const td_cluster *cluster;
     td_worker_limits limits;
-    /* The command table, for the requests that the worker sends to itself. */
-    const td_command *(*find_command)(Td__Envelope__BodyCase body);
+    /* The handler table, for the requests that the worker sends to itself. */
+    const td_handler *(*find_handler)(Td__Envelope__BodyCase body);
 } td_worker_options;
 
 typedef struct td_worker {
@@ -49,7 +49,7 @@ typedef struct td_worker {
     td_tls *tls;
     const td_cluster *cluster;
     td_worker_limits limits;
-    const td_command *(*find_command)(Td__Envelope__BodyCase body);
+    const td_handler *(*find_handler)(Td__Envelope__BodyCase body);
 
     td_scheduler *scheduler;
     struct td_profiler *profiler;
@@ -60,30 +60,30 @@ typedef struct td_worker {
     struct td_awaited *awaited;    /* keys that were used before they were made */
     td_context *contexts;          /* by id, oldest first */
     struct td_link **links;        /* to each worker of the cluster; NULL until needed */
-    struct td_former *former;      /* see roster.h */
+    struct td_former *former;      /* see membership.h */
     struct td_function *functions; /* by name; the layer above keeps them */
     struct td_lua *lua;            /* the same */
     bool stepping;                 /* one step at a time updates parameters */
     td_queue waiting_to_step;
-    size_t steps_led;       /* that this worker has sent out to owners, as a context's home */
-    bool steps_held;        /* by a checkpoint: it may lead no new ones */
-    td_queue steps_changed; /* woken when either of those becomes 0 */
-    struct td_state *state; /* NULL without a state directory; the server keeps it */
-    struct td_box *boxes;   /* of collectives, by id and rank */
-    size_t failed_boxes;
-    struct td_nccl *nccl;   /* borrowed; NULL unless it has opted in */
-    struct td_line *lines;  /* of requests that wait for each other, by key */
-    struct td_notes *notes; /* of nodes, by id */
-    struct td_hook *hooks;  /* by id, oldest first */
-    size_t notes_weight;    /* bytes of metadata and hooks */
+    size_t steps_led;             /* that this worker has sent out to owners, as a context's home */
+    bool steps_held;              /* by a checkpoint: it may lead no new ones */
+    td_queue steps_changed;       /* woken when either of those becomes 0 */
+    struct td_state *state;       /* NULL without a state directory; the server keeps it */
+    struct td_mailbox *mailboxes; /* of collectives, by id and rank */
+    size_t failed_mailboxes;
+    struct td_nccl *nccl;              /* borrowed; NULL unless it has opted in */
+    struct td_wait_queue *wait_queues; /* of requests that wait for each other, by key */
+    struct td_node_info *node_infos;   /* by id */
+    struct td_hook *hooks;             /* by id, oldest first */
+    size_t info_bytes;                 /* bytes of metadata and hooks */
     td_idle_watch *idle_watch;
-    td_pulse_state pulse;
+    td_keepalive_state keepalive;
     struct td_server *server; /* the layer above sets it */
     bool draining;            /* it refuses new work */
     bool stopping;            /* it has cancelled all work */
     int64_t started;
     int64_t started_at; /* by the wall clock */
-    td_tally tally;
+    td_stats stats;
     size_t connections; /* that the server has accepted and greeted */
 } td_worker;
 

@@ -12,8 +12,8 @@ typedef struct td_invocation td_invocation;
 
 typedef struct td_function_kind {
     const char *language; /* as `tensorctl ops` shows it */
-    /* A step of the request's task. The function goes on in further steps, and its last is
-     * td_invocation_return(). */
+    /* A continuation of the request's task. The function goes on in further continuations, and its
+     * last is td_invocation_return(). */
     td_status (*start)(td_invocation *invocation, td_error *err);
     /* Optional. Frees `invocation->state`, however the call ended, once no executor uses it. */
     void (*clear)(td_invocation *invocation);
@@ -47,7 +47,7 @@ struct td_invocation {
     td_request *request;
     td_bundle arguments; /* a list, with keys for keywords */
     td_call_options options;
-    td_task_step then; /* gets `self`, once there are results */
+    td_continuation then; /* gets `self`, once there are results */
     void *self;
     td_read_leaf *leaves; /* among the arguments; the invocation frees them */
     size_t leaf_count;
@@ -60,7 +60,7 @@ struct td_invocation {
 
 td_status td_invocation_begin(td_invocation *invocation, td_function *function, td_error *err);
 
-/* The results are in place. Returns TD_OK, so that a step can end with it. */
+/* The results are in place. Returns TD_OK, so that a continuation can end with it. */
 td_status td_invocation_return(td_invocation *invocation);
 
 void td_invocation_clear(td_invocation *invocation);

@@ -12,7 +12,7 @@ td_results td_apply_bound(td_scope *s, const td_op *op, size_t count, td_arg *ar
 #define TD_SMALL_WORK INT64_C(8192)
 
 /* Its descriptor's estimate, with a share for each tensor of a list. */
-int64_t td_step_work(const td_step *step);
+int64_t td_application_work(const td_application *app);
 
 /* A sum that stops at INT64_MAX. */
 static inline int64_t td_work_add(int64_t a, int64_t b)

@@ -288,7 +288,7 @@ static td_arg coerce(const fitting *f, const td_parameter *parameter, const td_a
 }
 
 /* Of several mismatches, the one that got furthest is most likely the overload that was meant. */
-static const td_schema *pick_overload(fitting *f, const td_entry *entry)
+static const td_schema *pick_overload(fitting *f, const td_op_entry *entry)
 {
     td_mismatch best = {0};
     for (int round = entry->overload_count == 1; round < 2; round++) {
@@ -306,7 +306,7 @@ static const td_schema *pick_overload(fitting *f, const td_entry *entry)
     return NULL;
 }
 
-const td_schema *td_bind(td_scope *s, const td_entry *entry, size_t count, const td_arg *args,
+const td_schema *td_bind(td_scope *s, const td_op_entry *entry, size_t count, const td_arg *args,
                          td_dtype dtype, td_arg bound[TD_MAX_PARAMETERS])
 {
     fitting f = {s, args, args + count};

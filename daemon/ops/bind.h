@@ -6,7 +6,7 @@
 /* Picks the overload, and fills `bound` with one argument of the right type for each parameter.
  * Literals stay literals. Unless `dtype` is TD_NO_DTYPE, bare numbers that are not beside a tensor
  * become literals too. Returns NULL, having failed the scope, if no overload fits. */
-const td_schema *td_bind(td_scope *s, const td_entry *entry, size_t count, const td_arg *args,
+const td_schema *td_bind(td_scope *s, const td_op_entry *entry, size_t count, const td_arg *args,
                          td_dtype dtype, td_arg bound[TD_MAX_PARAMETERS]);
 
 /* Why arguments do not fit an overload. */
@@ -25,4 +25,4 @@ typedef struct td_mismatch {
 } td_mismatch;
 
 /* Fails the scope with the reason and the op's signatures. */
-void td_mismatch_report(td_scope *s, const td_entry *entry, const td_mismatch *mismatch);
+void td_mismatch_report(td_scope *s, const td_op_entry *entry, const td_mismatch *mismatch);

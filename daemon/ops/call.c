@@ -200,7 +200,7 @@ td_status td_call_new(td_runtime *runtime, const char *name, const td_value *arg
                       const td_call_options *options, td_call **call, td_error *err)
 {
     const td_registry *registry = td_registry_of(runtime);
-    const td_entry *entry = td_registry_find(registry, name);
+    const td_op_entry *entry = td_registry_find(registry, name);
     if (!td_entry_is_public(entry))
         return unknown_op(registry, name, err);
 
@@ -236,11 +236,12 @@ void td_call_free(td_call *call)
 
 bool td_call_is_small(const td_call *call, int leeway)
 {
-    td_step step = {call->schema->op, (td_arg *)call->args, call->schema->count, call->device};
-    for (size_t i = 0; i < step.arg_count; i++)
-        if (step.args[i].kind == TD_ARG_DEVICE && step.args[i].device.type != TD_CPU)
+    td_application app = {call->schema->op, (td_arg *)call->args, call->schema->count,
+                          call->device};
+    for (size_t i = 0; i < app.arg_count; i++)
+        if (app.args[i].kind == TD_ARG_DEVICE && app.args[i].device.type != TD_CPU)
             return false;
-    return td_work_add(td_step_work(&step), call->setup_work) <= leeway * TD_SMALL_WORK;
+    return td_work_add(td_application_work(&app), call->setup_work) <= leeway * TD_SMALL_WORK;
 }
 
 static td_tensor *settle_literal(td_call *call, td_tensor *literal, td_type type)

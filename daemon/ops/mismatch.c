@@ -85,7 +85,7 @@ static char *wrong_type(const td_scope *s, const td_parameter *parameter, const 
                      td_suggestion_hint(&suggestion));
 }
 
-static char *unknown_key(const td_entry *entry, const char *key)
+static char *unknown_key(const td_op_entry *entry, const char *key)
 {
     td_suggestion suggestion = {.typed = key};
     for (size_t i = 0; i < entry->overload_count; i++)
@@ -116,7 +116,7 @@ static const char *reason_to_refuse(const char *key)
     return NULL;
 }
 
-static char *describe_mismatch(const td_scope *s, const td_entry *entry, const td_mismatch *m)
+static char *describe_mismatch(const td_scope *s, const td_op_entry *entry, const td_mismatch *m)
 {
     switch (m->kind) {
     case TD_TOO_MANY:
@@ -132,7 +132,7 @@ static char *describe_mismatch(const td_scope *s, const td_entry *entry, const t
     }
 }
 
-void td_mismatch_report(td_scope *s, const td_entry *entry, const td_mismatch *mismatch)
+void td_mismatch_report(td_scope *s, const td_op_entry *entry, const td_mismatch *mismatch)
 {
     const char *reason =
         mismatch->kind == TD_UNKNOWN_KEY ? reason_to_refuse(mismatch->arg->key) : NULL;

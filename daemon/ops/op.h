@@ -11,7 +11,7 @@ enum {
 typedef struct td_op td_op;
 
 /* One application of an op. */
-typedef struct td_step {
+typedef struct td_application {
     const td_op *op;
     /* One for each parameter, of its type. A rule may replace any (a dim made positive, an input
      * converted), and the kernel and the derivative then see the replacement. */
@@ -20,10 +20,10 @@ typedef struct td_step {
     td_device device; /* of the tensor arguments; else the `Device` argument; else the host */
     td_tensor **results;
     size_t result_count, result_capacity;
-} td_step;
+} td_application;
 
-/* Adds a result to a step that has several, and returns it. */
-td_tensor *td_yield(td_scope *s, td_step *step, td_tensor *result);
+/* Adds a result to an application that has several, and returns it. */
+td_tensor *td_yield(td_scope *s, td_application *app, td_tensor *result);
 
 /* What a derivative gets and gives. */
 typedef struct td_gradients {
@@ -46,12 +46,12 @@ void td_give_item(td_gradients *g, size_t parameter, size_t item, td_tensor *gra
     (td_wants((g), (parameter)) ? td_give_item((g), (parameter), 0, (gradient)) : (void)0)
 
 /* Returns the op's result. With several, it yields each and returns NULL. */
-typedef td_tensor *td_rule(td_scope *s, td_step *step);
-typedef void td_kernel(td_scope *s, td_step *step);
-typedef void td_derivative(td_scope *s, const td_step *step, td_gradients *g);
+typedef td_tensor *td_rule(td_scope *s, td_application *app);
+typedef void td_kernel(td_scope *s, td_application *app);
+typedef void td_derivative(td_scope *s, const td_application *app, td_gradients *g);
 
 /* An upper bound on the elements that a call touches, from arguments not yet checked. */
-typedef int64_t td_work(const td_step *step);
+typedef int64_t td_work(const td_application *app);
 td_work td_work_none;      /* views */
 td_work td_work_inputs;    /* the tensor arguments' elements, added up */
 td_work td_work_broadcast; /* those of the shape that they broadcast to */

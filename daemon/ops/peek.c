@@ -7,7 +7,7 @@
 td_status td_op_lasting_name(td_runtime *runtime, const char *name, const char **lasting,
                              td_error *err)
 {
-    const td_entry *entry = td_registry_find(td_registry_of(runtime), name);
+    const td_op_entry *entry = td_registry_find(td_registry_of(runtime), name);
     if (td_entry_is_public(entry)) {
         *lasting = entry->name;
         return TD_OK;

@@ -38,7 +38,7 @@ typedef struct td_pointwise {
                                                               .saves = (saved)
 
 /* The dtype that the operands are promoted to. */
-td_dtype td_pointwise_dtype(const td_step *step);
+td_dtype td_pointwise_dtype(const td_application *app);
 
 td_rule td_pointwise_infer;
 td_kernel td_cpu_pointwise;

@@ -16,10 +16,10 @@ static const td_op_table *const tables[] = {
 #undef TD_TABLE
 };
 
-static td_entry entry_new(const td_op_table *table, size_t first)
+static td_op_entry entry_new(const td_op_table *table, size_t first)
 {
     const td_op *op = &table->ops[first];
-    td_entry entry = {op->name, table->group, op, .overload_count = 1};
+    td_op_entry entry = {op->name, table->group, op, .overload_count = 1};
     while (first + entry.overload_count < table->count &&
            strcmp(op[entry.overload_count].name, op->name) == 0)
         entry.overload_count++;
@@ -35,7 +35,7 @@ static td_entry entry_new(const td_op_table *table, size_t first)
 
 static int by_name(const void *a, const void *b)
 {
-    return strcmp(((const td_entry *)a)->name, ((const td_entry *)b)->name);
+    return strcmp(((const td_op_entry *)a)->name, ((const td_op_entry *)b)->name);
 }
 
 static void *registry_new(void)
@@ -44,13 +44,13 @@ static void *registry_new(void)
     size_t rows = 0;
     for (size_t t = 0; t < TD_COUNT(tables); t++)
         rows += tables[t]->count;
-    registry->entries = TD_NEW_ARRAY(td_entry, rows);
+    registry->entries = TD_NEW_ARRAY(td_op_entry, rows);
     for (size_t t = 0; t < TD_COUNT(tables); t++)
         for (size_t row = 0; row < tables[t]->count;) {
             registry->entries[registry->count] = entry_new(tables[t], row);
             row += registry->entries[registry->count++].overload_count;
         }
-    qsort(registry->entries, registry->count, sizeof(td_entry), by_name);
+    qsort(registry->entries, registry->count, sizeof(td_op_entry), by_name);
     for (size_t i = 1; i < registry->count; i++)
         if (by_name(&registry->entries[i - 1], &registry->entries[i]) == 0) {
             fprintf(stderr, "two ops are named %s\n", registry->entries[i].name);
@@ -63,7 +63,7 @@ static void registry_free(void *pointer)
 {
     td_registry *registry = pointer;
     for (size_t i = 0; i < registry->count; i++) {
-        td_entry *entry = &registry->entries[i];
+        td_op_entry *entry = &registry->entries[i];
         for (size_t j = 0; j < entry->overload_count; j++)
             td_schema_clear(&entry->overloads[j]);
         free(entry->overloads);
@@ -78,15 +78,15 @@ const td_registry *td_registry_of(td_runtime *runtime)
     return td_runtime_registry(runtime, registry_new, registry_free);
 }
 
-const td_entry *td_registry_find(const td_registry *registry, const char *name)
+const td_op_entry *td_registry_find(const td_registry *registry, const char *name)
 {
-    td_entry wanted = {name};
+    td_op_entry wanted = {name};
     return bsearch(&wanted, registry->entries, registry->count, sizeof wanted, by_name);
 }
 
 size_t td_op_result_count(td_runtime *runtime, const char *name)
 {
-    const td_entry *entry = td_registry_find(td_registry_of(runtime), name);
+    const td_op_entry *entry = td_registry_find(td_registry_of(runtime), name);
     if (!td_entry_is_public(entry))
         return 0;
     for (size_t i = 1; i < entry->overload_count; i++)
@@ -99,7 +99,7 @@ bool td_op_describe(td_runtime *runtime, size_t index, td_op_summary *summary)
 {
     const td_registry *registry = td_registry_of(runtime);
     for (size_t i = 0; i < registry->count; i++) {
-        const td_entry *entry = &registry->entries[i];
+        const td_op_entry *entry = &registry->entries[i];
         if (!td_entry_is_public(entry) || index-- > 0)
             continue;
         *summary = (td_op_summary){entry->name, entry->group, entry->signatures, entry->op->summary,

@@ -3,26 +3,26 @@
 
 #include "daemon/ops/schema.h"
 
-typedef struct td_entry {
+typedef struct td_op_entry {
     const char *name;
     const char *group;
     const td_op *op; /* the first overload; the others follow it */
     td_schema *overloads;
     size_t overload_count;
     char *signatures; /* one a line */
-} td_entry;
+} td_op_entry;
 
 struct td_registry {
-    td_entry *entries; /* in order of name */
+    td_op_entry *entries; /* in order of name */
     size_t count;
 };
 
 const td_registry *td_registry_of(td_runtime *runtime);
 
 /* NULL if there is none. It finds private ops too. */
-const td_entry *td_registry_find(const td_registry *registry, const char *name);
+const td_op_entry *td_registry_find(const td_registry *registry, const char *name);
 
-static inline bool td_entry_is_public(const td_entry *entry)
+static inline bool td_entry_is_public(const td_op_entry *entry)
 {
     return entry && entry->op->summary;
 }

@@ -7,11 +7,11 @@
 
 typedef struct slot {
     td_tensor *outline;
-    uint32_t variable; /* 0 for the result of a step */
+    uint32_t variable; /* 0 for the result of an application */
 } slot;
 
 typedef struct record {
-    td_step step; /* owns its arguments and results */
+    td_application app; /* owns its arguments and results */
     td_sources sources;
     uint32_t first_result; /* the slots of the results follow one another */
 } record;
@@ -64,18 +64,18 @@ void td_tape_watch(td_tape *tape, td_tensor *tensor, uint32_t variable)
     tensor->tape = td_dtype_is_floating(tensor->dtype) ? tape->serial : 0;
 }
 
-bool td_tape_trace(td_scope *s, const td_step *step, td_sources *sources)
+bool td_tape_trace(td_scope *s, const td_application *app, td_sources *sources)
 {
     td_tensor *const *tensors;
     size_t total = 0;
     for (size_t p = 0; p <= TD_MAX_PARAMETERS; p++) {
         sources->first[p] = total;
-        total += p < step->arg_count ? td_arg_tensors(&step->args[p], &tensors) : 0;
+        total += p < app->arg_count ? td_arg_tensors(&app->args[p], &tensors) : 0;
     }
     sources->slots = td_scope_allocate(s, total, sizeof(uint32_t));
     bool any = false;
-    for (size_t p = 0; p < step->arg_count; p++)
-        for (size_t i = td_arg_tensors(&step->args[p], &tensors); i-- > 0;) {
+    for (size_t p = 0; p < app->arg_count; p++)
+        for (size_t i = td_arg_tensors(&app->args[p], &tensors); i-- > 0;) {
             sources->slots[sources->first[p] + i] = slot_of(s->tape, tensors[i]);
             any |= td_tape_follows(s->tape, tensors[i]);
         }
@@ -144,20 +144,20 @@ static unsigned needed_tensors(const td_op *op, const td_sources *sources)
     return saves;
 }
 
-void td_tape_record(td_tape *tape, td_step *step, const td_sources *sources)
+void td_tape_record(td_tape *tape, td_application *app, const td_sources *sources)
 {
-    unsigned saves = needed_tensors(step->op, sources);
-    record r = {*step, *sources, (uint32_t)tape->slot_count};
+    unsigned saves = needed_tensors(app->op, sources);
+    record r = {*app, *sources, (uint32_t)tape->slot_count};
     r.sources.slots = copy_of(sources->slots, sources->first[TD_MAX_PARAMETERS], sizeof(uint32_t));
-    r.step.args = TD_NEW_ARRAY(td_arg, step->arg_count);
+    r.app.args = TD_NEW_ARRAY(td_arg, app->arg_count);
     tape->holds_tensors |= (saves & TD_SAVE_RESULTS) != 0;
-    for (size_t p = 0; p < step->arg_count; p++) {
+    for (size_t p = 0; p < app->arg_count; p++) {
         td_tensor *const *tensors;
-        bool saved = (saves & TD_SAVE(p)) && td_arg_tensors(&step->args[p], &tensors) > 0;
-        r.step.args[p] = keep_arg(tape, step->args[p], saved);
+        bool saved = (saves & TD_SAVE(p)) && td_arg_tensors(&app->args[p], &tensors) > 0;
+        r.app.args[p] = keep_arg(tape, app->args[p], saved);
         tape->holds_tensors |= saved;
     }
-    r.step.results = TD_NEW_ARRAY(td_tensor *, step->result_count);
+    r.app.results = TD_NEW_ARRAY(td_tensor *, app->result_count);
     if (!tape->records) {
         /* Most tapes have no second record, and a graph may have millions of tapes. */
         tape->records = TD_NEW(record);
@@ -165,15 +165,15 @@ void td_tape_record(td_tape *tape, td_step *step, const td_sources *sources)
     }
     TD_RESERVE(tape->records, tape->record_capacity, tape->record_count + 1);
     tape->records[tape->record_count++] = r;
-    tape->work = td_work_add(tape->work, td_step_work(step));
+    tape->work = td_work_add(tape->work, td_application_work(app));
 
-    for (size_t i = 0; i < step->result_count; i++) {
+    for (size_t i = 0; i < app->result_count; i++) {
         /* A result may be a tensor that others hold too, so it is not ours to mark. */
-        TD_AUTO_TENSOR td_tensor *unmarked = step->results[i];
-        step->results[i] = td_tensor_alias(unmarked);
-        td_tape_watch(tape, step->results[i], 0);
+        TD_AUTO_TENSOR td_tensor *unmarked = app->results[i];
+        app->results[i] = td_tensor_alias(unmarked);
+        td_tape_watch(tape, app->results[i], 0);
         td_tensor *outline = tape->slots[r.first_result + i].outline;
-        r.step.results[i] = td_tensor_ref(saves & TD_SAVE_RESULTS ? unmarked : outline);
+        r.app.results[i] = td_tensor_ref(saves & TD_SAVE_RESULTS ? unmarked : outline);
     }
 }
 
@@ -191,7 +191,7 @@ bool td_tape_finish(td_tape *tape, size_t count, td_tensor *const *results)
 
 bool td_tape_is_small(const td_tape *tape, int leeway)
 {
-    /* Inputs and results are counted as well as the steps' own work. */
+    /* Inputs and results are counted as well as the applications' own work. */
     return tape->work <= 2 * TD_SMALL_WORK * leeway;
 }
 
@@ -208,10 +208,10 @@ void td_tape_free(td_tape *tape)
         td_tensor_unref(tape->slots[i].outline);
     for (size_t i = 0; i < tape->record_count; i++) {
         record *r = &tape->records[i];
-        for (size_t p = 0; p < r->step.arg_count; p++)
-            drop_arg(&r->step.args[p]);
-        free(r->step.args);
-        drop_tensors(r->step.result_count, r->step.results);
+        for (size_t p = 0; p < r->app.arg_count; p++)
+            drop_arg(&r->app.args[p]);
+        free(r->app.args);
+        drop_tensors(r->app.result_count, r->app.results);
         free(r->sources.slots);
     }
     free(tape->slots);
@@ -257,7 +257,7 @@ static void differentiate(td_scope *s, const td_tape *tape, const record *r, td_
 {
     td_tensor **arrived = &gradients[r->first_result];
     bool reached = false;
-    for (size_t i = 0; i < r->step.result_count; i++)
+    for (size_t i = 0; i < r->app.result_count; i++)
         if (arrived[i])
             reached = td_scope_take(s, arrived[i]) != NULL;
     if (!reached)
@@ -268,12 +268,12 @@ static void differentiate(td_scope *s, const td_tape *tape, const record *r, td_
     td_tape_edge *edges = td_scope_allocate(s, edge_count, sizeof *edges);
     for (size_t i = 0; i < edge_count; i++)
         edges[i] = (td_tape_edge){slots[i] != 0};
-    r->step.op->backward(s, &r->step, &(td_gradients){arrived, edges, r->sources.first});
+    r->app.op->backward(s, &r->app, &(td_gradients){arrived, edges, r->sources.first});
     for (size_t i = 0; i < edge_count && !td_failed(s); i++)
         if (edges[i].gradient)
             accumulate(s, &gradients[slots[i]],
                        conform(s, edges[i].gradient, tape->slots[slots[i]].outline));
-    memset((void *)arrived, 0, r->step.result_count * sizeof(td_tensor *));
+    memset((void *)arrived, 0, r->app.result_count * sizeof(td_tensor *));
 }
 
 static void seed(td_scope *s, const td_tape *tape, td_tensor *const *given, td_tensor **gradients)

@@ -13,18 +13,19 @@ bool td_tape_follows(const td_tape *tape, const td_tensor *tensor);
 /* Makes a tensor that is not yet shared stand for that variable. */
 void td_tape_watch(td_tape *tape, td_tensor *tensor, uint32_t variable);
 
-/* The slots of a step's tensor arguments, or 0 for constants, noted before its rule can replace
- * any. Those of parameter p start at `first[p]`. */
+/* The slots of an application's tensor arguments, or 0 for constants, noted before its rule can
+ * replace any. Those of parameter p start at `first[p]`. */
 typedef struct td_sources {
     uint32_t *slots;
     size_t first[TD_MAX_PARAMETERS + 1];
 } td_sources;
 
 /* Returns whether any argument depends on a variable. The scope owns the memory. */
-bool td_tape_trace(td_scope *s, const td_step *step, td_sources *sources);
+bool td_tape_trace(td_scope *s, const td_application *app, td_sources *sources);
 
-/* Records a step that has run, and replaces its floating results with tensors that have slots. */
-void td_tape_record(td_tape *tape, td_step *step, const td_sources *sources);
+/* Records an application that has run, and replaces its floating results with tensors that have
+ * slots. */
+void td_tape_record(td_tape *tape, td_application *app, const td_sources *sources);
 
 /* Notes the call's results. Returns whether any depends on a variable. */
 bool td_tape_finish(td_tape *tape, size_t count, td_tensor *const *results);

@@ -4,8 +4,8 @@
 #include <utlist.h>
 
 #include "common/clock.h"
-#include "daemon/dist/outcall.h"
-#include "daemon/dist/roster.h"
+#include "daemon/dist/membership.h"
+#include "daemon/dist/peer_call.h"
 #include "daemon/server/connection_parts.h"
 #include "daemon/server/expiry.h"
 #include "daemon/server/monitoring/metrics.h"
@@ -13,18 +13,18 @@
 static void greet(const td_connection *connection)
 {
     const td_server *server = connection->server;
-    TD_AUTO_LETTER td_letter *letter = td_letter_new(server->worker, TD__ENVELOPE__BODY_HELLO);
-    Td__Hello *hello = letter->envelope->hello;
+    TD_AUTO_MESSAGE td_message *message = td_message_new(server->worker, TD__ENVELOPE__BODY_HELLO);
+    Td__Hello *hello = message->envelope->hello;
     hello->protocol = TD_PROTOCOL;
-    hello->name = td_letter_text(letter, server->worker->name);
+    hello->name = td_message_text(message, server->worker->name);
     hello->epoch = server->epoch;
-    hello->version = td_letter_text(letter, TD_VERSION);
+    hello->version = td_message_text(message, TD_VERSION);
     hello->max_envelope_bytes = TD_MAX_ENVELOPE_BYTES;
     hello->max_tensor_bytes = server->config->max_tensor_size;
     hello->max_rank = TD_MAX_RANK;
     hello->max_requests = (uint32_t)server->config->max_requests;
     td_error ignored;
-    td_channel_send(connection->channel, letter->envelope, NULL, &ignored);
+    td_channel_send(connection->channel, message->envelope, NULL, &ignored);
 }
 
 void td_connection_expel(td_connection *connection, const td_error *reason)
@@ -43,9 +43,9 @@ static bool review(td_connection *connection)
     td_error reason;
     if (td_channel_review(connection->channel, worker->tls, &reason) == TD_OK) {
         if (!connection->open || peer->role != TD_ROLE_WORKER ||
-            !td_roster_has_left(worker, peer->name))
+            !td_membership_has_left(worker, peer->name))
             return true;
-        td_roster_explain(worker, peer->name, &reason);
+        td_membership_explain(worker, peer->name, &reason);
     }
     td_connection_expel(connection, &reason);
     return false;
@@ -71,7 +71,7 @@ static void on_opened(void *owner)
         return;
     td_expiry_note(server, peer, td_channel_peer_expiry(connection->channel));
     if (peer->role == TD_ROLE_WORKER)
-        td_outcall_note_return(server->worker, peer->name);
+        td_peer_call_note_return(server->worker, peer->name);
     /* Clients must not be able to crowd out the workers that they need. */
     uint64_t most = server->max_connections;
     uint64_t spare = peer->role == TD_ROLE_WORKER ? server->worker->cluster->count : 0;
@@ -110,7 +110,7 @@ static void on_closed(void *owner, const td_error *reason, bool orderly)
                      reason->message);
     } else {
         td_log_write(server->log, level, "caller at %s: %s", address, reason->message);
-        server->worker->tally.failed_handshakes++;
+        server->worker->stats.failed_handshakes++;
     }
     td_connection_close(connection, NULL);
 }
@@ -123,13 +123,13 @@ void td_connection_accept(td_server *server, int fd)
     connection->accepted = td_now();
     DL_APPEND(server->shaking, connection);
     server->shaking_count++;
-    server->worker->tally.accepted++;
+    server->worker->stats.accepted++;
     td_channel_options options = {
         .base = server->worker->base,
         .tls = server->worker->tls,
         .handlers = &handlers,
         .owner = connection,
-        .traffic = &server->worker->tally.traffic,
+        .traffic = &server->worker->stats.traffic,
         .handshake_timeout = server->config->handshake_timeout,
     };
     connection->channel = td_channel_accept(&options, fd);
@@ -193,10 +193,10 @@ bool td_connections_are_flushed(const td_server *server)
     return !connection;
 }
 
-void td_connections_pulse(td_server *server)
+void td_connections_keepalive(td_server *server)
 {
     for (const td_connection *c = server->open; c; c = c->next)
-        td_channel_pulse(c->channel);
+        td_channel_keepalive(c->channel);
     for (const td_connection *c = server->parting; c; c = c->next)
-        td_channel_pulse(c->channel);
+        td_channel_keepalive(c->channel);
 }

@@ -10,8 +10,8 @@ struct td_connection {
     td_channel *channel;
     td_caller caller;
     td_attachments attachments;
-    struct td_ticket *tickets;
-    uint64_t unread; /* what its tickets own */
+    struct td_in_flight *requests;
+    uint64_t unread; /* what its requests own */
     int64_t accepted;
     bool open;
     bool parting;
@@ -25,7 +25,7 @@ void td_connection_expel(td_connection *connection, const td_error *reason);
 void td_serving_begin(td_connection *connection, const td_identity *peer);
 
 /* The channel's handler for messages. */
-void td_serving_receive(void *owner, td_message *message);
+void td_serving_receive(void *owner, td_frame *frame);
 
 /* Once the channel is freed: cancels the requests, and ends what is attached. */
 void td_serving_end(td_connection *connection);

@@ -10,8 +10,8 @@
 #include "daemon/dist/timer.h"
 #include "daemon/functions/lua/engine.h"
 #include "daemon/ops/blas.h"
-#include "daemon/server/commands.h"
 #include "daemon/server/drain.h"
+#include "daemon/server/handlers.h"
 #include "daemon/server/machine.h"
 #include "daemon/server/monitoring/monitor.h"
 #include "daemon/server/rendezvous.h"
@@ -120,7 +120,7 @@ static td_status start_worker(process *p, td_error *err)
         .cluster = p->trust.cluster,
         .limits = {config->max_references, config->max_contexts, config->max_nodes,
                    config->max_tasks, config->max_context_idle},
-        .find_command = td_command_find,
+        .find_handler = td_handler_find,
     };
     TD_TRY(td_worker_new(&options, &p->worker, err));
     td_lua_limits limits = {config->max_scripts, config->max_script_memory, config->max_script_time,
@@ -195,7 +195,7 @@ static void lose_patience(evutil_socket_t fd, short events, void *self)
 static td_error answer_to_stop(const process *p, td_error outcome)
 {
     if (outcome.status != TD_OK)
-        td_error_prefix(&outcome, "%s: %s", p->trust.entry->name, td_command_stop.name);
+        td_error_prefix(&outcome, "%s: %s", p->trust.entry->name, td_handler_stop.name);
     return outcome;
 }
 

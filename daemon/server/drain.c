@@ -2,8 +2,8 @@
 
 #include "daemon/dist/context.h"
 #include "daemon/dist/timer.h"
-#include "daemon/server/commands.h"
 #include "daemon/server/connection.h"
+#include "daemon/server/handlers.h"
 
 #define LOOK_INTERVAL (TD_SECOND / 100)
 
@@ -14,17 +14,17 @@ struct td_drain {
     struct event *timer;
 };
 
-bool td_drain_admits(const td_drain *drain, const td_command *command, const Td__Envelope *envelope,
+bool td_drain_admits(const td_drain *drain, const td_handler *handler, const Td__Envelope *envelope,
                      td_role caller)
 {
     const td_worker *worker = drain->server->worker;
     const char *context = envelope->autograd ? envelope->autograd->context : "";
-    if (command->always_served || command->passive)
+    if (handler->always_served || handler->passive)
         return true;
-    if (command->context != TD_IGNORES_CONTEXT && td_context_find(worker, context))
+    if (handler->context != TD_IGNORES_CONTEXT && td_context_find(worker, context))
         return true;
     /* Clients fetch outside any context, also the loss of a step that has begun. */
-    if (command == &td_command_fetch && !*context)
+    if (handler == &td_handler_fetch && !*context)
         return true;
     /* Work in flight here may have called that worker, which now calls back. */
     return caller == TD_ROLE_WORKER &&

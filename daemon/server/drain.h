@@ -12,5 +12,5 @@ td_drain *td_drain_start(td_server *server);
 void td_drain_free(td_drain *drain);
 
 /* Whether a request that arrives now belongs to work that has begun. */
-bool td_drain_admits(const td_drain *drain, const td_command *command, const Td__Envelope *envelope,
+bool td_drain_admits(const td_drain *drain, const td_handler *handler, const Td__Envelope *envelope,
                      td_role caller);

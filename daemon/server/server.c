@@ -111,7 +111,7 @@ td_status td_server_new(td_worker *worker, const td_config *config, const td_log
     evconnlistener_set_error_cb(made->listener, on_accept_failed);
     share_files(made);
     worker->server = made;
-    worker->pulse.to_callers = td_connections_pulse;
+    worker->keepalive.to_callers = td_connections_keepalive;
     *server = made;
     return TD_OK;
 }

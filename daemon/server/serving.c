@@ -5,26 +5,26 @@
 #include <uthash.h>
 
 #include "common/clock.h"
-#include "daemon/dist/cargo.h"
+#include "daemon/dist/payload.h"
 #include "daemon/dist/profile/span.h"
-#include "daemon/server/commands.h"
 #include "daemon/server/drain.h"
+#include "daemon/server/handlers.h"
 #include "daemon/server/monitoring/metrics.h"
 
 /* A request from when its envelope arrives until its answer has left. */
-typedef struct td_ticket {
+typedef struct td_in_flight {
     uint64_t id;
     unsigned type;
     int64_t arrived;
     td_connection *connection;
     td_request *request; /* NULL once it has been answered */
-    td_letter *reply;
+    td_message *reply;
     uint64_t owned; /* the reply's bytes that count as unread output */
     bool is_stop;   /* it has succeeded, and is answered as the worker exits */
     td_wait upload;
-    td_cargo cargo; /* first the request's bytes, then the reply's */
+    td_message_payload payload; /* first the request's bytes, then the reply's */
     UT_hash_handle hh;
-} ticket;
+} in_flight;
 
 static void send_error(td_connection *connection, uint64_t id, const td_error *failure,
                        ProtobufCBinaryData events)
@@ -45,12 +45,12 @@ static void refuse(td_connection *connection, uint64_t id, const char *label, td
     send_error(connection, id, cause, (ProtobufCBinaryData){0});
 }
 
-static void free_ticket(ticket *t)
+static void free_in_flight(in_flight *f)
 {
-    HASH_DEL(t->connection->tickets, t);
-    t->connection->unread -= t->owned;
-    td_letter_unref(t->reply);
-    free(t);
+    HASH_DEL(f->connection->requests, f);
+    f->connection->unread -= f->owned;
+    td_message_unref(f->reply);
+    free(f);
 }
 
 /* Other workers always read, or else they are lost within seconds. */
@@ -70,7 +70,7 @@ static td_status check_unread(const td_connection *connection, td_error *err)
 
 static void on_reply_sent(td_payload *payload, const td_error *failure)
 {
-    free_ticket(TD_CONTAINER(payload, ticket, cargo.payload));
+    free_in_flight(TD_CONTAINER(payload, in_flight, payload.base));
 }
 
 /* Such a reply must leave, or nobody would know of the references to drop them. */
@@ -82,29 +82,29 @@ static bool gives_references(const Td__Envelope *reply)
     return count > 0;
 }
 
-static td_status send_reply(ticket *t, const td_request *request, td_error *err)
+static td_status send_reply(in_flight *f, const td_request *request, td_error *err)
 {
-    td_letter *reply = request->reply;
-    td_channel *channel = t->connection->channel;
+    td_message *reply = request->reply;
+    td_channel *channel = f->connection->channel;
     Td__Empty empty = TD__EMPTY__INIT;
     Td__Envelope done = TD__ENVELOPE__INIT;
     done.body_case = TD__ENVELOPE__BODY_DONE;
     done.done = &empty;
     Td__Envelope *envelope = reply ? reply->envelope : &done;
-    envelope->reply_to = t->id;
+    envelope->reply_to = f->id;
     envelope->profile_events = request->events;
-    td_payload *payload = reply ? td_cargo_init(&t->cargo, reply, on_reply_sent) : NULL;
-    if (payload && !gives_references(envelope) && check_unread(t->connection, err) != TD_OK) {
-        free_ticket(t);
+    td_payload *payload = reply ? td_message_payload_init(&f->payload, reply, on_reply_sent) : NULL;
+    if (payload && !gives_references(envelope) && check_unread(f->connection, err) != TD_OK) {
+        free_in_flight(f);
         return TD_LIMIT;
     }
     if (payload) {
-        t->reply = td_letter_ref(reply);
+        f->reply = td_message_ref(reply);
         /* A stored tensor takes no more memory for being on its way. */
-        t->owned = request->command == &td_command_fetch ? 0 : payload->size;
-        t->connection->unread += t->owned;
+        f->owned = request->handler == &td_handler_fetch ? 0 : payload->size;
+        f->connection->unread += f->owned;
     } else {
-        free_ticket(t);
+        free_in_flight(f);
     }
     return td_channel_send(channel, envelope, payload, err);
 }
@@ -112,18 +112,18 @@ static td_status send_reply(ticket *t, const td_request *request, td_error *err)
 static void answer(td_caller *caller, td_request *request, const td_error *failure)
 {
     td_connection *connection = TD_CONTAINER(caller, td_connection, caller);
-    ticket *t = request->caller_data;
-    uint64_t id = t->id;
+    in_flight *f = request->caller_data;
+    uint64_t id = f->id;
     td_error err;
-    unsigned type = t->type;
-    int64_t arrived = t->arrived;
-    t->request = NULL;
+    unsigned type = f->type;
+    int64_t arrived = f->arrived;
+    f->request = NULL;
     if (failure) {
-        free_ticket(t);
+        free_in_flight(f);
         send_error(connection, id, failure, request->events);
-    } else if (request->command == &td_command_stop) {
-        t->is_stop = true;
-    } else if (send_reply(t, request, &err) != TD_OK) {
+    } else if (request->handler == &td_handler_stop) {
+        f->is_stop = true;
+    } else if (send_reply(f, request, &err) != TD_OK) {
         refuse(connection, id, request->task.label, &err);
         failure = &err;
     }
@@ -133,7 +133,7 @@ static void answer(td_caller *caller, td_request *request, const td_error *failu
 static void inform(td_caller *caller, td_request *request, Td__Envelope *news)
 {
     td_error ignored;
-    news->reply_to = ((ticket *)request->caller_data)->id;
+    news->reply_to = ((in_flight *)request->caller_data)->id;
     news->partial = true;
     td_channel_send(TD_CONTAINER(caller, td_connection, caller)->channel, news, NULL, &ignored);
 }
@@ -147,91 +147,91 @@ static uint64_t unread(const td_caller *caller)
 
 static void on_uploaded(td_payload *payload, const td_error *failure)
 {
-    ticket *t = TD_CONTAINER(payload, ticket, cargo.payload);
+    in_flight *f = TD_CONTAINER(payload, in_flight, payload.base);
     if (failure)
-        td_task_fail(&t->request->task, failure);
+        td_task_fail(&f->request->task, failure);
     else
-        td_span_end(&t->request->task, payload);
+        td_span_end(&f->request->task, payload);
     if (!failure)
-        td_letter_unpack(t->request->letter, &t->request->task, NULL, NULL);
-    td_wait_end(&t->upload);
+        td_message_unpack(f->request->message, &f->request->task, NULL, NULL);
+    td_wait_end(&f->upload);
 }
 
 static void cancel_upload(td_wait *wait)
 {
-    ticket *t = TD_CONTAINER(wait, ticket, upload);
-    td_channel_abandon(t->connection->channel, &t->cargo.payload, t->request->task.failure);
+    in_flight *f = TD_CONTAINER(wait, in_flight, upload);
+    td_channel_abandon(f->connection->channel, &f->payload.base, f->request->task.failure);
 }
 
-static ticket *find_ticket(const td_connection *connection, uint64_t id)
+static in_flight *find_in_flight(const td_connection *connection, uint64_t id)
 {
-    ticket *t = NULL;
-    HASH_FIND(hh, connection->tickets, &id, sizeof id, t);
-    return t;
+    in_flight *f = NULL;
+    HASH_FIND(hh, connection->requests, &id, sizeof id, f);
+    return f;
 }
 
 static td_request *find_request(const td_caller *caller, uint64_t id)
 {
-    const ticket *t = find_ticket(TD_CONTAINER(caller, td_connection, caller), id);
-    return t ? t->request : NULL;
+    const in_flight *f = find_in_flight(TD_CONTAINER(caller, td_connection, caller), id);
+    return f ? f->request : NULL;
 }
 
-static td_status admit(const td_connection *connection, const td_command *command,
+static td_status admit(const td_connection *connection, const td_handler *handler,
                        const Td__Envelope *envelope, td_error *err)
 {
     const td_drain *drain = connection->server->drain;
     const td_identity *peer = &connection->caller.identity;
     uint64_t most = connection->server->config->max_requests;
-    if (!command)
+    if (!handler)
         return td_fail(err, TD_UNSUPPORTED, "this type of request is unsupported in version %s",
                        TD_VERSION);
-    if (peer->role < command->role)
+    if (peer->role < handler->role)
         return td_fail(err, TD_DENIED, "this takes the role %s, and %s has the role %s",
-                       td_role_name(command->role), peer->name, td_role_name(peer->role));
-    if (HASH_COUNT(connection->tickets) >= most)
+                       td_role_name(handler->role), peer->name, td_role_name(peer->role));
+    if (HASH_COUNT(connection->requests) >= most)
         return td_fail(err, TD_LIMIT,
                        "the connection has %" PRIu64 " requests in flight (max-requests)", most);
-    if (drain && !td_drain_admits(drain, command, envelope, peer->role))
+    if (drain && !td_drain_admits(drain, handler, envelope, peer->role))
         return td_fail(err, TD_UNREACHABLE, "the worker is stopping");
     const td_worker *worker = connection->server->worker;
     td_budget_set_connections(td_runtime_budget(worker->runtime),
                               worker->connections + connection->server->shaking_count);
-    TD_TRY(td_request_admit(worker, command, envelope, err));
-    return command->always_served ? TD_OK : check_unread(connection, err);
+    TD_TRY(td_request_admit(worker, handler, envelope, err));
+    return handler->always_served ? TD_OK : check_unread(connection, err);
 }
 
-/* Takes the message. */
-static void serve(td_connection *connection, td_message *message)
+/* Takes the frame. */
+static void serve(td_connection *connection, td_frame *frame)
 {
     td_worker *worker = connection->server->worker;
-    const Td__Envelope *envelope = message->envelope;
-    const td_command *command = td_command_find(envelope->body_case);
-    td_letter *letter = NULL;
+    const Td__Envelope *envelope = frame->envelope;
+    const td_handler *handler = td_handler_find(envelope->body_case);
+    td_message *message = NULL;
     td_error err;
-    if (admit(connection, command, envelope, &err) != TD_OK ||
-        td_letter_receive(worker, message, &letter, &err) != TD_OK) {
-        refuse(connection, envelope->id, command ? td_request_label(command, envelope) : "request",
+    if (admit(connection, handler, envelope, &err) != TD_OK ||
+        td_message_receive(worker, frame, &message, &err) != TD_OK) {
+        refuse(connection, envelope->id, handler ? td_request_label(handler, envelope) : "request",
                &err);
         td_metrics_count_answer(worker, envelope->body_case, &err, td_now());
-        td_message_free(message);
+        td_frame_free(frame);
         return;
     }
-    td_letter_adopt(letter, message);
+    td_message_adopt(message, frame);
 
-    ticket *t = TD_NEW(ticket);
-    t->id = envelope->id;
-    t->type = envelope->body_case;
-    t->arrived = td_now();
-    t->connection = connection;
-    HASH_ADD(hh, connection->tickets, id, sizeof t->id, t);
-    t->request = td_request_start(worker, command, letter, &connection->caller,
+    in_flight *f = TD_NEW(in_flight);
+    f->id = envelope->id;
+    f->type = envelope->body_case;
+    f->arrived = td_now();
+    f->connection = connection;
+    HASH_ADD(hh, connection->requests, id, sizeof f->id, f);
+    f->request = td_request_start(worker, handler, message, &connection->caller,
                                   td_deadline_after(envelope->timeout));
-    t->request->caller_data = t;
-    td_payload *payload = td_cargo_init(&t->cargo, letter, on_uploaded);
+    f->request->caller_data = f;
+    td_payload *payload = td_message_payload_init(&f->payload, message, on_uploaded);
     if (payload) {
-        t->upload = (td_wait){.cancel = cancel_upload, .subject = "the request's tensors"};
-        td_wait_begin(&t->upload, &t->request->task);
-        td_span *span = td_span_begin(&t->request->task, payload, "transfer", "receive");
+        f->upload = (td_wait){.cancel = cancel_upload, .subject = "the request's tensors"};
+        td_wait_begin(&f->upload, &f->request->task);
+        td_span *span = td_span_begin(&f->request->task, payload, "transfer", "receive");
         if (span)
             span->bytes = payload->size;
         td_channel_receive(connection->channel, payload);
@@ -240,27 +240,27 @@ static void serve(td_connection *connection, td_message *message)
 
 static void cancel(td_connection *connection, uint64_t id)
 {
-    ticket *t = find_ticket(connection, id);
+    in_flight *f = find_in_flight(connection, id);
     td_error cause;
     td_error_set(&cause, TD_FAILED, "cancelled");
-    if (t && t->request) {
-        td_task_cancel(&t->request->task, &cause);
-    } else if (t && t->is_stop) {
-        free_ticket(t);
-        refuse(connection, id, td_command_stop.name, &cause);
+    if (f && f->request) {
+        td_task_cancel(&f->request->task, &cause);
+    } else if (f && f->is_stop) {
+        free_in_flight(f);
+        refuse(connection, id, td_handler_stop.name, &cause);
     }
 }
 
-void td_serving_receive(void *owner, td_message *message)
+void td_serving_receive(void *owner, td_frame *frame)
 {
     td_connection *connection = owner;
-    const Td__Envelope *envelope = message->envelope;
+    const Td__Envelope *envelope = frame->envelope;
     if (connection->parting) {
-        td_message_free(message);
+        td_frame_free(frame);
         return;
     }
-    if (envelope->id && !find_ticket(connection, envelope->id)) {
-        serve(connection, message);
+    if (envelope->id && !find_in_flight(connection, envelope->id)) {
+        serve(connection, frame);
         return;
     }
     /* A notice that this version does not know is ignored. */
@@ -272,7 +272,7 @@ void td_serving_receive(void *owner, td_message *message)
     } else if (envelope->body_case == TD__ENVELOPE__BODY_CANCEL) {
         cancel(connection, envelope->cancel->id);
     }
-    td_message_free(message);
+    td_frame_free(frame);
 }
 
 /* ---- Beginning and ending */
@@ -283,20 +283,20 @@ void td_serving_begin(td_connection *connection, const td_identity *peer)
         (td_caller){answer, inform, *peer, false, &connection->attachments, unread, find_request};
 }
 
-/* Every payload must be over, so that only the tickets of unanswered requests are left. */
+/* Every payload must be over, so that only unanswered requests are left. */
 static void end_requests(td_connection *connection, bool keep_stops)
 {
     td_error cause;
     td_error_set(&cause, TD_UNREACHABLE, "the caller has gone");
-    ticket *t = NULL, *following = NULL;
-    HASH_ITER(hh, connection->tickets, t, following) {
-        if (t->request) {
-            td_tally_request(&t->request->worker->tally, t->type, TD_TALLY_ABANDONED,
-                             td_now() - t->arrived);
-            td_request_abandon(t->request, &cause);
+    in_flight *f = NULL, *following = NULL;
+    HASH_ITER(hh, connection->requests, f, following) {
+        if (f->request) {
+            td_stats_request(&f->request->worker->stats, f->type, TD_STATS_ABANDONED,
+                             td_now() - f->arrived);
+            td_request_abandon(f->request, &cause);
         }
-        if (!t->is_stop || !keep_stops)
-            free_ticket(t);
+        if (!f->is_stop || !keep_stops)
+            free_in_flight(f);
     }
     td_attachments_release(&connection->attachments);
 }
@@ -308,13 +308,13 @@ void td_serving_end(td_connection *connection)
 
 bool td_serving_keep_stops(td_connection *connection, const td_error *reason)
 {
-    ticket *t = connection->tickets, *following = NULL;
-    while (t && !t->is_stop)
-        t = t->hh.next;
-    if (!t)
+    in_flight *f = connection->requests, *following = NULL;
+    while (f && !f->is_stop)
+        f = f->hh.next;
+    if (!f)
         return false;
-    HASH_ITER(hh, connection->tickets, t, following)
-        td_channel_abandon(connection->channel, &t->cargo.payload, reason);
+    HASH_ITER(hh, connection->requests, f, following)
+        td_channel_abandon(connection->channel, &f->payload.base, reason);
     end_requests(connection, true);
     return true;
 }
@@ -326,15 +326,15 @@ void td_serving_answer_stops(td_connection *connection, const td_error *outcome)
     done.body_case = TD__ENVELOPE__BODY_DONE;
     done.done = &empty;
     td_error ignored;
-    ticket *t = NULL, *following = NULL;
-    HASH_ITER(hh, connection->tickets, t, following) {
-        if (!t->is_stop)
+    in_flight *f = NULL, *following = NULL;
+    HASH_ITER(hh, connection->requests, f, following) {
+        if (!f->is_stop)
             continue;
-        done.reply_to = t->id;
+        done.reply_to = f->id;
         if (outcome->status == TD_OK)
             td_channel_send(connection->channel, &done, NULL, &ignored);
         else
-            send_error(connection, t->id, outcome, (ProtobufCBinaryData){0});
-        free_ticket(t);
+            send_error(connection, f->id, outcome, (ProtobufCBinaryData){0});
+        free_in_flight(f);
     }
 }

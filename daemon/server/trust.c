@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/net/link.h"
-#include "daemon/dist/roster.h"
+#include "daemon/dist/membership.h"
 #include "daemon/server/connection.h"
 
 enum {
@@ -139,7 +139,7 @@ void td_trust_reload(td_trust *trust, td_worker *worker, td_server *server)
     warn_of_changes(trust, &fresh);
     td_tls_replace(trust->tls, TD_TAKE(fresh.tls));
     trust->entry = fresh.entry;
-    td_roster_replace(worker, trust->cluster, TD_TAKE(fresh.cluster));
+    td_membership_replace(worker, trust->cluster, TD_TAKE(fresh.cluster));
     review_links(trust, worker);
     if (server)
         td_connections_review(server);

@@ -93,7 +93,7 @@ static bool run_job(td_executors *pool)
     td_fair_item *first = td_fair_first(&pool->jobs);
     if (!first)
         return false;
-    td_job *job = TD_CONTAINER(first, td_job, queued);
+    td_work_item *job = TD_CONTAINER(first, td_work_item, queued);
     td_fair_remove(&pool->jobs, first);
     td_fair_end_turn(&pool->jobs, job->client);
     pthread_mutex_unlock(&pool->lock);
@@ -251,7 +251,7 @@ void td_executors_free(td_executors *pool)
     free(pool);
 }
 
-void td_executors_submit(td_executors *pool, td_job *job)
+void td_executors_submit(td_executors *pool, td_work_item *job)
 {
     pthread_mutex_lock(&pool->lock);
     td_fair_add(&pool->jobs, &job->queued, job->client);

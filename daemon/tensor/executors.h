@@ -9,7 +9,7 @@ td_status td_executors_new(size_t threads, void (*chore)(void *), void *chore_co
                            td_executors **pool, td_error *err);
 void td_executors_free(td_executors *pool);
 
-void td_executors_submit(td_executors *pool, td_job *job);
+void td_executors_submit(td_executors *pool, td_work_item *job);
 bool td_executors_cancelled(const td_executors *pool);
 void td_executors_for(td_executors *pool, int64_t count, int64_t grain, td_piece *piece,
                       void *context);

@@ -11,7 +11,7 @@ enum {
 };
 
 struct td_prefault {
-    td_job job;
+    td_work_item job;
     atomic_size_t references; /* the storage's, and the job's while it is queued or runs */
     td_runtime *runtime;
     uint64_t size;
@@ -44,7 +44,7 @@ static bool has_work(const td_prefault *p)
 }
 
 /* One step a job, so that queued jobs have their turns in between. */
-static void touch(td_job *job)
+static void touch(td_work_item *job)
 {
     td_prefault *p = TD_CONTAINER(job, td_prefault, job);
     uint64_t offset = next_step(p), size = TD_MIN(STEP, p->size - offset);

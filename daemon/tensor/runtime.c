@@ -127,7 +127,7 @@ void *td_runtime_registry(td_runtime *runtime, void *(*make)(void), void (*destr
     return made;
 }
 
-void td_runtime_submit(td_runtime *runtime, td_job *job)
+void td_runtime_submit(td_runtime *runtime, td_work_item *job)
 {
     td_executors_submit(runtime->pool, job);
 }

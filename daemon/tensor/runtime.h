@@ -35,15 +35,15 @@ td_budget *td_runtime_budget(const td_runtime *runtime);
 
 /* Work for an executor thread, embedded in its owner. The pool does not touch it after `run`
  * starts, so `run` may free it. */
-typedef struct td_job {
-    void (*run)(struct td_job *job);
+typedef struct td_work_item {
+    void (*run)(struct td_work_item *job);
     uint64_t client;              /* any number that tells whose work it is */
     const atomic_bool *cancelled; /* optional; see td_runtime_cancelled() */
     td_fair_item queued;
-} td_job;
+} td_work_item;
 
 /* A client's jobs start in order of submission, and clients take turns. Any thread. */
-void td_runtime_submit(td_runtime *runtime, td_job *job);
+void td_runtime_submit(td_runtime *runtime, td_work_item *job);
 
 /* Whether nobody wants the result of the job that this thread runs, or helps with. It stays true
  * for the rest of that job. A kernel asks between steps of some milliseconds, and may then return

@@ -9,8 +9,8 @@ enum {
     WORTH_A_JOB = 4 << 20 /* bytes */
 };
 
-struct td_upload {
-    td_job job;
+struct td_device_upload {
+    td_work_item job;
     atomic_size_t references;
     td_runtime *runtime;
     td_tensor *landing, *target;
@@ -20,7 +20,7 @@ struct td_upload {
     uint64_t copied;
 };
 
-static td_status copy_up_to(td_upload *u, uint64_t end, td_error *err)
+static td_status copy_up_to(td_device_upload *u, uint64_t end, td_error *err)
 {
     pthread_mutex_lock(&u->lock);
     td_status status = td_tensor_place(u->target, err);
@@ -33,32 +33,33 @@ static td_status copy_up_to(td_upload *u, uint64_t end, td_error *err)
     return status;
 }
 
-/* After a failure here, td_upload_finish() tries those bytes again, and reports it. */
-static void copy_early(td_job *job)
+/* After a failure here, td_device_upload_finish() tries those bytes again, and reports it. */
+static void copy_early(td_work_item *job)
 {
-    td_upload *u = TD_CONTAINER(job, td_upload, job);
+    td_device_upload *u = TD_CONTAINER(job, td_device_upload, job);
     td_error err;
     (void)copy_up_to(u, atomic_load(&u->arrived), &err);
     atomic_store(&u->queued, false);
-    td_upload_unref(u);
+    td_device_upload_unref(u);
 }
 
-td_status td_upload_new(td_runtime *runtime, td_tensor *target, td_upload **upload, td_error *err)
+td_status td_device_upload_new(td_runtime *runtime, td_tensor *target, td_device_upload **upload,
+                               td_error *err)
 {
     td_tensor *landing = NULL;
     TD_TRY(td_tensor_new(runtime, target->dtype, 1, &target->count, TD_HOST, &landing, err));
-    *upload = TD_NEW(td_upload);
-    **upload = (td_upload){{copy_early}, 1, runtime, landing, td_tensor_ref(target)};
+    *upload = TD_NEW(td_device_upload);
+    **upload = (td_device_upload){{copy_early}, 1, runtime, landing, td_tensor_ref(target)};
     pthread_mutex_init(&(*upload)->lock, NULL);
     return TD_OK;
 }
 
-void *td_upload_bytes(const td_upload *upload)
+void *td_device_upload_bytes(const td_device_upload *upload)
 {
     return upload->landing->data;
 }
 
-void td_upload_advance(td_upload *upload, uint64_t bytes)
+void td_device_upload_advance(td_device_upload *upload, uint64_t bytes)
 {
     td_prefault_after(upload->landing, bytes);
     if (bytes - atomic_load(&upload->arrived) < WORTH_A_JOB ||
@@ -69,12 +70,12 @@ void td_upload_advance(td_upload *upload, uint64_t bytes)
     td_runtime_submit(upload->runtime, &upload->job);
 }
 
-td_status td_upload_finish(td_upload *upload, td_error *err)
+td_status td_device_upload_finish(td_device_upload *upload, td_error *err)
 {
     return copy_up_to(upload, td_tensor_bytes(upload->target), err);
 }
 
-void td_upload_unref(td_upload *upload)
+void td_device_upload_unref(td_device_upload *upload)
 {
     if (!upload || atomic_fetch_sub(&upload->references, 1) > 1)
         return;

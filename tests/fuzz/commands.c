@@ -40,7 +40,7 @@ static void on_sent(td_payload *payload, const td_error *failure)
 {
 }
 
-static void on_done(td_exchange *exchange, td_message *response, const td_error *failure)
+static void on_done(td_exchange *exchange, td_frame *response, const td_error *failure)
 {
     request *r = TD_CONTAINER(exchange, request, exchange);
     td_fuzz_require(r->in_flight, "a request ends once");
@@ -49,7 +49,7 @@ static void on_done(td_exchange *exchange, td_message *response, const td_error 
     if (failure && getenv("TENSORD_FUZZ_VERBOSE"))
         fprintf(stderr, "%s\n", failure->message);
     r->in_flight = false;
-    td_message_free(response);
+    td_frame_free(response);
 }
 
 static td_link *dial(const td_fuzz_cluster *cluster, unsigned flags)
@@ -65,11 +65,11 @@ static td_link *dial(const td_fuzz_cluster *cluster, unsigned flags)
 
 static void send_record(const td_fuzz_cluster *cluster, request *r, const td_fuzz_record *record)
 {
-    td_message *message = NULL;
+    td_frame *frame = NULL;
     td_error err;
-    if (td_message_decode(record->bytes, record->size, &message, &err) != TD_OK)
+    if (td_frame_decode(record->bytes, record->size, &frame, &err) != TD_OK)
         return;
-    Td__Envelope *envelope = message->envelope;
+    Td__Envelope *envelope = frame->envelope;
     r->exchange.done = on_done;
     r->payload = (td_payload){.span = span, .done = on_sent};
     r->filling = (record->flags & TD_FUZZ_FILLING) >> 6;
@@ -82,7 +82,7 @@ static void send_record(const td_fuzz_cluster *cluster, request *r, const td_fuz
         td_link_send(*r->link, envelope, r->payload.size ? &r->payload : NULL,
                      record->flags & TD_FUZZ_HURRIED ? td_now() + 1 : TD_NO_DEADLINE, &r->exchange);
     }
-    td_message_free(message);
+    td_frame_free(frame);
 }
 
 static void cancel(request *r)

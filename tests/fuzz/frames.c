@@ -7,7 +7,7 @@
 
 #include "common/memory.h"
 #include "common/net/buffer.h"
-#include "common/net/message.h"
+#include "common/net/frame.h"
 #include "daemon/server/connection.h"
 #include "tests/fuzz/target.h"
 #include "tests/fuzz/workers.h"
@@ -27,19 +27,19 @@ static void check_frames(td_buffer *heard)
                         "the worker's frame is within the limits");
         if (td_buffer_size(heard) < sizeof lengths + size + payload)
             return;
-        td_message *message = NULL;
+        td_frame *frame = NULL;
         td_error err;
         uint64_t described = 0;
-        td_fuzz_require(td_message_decode(td_buffer_data(heard) + sizeof lengths, size, &message,
-                                          &err) == TD_OK &&
-                            td_envelope_payload_size(message->envelope, &described, &err) == TD_OK,
-                        err.message);
-        const Td__Envelope *envelope = message->envelope;
+        td_fuzz_require(
+            td_frame_decode(td_buffer_data(heard) + sizeof lengths, size, &frame, &err) == TD_OK &&
+                td_envelope_payload_size(frame->envelope, &described, &err) == TD_OK,
+            err.message);
+        const Td__Envelope *envelope = frame->envelope;
         td_fuzz_require(!envelope->id, "a worker sends its caller no request");
         td_fuzz_require(envelope->body_case == TD__ENVELOPE__BODY_CHUNK ||
                             payload == (envelope->transfer ? 0 : described),
                         "the payload is that of the tensors");
-        td_message_free(message);
+        td_frame_free(frame);
         td_buffer_consume(heard, sizeof lengths + size + payload);
     }
 }

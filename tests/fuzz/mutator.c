@@ -4,10 +4,10 @@
 #include <string.h>
 
 #include "common/memory.h"
-#include "common/net/message.h"
+#include "common/net/frame.h"
 #include "common/pool.h"
 #include "daemon/ops/call.h"
-#include "daemon/server/commands.h"
+#include "daemon/server/handlers.h"
 #include "tests/fuzz/sequence.h"
 #include "tests/fuzz/workers.h"
 
@@ -60,22 +60,22 @@ static int64_t new_integer(mutation *m)
                          : PICK(m, edges);
 }
 
-static void mutate_message(mutation *m, ProtobufCMessage *message);
+static void mutate_message(mutation *m, ProtobufCMessage *frame);
 
 static void mutate_item(mutation *m, const ProtobufCFieldDescriptor *field, void *item)
 {
     static const double reals[] = {0, 0.5, 1, 2, -1, 1e300, 1e-300, INFINITY, NAN};
-    ProtobufCMessage **message = item;
+    ProtobufCMessage **frame = item;
     switch (field->type) {
     case PROTOBUF_C_TYPE_MESSAGE:
-        if (!*message) {
+        if (!*frame) {
             const ProtobufCMessageDescriptor *type = field->descriptor;
             protobuf_c_message_init(type,
-                                    *message = td_pool_allocate(&m->pool, type->sizeof_message));
+                                    *frame = td_pool_allocate(&m->pool, type->sizeof_message));
             for (size_t i = below(m, type->n_fields + 1); i > 0; i--)
-                mutate_message(m, *message);
+                mutate_message(m, *frame);
         }
-        mutate_message(m, *message);
+        mutate_message(m, *frame);
         break;
     case PROTOBUF_C_TYPE_STRING:
         *(char **)item = new_text(m, field->name, *(char **)item);
@@ -137,11 +137,11 @@ static void mutate_list(mutation *m, const ProtobufCFieldDescriptor *field, char
     }
 }
 
-static void mutate_field(mutation *m, ProtobufCMessage *message,
+static void mutate_field(mutation *m, ProtobufCMessage *frame,
                          const ProtobufCFieldDescriptor *field)
 {
-    void *item = (char *)message + field->offset;
-    void *quantifier = (char *)message + field->quantifier_offset;
+    void *item = (char *)frame + field->offset;
+    void *quantifier = (char *)frame + field->quantifier_offset;
     if (field->label == PROTOBUF_C_LABEL_REPEATED) {
         mutate_list(m, field, item, quantifier);
         return;
@@ -157,21 +157,21 @@ static void mutate_field(mutation *m, ProtobufCMessage *message,
     mutate_item(m, field, item);
 }
 
-static bool is_other_choice(const ProtobufCMessage *message, const ProtobufCFieldDescriptor *field)
+static bool is_other_choice(const ProtobufCMessage *frame, const ProtobufCFieldDescriptor *field)
 {
-    const void *chosen = (const char *)message + field->quantifier_offset;
+    const void *chosen = (const char *)frame + field->quantifier_offset;
     return field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF && *(const uint32_t *)chosen != field->id;
 }
 
-static void mutate_message(mutation *m, ProtobufCMessage *message)
+static void mutate_message(mutation *m, ProtobufCMessage *frame)
 {
-    const ProtobufCMessageDescriptor *type = message->descriptor;
+    const ProtobufCMessageDescriptor *type = frame->descriptor;
     if (type->n_fields == 0)
         return;
     const ProtobufCFieldDescriptor *field = &type->fields[below(m, type->n_fields)];
-    for (int i = 0; i < 2 && is_other_choice(message, field); i++)
+    for (int i = 0; i < 2 && is_other_choice(frame, field); i++)
         field = &type->fields[below(m, type->n_fields)];
-    mutate_field(m, message, field);
+    mutate_field(m, frame, field);
 }
 
 static void mutate_envelope(mutation *m, Td__Envelope *envelope)
@@ -185,25 +185,25 @@ static void mutate_envelope(mutation *m, Td__Envelope *envelope)
     } else if (!field || !below(m, 16)) {
         do
             field = &type->fields[below(m, type->n_fields)];
-        while (!td_command_find((Td__Envelope__BodyCase)field->id));
+        while (!td_handler_find((Td__Envelope__BodyCase)field->id));
     }
     mutate_field(m, &envelope->base, field);
 }
 
 static void mutate_record(mutation *m, td_fuzz_record *record)
 {
-    td_message *message = NULL;
+    td_frame *frame = NULL;
     Td__Envelope fresh = TD__ENVELOPE__INIT, *envelope = &fresh;
     td_error ignored;
-    if (td_message_decode(record->bytes, record->size, &message, &ignored) == TD_OK)
-        envelope = message->envelope;
+    if (td_frame_decode(record->bytes, record->size, &frame, &ignored) == TD_OK)
+        envelope = frame->envelope;
     do
         mutate_envelope(m, envelope);
     while (!below(m, 3));
     uint8_t *packed = td_pool_allocate(&m->pool, td__envelope__get_packed_size(envelope) + 1);
     record->size = td__envelope__pack(envelope, packed);
     record->bytes = packed;
-    td_message_free(message);
+    td_frame_free(frame);
 }
 
 /* Leaves out those that do not fit. */

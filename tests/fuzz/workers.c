@@ -9,13 +9,13 @@
 
 #include "common/net/address.h"
 #include "common/provision.h"
-#include "daemon/dist/collectives/box.h"
+#include "daemon/dist/collectives/mailbox.h"
 #include "daemon/dist/context.h"
 #include "daemon/dist/references/refs.h"
 #include "daemon/functions/lua/engine.h"
-#include "daemon/server/commands.h"
 #include "daemon/server/connection.h"
 #include "daemon/server/drain.h"
+#include "daemon/server/handlers.h"
 #include "tests/fuzz/target.h"
 
 enum {
@@ -74,7 +74,7 @@ static void start_worker(td_fuzz_cluster *self, size_t index, const char *folder
         .cluster = self->cluster,
         .limits = {config->max_references, config->max_contexts, config->max_nodes,
                    config->max_tasks, config->max_context_idle},
-        .find_command = td_command_find,
+        .find_handler = td_handler_find,
     };
     options.tls = w->tls = open_tls(self->cluster, folder, options.name);
     w->port =
@@ -185,13 +185,14 @@ void td_fuzz_reset(td_fuzz_cluster *self)
         if (worker->server->drain)
             td_drain_free(TD_TAKE(worker->server->drain));
         worker->draining = false;
-        td_boxes_free(worker);
+        td_mailboxes_free(worker);
         worker->ids = (td_id_source){.prefix = {'7', (char)('a' + i)}};
         td_fuzz_require(worker->graph.nodes == 0, "no node is left");
         td_fuzz_require(td_runtime_tensor_bytes(worker->runtime) == 0, "no tensor is left");
-        td_fuzz_require(!worker->hooks && !worker->notes && !worker->notes_weight,
+        td_fuzz_require(!worker->hooks && !worker->node_infos && !worker->info_bytes,
                         "no hook or metadata is left");
-        td_fuzz_require(!worker->boxes && !worker->lines && !worker->awaited && !worker->stepping,
+        td_fuzz_require(!worker->mailboxes && !worker->wait_queues && !worker->awaited &&
+                            !worker->stepping,
                         "nothing waits");
     }
 }

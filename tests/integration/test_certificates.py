@@ -28,8 +28,8 @@ LEAST = {
 
 def test_every_request_is_refused_below_its_role_and_no_further(new_cluster):
     cluster = new_cluster(2)
-    table = (ROOT / "daemon/server/commands.def").read_text()
-    requests = re.findall(r"^TD_COMMAND\(\w+, (\w+)\)", table, re.M)
+    table = (ROOT / "daemon/server/handlers.def").read_text()
+    requests = re.findall(r"^TD_HANDLER\(\w+, (\w+)\)", table, re.M)
     least = {request: role for role, names in LEAST.items() for request in names.split()}
     assert len(requests) > 40 and set(requests) - set(least) == set()
     requests.sort(key=lambda request: request == "stop")

@@ -66,8 +66,8 @@ static td_status parse_line(batch *run, char *text, td_job **job, td_error *err)
     size_t first = names ? names + 1 : 0;
     if (first < words->count && strcmp(words->items[first], "tensorctl") == 0)
         first++;
-    TD_CLEANUP(td_invocation_clear) td_invocation line;
-    TD_TRY(td_invocation_parse(&line, words->items + first, words->count - first, err));
+    TD_CLEANUP(td_command_line_clear) td_command_line line;
+    TD_TRY(td_command_line_parse(&line, words->items + first, words->count - first, err));
     *job = td_job_new(run->session, &line);
     (*job)->bound = names;
     return TD_OK;

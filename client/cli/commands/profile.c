@@ -101,8 +101,8 @@ static td_status profile_workers(td_job *job, tensord_profile *profile, double s
 
 static td_status check_line(td_job *job, double *seconds, td_error *err)
 {
-    const td_invocation *line = &job->line;
-    TD_TRY(td_invocation_seconds(line, TD_FLAG_DURATION, seconds, err));
+    const td_command_line *line = &job->line;
+    TD_TRY(td_command_line_seconds(line, TD_FLAG_DURATION, seconds, err));
     if (td_job_flag(job, TD_FLAG_PROFILE))
         return td_fail(err, TD_INVALID, "profile takes its file as -o FILE");
     if (line->tail_count ? line->count || td_job_flag(job, TD_FLAG_DURATION) : *seconds == 0)

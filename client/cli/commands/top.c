@@ -249,7 +249,7 @@ static td_status run(td_job *job, td_error *err)
     size_t frames = 0;
     size_t first = 0;
     size_t end = 0;
-    TD_TRY(td_invocation_seconds(&job->line, TD_FLAG_INTERVAL, &interval, err));
+    TD_TRY(td_command_line_seconds(&job->line, TD_FLAG_INTERVAL, &interval, err));
     if (interval < LEAST_INTERVAL || interval > MOST_INTERVAL)
         return td_fail(err, TD_INVALID, "--interval takes from %g to %g seconds", LEAST_INTERVAL,
                        MOST_INTERVAL);

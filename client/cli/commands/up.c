@@ -29,7 +29,7 @@ static void close_sockets(launch *up)
 
 static td_status start_workers(launch *up, td_error *err)
 {
-    const td_invocation *line = &up->job->line;
+    const td_command_line *line = &up->job->line;
     TD_AUTO_FREE char *daemon = td_process_daemon_path();
     TD_AUTO_FREE char *socket = td_format("%d", TD_PROCESS_SOCKET);
     td_path config;

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "client/cli/invocation.h"
+#include "client/cli/command_line.h"
 #include "common/memory.h"
 
 static void want(td_place *place, const char *placeholder)

@@ -42,12 +42,12 @@ static void ask(surveyor *s, size_t index, Td__Envelope *envelope, question q)
     td_link_send(s->links[index], envelope, NULL, td_deadline_after(s->timeout), &kept->exchange);
 }
 
-static void on_described(td_exchange *exchange, td_message *response, const td_error *failure)
+static void on_described(td_exchange *exchange, td_frame *response, const td_error *failure)
 {
     TD_AUTO_FREE question *q = TD_CONTAINER(exchange, question, exchange);
     td_surveyed *worker = q->worker;
     q->surveyor->in_flight--;
-    td_message_free(TD_TAKE(worker->answer));
+    td_frame_free(TD_TAKE(worker->answer));
     if (!failure && response->envelope->body_case == TD__ENVELOPE__BODY_WORKER_DESCRIPTION) {
         worker->answer = response;
         worker->doubt = (td_wall_time() - q->asked) / 2;
@@ -55,17 +55,17 @@ static void on_described(td_exchange *exchange, td_message *response, const td_e
         worker->ahead = time - (q->asked + worker->doubt);
         return;
     }
-    td_message_free(response);
+    td_frame_free(response);
     worker->failure = TD_NEW(td_error);
     td_error_set(worker->failure, failure ? failure->status : TD_UNSUPPORTED, "%s",
                  failure ? failure->message : "the response is of the wrong type");
 }
 
-static void on_probed(td_exchange *exchange, td_message *response, const td_error *failure)
+static void on_probed(td_exchange *exchange, td_frame *response, const td_error *failure)
 {
     TD_AUTO_FREE question *q = TD_CONTAINER(exchange, question, exchange);
     q->surveyor->in_flight--;
-    td_message_free(response);
+    td_frame_free(response);
     if (failure)
         q->worker->blocked[q->peer] = td_strdup(failure->message);
 }
@@ -132,7 +132,7 @@ void td_survey_clear(td_survey *survey)
             free(w->blocked[i]);
         free(w->blocked);
         free(w->failure);
-        td_message_free(w->answer);
+        td_frame_free(w->answer);
     }
     free(survey->workers);
 }

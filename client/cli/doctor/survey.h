@@ -3,12 +3,12 @@
 #pragma once
 
 #include "client/cli/doctor/files.h"
-#include "common/net/message.h"
+#include "common/net/frame.h"
 
 typedef struct td_surveyed {
     const char *name;
-    td_message *answer; /* a WorkerDescription, or NULL */
-    td_error *failure;  /* if there is none */
+    td_frame *answer;  /* a WorkerDescription, or NULL */
+    td_error *failure; /* if there is none */
     /* Microseconds by which its clock is ahead of this one, give or take `doubt`. */
     int64_t ahead, doubt;
     /* For each worker: why this one does not reach it. NULL if it does, or was not asked. */

@@ -104,7 +104,8 @@ static void check_revocations(td_report *report, const td_tls *tls, const td_sur
                       here);
 }
 
-static void check_roster(td_report *report, const td_cluster *cluster, const td_surveyed *worker)
+static void check_membership(td_report *report, const td_cluster *cluster,
+                             const td_surveyed *worker)
 {
     for (const td_cluster_worker *w = cluster->workers; w < cluster->workers + cluster->count;
          w++) {
@@ -172,7 +173,7 @@ void td_check_workers(td_report *report, const td_vantage *vantage, const td_sur
         check_version(report, worker);
         check_clock(report, worker);
         check_revocations(report, vantage->tls, worker);
-        check_roster(report, vantage->cluster, worker);
+        check_membership(report, vantage->cluster, worker);
     }
     check_paths(report, survey);
 }

@@ -26,7 +26,7 @@ static size_t match(const char *at, const char *end, const char *const *words, s
     return 0;
 }
 
-bool td_cell_equals(const td_cell *cell, const char *text, size_t length, bool any_case)
+bool td_csv_cell_equals(const td_csv_cell *cell, const char *text, size_t length, bool any_case)
 {
     if (cell->length != length)
         return false;
@@ -39,7 +39,7 @@ bool td_cell_equals(const td_cell *cell, const char *text, size_t length, bool a
     return true;
 }
 
-bool td_cell_is_missing(const td_cell *cell)
+bool td_csv_cell_is_missing(const td_csv_cell *cell)
 {
     static const char *const words[] = {"NA",   "na",   "N/A",  "n/a",  "#N/A",
                                         "<NA>", "null", "NULL", "None", "?"};
@@ -77,7 +77,7 @@ static char *copy_whole_part(const char **text, const char *end, td_notation not
     return out;
 }
 
-bool td_cell_parse(const td_cell *cell, td_notation notation, td_number *number)
+bool td_csv_cell_parse(const td_csv_cell *cell, td_notation notation, td_number *number)
 {
     static const char *const minus_signs[] = {"-", "\u2212", "\u2013"};
     if (notation.decimal == '.' && td_number_parse(cell->text, cell->length, number))
@@ -106,7 +106,7 @@ bool td_cell_parse(const td_cell *cell, td_notation notation, td_number *number)
 }
 
 /* No letter comes before its first digit or its end; or it is a spreadsheet's error. */
-static bool is_doubtful(const td_cell *cell)
+static bool is_doubtful(const td_csv_cell *cell)
 {
     const char *end = cell->text + cell->length;
     if (cell->text[0] == '#')
@@ -122,13 +122,13 @@ static bool is_doubtful(const td_cell *cell)
     return true;
 }
 
-td_cell_kind td_cell_kind_of(const td_cell *cell)
+td_csv_cell_kind td_csv_cell_kind_of(const td_csv_cell *cell)
 {
-    if (td_cell_is_missing(cell))
+    if (td_csv_cell_is_missing(cell))
         return cell->length == 0 ? TD_CELL_BLANK : TD_CELL_KEYWORD;
     td_number number;
-    if (!td_cell_parse(cell, (td_notation){'.', true}, &number) &&
-        !td_cell_parse(cell, (td_notation){',', true}, &number))
+    if (!td_csv_cell_parse(cell, (td_notation){'.', true}, &number) &&
+        !td_csv_cell_parse(cell, (td_notation){',', true}, &number))
         return is_doubtful(cell) ? TD_CELL_DOUBTFUL : TD_CELL_WORD;
     return cell->text[cell->length - 1] > '9' ? TD_CELL_KEYWORD : TD_CELL_NUMBER;
 }

@@ -6,11 +6,11 @@
 
 td_status td_table_locate(const td_table *table, size_t line, size_t column, td_error *err)
 {
-    const td_cell *name = td_row_cell(&table->header, column);
+    const td_csv_cell *name = td_row_cell(&table->header, column);
     if (name->length == 0)
         return td_error_prefix(err, "line %zu, column %zu", line, column + 1);
     return td_error_prefix(err, "line %zu, column %zu (%s)", line, column + 1,
-                           td_cell_excerpt(name).text);
+                           td_csv_cell_excerpt(name).text);
 }
 
 typedef struct survey {
@@ -41,7 +41,7 @@ static td_status ragged(const td_table *table, size_t line, size_t cells, size_t
 }
 
 /* The value of a cell that could number a row, or else -1. */
-static int64_t row_number(const td_cell *cell)
+static int64_t row_number(const td_csv_cell *cell)
 {
     td_number number;
     bool parsed = td_number_parse(cell->text, cell->length, &number);
@@ -86,7 +86,7 @@ static td_status survey_rows(td_table *table, survey *found, td_error *err)
     }
     if (table->rows == 0 && table->header_is_row)
         return td_fail(err, TD_INVALID, "it has no rows of numbers below line %zu ('%s')",
-                       table->header.start.line, td_cell_excerpt(table->header.cells).text);
+                       table->header.start.line, td_csv_cell_excerpt(table->header.cells).text);
     if (table->rows == 0)
         return td_fail(err, TD_INVALID, "it has no rows of numbers");
     if (found->shortest < table->width)
@@ -108,9 +108,9 @@ static td_status pick(td_table *table, size_t column, td_error *err)
 static bool has_row_labels(const td_table *table, const survey *found)
 {
     static const char made_up[] = "Unnamed: 0";
-    const td_cell *name = td_row_cell(&table->header, 0);
+    const td_csv_cell *name = td_row_cell(&table->header, 0);
     return table->header_is_row && table->width > 1 && found->has_values[0] &&
-           (name->length == 0 || td_cell_equals(name, made_up, sizeof made_up - 1, false));
+           (name->length == 0 || td_csv_cell_equals(name, made_up, sizeof made_up - 1, false));
 }
 
 /* Leaves out row numbers, and the margins that a spreadsheet saves. */
@@ -131,12 +131,12 @@ static td_status pick_all(td_table *table, const survey *found, td_error *err)
     return TD_OK;
 }
 
-static td_status unknown_name(const td_table *table, const td_cell *wanted, td_error *err)
+static td_status unknown_name(const td_table *table, const td_csv_cell *wanted, td_error *err)
 {
     enum {
         LISTED = 12
     };
-    td_excerpt typed = td_cell_excerpt(wanted);
+    td_excerpt typed = td_csv_cell_excerpt(wanted);
     if (table->header.count == 0)
         return td_fail(err, TD_INVALID,
                        "there is no column '%s', for there is no header; give --header, or "
@@ -147,7 +147,7 @@ static td_status unknown_name(const td_table *table, const td_cell *wanted, td_e
     char names[LISTED * (sizeof typed.text + 2)] = "";
     char *end = names;
     for (size_t i = 0; i < table->header.used; i++) {
-        td_excerpt name = td_cell_excerpt(&table->header.cells[i]);
+        td_excerpt name = td_csv_cell_excerpt(&table->header.cells[i]);
         td_suggestion_offer(&suggestion, name.text);
         if (suggestion.best == name.text) {
             best = name;
@@ -160,17 +160,18 @@ static td_status unknown_name(const td_table *table, const td_cell *wanted, td_e
                    table->header.used > LISTED ? ", ..." : "", td_suggestion_hint(&suggestion));
 }
 
-static td_status pick_name(td_table *table, const td_cell *wanted, td_error *err)
+static td_status pick_name(td_table *table, const td_csv_cell *wanted, td_error *err)
 {
     for (int any_case = 0; any_case <= 1; any_case++) {
         size_t found = SIZE_MAX;
         for (size_t i = 0; i < table->header.used; i++) {
-            if (!td_cell_equals(&table->header.cells[i], wanted->text, wanted->length, any_case))
+            if (!td_csv_cell_equals(&table->header.cells[i], wanted->text, wanted->length,
+                                    any_case))
                 continue;
             if (found != SIZE_MAX)
                 return td_fail(err, TD_INVALID,
                                "columns %zu and %zu are both named '%s'; give --columns a number",
-                               found + 1, i + 1, td_cell_excerpt(wanted).text);
+                               found + 1, i + 1, td_csv_cell_excerpt(wanted).text);
             found = i;
         }
         if (found != SIZE_MAX)
@@ -180,7 +181,7 @@ static td_status pick_name(td_table *table, const td_cell *wanted, td_error *err
 }
 
 /* Reads "3", "5-8" or "10-". */
-static bool read_range(const td_cell *item, size_t width, size_t *first, size_t *last)
+static bool read_range(const td_csv_cell *item, size_t width, size_t *first, size_t *last)
 {
     if (item->quoted || item->text[0] < '0' || item->text[0] > '9')
         return false;
@@ -195,7 +196,7 @@ static bool read_range(const td_cell *item, size_t width, size_t *first, size_t 
     return end == item->text + item->length;
 }
 
-static td_status pick_item(td_table *table, const td_cell *item, td_error *err)
+static td_status pick_item(td_table *table, const td_csv_cell *item, td_error *err)
 {
     size_t first;
     size_t last;
@@ -211,7 +212,7 @@ static td_status pick_item(td_table *table, const td_cell *item, td_error *err)
     if (pick_name(table, item, err) == TD_OK) /* a year, say */
         return TD_OK;
     return td_fail(err, TD_INVALID, "there is no column %s: they go from 1 to %zu",
-                   td_cell_excerpt(item).text, table->width);
+                   td_csv_cell_excerpt(item).text, table->width);
 }
 
 static td_status pick_listed(td_table *table, td_error *err)

@@ -3,12 +3,12 @@
 #include "client/formats/csv/table.h"
 
 /* A whole line is one number only if it could not be two, or the user has said what commas are. */
-static bool is_lone_number(const td_table *table, const td_cell *cell)
+static bool is_lone_number(const td_table *table, const td_csv_cell *cell)
 {
     td_notation notation = {table->notation.decimal};
     td_number number;
     if (notation.decimal)
-        return td_cell_parse(cell, notation, &number);
+        return td_csv_cell_parse(cell, notation, &number);
     return cell->quoted ||
            (!memchr(cell->text, ' ', cell->length) && !memchr(cell->text, ',', cell->length));
 }
@@ -22,7 +22,7 @@ static size_t score_row(const td_table *table, const td_row *row, bool has_rival
     size_t score = 0;
     bool has_text = false;
     for (size_t i = 0; i < row->count; i++) {
-        td_cell_kind kind = td_cell_kind_of(&row->cells[i]);
+        td_csv_cell_kind kind = td_csv_cell_kind_of(&row->cells[i]);
         if (kind == TD_CELL_NUMBER || kind == TD_CELL_KEYWORD)
             score += row->cells[i].length;
         has_text |= kind == TD_CELL_WORD || kind == TD_CELL_DOUBTFUL;
@@ -47,11 +47,12 @@ static td_status score_delimiter(td_table *table, char delimiter, bool has_rival
 
 static bool reads_as_one_number(const td_row *row)
 {
-    const td_cell *last = &row->cells[row->count - 1];
+    const td_csv_cell *last = &row->cells[row->count - 1];
     if (row->count < 2 || row->cells[0].quoted || last->quoted)
         return false;
-    td_cell joined = {row->cells[0].text, (size_t)(last->text + last->length - row->cells[0].text)};
-    return td_cell_kind_of(&joined) == TD_CELL_NUMBER;
+    td_csv_cell joined = {row->cells[0].text,
+                          (size_t)(last->text + last->length - row->cells[0].text)};
+    return td_csv_cell_kind_of(&joined) == TD_CELL_NUMBER;
 }
 
 /* One column of 1,5 or 1 234 or 1,234,567 looks just like several. Several is what a table means,
@@ -66,7 +67,7 @@ static td_status check_split_numbers(td_table *table, td_error *err)
         TD_TRY(td_row_next(&cursor, row, err));
         if (row->count == 0)
             break;
-        if (row->count == 1 && !first.at && td_cell_kind_of(row->cells) != TD_CELL_NUMBER) {
+        if (row->count == 1 && !first.at && td_csv_cell_kind_of(row->cells) != TD_CELL_NUMBER) {
             sign = true;
             continue;
         }

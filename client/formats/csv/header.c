@@ -79,8 +79,8 @@ static td_status find_name(td_table *table, const td_summary *upper, const td_su
     TD_TRY(td_row_split(&cursors[0], &table->row, err));
     TD_TRY(td_row_split(&cursors[1], &below, err));
     for (*column = 0; *column < table->row.used; ++*column) {
-        td_cell_kind kind = td_cell_kind_of(td_row_cell(&below, *column));
-        if (td_cell_kind_of(&table->row.cells[*column]) == TD_CELL_WORD &&
+        td_csv_cell_kind kind = td_csv_cell_kind_of(td_row_cell(&below, *column));
+        if (td_csv_cell_kind_of(&table->row.cells[*column]) == TD_CELL_WORD &&
             (numbers_only ? kind == TD_CELL_NUMBER : kind != TD_CELL_WORD))
             return TD_OK;
     }
@@ -113,8 +113,8 @@ static td_status check_not_header(td_table *table, const td_sample *top, size_t 
         return td_fail(err, TD_INVALID,
                        "line %zu, column %zu: '%s' is not a number, but others in the row are; "
                        "give --header, --no-header or --skip-lines %zu",
-                       row->start.line, column + 1, td_cell_excerpt(&table->row.cells[column]).text,
-                       row->start.line);
+                       row->start.line, column + 1,
+                       td_csv_cell_excerpt(&table->row.cells[column]).text, row->start.line);
 
     if (td_sample_may_be_names(top, first))
         return td_fail(err, TD_INVALID,

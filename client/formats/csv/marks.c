@@ -11,7 +11,7 @@ enum {
 static const char marks[] = {[POINT] = '.', [COMMA] = ','};
 
 typedef struct witness {
-    td_cell cell; /* with no text, if there is none */
+    td_csv_cell cell; /* with no text, if there is none */
     size_t column;
 } witness;
 
@@ -22,19 +22,19 @@ typedef struct evidence {
     bool has_commas;   /* or may have */
 } evidence;
 
-static bool contains(const td_cell *cell, int mark)
+static bool contains(const td_csv_cell *cell, int mark)
 {
     return memchr(cell->text, marks[mark], cell->length) != NULL;
 }
 
-static void examine(const td_table *table, const td_cell *cell, size_t column, evidence *found)
+static void examine(const td_table *table, const td_csv_cell *cell, size_t column, evidence *found)
 {
     if (!contains(cell, POINT) && !contains(cell, COMMA))
         return;
     td_number number;
     bool spaces = table->notation.plain_space;
-    bool point = td_cell_parse(cell, (td_notation){'.', spaces}, &number);
-    bool comma = td_cell_parse(cell, (td_notation){',', spaces}, &number);
+    bool point = td_csv_cell_parse(cell, (td_notation){'.', spaces}, &number);
+    bool comma = td_csv_cell_parse(cell, (td_notation){',', spaces}, &number);
     if (!point && !comma)
         return;
     witness *first = &found->unsure[contains(cell, COMMA) ? COMMA : POINT];
@@ -62,11 +62,12 @@ static td_status conflict(const td_table *table, const evidence *found, td_error
 {
     int later = found->sure[COMMA].cell.text > found->sure[POINT].cell.text ? COMMA : POINT;
     const witness *blamed = &found->sure[later];
-    const td_cell *other = &found->sure[!later].cell;
+    const td_csv_cell *other = &found->sure[!later].cell;
     td_error_set(err, TD_INVALID,
                  "'%s' has another decimal mark than '%s' on line %zu; correct one, or leave its "
                  "column out with --columns",
-                 td_cell_excerpt(&blamed->cell).text, td_cell_excerpt(other).text, other->line);
+                 td_csv_cell_excerpt(&blamed->cell).text, td_csv_cell_excerpt(other).text,
+                 other->line);
     return td_table_locate(table, blamed->cell.line, blamed->column, err);
 }
 
@@ -78,8 +79,8 @@ static td_status doubt_points(td_table *table, size_t column, bool *doubtful, td
     *doubtful = cursor.delimiter == ';';
     for (size_t i = 0; cursor.delimiter == '\t' && i < table->rows && !*doubtful; i++) {
         TD_TRY(td_row_next(&cursor, &table->row, err));
-        const td_cell *cell = &table->row.cells[column];
-        *doubtful = !contains(cell, POINT) && td_cell_kind_of(cell) == TD_CELL_NUMBER;
+        const td_csv_cell *cell = &table->row.cells[column];
+        *doubtful = !contains(cell, POINT) && td_csv_cell_kind_of(cell) == TD_CELL_NUMBER;
     }
     return TD_OK;
 }
@@ -88,7 +89,7 @@ static td_status ambiguous(const td_table *table, const witness *doubt, td_error
 {
     td_error_set(err, TD_INVALID,
                  "'%s' could have decimals or thousands; give --decimal . or --decimal ,",
-                 td_cell_excerpt(&doubt->cell).text);
+                 td_csv_cell_excerpt(&doubt->cell).text);
     return td_table_locate(table, doubt->cell.line, doubt->column, err);
 }
 

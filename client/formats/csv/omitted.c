@@ -5,7 +5,7 @@
 static bool picks_values(const td_table *table, const td_row *row)
 {
     for (size_t k = 0; k < table->picked_count; k++) {
-        td_cell_kind kind = td_cell_kind_of(td_row_cell(row, table->picked[k]));
+        td_csv_cell_kind kind = td_csv_cell_kind_of(td_row_cell(row, table->picked[k]));
         if (kind == TD_CELL_WORD || kind == TD_CELL_DOUBTFUL)
             return false;
     }
@@ -13,10 +13,10 @@ static bool picks_values(const td_table *table, const td_row *row)
 }
 
 /* The '#' may start a label, or a spreadsheet's "#NV" or "####" in the place of a value. */
-static td_status check_comment(const td_table *table, const td_row *row, td_place place,
+static td_status check_comment(const td_table *table, const td_row *row, td_csv_place place,
                                td_error *err)
 {
-    const td_cell *first = row->cells;
+    const td_csv_cell *first = row->cells;
     bool fits = row->count >= table->width && row->used <= table->width;
     bool one_word = first->length > 1 && first->text[1] != ' ' && first->text[1] != '\t';
     bool is_header =
@@ -27,12 +27,12 @@ static td_status check_comment(const td_table *table, const td_row *row, td_plac
     return td_fail(err, TD_INVALID,
                    "line %zu, column 1: '%s' could start a comment or a row of data; give "
                    "--hash-rows skip or --hash-rows keep",
-                   first->line, td_cell_excerpt(first).text);
+                   first->line, td_csv_cell_excerpt(first).text);
 }
 
 /* A row of missing values has its delimiters, so a bare line can be one only in a single column.
  * Spreadsheets often save empty rows below a table, so those are in doubt only if it has gaps. */
-static td_status check_empty(const td_table *table, const td_row *row, td_place place,
+static td_status check_empty(const td_table *table, const td_row *row, td_csv_place place,
                              td_error *err)
 {
     bool bare = row->count == 1;
@@ -46,7 +46,7 @@ static td_status check_empty(const td_table *table, const td_row *row, td_place 
 }
 
 td_status td_table_check_omitted(const td_table *table, td_cursor cursor, const char *stop,
-                                 td_place place, td_error *err)
+                                 td_csv_place place, td_error *err)
 {
     TD_CLEANUP(td_row_clear) td_row row = {0};
     while (cursor.at < stop) {

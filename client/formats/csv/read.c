@@ -116,13 +116,13 @@ static td_status apply_options(td_table *table, td_error *err)
     return TD_OK;
 }
 
-static td_status not_a_number(const td_table *table, const td_cell *cell, bool first_row,
+static td_status not_a_number(const td_table *table, const td_csv_cell *cell, bool first_row,
                               td_error *err)
 {
-    td_excerpt text = td_cell_excerpt(cell);
+    td_excerpt text = td_csv_cell_excerpt(cell);
     td_notation other = {table->notation.decimal == '.' ? ',' : '.', table->notation.plain_space};
     td_number number;
-    if (td_cell_parse(cell, other, &number))
+    if (td_csv_cell_parse(cell, other, &number))
         return td_fail(err, TD_INVALID, "'%s' is a number only with --decimal %c", text.text,
                        other.decimal);
     const char *remedy = table->picked_count > 1 ? "correct it, or pick columns with --columns"
@@ -134,13 +134,13 @@ static td_status not_a_number(const td_table *table, const td_cell *cell, bool f
                    text.text, remedy, table->header_is_row ? "" : "--header or ", cell->line);
 }
 
-static td_status add_cell(const td_table *table, const td_cell *cell, td_values *values,
+static td_status add_cell(const td_table *table, const td_csv_cell *cell, td_values *values,
                           td_error *err)
 {
     td_number number;
-    if (td_cell_parse(cell, table->notation, &number))
+    if (td_csv_cell_parse(cell, table->notation, &number))
         return td_values_add(values, number, cell->text, cell->length, err);
-    if (!td_cell_is_missing(cell))
+    if (!td_csv_cell_is_missing(cell))
         return not_a_number(table, cell, values->count < table->picked_count, err);
     if (values->dtype != TD_NO_DTYPE && !td_dtype_is_floating(values->dtype))
         return td_fail(err, TD_INVALID,
@@ -182,18 +182,18 @@ static td_status check_last_row(const td_table *table, td_error *err)
     if (table->options->skip_footer || table->rows == 1)
         return TD_OK;
     for (size_t column = 0; column < row->used; column++) {
-        td_cell cell = row->cells[column];
+        td_csv_cell cell = row->cells[column];
         cell.length -= cell.length > 0 && cell.text[cell.length - 1] == ':';
         for (size_t i = 0; i < TD_COUNT(labels); i++) {
-            if (!td_cell_equals(&cell, labels[i], strlen(labels[i]), true))
+            if (!td_csv_cell_equals(&cell, labels[i], strlen(labels[i]), true))
                 continue;
             td_error_set(err, TD_INVALID,
                          "'%s' may mark a summary; give --skip-footer 1 to leave the row out, or "
                          "--skip-footer 0 to keep it",
-                         td_cell_excerpt(&cell).text);
+                         td_csv_cell_excerpt(&cell).text);
             return td_table_locate(table, cell.line, column, err);
         }
-        if (td_cell_kind_of(&cell) == TD_CELL_WORD)
+        if (td_csv_cell_kind_of(&cell) == TD_CELL_WORD)
             break;
     }
     return TD_OK;
@@ -205,13 +205,13 @@ static td_status read_values(td_table *table, td_values *values, td_array *array
     size_t rounded_line = 0, rounded_column = 0;
     for (size_t i = 0; i < table->rows; i++) {
         td_cursor before = cursor;
-        td_place place = i > 0 || table->header_is_row ? TD_PLACE_MIDDLE : TD_PLACE_TOP;
+        td_csv_place place = i > 0 || table->header_is_row ? TD_PLACE_MIDDLE : TD_PLACE_TOP;
         TD_TRY(td_row_next(&cursor, &table->row, err));
         TD_TRY(td_table_check_omitted(table, before, table->row.start.at, place, err));
         if (i + 1 == table->rows)
             TD_TRY(check_last_row(table, err));
         for (size_t k = 0; k < table->picked_count; k++) {
-            const td_cell *cell = &table->row.cells[table->picked[k]];
+            const td_csv_cell *cell = &table->row.cells[table->picked[k]];
             if (add_cell(table, cell, values, err) != TD_OK)
                 return td_table_locate(table, cell->line, table->picked[k], err);
             table->has_empty_cells |= cell->length == 0;

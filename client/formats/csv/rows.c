@@ -40,7 +40,7 @@ static const char *pass_spaces(const char *at, char delimiter)
 }
 
 /* How many bytes of space a cell starts or ends with. Pasted text has invisible kinds. */
-static size_t padding(const td_cell *cell, bool at_end)
+static size_t padding(const td_csv_cell *cell, bool at_end)
 {
     static const char *const unusual[] = {"\u00a0", "\u200b", "\u202f", "\u3000"};
     if (cell->length == 0)
@@ -62,7 +62,7 @@ static bool is_visible_ascii(char c)
     return c > ' ' && c <= '~';
 }
 
-static void trim(td_cell *cell)
+static void trim(td_csv_cell *cell)
 {
     if (cell->length > 0 && is_visible_ascii(cell->text[0]) &&
         is_visible_ascii(cell->text[cell->length - 1]))
@@ -74,7 +74,7 @@ static void trim(td_cell *cell)
 }
 
 /* A quote counts only if its partner ends a cell, so that a stray one cannot swallow rows. */
-static bool read_quoted(td_cursor *cursor, td_cell *cell)
+static bool read_quoted(td_cursor *cursor, td_csv_cell *cell)
 {
     const char *close = strchr(cursor->at + 1, '"');
     while (close && close[1] == '"')
@@ -86,16 +86,16 @@ static bool read_quoted(td_cursor *cursor, td_cell *cell)
         after = pass_spaces(after, cursor->delimiter);
     if (!ends_cell(*after, cursor->delimiter))
         return false;
-    *cell = (td_cell){cursor->at + 1, (size_t)(close - cursor->at - 1), cursor->line, true};
+    *cell = (td_csv_cell){cursor->at + 1, (size_t)(close - cursor->at - 1), cursor->line, true};
     for (; cursor->at < after; cursor->at++)
         cursor->line += *cursor->at == '\n';
     return true;
 }
 
-static td_cell read_cell(td_cursor *cursor)
+static td_csv_cell read_cell(td_cursor *cursor)
 {
     cursor->at = pass_spaces(cursor->at, cursor->delimiter);
-    td_cell cell = {cursor->at, .line = cursor->line};
+    td_csv_cell cell = {cursor->at, .line = cursor->line};
     if (*cursor->at != '"' || !read_quoted(cursor, &cell)) {
         const char *end = cursor->at;
         while (!ends_cell(*end, cursor->delimiter))
@@ -133,7 +133,7 @@ td_status td_row_split(td_cursor *cursor, td_row *row, td_error *err)
                            TD_MAX_COLUMNS);
         if (row->count == row->capacity)
             TD_RESERVE(row->cells, row->capacity, row->count + 1);
-        td_cell cell = read_cell(cursor);
+        td_csv_cell cell = read_cell(cursor);
         row->cells[row->count++] = cell;
         if (cell.length > 0)
             row->used = row->count;
@@ -153,12 +153,12 @@ bool td_cursor_at_comment(const td_cursor *start)
         pass_spaces(at + 1, delimiter) > at + 1)
         return true;
     td_cursor cursor = {at, .delimiter = delimiter};
-    td_cell first = read_cell(&cursor);
-    if (first.length == 1 || td_cell_kind_of(&first) != TD_CELL_WORD)
+    td_csv_cell first = read_cell(&cursor);
+    if (first.length == 1 || td_csv_cell_kind_of(&first) != TD_CELL_WORD)
         return false;
     while (delimiter != TD_ANY_SPACE && pass_delimiter(&cursor)) {
-        td_cell cell = read_cell(&cursor);
-        if (td_cell_kind_of(&cell) == TD_CELL_NUMBER)
+        td_csv_cell cell = read_cell(&cursor);
+        if (td_csv_cell_kind_of(&cell) == TD_CELL_NUMBER)
             return false;
     }
     return true;

@@ -28,7 +28,7 @@ typedef struct td_cursor {
 
 /* Zero it to begin with, and use it for one row after another. */
 typedef struct td_row {
-    td_cell *cells;
+    td_csv_cell *cells;
     size_t count; /* 0 at the end of the text */
     size_t used;  /* up to the last that is not blank */
     size_t capacity;
@@ -50,8 +50,8 @@ td_status td_row_next(td_cursor *cursor, td_row *row, td_error *err);
 void td_cursor_pass_line(td_cursor *cursor);
 
 /* The cell in a column, which is blank if the row is too short. */
-static inline const td_cell *td_row_cell(const td_row *row, size_t column)
+static inline const td_csv_cell *td_row_cell(const td_row *row, size_t column)
 {
-    static const td_cell blank = {""};
+    static const td_csv_cell blank = {""};
     return column < row->count ? &row->cells[column] : &blank;
 }

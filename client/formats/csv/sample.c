@@ -9,11 +9,11 @@ enum {
     LAST_YEAR = 2200,
 };
 
-static void add_number(td_summary *sum, const td_cell *cell)
+static void add_number(td_summary *sum, const td_csv_cell *cell)
 {
     td_number number = {0};
-    if (!td_cell_parse(cell, (td_notation){'.', true}, &number))
-        td_cell_parse(cell, (td_notation){',', true}, &number);
+    if (!td_csv_cell_parse(cell, (td_notation){'.', true}, &number))
+        td_csv_cell_parse(cell, (td_notation){',', true}, &number);
     bool first = sum->kinds[TD_CELL_NUMBER] == 1;
     sum->rises = first || (sum->rises && number.real > sum->highest);
     sum->falls = first || (sum->falls && number.real < sum->lowest);
@@ -29,8 +29,8 @@ static td_summary summarise(const td_row *row)
     sum.starts_quoted = row->cells[0].quoted;
     sum.counts_from_zero = row->used > 0;
     for (size_t i = 0; i < row->used; i++) {
-        const td_cell *cell = &row->cells[i];
-        td_cell_kind kind = td_cell_kind_of(cell);
+        const td_csv_cell *cell = &row->cells[i];
+        td_csv_cell_kind kind = td_csv_cell_kind_of(cell);
         sum.kinds[kind]++;
         if (kind == TD_CELL_NUMBER)
             add_number(&sum, cell);

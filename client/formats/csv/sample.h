@@ -11,7 +11,7 @@ typedef struct td_summary {
     size_t quoted_numbers;
     double lowest, highest; /* of its numbers */
     bool rises, falls;      /* from each number to the next */
-    td_cell_kind first;     /* that is not blank */
+    td_csv_cell_kind first; /* that is not blank */
     bool starts_blank, starts_quoted;
     bool counts_from_zero; /* 0, 1, 2..., perhaps after one blank: pandas' names for columns */
     bool after_gap;

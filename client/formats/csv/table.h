@@ -37,15 +37,15 @@ td_status td_table_pick_columns(td_table *table, td_error *err);
 td_status td_table_find_decimal(td_table *table, td_error *err);
 
 /* Where lines that are left out stand among the rows of data. */
-typedef enum td_place {
+typedef enum td_csv_place {
     TD_PLACE_TOP, /* with no header above them */
     TD_PLACE_MIDDLE,
     TD_PLACE_BOTTOM,
-} td_place;
+} td_csv_place;
 
 /* Fails if a comment or an empty row could be data, from `cursor` up to `stop`. */
 td_status td_table_check_omitted(const td_table *table, td_cursor cursor, const char *stop,
-                                 td_place place, td_error *err);
+                                 td_csv_place place, td_error *err);
 
 /* Puts "line 3, column 2 (height)" before the message in `err`, and returns its status. */
 td_status td_table_locate(const td_table *table, size_t line, size_t column, td_error *err);

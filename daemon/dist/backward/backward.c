@@ -6,7 +6,7 @@
 #include "daemon/autograd/priority.h"
 #include "daemon/dist/backward/gradient.h"
 #include "daemon/dist/context.h"
-#include "daemon/dist/graph/firing.h"
+#include "daemon/dist/graph/hook_runner.h"
 #include "daemon/dist/printing.h"
 #include "daemon/dist/profile/span.h"
 
@@ -17,7 +17,7 @@ enum {
 
 /* The gradients of a recv node, on their way to its send node. */
 typedef struct td_shipment {
-    td_outcall call;
+    td_peer_call call;
     td_visit *visit;
     td_print_relay *prints;
     const char *peer;
@@ -98,7 +98,7 @@ static td_status start_node(td_backward *b, td_visit *visit, td_error *err)
     return status;
 }
 
-td_status td_backward_compute(td_backward *b, td_task_step work, td_error *err)
+td_status td_backward_compute(td_backward *b, td_continuation work, td_error *err)
 {
     td_visit *visit = b->visit;
     if (TD_PROFILED(b->task.recording) && td_visit_must_derive(visit))
@@ -141,7 +141,7 @@ static td_status pump(void *self, td_error *err)
     if (!b->visit)
         return rest(b, err);
     if (b->context->worker->hooks || b->detect_anomaly)
-        return td_firing_begin(b, b->visit, advance, err);
+        return td_hook_runner_begin(b, b->visit, advance, err);
     return advance(b, err);
 }
 
@@ -162,7 +162,7 @@ static void end(td_task *task, const td_error *failure)
 static void free_backward(td_task *task)
 {
     td_backward *b = TD_CONTAINER(task, td_backward, task);
-    td_firing_free(b->firing);
+    td_hook_runner_free(b->runner);
     td_pass_free(b->pass);
     free(b->reached);
     free(b);
@@ -205,7 +205,7 @@ static bool has_visible_order(const td_node *node)
 {
     const td_cell *leaf = td_node_leaf(node);
     bool has_effects = node->kind->start && node->kind->start != td_backward_ship && !leaf;
-    return node->annex || (leaf && leaf->hooks) || has_effects || td_node_is_prioritized(node);
+    return node->extension || (leaf && leaf->hooks) || has_effects || td_node_is_prioritized(node);
 }
 
 static void note_node(void *self, td_node *node)
@@ -228,8 +228,9 @@ static td_status fail_pass(td_backward *b, const td_error *err)
 
 td_status td_backward_discover(td_backward *b, td_node *source, td_error *err)
 {
-    td_status status = source->kind->crosses ? td_pass_enlist(b->pass, source, note_node, err)
-                                             : td_pass_discover(b->pass, source, note_node, err);
+    td_status status = source->kind->has_partners
+                           ? td_pass_enlist(b->pass, source, note_node, err)
+                           : td_pass_discover(b->pass, source, note_node, err);
     return status == TD_OK ? TD_OK : fail_pass(b, err);
 }
 
@@ -296,21 +297,21 @@ static void free_shipment(shipment *s)
     b->shipment_count--;
     b->shipped_bytes -= s->bytes;
     td_print_relay_free(s->prints);
-    td_outcall_clear(&s->call);
+    td_peer_call_clear(&s->call);
     free(s);
 }
 
-static void pass_prints(td_outcall *call, const Td__Envelope *news)
+static void pass_prints(td_peer_call *call, const Td__Envelope *news)
 {
     shipment *s = TD_CONTAINER(call, shipment, call);
     td_print_relay_pass(&s->prints, call, &((td_backward *)s->visit->driver)->listener, news);
 }
 
-static void on_shipped(td_outcall *call, const td_error *failure)
+static void on_shipped(td_peer_call *call, const td_error *failure)
 {
     shipment *s = TD_CONTAINER(call, shipment, call);
     if (failure)
-        td_outcall_fail_task(call, failure);
+        td_peer_call_fail_task(call, failure);
     else
         td_backward_resume(s->visit);
     free_shipment(s);
@@ -320,33 +321,33 @@ td_status td_backward_ship(td_visit *visit, td_error *err)
 {
     td_backward *b = visit->driver;
     const td_partner *recv = ((const td_partners *)visit->node->data)->items;
-    td_letter *letter = td_letter_new(b->context->worker, TD__ENVELOPE__BODY_PROPAGATE);
-    td_letter_set_context(letter, b->context, true);
+    td_message *message = td_message_new(b->context->worker, TD__ENVELOPE__BODY_PROPAGATE);
+    td_message_set_context(message, b->context, true);
     shipment *s = TD_NEW(shipment);
     for (uint32_t i = 0; i < visit->node->input_count; i++) {
-        Td__Value *value = td_letter_add_value(letter);
+        Td__Value *value = td_message_add_value(message);
         TD_AUTO_TENSOR td_tensor *gradient = TD_TAKE(visit->gradients[i]);
         if (gradient) {
             s->bytes += td_tensor_bytes(gradient);
             value->kind_case = TD__VALUE__KIND_TENSOR;
-            value->tensor = td_letter_add_tensor(letter, gradient, (td_edge){0});
+            value->tensor = td_message_add_tensor(message, gradient, (td_edge){0});
         }
     }
-    Td__Propagate *body = letter->envelope->propagate;
-    body->pass = td_letter_text(letter, b->id);
-    body->message = td_letter_text(letter, recv->message);
+    Td__Propagate *body = message->envelope->propagate;
+    body->pass = td_message_text(message, b->id);
+    body->message = td_message_text(message, recv->message_id);
     body->enlists = recv->enlists;
-    body->gradients = letter->values;
-    body->n_gradients = letter->value_count;
+    body->gradients = message->values;
+    body->n_gradients = message->value_count;
 
-    s->call = (td_outcall){.done = on_shipped, .progress = pass_prints, .background = true};
+    s->call = (td_peer_call){.done = on_shipped, .progress = pass_prints, .background = true};
     s->visit = visit;
     s->peer = recv->peer;
     DL_APPEND(b->shipments, s);
     b->shipment_count++;
     b->shipped_bytes += s->bytes;
     td_status status =
-        td_outcall_start(&s->call, &b->task, recv->peer, letter, TD__ENVELOPE__BODY_DONE, err);
+        td_peer_call_start(&s->call, &b->task, recv->peer, message, TD__ENVELOPE__BODY_DONE, err);
     if (status != TD_OK)
         free_shipment(s);
     return status;

@@ -10,7 +10,7 @@
 #include <uthash.h>
 
 #include "daemon/autograd/pass.h"
-#include "daemon/dist/backward/crossing.h"
+#include "daemon/dist/backward/send_recv.h"
 
 /* It is a task in the context, and frees itself when it ends. */
 typedef struct td_backward {
@@ -26,8 +26,8 @@ typedef struct td_backward {
     size_t shipment_count;
     uint64_t shipped_bytes;
     struct td_engagement *engagement;
-    struct td_request *listener; /* the engaged request, which gets what hooks print */
-    struct td_firing *firing;    /* NULL until a node has hooks */
+    struct td_request *listener;   /* the engaged request, which gets what hooks print */
+    struct td_hook_runner *runner; /* NULL until a node has hooks */
 
     /* The partners of the nodes that were reached, which the pass keeps until gradients flow. */
     const td_partner **reached;
@@ -56,7 +56,7 @@ td_status td_backward_feed(td_backward *backward, td_task *task, td_node *source
 void td_backward_call_up(td_backward *backward, td_task *task, td_node *node);
 
 /* As td_task_compute(), for work that gets the present visit, and may derive it. */
-td_status td_backward_compute(td_backward *backward, td_task_step work, td_error *err);
+td_status td_backward_compute(td_backward *backward, td_continuation work, td_error *err);
 
 /* ---- For nodes that finish later */
 

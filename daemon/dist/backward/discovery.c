@@ -4,7 +4,7 @@
 
 #include "common/clock.h"
 #include "daemon/dist/context.h"
-#include "daemon/dist/outcall.h"
+#include "daemon/dist/peer_call.h"
 
 enum {
     PAGE = 4096 /* message ids in one envelope */
@@ -17,7 +17,7 @@ typedef struct td_discovery_member {
     size_t capacity;
     size_t told;
     bool has_more;
-    td_outcall call;
+    td_peer_call call;
 } participant;
 
 typedef struct td_enlisted {
@@ -26,41 +26,41 @@ typedef struct td_enlisted {
     UT_hash_handle hh;
 } enlisted;
 
-void td_discovery_report(td_backward *b, td_letter *letter, Td__Reached *reached)
+void td_discovery_report(td_backward *b, td_message *message, Td__Reached *reached)
 {
     size_t count = TD_MIN(b->reached_count - b->reported, (size_t)PAGE);
-    reached->workers = td_letter_pointers(letter, count);
-    reached->messages = td_letter_pointers(letter, count);
-    reached->enlists = td_letter_pointers(letter, count);
+    reached->workers = td_message_pointers(message, count);
+    reached->messages = td_message_pointers(message, count);
+    reached->enlists = td_message_pointers(message, count);
     reached->n_workers = reached->n_messages = reached->n_enlists = count;
     for (size_t i = 0; i < count; i++) {
         const td_partner *recv = b->reached[b->reported++];
         reached->enlists[i] = recv->enlists;
-        reached->workers[i] = td_letter_text(letter, recv->peer);
-        reached->messages[i] = td_letter_text(letter, recv->message);
+        reached->workers[i] = td_message_text(message, recv->peer);
+        reached->messages[i] = td_message_text(message, recv->message_id);
     }
     reached->more = b->reported < b->reached_count;
 }
 
 /* Every member of a collective reports all the others. Says whether this one is news. */
-static bool enlist(td_discovery *d, const char *name, const char *message)
+static bool enlist(td_discovery *d, const char *name, const char *message_id)
 {
     enlisted *e = NULL;
-    HASH_FIND_STR(d->enlisted, message, e);
+    HASH_FIND_STR(d->enlisted, message_id, e);
     if (e)
         return false;
     e = TD_NEW(enlisted);
     snprintf(e->partner.peer, sizeof e->partner.peer, "%s", name);
-    snprintf(e->partner.message, sizeof e->partner.message, "%s", message);
+    snprintf(e->partner.message_id, sizeof e->partner.message_id, "%s", message_id);
     e->partner.enlists = true;
-    HASH_ADD_STR(d->enlisted, partner.message, e);
+    HASH_ADD_STR(d->enlisted, partner.message_id, e);
     return true;
 }
 
-static td_status note_partner(td_discovery *d, const char *name, const char *message, bool enlists,
-                              td_error *err)
+static td_status note_partner(td_discovery *d, const char *name, const char *message_id,
+                              bool enlists, td_error *err)
 {
-    if (enlists && !enlist(d, name, message))
+    if (enlists && !enlist(d, name, message_id))
         return TD_OK;
     size_t place = 0;
     while (place < d->count && strcmp(d->participants[place]->name, name) != 0)
@@ -75,7 +75,7 @@ static td_status note_partner(td_discovery *d, const char *name, const char *mes
     }
     participant *p = d->participants[place];
     TD_RESERVE(p->messages, p->capacity, p->count + 1);
-    snprintf(p->messages[p->count++], TD_ID_SIZE, "%s", message);
+    snprintf(p->messages[p->count++], TD_ID_SIZE, "%s", message_id);
     return TD_OK;
 }
 
@@ -89,26 +89,26 @@ static td_status read_answer(td_discovery *d, participant *p, td_error *err)
         TD_TRY(
             note_partner(d, reached->workers[i], reached->messages[i], reached->enlists[i], err));
     p->has_more = reached->more;
-    td_outcall_clear(&p->call);
+    td_peer_call_clear(&p->call);
     return TD_OK;
 }
 
 static td_status ask(td_discovery *d, participant *p, td_error *err)
 {
-    td_letter *letter = td_letter_new(d->request->worker, TD__ENVELOPE__BODY_DISCOVER);
-    td_letter_set_context(letter, d->request->context, true);
-    Td__Discover *body = letter->envelope->discover;
-    body->pass = td_letter_text(letter, d->pass);
+    td_message *message = td_message_new(d->request->worker, TD__ENVELOPE__BODY_DISCOVER);
+    td_message_set_context(message, d->request->context, true);
+    Td__Discover *body = message->envelope->discover;
+    body->pass = td_message_text(message, d->pass);
     body->retain_graph = d->retain_graph;
     body->detect_anomaly = d->detect_anomaly;
     body->n_messages = TD_MIN(p->count - p->told, (size_t)PAGE);
-    body->messages = td_letter_pointers(letter, body->n_messages);
+    body->messages = td_message_pointers(message, body->n_messages);
     for (size_t i = 0; i < body->n_messages; i++)
-        body->messages[i] = td_letter_text(letter, p->messages[p->told++]);
+        body->messages[i] = td_message_text(message, p->messages[p->told++]);
     if (p->told == p->count)
         p->told = p->count = 0;
-    return td_outcall_start(&p->call, &d->request->task, p->name, letter,
-                            TD__ENVELOPE__BODY_REACHED, err);
+    return td_peer_call_start(&p->call, &d->request->task, p->name, message,
+                              TD__ENVELOPE__BODY_REACHED, err);
 }
 
 static td_status next_round(void *self, td_error *err)
@@ -131,7 +131,7 @@ static td_status next_round(void *self, td_error *err)
 }
 
 td_status td_discovery_begin(td_discovery *d, td_request *request, td_backward *b,
-                             td_task_step then, td_error *err)
+                             td_continuation then, td_error *err)
 {
     d->request = request;
     d->retain_graph = b->retain_graph;
@@ -140,7 +140,7 @@ td_status td_discovery_begin(td_discovery *d, td_request *request, td_backward *
     memcpy(d->pass, b->id, sizeof d->pass);
     for (; b->reported < b->reached_count; b->reported++) {
         const td_partner *partner = b->reached[b->reported];
-        TD_TRY(note_partner(d, partner->peer, partner->message, partner->enlists, err));
+        TD_TRY(note_partner(d, partner->peer, partner->message_id, partner->enlists, err));
     }
     return next_round(d, err);
 }
@@ -173,17 +173,17 @@ void td_discovery_abort(td_discovery *d)
     for (size_t i = 0; i < d->count; i++) {
         if (td_worker_is(worker, d->participants[i]->name))
             continue;
-        td_letter *letter = td_letter_new(worker, TD__ENVELOPE__BODY_ABORT_PASS);
-        td_letter_set_context(letter, d->request->context, true);
-        letter->envelope->abort_pass->pass = d->pass;
-        td_outcall_notify(d->participants[i]->name, letter);
+        td_message *message = td_message_new(worker, TD__ENVELOPE__BODY_ABORT_PASS);
+        td_message_set_context(message, d->request->context, true);
+        message->envelope->abort_pass->pass = d->pass;
+        td_peer_call_notify(d->participants[i]->name, message);
     }
 }
 
 void td_discovery_clear(td_discovery *d)
 {
     for (size_t i = 0; i < d->count; i++) {
-        td_outcall_clear(&d->participants[i]->call);
+        td_peer_call_clear(&d->participants[i]->call);
         free(d->participants[i]->messages);
         free(d->participants[i]);
     }

@@ -14,16 +14,17 @@ typedef struct td_discovery {
     char pass[TD_ID_SIZE];
     bool retain_graph;
     bool detect_anomaly;
-    td_task_step then;
+    td_continuation then;
     struct td_discovery_member **participants;
     size_t count;
     size_t capacity;
     struct td_enlisted *enlisted; /* the nodes of collectives, by message id */
 } td_discovery;
 
-/* Goes on from what `backward` has already discovered. The request's step after that is `then`. */
+/* Goes on from what `backward` has already discovered. The request's continuation after that is
+ * `then`. */
 td_status td_discovery_begin(td_discovery *discovery, td_request *request, td_backward *backward,
-                             td_task_step then, td_error *err);
+                             td_continuation then, td_error *err);
 
 /* Then, on the root's worker: sets the pass going with the root's gradient, and has the request
  * wait for its end. */
@@ -36,4 +37,4 @@ void td_discovery_abort(td_discovery *discovery);
 void td_discovery_clear(td_discovery *discovery);
 
 /* A worker's answer to Discover: the recv nodes that it has not yet reported. */
-void td_discovery_report(td_backward *backward, td_letter *letter, Td__Reached *reached);
+void td_discovery_report(td_backward *backward, td_message *message, Td__Reached *reached);

@@ -5,13 +5,13 @@
 #include "common/clock.h"
 #include "daemon/dist/collectives/direct.h"
 #include "daemon/dist/collectives/nccl.h"
-#include "daemon/dist/collectives/offers.h"
+#include "daemon/dist/collectives/proposals.h"
 #include "daemon/dist/collectives/ring.h"
 #include "daemon/dist/profile/span.h"
 
 enum {
     MAX_NAMED = 3, /* of the members that are missing */
-    MAX_WAITING_PIECES = 1 << 20,
+    MAX_WAITING_CHUNKS = 1 << 20,
     WATCH_DELAY = 100000, /* microseconds */
 };
 
@@ -47,7 +47,7 @@ static void cancel_call(td_wait *wait)
 
 /* Sleeps until something happens, and says whom a timeout is to blame. */
 static td_status await(td_collective *c, bool (*is_missing)(const td_collective *, size_t),
-                       td_task_step step)
+                       td_continuation continuation)
 {
     size_t missing = 0, length = 0;
     c->awaited[0] = '\0';
@@ -60,12 +60,12 @@ static td_status await(td_collective *c, bool (*is_missing)(const td_collective 
         snprintf(c->awaited + length, sizeof c->awaited - length, " and %zu more",
                  missing - MAX_NAMED);
     td_task_sleep(&c->task);
-    return td_task_then(&c->task, step, c);
+    return td_task_then(&c->task, continuation, c);
 }
 
-static bool has_not_offered(const td_collective *c, size_t rank)
+static bool has_not_proposed(const td_collective *c, size_t rank)
 {
-    return !c->members[rank].offer;
+    return !c->members[rank].proposal;
 }
 
 static bool has_not_answered(const td_collective *c, size_t rank)
@@ -96,10 +96,11 @@ td_status td_collective_conclude(void *self, td_error *err)
     bool must_wait = c->is_large || c->plan.context;
     if (c->call->ready)
         TD_TRY(c->call->ready(c->call, c, err));
-    td_box_close(c->box, NULL);
+    td_mailbox_close(c->mailbox, NULL);
     for (size_t rank = 0; rank < c->plan.group->size; rank++)
-        td_letter_unref(TD_TAKE(c->members[rank].offer));
-    /* Small offers have already left, so their answers can be heard out after the call has ended.
+        td_message_unref(TD_TAKE(c->members[rank].proposal));
+    /* Small proposals have already left, so their answers can be heard out after the call has
+     * ended.
      */
     if (!must_wait)
         end_call(c, NULL);
@@ -112,9 +113,9 @@ static td_status circulate(void *self, td_error *err)
 {
     td_collective *c = self;
     TD_TRY(td_ring_send(c->ring, err));
-    if (c->piece_count) {
+    if (c->chunk_count) {
         td_task_then(&c->task, circulate, c);
-        return td_ring_work(c->ring, c->pieces[--c->piece_count], err);
+        return td_ring_work(c->ring, c->chunks[--c->chunk_count], err);
     }
     if (!td_ring_is_done(c->ring))
         return await(c, td_ring_waits_for, circulate);
@@ -151,21 +152,21 @@ static td_status await_withheld(void *self, td_error *err)
     return td_collective_combine(c, err);
 }
 
-static void on_watch_ended(td_outcall *call, const td_error *failure)
+static void on_watch_ended(td_peer_call *call, const td_error *failure)
 {
     const td_member *member = TD_CONTAINER(call, td_member, watch);
     const td_collective *c = member->collective;
     if (failure && failure->status == TD_UNREACHABLE && c->heard < c->plan.group->size &&
-        !member->offer)
-        td_outcall_fail_task(call, failure);
+        !member->proposal)
+        td_peer_call_fail_task(call, failure);
 }
 
-/* A member that has answered could die before its own offer has left. */
+/* A member that has answered could die before its own proposal has left. */
 static td_status watch_overtaken(td_collective *c, td_error *err)
 {
     for (size_t rank = 0; rank < c->plan.group->size; rank++) {
         td_member *member = &c->members[rank];
-        if (member->offer || has_not_answered(c, rank) || member->watch.request)
+        if (member->proposal || has_not_answered(c, rank) || member->watch.request)
             continue;
         if (!c->watch_from)
             c->watch_from = td_now() + WATCH_DELAY;
@@ -173,20 +174,20 @@ static td_status watch_overtaken(td_collective *c, td_error *err)
             td_task_alarm(&c->task, td_time_remaining(c->watch_from));
             break;
         }
-        member->watch = (td_outcall){.done = on_watch_ended, .background = true};
-        TD_TRY(td_outcall_start(&member->watch, &c->task, c->plan.group->names[rank],
-                                td_letter_new(c->worker, TD__ENVELOPE__BODY_LINGER),
-                                TD__ENVELOPE__BODY_DONE, err));
+        member->watch = (td_peer_call){.done = on_watch_ended, .background = true};
+        TD_TRY(td_peer_call_start(&member->watch, &c->task, c->plan.group->names[rank],
+                                  td_message_new(c->worker, TD__ENVELOPE__BODY_LINGER),
+                                  TD__ENVELOPE__BODY_DONE, err));
     }
     return TD_OK;
 }
 
-static td_status await_offers(void *self, td_error *err)
+static td_status await_proposals(void *self, td_error *err)
 {
     td_collective *c = self;
     if (c->heard < c->plan.group->size) {
         TD_TRY(watch_overtaken(c, err));
-        return await(c, has_not_offered, await_offers);
+        return await(c, has_not_proposed, await_proposals);
     }
     TD_TRY(td_nccl_start(c, err));
     if (c->nccl) {
@@ -203,61 +204,61 @@ static td_status await_offers(void *self, td_error *err)
     return await_withheld(c, err);
 }
 
-td_status td_collective_follow_up(td_collective *c, size_t rank, td_letter *letter, td_error *err)
+td_status td_collective_follow_up(td_collective *c, size_t rank, td_message *message, td_error *err)
 {
-    td_outcall *call = &c->members[rank].follow_up;
+    td_peer_call *call = &c->members[rank].follow_up;
     call->background = c->is_large = true;
-    return td_outcall_start(call, &c->task, c->plan.group->names[rank], letter,
-                            TD__ENVELOPE__BODY_DONE, err);
+    return td_peer_call_start(call, &c->task, c->plan.group->names[rank], message,
+                              TD__ENVELOPE__BODY_DONE, err);
 }
 
-td_status td_collective_take_turn(td_collective *c, td_letter *turn, td_error *err)
+td_status td_collective_take_ticket(td_collective *c, td_message *ticket, td_error *err)
 {
-    td_letter **place = &c->turns[!!turn->envelope->turn->start];
+    td_message **place = &c->tickets[!!ticket->envelope->turn->start];
     if (*place)
         return td_fail(err, TD_INVALID, "a turn came twice");
-    *place = td_letter_ref(turn);
+    *place = td_message_ref(ticket);
     td_task_wake(&c->task);
     return TD_OK;
 }
 
-td_status td_collective_take_piece(td_collective *c, td_letter *piece, td_error *err)
+td_status td_collective_take_chunk(td_collective *c, td_message *chunk, td_error *err)
 {
-    if (c->piece_count >= MAX_WAITING_PIECES)
-        return td_fail(err, TD_LIMIT, "%zu pieces are waiting", c->piece_count);
-    TD_RESERVE(c->pieces, c->piece_capacity, c->piece_count + 1);
-    c->pieces[c->piece_count++] = td_letter_ref(piece);
+    if (c->chunk_count >= MAX_WAITING_CHUNKS)
+        return td_fail(err, TD_LIMIT, "%zu pieces are waiting", c->chunk_count);
+    TD_RESERVE(c->chunks, c->chunk_capacity, c->chunk_count + 1);
+    c->chunks[c->chunk_count++] = td_message_ref(chunk);
     td_task_wake(&c->task);
     return TD_OK;
 }
 
 /* ---- The start */
 
-static td_status send_offers(void *self, td_error *err)
+static td_status send_proposals(void *self, td_error *err)
 {
     td_collective *c = self;
-    TD_TRY(td_offers_send(c, err));
-    return td_task_then(&c->task, await_offers, c);
+    TD_TRY(td_proposals_send(c, err));
+    return td_task_then(&c->task, await_proposals, c);
 }
 
 static td_status begin(void *self, td_error *err)
 {
     td_collective *c = self;
-    td_box *box = td_box_open(c->worker, c->plan.id, c->plan.group->rank, &c->task);
-    if (!box)
+    td_mailbox *mailbox = td_mailbox_open(c->worker, c->plan.id, c->plan.group->rank, &c->task);
+    if (!mailbox)
         return TD_OK;
-    if (box->collective) {
-        td_box_unref(box);
+    if (mailbox->collective) {
+        td_mailbox_unref(mailbox);
         return td_fail(err, TD_INVALID, "rank %zu is in this collective already",
                        c->plan.group->rank);
     }
-    c->box = box;
-    box->collective = c;
-    for (size_t rank = 0; rank < box->capacity; rank++) {
-        if (box->offers[rank])
-            td_collective_hear(c, box->offers[rank]);
+    c->mailbox = mailbox;
+    mailbox->collective = c;
+    for (size_t rank = 0; rank < mailbox->capacity; rank++) {
+        if (mailbox->proposals[rank])
+            td_collective_hear(c, mailbox->proposals[rank]);
     }
-    return td_task_then(&c->task, send_offers, c);
+    return td_task_then(&c->task, send_proposals, c);
 }
 
 /* ---- The task */
@@ -267,10 +268,10 @@ static void end(td_task *task, const td_error *failure)
     td_collective *c = TD_CONTAINER(task, td_collective, task);
     if (failure)
         td_nccl_cancel(c->nccl);
-    if (c->box)
-        td_box_close(c->box, failure);
+    if (c->mailbox)
+        td_mailbox_close(c->mailbox, failure);
     else if (failure)
-        td_box_fail(c->worker, c->plan.id, c->plan.group->rank, failure);
+        td_mailbox_fail(c->worker, c->plan.id, c->plan.group->rank, failure);
     end_call(c, failure);
 }
 
@@ -278,21 +279,21 @@ static void free_collective(td_task *task)
 {
     td_collective *c = TD_CONTAINER(task, td_collective, task);
     for (size_t rank = 0; rank < c->plan.group->size; rank++) {
-        td_letter_unref(c->members[rank].offer);
-        td_outcall_clear(&c->members[rank].call);
-        td_outcall_clear(&c->members[rank].watch);
-        td_outcall_clear(&c->members[rank].follow_up);
+        td_message_unref(c->members[rank].proposal);
+        td_peer_call_clear(&c->members[rank].call);
+        td_peer_call_clear(&c->members[rank].watch);
+        td_peer_call_clear(&c->members[rank].follow_up);
         td_tensor_unref(c->members[rank].withheld);
         td_tensor_unref(c->members[rank].part);
     }
-    td_letter_unref(c->turns[false]);
-    td_letter_unref(c->turns[true]);
+    td_message_unref(c->tickets[false]);
+    td_message_unref(c->tickets[true]);
     td_nccl_run_free(c->nccl);
-    while (c->piece_count)
-        td_letter_unref(c->pieces[--c->piece_count]);
-    free(c->pieces);
+    while (c->chunk_count)
+        td_message_unref(c->chunks[--c->chunk_count]);
+    free(c->chunks);
     td_ring_free(c->ring);
-    td_box_unref(c->box);
+    td_mailbox_unref(c->mailbox);
     td_tensor_unref(c->result);
     td_plan_clear(&c->plan);
     free(c->terms);

@@ -29,7 +29,7 @@ typedef struct td_nccl {
     void *owner;
     unsigned warned;
 
-    /* One collective at a time has the turn, and only that one touches the slots. */
+    /* One collective at a time has the ticket, and only that one touches the slots. */
     bool busy;
     td_queue waiting;
     uint64_t uses;

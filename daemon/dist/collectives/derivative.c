@@ -183,19 +183,19 @@ static void free_recorded(td_node *node)
     free(r);
 }
 
-/* Every member comes to the same verdict, since all have the same offers. */
+/* Every member comes to the same verdict, since all have the same proposals. */
 static td_status judge(const td_collective *c, bool *records, bool *shares_context, td_error *err)
 {
     const td_group *group = c->plan.group;
     *records = false;
     *shares_context = true;
     for (size_t rank = 0; rank < group->size; rank++) {
-        const Td__Offer *offer = td_collective_offer(c, rank);
-        *records |= offer->input && offer->input->requires_grad;
-        *shares_context &= strcmp(offer->context, td_collective_offer(c, 0)->context) == 0;
+        const Td__Offer *proposal = td_collective_proposal(c, rank);
+        *records |= proposal->input && proposal->input->requires_grad;
+        *shares_context &= strcmp(proposal->context, td_collective_proposal(c, 0)->context) == 0;
     }
     for (size_t rank = 0; *records && rank < group->size; rank++) {
-        if (!td_message_id_is_valid(td_collective_offer(c, rank)->node))
+        if (!td_message_id_is_valid(td_collective_proposal(c, rank)->node))
             return td_fail(err, TD_INVALID,
                            "an input requires grad, but %s (rank %zu) records no edges: give all "
                            "members a context, or none",
@@ -227,8 +227,8 @@ static recorded *recorded_new(const td_collective *c, bool shares_context)
             continue;
         td_partner *partner = &r->partners.items[r->partners.count++];
         snprintf(partner->peer, sizeof partner->peer, "%s", group->names[rank]);
-        snprintf(partner->message, sizeof partner->message, "%s",
-                 td_collective_offer(c, rank)->node);
+        snprintf(partner->message_id, sizeof partner->message_id, "%s",
+                 td_collective_proposal(c, rank)->node);
         partner->enlists = true;
     }
     return r;
@@ -237,7 +237,7 @@ static recorded *recorded_new(const td_collective *c, bool shares_context)
 td_status td_collective_record(const td_collective *c, td_context *context, td_edge input,
                                td_node **node, td_error *err)
 {
-    static const td_node_kind kind = {.start = start, .free = free_recorded, .crosses = true};
+    static const td_node_kind kind = {.start = start, .free = free_recorded, .has_partners = true};
     bool records = false, shares_context = false;
     TD_TRY(judge(c, &records, &shares_context, err));
     if (!records || !td_context_scope(context))

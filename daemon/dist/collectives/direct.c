@@ -24,30 +24,30 @@ td_status td_direct_send_withheld(td_collective *c, td_error *err)
     for (size_t rank = 0; rank < c->plan.group->size; rank++) {
         if (!c->members[rank].withheld)
             continue;
-        td_letter *letter = td_letter_new(c->worker, TD__ENVELOPE__BODY_PIECE);
-        Td__Piece *piece = letter->envelope->piece;
-        piece->id = td_letter_text(letter, c->plan.id);
-        piece->to = (uint32_t)rank;
-        piece->index = c->plan.group->rank;
-        td_letter_add_tensor(letter, c->members[rank].withheld, (td_edge){0});
-        TD_TRY(td_collective_follow_up(c, rank, letter, err));
+        td_message *message = td_message_new(c->worker, TD__ENVELOPE__BODY_PIECE);
+        Td__Piece *chunk = message->envelope->piece;
+        chunk->id = td_message_text(message, c->plan.id);
+        chunk->to = (uint32_t)rank;
+        chunk->index = c->plan.group->rank;
+        td_message_add_tensor(message, c->members[rank].withheld, (td_edge){0});
+        TD_TRY(td_collective_follow_up(c, rank, message, err));
     }
     return TD_OK;
 }
 
 bool td_direct_waits_for(const td_collective *c, size_t rank)
 {
-    return td_collective_offer(c, rank)->withheld && !c->members[rank].part;
+    return td_collective_proposal(c, rank)->withheld && !c->members[rank].part;
 }
 
 td_status td_direct_take_withheld(td_collective *c, td_error *err)
 {
-    while (c->piece_count) {
-        TD_AUTO_LETTER td_letter *letter = c->pieces[--c->piece_count];
-        uint64_t rank = letter->envelope->piece->index;
-        if (rank >= c->plan.group->size || !td_direct_waits_for(c, rank) || letter->count != 1)
+    while (c->chunk_count) {
+        TD_AUTO_MESSAGE td_message *message = c->chunks[--c->chunk_count];
+        uint64_t rank = message->envelope->piece->index;
+        if (rank >= c->plan.group->size || !td_direct_waits_for(c, rank) || message->count != 1)
             return td_fail(err, TD_INVALID, "a piece came that does not belong to this collective");
-        c->members[rank].part = td_tensor_ref(letter->tensors[0]);
+        c->members[rank].part = td_tensor_ref(message->tensors[0]);
     }
     return TD_OK;
 }

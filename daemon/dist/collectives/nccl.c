@@ -12,20 +12,20 @@ struct td_nccl_run {
     td_nccl *nccl;
     uint64_t key;
     size_t before, after, last; /* ranks in the order of names; its own where there is none */
-    td_nccl_slot *slot;         /* while it has the turn */
+    td_nccl_slot *slot;         /* while it has the ticket */
     atomic_bool cancelled;
 };
 
 /* ---- The verdict */
 
-void td_nccl_offer(const td_collective *c, Td__Offer *offer)
+void td_nccl_proposal(const td_collective *c, Td__Offer *proposal)
 {
     const td_nccl *nccl = c->worker->nccl;
     const td_tensor *input = c->plan.input;
     if (!nccl)
         return;
-    offer->gpus = (ProtobufCBinaryData){nccl->gpus_size, nccl->gpus};
-    offer->wants_nccl =
+    proposal->gpus = (ProtobufCBinaryData){nccl->gpus_size, nccl->gpus};
+    proposal->wants_nccl =
         input && !td_on_host(input) && td_plan_is_large(&c->plan, td_tensor_bytes(input));
 }
 
@@ -33,14 +33,14 @@ void td_nccl_offer(const td_collective *c, Td__Offer *offer)
 static const char *device_of(const td_collective *c, size_t rank)
 {
     size_t giver = td_plan_has_input(&c->plan, rank) ? rank : c->plan.root;
-    const Td__Tensor *input = td_collective_offer(c, giver)->input;
+    const Td__Tensor *input = td_collective_proposal(c, giver)->input;
     return input ? input->device : "";
 }
 
 /* The UUID, or NULL. */
 static const uint8_t *gpu_of(const td_collective *c, size_t rank)
 {
-    const ProtobufCBinaryData *gpus = &td_collective_offer(c, rank)->gpus;
+    const ProtobufCBinaryData *gpus = &td_collective_proposal(c, rank)->gpus;
     const char *device = device_of(c, rank);
     if (strncmp(device, "cuda:", 5) != 0)
         return NULL;
@@ -73,10 +73,10 @@ static bool applies(const td_collective *c)
     const uint8_t *gpus[TD_MAX_MEMBERS];
     bool is_wanted = false;
     for (size_t rank = 0; rank < group->size; rank++)
-        is_wanted |= td_collective_offer(c, rank)->wants_nccl;
+        is_wanted |= td_collective_proposal(c, rank)->wants_nccl;
     /* NCCL's own collectives count on this member's input being large, whatever the others say. */
     if (c->plan.input && td_plan_has_ring(&c->plan))
-        is_wanted = td_collective_offer(c, group->rank)->wants_nccl;
+        is_wanted = td_collective_proposal(c, group->rank)->wants_nccl;
     if (!is_wanted || !c->worker->nccl)
         return false;
     for (size_t rank = 0; rank < group->size; rank++) {
@@ -132,7 +132,7 @@ static td_status finish(void *self, td_error *err)
     return td_nccl_finish(&((td_nccl_run *)self)->work, err);
 }
 
-/* ---- The steps, last first */
+/* ---- The continuations, last first */
 
 static td_status collect(void *self, td_error *err)
 {
@@ -172,26 +172,26 @@ static td_status exchange(td_nccl_run *r)
 }
 
 /* `id` may be NULL. */
-static td_status send_turn(td_nccl_run *r, size_t rank, bool start, const unsigned char *id,
-                           td_error *err)
+static td_status send_ticket(td_nccl_run *r, size_t rank, bool start, const unsigned char *id,
+                             td_error *err)
 {
     td_collective *c = r->collective;
-    td_letter *letter = td_letter_new(c->worker, TD__ENVELOPE__BODY_TURN);
-    Td__Turn *turn = letter->envelope->turn;
-    turn->id = td_letter_text(letter, c->plan.id);
-    turn->to = (uint32_t)rank;
-    turn->start = start;
+    td_message *message = td_message_new(c->worker, TD__ENVELOPE__BODY_TURN);
+    Td__Turn *ticket = message->envelope->turn;
+    ticket->id = td_message_text(message, c->plan.id);
+    ticket->to = (uint32_t)rank;
+    ticket->start = start;
     if (id)
-        turn->communicator = (ProtobufCBinaryData){
-            TD_NCCL_ID_SIZE, memcpy(td_letter_pointers(letter, TD_NCCL_ID_SIZE / sizeof(void *)),
+        ticket->communicator = (ProtobufCBinaryData){
+            TD_NCCL_ID_SIZE, memcpy(td_message_pointers(message, TD_NCCL_ID_SIZE / sizeof(void *)),
                                     id, TD_NCCL_ID_SIZE)};
-    return td_collective_follow_up(c, rank, letter, err);
+    return td_collective_follow_up(c, rank, message, err);
 }
 
-/* NULL if the turn has none. */
-static const unsigned char *id_in(const td_letter *turn)
+/* NULL if the ticket has none. */
+static const unsigned char *id_in(const td_message *ticket)
 {
-    const ProtobufCBinaryData *id = &turn->envelope->turn->communicator;
+    const ProtobufCBinaryData *id = &ticket->envelope->turn->communicator;
     return id->len == TD_NCCL_ID_SIZE ? id->data : NULL;
 }
 
@@ -200,12 +200,12 @@ static td_status start_all(void *self, td_error *err)
     td_nccl_run *r = self;
     for (size_t rank = 0; rank < r->collective->plan.group->size; rank++) {
         if (rank != r->last)
-            TD_TRY(send_turn(r, rank, true, r->work.job.id, err));
+            TD_TRY(send_ticket(r, rank, true, r->work.job.id, err));
     }
     return exchange(r);
 }
 
-static td_status sleep_for(td_nccl_run *r, size_t rank, td_task_step step)
+static td_status sleep_for(td_nccl_run *r, size_t rank, td_continuation step)
 {
     td_collective *c = r->collective;
     snprintf(c->awaited, sizeof c->awaited, "a turn at NCCL from %s", c->plan.group->names[rank]);
@@ -216,7 +216,7 @@ static td_status sleep_for(td_nccl_run *r, size_t rank, td_task_step step)
 static td_status await_start(void *self, td_error *err)
 {
     td_nccl_run *r = self;
-    const td_letter *start = r->collective->turns[true];
+    const td_message *start = r->collective->tickets[true];
     if (!start)
         return sleep_for(r, r->last, await_start);
     const unsigned char *id = id_in(start);
@@ -226,25 +226,25 @@ static td_status await_start(void *self, td_error *err)
     return exchange(r);
 }
 
-static td_status take_turn(void *self, td_error *err)
+static td_status take_ticket(void *self, td_error *err)
 {
     td_nccl_run *r = self;
     td_collective *c = r->collective;
     size_t own = c->plan.group->rank;
-    const td_letter *passed = c->turns[false];
+    const td_message *passed = c->tickets[false];
     if (r->before != own && !passed)
-        return sleep_for(r, r->before, take_turn);
+        return sleep_for(r, r->before, take_ticket);
     if (r->nccl->busy) {
         snprintf(c->awaited, sizeof c->awaited, "another collective to finish with NCCL");
         td_queue_wait(&r->nccl->waiting, &c->task, c->awaited);
-        return td_task_then(&c->task, take_turn, r);
+        return td_task_then(&c->task, take_ticket, r);
     }
     r->nccl->busy = true;
     r->slot = td_nccl_find(r->nccl, r->key);
     bool is_shared = r->before == own ? holds_group(r) : has_communicator(r, id_in(passed));
     const unsigned char *id = is_shared ? r->slot->id : NULL;
     if (r->last != own) {
-        TD_TRY(send_turn(r, r->after, false, id, err));
+        TD_TRY(send_ticket(r, r->after, false, id, err));
         return await_start(r, err);
     }
     if (is_shared)
@@ -284,9 +284,9 @@ td_status td_nccl_start(td_collective *c, td_error *err)
         r->key = td_hash_bytes(r->key, gpu_of(c, rank), TD_GPU_UUID_SIZE);
     find_neighbours(r, group);
     TD_TRY(td_device_find(c->worker->runtime, device_of(c, group->rank), &r->work.device, err));
-    /* Before the turn, so that no member's kernel waits for another's executors. */
+    /* Before the ticket, so that no member's kernel waits for another's executors. */
     td_task_offload(&c->task, prepare, NULL, r);
-    return td_task_then(&c->task, take_turn, r);
+    return td_task_then(&c->task, take_ticket, r);
 }
 
 void td_nccl_cancel(td_nccl_run *r)

@@ -47,7 +47,7 @@ static td_status plan_parts(td_nccl_work *w, td_error *err)
     const td_plan *plan = &c->plan;
     for (size_t rank = 0; rank < plan->group->size; rank++) {
         td_member *member = &c->members[rank];
-        const Td__Tensor *coming = td_collective_offer(c, rank)->withheld;
+        const Td__Tensor *coming = td_collective_proposal(c, rank)->withheld;
         if (member->withheld) {
             uint64_t start = 0;
             if (td_operation_find(plan->operation)->cuts)
@@ -70,7 +70,7 @@ static td_status plan_broadcast(td_nccl_work *w, td_error *err)
     if (w->input)
         c->result = td_tensor_ref(w->input);
     else
-        TD_TRY(new_described(w, td_collective_offer(c, c->plan.root)->input, &c->result, err));
+        TD_TRY(new_described(w, td_collective_proposal(c, c->plan.root)->input, &c->result, err));
     add(w, TD_NCCL_BROADCAST, c->result->data, c->result->data, td_tensor_bytes(c->result),
         c->plan.root);
     return TD_OK;

@@ -1,5 +1,5 @@
 /* A member's tensors and NCCL's calls for one collective. Where TLS would use the ring, they are
- * NCCL's own collectives. Otherwise they only carry the parts that the offers withheld. */
+ * NCCL's own collectives. Otherwise they only carry the parts that the proposals withheld. */
 #pragma once
 
 #include "daemon/dist/collectives/collective.h"

@@ -5,21 +5,21 @@
 #include "daemon/ops/compose.h"
 
 enum {
-    PIECE_BYTES = 512 << 10,
-    WINDOW = 4, /* pieces on their way to the next rank */
-    SMALL_PIECE = 64 << 10,
+    CHUNK_BYTES = 512 << 10,
+    WINDOW = 4, /* chunks on their way to the next rank */
+    SMALL_CHUNK = 64 << 10,
 };
 
-typedef struct piece {
+typedef struct chunk {
     int64_t start; /* in the flat whole: the inputs if they are reduced, and else the result */
     int64_t count;
     size_t owner;
     bool expected[2]; /* still to come: partial, and final */
-} piece;
+} chunk;
 
-/* A piece for the next rank. */
+/* A chunk for the next rank. */
 typedef struct hop {
-    td_outcall call;
+    td_peer_call call;
     td_ring *ring;
     size_t index;
     bool final;
@@ -33,7 +33,7 @@ struct td_ring {
     const td_operation_traits *traits;
     bool spreads;
     td_tensor_type type; /* of the result */
-    piece *pieces;
+    chunk *chunks;
     size_t count;
     size_t capacity;
     int64_t input_start; /* where this member's input and result lie in the whole */
@@ -42,10 +42,10 @@ struct td_ring {
     td_tensor *flat;  /* the result */
 
     size_t expected;
-    size_t seeded; /* the pieces before this one that start here have left */
+    size_t seeded; /* the chunks before this one that start here have left */
     hop *waiting;
     size_t in_flight;
-    td_letter *arrived; /* with `made`, the piece that is being worked on */
+    td_message *arrived; /* with `made`, the chunk that is being worked on */
     td_tensor *made;
 };
 
@@ -54,20 +54,20 @@ static size_t next_rank(const td_ring *r, size_t rank)
     return (rank + 1) % r->plan->group->size;
 }
 
-/* Where a piece sets out. */
-static size_t first_rank(const td_ring *r, const piece *p)
+/* Where a chunk sets out. */
+static size_t first_rank(const td_ring *r, const chunk *p)
 {
     return r->traits->reduces ? next_rank(r, p->owner) : p->owner;
 }
 
-static void add_pieces(td_ring *r, size_t owner, int64_t start, int64_t count)
+static void add_chunks(td_ring *r, size_t owner, int64_t start, int64_t count)
 {
-    int64_t most = PIECE_BYTES / (int64_t)td_dtype_size(r->type.dtype);
+    int64_t most = CHUNK_BYTES / (int64_t)td_dtype_size(r->type.dtype);
     size_t rank = r->plan->group->rank;
     for (int64_t done = 0; done < count; done += most) {
-        TD_RESERVE(r->pieces, r->capacity, r->count + 1);
-        piece *p = &r->pieces[r->count++];
-        *p = (piece){start + done, TD_MIN(most, count - done), owner};
+        TD_RESERVE(r->chunks, r->capacity, r->count + 1);
+        chunk *p = &r->chunks[r->count++];
+        *p = (chunk){start + done, TD_MIN(most, count - done), owner};
         p->expected[0] = r->traits->reduces && rank != first_rank(r, p);
         p->expected[1] = r->spreads && rank != owner;
         r->expected += (size_t)p->expected[0] + p->expected[1];
@@ -81,10 +81,10 @@ static void lay_out(td_ring *r, int64_t elements)
     int64_t *rows = &r->type.shape[0];
     size_t size = plan->group->size, rank = plan->group->rank;
     if (r->traits->from_root || r->traits->to_root) {
-        add_pieces(r, plan->root, 0, elements);
+        add_chunks(r, plan->root, 0, elements);
     } else if (r->traits->joins) {
         for (size_t owner = 0; owner < size; owner++)
-            add_pieces(r, owner, (int64_t)owner * elements, elements);
+            add_chunks(r, owner, (int64_t)owner * elements, elements);
         r->input_start = (int64_t)rank * elements;
         *rows *= (int64_t)size;
     } else {
@@ -92,7 +92,7 @@ static void lay_out(td_ring *r, int64_t elements)
         int64_t unit = elements / TD_MAX(units, 1);
         for (size_t owner = 0; owner < size; owner++) {
             td_rows owned = td_plan_rows(plan, units, owner);
-            add_pieces(r, owner, owned.start * unit, owned.count * unit);
+            add_chunks(r, owner, owned.start * unit, owned.count * unit);
         }
         if (r->traits->cuts) {
             td_rows owned = td_plan_rows(plan, *rows, rank);
@@ -109,7 +109,7 @@ static td_status find_input_type(const td_collective *c, td_tensor_type *type, t
         *type = td_tensor_type_of(c->plan.input);
         return TD_OK;
     }
-    const Td__Tensor *input = td_collective_offer(c, c->plan.root)->input;
+    const Td__Tensor *input = td_collective_proposal(c, c->plan.root)->input;
     if (!input || !td_dtype_is_valid(input->dtype) || input->n_shape > TD_MAX_RANK)
         return td_fail(err, TD_INVALID, "the root describes no tensor");
     *type = (td_tensor_type){(td_dtype)input->dtype, TD_HOST, (int)input->n_shape};
@@ -130,7 +130,7 @@ td_status td_ring_new(td_collective *c, td_ring **ring, td_error *err)
     TD_TRY(td_shape_bytes(type.dtype, (size_t)type.rank, type.shape, &bytes, err));
     if (!td_plan_uses_ring(&c->plan, bytes))
         return TD_OK;
-    /* Before the pieces are listed, so that the memory limits bound their number. */
+    /* Before the chunks are listed, so that the memory limits bound their number. */
     if (!c->plan.input)
         TD_TRY(td_tensor_reserve(c->worker->runtime, type.dtype, (size_t)type.rank, type.shape,
                                  type.device, &c->result, err));
@@ -144,7 +144,7 @@ td_status td_ring_new(td_collective *c, td_ring **ring, td_error *err)
 
 static void free_hop(hop *h)
 {
-    td_outcall_clear(&h->call);
+    td_peer_call_clear(&h->call);
     td_tensor_unref(h->tensor);
     free(h);
 }
@@ -156,11 +156,11 @@ void td_ring_free(td_ring *r)
     hop *h = NULL, *following = NULL;
     DL_FOREACH_SAFE(r->waiting, h, following)
         free_hop(h);
-    td_letter_unref(r->arrived);
+    td_message_unref(r->arrived);
     td_tensor_unref(r->made);
     td_tensor_unref(r->input);
     td_tensor_unref(r->flat);
-    free(r->pieces);
+    free(r->chunks);
     free(r);
 }
 
@@ -209,7 +209,7 @@ static td_status work(void *self, td_error *err)
 {
     td_ring *r = self;
     const Td__Piece *body = r->arrived->envelope->piece;
-    const piece *p = &r->pieces[body->index];
+    const chunk *p = &r->chunks[body->index];
     bool is_owner = p->owner == r->plan->group->rank;
     td_scope s;
     td_scope_open(&s, r->collective->worker->runtime, err);
@@ -220,7 +220,7 @@ static td_status work(void *self, td_error *err)
     if (!body->final && is_owner)
         tensor = td_plan_finish(&s, r->plan, tensor);
     if (body->final || is_owner) {
-        /* What travels on is a view of the result, so that the piece can be freed. */
+        /* What travels on is a view of the result, so that the chunk can be freed. */
         td_tensor *place = span_of(&s, r->flat, p->start - r->result_start, p->count);
         td_copy_into(&s, place, tensor);
         tensor = place;
@@ -235,12 +235,12 @@ static bool may_have_dtype(const td_ring *r, bool final, td_dtype dtype)
     return dtype == r->plan->input->dtype || dtype == TD_FLOAT32 || dtype == TD_FLOAT64;
 }
 
-td_status td_ring_work(td_ring *r, td_letter *letter, td_error *err)
+td_status td_ring_work(td_ring *r, td_message *message, td_error *err)
 {
-    const Td__Piece *body = letter->envelope->piece;
-    piece *p = body->index < r->count ? &r->pieces[body->index] : NULL;
-    const td_tensor *tensor = letter->count == 1 ? letter->tensors[0] : NULL;
-    r->arrived = letter;
+    const Td__Piece *body = message->envelope->piece;
+    chunk *p = body->index < r->count ? &r->chunks[body->index] : NULL;
+    const td_tensor *tensor = message->count == 1 ? message->tensors[0] : NULL;
+    r->arrived = message;
     if (!p || !p->expected[!!body->final] || !tensor ||
         !may_have_dtype(r, body->final, tensor->dtype) || tensor->rank != 1 ||
         tensor->count != p->count)
@@ -248,7 +248,7 @@ td_status td_ring_work(td_ring *r, td_letter *letter, td_error *err)
     p->expected[!!body->final] = false;
     r->expected--;
     bool small = td_on_host(tensor) && r->type.device.type == TD_CPU &&
-                 td_tensor_bytes(tensor) <= SMALL_PIECE;
+                 td_tensor_bytes(tensor) <= SMALL_CHUNK;
     return td_task_compute(&r->collective->task, small, work, r, err);
 }
 
@@ -261,13 +261,13 @@ static hop *hop_new(td_ring *r, size_t index, bool final, td_tensor *tensor)
     return h;
 }
 
-/* Queues the piece that was last worked on, unless its journey ends here. */
+/* Queues the chunk that was last worked on, unless its journey ends here. */
 static void pass_on(td_ring *r)
 {
-    TD_AUTO_LETTER td_letter *arrived = TD_TAKE(r->arrived);
+    TD_AUTO_MESSAGE td_message *arrived = TD_TAKE(r->arrived);
     TD_AUTO_TENSOR td_tensor *made = TD_TAKE(r->made);
     const Td__Piece *body = arrived->envelope->piece;
-    size_t owner = r->pieces[body->index].owner, rank = r->plan->group->rank;
+    size_t owner = r->chunks[body->index].owner, rank = r->plan->group->rank;
     bool final = body->final || owner == rank;
     if (!final || (r->spreads && next_rank(r, rank) != owner)) {
         hop *h = hop_new(r, body->index, final, TD_TAKE(made));
@@ -275,7 +275,7 @@ static void pass_on(td_ring *r)
     }
 }
 
-/* Others' pieces go before this member's own, so that few of them pile up here. */
+/* Others' chunks go before this member's own, so that few of them pile up here. */
 static td_status next_hop(td_ring *r, hop **h, td_error *err)
 {
     *h = r->waiting;
@@ -283,11 +283,11 @@ static td_status next_hop(td_ring *r, hop **h, td_error *err)
         DL_DELETE(r->waiting, *h);
         return TD_OK;
     }
-    while (r->seeded < r->count && first_rank(r, &r->pieces[r->seeded]) != r->plan->group->rank)
+    while (r->seeded < r->count && first_rank(r, &r->chunks[r->seeded]) != r->plan->group->rank)
         r->seeded++;
     if (r->seeded == r->count)
         return TD_OK;
-    const piece *p = &r->pieces[r->seeded];
+    const chunk *p = &r->chunks[r->seeded];
     td_tensor *seed = NULL;
     td_scope s;
     td_scope_open(&s, r->collective->worker->runtime, err);
@@ -298,7 +298,7 @@ static td_status next_hop(td_ring *r, hop **h, td_error *err)
 
 static td_status fill_window(td_ring *r, td_error *err);
 
-static void on_sent(td_outcall *call, const td_error *failure)
+static void on_sent(td_peer_call *call, const td_error *failure)
 {
     hop *h = TD_CONTAINER(call, hop, call);
     td_ring *r = h->ring;
@@ -306,7 +306,7 @@ static void on_sent(td_outcall *call, const td_error *failure)
     td_error err;
     r->in_flight--;
     if (failure)
-        td_outcall_fail_task(call, failure);
+        td_peer_call_fail_task(call, failure);
     free_hop(h);
     if (td_task_is_over(task))
         return;
@@ -323,16 +323,16 @@ static td_status fill_window(td_ring *r, td_error *err)
         TD_TRY(next_hop(r, &h, err));
         if (!h)
             break;
-        td_letter *letter = td_letter_new(r->collective->worker, TD__ENVELOPE__BODY_PIECE);
-        Td__Piece *body = letter->envelope->piece;
-        body->id = td_letter_text(letter, r->plan->id);
+        td_message *message = td_message_new(r->collective->worker, TD__ENVELOPE__BODY_PIECE);
+        Td__Piece *body = message->envelope->piece;
+        body->id = td_message_text(message, r->plan->id);
         body->to = (uint32_t)rank;
         body->index = h->index;
         body->final = h->final;
-        td_letter_add_tensor(letter, h->tensor, (td_edge){0});
-        h->call = (td_outcall){.done = on_sent, .background = true};
-        if (td_outcall_start(&h->call, &r->collective->task, r->plan->group->names[rank], letter,
-                             TD__ENVELOPE__BODY_DONE, err) != TD_OK) {
+        td_message_add_tensor(message, h->tensor, (td_edge){0});
+        h->call = (td_peer_call){.done = on_sent, .background = true};
+        if (td_peer_call_start(&h->call, &r->collective->task, r->plan->group->names[rank], message,
+                               TD__ENVELOPE__BODY_DONE, err) != TD_OK) {
             free_hop(h);
             return err->status;
         }

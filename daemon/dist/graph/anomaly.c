@@ -32,7 +32,7 @@ static td_status report(void *self, td_error *err)
     const char *op = td_node_op(c->node);
     TD_AUTO_FREE char *node =
         td_format("%s (node %s:%s%s%s)", td_node_title(c->node).text, worker,
-                  td_notes_of(c->worker, c->node)->id, op ? ", forward op " : "", op ? op : "");
+                  td_node_info_of(c->worker, c->node)->id, op ? ", forward op " : "", op ? op : "");
     if (c->suspect == TD_SUSPECT_HOOK)
         return td_fail(err, TD_FAILED, "%s hook %s:%s (%s) on %s gave %s",
                        td_hook_kind_name(c->hook->kind), worker, c->hook->id, c->hook->action.name,
@@ -42,8 +42,8 @@ static td_status report(void *self, td_error *err)
     return td_fail(err, TD_FAILED, "%s gave %s in its gradient %u", node, c->found, c->place);
 }
 
-td_status td_anomaly_check_begin(td_anomaly_check *c, td_task *task, td_task_step then, void *self,
-                                 td_error *err)
+td_status td_anomaly_check_begin(td_anomaly_check *c, td_task *task, td_continuation then,
+                                 void *self, td_error *err)
 {
     c->task = task;
     c->then = then;

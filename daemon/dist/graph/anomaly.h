@@ -22,10 +22,10 @@ typedef struct td_anomaly_check {
     const char *found; /* "NaN" or "infinity" */
     uint32_t place;
     td_task *task;
-    td_task_step then;
+    td_continuation then;
     void *self;
 } td_anomaly_check;
 
 /* The task fails, naming the suspect, or else goes on with `then`. */
-td_status td_anomaly_check_begin(td_anomaly_check *check, td_task *task, td_task_step then,
+td_status td_anomaly_check_begin(td_anomaly_check *check, td_task *task, td_continuation then,
                                  void *self, td_error *err);

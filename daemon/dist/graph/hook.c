@@ -16,8 +16,8 @@ const char *td_hook_kind_name(td_hook_kind kind)
 
 td_hook *td_hook_retaining(td_edge edge)
 {
-    const td_notes *notes = edge.node ? td_notes_peek(edge.node) : NULL;
-    for (td_hook *hook = notes ? notes->hooks : NULL; hook; hook = hook->next) {
+    const td_node_info *info = edge.node ? td_node_info_peek(edge.node) : NULL;
+    for (td_hook *hook = info ? info->hooks : NULL; hook; hook = hook->next) {
         if (hook->kind == TD_HOOK_RETAIN_GRAD && hook->target.edge.input == edge.input)
             return hook;
     }
@@ -45,16 +45,17 @@ td_status td_hook_add(td_worker *worker, td_hook_target target, td_hook_kind kin
     if (*hook)
         return TD_OK;
     td_hook **list =
-        target.leaf ? &target.leaf->hooks : &td_notes_of(worker, target.edge.node)->hooks;
+        target.leaf ? &target.leaf->hooks : &td_node_info_of(worker, target.edge.node)->hooks;
     size_t count = 0;
     for (const td_hook *other = *list; other; other = other->next)
         count++;
     if (count >= MAX_HOOKS)
         return td_fail(err, TD_LIMIT, "the %s has %d hooks", target.leaf ? "leaf" : "node",
                        MAX_HOOKS);
-    size_t weight = sizeof(td_hook) + strlen(action->name) + td_value_weight(&action->arguments) +
+    size_t weight = sizeof(td_hook) + strlen(action->name) +
+                    td_value_footprint(&action->arguments) +
                     (action->source ? strlen(action->source) : 0);
-    TD_TRY(td_notes_reserve(worker, weight, err));
+    TD_TRY(td_node_info_reserve(worker, weight, err));
 
     td_hook *made = TD_NEW(td_hook);
     *made = (td_hook){
@@ -75,7 +76,7 @@ td_status td_hook_add(td_worker *worker, td_hook_target target, td_hook_kind kin
     td_id_next(&worker->ids, made->id);
     insert(made);
     HASH_ADD_STR(worker->hooks, id, made);
-    worker->notes_weight += weight;
+    worker->info_bytes += weight;
     *hook = made;
     return TD_OK;
 }
@@ -91,7 +92,7 @@ void td_hook_remove(td_hook *hook)
 {
     DL_DELETE(*hook->list, hook);
     HASH_DEL(hook->worker->hooks, hook);
-    hook->worker->notes_weight -= hook->weight;
+    hook->worker->info_bytes -= hook->weight;
     hook->list = NULL;
     td_hook_unref(hook);
 }

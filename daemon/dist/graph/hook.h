@@ -1,7 +1,8 @@
-/* Hooks, and the lists that nodes and leaves keep of them; firing.h runs them. Loop thread only. */
+/* Hooks, and the lists that nodes and leaves keep of them; hook_runner.h runs them. Loop thread
+ * only. */
 #pragma once
 
-#include "daemon/dist/graph/notes.h"
+#include "daemon/dist/graph/node_info.h"
 
 /* In the order in which they fire. */
 typedef enum td_hook_kind {

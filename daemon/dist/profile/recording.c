@@ -33,7 +33,7 @@ struct td_profiler {
     size_t idle_count;
     size_t bytes; /* of all the events that wait */
     td_recording *watchers;
-    td_recording onlooker; /* of the tasks that have no other while there are watchers */
+    td_recording fallback; /* of the tasks that have no other while there are watchers */
     uint64_t last_id;
     pthread_t *executors; /* in the order in which they were first seen */
     size_t executor_count, executor_capacity;
@@ -137,7 +137,7 @@ td_profiler *td_profiler_new(td_worker *worker)
 {
     td_profiler *profiler = TD_NEW(td_profiler);
     profiler->worker = worker;
-    profiler->onlooker = (td_recording){.references = 1, .profiler = profiler};
+    profiler->fallback = (td_recording){.references = 1, .profiler = profiler};
     profiler->last_id = td_event_first_id();
     return profiler;
 }
@@ -152,16 +152,16 @@ void td_profiler_free(td_profiler *profiler)
 
 /* ---- Watchers */
 
-static void update_onlooker(td_profiler *profiler)
+static void update_fallback(td_profiler *profiler)
 {
-    td_recording *onlooker = &profiler->onlooker;
-    onlooker->shapes = onlooker->memory = false;
+    td_recording *fallback = &profiler->fallback;
+    fallback->shapes = fallback->memory = false;
     for (const td_recording *watcher = profiler->watchers; watcher;
          watcher = watcher->next_watcher) {
-        onlooker->shapes |= watcher->shapes;
-        onlooker->memory |= watcher->memory;
+        fallback->shapes |= watcher->shapes;
+        fallback->memory |= watcher->memory;
     }
-    td_scheduler_record_all(profiler->worker->scheduler, profiler->watchers ? onlooker : NULL);
+    td_scheduler_record_all(profiler->worker->scheduler, profiler->watchers ? fallback : NULL);
 }
 
 td_status td_recording_watch(td_recording *recording, td_error *err)
@@ -174,7 +174,7 @@ td_status td_recording_watch(td_recording *recording, td_error *err)
         return td_fail(err, TD_LIMIT, "the worker is already being profiled %d times", count);
     recording->watching = true;
     LL_PREPEND2(profiler->watchers, recording, next_watcher);
-    update_onlooker(profiler);
+    update_fallback(profiler);
     return TD_OK;
 }
 
@@ -225,7 +225,7 @@ void td_recording_close(td_recording *recording)
     if (recording->watching) {
         recording->watching = false;
         LL_DELETE2(profiler->watchers, recording, next_watcher);
-        update_onlooker(profiler);
+        update_fallback(profiler);
     }
 }
 
@@ -244,12 +244,12 @@ bool td_recording_is_on(const td_recording *recording)
 
 bool td_recording_wants_shapes(const td_recording *recording)
 {
-    return recording->shapes || recording->profiler->onlooker.shapes;
+    return recording->shapes || recording->profiler->fallback.shapes;
 }
 
 bool td_recording_wants_memory(const td_recording *recording)
 {
-    return recording->memory || recording->profiler->onlooker.memory;
+    return recording->memory || recording->profiler->fallback.memory;
 }
 
 Td__Profiling td_recording_part(const td_recording *recording, uint64_t request)

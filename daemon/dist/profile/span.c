@@ -170,7 +170,7 @@ td_span *td_span_take_work(td_task *task, bool offloaded)
     return span;
 }
 
-td_status td_span_run(td_span *span, td_task_step work, void *self, td_error *err)
+td_status td_span_run(td_span *span, td_continuation work, void *self, td_error *err)
 {
     span->thread = pthread_self();
     span->start = td_now_nanoseconds();

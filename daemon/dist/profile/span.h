@@ -1,7 +1,7 @@
 /* Timing for profiles. Loop thread only. While a task is not profiled, each call is a NULL check:
  *
  *     td_span_begin(task, hook, "hook", name);
- *     ... any number of steps ...
+ *     ... any number of continuations ...
  *     td_span_end(task, hook);
  *
  * The key is any pointer that tells the span from the task's others. The task owns its spans, and
@@ -87,7 +87,7 @@ void td_span_add_shape(td_span *span, const td_tensor *tensor);
 void td_span_add_shapes(td_span *span, const td_value *value);
 
 /* The task's events go to that recording, or with those of that task, from now on. A task that is
- * started inside another's step inherits from it without being told. */
+ * started inside another's continuation inherits from it without being told. */
 void td_task_record(td_task *task, td_recording *recording);
 void td_task_inherit(td_task *task, const td_task *from);
 
@@ -99,6 +99,6 @@ void td_spans_end(td_task *task);
 /* Takes the span of the work that is about to start, if it is to have one. */
 td_span *td_span_take_work(td_task *task, bool offloaded);
 /* Runs the work. Any thread. */
-td_status td_span_run(td_span *span, td_task_step work, void *self, td_error *err);
+td_status td_span_run(td_span *span, td_continuation work, void *self, td_error *err);
 /* Records it if it has run, and frees it. */
 void td_span_finish_work(td_task *task, td_span *span);

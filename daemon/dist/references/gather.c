@@ -13,15 +13,16 @@ enum {
 /* Where a stored value is: in a cell, or at a position in a fetch. */
 typedef struct td_gathered {
     td_cell *cell;
-    td_share *fetch;
+    td_owner_batch *fetch;
     size_t position;
     const td_value *read; /* where it went */
 } gathered;
 
 static td_status plan_fetch(td_gather *gather, Td__Handle *handle, gathered *source, td_error *err)
 {
-    TD_TRY(td_shares_add(&gather->fetches, gather->request->worker, handle, &source->fetch, err));
-    td_share *fetch = source->fetch;
+    TD_TRY(td_owner_batches_add(&gather->fetches, gather->request->worker, handle, &source->fetch,
+                                err));
+    td_owner_batch *fetch = source->fetch;
     size_t last = fetch->count - 1;
     source->position = last;
     for (size_t i = last - TD_MIN(last, (size_t)REPEAT_WINDOW); i < last; i++) {
@@ -48,9 +49,9 @@ void td_gather_acknowledged(td_gather *gather)
     count_pinned(gather);
 }
 
-static void on_found(td_outcall *call, const Td__Envelope *news)
+static void on_found(td_peer_call *call, const Td__Envelope *news)
 {
-    td_share *fetch = TD_CONTAINER(call, td_share, call);
+    td_owner_batch *fetch = TD_CONTAINER(call, td_owner_batch, call);
     if (!fetch->outcome) {
         fetch->outcome = 1;
         count_pinned(fetch->owner);
@@ -58,34 +59,34 @@ static void on_found(td_outcall *call, const Td__Envelope *news)
 }
 
 /* The fetch is the worker's own affair, so its refusal goes by the name of the request's op. */
-static void on_fetched(td_outcall *call, const td_error *failure)
+static void on_fetched(td_peer_call *call, const td_error *failure)
 {
     if (!failure)
         return;
     TD_AUTO_FREE char *prefix =
-        td_format("%s: fetch: ", TD_CONTAINER(call, td_share, call)->worker);
+        td_format("%s: fetch: ", TD_CONTAINER(call, td_owner_batch, call)->worker);
     if (failure->status == TD_NOT_FOUND && strncmp(failure->message, prefix, strlen(prefix)) == 0) {
         td_error cause;
         td_error_set(&cause, TD_NOT_FOUND, "%s", failure->message + strlen(prefix));
         td_task_fail(call->task, &cause);
     } else {
-        td_outcall_fail_task(call, failure);
+        td_peer_call_fail_task(call, failure);
     }
 }
 
-static td_status start_fetch(td_gather *gather, td_share *fetch, td_error *err)
+static td_status start_fetch(td_gather *gather, td_owner_batch *fetch, td_error *err)
 {
-    td_letter *letter = td_share_letter(gather->request, TD__ENVELOPE__BODY_FETCH);
-    Td__Fetch *body = letter->envelope->fetch;
-    body->handles = td_share_handles(fetch, letter);
+    td_message *message = td_owner_batch_message(gather->request, TD__ENVELOPE__BODY_FETCH);
+    Td__Fetch *body = message->envelope->fetch;
+    body->handles = td_owner_batch_handles(fetch, message);
     body->n_handles = fetch->count;
     body->acknowledge = gather->pinned != NULL;
     fetch->owner = gather;
     fetch->call.progress = on_found;
     fetch->call.done = on_fetched;
     gather->unpinned++;
-    return td_outcall_start(&fetch->call, &gather->request->task, fetch->worker, letter,
-                            TD__ENVELOPE__BODY_VALUES, err);
+    return td_peer_call_start(&fetch->call, &gather->request->task, fetch->worker, message,
+                              TD__ENVELOPE__BODY_VALUES, err);
 }
 
 td_status td_gather_begin(td_gather *gather, td_request *request, Td__Value *const *values,
@@ -120,7 +121,7 @@ static td_status read_fetches(td_gather *gather, td_error *err)
 {
     gather->fetched = TD_NEW_ARRAY(td_bundle, gather->fetches.count);
     for (size_t i = 0; i < gather->fetches.count; i++) {
-        td_share *fetch = gather->fetches.items[i];
+        td_owner_batch *fetch = gather->fetches.items[i];
         td_bundle *values = &gather->fetched[i];
         TD_TRY(td_values_read_response(fetch->call.response, values, err));
         if (values->value.count != fetch->count)
@@ -152,7 +153,7 @@ td_status td_gather_read(td_gather *gather, td_bundle *bundle, td_error *err)
 {
     if (gather->fetches.count)
         TD_TRY(read_fetches(gather, err));
-    td_value_source source = {gather->request->letter, gather->values, gather->count, read_stored,
+    td_value_source source = {gather->request->message, gather->values, gather->count, read_stored,
                               gather};
     return td_values_read(&source, bundle, err);
 }
@@ -172,30 +173,30 @@ td_read_leaf *td_gather_leaves(const td_gather *gather, size_t *count)
     return leaves;
 }
 
-static td_status forward_value(td_gather *gather, size_t index, td_letter *letter, td_error *err)
+static td_status forward_value(td_gather *gather, size_t index, td_message *message, td_error *err)
 {
     const Td__Value *value = gather->values[index];
     Td__Value__KindCase kind = value->kind_case;
     bool is_mine = kind == TD__VALUE__KIND_STORED && gather->sources[index].cell;
     if (!is_mine && kind != TD__VALUE__KIND_TENSOR && kind != TD__VALUE__KIND_LITERAL &&
         kind != TD__VALUE__KIND_REFERENCE) {
-        *td_letter_add_value(letter) = *value;
+        *td_message_add_value(message) = *value;
         return TD_OK;
     }
     TD_AUTO_BUNDLE td_bundle read = {0};
     if (is_mine) {
         TD_TRY(read_stored(gather, index, &read, &read.value, err));
-        return td_values_write(letter, &read, &read.value, value->key, err);
+        return td_values_write(message, &read, &read.value, value->key, err);
     }
-    td_value_source source = {gather->request->letter, &gather->values[index], 1};
+    td_value_source source = {gather->request->message, &gather->values[index], 1};
     TD_TRY(td_values_read(&source, &read, err));
-    return td_values_write(letter, &read, &read.value.items[0], value->key, err);
+    return td_values_write(message, &read, &read.value.items[0], value->key, err);
 }
 
-td_status td_gather_forward(td_gather *gather, td_letter *letter, td_error *err)
+td_status td_gather_forward(td_gather *gather, td_message *message, td_error *err)
 {
     for (size_t i = 0; i < gather->count; i++)
-        TD_TRY(forward_value(gather, i, letter, err));
+        TD_TRY(forward_value(gather, i, message, err));
     return TD_OK;
 }
 
@@ -205,7 +206,7 @@ void td_gather_clear(td_gather *gather)
         td_cell_unref(gather->sources[i].cell);
     for (size_t i = 0; gather->fetched && i < gather->fetches.count; i++)
         td_bundle_clear(&gather->fetched[i]);
-    td_shares_clear(&gather->fetches);
+    td_owner_batches_clear(&gather->fetches);
     free(TD_TAKE(gather->sources));
     free(TD_TAKE(gather->fetched));
 }

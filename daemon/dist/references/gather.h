@@ -3,7 +3,7 @@
 #pragma once
 
 #include "daemon/dist/references/cell.h"
-#include "daemon/dist/references/shares.h"
+#include "daemon/dist/references/owner_batch.h"
 
 /* A leaf of this worker, and where in a bundle its value was read to. */
 typedef struct td_read_leaf {
@@ -23,13 +23,13 @@ struct td_gather {
     Td__Value *const *values;
     size_t count;
     struct td_gathered *sources; /* one for each value, if any is stored */
-    td_shares fetches;
+    td_owner_batches fetches;
     td_bundle *fetched; /* one for each fetch */
     size_t unpinned;
     bool awaits_callee; /* `pinned` waits for td_gather_acknowledged() */
 };
 
-/* The values are the request's. They are at hand by its next step. */
+/* The values are the request's. They are at hand by its next continuation. */
 td_status td_gather_begin(td_gather *gather, td_request *request, Td__Value *const *values,
                           size_t count, td_error *err);
 
@@ -39,10 +39,10 @@ td_status td_gather_read(td_gather *gather, td_bundle *bundle, td_error *err);
 /* After that: the leaves among them, in order, with new references. Free the array. */
 td_read_leaf *td_gather_leaves(const td_gather *gather, size_t *count);
 
-/* Appends them to a letter that borrows the request's, with this worker's own values inside. */
-td_status td_gather_forward(td_gather *gather, td_letter *letter, td_error *err);
+/* Appends them to a message that borrows the request's, with this worker's own values inside. */
+td_status td_gather_forward(td_gather *gather, td_message *message, td_error *err);
 
-/* The worker that got that letter has found the handles that were left in it. */
+/* The worker that got that message has found the handles that were left in it. */
 void td_gather_acknowledged(td_gather *gather);
 
 void td_gather_clear(td_gather *gather);

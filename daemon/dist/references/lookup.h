@@ -9,7 +9,8 @@ typedef enum td_lookup_until {
     TD_UNTIL_READY, /* a cell that failed then fails the task, with its own error */
 } td_lookup_until;
 
-/* Puts a reference to the cell in `*cell`, now or before the task's next step. The handle and
+/* Puts a reference to the cell in `*cell`, now or before the task's next continuation. The handle
+ * and
  * `*cell` must live as long as the task. Once found, the cell outlives any drop. */
 td_status td_lookup(td_worker *worker, td_task *task, const Td__Handle *handle,
                     td_lookup_until until, td_cell **cell, td_error *err);

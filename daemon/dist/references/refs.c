@@ -84,7 +84,7 @@ td_holder *td_refs_bind(td_worker *worker, const char *key, td_cell *cell, td_li
 void td_holder_drop(td_holder *holder)
 {
     td_lifetime *lifetime = &holder->lifetime;
-    td_graph_toil(&holder->worker->graph);
+    td_graph_tick(&holder->worker->graph);
     HASH_DEL(holder->worker->holders, holder);
     if (lifetime->context)
         DL_DELETE2(lifetime->context->holders, holder, context_prev, context_next);

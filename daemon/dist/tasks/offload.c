@@ -14,10 +14,10 @@ enum {
 };
 
 typedef struct td_offload {
-    td_job job;
+    td_work_item job;
     td_wait wait;
     td_scheduler *scheduler;
-    td_task_step work;
+    td_continuation work;
     void (*after)(void *self);
     void *self;
     atomic_bool skipped;
@@ -33,7 +33,7 @@ void td_offload_skip(td_wait *wait)
     atomic_store(&TD_CONTAINER(wait, offload, wait)->skipped, true);
 }
 
-static void run_offload(td_job *job)
+static void run_offload(td_work_item *job)
 {
     offload *o = TD_CONTAINER(job, offload, job);
     td_error err;
@@ -44,20 +44,20 @@ static void run_offload(td_job *job)
         o->failure = td_error_copy(&err);
     o->began = FINISHED;
 
-    /* The bell is rung under the lock, so that the scheduler cannot be freed before that. */
+    /* The loop is woken under the lock, so that the scheduler cannot be freed before that. */
     td_scheduler *scheduler = o->scheduler;
     pthread_mutex_lock(&scheduler->mutex);
     if (!scheduler->finished)
-        eventfd_write(scheduler->bell, 1);
+        eventfd_write(scheduler->wakeup_fd, 1);
     DL_APPEND2(scheduler->finished, o, prev_finished, next_finished);
     pthread_mutex_unlock(&scheduler->mutex);
 }
 
-void td_offloads_collect(evutil_socket_t bell, short events, void *self)
+void td_offloads_collect(evutil_socket_t wakeup_fd, short events, void *self)
 {
     td_scheduler *scheduler = self;
-    eventfd_t rings = 0;
-    eventfd_read(bell, &rings);
+    eventfd_t count = 0;
+    eventfd_read(wakeup_fd, &count);
     pthread_mutex_lock(&scheduler->mutex);
     offload *finished = TD_TAKE(scheduler->finished), *o = NULL, *following = NULL;
     pthread_mutex_unlock(&scheduler->mutex);
@@ -76,8 +76,8 @@ void td_offloads_collect(evutil_socket_t bell, short events, void *self)
     }
 }
 
-static td_job *begin_offload(td_task *task, td_task_step work, void (*after)(void *self),
-                             void *self)
+static td_work_item *begin_offload(td_task *task, td_continuation work, void (*after)(void *self),
+                                   void *self)
 {
     offload *o = TD_NEW(offload);
     o->job.run = run_offload;
@@ -94,17 +94,18 @@ static td_job *begin_offload(td_task *task, td_task_step work, void (*after)(voi
     return &o->job;
 }
 
-void td_task_offload(td_task *task, td_task_step work, void (*after)(void *self), void *self)
+void td_task_offload(td_task *task, td_continuation work, void (*after)(void *self), void *self)
 {
     td_runtime_submit(task->scheduler->runtime, begin_offload(task, work, after, self));
 }
 
-void td_task_offload_to(td_task *task, td_executors *pool, td_task_step work, void *self)
+void td_task_offload_to(td_task *task, td_executors *pool, td_continuation work, void *self)
 {
     td_executors_submit(pool, begin_offload(task, work, NULL, self));
 }
 
-td_status td_task_compute(td_task *task, bool small, td_task_step work, void *self, td_error *err)
+td_status td_task_compute(td_task *task, bool small, td_continuation work, void *self,
+                          td_error *err)
 {
     if (!small) {
         td_task_offload(task, work, NULL, self);

@@ -12,11 +12,11 @@
 #include "daemon/dist/tasks/task_parts.h"
 
 enum {
-    TURN = 500, /* the microseconds for which tasks may keep the loop from its sockets */
+    TIME_SLICE = 500, /* the microseconds for which tasks may keep the loop from its sockets */
     LEEWAY = 32,
 };
 
-static td_fair_queue *line_of(td_task *task)
+static td_fair_queue *queue_of(td_task *task)
 {
     return td_task_is_over(task) ? &task->scheduler->ending : &task->scheduler->ready;
 }
@@ -26,9 +26,9 @@ static uint64_t lane_of(const td_task *task)
     return task->arrived_from ? task->arrived_from : task->origin.id;
 }
 
-void td_task_leave_line(td_task *task)
+void td_task_dequeue(td_task *task)
 {
-    td_fair_remove(line_of(task), &task->queued);
+    td_fair_remove(queue_of(task), &task->queued);
 }
 
 void td_task_make_ready(td_task *task)
@@ -37,10 +37,10 @@ void td_task_make_ready(td_task *task)
     if (task->ready)
         return;
     task->ready = true;
-    td_fair_add(line_of(task), &task->queued, td_task_is_over(task) ? 0 : lane_of(task));
-    if (!scheduler->turn_is_due) {
-        scheduler->turn_is_due = true;
-        event_active(scheduler->turn, EV_TIMEOUT, 0);
+    td_fair_add(queue_of(task), &task->queued, td_task_is_over(task) ? 0 : lane_of(task));
+    if (!scheduler->slice_is_due) {
+        scheduler->slice_is_due = true;
+        event_active(scheduler->slice, EV_TIMEOUT, 0);
     }
 }
 
@@ -52,14 +52,14 @@ static td_task *first_ready(const td_scheduler *scheduler)
     return first ? TD_CONTAINER(first, td_task, queued) : NULL;
 }
 
-static void take_turn(evutil_socket_t fd, short events, void *self)
+static void run_slice(evutil_socket_t fd, short events, void *self)
 {
     td_scheduler *scheduler = self;
-    int64_t until = td_now() + TURN;
+    int64_t until = td_now() + TIME_SLICE;
     /* Only now, so that those whose requests came meanwhile go first. */
     td_fair_end_turn(&scheduler->ready, scheduler->served);
     for (td_task *task = NULL; (task = first_ready(scheduler));) {
-        td_task_leave_line(task);
+        td_task_dequeue(task);
         scheduler->served = lane_of(task);
         task->arrived_from = 0;
         scheduler->running = task;
@@ -67,11 +67,11 @@ static void take_turn(evutil_socket_t fd, short events, void *self)
         scheduler->running = NULL;
         if (first_ready(scheduler) && td_now() > until) {
             /* A timer, unlike an active event, lets the loop look at its sockets first. */
-            evtimer_add(scheduler->turn, &(struct timeval){0});
+            evtimer_add(scheduler->slice, &(struct timeval){0});
             return;
         }
     }
-    scheduler->turn_is_due = false;
+    scheduler->slice_is_due = false;
 }
 
 int td_task_leeway(const td_task *task)
@@ -85,20 +85,20 @@ int td_task_leeway(const td_task *task)
 td_status td_scheduler_new(struct event_base *base, td_runtime *runtime, const char *worker,
                            td_scheduler **scheduler, td_error *err)
 {
-    int bell = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-    if (bell < 0)
+    int wakeup_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    if (wakeup_fd < 0)
         return td_fail(err, TD_FAILED, "cannot make an eventfd: %s", strerror(errno));
     td_scheduler *made = TD_NEW(td_scheduler);
     *made = (td_scheduler){
         .base = base,
         .runtime = runtime,
         .worker = worker,
-        .turn = evtimer_new(base, take_turn, made),
+        .slice = evtimer_new(base, run_slice, made),
         .mutex = PTHREAD_MUTEX_INITIALIZER,
-        .bell = bell,
-        .rung = event_new(base, bell, EV_READ | EV_PERSIST, td_offloads_collect, made),
+        .wakeup_fd = wakeup_fd,
+        .wakeup = event_new(base, wakeup_fd, EV_READ | EV_PERSIST, td_offloads_collect, made),
     };
-    if (!made->turn || !made->rung || event_add(made->rung, NULL) != 0)
+    if (!made->slice || !made->wakeup || event_add(made->wakeup, NULL) != 0)
         abort();
     *scheduler = made;
     return TD_OK;
@@ -109,9 +109,9 @@ void td_scheduler_free(td_scheduler *scheduler)
     assert(!scheduler->tasks);
     td_fair_free(&scheduler->ending);
     td_fair_free(&scheduler->ready);
-    event_free(scheduler->turn);
-    event_free(scheduler->rung);
-    close(scheduler->bell);
+    event_free(scheduler->slice);
+    event_free(scheduler->wakeup);
+    close(scheduler->wakeup_fd);
     pthread_mutex_destroy(&scheduler->mutex);
     free(scheduler);
 }
@@ -148,7 +148,7 @@ void td_scheduler_cancel_all(td_scheduler *scheduler, const td_error *reason)
 
 void td_scheduler_record_all(td_scheduler *scheduler, td_recording *recording)
 {
-    scheduler->onlooker = recording;
+    scheduler->fallback = recording;
     for (td_task *task = scheduler->tasks; task && recording; task = task->next) {
         if (!task->recording)
             td_task_record(task, recording);

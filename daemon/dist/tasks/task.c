@@ -1,4 +1,4 @@
-/* A task's life: its steps, its waits and its end. */
+/* A task's life: its continuations, its waits and its end. */
 #include <assert.h>
 #include <string.h>
 #include <utlist.h>
@@ -55,7 +55,7 @@ static void destroy(td_task *task)
         td_recording_unref(recording);
 }
 
-/* It counts as ready meanwhile, so that nothing that it does puts it in the line again. */
+/* It counts as ready meanwhile, so that nothing that it does puts it in the ready queue again. */
 void td_task_run(td_task *task, int64_t until)
 {
     while (!td_task_is_over(task)) {
@@ -64,12 +64,12 @@ void td_task_run(td_task *task, int64_t until)
             task->ready = false;
             return;
         }
-        if (!task->step)
+        if (!task->continuation)
             break;
         td_error err;
-        if (TD_TAKE(task->step)(task->self, &err) != TD_OK)
+        if (TD_TAKE(task->continuation)(task->self, &err) != TD_OK)
             td_task_fail(task, &err);
-        if (task->step && td_now() > until) {
+        if (task->continuation && td_now() > until) {
             td_task_keep_deadline(task);
             task->ready = false;
             td_task_make_ready(task);
@@ -84,7 +84,7 @@ void td_task_run(td_task *task, int64_t until)
 }
 
 void td_task_start(td_task *task, const td_task_kind *kind, td_scheduler *scheduler,
-                   const char *label, int64_t deadline, td_task_step step, void *self)
+                   const char *label, int64_t deadline, td_continuation continuation, void *self)
 {
     task->kind = kind;
     task->number = scheduler->next_number++;
@@ -93,19 +93,19 @@ void td_task_start(td_task *task, const td_task_kind *kind, td_scheduler *schedu
     task->deadline = deadline;
     if (!task->origin.id && scheduler->running)
         task->origin = scheduler->running->origin;
-    td_task_then(task, step, self);
+    td_task_then(task, continuation, self);
     DL_APPEND(scheduler->tasks, task);
     scheduler->task_count++;
     if (TD_PROFILED(scheduler->running && scheduler->running->recording))
         td_task_inherit(task, scheduler->running);
-    else if (TD_PROFILED(scheduler->onlooker))
-        td_task_record(task, scheduler->onlooker);
+    else if (TD_PROFILED(scheduler->fallback))
+        td_task_record(task, scheduler->fallback);
     td_task_make_ready(task);
 }
 
-td_status td_task_then(td_task *task, td_task_step step, void *self)
+td_status td_task_then(td_task *task, td_continuation continuation, void *self)
 {
-    task->step = step;
+    task->continuation = continuation;
     task->self = self;
     return TD_OK;
 }
@@ -126,7 +126,7 @@ void td_task_relay(td_task *task, const td_error *failure)
     if (td_task_is_over(task))
         return;
     if (task->queued.lane) {
-        td_task_leave_line(task);
+        td_task_dequeue(task);
         task->ready = false;
     }
     task->failure = td_error_copy(failure);

@@ -1,9 +1,10 @@
 /* Tasks: work on the loop that parks and resumes, with a deadline. Loop thread only.
  *
- * A task is a chain of steps. A step may start waits, and names the step that follows them with
- * td_task_then(). The task ends when a step names none, or at its first failure; its waits are then
- * cancelled. Steps run only from the scheduler, never inside a call to this module, so waking or
- * failing a task is safe anywhere, and chains of any length need no stack. */
+ * A task is a chain of continuations. A continuation may start waits, and names the continuation
+ * that follows them with td_task_then(). The task ends when a continuation names none, or at its
+ * first failure; its waits are then cancelled. Continuations run only from the scheduler, never
+ * inside a call to this module, so waking or failing a task is safe anywhere, and chains of any
+ * length need no stack. */
 #pragma once
 
 #include <stdbool.h>
@@ -18,7 +19,7 @@ struct event_base;
 typedef struct td_scheduler td_scheduler;
 typedef struct td_task td_task;
 
-typedef td_status (*td_task_step)(void *self, td_error *err);
+typedef td_status (*td_continuation)(void *self, td_error *err);
 
 /* Something that a task waits for. Its owner embeds it. */
 typedef struct td_wait td_wait;
@@ -26,7 +27,7 @@ struct td_wait {
     /* The task is ending, and has already let go of the wait. */
     void (*cancel)(td_wait *wait);
     const char *subject; /* optional, for "timed out waiting for SUBJECT" */
-    bool background;     /* the next step runs without waiting for it */
+    bool background;     /* the next continuation runs without waiting for it */
     td_task *task;       /* NULL unless it is waiting */
     td_wait *prev, *next;
     const td_task *awaited; /* optional: a timeout names what that task waits for */
@@ -73,7 +74,7 @@ struct td_task {
     const td_task_kind *kind;
     uint64_t number; /* in the order of starting */
     td_scheduler *scheduler;
-    td_task_step step;
+    td_continuation continuation;
     void *self;
     td_wait *waits;
     size_t blocking; /* how many of them are not in the background */
@@ -115,15 +116,15 @@ typedef struct td_running_work {
 td_running_work *td_scheduler_running_work(const td_scheduler *scheduler, size_t *count,
                                            size_t *queued);
 
-/* Makes a zeroed task ready to run `step`. An origin's ready tasks run in order, and those that are
- * over go before all others. */
+/* Makes a zeroed task ready to run `continuation`. An origin's ready tasks run in order, and those
+ * that are over go before all others. */
 void td_task_start(td_task *task, const td_task_kind *kind, td_scheduler *scheduler,
-                   const char *label, int64_t deadline, td_task_step step, void *self);
+                   const char *label, int64_t deadline, td_continuation continuation, void *self);
 
-/* Returns TD_OK, so that a step can end with it. */
-td_status td_task_then(td_task *task, td_task_step step, void *self);
+/* Returns TD_OK, so that a continuation can end with it. */
+td_status td_task_then(td_task *task, td_continuation continuation, void *self);
 
-/* Holds back the next step until td_task_wake(). */
+/* Holds back the next continuation until td_task_wake(). */
 void td_task_sleep(td_task *task);
 void td_task_wake(td_task *task);
 /* Calls td_task_wake() after so many microseconds, unless the task has ended by then. */
@@ -154,15 +155,16 @@ void td_task_group_cancel(td_task_group *group, const td_error *cause);
 
 /* Runs `work` on an executor thread, and waits for it; its failure fails the task. It is skipped or
  * cancelled if the task ends first. `after` is optional, and runs on the loop in any case. */
-void td_task_offload(td_task *task, td_task_step work, void (*after)(void *self), void *self);
+void td_task_offload(td_task *task, td_continuation work, void (*after)(void *self), void *self);
 
 /* The same on other threads than the runtime's. */
 struct td_executors;
-void td_task_offload_to(td_task *task, struct td_executors *pool, td_task_step work, void *self);
+void td_task_offload_to(td_task *task, struct td_executors *pool, td_continuation work, void *self);
 
 /* How many times larger than usual small work may be. While the loop has nothing else to do or to
  * send, it may as well be the thread that computes, for about one turn. */
 int td_task_leeway(const td_task *task);
 
 /* Runs `work` now if it is small, and otherwise offloads it. */
-td_status td_task_compute(td_task *task, bool small, td_task_step work, void *self, td_error *err);
+td_status td_task_compute(td_task *task, bool small, td_continuation work, void *self,
+                          td_error *err);

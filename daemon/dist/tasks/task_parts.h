@@ -19,17 +19,17 @@ struct td_scheduler {
     td_fair_queue ending, ready;
     uint64_t served; /* the origin that ran last */
     td_task *running;
-    struct td_recording *onlooker;
-    bool turn_is_due;
-    struct event *turn;
+    struct td_recording *fallback;
+    bool slice_is_due;
+    struct event *slice;
 
     struct td_offload *offloads; /* all that have not been collected, oldest first */
 
     /* How executors hand their work back. */
     pthread_mutex_t mutex;
     struct td_offload *finished;
-    int bell;
-    struct event *rung;
+    int wakeup_fd;
+    struct event *wakeup;
 };
 
 static inline td_error *td_error_copy(const td_error *err)
@@ -39,9 +39,9 @@ static inline td_error *td_error_copy(const td_error *err)
     return copy;
 }
 
-/* Puts it in the line for a turn, unless it is ready already. */
+/* Puts it in the ready queue, unless it is ready already. */
 void td_task_make_ready(td_task *task);
-void td_task_leave_line(td_task *task);
+void td_task_dequeue(td_task *task);
 
 /* Takes it as far as it goes before `until`, and frees it if that is its end. */
 void td_task_run(td_task *task, int64_t until);
@@ -52,5 +52,5 @@ void td_task_keep_deadline(td_task *task);
 /* An offload's `cancel`. Unlike others, that wait lasts until the executor has let go. */
 void td_offload_skip(td_wait *wait);
 
-/* For the scheduler's bell: ends the waits whose work the executors have handed back. */
-void td_offloads_collect(evutil_socket_t bell, short events, void *self);
+/* For the scheduler's wakeup: ends the waits whose work the executors have handed back. */
+void td_offloads_collect(evutil_socket_t wakeup_fd, short events, void *self);

@@ -7,8 +7,8 @@
 #include <lauxlib.h>
 #include <lua.h>
 
-#include "daemon/dist/apply.h"
-#include "daemon/dist/outcall.h"
+#include "daemon/dist/op_run.h"
+#include "daemon/dist/peer_call.h"
 #include "daemon/dist/references/cell.h"
 
 /* Each list is optional, and ends with a row of NULLs. A name here hides the op of that name. */
@@ -155,24 +155,24 @@ int td_lua_apply(lua_State *L, const char *op);
 
 /* ---- Requests, to any worker or this one:
  *
- *     td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_GRADIENT);
+ *     td_message *message = td_lua_message(L, TD__ENVELOPE__BODY_GRADIENT);
  *     ... fill it ...
  *     td_lua_send(L, worker, &td_lua_values_reply, 0);
  *     return td_lua_await(L);              or `return 1`, to give the script the future */
 
-/* A letter in the current context. It is the script's until it is sent. */
-td_letter *td_lua_letter(lua_State *L, Td__Envelope__BodyCase body);
+/* A message in the current context. It is the script's until it is sent. */
+td_message *td_lua_message(lua_State *L, Td__Envelope__BodyCase body);
 
-/* Appends a list to that letter's values. Of those read as arguments, a reference stands for its
+/* Appends a list to that message's values. Of those read as arguments, a reference stands for its
  * tensor unless it came from ref:itself(). */
 void td_lua_add_values(lua_State *L, const td_bundle *list);
 
-/* A handle in that letter for a reference, or for a tensor, which has a key until the answer. Its
+/* A handle in that message for a reference, or for a tensor, which has a key until the answer. Its
  * `worker` is never empty. */
 Td__Handle *td_lua_handle(lua_State *L, int index, const char *what);
 
 /* Handles for one parameter, or for any number in tables. */
-Td__Handle **td_lua_parameters(lua_State *L, int index, td_letter *letter, size_t *count);
+Td__Handle **td_lua_parameters(lua_State *L, int index, td_message *message, size_t *count);
 
 typedef struct td_lua_future td_lua_future;
 
@@ -188,7 +188,7 @@ extern const td_lua_reply td_lua_done_reply, td_lua_values_reply;
 
 struct td_lua_future {
     td_lua_object object;
-    td_outcall call;
+    td_peer_call call;
     char worker[TD_WORKER_SIZE];
 
     const td_lua_reply *reply;
@@ -203,8 +203,8 @@ struct td_lua_future {
     char *message;
 };
 
-/* Sends the letter, and pushes a future. Values on the stack stay alive until the answer. `timeout`
- * is in seconds, and 0 leaves the script's deadline. */
+/* Sends the message, and pushes a future. Values on the stack stay alive until the answer.
+ * `timeout` is in seconds, and 0 leaves the script's deadline. */
 td_lua_future *td_lua_send(lua_State *L, const char *worker, const td_lua_reply *reply,
                            double timeout);
 

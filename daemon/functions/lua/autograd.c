@@ -25,8 +25,8 @@ static int backward(lua_State *L)
         td_lua_fail(L, TD_INVALID,
                     "the root does not require grad: it was not computed in this context from a "
                     "tensor that does");
-    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_BACKWARD);
-    Td__Backward *body = letter->envelope->backward;
+    td_message *message = td_lua_message(L, TD__ENVELOPE__BODY_BACKWARD);
+    Td__Backward *body = message->envelope->backward;
     body->root = td_lua_handle(L, 1, "the root");
     body->retain_graph = td_lua_flag_option(L, options, "retain_graph");
     body->detect_anomaly = td_lua_flag_option(L, options, "detect_anomaly");
@@ -36,8 +36,8 @@ static int backward(lua_State *L)
         td_lua_read(L, gradient, gradient, TD_LUA_ARGUMENTS, NULL, given);
         TD_LUA_TRY(L, td_literals_pack(td_lua_worker(L)->runtime, &given->value, true, &err));
         td_lua_add_values(L, given);
-        body->gradient = letter->values;
-        body->n_gradient = letter->value_count;
+        body->gradient = message->values;
+        body->n_gradient = message->value_count;
     }
     td_lua_send(L, body->root->worker, &td_lua_done_reply, 0);
     return td_lua_await(L);
@@ -46,9 +46,9 @@ static int backward(lua_State *L)
 static int grad(lua_State *L)
 {
     td_lua_require_context(L, "grad");
-    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_GRADIENT);
-    letter->envelope->gradient = td_lua_handle(L, 1, "the argument of grad");
-    td_lua_send(L, letter->envelope->gradient->worker, &td_lua_values_reply, 0);
+    td_message *message = td_lua_message(L, TD__ENVELOPE__BODY_GRADIENT);
+    message->envelope->gradient = td_lua_handle(L, 1, "the argument of grad");
+    td_lua_send(L, message->envelope->gradient->worker, &td_lua_values_reply, 0);
     return td_lua_await(L);
 }
 
@@ -101,11 +101,11 @@ static void add_parameters(lua_State *L, int index, int depth, parameters *found
     lua_pop(L, keys != NULL);
 }
 
-Td__Handle **td_lua_parameters(lua_State *L, int index, td_letter *letter, size_t *count)
+Td__Handle **td_lua_parameters(lua_State *L, int index, td_message *message, size_t *count)
 {
     parameters counted = {0};
     add_parameters(L, index, 0, &counted);
-    parameters found = {td_letter_pointers(letter, counted.count + 1)};
+    parameters found = {td_message_pointers(message, counted.count + 1)};
     add_parameters(L, index, 0, &found);
     *count = found.count;
     return found.handles;
@@ -121,17 +121,17 @@ static int step(lua_State *L)
     td_lua_check_options(L, 4, (const char *const[]){"average", NULL});
     if (!lua_isnil(L, 3) && (!lua_istable(L, 3) || lua_rawlen(L, 3) > 0))
         td_lua_fail(L, TD_INVALID, "the settings must be a table such as {lr = 0.1}");
-    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_STEP);
-    Td__Step *body = letter->envelope->step;
-    body->optimizer = td_letter_text(letter, optimizer);
+    td_message *message = td_lua_message(L, TD__ENVELOPE__BODY_STEP);
+    Td__Step *body = message->envelope->step;
+    body->optimizer = td_message_text(message, optimizer);
     body->average = td_lua_flag_option(L, 4, "average");
-    body->parameters = td_lua_parameters(L, 2, letter, &body->n_parameters);
+    body->parameters = td_lua_parameters(L, 2, message, &body->n_parameters);
     if (td_lua_has_keywords(L, 3)) {
         td_bundle *settings = td_lua_scratch(L);
         td_lua_read(L, 3, 3, TD_LUA_ARGUMENTS, NULL, settings);
         td_lua_add_values(L, settings);
-        body->settings = letter->values;
-        body->n_settings = letter->value_count;
+        body->settings = message->values;
+        body->n_settings = message->value_count;
     }
     td_lua_send(L, context->home, &td_lua_done_reply, 0);
     return td_lua_await(L);
@@ -143,12 +143,12 @@ static int clip_grad_norm(lua_State *L)
     const td_context *context = td_lua_require_context(L, "clip_grad_norm");
     lua_settop(L, 3);
     td_lua_check_options(L, 3, (const char *const[]){"norm_type", "error_if_nonfinite", NULL});
-    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_CLIP_GRADIENTS);
-    Td__ClipGradients *body = letter->envelope->clip_gradients;
+    td_message *message = td_lua_message(L, TD__ENVELOPE__BODY_CLIP_GRADIENTS);
+    Td__ClipGradients *body = message->envelope->clip_gradients;
     body->max_norm = td_lua_check_number(L, 2, "max_norm");
     body->norm_type = td_lua_number_option(L, 3, "norm_type", 2);
     body->error_if_nonfinite = td_lua_flag_option(L, 3, "error_if_nonfinite");
-    body->parameters = td_lua_parameters(L, 1, letter, &body->n_parameters);
+    body->parameters = td_lua_parameters(L, 1, message, &body->n_parameters);
     td_lua_send(L, context->home, &td_lua_values_reply, 0);
     return td_lua_await(L);
 }

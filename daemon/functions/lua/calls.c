@@ -32,37 +32,37 @@ static Td__Dtype read_dtype(lua_State *L)
     return (Td__Dtype)(name ? td_dtype_find(name) : TD_NO_DTYPE);
 }
 
-static char *letter_text(lua_State *L, td_letter *letter, int index, const char *what)
+static char *message_text(lua_State *L, td_message *message, int index, const char *what)
 {
     const char *text = td_lua_check_text(L, index, what);
     if (lua_rawlen(L, index) >= TD_MAX_ENVELOPE_BYTES)
         td_lua_fail(L, TD_LIMIT, "%s has over %d bytes", what, TD_MAX_ENVELOPE_BYTES);
-    return td_letter_text(letter, text);
+    return td_message_text(message, text);
 }
 
-int td_lua_fill_call(lua_State *L, td_letter *letter, Td__Call *call)
+int td_lua_fill_call(lua_State *L, td_message *message, Td__Call *call)
 {
     const td_lua_state *state = td_lua_state_of(L);
     int last = lua_gettop(L), captured = 0;
     td_bundle *arguments = td_lua_scratch(L);
     if (lua_isfunction(L, 2)) {
         captured = td_lua_push_sendable(L, 2);
-        call->source = letter_text(L, letter, -1, "the function");
-        call->function = td_letter_text(letter, state->function->name);
+        call->source = message_text(L, message, -1, "the function");
+        call->function = td_message_text(message, state->function->name);
         td_lua_read(L, last + 1, last + captured, TD_LUA_RESULTS, td_lua_recording(L), arguments);
     } else if (lua_type(L, 2) == LUA_TSTRING) {
-        call->function = letter_text(L, letter, 2, "the function's name");
+        call->function = message_text(L, message, 2, "the function's name");
     } else {
         td_lua_fail_type(L, 2, "what is called", "a function, or the name of one or of an op");
     }
     td_lua_read(L, 3, last, TD_LUA_ARGUMENTS, td_lua_recording(L), arguments);
     td_lua_add_values(L, arguments);
-    call->arguments = letter->values;
-    call->n_arguments = letter->value_count;
+    call->arguments = message->values;
+    call->n_arguments = message->value_count;
     call->depth = state->depth + 1;
     call->dtype = read_dtype(L);
     if (td_lua_push_option(L, 1, "device"))
-        call->device = letter_text(L, letter, -1, "device");
+        call->device = message_text(L, message, -1, "device");
     return captured;
 }
 
@@ -73,10 +73,10 @@ static int decode_results(lua_State *L, td_lua_future *future)
     return td_lua_push_results(L, results, future->call.request->context);
 }
 
-static bool mentions(const td_letter *letter, const Td__Handle *handle)
+static bool mentions(const td_message *message, const Td__Handle *handle)
 {
-    for (size_t i = 0; i < letter->value_count; i++) {
-        const Td__Value *value = letter->values[i];
+    for (size_t i = 0; i < message->value_count; i++) {
+        const Td__Value *value = message->values[i];
         if (value->kind_case == TD__VALUE__KIND_REFERENCE &&
             strcmp(value->reference->key, handle->key) == 0)
             return true;
@@ -87,7 +87,7 @@ static bool mentions(const td_letter *letter, const Td__Handle *handle)
 /* The unnamed references that the function made for this script. */
 static void discard_results(td_lua_future *future)
 {
-    const td_letter *response = future->call.response;
+    const td_message *response = future->call.response;
     for (size_t i = 0; response && i < response->envelope->values->n_values; i++) {
         const Td__Value *value = response->envelope->values->values[i];
         const Td__Handle *handle =
@@ -102,8 +102,8 @@ static int call_async(lua_State *L)
 {
     static const td_lua_reply reply = {TD__ENVELOPE__BODY_VALUES, decode_results, discard_results};
     const char *worker = read_worker(L, (const char *const[]){"timeout", "dtype", "device", NULL});
-    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_CALL);
-    td_lua_fill_call(L, letter, letter->envelope->call);
+    td_message *message = td_lua_message(L, TD__ENVELOPE__BODY_CALL);
+    td_lua_fill_call(L, message, message->envelope->call);
     send_to(L, worker, &reply);
     return 1;
 }
@@ -120,11 +120,11 @@ static const char *const keeping_options[] = {"timeout", "dtype", "device", TD_L
 static int remote_async(lua_State *L)
 {
     const char *worker = read_worker(L, keeping_options);
-    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_REMOTE_CALL);
-    Td__RemoteCall *body = letter->envelope->remote_call;
+    td_message *message = td_lua_message(L, TD__ENVELOPE__BODY_REMOTE_CALL);
+    Td__RemoteCall *body = message->envelope->remote_call;
     body->keep = td_lua_keep(L, 1);
-    body->call = TD_LETTER_PART(letter, Td__Call, td__call);
-    td_lua_fill_call(L, letter, body->call);
+    body->call = TD_MESSAGE_PART(message, Td__Call, td__call);
+    td_lua_fill_call(L, message, body->call);
     send_to(L, worker, &td_lua_kept_reply);
     return 1;
 }
@@ -153,10 +153,10 @@ static int put(lua_State *L)
         lua_insert(L, 2);
         return remote(L);
     }
-    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_PUT);
-    letter->envelope->put->keep = td_lua_keep(L, 1);
-    letter->envelope->put->dtype = read_dtype(L);
-    td_letter_add_tensor(letter, td_lua_tensor_value(x), (td_edge){0});
+    td_message *message = td_lua_message(L, TD__ENVELOPE__BODY_PUT);
+    message->envelope->put->keep = td_lua_keep(L, 1);
+    message->envelope->put->dtype = read_dtype(L);
+    td_message_add_tensor(message, td_lua_tensor_value(x), (td_edge){0});
     send_to(L, worker, &td_lua_kept_reply);
     return td_lua_await(L);
 }
@@ -171,14 +171,14 @@ static int define(lua_State *L)
     if (lua_isfunction(L, 3) && td_lua_push_sendable(L, 3) > 0)
         td_lua_fail(L, TD_INVALID,
                     "a function to define may use local functions from outside, but no values");
-    td_letter *letter =
-        td_lua_letter(L, removes ? TD__ENVELOPE__BODY_UNDEFINE : TD__ENVELOPE__BODY_DEFINE);
-    char *name = letter_text(L, letter, 2, "the name");
+    td_message *message =
+        td_lua_message(L, removes ? TD__ENVELOPE__BODY_UNDEFINE : TD__ENVELOPE__BODY_DEFINE);
+    char *name = message_text(L, message, 2, "the name");
     if (removes) {
-        letter->envelope->undefine->name = name;
+        message->envelope->undefine->name = name;
     } else {
-        letter->envelope->define->name = name;
-        letter->envelope->define->source = letter_text(L, letter, -1, "the source");
+        message->envelope->define->name = name;
+        message->envelope->define->source = message_text(L, message, -1, "the source");
     }
     send_to(L, worker, &td_lua_done_reply);
     return td_lua_await(L);

@@ -16,8 +16,8 @@ static int ask(lua_State *L, Td__Envelope__BodyCase body, const td_lua_reply *re
     const char *tag = lua_isnoneornil(L, 1) ? NULL : td_lua_check_text(L, 1, "the tag");
     if (tag && !*tag)
         td_lua_fail(L, TD_INVALID, "a tag cannot be empty");
-    td_letter *letter = td_lua_letter(L, body);
-    ((Td__Tag *)td_letter_body(letter))->name = td_letter_text(letter, tag ? tag : "");
+    td_message *message = td_lua_message(L, body);
+    ((Td__Tag *)td_message_body(message))->name = td_message_text(message, tag ? tag : "");
     td_lua_send(L, td_lua_worker(L)->name, reply, 0);
     return td_lua_await(L);
 }

@@ -12,23 +12,23 @@ enum {
 };
 
 typedef struct td_lua_drops {
-    td_outcall call;
+    td_peer_call call;
     char worker[TD_WORKER_SIZE];
-    td_letter *letter;
+    td_message *message;
     td_script *script;
     struct td_lua_drops *next;
 } batch;
 
-static Td__Handle *handle_for(td_letter *letter, const char *key)
+static Td__Handle *handle_for(td_message *message, const char *key)
 {
-    Td__Handle *handle = TD_LETTER_PART(letter, Td__Handle, td__handle);
-    handle->key = td_letter_text(letter, key);
+    Td__Handle *handle = TD_MESSAGE_PART(message, Td__Handle, td__handle);
+    handle->key = td_message_text(message, key);
     return handle;
 }
 
 static bool has_room(const batch *b, const char *worker, bool siblings)
 {
-    const Td__Drop *body = b->letter->envelope->drop;
+    const Td__Drop *body = b->message->envelope->drop;
     return strcmp(b->worker, worker) == 0 && body->siblings == siblings && body->n_handles < BATCH;
 }
 
@@ -45,15 +45,15 @@ static void drop(td_lua_state *state, const char *worker, const char *key, bool 
     if (!b) {
         b = TD_NEW(batch);
         snprintf(b->worker, sizeof b->worker, "%s", worker);
-        b->letter = td_letter_new(here, TD__ENVELOPE__BODY_DROP);
-        b->letter->envelope->drop->handles = td_letter_pointers(b->letter, BATCH);
-        b->letter->envelope->drop->missing_ok = true;
-        b->letter->envelope->drop->siblings = siblings;
+        b->message = td_message_new(here, TD__ENVELOPE__BODY_DROP);
+        b->message->envelope->drop->handles = td_message_pointers(b->message, BATCH);
+        b->message->envelope->drop->missing_ok = true;
+        b->message->envelope->drop->siblings = siblings;
         b->next = state->drops;
         state->drops = b;
     }
-    Td__Drop *body = b->letter->envelope->drop;
-    body->handles[body->n_handles++] = handle_for(b->letter, key);
+    Td__Drop *body = b->message->envelope->drop;
+    body->handles[body->n_handles++] = handle_for(b->message, key);
 }
 
 void td_lua_drop(td_lua_state *state, const char *worker, const char *key)
@@ -68,17 +68,17 @@ void td_lua_drop_results(td_lua_state *state, const char *worker, const char *id
 
 static void free_batch(batch *b)
 {
-    td_letter_unref(b->letter);
-    td_outcall_clear(&b->call);
+    td_message_unref(b->message);
+    td_peer_call_clear(&b->call);
     free(b);
 }
 
-static void on_dropped(td_outcall *call, const td_error *failure)
+static void on_dropped(td_peer_call *call, const td_error *failure)
 {
     batch *b = TD_CONTAINER(call, batch, call);
     /* A worker that is lost has dropped them by itself. */
     if (failure && failure->status != TD_UNREACHABLE)
-        td_outcall_notify(b->worker, TD_TAKE(b->letter));
+        td_peer_call_notify(b->worker, TD_TAKE(b->message));
     b->script->drops--;
     td_queue_wake(&b->script->dropped, NULL);
     free_batch(b);
@@ -90,12 +90,12 @@ void td_lua_send_drops(td_lua_state *state, td_script *script)
         batch *b = state->drops;
         state->drops = b->next;
         b->script = script;
-        b->call = (td_outcall){.done = on_dropped, .background = true};
+        b->call = (td_peer_call){.done = on_dropped, .background = true};
         td_error ignored;
         if (!script) {
-            td_outcall_notify(b->worker, TD_TAKE(b->letter));
-        } else if (td_outcall_start(&b->call, script->task, b->worker, td_letter_ref(b->letter),
-                                    TD__ENVELOPE__BODY_DONE, &ignored) == TD_OK) {
+            td_peer_call_notify(b->worker, TD_TAKE(b->message));
+        } else if (td_peer_call_start(&b->call, script->task, b->worker, td_message_ref(b->message),
+                                      TD__ENVELOPE__BODY_DONE, &ignored) == TD_OK) {
             script->drops++;
             continue;
         }
@@ -106,7 +106,7 @@ void td_lua_send_drops(td_lua_state *state, td_script *script)
 /* ---- Handing over */
 
 typedef struct td_lua_handover {
-    td_outcall call;
+    td_peer_call call;
     char worker[TD_WORKER_SIZE];
     char id[TD_ID_SIZE];
     struct td_lua_handover *next;
@@ -122,16 +122,16 @@ static td_status fork_result(td_script *script, td_value *value, td_error *err)
     const char *key = NULL;
     TD_TRY(td_reference_split(value->string, h->worker, &key, err));
 
-    td_letter *letter = td_letter_new(here, TD__ENVELOPE__BODY_FORK);
-    td_letter_set_context(letter, script->context, true);
-    Td__Fork *body = letter->envelope->fork;
-    body->handle = handle_for(letter, key);
-    body->keep = TD_LETTER_PART(letter, Td__Keep, td__keep);
-    body->keep->id = td_letter_text(letter, h->id);
+    td_message *message = td_message_new(here, TD__ENVELOPE__BODY_FORK);
+    td_message_set_context(message, script->context, true);
+    Td__Fork *body = message->envelope->fork;
+    body->handle = handle_for(message, key);
+    body->keep = TD_MESSAGE_PART(message, Td__Keep, td__keep);
+    body->keep->id = td_message_text(message, h->id);
     free(value->string);
     value->string = td_format("%s:%s", h->worker, h->id);
-    return td_outcall_start(&h->call, script->task, h->worker, letter, TD__ENVELOPE__BODY_KEPT,
-                            err);
+    return td_peer_call_start(&h->call, script->task, h->worker, message, TD__ENVELOPE__BODY_KEPT,
+                              err);
 }
 
 static td_status hand_over(td_script *script, td_value *value, size_t *count, td_error *err)
@@ -162,7 +162,7 @@ void td_lua_handover_free(handover *h)
 {
     while (h) {
         TD_AUTO_FREE handover *ended = h;
-        td_outcall_clear(&ended->call);
+        td_peer_call_clear(&ended->call);
         h = ended->next;
     }
 }

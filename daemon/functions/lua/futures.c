@@ -17,10 +17,10 @@ static void uncharge(td_lua_future *future)
 static void let_go(td_lua_future *future)
 {
     uncharge(future);
-    td_outcall_clear(&future->call);
+    td_peer_call_clear(&future->call);
 }
 
-static void on_done(td_outcall *call, const td_error *failure)
+static void on_done(td_peer_call *call, const td_error *failure)
 {
     td_lua_future *future = TD_CONTAINER(call, td_lua_future, call);
     td_lua_state *state = future->object.state;
@@ -41,7 +41,7 @@ static void on_done(td_outcall *call, const td_error *failure)
     luaL_unref(state->L, LUA_REGISTRYINDEX, future->anchor);
 }
 
-static void on_news(td_outcall *call, const Td__Envelope *news)
+static void on_news(td_peer_call *call, const Td__Envelope *news)
 {
     td_lua_future *future = TD_CONTAINER(call, td_lua_future, call);
     td_print_relay_pass(&future->prints, call, &future->object.state->request, news);
@@ -67,11 +67,11 @@ static void release(td_lua_object *object)
     free(((td_lua_future *)object)->message);
 }
 
-/* The letter's copy of the arguments counts as the script's memory. */
-static void charge(lua_State *L, td_lua_future *future, const td_letter *letter)
+/* The message's copy of the arguments counts as the script's memory. */
+static void charge(lua_State *L, td_lua_future *future, const td_message *message)
 {
     td_lua_state *state = future->object.state;
-    size_t size = letter->pool.block_bytes;
+    size_t size = message->pool.block_bytes;
     if (state->used + size > state->lua->limits.memory)
         lua_gc(L, LUA_GCCOLLECT);
     if (state->used + size > state->lua->limits.memory) {
@@ -101,17 +101,17 @@ td_lua_future *td_lua_send(lua_State *L, const char *worker, const td_lua_reply 
         lua_rawseti(L, -2, i);
     }
     lua_setiuservalue(L, -2, 1);
-    charge(L, future, script->letter);
+    charge(L, future, script->message);
     lua_pushvalue(L, -1);
     future->anchor = luaL_ref(L, LUA_REGISTRYINDEX);
 
-    future->call = (td_outcall){.done = on_done, .progress = on_news, .background = true};
+    future->call = (td_peer_call){.done = on_done, .progress = on_news, .background = true};
     if (timeout > 0)
         future->call.deadline =
             td_deadline_after((uint64_t)(TD_MIN(timeout, 1e10) * TD_SECOND) + 1);
     td_error err;
-    if (td_outcall_start(&future->call, script->task, worker, TD_TAKE(script->letter), reply->body,
-                         &err) != TD_OK) {
+    if (td_peer_call_start(&future->call, script->task, worker, TD_TAKE(script->message),
+                           reply->body, &err) != TD_OK) {
         luaL_unref(L, LUA_REGISTRYINDEX, future->anchor);
         td_lua_raise(L, &err);
     }

@@ -61,36 +61,36 @@ static int decode_group(lua_State *L, td_lua_future *future)
                       has_id ? values->values[0]->text : "");
 }
 
-static void read_members(lua_State *L, td_letter *letter)
+static void read_members(lua_State *L, td_message *message)
 {
-    Td__Meet *meet = letter->envelope->meet;
+    Td__Meet *meet = message->envelope->meet;
     if (!lua_istable(L, 1))
         td_lua_fail_type(L, 1, "the members", "a list of workers");
     size_t count = lua_rawlen(L, 1), places = 0;
     TD_LUA_TRY(L, td_group_size_check(count, 0, &err));
-    meet->workers = td_letter_pointers(letter, count);
+    meet->workers = td_message_pointers(message, count);
     for (; meet->n_workers < count; lua_pop(L, 1)) {
         lua_rawgeti(L, 1, (lua_Integer)meet->n_workers + 1);
         const char *name = td_lua_check_text(L, -1, "a member");
         TD_LUA_TRY(L, td_worker_check(name, &err));
-        if (td_worker_is(letter->worker, name)) {
+        if (td_worker_is(message->worker, name)) {
             meet->rank = (uint32_t)meet->n_workers;
             places++;
         }
-        meet->workers[meet->n_workers++] = td_letter_text(letter, name);
+        meet->workers[meet->n_workers++] = td_message_text(message, name);
     }
     if (places == 0)
-        td_lua_fail(L, TD_INVALID, "%s is not among the members", letter->worker->name);
+        td_lua_fail(L, TD_INVALID, "%s is not among the members", message->worker->name);
     if (td_lua_push_option(L, 2, "rank"))
         meet->rank = check_natural(L, -1, "rank");
     else if (places > 1)
-        td_lua_fail(L, TD_INVALID, "%s has several ranks, so give `rank`", letter->worker->name);
+        td_lua_fail(L, TD_INVALID, "%s has several ranks, so give `rank`", message->worker->name);
 }
 
-static char *meeting_name(lua_State *L, td_letter *letter, const char *name)
+static char *meeting_name(lua_State *L, td_message *message, const char *name)
 {
     TD_LUA_TRY(L, td_name_check(name, &err));
-    return td_letter_text(letter, name);
+    return td_message_text(message, name);
 }
 
 /* td.group(workers, {id=, name=, rank=, timeout=}) */
@@ -99,14 +99,14 @@ static int form_group(lua_State *L)
     static const td_lua_reply reply = {TD__ENVELOPE__BODY_VALUES, decode_group};
     lua_settop(L, 2);
     td_lua_check_options(L, 2, (const char *const[]){"id", "name", "rank", "timeout", NULL});
-    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_MEET);
-    Td__Meet *meet = letter->envelope->meet;
-    read_members(L, letter);
+    td_message *message = td_lua_message(L, TD__ENVELOPE__BODY_MEET);
+    Td__Meet *meet = message->envelope->meet;
+    read_members(L, message);
     const char *id = td_lua_text_option(L, 2, "id"), *name = td_lua_text_option(L, 2, "name");
     if (id)
         return push_group(L, meet, id);
     if (name)
-        meet->name = meeting_name(L, letter, name);
+        meet->name = meeting_name(L, message, name);
     send_to(L, meet->workers[0], &reply, 2);
     return td_lua_await(L);
 }
@@ -125,11 +125,11 @@ static int named_barrier(lua_State *L)
     static const td_lua_reply reply = {TD__ENVELOPE__BODY_VALUES};
     lua_settop(L, 3);
     td_lua_check_options(L, 3, (const char *const[]){"worker", "timeout", NULL});
-    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_MEET);
-    letter->envelope->meet->name = meeting_name(L, letter, td_lua_check_text(L, 1, "the name"));
-    letter->envelope->meet->count = check_natural(L, 2, "the count");
+    td_message *message = td_lua_message(L, TD__ENVELOPE__BODY_MEET);
+    message->envelope->meet->name = meeting_name(L, message, td_lua_check_text(L, 1, "the name"));
+    message->envelope->meet->count = check_natural(L, 2, "the count");
     const char *worker = td_lua_text_option(L, 3, "worker");
-    send_to(L, worker ? worker : letter->worker->cluster->workers[0].name, &reply, 3);
+    send_to(L, worker ? worker : message->worker->cluster->workers[0].name, &reply, 3);
     return td_lua_await(L);
 }
 
@@ -141,36 +141,36 @@ static lua_group *check_group(lua_State *L)
 }
 
 /* A collective takes the next id even if it is never sent, so the members stay in step. */
-static Td__Member *member_of(lua_State *L, td_letter *letter, bool is_collective)
+static Td__Member *member_of(lua_State *L, td_message *message, bool is_collective)
 {
     lua_group *g = check_group(L);
-    Td__Member *member = TD_LETTER_PART(letter, Td__Member, td__member);
+    Td__Member *member = TD_MESSAGE_PART(message, Td__Member, td__member);
     char id[TD_GROUP_ID_SIZE];
     if (is_collective)
         td_collective_id(g->id, g->started++, id);
-    member->id = td_letter_text(letter, is_collective ? id : g->id);
+    member->id = td_message_text(message, is_collective ? id : g->id);
     member->rank = (uint32_t)g->group->rank;
-    member->workers = td_letter_pointers(letter, g->group->size);
+    member->workers = td_message_pointers(message, g->group->size);
     for (; member->n_workers < g->group->size; member->n_workers++)
         member->workers[member->n_workers] = (char *)g->group->names[member->n_workers];
     return member;
 }
 
-static void read_splits(lua_State *L, td_letter *letter, Td__Collective *body)
+static void read_splits(lua_State *L, td_message *message, Td__Collective *body)
 {
     size_t count = body->member->n_workers;
     if (!lua_istable(L, -1) || lua_rawlen(L, -1) != count)
         td_lua_fail(L, TD_INVALID, "splits must be a list of %zu numbers of rows", count);
-    body->splits = TD_POOL_ARRAY(&letter->pool, int64_t, count);
+    body->splits = TD_POOL_ARRAY(&message->pool, int64_t, count);
     for (; body->n_splits < count; lua_pop(L, 1)) {
         lua_rawgeti(L, -1, (lua_Integer)body->n_splits + 1);
         body->splits[body->n_splits++] = check_integer(L, -1, "a split");
     }
 }
 
-static void read_collective_options(lua_State *L, int options, td_letter *letter)
+static void read_collective_options(lua_State *L, int options, td_message *message)
 {
-    Td__Collective *body = letter->envelope->collective;
+    Td__Collective *body = message->envelope->collective;
     const td_operation_traits *traits = td_operation_find(body->operation);
     const char *known[5] = {"timeout"}, **next = known + 1;
     if (traits->reduces)
@@ -188,7 +188,7 @@ static void read_collective_options(lua_State *L, int options, td_letter *letter
     if (td_lua_push_option(L, options, "root"))
         body->root = check_natural(L, -1, "root");
     if (td_lua_push_option(L, options, "splits"))
-        read_splits(L, letter, body);
+        read_splits(L, message, body);
 }
 
 /* group:NAME(x, options), or group:barrier(options) */
@@ -196,20 +196,20 @@ static void start_collective(lua_State *L, td_operation operation)
 {
     int options = operation == TD_OPERATION(BARRIER) ? 2 : 3;
     lua_settop(L, options);
-    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_COLLECTIVE);
-    Td__Collective *body = letter->envelope->collective;
-    body->member = member_of(L, letter, true);
+    td_message *message = td_lua_message(L, TD__ENVELOPE__BODY_COLLECTIVE);
+    Td__Collective *body = message->envelope->collective;
+    body->member = member_of(L, message, true);
     body->operation = operation;
-    read_collective_options(L, options, letter);
+    read_collective_options(L, options, message);
     if (options == 3 && !lua_isnil(L, 2)) {
         td_bundle *input = td_lua_scratch(L);
         td_lua_read(L, 2, 2, TD_LUA_ARGUMENTS, td_lua_recording(L), input);
-        TD_LUA_TRY(L, td_literals_pack(letter->worker->runtime, &input->value, true, &err));
+        TD_LUA_TRY(L, td_literals_pack(message->worker->runtime, &input->value, true, &err));
         td_lua_add_values(L, input);
-        body->input = letter->values;
-        body->n_input = letter->value_count;
+        body->input = message->values;
+        body->n_input = message->value_count;
     }
-    send_to(L, letter->worker->name, &td_lua_values_reply, options);
+    send_to(L, message->worker->name, &td_lua_values_reply, options);
 }
 
 static int64_t read_tag(lua_State *L, int options)
@@ -222,17 +222,17 @@ static int64_t read_tag(lua_State *L, int options)
 static void start_send(lua_State *L)
 {
     lua_settop(L, 4);
-    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_SEND);
-    Td__Send *body = letter->envelope->send;
-    body->member = member_of(L, letter, false);
+    td_message *message = td_lua_message(L, TD__ENVELOPE__BODY_SEND);
+    Td__Send *body = message->envelope->send;
+    body->member = member_of(L, message, false);
     body->destination = check_natural(L, 3, "the destination");
     body->tag = read_tag(L, 4);
     td_bundle *value = td_lua_scratch(L);
     td_lua_read(L, 2, 2, TD_LUA_VALUES, td_lua_recording(L), value);
     td_lua_add_values(L, value);
-    body->values = letter->values;
-    body->n_values = letter->value_count;
-    send_to(L, letter->worker->name, &td_lua_done_reply, 4);
+    body->values = message->values;
+    body->n_values = message->value_count;
+    send_to(L, message->worker->name, &td_lua_done_reply, 4);
 }
 
 /* The sender's rank comes first on the wire, and last here. */
@@ -249,28 +249,28 @@ static void start_recv(lua_State *L)
     static const td_lua_reply reply = {TD__ENVELOPE__BODY_VALUES, decode_received};
     int options = lua_istable(L, 2) ? 2 : 3;
     lua_settop(L, 3);
-    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_RECEIVE);
-    Td__Receive *body = letter->envelope->receive;
-    body->member = member_of(L, letter, false);
+    td_message *message = td_lua_message(L, TD__ENVELOPE__BODY_RECEIVE);
+    Td__Receive *body = message->envelope->receive;
+    body->member = member_of(L, message, false);
     if (options == 3 && !lua_isnil(L, 2)) {
         body->from_case = TD__RECEIVE__FROM_SOURCE;
         body->source = check_natural(L, 2, "the source");
     }
     body->tag = read_tag(L, options);
-    send_to(L, letter->worker->name, &reply, options);
+    send_to(L, message->worker->name, &reply, options);
 }
 
 /* group:average_gradients(parameters, {timeout=}) */
 static void start_average(lua_State *L)
 {
     lua_settop(L, 3);
-    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_AVERAGE_GRADIENTS);
-    Td__AverageGradients *body = letter->envelope->average_gradients;
-    body->member = member_of(L, letter, true);
+    td_message *message = td_lua_message(L, TD__ENVELOPE__BODY_AVERAGE_GRADIENTS);
+    Td__AverageGradients *body = message->envelope->average_gradients;
+    body->member = member_of(L, message, true);
     td_lua_require_context(L, "average_gradients");
     td_lua_check_options(L, 3, (const char *const[]){"timeout", NULL});
-    body->parameters = td_lua_parameters(L, 2, letter, &body->n_parameters);
-    send_to(L, letter->worker->name, &td_lua_done_reply, 3);
+    body->parameters = td_lua_parameters(L, 2, message, &body->n_parameters);
+    send_to(L, message->worker->name, &td_lua_done_reply, 3);
 }
 
 /* ---- The class */

@@ -86,12 +86,12 @@ static int add_hook(lua_State *L, td_hook_kind kind)
     if (lua_isfunction(L, 2) && is_here(L))
         return add_closure(L, kind);
 
-    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_ADD_HOOK);
-    Td__AddHook *body = letter->envelope->add_hook;
+    td_message *message = td_lua_message(L, TD__ENVELOPE__BODY_ADD_HOOK);
+    Td__AddHook *body = message->envelope->add_hook;
     body->kind = (Td__AddHook__Kind)kind;
-    body->target = td_lua_target(L, 1, letter);
+    body->target = td_lua_target(L, 1, message);
     Td__Call call = TD__CALL__INIT;
-    body->leading = (uint32_t)td_lua_fill_call(L, letter, &call);
+    body->leading = (uint32_t)td_lua_fill_call(L, message, &call);
     body->function = call.function;
     body->source = call.source;
     body->arguments = call.arguments;
@@ -118,8 +118,8 @@ int td_lua_register_posthook(lua_State *L)
 static int retain_grad(lua_State *L)
 {
     td_lua_require_context(L, "retain_grad");
-    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_ADD_HOOK);
-    Td__AddHook *body = letter->envelope->add_hook;
+    td_message *message = td_lua_message(L, TD__ENVELOPE__BODY_ADD_HOOK);
+    Td__AddHook *body = message->envelope->add_hook;
     body->kind = TD__ADD_HOOK__KIND__RETAIN_GRAD;
     body->target = td_lua_handle(L, 1, "the object of retain_grad");
     td_lua_send(L, body->target->worker, &td_lua_done_reply, 0);
@@ -132,9 +132,9 @@ static int remove_hook(lua_State *L)
     const td_lua_id *hook = lua_type(L, 1) == LUA_TSTRING
                                 ? td_lua_push_id(L, &td_lua_hook_class, lua_tostring(L, 1))
                                 : td_lua_object_check(L, 1, &td_lua_hook_class, "the hook");
-    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_REMOVE_HOOK);
-    letter->envelope->remove_hook->id = td_letter_text(letter, hook->key);
-    letter->envelope->remove_hook->missing_ok = true;
+    td_message *message = td_lua_message(L, TD__ENVELOPE__BODY_REMOVE_HOOK);
+    message->envelope->remove_hook->id = td_message_text(message, hook->key);
+    message->envelope->remove_hook->missing_ok = true;
     td_lua_send(L, hook->worker, &td_lua_done_reply, 0);
     return td_lua_await(L);
 }
@@ -142,13 +142,13 @@ static int remove_hook(lua_State *L)
 /* Gets a worker's name or a target, and the last page's `next`. */
 static int ask_for_page(lua_State *L)
 {
-    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_LIST_HOOKS);
-    Td__ListHooks *body = letter->envelope->list_hooks;
+    td_message *message = td_lua_message(L, TD__ENVELOPE__BODY_LIST_HOOKS);
+    Td__ListHooks *body = message->envelope->list_hooks;
     if (lua_type(L, 1) != LUA_TSTRING)
-        body->target = td_lua_target(L, 1, letter);
+        body->target = td_lua_target(L, 1, message);
     const char *worker = body->target ? body->target->worker : lua_tostring(L, 1);
     TD_LUA_TRY(L, td_worker_check(worker, &err));
-    body->after = td_letter_text(letter, td_lua_check_text(L, 2, "the place"));
+    body->after = td_message_text(message, td_lua_check_text(L, 2, "the place"));
     td_lua_send(L, worker, &td_lua_values_reply, 0);
     return td_lua_await(L);
 }

@@ -13,7 +13,7 @@ functions_sources += files(
   'futures.c',
   'groups.c',
   'hooks.c',
-  'letters.c',
+  'messages.c',
   'names.c',
   'nodes.c',
   'objects.c',

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "daemon/dist/graph/notes.h"
+#include "daemon/dist/graph/node_info.h"
 
 td_lua_id *td_lua_push_id(lua_State *L, const td_lua_class *class, const char *text)
 {
@@ -42,14 +42,14 @@ static int id_equals(lua_State *L)
 const luaL_Reg td_lua_id_metamethods[] = {
     {"__tostring", id_text}, {"__eq", id_equals}, {NULL, NULL}};
 
-Td__Handle *td_lua_target(lua_State *L, int index, td_letter *letter)
+Td__Handle *td_lua_target(lua_State *L, int index, td_message *message)
 {
     const td_lua_id *node = td_lua_object_test(L, index, &td_lua_node_class);
     if (!node)
         return td_lua_handle(L, index, "the target");
-    Td__Handle *handle = TD_LETTER_PART(letter, Td__Handle, td__handle);
-    handle->worker = td_letter_text(letter, node->worker);
-    handle->key = td_letter_text(letter, node->key);
+    Td__Handle *handle = TD_MESSAGE_PART(message, Td__Handle, td__handle);
+    handle->worker = td_message_text(message, node->worker);
+    handle->key = td_message_text(message, node->key);
     return handle;
 }
 
@@ -69,10 +69,10 @@ static void push_node(lua_State *L, const char *text)
 static int info(lua_State *L)
 {
     td_lua_require_context(L, "a node");
-    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_DESCRIBE_NODES);
-    Td__DescribeNodes *body = letter->envelope->describe_nodes;
-    body->nodes = td_letter_pointers(letter, 1);
-    body->nodes[0] = td_lua_target(L, 1, letter);
+    td_message *message = td_lua_message(L, TD__ENVELOPE__BODY_DESCRIBE_NODES);
+    Td__DescribeNodes *body = message->envelope->describe_nodes;
+    body->nodes = td_message_pointers(message, 1);
+    body->nodes[0] = td_lua_target(L, 1, message);
     body->n_nodes = body->limit = 1;
     td_lua_send(L, body->nodes[0]->worker, &td_lua_values_reply, 0);
     return td_lua_await(L);
@@ -138,7 +138,7 @@ static int grad_fn(lua_State *L)
     td_node *found = x->leaf ? NULL : td_lua_tensor_edge(L, x, td_lua_context(L)).node;
     td_worker *worker = td_lua_worker(L);
     if (found)
-        push_node(L, lua_pushfstring(L, "%s:%s", worker->name, td_notes_of(worker, found)->id));
+        push_node(L, lua_pushfstring(L, "%s:%s", worker->name, td_node_info_of(worker, found)->id));
     else
         lua_pushnil(L);
     return 1;
@@ -146,17 +146,17 @@ static int grad_fn(lua_State *L)
 
 /* ---- Changing */
 
-static td_letter *begin_change(lua_State *L)
+static td_message *begin_change(lua_State *L)
 {
     td_lua_require_context(L, "a node");
-    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_SET_NODE);
-    letter->envelope->set_node->node = td_lua_target(L, 1, letter);
-    return letter;
+    td_message *message = td_lua_message(L, TD__ENVELOPE__BODY_SET_NODE);
+    message->envelope->set_node->node = td_lua_target(L, 1, message);
+    return message;
 }
 
-static int send_change(lua_State *L, const td_letter *letter)
+static int send_change(lua_State *L, const td_message *message)
 {
-    td_lua_send(L, letter->envelope->set_node->node->worker, &td_lua_done_reply, 0);
+    td_lua_send(L, message->envelope->set_node->node->worker, &td_lua_done_reply, 0);
     return td_lua_await(L);
 }
 
@@ -166,10 +166,10 @@ static int set_sequence_nr(lua_State *L)
     lua_Integer number = lua_tointegerx(L, 2, &whole);
     if (!whole || lua_type(L, 2) != LUA_TNUMBER)
         td_lua_fail(L, TD_INVALID, "the sequence number must be a whole number");
-    td_letter *letter = begin_change(L);
-    letter->envelope->set_node->order_case = TD__SET_NODE__ORDER_SEQUENCE_NR;
-    letter->envelope->set_node->sequence_nr = number;
-    return send_change(L, letter);
+    td_message *message = begin_change(L);
+    message->envelope->set_node->order_case = TD__SET_NODE__ORDER_SEQUENCE_NR;
+    message->envelope->set_node->sequence_nr = number;
+    return send_change(L, message);
 }
 
 /* node:set_metadata(key, value), where nil removes the key */
@@ -177,22 +177,22 @@ static int set_metadata(lua_State *L)
 {
     const char *key = td_lua_check_text(L, 2, "the key");
     lua_settop(L, 3);
-    td_letter *letter = begin_change(L);
+    td_message *message = begin_change(L);
     td_bundle *change = td_lua_scratch(L);
     td_lua_read(L, 3, 3, TD_LUA_VALUES, NULL, change);
     change->value.items[0].key = td_strdup(key);
     td_lua_add_values(L, change);
-    letter->envelope->set_node->metadata = letter->values;
-    letter->envelope->set_node->n_metadata = letter->value_count;
-    return send_change(L, letter);
+    message->envelope->set_node->metadata = message->values;
+    message->envelope->set_node->n_metadata = message->value_count;
+    return send_change(L, message);
 }
 
 static int prioritize(lua_State *L)
 {
     td_lua_require_context(L, "prioritize");
-    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_PRIORITIZE);
-    letter->envelope->prioritize = td_lua_target(L, 1, letter);
-    td_lua_send(L, letter->envelope->prioritize->worker, &td_lua_values_reply, 0);
+    td_message *message = td_lua_message(L, TD__ENVELOPE__BODY_PRIORITIZE);
+    message->envelope->prioritize = td_lua_target(L, 1, message);
+    td_lua_send(L, message->envelope->prioritize->worker, &td_lua_values_reply, 0);
     return td_lua_await(L);
 }
 

@@ -19,7 +19,7 @@ td_lua_id *td_lua_push_id(lua_State *L, const td_lua_class *class, const char *t
 extern const luaL_Reg td_lua_id_metamethods[];
 
 /* As td_lua_handle(), but also for a node. */
-Td__Handle *td_lua_target(lua_State *L, int index, td_letter *letter);
+Td__Handle *td_lua_target(lua_State *L, int index, td_message *message);
 
 /* ---- hooks.c: methods of nodes */
 

@@ -7,11 +7,11 @@
 
 static int finish(lua_State *L, int code, lua_KContext makes_leaves)
 {
-    td_application *application = &td_lua_script(L)->application;
-    TD_LUA_TRY(L, td_application_finish(application, &err));
+    td_op_run *op_run = &td_lua_script(L)->op_run;
+    TD_LUA_TRY(L, td_op_run_finish(op_run, &err));
     lua_settop(L, 0);
-    int count = td_lua_push_items(L, &application->results);
-    td_application_clear(application);
+    int count = td_lua_push_items(L, &op_run->results);
+    td_op_run_clear(op_run);
     for (int i = 1; makes_leaves && i <= count; i++)
         td_lua_make_leaf(L, td_lua_check_tensor(L, i, "a leaf"));
     td_lua_breathe(L);
@@ -38,17 +38,15 @@ static bool take_requires_grad(lua_State *L, td_value *list)
 static int apply(lua_State *L, const char *op, const td_call_options *options)
 {
     td_script *script = td_lua_script(L);
-    td_application *application = &script->application;
+    td_op_run *op_run = &script->op_run;
     td_lua_check_running(L);
-    td_application_clear(application);
+    td_op_run_clear(op_run);
     td_lua_pay_debt(L);
-    td_lua_read(L, 1, lua_gettop(L), TD_LUA_ARGUMENTS, td_lua_recording(L),
-                &application->arguments);
-    bool makes_leaves = take_requires_grad(L, &application->arguments.value);
-    application->keeps_failure = true;
+    td_lua_read(L, 1, lua_gettop(L), TD_LUA_ARGUMENTS, td_lua_recording(L), &op_run->arguments);
+    bool makes_leaves = take_requires_grad(L, &op_run->arguments.value);
+    op_run->keeps_failure = true;
     size_t waits = script->task->blocking;
-    TD_LUA_TRY(
-        L, td_application_begin(application, td_lua_worker(L), script->task, op, options, &err));
+    TD_LUA_TRY(L, td_op_run_begin(op_run, td_lua_worker(L), script->task, op, options, &err));
     if (script->task->blocking == waits)
         return finish(L, LUA_OK, makes_leaves);
     /* An executor has the op now, so the script must not go on. */

@@ -32,15 +32,15 @@ static bool goes_on(const rehearsal *r)
     return r->steps > 0 && !r->malformed;
 }
 
-static bool is_in_class(unsigned char c, unsigned char letter)
+static bool is_in_class(unsigned char c, unsigned char message)
 {
-    static const char letters[] = "acdglpsuwx";
+    static const char messages[] = "acdglpsuwx";
     static int (*const tests[])(int) = {isalpha, iscntrl, isdigit, isgraph, islower,
                                         ispunct, isspace, isupper, isalnum, isxdigit};
-    const char *found = letter ? strchr(letters, tolower(letter)) : NULL;
+    const char *found = message ? strchr(messages, tolower(message)) : NULL;
     if (!found)
-        return c == letter;
-    return (tests[found - letters](c) != 0) != (isupper(letter) != 0);
+        return c == message;
+    return (tests[found - messages](c) != 0) != (isupper(message) != 0);
 }
 
 /* The set lies between `p` and `end`, without its brackets. */

@@ -81,13 +81,13 @@ static void release(td_lua_object *object)
 
 /* ---- Requests that make references */
 
-static void read_names(lua_State *L, td_letter *letter, Td__Keep *keep)
+static void read_names(lua_State *L, td_message *message, Td__Keep *keep)
 {
     bool several = lua_istable(L, -1);
     size_t count = several ? lua_rawlen(L, -1) : 1;
     if (count > TD_MAX_MESSAGE_TENSORS)
         td_lua_fail(L, TD_LIMIT, "there are over %d names", TD_MAX_MESSAGE_TENSORS);
-    keep->names = td_letter_pointers(letter, count);
+    keep->names = td_message_pointers(message, count);
     for (; keep->n_names < count; lua_pop(L, 1)) {
         if (several)
             lua_rawgeti(L, -1, (lua_Integer)keep->n_names + 1);
@@ -95,7 +95,7 @@ static void read_names(lua_State *L, td_letter *letter, Td__Keep *keep)
             lua_pushvalue(L, -1);
         const char *name = td_lua_check_text(L, -1, "a name");
         TD_LUA_TRY(L, td_name_check(name, &err));
-        keep->names[keep->n_names++] = td_letter_text(letter, name);
+        keep->names[keep->n_names++] = td_message_text(message, name);
     }
     lua_pop(L, 1);
 }
@@ -110,13 +110,13 @@ uint64_t td_lua_ttl_option(lua_State *L, int index)
 
 Td__Keep *td_lua_keep(lua_State *L, int index)
 {
-    td_letter *letter = td_lua_script(L)->letter;
-    Td__Keep *keep = TD_LETTER_PART(letter, Td__Keep, td__keep);
+    td_message *message = td_lua_script(L)->message;
+    Td__Keep *keep = TD_MESSAGE_PART(message, Td__Keep, td__keep);
     if (td_lua_push_option(L, index, "name"))
-        read_names(L, letter, keep);
+        read_names(L, message, keep);
     char id[TD_ID_SIZE];
-    td_id_next(&letter->worker->ids, id);
-    keep->id = td_letter_text(letter, id);
+    td_id_next(&message->worker->ids, id);
+    keep->id = td_message_text(message, id);
     keep->attached = keep->n_names == 0; /* so that it ends even if this worker dies */
     keep->requires_grad = td_lua_flag_option(L, index, "requires_grad");
     keep->ttl = td_lua_ttl_option(L, index);
@@ -158,9 +158,9 @@ static td_lua_reference *self(lua_State *L)
 
 int td_lua_fetch(lua_State *L, int index)
 {
-    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_FETCH);
-    Td__Fetch *body = letter->envelope->fetch;
-    body->handles = td_letter_pointers(letter, body->n_handles = 1);
+    td_message *message = td_lua_message(L, TD__ENVELOPE__BODY_FETCH);
+    Td__Fetch *body = message->envelope->fetch;
+    body->handles = td_message_pointers(message, body->n_handles = 1);
     body->handles[0] = td_lua_handle(L, index, "the argument");
     td_lua_send(L, body->handles[0]->worker, &td_lua_values_reply, 0);
     return td_lua_await(L);
@@ -199,7 +199,7 @@ static int fork_reference(lua_State *L)
 {
     const td_lua_reference *reference = self(L);
     td_lua_check_options(L, 2, (const char *const[]){TD_LUA_KEEP_OPTIONS, NULL});
-    Td__Fork *body = td_lua_letter(L, TD__ENVELOPE__BODY_FORK)->envelope->fork;
+    Td__Fork *body = td_lua_message(L, TD__ENVELOPE__BODY_FORK)->envelope->fork;
     body->handle = td_lua_handle(L, 1, "the object of fork");
     body->keep = td_lua_keep(L, 2);
     td_lua_send(L, reference->worker, &td_lua_kept_reply, 0);
@@ -209,9 +209,9 @@ static int fork_reference(lua_State *L)
 static int drop(lua_State *L)
 {
     const td_lua_reference *reference = self(L);
-    td_letter *letter = td_lua_letter(L, TD__ENVELOPE__BODY_DROP);
-    Td__Drop *body = letter->envelope->drop;
-    body->handles = td_letter_pointers(letter, body->n_handles = 1);
+    td_message *message = td_lua_message(L, TD__ENVELOPE__BODY_DROP);
+    Td__Drop *body = message->envelope->drop;
+    body->handles = td_message_pointers(message, body->n_handles = 1);
     body->handles[0] = td_lua_handle(L, 1, "the object of drop");
     td_lua_send(L, reference->worker, &td_lua_done_reply, 0);
     return td_lua_await(L);

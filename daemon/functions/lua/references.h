@@ -26,11 +26,11 @@ void td_lua_reference_own(td_lua_reference *reference, td_context *context);
 /* The options that td_lua_keep() reads. */
 #define TD_LUA_KEEP_OPTIONS "name", "requires_grad", "ttl"
 
-/* Says in the script's letter how to keep the results, from the options at `index`. */
+/* Says in the script's message how to keep the results, from the options at `index`. */
 Td__Keep *td_lua_keep(lua_State *L, int index);
 uint64_t td_lua_ttl_option(lua_State *L, int index); /* in microseconds, or 0 for none */
 
-/* For such a letter. It gives a reference for each result. */
+/* For such a message. It gives a reference for each result. */
 extern const td_lua_reply td_lua_kept_reply;
 
 /* Pushes the value of a local key and returns true, unless it is missing or not ready. */
@@ -51,7 +51,7 @@ void td_lua_drop_results(td_lua_state *state, const char *worker, const char *id
 void td_lua_send_drops(td_lua_state *state, td_script *script);
 
 /* Gives the unnamed references in a script's results holders of their own, for whoever gets them.
- * That is done by the task's next step. */
+ * That is done by the task's next continuation. */
 td_status td_lua_hand_over(td_script *script, td_error *err);
 
 /* Drops those again, since nobody will get them. */

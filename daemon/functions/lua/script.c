@@ -102,7 +102,7 @@ void td_lua_check_can_wait(lua_State *L)
                     "a function that gsub or another library function called cannot wait");
 }
 
-/* ---- Steps */
+/* ---- Continuations */
 
 static td_status wait_for_drops(void *self, td_error *err)
 {
@@ -181,10 +181,10 @@ td_status td_script_start(td_script *script, lua_CFunction body, td_error *err)
 void td_script_clear(td_script *script)
 {
     td_lua_state *state = script->state;
-    td_application_clear(&script->application);
+    td_op_run_clear(&script->op_run);
     td_bundle_clear(&script->scratch);
     td_bundle_clear(&script->results);
-    td_letter_unref(script->letter);
+    td_message_unref(script->message);
     td_lua_loans_free(script->loans);
     td_lua_handover_free(script->handover);
     free(script->raised);

@@ -17,7 +17,7 @@ struct td_script {
     td_task *task;
     td_context *context; /* that it starts in, borrowed; may be NULL */
     bool no_grad;
-    td_task_step then; /* gets `self`, once the body has returned and all is tidy */
+    td_continuation then; /* gets `self`, once the body has returned and all is tidy */
     void *self;
     td_bundle results; /* the body puts them here */
 
@@ -36,16 +36,16 @@ struct td_script {
     bool raised_elsewhere;
 
     td_script_contexts contexts;
-    td_application application;
+    td_op_run op_run;
     td_bundle scratch;
-    td_letter *letter;
+    td_message *message;
     struct td_lua_loans *loans;
     size_t drops; /* in flight */
     td_queue dropped;
     struct td_lua_handover *handover;
 };
 
-/* A step of the task. `body` runs in the coroutine, with no arguments. */
+/* A continuation of the task. `body` runs in the coroutine, with no arguments. */
 td_status td_script_start(td_script *script, lua_CFunction body, td_error *err);
 
 /* Once the task has ended and no executor works for it. Accepts one that never started. */
@@ -78,7 +78,8 @@ size_t td_lua_copy_text(char *to, size_t size, const char *from, size_t length);
 
 /* ---- contexts.c */
 
-/* Closes those that are open. With `wait`, the task's next step comes after they are freed. */
+/* Closes those that are open. With `wait`, the task's next continuation comes after they are freed.
+ */
 void td_script_close_contexts(td_script *script, bool wait);
 
 /* Pushes a variable that stops the recording of edges until it is closed. */
@@ -98,7 +99,7 @@ void td_lua_make_leaf(lua_State *L, td_lua_tensor *x);
 int td_lua_tensor_text(lua_State *L);
 int td_lua_tensor_item(lua_State *L);
 
-/* ---- letters.c */
+/* ---- messages.c */
 
 /* Drops the keys that td_lua_handle() gave to tensors. Accepts NULL. */
 void td_lua_loans_free(struct td_lua_loans *loans);

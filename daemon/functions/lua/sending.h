@@ -8,6 +8,6 @@
  * Returns the number of values. */
 int td_lua_push_sendable(lua_State *L, int index);
 
-/* Fills a call in the script's letter. The stack has the worker or its table of options, the
+/* Fills a call in the script's message. The stack has the worker or its table of options, the
  * function or its name, and the arguments. Returns how many values a function put before those. */
-int td_lua_fill_call(lua_State *L, td_letter *letter, Td__Call *call);
+int td_lua_fill_call(lua_State *L, td_message *message, Td__Call *call);

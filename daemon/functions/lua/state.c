@@ -80,7 +80,7 @@ static td_lua_state *state_new(td_lua *lua)
     return state;
 }
 
-static void close_state(td_job *job)
+static void close_state(td_work_item *job)
 {
     td_lua_state *state = TD_CONTAINER(job, td_lua_state, closing);
     lua_close(state->L);

@@ -17,7 +17,7 @@ struct td_lua {
 };
 
 struct td_lua_state {
-    td_job closing;
+    td_work_item closing;
     size_t references;
     td_lua *lua;
     td_budget *budget;

@@ -9,7 +9,7 @@
 typedef struct call {
     td_invocation *invocation;
     td_python_function *function;
-    td_turn turn;
+    td_reservation reservation;
     td_call_record *record; /* NULL unless the request records edges */
     size_t inputs;          /* how many of the arguments' tensors require grad */
 } call;
@@ -44,19 +44,20 @@ static td_status finish(void *self, td_error *err)
 {
     call *c = self;
     td_invocation *invocation = c->invocation;
-    td_value *parts = c->turn.answer.items;
+    td_value *parts = c->reservation.answer.items;
     if (c->function->instance)
-        TD_TRY(td_instance_settle(c->function->instance, c->turn.generation, &parts[2], err));
+        TD_TRY(
+            td_instance_settle(c->function->instance, c->reservation.generation, &parts[2], err));
     if (c->record && c->record->child) {
         td_context *context = invocation->request->context;
         td_child *child = c->record->child;
-        if (child->generation == c->turn.generation)
+        if (child->generation == c->reservation.generation)
             td_inputs_hold(&child->inputs, c->record->number, context, &invocation->arguments,
                            c->inputs);
         TD_TRY(td_inputs_link(child->inputs, context, &parts[3], &invocation->arguments,
                               &c->record->links, err));
     }
-    td_turn_end(&c->turn);
+    td_reservation_end(&c->reservation);
     invocation->results.value = td_python_take(&parts[0]);
     if (c->record) {
         c->record->saved = td_python_take(&parts[1]);
@@ -64,7 +65,7 @@ static td_status finish(void *self, td_error *err)
     } else {
         td_bundle_detach(&invocation->results);
     }
-    td_turn_clear(&c->turn);
+    td_reservation_clear(&c->reservation);
     td_bundle_clear(&invocation->arguments);
     return td_invocation_return(invocation);
 }
@@ -85,7 +86,7 @@ static td_status ask(void *self, td_error *err)
 
     /* Even with no input that requires grad, it may use a kept tensor or a remote parameter. */
     if (context) {
-        c->record = td_call_record_new(c->function, &c->turn);
+        c->record = td_call_record_new(c->function, &c->reservation);
         td_python_add(&question, "record", td_python_number(c->record->number));
         td_python_add(&question, "context", td_tree_text(context->id));
         td_python_add(&question, "count", td_python_number(invocation->arguments.edge_count));
@@ -96,7 +97,7 @@ static td_status ask(void *self, td_error *err)
     }
     if (instance)
         td_instance_describe_changes(instance, &state, &question);
-    td_turn_ask(&c->turn, td_python_take(&question), "l?ll");
+    td_reservation_ask(&c->reservation, td_python_take(&question), "l?ll");
     return td_task_then(&invocation->request->task, finish, c);
 }
 
@@ -107,15 +108,15 @@ static td_status start(td_invocation *invocation, td_error *err)
     call *c = invocation->state = TD_NEW(call);
     *c = (call){invocation, function, {.audience = request}};
     if (function->instance)
-        c->turn.child = function->instance->child;
-    TD_TRY(td_turn_begin(&c->turn, function->python, &request->task, err));
+        c->reservation.child = function->instance->child;
+    TD_TRY(td_reservation_begin(&c->reservation, function->python, &request->task, err));
     return td_task_then(&request->task, ask, c);
 }
 
 static void clear(td_invocation *invocation)
 {
     call *c = invocation->state;
-    td_turn_clear(&c->turn);
+    td_reservation_clear(&c->reservation);
     td_call_record_free(c->record);
     free(c);
 }

@@ -20,7 +20,7 @@ static void enter(td_child *child, td_child_state state, uint64_t duration)
 
 static void lose(td_child *child, const td_error *cause)
 {
-    td_python_line_free(TD_TAKE(child->line));
+    td_python_socket_free(TD_TAKE(child->sock));
     td_value_clear(&child->forgotten);
     td_inputs_clear(&child->inputs);
     td_python_pool_lost(child, cause);
@@ -62,7 +62,7 @@ static void on_answered(void *self, td_value *answer, const td_error *failure)
         return;
     }
     enter(child, TD_CHILD_IDLE, 0);
-    if (child->turn)
+    if (child->reservation)
         child->failures = 0;
     td_python_pool_answered(child, answer, failure);
     child->has_started = true;
@@ -80,7 +80,7 @@ static void on_broken(void *self, const td_error *cause)
         kill_for(child, cause);
         return;
     }
-    td_python_line_free(TD_TAKE(child->line));
+    td_python_socket_free(TD_TAKE(child->sock));
     enter(child, TD_CHILD_ENDING, 5 * GRACE);
 }
 
@@ -96,7 +96,7 @@ static void describe_client(const td_cluster *cluster, td_value *question)
 
 static void start(td_child *child)
 {
-    static const td_python_line_events events = {on_answered, on_printed, on_broken};
+    static const td_python_socket_events events = {on_answered, on_printed, on_broken};
     const td_python_settings *settings = child->python->settings;
     int fd = -1;
     td_error err;
@@ -107,7 +107,7 @@ static void start(td_child *child)
         return;
     }
     child->generation++;
-    child->line = td_python_line_new(child->python->worker, fd, &events, child);
+    child->sock = td_python_socket_new(child->python->worker, fd, &events, child);
     td_value question = td_python_question("start");
     td_python_add(&question, "modules", td_tree_text(settings->modules));
     td_python_add(&question, "path", td_tree_text(settings->path));
@@ -120,7 +120,7 @@ static void start(td_child *child)
 void td_child_ask(td_child *child, td_value question, const char *form)
 {
     child->form = form;
-    td_python_line_ask(child->line, question);
+    td_python_socket_ask(child->sock, question);
     enter(child, TD_CHILD_BUSY, child->python->settings->max_time);
 }
 
@@ -128,7 +128,7 @@ void td_child_desert(td_child *child)
 {
     if (child->state != TD_CHILD_BUSY)
         return;
-    td_python_line_hold(child->line, false);
+    td_python_socket_pause(child->sock, false);
     enter(child, TD_CHILD_DESERTED, GRACE);
 }
 
@@ -176,7 +176,7 @@ void td_child_watch(td_child *child)
 
 void td_child_dismiss(td_child *child)
 {
-    td_python_line_free(TD_TAKE(child->line));
+    td_python_socket_free(TD_TAKE(child->sock));
     child->deadline = td_now() + (child->state == TD_CHILD_IDLE ? 2 * GRACE : 0);
 }
 

@@ -5,9 +5,9 @@
 
 #include "daemon/functions/python/host.h"
 #include "daemon/functions/python/inputs.h"
-#include "daemon/functions/python/line.h"
+#include "daemon/functions/python/socket.h"
 
-typedef struct td_turn td_turn;
+typedef struct td_reservation td_reservation;
 
 typedef enum td_child_state {
     TD_CHILD_ABSENT, /* until its deadline */
@@ -15,7 +15,7 @@ typedef enum td_child_state {
     TD_CHILD_IDLE,
     TD_CHILD_BUSY,
     TD_CHILD_DESERTED, /* busy with a call that was cancelled */
-    TD_CHILD_ENDING,   /* it has closed the line, and how it ended is not yet known */
+    TD_CHILD_ENDING,   /* it has closed the socket, and how it ended is not yet known */
     TD_CHILD_KILLED,
 } td_child_state;
 
@@ -24,7 +24,7 @@ typedef struct td_child {
     td_child_state state;
     int64_t deadline; /* of that state */
     pid_t pid;
-    td_python_line *line;
+    td_python_socket *sock;
     const char *form;    /* of the answer that is due */
     uint64_t generation; /* counts its processes, from 1 */
     bool has_started;
@@ -33,7 +33,7 @@ typedef struct td_child {
     td_inputs *inputs;  /* of the calls on whose arguments its tensors may depend */
 
     /* The pool's. */
-    td_turn *turn;
+    td_reservation *reservation;
     size_t instances;
 } td_child;
 
@@ -47,7 +47,7 @@ void td_child_desert(td_child *child);
 /* Notices an end, enforces the limits, and starts a process when one is due. */
 void td_child_watch(td_child *child);
 
-/* Closes the line, which asks the process to exit. The other waits for that, and kills it at the
+/* Closes the socket, which asks the process to exit. The other waits for that, and kills it at the
  * deadline. */
 void td_child_dismiss(td_child *child);
 void td_child_clear(td_child *child);

@@ -8,15 +8,15 @@
 #include "daemon/dist/context.h"
 #include "daemon/ops/basic.h"
 
-td_call_record *td_call_record_new(td_python_function *function, const td_turn *turn)
+td_call_record *td_call_record_new(td_python_function *function, const td_reservation *reservation)
 {
     td_call_record *record = TD_NEW(td_call_record);
     td_function_ref(&function->base);
     record->function = function;
     record->number = ++function->python->serial;
     if (function->derivative == TD_TORCH_GRAPH) {
-        record->child = turn->child;
-        record->generation = turn->generation;
+        record->child = reservation->child;
+        record->generation = reservation->generation;
     }
     return record;
 }
@@ -48,14 +48,14 @@ typedef struct derivation {
     td_node *node;
     char context[TD_CONTEXT_SIZE];
     bool retain_graph;
-    td_turn turn;
+    td_reservation reservation;
 } derivation;
 
 static td_status finish(void *self, td_error *err)
 {
     derivation *d = self;
     td_call_record *record = d->node->data;
-    const td_value *gradients = &d->turn.answer.items[0];
+    const td_value *gradients = &d->reservation.answer.items[0];
     if (gradients->count != d->node->next_count)
         return td_python_garbled(err);
     for (size_t i = 0; i < gradients->count; i++) {
@@ -67,7 +67,7 @@ static td_status finish(void *self, td_error *err)
         TD_TRY(td_tensor_type_check(td_edge_type(d->node->next[i]), gradient->tensor, err));
         d->visit->results[i] = td_tensor_ref(gradient->tensor);
     }
-    record->generation = d->turn.generation;
+    record->generation = d->reservation.generation;
     if (!d->retain_graph) {
         record->child = NULL; /* it has freed the graph itself */
         release(record);
@@ -79,7 +79,7 @@ static td_status finish(void *self, td_error *err)
 static td_status move_gradients(void *self, td_error *err)
 {
     derivation *d = self;
-    const td_value *gradients = &d->turn.answer.items[0];
+    const td_value *gradients = &d->reservation.answer.items[0];
     for (size_t i = 0; i < TD_MIN(gradients->count, d->node->next_count); i++) {
         td_value *gradient = &gradients->items[i];
         td_tensor *moved = NULL;
@@ -126,11 +126,11 @@ static td_status ask(void *self, td_error *err)
     td_python_add(&question, "context", td_tree_text(d->context));
     td_python_add(&question, "links", td_value_copy(&record->links));
     td_python_add(&question, "retain", td_python_number(d->retain_graph));
-    if (record->generation != d->turn.generation || !record->child) {
+    if (record->generation != d->reservation.generation || !record->child) {
         td_python_add(&question, "call", td_value_copy(&record->call));
         td_python_add(&question, "saved", td_value_copy(&record->saved));
     }
-    td_turn_ask(&d->turn, question, "l");
+    td_reservation_ask(&d->reservation, question, "l");
     return td_task_then(&d->task, take_answer, d);
 }
 
@@ -139,8 +139,8 @@ static td_status queue_up(void *self, td_error *err)
     derivation *d = self;
     const td_call_record *record = d->node->data;
     /* Refusing it would throw away a whole pass, and max-nodes bounds how many there are. */
-    d->turn = (td_turn){.child = record->child, .unlimited = true};
-    TD_TRY(td_turn_begin(&d->turn, record->function->python, &d->task, err));
+    d->reservation = (td_reservation){.child = record->child, .unlimited = true};
+    TD_TRY(td_reservation_begin(&d->reservation, record->function->python, &d->task, err));
     return td_task_then(&d->task, ask, d);
 }
 
@@ -166,7 +166,7 @@ static void on_ended(td_task *task, const td_error *failure)
 static void free_derivation(td_task *task)
 {
     derivation *d = TD_CONTAINER(task, derivation, task);
-    td_turn_clear(&d->turn);
+    td_reservation_clear(&d->reservation);
     td_node_unref(d->node);
     free((char *)task->label);
     free(d);

@@ -18,7 +18,7 @@ typedef struct td_call_record {
 } td_call_record;
 
 /* For a call that is about to be made in this turn. */
-td_call_record *td_call_record_new(td_python_function *function, const td_turn *turn);
+td_call_record *td_call_record_new(td_python_function *function, const td_reservation *reservation);
 void td_call_record_free(td_call_record *record); /* accepts NULL */
 
 /* Gives an edge to each result whose `variable` the process set. It takes the record. */

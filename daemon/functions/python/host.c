@@ -73,7 +73,7 @@ static td_status found(td_python *python, td_value *described, td_error *err)
         td_instance_new(python, described->items[0].string, td_python_take(&described->items[1]));
     instance->permanent = true;
     founding *f = TD_NEW(founding);
-    f->creation = (td_creation){instance, .turn.unlimited = true};
+    f->creation = (td_creation){instance, .reservation.unlimited = true};
     td_task_start(&f->task, &kind, python->worker->scheduler, instance->name, TD_NO_DEADLINE,
                   begin_founding, f);
     return TD_OK;

@@ -23,7 +23,7 @@ functions_sources += files(
   'host.c',
   'inputs.c',
   'instance.c',
-  'line.c',
+  'socket.c',
   'methods.c',
   'pool.c',
   'process.c',

@@ -115,16 +115,16 @@ td_status td_instance_install(td_instance *instance, const td_value *methods, td
 static td_status finish_creation(void *self, td_error *err)
 {
     td_creation *creation = self;
-    td_task *task = creation->turn.wait.task;
-    const td_value *methods = &creation->turn.answer.items[0], *slots = methods + 1;
+    td_task *task = creation->reservation.wait.task;
+    const td_value *methods = &creation->reservation.answer.items[0], *slots = methods + 1;
     if (td_instance_install(creation->instance, methods, err) != TD_OK ||
         td_instance_bind(creation->instance, slots, err) != TD_OK) {
         td_instance_uninstall(creation->instance);
         return err->status;
     }
-    creation->instance->generation = creation->turn.generation;
-    td_turn_end(&creation->turn);
-    td_turn_clear(&creation->turn);
+    creation->instance->generation = creation->reservation.generation;
+    td_reservation_end(&creation->reservation);
+    td_reservation_clear(&creation->reservation);
     return td_task_then(task, creation->then, creation->self);
 }
 
@@ -134,8 +134,8 @@ static td_status ask_for_instance(void *self, td_error *err)
     td_value question = td_python_question("create");
     td_python_add(&question, "instance", td_python_number(creation->instance->number));
     td_python_add(&question, "recipe", td_value_copy(&creation->instance->recipe));
-    td_turn_ask(&creation->turn, question, "ll");
-    return td_task_then(creation->turn.wait.task, finish_creation, creation);
+    td_reservation_ask(&creation->reservation, question, "ll");
+    return td_task_then(creation->reservation.wait.task, finish_creation, creation);
 }
 
 td_status td_creation_begin(td_creation *creation, td_task *task, td_error *err)
@@ -146,14 +146,14 @@ td_status td_creation_begin(td_creation *creation, td_task *task, td_error *err)
         return td_fail(err, TD_INVALID, "there is already an instance or a function called '%s'",
                        instance->name);
     td_python_add(&instance->recipe, "name", td_tree_text(instance->name));
-    creation->turn.child = instance->child;
-    TD_TRY(td_turn_begin(&creation->turn, instance->python, task, err));
+    creation->reservation.child = instance->child;
+    TD_TRY(td_reservation_begin(&creation->reservation, instance->python, task, err));
     return td_task_then(task, ask_for_instance, creation);
 }
 
 void td_creation_clear(td_creation *creation)
 {
-    td_turn_clear(&creation->turn);
+    td_reservation_clear(&creation->reservation);
     td_instance_unref(creation->instance);
 }
 
@@ -174,7 +174,7 @@ static td_status run_create(td_invocation *invocation, td_error *err)
     TD_TRY(td_python_describe_call(invocation, 1, &recipe, err));
     td_python *python = ((td_python_function *)invocation->function)->python;
     *creation = (td_creation){td_instance_new(python, given->items[0].string, recipe), on_created,
-                              invocation, .turn.audience = invocation->request};
+                              invocation, .reservation.audience = invocation->request};
     return td_creation_begin(creation, &invocation->request->task, err);
 }
 

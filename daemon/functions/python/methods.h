@@ -6,10 +6,10 @@
 /* Its owner embeds it, zeroed, and fills the first three fields. */
 typedef struct td_creation {
     td_instance *instance; /* it owns this reference */
-    td_task_step then;     /* optional; gets `self`, once the instance serves */
+    td_continuation then;  /* optional; gets `self`, once the instance serves */
     void *self;
 
-    td_turn turn;
+    td_reservation reservation;
 } td_creation;
 
 td_status td_creation_begin(td_creation *creation, td_task *task, td_error *err);

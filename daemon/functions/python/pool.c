@@ -14,14 +14,14 @@
 
 static void reconsider(td_python *python)
 {
-    event_active(python->turns_due, EV_TIMEOUT, 0);
+    event_active(python->reservations_due, EV_TIMEOUT, 0);
 }
 
-static void dequeue(td_turn *turn)
+static void dequeue(td_reservation *reservation)
 {
-    DL_DELETE(turn->python->waiting, turn);
-    turn->python->waiting_count--;
-    turn->queued = false;
+    DL_DELETE(reservation->python->waiting, reservation);
+    reservation->python->waiting_count--;
+    reservation->queued = false;
 }
 
 static void occupy(td_child *child)
@@ -32,67 +32,68 @@ static void occupy(td_child *child)
         td_child_ask(child, question, "");
         return;
     }
-    td_turn *turn = child->python->waiting;
-    while (turn && turn->child && turn->child != child)
-        turn = turn->next;
-    if (!turn)
+    td_reservation *reservation = child->python->waiting;
+    while (reservation && reservation->child && reservation->child != child)
+        reservation = reservation->next;
+    if (!reservation)
         return;
-    dequeue(turn);
-    child->turn = turn;
-    turn->child = child;
-    turn->generation = child->generation;
-    turn->wait.subject = "the Python function";
-    td_task_wake(turn->wait.task);
+    dequeue(reservation);
+    child->reservation = reservation;
+    reservation->child = child;
+    reservation->generation = child->generation;
+    reservation->wait.subject = "the Python function";
+    td_task_wake(reservation->wait.task);
 }
 
-static void give_turns(evutil_socket_t fd, short events, void *self)
+static void grant_reservations(evutil_socket_t fd, short events, void *self)
 {
     td_python *python = self;
     for (size_t i = 0; i < python->settings->processes; i++) {
         td_child *child = &python->children[i];
-        if (child->state == TD_CHILD_IDLE && !child->turn)
+        if (child->state == TD_CHILD_IDLE && !child->reservation)
             occupy(child);
     }
 }
 
 static void leave(td_wait *wait)
 {
-    td_turn *turn = TD_CONTAINER(wait, td_turn, wait);
-    if (turn->queued) {
-        dequeue(turn);
-    } else if (turn->child->turn == turn) {
-        turn->child->turn = NULL;
-        td_child_desert(turn->child);
-        reconsider(turn->python);
+    td_reservation *reservation = TD_CONTAINER(wait, td_reservation, wait);
+    if (reservation->queued) {
+        dequeue(reservation);
+    } else if (reservation->child->reservation == reservation) {
+        reservation->child->reservation = NULL;
+        td_child_desert(reservation->child);
+        reconsider(reservation->python);
     }
 }
 
-td_status td_turn_begin(td_turn *turn, td_python *python, td_task *task, td_error *err)
+td_status td_reservation_begin(td_reservation *reservation, td_python *python, td_task *task,
+                               td_error *err)
 {
-    if (!turn->unlimited && python->waiting_count >= python->settings->max_queue)
+    if (!reservation->unlimited && python->waiting_count >= python->settings->max_queue)
         return td_fail(err, TD_LIMIT, "%zu calls are waiting for Python (max-python-queue)",
                        python->waiting_count);
-    turn->python = python;
-    turn->wait = (td_wait){leave, "a free Python process", .background = true};
-    turn->queued = true;
-    DL_APPEND(python->waiting, turn);
+    reservation->python = python;
+    reservation->wait = (td_wait){leave, "a free Python process", .background = true};
+    reservation->queued = true;
+    DL_APPEND(python->waiting, reservation);
     python->waiting_count++;
-    td_wait_begin(&turn->wait, task);
+    td_wait_begin(&reservation->wait, task);
     td_task_sleep(task);
-    give_turns(-1, 0, python);
+    grant_reservations(-1, 0, python);
     return TD_OK;
 }
 
-void td_turn_end(td_turn *turn)
+void td_reservation_end(td_reservation *reservation)
 {
-    td_wait_end(&turn->wait);
-    leave(&turn->wait);
+    td_wait_end(&reservation->wait);
+    leave(&reservation->wait);
 }
 
-void td_turn_clear(td_turn *turn)
+void td_reservation_clear(td_reservation *reservation)
 {
-    td_value_clear(&turn->question);
-    td_value_clear(&turn->answer);
+    td_value_clear(&reservation->question);
+    td_value_clear(&reservation->answer);
 }
 
 void td_python_pool_forget(td_child *child, uint64_t number)
@@ -136,28 +137,29 @@ static td_status pack(td_runtime *runtime, td_value *value, td_error *err)
 
 static td_status pack_question(void *self, td_error *err)
 {
-    td_turn *turn = self;
-    return pack(turn->python->worker->runtime, &turn->question, err);
+    td_reservation *reservation = self;
+    return pack(reservation->python->worker->runtime, &reservation->question, err);
 }
 
 /* A child that is not idle is ending, and its loss will fail the task. */
 static void send_question(void *self)
 {
-    td_turn *turn = self;
-    td_child *child = turn->child;
-    if (child->turn == turn && child->state == TD_CHILD_IDLE && !td_task_is_over(turn->wait.task))
-        td_child_ask(child, td_python_take(&turn->question), turn->form);
+    td_reservation *reservation = self;
+    td_child *child = reservation->child;
+    if (child->reservation == reservation && child->state == TD_CHILD_IDLE &&
+        !td_task_is_over(reservation->wait.task))
+        td_child_ask(child, td_python_take(&reservation->question), reservation->form);
 }
 
-void td_turn_ask(td_turn *turn, td_value question, const char *form)
+void td_reservation_ask(td_reservation *reservation, td_value question, const char *form)
 {
-    turn->form = form;
-    turn->question = question;
-    td_task_sleep(turn->wait.task);
+    reservation->form = form;
+    reservation->question = question;
+    td_task_sleep(reservation->wait.task);
     if (is_packed(&question))
-        send_question(turn);
+        send_question(reservation);
     else
-        td_task_offload(turn->wait.task, pack_question, send_question, turn);
+        td_task_offload(reservation->wait.task, pack_question, send_question, reservation);
 }
 
 /* ---- What children report */
@@ -165,23 +167,23 @@ void td_turn_ask(td_turn *turn, td_value question, const char *form)
 void td_python_pool_answered(td_child *child, td_value *answer, const td_error *failure)
 {
     td_python *python = child->python;
-    td_turn *turn = child->turn;
-    if (!turn) {
+    td_reservation *reservation = child->reservation;
+    if (!reservation) {
         if (!child->has_started && !python->serving && python->catalogue.kind == TD_VALUE_NONE)
             python->catalogue = td_python_take(answer);
         reconsider(python);
     } else if (failure) {
-        td_task_fail(turn->wait.task, failure);
+        td_task_fail(reservation->wait.task, failure);
     } else {
-        turn->answer = td_python_take(answer);
-        turn->answered = true;
-        td_task_wake(turn->wait.task);
+        reservation->answer = td_python_take(answer);
+        reservation->answered = true;
+        td_task_wake(reservation->wait.task);
     }
 }
 
 static td_request *audience_of(const td_child *child)
 {
-    return child->turn && child->line ? child->turn->audience : NULL;
+    return child->reservation && child->sock ? child->reservation->audience : NULL;
 }
 
 void td_python_pool_printed(td_child *child, const char *text)
@@ -189,7 +191,7 @@ void td_python_pool_printed(td_child *child, const char *text)
     td_request *audience = audience_of(child);
     if (audience) {
         td_request_print(audience, text);
-        td_python_line_hold(child->line, td_request_is_congested(audience));
+        td_python_socket_pause(child->sock, td_request_is_congested(audience));
     }
 }
 
@@ -203,18 +205,19 @@ static void fail_stranded(const td_child *child, const td_error *cause)
     td_error failure = *cause;
     td_error_prefix(&failure, "cannot replace the Python process");
     failure.status = TD_FAILED;
-    for (td_turn *turn = python->waiting; turn; turn = turn->next) {
-        if (turn->child ? turn->child == child : !others)
-            td_task_fail(turn->wait.task, &failure);
+    for (td_reservation *reservation = python->waiting; reservation;
+         reservation = reservation->next) {
+        if (reservation->child ? reservation->child == child : !others)
+            td_task_fail(reservation->wait.task, &failure);
     }
 }
 
 void td_python_pool_lost(td_child *child, const td_error *cause)
 {
     td_python *python = child->python;
-    td_turn *turn = TD_TAKE(child->turn);
-    if (turn && !turn->answered)
-        td_task_fail(turn->wait.task, cause);
+    td_reservation *reservation = TD_TAKE(child->reservation);
+    if (reservation && !reservation->answered)
+        td_task_fail(reservation->wait.task, cause);
     if (python->serving) {
         TD_AUTO_FREE char *text =
             td_format("%.*s; starting another", (int)strcspn(cause->message, "\n"), cause->message);
@@ -243,7 +246,7 @@ static void watch(evutil_socket_t fd, short events, void *self)
         td_child *child = &python->children[i];
         td_child_watch(child);
         if (audience_of(child) && !td_request_is_congested(audience_of(child)))
-            td_python_line_hold(child->line, false);
+            td_python_socket_pause(child->sock, false);
     }
 }
 
@@ -254,9 +257,9 @@ td_python *td_python_pool_new(td_worker *worker, const td_python_settings *setti
     *python = (td_python){worker, settings, log, TD_NEW_ARRAY(td_child, settings->processes)};
     python->tick = event_new(worker->base, -1, EV_PERSIST, watch, python);
     python->child_ended = evsignal_new(worker->base, SIGCHLD, watch, python);
-    python->turns_due = evtimer_new(worker->base, give_turns, python);
+    python->reservations_due = evtimer_new(worker->base, grant_reservations, python);
     struct timeval tick = td_timeval(TICK);
-    if (!python->tick || !python->child_ended || !python->turns_due ||
+    if (!python->tick || !python->child_ended || !python->reservations_due ||
         event_add(python->tick, &tick) != 0 || event_add(python->child_ended, NULL) != 0)
         abort();
     for (size_t i = 0; i < settings->processes; i++)
@@ -275,7 +278,7 @@ void td_python_free(td_python *python)
         td_child_clear(&python->children[i]);
     event_free(python->tick);
     event_free(python->child_ended);
-    event_free(python->turns_due);
+    event_free(python->reservations_due);
     td_value_clear(&python->catalogue);
     free(python->start_failure);
     free(python->children);

@@ -1,4 +1,4 @@
-/* The Python processes, and the tasks that wait for a turn with one. Loop thread only. */
+/* The Python processes, and the tasks that wait for a reservation with one. Loop thread only. */
 #pragma once
 
 #include "daemon/dist/request.h"
@@ -9,9 +9,9 @@ struct td_python {
     const td_python_settings *settings;
     td_python_log log;
     td_child *children;
-    td_turn *waiting;
+    td_reservation *waiting;
     size_t waiting_count;
-    struct event *tick, *child_ended, *turns_due;
+    struct event *tick, *child_ended, *reservations_due;
     uint64_t serial; /* the last number given to something that a process holds */
 
     bool serving;
@@ -26,9 +26,9 @@ td_python *td_python_pool_new(td_worker *worker, const td_python_settings *setti
 /* Only the first cause is kept. */
 void td_python_pool_fail_start(td_python *python, const td_error *cause);
 
-/* The sole use of a child, until td_turn_end() or the task's end. Its owner embeds it, zeroed, and
- * may set the first three fields. */
-struct td_turn {
+/* The sole use of a child, until td_reservation_end() or the task's end. Its owner embeds it,
+ * zeroed, and may set the first three fields. */
+struct td_reservation {
     td_child *child;      /* the one that it needs, or NULL for any; then the one that it got */
     td_request *audience; /* gets what is printed */
     bool unlimited;       /* a full queue does not refuse it */
@@ -41,23 +41,24 @@ struct td_turn {
     bool queued, answered;
     td_value question;
     const char *form;
-    td_turn *prev, *next;
+    td_reservation *prev, *next;
 };
 
-/* The task has its child by its next step. */
-td_status td_turn_begin(td_turn *turn, td_python *python, td_task *task, td_error *err);
+/* The task has its child by its next continuation. */
+td_status td_reservation_begin(td_reservation *reservation, td_python *python, td_task *task,
+                               td_error *err);
 
 /* A map that names what the process is to do, for td_python_add() to add to. */
 td_value td_python_question(const char *verb);
 
-/* Takes the question. By its next step the task has an answer of that form, or has failed. Once for
- * each turn. */
-void td_turn_ask(td_turn *turn, td_value question, const char *form);
+/* Takes the question. By its next continuation the task has an answer of that form, or has failed.
+ * Once for each reservation. */
+void td_reservation_ask(td_reservation *reservation, td_value question, const char *form);
 
-void td_turn_end(td_turn *turn);
+void td_reservation_end(td_reservation *reservation);
 
 /* Not while an executor may work for the task. */
-void td_turn_clear(td_turn *turn);
+void td_reservation_clear(td_reservation *reservation);
 
 /* Has the child free what it holds under that number, when it is next idle. */
 void td_python_pool_forget(td_child *child, uint64_t number);

@@ -95,29 +95,29 @@ static void open_operand(td_scope *s, td_stream *stream, const td_arg *arg, cons
     stream->strides[0] = 0;
 }
 
-void td_cpu_pointwise(td_scope *s, td_step *step)
+void td_cpu_pointwise(td_scope *s, td_application *app)
 {
-    const td_pointwise *how = step->op->data;
+    const td_pointwise *how = app->op->data;
     plan p; /* not zeroed: the streams are large */
-    p.result = step->results[0];
+    p.result = app->results[0];
     p.compute =
-        td_compute_dtype(how->traits & TD_GIVES_BOOL ? td_pointwise_dtype(step) : p.result->dtype);
+        td_compute_dtype(how->traits & TD_GIVES_BOOL ? td_pointwise_dtype(app) : p.result->dtype);
     const td_loops *loops = td_loops_for(td_isa_best(), p.compute);
     td_formula formula = how->formula;
     /* The commonest op of all has one operand less to read. */
-    if (formula == TD_FORMULA_add && step->args[2].kind == TD_ARG_INT && step->args[2].integer == 1)
+    if (formula == TD_FORMULA_add && app->args[2].kind == TD_ARG_INT && app->args[2].integer == 1)
         formula = TD_FORMULA_plus;
     p.loop = loops->formulas[formula].apply;
     p.count = loops->formulas[formula].operands;
-    if (!p.loop || p.count > step->arg_count) {
-        td_scope_fail(s, TD_FAILED, "%s has no formula for %zu operands of %s", step->op->name,
-                      step->arg_count, td_dtype_name(p.compute));
+    if (!p.loop || p.count > app->arg_count) {
+        td_scope_fail(s, TD_FAILED, "%s has no formula for %zu operands of %s", app->op->name,
+                      app->arg_count, td_dtype_name(p.compute));
         return;
     }
     uint64_t bytes = td_tensor_bytes(p.result);
     for (size_t i = 0; i < p.count; i++) {
-        open_operand(s, &p.operands[i], &step->args[i], p.result);
-        bytes += step->args[i].kind == TD_ARG_TENSOR ? td_tensor_bytes(step->args[i].tensor) : 0;
+        open_operand(s, &p.operands[i], &app->args[i], p.result);
+        bytes += app->args[i].kind == TD_ARG_TENSOR ? td_tensor_bytes(app->args[i].tensor) : 0;
     }
     p.bypasses_cache = td_outgrows_cache(bytes);
     if (td_failed(s))

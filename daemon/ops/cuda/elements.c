@@ -40,22 +40,22 @@ static bool has_zero(td_scope *s, td_tensor *divisor)
     return !td_item(td_move(s, none, TD_BOOL, TD_HOST)).integer;
 }
 
-void td_cuda_pointwise(td_scope *s, td_step *step)
+void td_cuda_pointwise(td_scope *s, td_application *app)
 {
-    const td_pointwise *how = step->op->data;
-    td_tensor *result = step->results[0];
+    const td_pointwise *how = app->op->data;
+    td_tensor *result = app->results[0];
     td_dtype compute =
-        td_compute_dtype(how->traits & TD_GIVES_BOOL ? td_pointwise_dtype(step) : result->dtype);
+        td_compute_dtype(how->traits & TD_GIVES_BOOL ? td_pointwise_dtype(app) : result->dtype);
     td_cuda_map_job job = map_into(result, compute);
     job.formula = how->formula;
     job.inputs = operand_count(how->formula, compute);
-    if (!job.inputs || (size_t)job.inputs > step->arg_count) {
-        td_scope_fail(s, TD_FAILED, "%s has no formula for %zu operands of %s", step->op->name,
-                      step->arg_count, td_dtype_name(compute));
+    if (!job.inputs || (size_t)job.inputs > app->arg_count) {
+        td_scope_fail(s, TD_FAILED, "%s has no formula for %zu operands of %s", app->op->name,
+                      app->arg_count, td_dtype_name(compute));
         return;
     }
     for (int64_t i = 0; i < job.inputs && !td_failed(s); i++) {
-        const td_arg *arg = &step->args[i];
+        const td_arg *arg = &app->args[i];
         td_tensor *operand = arg->kind == TD_ARG_TENSOR ? arg->tensor : td_number(s, *arg);
         if (i == 1 && (how->traits & TD_DIVIDES) && compute == TD_INT64)
             (void)TD_CHECK(s, !has_zero(s, operand), "integer division by zero");

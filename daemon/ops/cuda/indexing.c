@@ -14,11 +14,11 @@ static td_tensor *stored(td_scope *s, const td_tensor *index, int whole)
     return td_view(s, index, index->rank, shape, index->strides, 0);
 }
 
-static bool open_job(td_scope *s, td_cuda_along_job *job, const td_step *step,
+static bool open_job(td_scope *s, td_cuda_along_job *job, const td_application *app,
                      const td_tensor *indexed, const td_tensor *dense)
 {
-    int dim = (int)step->args[1].integer;
-    const td_tensor *index = step->args[2].tensor;
+    int dim = (int)app->args[1].integer;
+    const td_tensor *index = app->args[2].tensor;
     int64_t size = indexed->shape[dim], offender = 0;
     if (index->count == 0)
         return false;
@@ -37,63 +37,63 @@ static bool open_job(td_scope *s, td_cuda_along_job *job, const td_step *step,
     return true;
 }
 
-void td_cuda_take_along(td_scope *s, td_step *step)
+void td_cuda_take_along(td_scope *s, td_application *app)
 {
     td_cuda_along_job job;
-    if (!open_job(s, &job, step, step->args[0].tensor, step->results[0]))
+    if (!open_job(s, &job, app, app->args[0].tensor, app->results[0]))
         return;
     td_cuda_merge(&job.space, 3, (td_cuda_operand *[]){&job.dense, &job.index, &job.indexed});
-    td_cuda_launch(s, step->device, TD_KERNEL_take, &job);
+    td_cuda_launch(s, app->device, TD_KERNEL_take, &job);
 }
 
 /* Sorting brings equal indices together, and one thread combines them in their order, as the CPU
  * does. Atomics would give another sum each time. */
-void td_cuda_put_along(td_scope *s, td_step *step)
+void td_cuda_put_along(td_scope *s, td_application *app)
 {
-    td_tensor *result = step->results[0];
+    td_tensor *result = app->results[0];
     td_cuda_along_job job;
-    td_cuda_copy(s, result, step->args[0].tensor);
-    if (!open_job(s, &job, step, result, step->args[3].tensor))
+    td_cuda_copy(s, result, app->args[0].tensor);
+    if (!open_job(s, &job, app, result, app->args[3].tensor))
         return;
-    td_put_mode mode = (td_put_mode)step->args[4].integer;
+    td_put_mode mode = (td_put_mode)app->args[4].integer;
     if (mode != TD_PUT_REPLACE) {
         job.join = mode == TD_PUT_ADD ? TD_FORMULA_plus : TD_FORMULA_mul;
         job.compute = job.dense.dtype = job.indexed.dtype = result->dtype;
     }
     int dim = (int)job.dim, last = result->rank - 1;
-    td_tensor *rows = td_swapped(s, stored(s, step->args[2].tensor, dim), dim, last);
+    td_tensor *rows = td_swapped(s, stored(s, app->args[2].tensor, dim), dim, last);
     td_tensor *order =
         td_swapped(s, td_do(s, "order", rows, job.space.shape[dim], td_bool(false)), dim, last);
     job.order = td_cuda_operand_of(order, &job.space);
-    td_cuda_launch(s, step->device, TD_KERNEL_put, &job);
+    td_cuda_launch(s, app->device, TD_KERNEL_put, &job);
 }
 
-void td_cuda_true_positions(td_scope *s, td_step *step)
+void td_cuda_true_positions(td_scope *s, td_application *app)
 {
-    td_tensor *mask = step->args[0].tensor;
+    td_tensor *mask = app->args[0].tensor;
     td_tensor *counts = td_do(s, "cumsum", td_view(s, mask, 1, &mask->count, NULL, 0), 0);
     int64_t total = mask->count ? td_cuda_read(s, counts, mask->count - 1) : 0;
     td_tensor *result =
-        td_yield(s, step, td_new(s, TD_INT64, 2, (int64_t[]){total, mask->rank}, mask->device));
+        td_yield(s, app, td_new(s, TD_INT64, 2, (int64_t[]){total, mask->rank}, mask->device));
     td_cuda_positions_job job = {td_cuda_space_of(mask->rank, mask->shape), counts->data,
                                  result->data};
     if (result->count > 0)
-        td_cuda_launch(s, step->device, TD_KERNEL_positions, &job);
+        td_cuda_launch(s, app->device, TD_KERNEL_positions, &job);
 }
 
-void td_cuda_order(td_scope *s, td_step *step)
+void td_cuda_order(td_scope *s, td_application *app)
 {
-    const td_tensor *input = td_contiguous(s, step->args[0].tensor);
+    const td_tensor *input = td_contiguous(s, app->args[0].tensor);
     int64_t length = td_size_from_end(input, -1);
     td_cuda_order_job job = {.in = input->data,
                              .dtype = input->dtype,
                              .floating = td_dtype_is_floating(input->dtype),
                              .rows = input->count / length,
                              .length = length,
-                             .kept = step->args[1].integer,
-                             .descending = step->args[2].integer,
-                             .out = step->results[0]->data};
+                             .kept = app->args[1].integer,
+                             .descending = app->args[2].integer,
+                             .out = app->results[0]->data};
     if (length > TD_CUDA_SHORT_SORT)
-        job.scratch = td_new(s, TD_INT64, 2, (int64_t[]){4, input->count}, step->device)->data;
-    td_cuda_launch(s, step->device, TD_KERNEL_order, &job);
+        job.scratch = td_new(s, TD_INT64, 2, (int64_t[]){4, input->count}, app->device)->data;
+    td_cuda_launch(s, app->device, TD_KERNEL_order, &job);
 }

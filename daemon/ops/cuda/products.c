@@ -67,12 +67,12 @@ void td_cuda_multiply(td_scope *s, td_tensor *out, td_tensor *left, td_tensor *r
     }
 }
 
-void td_cuda_matrix_product(td_scope *s, td_step *step)
+void td_cuda_matrix_product(td_scope *s, td_application *app)
 {
-    td_tensor *right = step->args[1].tensor;
-    td_cuda_multiply(s, step->results[0], step->args[0].tensor,
-                     step->args[3].integer ? td_swapped(s, right, -1, -2) : right,
-                     step->args[2].tensor);
+    td_tensor *right = app->args[1].tensor;
+    td_cuda_multiply(s, app->results[0], app->args[0].tensor,
+                     app->args[3].integer ? td_swapped(s, right, -1, -2) : right,
+                     app->args[2].tensor);
 }
 
 /* Some images of a convolution's batch. The matrices are [images, groups, rows, columns]. */
@@ -81,13 +81,13 @@ typedef struct chunk {
     td_cuda_planes_job planes;
 } chunk;
 
-typedef void chunk_work(td_scope *s, const td_step *step, chunk *c);
+typedef void chunk_work(td_scope *s, const td_application *app, chunk *c);
 
-static void each_chunk(td_scope *s, const td_step *step, const td_tensor *image,
+static void each_chunk(td_scope *s, const td_application *app, const td_tensor *image,
                        const td_tensor *weight, const td_tensor *features, chunk_work *work)
 {
-    const td_window window = td_window_of(&step->args[3]);
-    int64_t batch = image->shape[0], groups = step->args[4].integer;
+    const td_window window = td_window_of(&app->args[3]);
+    int64_t batch = image->shape[0], groups = app->args[4].integer;
     int64_t filters = features->shape[1] / groups, windows = td_span(features, 2, 4);
     int64_t taps = td_span(weight, weight->rank - 3, weight->rank), each = td_span(image, 1, 4);
     int64_t most = TD_MAX(UNFOLDED / td_times(groups * taps, TD_MAX(windows, filters)), 1);
@@ -99,68 +99,68 @@ static void each_chunk(td_scope *s, const td_step *step, const td_tensor *image,
             td_view(s, weight, 3, (int64_t[]){groups, filters, taps}, NULL, 0),
             td_view(s, features, 4, (int64_t[]){count, groups, filters, windows}, NULL,
                     first * td_span(features, 1, 4)),
-            td_new(s, image->dtype, 4, (int64_t[]){count, groups, taps, windows}, step->device),
+            td_new(s, image->dtype, 4, (int64_t[]){count, groups, taps, windows}, app->device),
             {image->dtype, count * image->shape[1], window.axes[0], window.axes[1]},
         };
-        work(s, step, &c);
+        work(s, app, &c);
         td_scope_release(s, mark, 0, NULL);
     }
 }
 
-static void unfold(td_scope *s, const td_step *step, chunk *c)
+static void unfold(td_scope *s, const td_application *app, chunk *c)
 {
     c->planes.in = c->image->data;
     c->planes.out = c->columns->data;
-    td_cuda_launch(s, step->device, TD_KERNEL_image_to_columns, &c->planes);
+    td_cuda_launch(s, app->device, TD_KERNEL_image_to_columns, &c->planes);
 }
 
-static void forward(td_scope *s, const td_step *step, chunk *c)
+static void forward(td_scope *s, const td_application *app, chunk *c)
 {
-    td_tensor *bias = step->args[2].tensor;
+    td_tensor *bias = app->args[2].tensor;
     if (bias)
         bias =
             td_view(s, bias, 3, (int64_t[]){c->weight->shape[0], c->weight->shape[1], 1}, NULL, 0);
-    unfold(s, step, c);
+    unfold(s, app, c);
     td_cuda_multiply(s, c->features, c->weight, c->columns, bias);
 }
 
 /* The columns are added to the image, which starts as the bias. */
-static void back(td_scope *s, const td_step *step, chunk *c)
+static void back(td_scope *s, const td_application *app, chunk *c)
 {
     td_cuda_multiply(s, c->columns, td_swapped(s, c->weight, -1, -2), c->features, NULL);
     c->planes.in = c->columns->data;
     c->planes.out = c->image->data;
-    td_cuda_launch(s, step->device, TD_KERNEL_columns_to_image, &c->planes);
+    td_cuda_launch(s, app->device, TD_KERNEL_columns_to_image, &c->planes);
 }
 
 /* Everything goes into the first of the result's parts. */
-static void by_weight(td_scope *s, const td_step *step, chunk *c)
+static void by_weight(td_scope *s, const td_application *app, chunk *c)
 {
     const int64_t *sizes = c->weight->shape;
     td_tensor *each =
         td_new(s, c->weight->dtype, 4,
-               (int64_t[]){c->features->shape[0], sizes[0], sizes[1], sizes[2]}, step->device);
-    unfold(s, step, c);
+               (int64_t[]){c->features->shape[0], sizes[0], sizes[1], sizes[2]}, app->device);
+    unfold(s, app, c);
     td_cuda_multiply(s, each, c->features, td_swapped(s, c->columns, -1, -2), NULL);
     td_cuda_copy(s, c->weight, td_add(s, c->weight, td_sum(s, each, 0, false)));
 }
 
-void td_cuda_convolve(td_scope *s, td_step *step)
+void td_cuda_convolve(td_scope *s, td_application *app)
 {
-    each_chunk(s, step, step->args[0].tensor, step->args[1].tensor, step->results[0], forward);
+    each_chunk(s, app, app->args[0].tensor, app->args[1].tensor, app->results[0], forward);
 }
 
-void td_cuda_convolve_back(td_scope *s, td_step *step)
+void td_cuda_convolve_back(td_scope *s, td_application *app)
 {
-    td_tensor *bias = step->args[2].tensor;
-    td_cuda_copy(s, step->results[0],
+    td_tensor *bias = app->args[2].tensor;
+    td_cuda_copy(s, app->results[0],
                  bias ? td_view(s, bias, 3, (int64_t[]){bias->count, 1, 1}, NULL, 0)
                       : td_number(s, td_int(0)));
-    each_chunk(s, step, step->results[0], step->args[1].tensor, step->args[0].tensor, back);
+    each_chunk(s, app, app->results[0], app->args[1].tensor, app->args[0].tensor, back);
 }
 
-void td_cuda_convolve_weight(td_scope *s, td_step *step)
+void td_cuda_convolve_weight(td_scope *s, td_application *app)
 {
-    td_cuda_copy(s, step->results[0], td_number(s, td_int(0)));
-    each_chunk(s, step, step->args[0].tensor, step->results[0], step->args[1].tensor, by_weight);
+    td_cuda_copy(s, app->results[0], td_number(s, td_int(0)));
+    each_chunk(s, app, app->args[0].tensor, app->results[0], app->args[1].tensor, by_weight);
 }

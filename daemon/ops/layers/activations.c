@@ -3,35 +3,35 @@
 #include "daemon/ops/layers/layers.h"
 #include "daemon/ops/pointwise.h"
 
-static td_tensor *gelu(td_scope *s, td_step *step)
+static td_tensor *gelu(td_scope *s, td_application *app)
 {
-    bool exact = td_choice(s, "approximate", step->args[1].string, "none|tanh") == 0;
-    return td_do(s, exact ? "gelu_exact" : "gelu_tanh", step->args[0]);
+    bool exact = td_choice(s, "approximate", app->args[1].string, "none|tanh") == 0;
+    return td_do(s, exact ? "gelu_exact" : "gelu_tanh", app->args[0]);
 }
 
-static void row_softmax_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void row_softmax_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    td_give(g, 0, td_do(s, "row_softmax_backward", g->of[0], step->results[0], step->args[1]));
+    td_give(g, 0, td_do(s, "row_softmax_backward", g->of[0], app->results[0], app->args[1]));
 }
 
-static td_tensor *softmax_in_form(td_scope *s, td_step *step, td_softmax_form form)
+static td_tensor *softmax_in_form(td_scope *s, td_application *app, td_softmax_form form)
 {
-    td_tensor *x = step->args[0].tensor;
-    td_dtype dtype = step->args[2].kind == TD_ARG_DTYPE ? step->args[2].dtype : x->dtype;
-    int dim = td_dim(s, step->args[1].integer, x->rank), last = TD_MAX(x->rank - 1, 0);
+    td_tensor *x = app->args[0].tensor;
+    td_dtype dtype = app->args[2].kind == TD_ARG_DTYPE ? app->args[2].dtype : x->dtype;
+    int dim = td_dim(s, app->args[1].integer, x->rank), last = TD_MAX(x->rank - 1, 0);
     td_check_floating(s, "input", dtype);
     td_tensor *rows = td_swapped(s, td_widen(s, td_cast(s, x, dtype)), dim, last);
     return td_cast(s, td_swapped(s, td_do(s, "row_softmax", rows, (int)form), dim, last), dtype);
 }
 
-static td_tensor *softmax(td_scope *s, td_step *step)
+static td_tensor *softmax(td_scope *s, td_application *app)
 {
-    return softmax_in_form(s, step, TD_SOFTMAX_PLAIN);
+    return softmax_in_form(s, app, TD_SOFTMAX_PLAIN);
 }
 
-static td_tensor *log_softmax(td_scope *s, td_step *step)
+static td_tensor *log_softmax(td_scope *s, td_application *app)
 {
-    return softmax_in_form(s, step, TD_SOFTMAX_LOG);
+    return softmax_in_form(s, app, TD_SOFTMAX_LOG);
 }
 
 #define SOFTMAX_SCHEMA "(Tensor input, int dim, dtype? dtype=None) -> Tensor"

@@ -110,16 +110,16 @@ static td_tensor *attend_block(td_scope *s, const block *b)
     return td_product(s, weights, part(s, b, VALUE), NULL, false);
 }
 
-static td_tensor *attend(td_scope *s, td_step *step)
+static td_tensor *attend(td_scope *s, td_application *app)
 {
-    block b = block_from(step->args, 0);
-    if (b.queries == query_count(step->args))
+    block b = block_from(app->args, 0);
+    if (b.queries == query_count(app->args))
         return attend_block(s, &b);
-    td_shape shape = td_broadcast(s, 1, &step->args[QUERY].tensor);
-    const td_tensor *value = step->args[VALUE].tensor;
+    td_shape shape = td_broadcast(s, 1, &app->args[QUERY].tensor);
+    const td_tensor *value = app->args[VALUE].tensor;
     shape.sizes[shape.rank - 1] = td_size_from_end(value, -1);
-    td_tensor *out = td_new(s, value->dtype, shape.rank, shape.sizes, step->device);
-    for (; b.queries > 0 && !td_failed(s); b = block_from(step->args, b.first + b.queries)) {
+    td_tensor *out = td_new(s, value->dtype, shape.rank, shape.sizes, app->device);
+    for (; b.queries > 0 && !td_failed(s); b = block_from(app->args, b.first + b.queries)) {
         td_mark mark = td_scope_mark(s);
         td_copy_into(s, part_of(s, &b, QUERY, out), attend_block(s, &b));
         td_scope_release(s, mark, 0, NULL);
@@ -164,11 +164,11 @@ static void add_blocks_backward(td_scope *s, block b, const td_gradients *g, td_
     }
 }
 
-static void attend_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void attend_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
     td_tensor *by[TENSOR_COUNT] = {0};
-    block b = block_from(step->args, 0);
-    if (b.queries == query_count(step->args))
+    block b = block_from(app->args, 0);
+    if (b.queries == query_count(app->args))
         block_backward(s, &b, g, by);
     else
         add_blocks_backward(s, b, g, by);
@@ -239,9 +239,9 @@ static td_arg read_seed(td_scope *s, double dropout, td_arg seed)
     return td_failed(s) ? TD_NONE : td_item(drawn);
 }
 
-static td_tensor *attention(td_scope *s, td_step *step)
+static td_tensor *attention(td_scope *s, td_application *app)
 {
-    const td_arg *a = step->args;
+    const td_arg *a = app->args;
     td_tensor *x[] = {a[QUERY].tensor, a[KEY].tensor, a[VALUE].tensor};
     double dropout = a[DROPOUT].real;
     td_check_floating(s, "query", x[QUERY]->dtype);
@@ -265,15 +265,15 @@ static td_tensor *attention(td_scope *s, td_step *step)
     return td_cast(s, out, x[QUERY]->dtype);
 }
 
-static int64_t attention_work(const td_step *step)
+static int64_t attention_work(const td_application *app)
 {
-    td_tensor *x[] = {step->args[QUERY].tensor, step->args[KEY].tensor, step->args[VALUE].tensor};
+    td_tensor *x[] = {app->args[QUERY].tensor, app->args[KEY].tensor, app->args[VALUE].tensor};
     td_shape batch = {0};
     if (x[QUERY]->rank < 2 || x[KEY]->rank < 2 || x[VALUE]->rank < 2 ||
         !td_batch_shape(3, x, &batch))
         return INT64_MAX;
     int64_t scores =
-        td_times(TD_MAX(query_count(step->args), 1), TD_MAX(td_size_from_end(x[KEY], -2), 1));
+        td_times(TD_MAX(query_count(app->args), 1), TD_MAX(td_size_from_end(x[KEY], -2), 1));
     for (int dim = 0; dim < batch.rank - 2; dim++)
         scores = td_times(scores, TD_MAX(batch.sizes[dim], 1));
     int64_t widths = td_size_from_end(x[KEY], -1) / 2 + td_size_from_end(x[VALUE], -1) / 2;

@@ -14,31 +14,31 @@ typedef struct examples {
     int64_t count, classes;
 } examples;
 
-static td_tensor *infer_class_loss(td_scope *s, td_step *step)
+static td_tensor *infer_class_loss(td_scope *s, td_application *app)
 {
-    td_make_contiguous(s, step);
-    const td_tensor *x = step->args[0].tensor;
-    td_yield(s, step, td_new(s, x->dtype, 1, x->shape, x->device));
-    td_yield(s, step, td_new(s, x->dtype, 1, x->shape, x->device));
+    td_make_contiguous(s, app);
+    const td_tensor *x = app->args[0].tensor;
+    td_yield(s, app, td_new(s, x->dtype, 1, x->shape, x->device));
+    td_yield(s, app, td_new(s, x->dtype, 1, x->shape, x->device));
     return NULL;
 }
 
-static void class_loss_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void class_loss_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    const td_arg *a = step->args;
+    const td_arg *a = app->args;
     if (g->of[0])
         td_give(g, 0, td_do(s, "class_loss_backward", a[0], a[1], a[2], a[3], a[4], g->of[0]));
 }
 
-static bool read_examples(td_scope *s, const td_step *step, examples *e)
+static bool read_examples(td_scope *s, const td_application *app, examples *e)
 {
-    td_tensor *input = step->args[0].tensor, *weight = step->args[2].tensor;
-    td_refuse_deprecated(s, &step->args[3], &step->args[5]);
+    td_tensor *input = app->args[0].tensor, *weight = app->args[2].tensor;
+    td_refuse_deprecated(s, &app->args[3], &app->args[5]);
     *e = (examples){input,
-                    step->args[1].tensor,
+                    app->args[1].tensor,
                     weight,
-                    step->args[4].integer,
-                    td_read_reduction(s, &step->args[6]),
+                    app->args[4].integer,
+                    td_read_reduction(s, &app->args[6]),
                     .count = 1};
     if (!td_check_floating(s, "input", input->dtype) ||
         !TD_CHECK(s, input->rank > 0, "input needs a dimension of classes, but its shape is []"))
@@ -136,11 +136,11 @@ static td_tensor *probability_loss(td_scope *s, const examples *e, double smooth
                   td_result_type(3, (td_tensor *[]){e->input, e->target, e->weight}));
 }
 
-static td_tensor *cross_entropy(td_scope *s, td_step *step)
+static td_tensor *cross_entropy(td_scope *s, td_application *app)
 {
     examples e;
-    double smoothing = step->args[7].real;
-    read_examples(s, step, &e);
+    double smoothing = app->args[7].real;
+    read_examples(s, app, &e);
     TD_REQUIRE(s, smoothing >= 0 && smoothing <= 1, "label_smoothing is %g, not between 0 and 1",
                smoothing);
     if (td_tensor_same_shape(e.input, e.target))
@@ -148,10 +148,10 @@ static td_tensor *cross_entropy(td_scope *s, td_step *step)
     return index_loss(s, &e, true, smoothing);
 }
 
-static td_tensor *nll_loss(td_scope *s, td_step *step)
+static td_tensor *nll_loss(td_scope *s, td_application *app)
 {
     examples e;
-    read_examples(s, step, &e);
+    read_examples(s, app, &e);
     return index_loss(s, &e, false, 0);
 }
 

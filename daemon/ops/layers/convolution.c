@@ -11,60 +11,60 @@ enum {
     PARTS_ELEMENTS = 1 << 20, /* of all the parts together, unless one alone has more */
 };
 
-static td_tensor *infer_convolve(td_scope *s, td_step *step)
+static td_tensor *infer_convolve(td_scope *s, td_application *app)
 {
-    const td_window w = td_window_of(&step->args[3]);
-    const td_tensor *image = step->args[0].tensor, *weight = step->args[1].tensor;
+    const td_window w = td_window_of(&app->args[3]);
+    const td_tensor *image = app->args[0].tensor, *weight = app->args[1].tensor;
     int64_t shape[] = {image->shape[0], weight->shape[0], w.axes[0].count, w.axes[1].count};
-    td_make_contiguous(s, step);
-    return td_new(s, image->dtype, 4, shape, step->device);
+    td_make_contiguous(s, app);
+    return td_new(s, image->dtype, 4, shape, app->device);
 }
 
-static td_tensor *infer_convolve_back(td_scope *s, td_step *step)
+static td_tensor *infer_convolve_back(td_scope *s, td_application *app)
 {
-    const td_window w = td_window_of(&step->args[3]);
-    const td_tensor *features = step->args[0].tensor, *weight = step->args[1].tensor;
-    int64_t channels = weight->shape[1] * step->args[4].integer;
+    const td_window w = td_window_of(&app->args[3]);
+    const td_tensor *features = app->args[0].tensor, *weight = app->args[1].tensor;
+    int64_t channels = weight->shape[1] * app->args[4].integer;
     int64_t shape[] = {features->shape[0], channels, w.axes[0].size, w.axes[1].size};
-    td_make_contiguous(s, step);
-    return td_new(s, features->dtype, 4, shape, step->device);
+    td_make_contiguous(s, app);
+    return td_new(s, features->dtype, 4, shape, app->device);
 }
 
-static td_tensor *infer_convolve_weight(td_scope *s, td_step *step)
+static td_tensor *infer_convolve_weight(td_scope *s, td_application *app)
 {
-    const td_window w = td_window_of(&step->args[3]);
-    const td_tensor *image = step->args[0].tensor, *features = step->args[1].tensor;
-    int64_t shape[] = {0, features->shape[1], image->shape[1] / step->args[4].integer,
+    const td_window w = td_window_of(&app->args[3]);
+    const td_tensor *image = app->args[0].tensor, *features = app->args[1].tensor;
+    int64_t shape[] = {0, features->shape[1], image->shape[1] / app->args[4].integer,
                        w.axes[0].kernel, w.axes[1].kernel};
     int64_t room = PARTS_ELEMENTS / (shape[1] * shape[2] * shape[3] * shape[4]);
     shape[0] = TD_MIN(TD_MIN(image->shape[0], MAX_PARTS), TD_MAX(room, 1));
-    td_make_contiguous(s, step);
-    return td_new(s, image->dtype, 5, shape, step->device);
+    td_make_contiguous(s, app);
+    return td_new(s, image->dtype, 5, shape, app->device);
 }
 
 /* Gives the gradients of the weight, whose parts td_give() adds up, and of the bias. */
-static void give_parameters(td_scope *s, const td_step *step, td_gradients *g, td_tensor *image,
-                            td_tensor *features)
+static void give_parameters(td_scope *s, const td_application *app, td_gradients *g,
+                            td_tensor *image, td_tensor *features)
 {
-    const td_arg *a = step->args;
+    const td_arg *a = app->args;
     td_give(g, 1, td_do(s, "convolve_weight", image, features, TD_NONE, a[3], a[4]));
     td_give(g, 2, td_sum(s, td_sum(s, g->of[0], TD_INTS(2, 3), false), 0, false));
 }
 
-static void convolve_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void convolve_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    const td_arg *a = step->args;
+    const td_arg *a = app->args;
     td_tensor *gradient = td_contiguous(s, g->of[0]);
     td_give(g, 0, td_do(s, "convolve_back", gradient, a[1], TD_NONE, a[3], a[4]));
-    give_parameters(s, step, g, a[0].tensor, gradient);
+    give_parameters(s, app, g, a[0].tensor, gradient);
 }
 
-static void convolve_back_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void convolve_back_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    const td_arg *a = step->args;
+    const td_arg *a = app->args;
     td_tensor *gradient = td_contiguous(s, g->of[0]);
     td_give(g, 0, td_do(s, "convolve", gradient, a[1], TD_NONE, a[3], a[4]));
-    give_parameters(s, step, g, gradient, a[0].tensor);
+    give_parameters(s, app, g, gradient, a[0].tensor);
 }
 
 /* A call of any of the public ops. */
@@ -193,19 +193,19 @@ static td_tensor *convolve_plainly(td_scope *s, const td_arg *a, int dims)
                                .padding = &a[4], .dilation = &a[5], .groups = a[6].integer});
 }
 
-static td_tensor *conv1d(td_scope *s, td_step *step)
+static td_tensor *conv1d(td_scope *s, td_application *app)
 {
-    return convolve_plainly(s, step->args, 1);
+    return convolve_plainly(s, app->args, 1);
 }
 
-static td_tensor *conv2d(td_scope *s, td_step *step)
+static td_tensor *conv2d(td_scope *s, td_application *app)
 {
-    return convolve_plainly(s, step->args, 2);
+    return convolve_plainly(s, app->args, 2);
 }
 
-static td_tensor *conv_transpose2d(td_scope *s, td_step *step)
+static td_tensor *conv_transpose2d(td_scope *s, td_application *app)
 {
-    const td_arg *a = step->args;
+    const td_arg *a = app->args;
     return convolve(s, &(call){2, true, a[0].tensor, a[1].tensor, a[2].tensor, .stride = &a[3],
                                .padding = &a[4], .output_padding = &a[5], .groups = a[6].integer,
                                .dilation = &a[7]});

@@ -168,19 +168,19 @@ static void choose_patches(convolution *c)
     c->scratch_size = c->direct ? 0 : rows * c->tile_size[0] * c->tile_size[1];
 }
 
-static convolution plan(td_scope *s, const td_step *step, const td_tensor *image,
+static convolution plan(td_scope *s, const td_application *app, const td_tensor *image,
                         const td_tensor *weight, const td_tensor *features)
 {
-    int64_t groups = step->args[4].integer;
+    int64_t groups = app->args[4].integer;
     convolution c = {
         .runtime = s->runtime,
-        .window = td_window_of(&step->args[3]),
+        .window = td_window_of(&app->args[3]),
         .dtype = image->dtype,
         .loops = td_plane_loops_for(image->dtype),
         .image = image->data,
         .weight = weight->data,
         .features = features->data,
-        .bias = td_data_or_null(step->args[2].tensor),
+        .bias = td_data_or_null(app->args[2].tensor),
         .batch = image->shape[0],
         .groups = groups,
         .channels = image->shape[1] / groups,
@@ -202,21 +202,21 @@ static void run(td_scope *s, convolution *c, int64_t tasks, int64_t patches, td_
         td_parallel_for(s->runtime, tasks, td_grain(each), work, c);
 }
 
-void td_cpu_convolve(td_scope *s, td_step *step)
+void td_cpu_convolve(td_scope *s, td_application *app)
 {
-    convolution c = plan(s, step, step->args[0].tensor, step->args[1].tensor, step->results[0]);
+    convolution c = plan(s, app, app->args[0].tensor, app->args[1].tensor, app->results[0]);
     run(s, &c, c.batch * c.groups * c.tiles, c.blocks, forward_tasks);
 }
 
-void td_cpu_convolve_back(td_scope *s, td_step *step)
+void td_cpu_convolve_back(td_scope *s, td_application *app)
 {
-    convolution c = plan(s, step, step->results[0], step->args[1].tensor, step->args[0].tensor);
+    convolution c = plan(s, app, app->results[0], app->args[1].tensor, app->args[0].tensor);
     run(s, &c, c.batch * c.groups * c.blocks, c.tiles, back_tasks);
 }
 
-void td_cpu_convolve_weight(td_scope *s, td_step *step)
+void td_cpu_convolve_weight(td_scope *s, td_application *app)
 {
-    convolution c = plan(s, step, step->args[0].tensor, step->results[0], step->args[1].tensor);
-    c.parts = step->results[0]->shape[0];
+    convolution c = plan(s, app, app->args[0].tensor, app->results[0], app->args[1].tensor);
+    c.parts = app->results[0]->shape[0];
     run(s, &c, c.parts * c.groups * c.blocks, c.batch / c.parts * c.tiles, weight_tasks);
 }

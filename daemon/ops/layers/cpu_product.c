@@ -154,21 +154,21 @@ static td_tensor *readable(td_scope *s, td_tensor *x)
     return td_contiguous(s, x);
 }
 
-void td_cpu_matrix_product(td_scope *s, td_step *step)
+void td_cpu_matrix_product(td_scope *s, td_application *app)
 {
-    td_tensor *result = step->results[0], *bias = step->args[2].tensor;
+    td_tensor *result = app->results[0], *bias = app->args[2].tensor;
     td_dtype dtype = td_compute_dtype(result->dtype);
     product p = {
         .runtime = s->runtime,
-        .left = readable(s, step->args[0].tensor),
-        .right = readable(s, step->args[1].tensor),
+        .left = readable(s, app->args[0].tensor),
+        .right = readable(s, app->args[1].tensor),
         .out = dtype == result->dtype ? result
                                       : td_new(s, dtype, result->rank, result->shape, TD_HOST),
-        .transposed = step->args[3].integer,
+        .transposed = app->args[3].integer,
         .accumulate = bias != NULL,
         .rows = td_size_from_end(result, -2),
         .columns = td_size_from_end(result, -1),
-        .depth = td_size_from_end(step->args[0].tensor, -1),
+        .depth = td_size_from_end(app->args[0].tensor, -1),
     };
     if (td_failed(s))
         return;

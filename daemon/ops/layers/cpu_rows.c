@@ -23,78 +23,78 @@ static void each_row(td_scope *s, const td_tensor *x, int64_t band, td_piece *lo
                     job);
 }
 
-void td_cpu_row_softmax(td_scope *s, td_step *step)
+void td_cpu_row_softmax(td_scope *s, td_application *app)
 {
-    const td_tensor *x = step->args[0].tensor;
+    const td_tensor *x = app->args[0].tensor;
     td_softmax_rows job = {.runtime = s->runtime,
                            .length = td_size_from_end(x, -1),
-                           .form = (td_softmax_form)step->args[1].integer,
+                           .form = (td_softmax_form)app->args[1].integer,
                            .input = x->data,
-                           .out = step->results[0]->data};
+                           .out = app->results[0]->data};
     each_row(s, x, 1, loops_for(x)->softmax, &job);
 }
 
-void td_cpu_row_softmax_backward(td_scope *s, td_step *step)
+void td_cpu_row_softmax_backward(td_scope *s, td_application *app)
 {
-    const td_tensor *y = step->args[1].tensor;
+    const td_tensor *y = app->args[1].tensor;
     td_softmax_rows job = {.runtime = s->runtime,
                            .length = td_size_from_end(y, -1),
-                           .form = (td_softmax_form)step->args[2].integer,
+                           .form = (td_softmax_form)app->args[2].integer,
                            .input = y->data,
-                           .gradient = step->args[0].tensor->data,
-                           .out = step->results[0]->data};
+                           .gradient = app->args[0].tensor->data,
+                           .out = app->results[0]->data};
     each_row(s, y, 1, loops_for(y)->softmax_backward, &job);
 }
 
 /* Going forward and backward, the arguments differ only in the third. */
-static td_norm_rows norm_job(const td_scope *s, const td_step *step)
+static td_norm_rows norm_job(const td_scope *s, const td_application *app)
 {
     return (td_norm_rows){.runtime = s->runtime,
-                          .length = td_size_from_end(step->args[0].tensor, -1),
-                          .input = step->args[0].tensor->data,
-                          .weight = td_data_or_null(step->args[1].tensor),
-                          .eps = step->args[3].real,
-                          .centered = step->args[4].integer,
-                          .out = step->results[0]->data};
+                          .length = td_size_from_end(app->args[0].tensor, -1),
+                          .input = app->args[0].tensor->data,
+                          .weight = td_data_or_null(app->args[1].tensor),
+                          .eps = app->args[3].real,
+                          .centered = app->args[4].integer,
+                          .out = app->results[0]->data};
 }
 
-void td_cpu_row_norm(td_scope *s, td_step *step)
+void td_cpu_row_norm(td_scope *s, td_application *app)
 {
-    const td_tensor *x = step->args[0].tensor;
-    td_norm_rows job = norm_job(s, step);
-    job.bias = td_data_or_null(step->args[2].tensor);
+    const td_tensor *x = app->args[0].tensor;
+    td_norm_rows job = norm_job(s, app);
+    job.bias = td_data_or_null(app->args[2].tensor);
     each_row(s, x, 1, loops_for(x)->norm, &job);
 }
 
-void td_cpu_row_norm_backward(td_scope *s, td_step *step)
+void td_cpu_row_norm_backward(td_scope *s, td_application *app)
 {
-    const td_tensor *x = step->args[0].tensor;
-    td_norm_rows job = norm_job(s, step);
-    job.gradient = step->args[2].tensor->data;
-    if (step->results[1]->count > 0) {
-        job.weight_sums = step->results[1]->data;
-        job.bias_sums = step->results[2]->data;
+    const td_tensor *x = app->args[0].tensor;
+    td_norm_rows job = norm_job(s, app);
+    job.gradient = app->args[2].tensor->data;
+    if (app->results[1]->count > 0) {
+        job.weight_sums = app->results[1]->data;
+        job.bias_sums = app->results[2]->data;
     }
     each_row(s, x, job.weight_sums ? TD_NORM_BAND : 1, loops_for(x)->norm_backward, &job);
 }
 
-static td_class_rows class_job(const td_scope *s, const td_step *step)
+static td_class_rows class_job(const td_scope *s, const td_application *app)
 {
     return (td_class_rows){.runtime = s->runtime,
-                           .length = step->args[0].tensor->shape[1],
-                           .input = step->args[0].tensor->data,
-                           .target = step->args[1].tensor->data,
-                           .weight = td_data_or_null(step->args[2].tensor),
-                           .ignored = step->args[3].integer,
-                           .logits = step->args[4].integer,
-                           .out = step->results[0]->data};
+                           .length = app->args[0].tensor->shape[1],
+                           .input = app->args[0].tensor->data,
+                           .target = app->args[1].tensor->data,
+                           .weight = td_data_or_null(app->args[2].tensor),
+                           .ignored = app->args[3].integer,
+                           .logits = app->args[4].integer,
+                           .out = app->results[0]->data};
 }
 
-void td_cpu_class_loss(td_scope *s, td_step *step)
+void td_cpu_class_loss(td_scope *s, td_application *app)
 {
-    const td_tensor *x = step->args[0].tensor;
-    td_class_rows job = class_job(s, step);
-    job.out_weights = step->results[1]->data;
+    const td_tensor *x = app->args[0].tensor;
+    td_class_rows job = class_job(s, app);
+    job.out_weights = app->results[1]->data;
     td_poll poll = {s->runtime};
     TD_POLLED_FOR(&poll, row, 0, x->shape[0]) {
         int64_t target = job.target[row];
@@ -106,10 +106,10 @@ void td_cpu_class_loss(td_scope *s, td_step *step)
         each_row(s, x, 1, loops_for(x)->class_loss, &job);
 }
 
-void td_cpu_class_loss_backward(td_scope *s, td_step *step)
+void td_cpu_class_loss_backward(td_scope *s, td_application *app)
 {
-    const td_tensor *x = step->args[0].tensor;
-    td_class_rows job = class_job(s, step);
-    job.gradient = step->args[5].tensor->data;
+    const td_tensor *x = app->args[0].tensor;
+    td_class_rows job = class_job(s, app);
+    job.gradient = app->args[5].tensor->data;
     each_row(s, x, 1, loops_for(x)->class_loss_backward, &job);
 }

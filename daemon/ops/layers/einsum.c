@@ -127,12 +127,12 @@ static factor contract(td_scope *s, factor a, factor b, uint64_t needed, const i
     return (factor){shaped_as(s, product, &batch, sizes), batch};
 }
 
-static td_tensor *einsum(td_scope *s, td_step *step)
+static td_tensor *einsum(td_scope *s, td_application *app)
 {
-    size_t count = step->args[1].count;
-    td_tensor *const *operands = step->args[1].tensors;
+    size_t count = app->args[1].count;
+    td_tensor *const *operands = app->args[1].tensors;
     td_equation equation;
-    if (!td_equation_read(s, step->args[0].string, count, operands, &equation))
+    if (!td_equation_read(s, app->args[0].string, count, operands, &equation))
         return &s->stand_in;
     td_dtype dtype = operands[0]->dtype;
     for (size_t i = 1; i < count; i++)

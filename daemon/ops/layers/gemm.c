@@ -85,12 +85,12 @@ static void run_gemv(const td_blas_library *blas, const td_gemm *g)
 
     /* Some versions multiply `out` by a beta of 0, which would keep a stray NaN. */
     clear_unless_accumulating(g);
-    td_lines lines = {at.transposed ? depth : length,
-                      at.transposed ? length : depth,
-                      at.leading,
-                      matrix.data,
-                      vector.data,
-                      g->out};
+    td_matrix_lines lines = {at.transposed ? depth : length,
+                             at.transposed ? length : depth,
+                             at.leading,
+                             matrix.data,
+                             vector.data,
+                             g->out};
     const td_vector_loop_set *set = TD_SIMD_PICK(td_vector_loops);
     const td_vector_loops *loops = g->dtype == TD_FLOAT32 ? &set->f32 : &set->f64;
     if (vector_step == 1 && out_step == 1 && lines.length >= SHORT_LINE)

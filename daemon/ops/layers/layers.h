@@ -61,18 +61,18 @@ static inline td_tensor *td_new_like(td_scope *s, const td_tensor *x)
 }
 
 /* For a rule whose kernel wants every tensor argument contiguous. */
-static inline void td_make_contiguous(td_scope *s, td_step *step)
+static inline void td_make_contiguous(td_scope *s, td_application *app)
 {
-    for (size_t i = 0; i < step->arg_count; i++)
-        if (step->args[i].kind == TD_ARG_TENSOR)
-            step->args[i].tensor = td_contiguous(s, step->args[i].tensor);
+    for (size_t i = 0; i < app->arg_count; i++)
+        if (app->args[i].kind == TD_ARG_TENSOR)
+            app->args[i].tensor = td_contiguous(s, app->args[i].tensor);
 }
 
 /* The same as a whole rule, with one result like the first argument. */
-static inline td_tensor *td_infer_like_first(td_scope *s, td_step *step)
+static inline td_tensor *td_infer_like_first(td_scope *s, td_application *app)
 {
-    td_make_contiguous(s, step);
-    return td_new_like(s, step->args[0].tensor);
+    td_make_contiguous(s, app);
+    return td_new_like(s, app->args[0].tensor);
 }
 
 static inline const void *td_data_or_null(const td_tensor *x)

@@ -5,22 +5,22 @@
 
 /* The dtype that the input and the target promote to. PyTorch broadcasts them first, so a 0-d
  * tensor counts as much as any other. */
-static td_dtype common_dtype(const td_step *step)
+static td_dtype common_dtype(const td_application *app)
 {
-    return td_promote(step->args[0].tensor->dtype, step->args[1].tensor->dtype);
+    return td_promote(app->args[0].tensor->dtype, app->args[1].tensor->dtype);
 }
 
 /* An argument, in the dtype that the loss is computed in. */
-static td_tensor *operand(td_scope *s, const td_step *step, size_t index)
+static td_tensor *operand(td_scope *s, const td_application *app, size_t index)
 {
-    td_dtype dtype = common_dtype(step);
-    return td_cast(s, step->args[index].tensor,
+    td_dtype dtype = common_dtype(app);
+    return td_cast(s, app->args[index].tensor,
                    td_dtype_is_floating(dtype) ? td_compute_dtype(dtype) : dtype);
 }
 
-static td_tensor *difference(td_scope *s, const td_step *step)
+static td_tensor *difference(td_scope *s, const td_application *app)
 {
-    return td_sub(s, operand(s, step, 0), operand(s, step, 1));
+    return td_sub(s, operand(s, app, 0), operand(s, app, 1));
 }
 
 /* Reads size_average, reduce and reduction, which stand together. */
@@ -31,11 +31,12 @@ static td_loss_reduction read_reduction(td_scope *s, const td_arg *three)
 }
 
 /* Finishes a loss whose `weight` must have the input's shape. */
-static td_tensor *weighted(td_scope *s, const td_step *step, td_tensor *losses, td_dtype dtype,
-                           td_tensor *weight, td_tensor *divisors, td_loss_reduction reduction)
+static td_tensor *weighted(td_scope *s, const td_application *app, td_tensor *losses,
+                           td_dtype dtype, td_tensor *weight, td_tensor *divisors,
+                           td_loss_reduction reduction)
 {
     if (weight) {
-        const td_tensor *input = step->args[0].tensor;
+        const td_tensor *input = app->args[0].tensor;
         TD_REQUIRE(s, td_tensor_same_shape(weight, input), "weight has shape %s, but input has %s",
                    TD_SHAPE(weight), TD_SHAPE(input));
         losses = td_mul(s, losses, weight);
@@ -45,51 +46,51 @@ static td_tensor *weighted(td_scope *s, const td_step *step, td_tensor *losses, 
     return td_dtype_is_floating(dtype) ? td_cast(s, losses, dtype) : losses;
 }
 
-static td_tensor *mse_loss(td_scope *s, td_step *step)
+static td_tensor *mse_loss(td_scope *s, td_application *app)
 {
-    td_loss_reduction reduction = read_reduction(s, &step->args[2]);
-    td_tensor *weight = step->args[5].tensor;
-    td_check_floating(s, "input", common_dtype(step));
-    td_tensor *losses = td_do(s, "square", difference(s, step));
-    return weighted(s, step, losses, common_dtype(step), weight, weight, reduction);
+    td_loss_reduction reduction = read_reduction(s, &app->args[2]);
+    td_tensor *weight = app->args[5].tensor;
+    td_check_floating(s, "input", common_dtype(app));
+    td_tensor *losses = td_do(s, "square", difference(s, app));
+    return weighted(s, app, losses, common_dtype(app), weight, weight, reduction);
 }
 
-static td_tensor *l1_loss(td_scope *s, td_step *step)
+static td_tensor *l1_loss(td_scope *s, td_application *app)
 {
-    td_loss_reduction reduction = read_reduction(s, &step->args[2]);
-    td_tensor *weight = step->args[5].tensor;
+    td_loss_reduction reduction = read_reduction(s, &app->args[2]);
+    td_tensor *weight = app->args[5].tensor;
     if (reduction == TD_LOSS_MEAN && !weight)
-        td_check_floating(s, "input", common_dtype(step));
-    td_tensor *losses = td_do(s, "abs", difference(s, step));
-    return weighted(s, step, losses, common_dtype(step), weight, weight, reduction);
+        td_check_floating(s, "input", common_dtype(app));
+    td_tensor *losses = td_do(s, "abs", difference(s, app));
+    return weighted(s, app, losses, common_dtype(app), weight, weight, reduction);
 }
 
-static td_tensor *huber_loss(td_scope *s, td_step *step)
+static td_tensor *huber_loss(td_scope *s, td_application *app)
 {
-    td_loss_reduction reduction = td_read_reduction(s, &step->args[2]);
-    double delta = step->args[3].real;
-    td_dtype dtype = step->args[0].tensor->dtype;
+    td_loss_reduction reduction = td_read_reduction(s, &app->args[2]);
+    double delta = app->args[3].real;
+    td_dtype dtype = app->args[0].tensor->dtype;
     td_check_floating(s, "input", dtype);
     TD_REQUIRE(s, delta > 0, "delta is %g, but must be positive", delta);
-    td_tensor *losses = td_do(s, "huber", difference(s, step), delta);
-    return weighted(s, step, losses, dtype, step->args[4].tensor, NULL, reduction);
+    td_tensor *losses = td_do(s, "huber", difference(s, app), delta);
+    return weighted(s, app, losses, dtype, app->args[4].tensor, NULL, reduction);
 }
 
-static td_tensor *smooth_l1_loss(td_scope *s, td_step *step)
+static td_tensor *smooth_l1_loss(td_scope *s, td_application *app)
 {
-    td_loss_reduction reduction = read_reduction(s, &step->args[2]);
-    double beta = step->args[5].real;
+    td_loss_reduction reduction = read_reduction(s, &app->args[2]);
+    double beta = app->args[5].real;
     TD_REQUIRE(s, beta >= 0, "beta is %g, but must be 0 or more", beta);
     if (beta == 0)
-        return td_do(s, "l1_loss", step->args[0], step->args[1], TD_NONE, TD_NONE, step->args[4]);
-    td_check_floating(s, "input", common_dtype(step));
-    td_tensor *losses = td_do(s, "smooth_l1", difference(s, step), beta);
-    return weighted(s, step, losses, common_dtype(step), NULL, NULL, reduction);
+        return td_do(s, "l1_loss", app->args[0], app->args[1], TD_NONE, TD_NONE, app->args[4]);
+    td_check_floating(s, "input", common_dtype(app));
+    td_tensor *losses = td_do(s, "smooth_l1", difference(s, app), beta);
+    return weighted(s, app, losses, common_dtype(app), NULL, NULL, reduction);
 }
 
-static void check_binary(td_scope *s, const td_step *step)
+static void check_binary(td_scope *s, const td_application *app)
 {
-    const td_tensor *input = step->args[0].tensor, *target = step->args[1].tensor;
+    const td_tensor *input = app->args[0].tensor, *target = app->args[1].tensor;
     td_check_floating(s, "input", input->dtype);
     td_check_floating(s, "target", target->dtype);
     (void)TD_CHECK(s, td_tensor_same_shape(input, target), "input has shape %s, but target has %s",
@@ -97,22 +98,23 @@ static void check_binary(td_scope *s, const td_step *step)
 }
 
 /* A weight that broadcasts to the input, in the dtype of the loss; NULL for none. */
-static td_tensor *binary_weight(td_scope *s, const td_step *step, const char *what, size_t index)
+static td_tensor *binary_weight(td_scope *s, const td_application *app, const char *what,
+                                size_t index)
 {
-    const td_tensor *input = step->args[0].tensor, *weight = step->args[index].tensor;
+    const td_tensor *input = app->args[0].tensor, *weight = app->args[index].tensor;
     if (weight)
         TD_REQUIRE(s, td_broadcasts_to(weight, input->rank, input->shape),
                    "%s has shape %s, which does not broadcast to the input's %s", what,
                    TD_SHAPE(weight), TD_SHAPE(input));
-    return operand(s, step, index);
+    return operand(s, app, index);
 }
 
-static td_tensor *finish_binary(td_scope *s, const td_step *step, td_tensor *losses)
+static td_tensor *finish_binary(td_scope *s, const td_application *app, td_tensor *losses)
 {
-    td_tensor *weight = binary_weight(s, step, "weight", 2);
+    td_tensor *weight = binary_weight(s, app, "weight", 2);
     losses = td_reduce_losses(s, weight ? td_mul(s, losses, weight) : losses, NULL,
-                              read_reduction(s, &step->args[3]));
-    return td_cast(s, losses, step->args[1].tensor->dtype);
+                              read_reduction(s, &app->args[3]));
+    return td_cast(s, losses, app->args[1].tensor->dtype);
 }
 
 static void check_probabilities(td_scope *s, const char *what, td_tensor *x)
@@ -126,57 +128,57 @@ static void check_probabilities(td_scope *s, const char *what, td_tensor *x)
     }
 }
 
-static td_tensor *binary_cross_entropy(td_scope *s, td_step *step)
+static td_tensor *binary_cross_entropy(td_scope *s, td_application *app)
 {
-    check_binary(s, step);
-    td_check_same_dtype(s, step->args[0].tensor, step->args[1].tensor);
-    check_probabilities(s, "input", step->args[0].tensor);
-    check_probabilities(s, "target", step->args[1].tensor);
-    return finish_binary(s, step,
-                         td_do(s, "binary_entropy", operand(s, step, 0), operand(s, step, 1)));
+    check_binary(s, app);
+    td_check_same_dtype(s, app->args[0].tensor, app->args[1].tensor);
+    check_probabilities(s, "input", app->args[0].tensor);
+    check_probabilities(s, "target", app->args[1].tensor);
+    return finish_binary(s, app,
+                         td_do(s, "binary_entropy", operand(s, app, 0), operand(s, app, 1)));
 }
 
-static td_tensor *binary_cross_entropy_with_logits(td_scope *s, td_step *step)
+static td_tensor *binary_cross_entropy_with_logits(td_scope *s, td_application *app)
 {
-    check_binary(s, step);
-    td_tensor *positive = binary_weight(s, step, "pos_weight", 6);
-    td_tensor *losses = td_do(s, "logit_entropy", operand(s, step, 0), operand(s, step, 1),
+    check_binary(s, app);
+    td_tensor *positive = binary_weight(s, app, "pos_weight", 6);
+    td_tensor *losses = td_do(s, "logit_entropy", operand(s, app, 0), operand(s, app, 1),
                               positive ? TD_ARG(positive) : td_float(1));
-    return finish_binary(s, step, losses);
+    return finish_binary(s, app, losses);
 }
 
-static void binary_entropy_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void binary_entropy_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    const td_arg *a = step->args;
+    const td_arg *a = app->args;
     td_give(g, 0, td_map(s, binary_entropy_by_input, g->of[0], a[0], a[1]));
     td_give(g, 1, td_map(s, binary_entropy_by_target, g->of[0], a[0]));
 }
 
-static void logit_entropy_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void logit_entropy_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    const td_arg *a = step->args;
+    const td_arg *a = app->args;
     td_give(g, 0, td_map(s, logit_entropy_by_input, g->of[0], a[0], a[1], a[2]));
     td_give(g, 1, td_map(s, logit_entropy_by_target, g->of[0], a[0], a[2]));
     td_give(g, 2, td_map(s, logit_entropy_by_weight, g->of[0], a[0], a[1]));
 }
 
-static td_tensor *kl_div(td_scope *s, td_step *step)
+static td_tensor *kl_div(td_scope *s, td_application *app)
 {
-    const td_tensor *input = step->args[0].tensor;
-    td_refuse_deprecated(s, &step->args[2], &step->args[3]);
-    td_loss_reduction reduction = (td_loss_reduction)td_choice(s, "reduction", step->args[4].string,
+    const td_tensor *input = app->args[0].tensor;
+    td_refuse_deprecated(s, &app->args[2], &app->args[3]);
+    td_loss_reduction reduction = (td_loss_reduction)td_choice(s, "reduction", app->args[4].string,
                                                                "none|mean|sum|batchmean");
     td_check_floating(s, "input", input->dtype);
-    td_check_floating(s, "target", step->args[1].tensor->dtype);
-    td_tensor *x = operand(s, step, 0), *target = operand(s, step, 1);
-    td_tensor *losses = step->args[5].integer
+    td_check_floating(s, "target", app->args[1].tensor->dtype);
+    td_tensor *x = operand(s, app, 0), *target = operand(s, app, 1);
+    td_tensor *losses = app->args[5].integer
                             ? td_mul(s, td_do(s, "exp", target), td_sub(s, target, x))
                             : td_sub(s, td_do(s, "x_log_x", target), td_mul(s, target, x));
     if (reduction == TD_LOSS_BATCHMEAN)
         losses = td_div(s, td_do(s, "sum", losses), input->rank > 0 ? input->shape[0] : 1);
     else
         losses = td_reduce_losses(s, losses, NULL, reduction);
-    td_tensor *pair[] = {step->args[0].tensor, step->args[1].tensor};
+    td_tensor *pair[] = {app->args[0].tensor, app->args[1].tensor};
     return td_cast(s, losses, td_result_type(2, pair));
 }
 

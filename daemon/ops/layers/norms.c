@@ -5,19 +5,19 @@
 #include "daemon/ops/layers/kernels.h"
 #include "daemon/ops/layers/layers.h"
 
-static td_tensor *infer_row_norm_backward(td_scope *s, td_step *step)
+static td_tensor *infer_row_norm_backward(td_scope *s, td_application *app)
 {
-    td_tensor *x = td_yield(s, step, td_infer_like_first(s, step));
+    td_tensor *x = td_yield(s, app, td_infer_like_first(s, app));
     int64_t bands = td_divide_up(td_span(x, 0, x->rank - 1), TD_NORM_BAND);
-    int64_t shape[] = {step->args[5].integer ? bands : 0, td_size_from_end(x, -1)};
-    td_yield(s, step, td_new(s, x->dtype, 2, shape, x->device));
-    td_yield(s, step, td_new(s, x->dtype, 2, shape, x->device));
+    int64_t shape[] = {app->args[5].integer ? bands : 0, td_size_from_end(x, -1)};
+    td_yield(s, app, td_new(s, x->dtype, 2, shape, x->device));
+    td_yield(s, app, td_new(s, x->dtype, 2, shape, x->device));
     return NULL;
 }
 
-static void row_norm_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void row_norm_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    const td_arg *a = step->args;
+    const td_arg *a = app->args;
     bool affine = td_wants(g, 1) || td_wants(g, 2);
     td_results by = td_do_all(s, "row_norm_backward", a[0], a[1], g->of[0], a[3], a[4], affine);
     for (size_t i = 0; i < 3; i++)
@@ -63,15 +63,15 @@ static td_tensor *trailing_norm(td_scope *s, const td_arg *args, td_tensor *weig
     return td_cast(s, td_reshaped(s, out, td_shape_of(input)), input->dtype);
 }
 
-static td_tensor *layer_norm(td_scope *s, td_step *step)
+static td_tensor *layer_norm(td_scope *s, td_application *app)
 {
-    const td_arg *a = step->args;
+    const td_arg *a = app->args;
     return trailing_norm(s, a, a[2].tensor, a[3].tensor, a[4].real, true);
 }
 
-static td_tensor *rms_norm(td_scope *s, td_step *step)
+static td_tensor *rms_norm(td_scope *s, td_application *app)
 {
-    const td_arg *a = step->args;
+    const td_arg *a = app->args;
     td_dtype dtype = td_compute_dtype(a[0].tensor->dtype);
     double epsilon = dtype == TD_FLOAT64 ? DBL_EPSILON : FLT_EPSILON;
     return trailing_norm(s, a, td_cast(s, a[2].tensor, dtype), NULL,
@@ -117,10 +117,10 @@ static td_tensor *standardize(td_scope *s, td_tensor *x, int64_t rows, int64_t l
                        td_shape_of(x));
 }
 
-static td_tensor *group_norm(td_scope *s, td_step *step)
+static td_tensor *group_norm(td_scope *s, td_application *app)
 {
-    td_tensor *input = step->args[0].tensor;
-    int64_t groups = step->args[1].integer;
+    td_tensor *input = app->args[0].tensor;
+    int64_t groups = app->args[1].integer;
     check_channels(s, input);
     TD_REQUIRE(s, groups > 0 && groups <= input->shape[1] && input->shape[1] % groups == 0,
                "%" PRId64 " channels cannot be split into %" PRId64 " groups", input->shape[1],
@@ -128,10 +128,10 @@ static td_tensor *group_norm(td_scope *s, td_step *step)
     TD_REQUIRE(s, input->count != groups,
                "input %s has only one value in each of %" PRId64 " groups", TD_SHAPE(input),
                groups);
-    td_tensor *weight = per_channel(s, "weight", step->args[2].tensor, input);
-    td_tensor *bias = per_channel(s, "bias", step->args[3].tensor, input);
+    td_tensor *weight = per_channel(s, "weight", app->args[2].tensor, input);
+    td_tensor *bias = per_channel(s, "bias", app->args[3].tensor, input);
     td_tensor *x = standardize(s, by_channel(s, input), input->shape[0] * groups,
-                               td_span(input, 1, input->rank) / groups, step->args[4].real);
+                               td_span(input, 1, input->rank) / groups, app->args[4].real);
     return affine_result(s, x, weight, bias, input);
 }
 
@@ -144,9 +144,9 @@ static int64_t sample_size(td_scope *s, const td_tensor *input)
     return size;
 }
 
-static td_tensor *batch_norm(td_scope *s, td_step *step)
+static td_tensor *batch_norm(td_scope *s, td_application *app)
 {
-    const td_arg *a = step->args;
+    const td_arg *a = app->args;
     td_tensor *input = a[0].tensor;
     bool training = a[5].integer;
     double eps = a[7].real;
@@ -171,31 +171,31 @@ static td_tensor *batch_norm(td_scope *s, td_step *step)
                          input);
 }
 
-static td_tensor *batch_norm_stats(td_scope *s, td_step *step)
+static td_tensor *batch_norm_stats(td_scope *s, td_application *app)
 {
     static const char *const names[] = {"running_mean", "running_var"};
     static const char *const statistics[] = {"mean", "var"};
-    td_tensor *input = step->args[0].tensor;
-    double momentum = step->args[3].real;
+    td_tensor *input = app->args[0].tensor;
+    double momentum = app->args[3].real;
     if (!check_channels(s, input))
         return NULL;
     bool empty = sample_size(s, input) == 0;
     td_tensor *x = by_channel(s, input);
     for (size_t i = 0; i < TD_COUNT(names); i++) {
-        td_tensor *old = step->args[1 + i].tensor;
+        td_tensor *old = app->args[1 + i].tensor;
         td_tensor *running = parameter(s, names[i], old, input, TD_INTS(input->shape[1]));
         if (!empty) {
             td_tensor *batch = td_do(s, statistics[i], x, TD_KEY("dim", TD_INTS(0, 2)));
             running = td_add(s, td_mul(s, running, 1 - momentum), td_mul(s, batch, momentum));
         }
-        td_yield(s, step, td_cast(s, running, old->dtype));
+        td_yield(s, app, td_cast(s, running, old->dtype));
     }
     return NULL;
 }
 
-static td_tensor *normalize(td_scope *s, td_step *step)
+static td_tensor *normalize(td_scope *s, td_application *app)
 {
-    const td_arg *a = step->args;
+    const td_arg *a = app->args;
     td_check_floating(s, "input", a[0].tensor->dtype);
     td_tensor *x = td_widen(s, a[0].tensor);
     td_tensor *norm = td_do(s, "norm", x, a[1], a[2], td_bool(true));
@@ -210,19 +210,19 @@ static td_tensor *direction(td_scope *s, td_tensor *x, td_arg dim, double eps)
     return td_div(s, x, td_where(s, td_do(s, "lt", length, eps), raised, length));
 }
 
-static td_tensor *cosine_similarity(td_scope *s, td_step *step)
+static td_tensor *cosine_similarity(td_scope *s, td_application *app)
 {
-    td_tensor *pair[] = {step->args[0].tensor, step->args[1].tensor};
-    double eps = step->args[3].real;
+    td_tensor *pair[] = {app->args[0].tensor, app->args[1].tensor};
+    double eps = app->args[3].real;
     td_dtype dtype = td_promote(pair[0]->dtype, pair[1]->dtype);
     td_shape shape = td_broadcast(s, 2, pair);
     td_check_floating(s, "input", dtype);
     TD_REQUIRE(s, eps >= 0, "eps is %g, but must be 0 or more", eps);
     for (size_t i = 0; i < TD_COUNT(pair); i++) {
         td_tensor *x = td_cast(s, pair[i], td_compute_dtype(dtype));
-        pair[i] = direction(s, td_expand(s, x, shape.rank, shape.sizes), step->args[2], eps);
+        pair[i] = direction(s, td_expand(s, x, shape.rank, shape.sizes), app->args[2], eps);
     }
-    return td_cast(s, td_sum(s, td_mul(s, pair[0], pair[1]), step->args[2], false), dtype);
+    return td_cast(s, td_sum(s, td_mul(s, pair[0], pair[1]), app->args[2], false), dtype);
 }
 
 static const td_op ops[] = {

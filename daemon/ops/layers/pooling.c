@@ -7,44 +7,44 @@
 
 /* A new tensor with the first argument's leading dimensions, and planes the size of the image or
  * with a value for each window. */
-static td_tensor *new_planes(td_scope *s, td_step *step, td_dtype dtype, bool image)
+static td_tensor *new_planes(td_scope *s, td_application *app, td_dtype dtype, bool image)
 {
-    const td_tensor *x = step->args[0].tensor;
-    const td_window window = td_window_of(&step->args[1]);
+    const td_tensor *x = app->args[0].tensor;
+    const td_window window = td_window_of(&app->args[1]);
     int64_t shape[TD_MAX_RANK];
     for (int i = 0; i < x->rank; i++) {
         const td_axis *axis = i < x->rank - 2 ? NULL : &window.axes[i - x->rank + 2];
         shape[i] = !axis ? x->shape[i] : image ? axis->size : axis->count;
     }
-    td_make_contiguous(s, step);
-    return td_new(s, dtype, x->rank, shape, step->device);
+    td_make_contiguous(s, app);
+    return td_new(s, dtype, x->rank, shape, app->device);
 }
 
-static td_tensor *infer_windows(td_scope *s, td_step *step)
+static td_tensor *infer_windows(td_scope *s, td_application *app)
 {
-    return new_planes(s, step, step->args[0].tensor->dtype, false);
+    return new_planes(s, app, app->args[0].tensor->dtype, false);
 }
 
-static td_tensor *infer_image(td_scope *s, td_step *step)
+static td_tensor *infer_image(td_scope *s, td_application *app)
 {
-    return new_planes(s, step, step->args[0].tensor->dtype, true);
+    return new_planes(s, app, app->args[0].tensor->dtype, true);
 }
 
-static td_tensor *infer_max(td_scope *s, td_step *step)
+static td_tensor *infer_max(td_scope *s, td_application *app)
 {
-    td_yield(s, step, infer_windows(s, step));
-    td_yield(s, step, new_planes(s, step, TD_INT64, false));
+    td_yield(s, app, infer_windows(s, app));
+    td_yield(s, app, new_planes(s, app, TD_INT64, false));
     return NULL;
 }
 
-static void max_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void max_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    td_give(g, 0, td_do(s, "window_max_backward", g->of[0], step->args[1], step->results[1]));
+    td_give(g, 0, td_do(s, "window_max_backward", g->of[0], app->args[1], app->results[1]));
 }
 
-static void mean_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void mean_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    const td_arg *a = step->args;
+    const td_arg *a = app->args;
     td_give(g, 0, td_do(s, "window_mean_backward", g->of[0], a[1], a[2], a[3]));
 }
 
@@ -81,16 +81,16 @@ static td_window read_window(td_scope *s, const td_arg *a, const td_arg *dilatio
     return window;
 }
 
-static td_tensor *max_pool2d(td_scope *s, td_step *step)
+static td_tensor *max_pool2d(td_scope *s, td_application *app)
 {
-    const td_arg *a = step->args;
+    const td_arg *a = app->args;
     td_tensor *input = a[0].tensor;
     td_window window = read_window(s, a, &a[4], a[5].integer);
     TD_REQUIRE(s, input->dtype != TD_BOOL, "input is bool");
     td_results found = td_do_all(s, "window_max", td_widen(s, input), td_window_arg(&window));
-    td_yield(s, step, td_cast(s, found.at[0], input->dtype));
+    td_yield(s, app, td_cast(s, found.at[0], input->dtype));
     if (a[6].integer)
-        td_yield(s, step, found.at[1]);
+        td_yield(s, app, found.at[1]);
     return NULL;
 }
 
@@ -102,9 +102,9 @@ static td_tensor *window_mean(td_scope *s, td_tensor *input, const td_window *wi
     return td_cast(s, means, input->dtype);
 }
 
-static td_tensor *avg_pool2d(td_scope *s, td_step *step)
+static td_tensor *avg_pool2d(td_scope *s, td_application *app)
 {
-    const td_arg *a = step->args;
+    const td_arg *a = app->args;
     td_window window = read_window(s, a, NULL, a[4].integer);
     if (a[0].tensor->dtype != TD_INT64)
         td_check_floating(s, "input", a[0].tensor->dtype);
@@ -112,10 +112,10 @@ static td_tensor *avg_pool2d(td_scope *s, td_step *step)
     return window_mean(s, a[0].tensor, &window, a[5].integer, a[6].integer);
 }
 
-static td_tensor *adaptive_avg_pool2d(td_scope *s, td_step *step)
+static td_tensor *adaptive_avg_pool2d(td_scope *s, td_application *app)
 {
-    td_tensor *input = step->args[0].tensor;
-    const td_arg *sizes = &step->args[1];
+    td_tensor *input = app->args[0].tensor;
+    const td_arg *sizes = &app->args[1];
     td_window window = {0};
     td_check_floating(s, "input", input->dtype);
     for (int i = 0; i < 2; i++) {

@@ -11,11 +11,11 @@ static bool check_bias(td_scope *s, const char *what, const td_tensor *bias, td_
                     TD_SHAPE(bias), td_shape_text((size_t)shape.rank, shape.sizes).text);
 }
 
-static td_tensor *infer_product(td_scope *s, td_step *step)
+static td_tensor *infer_product(td_scope *s, td_application *app)
 {
-    td_tensor *left = step->args[0].tensor, *right = step->args[1].tensor;
-    td_tensor *bias = step->args[2].tensor;
-    bool transposed = step->args[3].integer;
+    td_tensor *left = app->args[0].tensor, *right = app->args[1].tensor;
+    td_tensor *bias = app->args[2].tensor;
+    bool transposed = app->args[3].integer;
     td_shape shape = {0};
     TD_REQUIRE(s,
                left->rank >= 2 && right->rank >= 2 &&
@@ -28,13 +28,13 @@ static td_tensor *infer_product(td_scope *s, td_step *step)
     shape.sizes[shape.rank - 1] = td_size_from_end(right, transposed ? -2 : -1);
     if (bias && td_check_same_dtype(s, left, bias))
         check_bias(s, "bias", bias, shape);
-    return td_new(s, left->dtype, shape.rank, shape.sizes, step->device);
+    return td_new(s, left->dtype, shape.rank, shape.sizes, app->device);
 }
 
-static void product_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void product_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    td_tensor *left = step->args[0].tensor, *right = step->args[1].tensor, *gradient = g->of[0];
-    bool transposed = step->args[3].integer;
+    td_tensor *left = app->args[0].tensor, *right = app->args[1].tensor, *gradient = g->of[0];
+    bool transposed = app->args[3].integer;
     td_give(g, 0, td_product(s, gradient, right, NULL, !transposed));
     /* Each way round gives a contiguous gradient, which is what optimizers and the wire want. */
     if (transposed)
@@ -59,14 +59,14 @@ static int64_t work_of(const td_tensor *left, const td_tensor *right)
     return TD_MAX(multiplications / TD_MIN(depth, 4), largest);
 }
 
-static int64_t product_work(const td_step *step)
+static int64_t product_work(const td_application *app)
 {
-    return work_of(step->args[0].tensor, step->args[1].tensor);
+    return work_of(app->args[0].tensor, app->args[1].tensor);
 }
 
-static int64_t addmm_work(const td_step *step)
+static int64_t addmm_work(const td_application *app)
 {
-    return work_of(step->args[1].tensor, step->args[2].tensor);
+    return work_of(app->args[1].tensor, app->args[2].tensor);
 }
 
 /* Multiplies by one matrix, with all the leading dimensions of `x` as the rows of one product. */
@@ -85,9 +85,9 @@ static td_tensor *by_matrix(td_scope *s, td_tensor *x, td_tensor *matrix, td_ten
                        td_ints((size_t)x->rank, shape));
 }
 
-static td_tensor *matmul(td_scope *s, td_step *step)
+static td_tensor *matmul(td_scope *s, td_application *app)
 {
-    td_tensor *a = step->args[0].tensor, *b = step->args[1].tensor;
+    td_tensor *a = app->args[0].tensor, *b = app->args[1].tensor;
     TD_REQUIRE(s, a->rank > 0 && b->rank > 0,
                "both tensors need at least one dimension, but their shapes are %s and %s",
                TD_SHAPE(a), TD_SHAPE(b));
@@ -109,41 +109,41 @@ static bool check_ranks(td_scope *s, const td_arg *pair, int first, int second)
                     second, TD_SHAPE(pair[0].tensor), TD_SHAPE(pair[1].tensor));
 }
 
-static td_tensor *mm(td_scope *s, td_step *step)
+static td_tensor *mm(td_scope *s, td_application *app)
 {
-    check_ranks(s, step->args, 2, 2);
-    return matmul(s, step);
+    check_ranks(s, app->args, 2, 2);
+    return matmul(s, app);
 }
 
-static td_tensor *bmm(td_scope *s, td_step *step)
+static td_tensor *bmm(td_scope *s, td_application *app)
 {
-    td_tensor *a = step->args[0].tensor, *b = step->args[1].tensor;
-    check_ranks(s, step->args, 3, 3);
+    td_tensor *a = app->args[0].tensor, *b = app->args[1].tensor;
+    check_ranks(s, app->args, 3, 3);
     TD_REQUIRE(s, a->shape[0] == b->shape[0], MISMATCH, TD_SHAPE(a), TD_SHAPE(b));
-    return matmul(s, step);
+    return matmul(s, app);
 }
 
-static td_tensor *mv(td_scope *s, td_step *step)
+static td_tensor *mv(td_scope *s, td_application *app)
 {
-    check_ranks(s, step->args, 2, 1);
-    return matmul(s, step);
+    check_ranks(s, app->args, 2, 1);
+    return matmul(s, app);
 }
 
-static td_tensor *dot(td_scope *s, td_step *step)
+static td_tensor *dot(td_scope *s, td_application *app)
 {
-    check_ranks(s, step->args, 1, 1);
-    return matmul(s, step);
+    check_ranks(s, app->args, 1, 1);
+    return matmul(s, app);
 }
 
-static td_tensor *outer(td_scope *s, td_step *step)
+static td_tensor *outer(td_scope *s, td_application *app)
 {
-    check_ranks(s, step->args, 1, 1);
-    return td_mul(s, td_do(s, "unsqueeze", step->args[0], 1), step->args[1]);
+    check_ranks(s, app->args, 1, 1);
+    return td_mul(s, td_do(s, "unsqueeze", app->args[0], 1), app->args[1]);
 }
 
-static int64_t outer_work(const td_step *step)
+static int64_t outer_work(const td_application *app)
 {
-    return td_times(step->args[0].tensor->count, step->args[1].tensor->count);
+    return td_times(app->args[0].tensor->count, app->args[1].tensor->count);
 }
 
 /* With a factor of 0 the term is left out, NaN and all. */
@@ -162,16 +162,16 @@ static td_arg factor_for(td_scope *s, const char *what, const td_arg *factor, td
     return td_int(factor->kind == TD_ARG_FLOAT ? (int64_t)factor->real : factor->integer);
 }
 
-static td_tensor *addmm(td_scope *s, td_step *step)
+static td_tensor *addmm(td_scope *s, td_application *app)
 {
-    td_tensor *input = step->args[0].tensor, *a = step->args[1].tensor, *b = step->args[2].tensor;
-    check_ranks(s, step->args + 1, 2, 2);
+    td_tensor *input = app->args[0].tensor, *a = app->args[1].tensor, *b = app->args[2].tensor;
+    check_ranks(s, app->args + 1, 2, 2);
     TD_REQUIRE(s, a->shape[1] == b->shape[0], MISMATCH, TD_SHAPE(a), TD_SHAPE(b));
     check_bias(s, "input", input, (td_shape){2, {a->shape[0], b->shape[1]}});
     td_check_same_dtype(s, a, b);
     td_check_same_dtype(s, input, a);
-    td_arg beta = factor_for(s, "beta", &step->args[3], a->dtype);
-    td_arg alpha = factor_for(s, "alpha", &step->args[4], a->dtype);
+    td_arg beta = factor_for(s, "beta", &app->args[3], a->dtype);
+    td_arg alpha = factor_for(s, "alpha", &app->args[4], a->dtype);
     if (a->dtype == TD_BOOL || (beta.real == 1 && alpha.real == 1))
         return td_product(s, a, b, input, false);
     td_tensor *product = td_product(s, td_widen(s, a), td_widen(s, b), NULL, false);
@@ -179,10 +179,10 @@ static td_tensor *addmm(td_scope *s, td_step *step)
     return td_cast(s, sum, a->dtype);
 }
 
-static td_tensor *linear(td_scope *s, td_step *step)
+static td_tensor *linear(td_scope *s, td_application *app)
 {
-    td_tensor *input = step->args[0].tensor, *weight = step->args[1].tensor;
-    td_tensor *bias = step->args[2].tensor;
+    td_tensor *input = app->args[0].tensor, *weight = app->args[1].tensor;
+    td_tensor *bias = app->args[2].tensor;
     TD_REQUIRE(s,
                input->rank >= 1 && (weight->rank == 1 || weight->rank == 2) &&
                    td_size_from_end(input, -1) == td_size_from_end(weight, -1),

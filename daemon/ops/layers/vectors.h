@@ -7,15 +7,16 @@
 #include "daemon/ops/cpu/isa.h"
 
 /* The matrix has `count` contiguous lines of `length` elements, which are `step` apart. */
-typedef struct td_lines {
+typedef struct td_matrix_lines {
     int64_t count, length, step;
     const void *matrix, *vector;
     void *out; /* is added to */
-} td_lines;
+} td_matrix_lines;
 
 typedef struct td_vector_loops {
-    void (*dot)(const td_lines *lines); /* out[i] gains line i's inner product with the vector */
-    void (*mix)(const td_lines *lines); /* out gains each line i times vector[i] */
+    void (*dot)(
+        const td_matrix_lines *lines); /* out[i] gains line i's inner product with the vector */
+    void (*mix)(const td_matrix_lines *lines); /* out gains each line i times vector[i] */
 } td_vector_loops;
 
 typedef struct td_vector_loop_set {

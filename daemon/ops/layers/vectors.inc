@@ -1,7 +1,7 @@
 /* The loops of vectors.h, for one element type. Each inner function takes `runs` lines, which start
  * with line `first` and are `apart` lines apart. */
 
-static inline __attribute__((always_inline)) void F(dot_runs)(const td_lines *l, int64_t first,
+static inline __attribute__((always_inline)) void F(dot_runs)(const td_matrix_lines *l, int64_t first,
                                                               int64_t apart, int runs)
 {
     const S *vector = l->vector, *line = (const S *)l->matrix + first * l->step;
@@ -24,7 +24,7 @@ static inline __attribute__((always_inline)) void F(dot_runs)(const td_lines *l,
         ((S *)l->out)[first + run * apart] += SUM_LANES(sums[run] + others[run]);
 }
 
-static inline __attribute__((always_inline)) void F(mix_runs)(const td_lines *l, int64_t first,
+static inline __attribute__((always_inline)) void F(mix_runs)(const td_matrix_lines *l, int64_t first,
                                                               int64_t apart, int runs)
 {
     const S *line = (const S *)l->matrix + first * l->step;
@@ -49,7 +49,7 @@ static inline __attribute__((always_inline)) void F(mix_runs)(const td_lines *l,
 }
 
 #define DEFINE_LOOP(name)                                       \
-    static void F(name)(const td_lines *l)                      \
+    static void F(name)(const td_matrix_lines *l)                      \
     {                                                           \
         const int64_t apart = l->count / RUNS;                  \
         for (int64_t line = 0; line < apart; line++)            \

@@ -3,23 +3,23 @@
 
 #include "daemon/ops/pointwise.h"
 
-static td_tensor *add_infer(td_scope *s, td_step *step)
+static td_tensor *add_infer(td_scope *s, td_application *app)
 {
-    td_dtype dtype = td_pointwise_dtype(step);
-    const td_arg *alpha = &step->args[2];
+    td_dtype dtype = td_pointwise_dtype(app);
+    const td_arg *alpha = &app->args[2];
     TD_REQUIRE(s, alpha->kind != TD_ARG_BOOL || dtype == TD_BOOL,
                "alpha is a bool, but the result is %s", td_dtype_name(dtype));
     td_check_factor(s, "alpha", alpha, dtype);
     if (dtype == TD_BOOL)
-        step->args[2] = td_bool(alpha->integer);
-    return td_pointwise_infer(s, step);
+        app->args[2] = td_bool(alpha->integer);
+    return td_pointwise_infer(s, app);
 }
 
-static td_tensor *sub_infer(td_scope *s, td_step *step)
+static td_tensor *sub_infer(td_scope *s, td_application *app)
 {
-    TD_REQUIRE(s, step->args[0].tensor->dtype != TD_BOOL && step->args[1].tensor->dtype != TD_BOOL,
+    TD_REQUIRE(s, app->args[0].tensor->dtype != TD_BOOL && app->args[1].tensor->dtype != TD_BOOL,
                "bools cannot be subtracted: use logical_xor or logical_not");
-    return add_infer(s, step);
+    return add_infer(s, app);
 }
 
 static td_tensor *scaled(td_scope *s, td_tensor *x, double factor)
@@ -27,49 +27,48 @@ static td_tensor *scaled(td_scope *s, td_tensor *x, double factor)
     return factor == 1 ? x : td_mul(s, x, factor);
 }
 
-static void add_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void add_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
     td_give(g, 0, g->of[0]);
-    td_give(g, 1, scaled(s, g->of[0], step->args[2].real));
+    td_give(g, 1, scaled(s, g->of[0], app->args[2].real));
 }
 
-static void sub_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void sub_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
     td_give(g, 0, g->of[0]);
-    td_give(g, 1, scaled(s, g->of[0], -step->args[2].real));
+    td_give(g, 1, scaled(s, g->of[0], -app->args[2].real));
 }
 
-static void mul_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void mul_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    td_give(g, 0, td_map(s, mul, g->of[0], step->args[1]));
-    td_give(g, 1, td_map(s, mul, g->of[0], step->args[0]));
+    td_give(g, 0, td_map(s, mul, g->of[0], app->args[1]));
+    td_give(g, 1, td_map(s, mul, g->of[0], app->args[0]));
 }
 
-static void div_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void div_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    td_give(g, 0, td_map(s, div, g->of[0], step->args[1]));
-    td_give(g, 1, td_map(s, div_by_divisor, g->of[0], step->args[0], step->args[1]));
+    td_give(g, 0, td_map(s, div, g->of[0], app->args[1]));
+    td_give(g, 1, td_map(s, div_by_divisor, g->of[0], app->args[0], app->args[1]));
 }
 
-static td_tensor *div_rounded(td_scope *s, td_step *step)
+static td_tensor *div_rounded(td_scope *s, td_application *app)
 {
-    const char *mode = step->args[2].string;
+    const char *mode = app->args[2].string;
     if (!mode)
-        return td_div(s, step->args[0], step->args[1]);
+        return td_div(s, app->args[0], app->args[1]);
     bool floors = td_choice(s, "rounding_mode", mode, "trunc|floor");
-    return td_do(s, floors ? "floor_divide" : "trunc_divide", step->args[0], step->args[1]);
+    return td_do(s, floors ? "floor_divide" : "trunc_divide", app->args[0], app->args[1]);
 }
 
 /* For both remainders, each with the division that it goes with. */
-static void remainder_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void remainder_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    const td_pointwise *how = step->op->data;
+    const td_pointwise *how = app->op->data;
     td_give(g, 0, g->of[0]);
-    td_give(g, 1,
-            td_mul(s, td_map(s, neg, g->of[0]), td_map_formula(s, how->slope, 2, step->args)));
+    td_give(g, 1, td_mul(s, td_map(s, neg, g->of[0]), td_map_formula(s, how->slope, 2, app->args)));
 }
 
-static td_tensor *power(td_scope *s, td_step *step)
+static td_tensor *power(td_scope *s, td_application *app)
 {
     static const struct {
         double exponent;
@@ -77,8 +76,8 @@ static td_tensor *power(td_scope *s, td_step *step)
     } shortcuts[] = {
         {2, "squared"}, {3, "cubed"}, {0.5, "sqrt"}, {-0.5, "rsqrt"}, {-1, "reciprocal"}};
 
-    td_tensor *base = step->args[0].tensor;
-    td_tensor *exponent = step->args[1].tensor;
+    td_tensor *base = app->args[0].tensor;
+    td_tensor *exponent = app->args[1].tensor;
     td_dtype dtype = td_result_type(2, (td_tensor *[]){base, exponent});
     if (exponent->role != TD_ROLE_NUMBER) {
         TD_REQUIRE(s, dtype != TD_BOOL, "it takes numeric tensors, not bool");
@@ -95,25 +94,25 @@ static td_tensor *power(td_scope *s, td_step *step)
     return td_do(s, "power", base, exponent);
 }
 
-static void power_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void power_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    const td_arg *args = step->args;
+    const td_arg *args = app->args;
     td_give(g, 0, td_map(s, pow_by_base, g->of[0], args[0], args[1]));
-    td_give(g, 1, td_map(s, pow_by_exponent, g->of[0], args[0], args[1], step->results[0]));
+    td_give(g, 1, td_map(s, pow_by_exponent, g->of[0], args[0], args[1], app->results[0]));
 }
 
-static void atan2_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void atan2_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    td_give(g, 0, td_map(s, atan2_by_first, g->of[0], step->args[0], step->args[1], 1));
-    td_give(g, 1, td_map(s, atan2_by_first, g->of[0], step->args[1], step->args[0], -1));
+    td_give(g, 0, td_map(s, atan2_by_first, g->of[0], app->args[0], app->args[1], 1));
+    td_give(g, 1, td_map(s, atan2_by_first, g->of[0], app->args[1], app->args[0], -1));
 }
 
 /* At a tie each side gets half. */
-static void extreme_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void extreme_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    size_t least = ((const td_pointwise *)step->op->data)->formula == TD_FORMULA_minimum;
-    td_give(g, least, td_map(s, unless_less, g->of[0], step->args[0], step->args[1]));
-    td_give(g, 1 - least, td_map(s, unless_less, g->of[0], step->args[1], step->args[0]));
+    size_t least = ((const td_pointwise *)app->op->data)->formula == TD_FORMULA_minimum;
+    td_give(g, least, td_map(s, unless_less, g->of[0], app->args[0], app->args[1]));
+    td_give(g, 1 - least, td_map(s, unless_less, g->of[0], app->args[1], app->args[0]));
 }
 
 #define OPERANDS "(Tensor|Scalar input, Tensor|Scalar other"

@@ -2,10 +2,10 @@
 #include "daemon/ops/pointwise.h"
 
 /* `data` names the bitwise op that does the same for bools. */
-static td_tensor *logical(td_scope *s, td_step *step)
+static td_tensor *logical(td_scope *s, td_application *app)
 {
-    return td_do(s, step->op->data, td_cast(s, step->args[0].tensor, TD_BOOL),
-                 td_cast(s, step->args[1].tensor, TD_BOOL));
+    return td_do(s, app->op->data, td_cast(s, app->args[0].tensor, TD_BOOL),
+                 td_cast(s, app->args[1].tensor, TD_BOOL));
 }
 
 #define TWO_INPUTS(op, sentence)                                                   \

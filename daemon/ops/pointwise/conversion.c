@@ -3,15 +3,15 @@
 #include "daemon/ops/cpu/elements.h"
 #include "daemon/ops/cuda/kernels.h"
 
-static td_tensor *convert_infer(td_scope *s, td_step *step)
+static td_tensor *convert_infer(td_scope *s, td_application *app)
 {
-    const td_tensor *x = step->args[0].tensor;
-    return td_new(s, step->args[1].dtype, x->rank, x->shape, step->args[2].device);
+    const td_tensor *x = app->args[0].tensor;
+    return td_new(s, app->args[1].dtype, x->rank, x->shape, app->args[2].device);
 }
 
-static void convert_kernel(td_scope *s, td_step *step)
+static void convert_kernel(td_scope *s, td_application *app)
 {
-    td_tensor *target = step->results[0], *source = step->args[0].tensor;
+    td_tensor *target = app->results[0], *source = app->args[0].tensor;
     if (td_on_host(target) && td_on_host(source))
         td_cpu_copy(s->runtime, target, source);
     else
@@ -19,37 +19,37 @@ static void convert_kernel(td_scope *s, td_step *step)
 }
 
 /* The tape converts the gradient back. */
-static void convert_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void convert_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
     td_give(g, 0, g->of[0]);
 }
 
-static td_tensor *copy_into_infer(td_scope *s, td_step *step)
+static td_tensor *copy_into_infer(td_scope *s, td_application *app)
 {
-    td_tensor *target = step->args[0].tensor;
-    td_tensor *source = step->args[1].tensor;
+    td_tensor *target = app->args[0].tensor;
+    td_tensor *source = app->args[1].tensor;
     TD_REQUIRE(s, td_broadcasts_to(source, target->rank, target->shape),
                "shape %s does not broadcast to %s", TD_SHAPE(source), TD_SHAPE(target));
     return target;
 }
 
-static void cpu_copy_into(td_scope *s, td_step *step)
+static void cpu_copy_into(td_scope *s, td_application *app)
 {
-    td_cpu_copy(s->runtime, step->args[0].tensor, step->args[1].tensor);
+    td_cpu_copy(s->runtime, app->args[0].tensor, app->args[1].tensor);
 }
 
-static void cuda_copy_into(td_scope *s, td_step *step)
+static void cuda_copy_into(td_scope *s, td_application *app)
 {
-    td_cuda_copy(s, step->args[0].tensor, step->args[1].tensor);
+    td_cuda_copy(s, app->args[0].tensor, app->args[1].tensor);
 }
 
 /* Each overload says where to in its own way. Tensors never change, so `copy` asks for nothing. */
-static td_tensor *to(td_scope *s, td_step *step)
+static td_tensor *to(td_scope *s, td_application *app)
 {
-    td_tensor *x = step->args[0].tensor;
+    td_tensor *x = app->args[0].tensor;
     td_dtype dtype = x->dtype;
     td_device device = x->device;
-    for (const td_arg *arg = &step->args[1]; arg < step->args + step->arg_count; arg++) {
+    for (const td_arg *arg = &app->args[1]; arg < app->args + app->arg_count; arg++) {
         if (arg->kind == TD_ARG_DTYPE || arg->kind == TD_ARG_TENSOR)
             dtype = arg->kind == TD_ARG_DTYPE ? arg->dtype : arg->tensor->dtype;
         if (arg->kind == TD_ARG_DEVICE || arg->kind == TD_ARG_TENSOR)
@@ -58,9 +58,9 @@ static td_tensor *to(td_scope *s, td_step *step)
     return td_move(s, x, dtype, device);
 }
 
-static td_tensor *detach(td_scope *s, td_step *step)
+static td_tensor *detach(td_scope *s, td_application *app)
 {
-    return td_detach(s, step->args[0].tensor);
+    return td_detach(s, app->args[0].tensor);
 }
 
 #define HINTS "bool non_blocking=False, bool copy=False) -> Tensor"

@@ -12,39 +12,39 @@ static void check_number(td_scope *s, const char *what, const td_tensor *operand
     td_check_fits(s, what, &number, dtype);
 }
 
-static td_tensor *where_infer(td_scope *s, td_step *step)
+static td_tensor *where_infer(td_scope *s, td_application *app)
 {
-    td_tensor *condition = step->args[0].tensor;
+    td_tensor *condition = app->args[0].tensor;
     TD_REQUIRE(s, condition->dtype == TD_BOOL || condition->dtype == TD_UINT8,
                "condition must be bool, not %s", td_dtype_name(condition->dtype));
-    step->args[0].tensor = td_cast(s, condition, TD_BOOL);
-    td_dtype dtype = td_pointwise_dtype(step);
+    app->args[0].tensor = td_cast(s, condition, TD_BOOL);
+    td_dtype dtype = td_pointwise_dtype(app);
     if (!td_dtype_is_floating(dtype)) {
-        check_number(s, "input", step->args[1].tensor, dtype);
-        check_number(s, "other", step->args[2].tensor, dtype);
+        check_number(s, "input", app->args[1].tensor, dtype);
+        check_number(s, "other", app->args[2].tensor, dtype);
     }
-    return td_pointwise_infer(s, step);
+    return td_pointwise_infer(s, app);
 }
 
-static void where_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void where_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    td_give(g, 1, td_map(s, where, step->args[0], g->of[0], 0));
-    td_give(g, 2, td_map(s, where, step->args[0], 0, g->of[0]));
+    td_give(g, 1, td_map(s, where, app->args[0], g->of[0], 0));
+    td_give(g, 2, td_map(s, where, app->args[0], 0, g->of[0]));
 }
 
-static td_tensor *where_indices(td_scope *s, td_step *step)
+static td_tensor *where_indices(td_scope *s, td_application *app)
 {
-    td_results indices = td_do_all(s, "nonzero", step->args[0], TD_KEY("as_tuple", td_bool(true)));
+    td_results indices = td_do_all(s, "nonzero", app->args[0], TD_KEY("as_tuple", td_bool(true)));
     for (size_t i = 0; i < indices.count; i++)
-        td_yield(s, step, indices.at[i]);
+        td_yield(s, app, indices.at[i]);
     return NULL;
 }
 
-static td_tensor *masked_fill(td_scope *s, td_step *step)
+static td_tensor *masked_fill(td_scope *s, td_application *app)
 {
-    td_tensor *input = step->args[0].tensor;
-    td_tensor *mask = step->args[1].tensor;
-    td_tensor *value = step->args[2].tensor;
+    td_tensor *input = app->args[0].tensor;
+    td_tensor *mask = app->args[1].tensor;
+    td_tensor *value = app->args[2].tensor;
     TD_REQUIRE(s, mask->dtype == TD_BOOL, "mask must be bool, not %s", td_dtype_name(mask->dtype));
     TD_REQUIRE(s, value->rank == 0, "value must be 0-d, not of shape %s", TD_SHAPE(value));
     check_number(s, "value", value, input->dtype);
@@ -56,11 +56,11 @@ static bool is_negative_number(const td_tensor *bound)
     return bound && bound->role == TD_ROLE_NUMBER && td_item(bound).real < 0;
 }
 
-static td_tensor *clamp_infer(td_scope *s, td_step *step)
+static td_tensor *clamp_infer(td_scope *s, td_application *app)
 {
-    td_arg *bounds = &step->args[1];
+    td_arg *bounds = &app->args[1];
     TD_REQUIRE(s, bounds[0].tensor || bounds[1].tensor, "it needs min or max");
-    td_dtype dtype = td_pointwise_dtype(step);
+    td_dtype dtype = td_pointwise_dtype(app);
     check_number(s, "min", bounds[0].tensor, dtype);
     check_number(s, "max", bounds[1].tensor, dtype);
     bool floating = td_dtype_is_floating(dtype);
@@ -73,70 +73,70 @@ static td_tensor *clamp_infer(td_scope *s, td_step *step)
         bounds[0] = floating ? td_float(-INFINITY) : td_int(INT64_MIN);
     if (!bounds[1].tensor)
         bounds[1] = floating ? td_float(INFINITY) : td_int(INT64_MAX);
-    return td_pointwise_infer(s, step);
+    return td_pointwise_infer(s, app);
 }
 
-static void clamp_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void clamp_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
     static const td_formula slopes[] = {TD_FORMULA_clamp_by_input, TD_FORMULA_clamp_by_min,
                                         TD_FORMULA_clamp_by_max};
-    const td_arg *args = step->args;
+    const td_arg *args = app->args;
     for (size_t i = 0; i < TD_COUNT(slopes); i++)
         td_give(g, i, td_map_formula(s, slopes[i], TD_ARGS(g->of[0], args[0], args[1], args[2])));
 }
 
-static td_tensor *lerp_infer(td_scope *s, td_step *step)
+static td_tensor *lerp_infer(td_scope *s, td_application *app)
 {
-    td_check_floating(s, "input", step->args[0].tensor->dtype);
-    td_check_same_dtype(s, step->args[0].tensor, step->args[1].tensor);
-    if (step->args[2].tensor->rank > 0)
-        td_check_same_dtype(s, step->args[0].tensor, step->args[2].tensor);
-    return td_pointwise_infer(s, step);
+    td_check_floating(s, "input", app->args[0].tensor->dtype);
+    td_check_same_dtype(s, app->args[0].tensor, app->args[1].tensor);
+    if (app->args[2].tensor->rank > 0)
+        td_check_same_dtype(s, app->args[0].tensor, app->args[2].tensor);
+    return td_pointwise_infer(s, app);
 }
 
-static void lerp_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void lerp_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    const td_arg *args = step->args;
+    const td_arg *args = app->args;
     td_give(g, 0, td_map(s, addcmul, g->of[0], g->of[0], args[2], -1));
     td_give(g, 1, td_mul(s, g->of[0], args[2]));
     td_give(g, 2, td_mul(s, g->of[0], td_sub(s, args[1], args[0])));
 }
 
-static td_tensor *addcmul_infer(td_scope *s, td_step *step)
+static td_tensor *addcmul_infer(td_scope *s, td_application *app)
 {
-    td_dtype dtype = td_pointwise_dtype(step);
-    td_check_fits(s, "value", &step->args[3],
+    td_dtype dtype = td_pointwise_dtype(app);
+    td_check_fits(s, "value", &app->args[3],
                   td_dtype_is_floating(dtype) ? td_compute_dtype(dtype) : dtype);
-    return td_pointwise_infer(s, step);
+    return td_pointwise_infer(s, app);
 }
 
-static void addcmul_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void addcmul_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
     td_give(g, 0, g->of[0]);
-    td_give(g, 1, td_map(s, addcmul, 0, step->args[2], g->of[0], step->args[3]));
-    td_give(g, 2, td_map(s, addcmul, 0, step->args[1], g->of[0], step->args[3]));
+    td_give(g, 1, td_map(s, addcmul, 0, app->args[2], g->of[0], app->args[3]));
+    td_give(g, 2, td_map(s, addcmul, 0, app->args[1], g->of[0], app->args[3]));
 }
 
-static td_tensor *addcdiv_infer(td_scope *s, td_step *step)
+static td_tensor *addcdiv_infer(td_scope *s, td_application *app)
 {
     TD_REQUIRE(s,
-               td_dtype_is_floating(step->args[1].tensor->dtype) ||
-                   td_dtype_is_floating(step->args[2].tensor->dtype),
+               td_dtype_is_floating(app->args[1].tensor->dtype) ||
+                   td_dtype_is_floating(app->args[2].tensor->dtype),
                "tensor1 or tensor2 must be floating point");
-    return addcmul_infer(s, step);
+    return addcmul_infer(s, app);
 }
 
-static void addcdiv_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void addcdiv_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    const td_arg *args = step->args;
+    const td_arg *args = app->args;
     td_give(g, 0, g->of[0]);
     td_give(g, 1, td_map(s, addcdiv, 0, g->of[0], args[2], args[3]));
     td_give(g, 2, td_map(s, div_by_divisor, td_mul(s, g->of[0], args[3]), args[1], args[2]));
 }
 
-static td_tensor *isclose_infer(td_scope *s, td_step *step)
+static td_tensor *isclose_infer(td_scope *s, td_application *app)
 {
-    td_arg *args = step->args;
+    td_arg *args = app->args;
     td_check_same_dtype(s, args[0].tensor, args[1].tensor);
     TD_REQUIRE(s, args[2].real >= 0 && args[3].real >= 0,
                "rtol and atol must be at least 0, not %g and %g", args[2].real, args[3].real);
@@ -144,7 +144,7 @@ static td_tensor *isclose_infer(td_scope *s, td_step *step)
     if (!td_dtype_is_floating(args[0].tensor->dtype))
         for (size_t i = 0; i < 2; i++)
             args[i].tensor = td_cast(s, args[i].tensor, TD_FLOAT64);
-    return td_pointwise_infer(s, step);
+    return td_pointwise_infer(s, app);
 }
 
 #define SCALED_TERM "(Tensor input, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor"

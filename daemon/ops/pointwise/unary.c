@@ -3,20 +3,20 @@
 
 #include "daemon/ops/pointwise.h"
 
-static void neg_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void neg_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
     td_give(g, 0, td_map(s, neg, g->of[0]));
 }
 
-static td_tensor *square(td_scope *s, td_step *step)
+static td_tensor *square(td_scope *s, td_application *app)
 {
-    return td_do(s, "pow", step->args[0], 2);
+    return td_do(s, "pow", app->args[0], 2);
 }
 
-static td_tensor *round_decimals(td_scope *s, td_step *step)
+static td_tensor *round_decimals(td_scope *s, td_application *app)
 {
-    td_tensor *x = step->args[0].tensor;
-    double decimals = step->args[1].real;
+    td_tensor *x = app->args[0].tensor;
+    double decimals = app->args[1].real;
     if (decimals == 0)
         return td_do(s, "round", x);
     td_check_floating(s, "with decimals, input", x->dtype);
@@ -25,19 +25,19 @@ static td_tensor *round_decimals(td_scope *s, td_step *step)
                         : td_map(s, round_to_multiple, x, scale);
 }
 
-static td_tensor *nan_to_num_infer(td_scope *s, td_step *step)
+static td_tensor *nan_to_num_infer(td_scope *s, td_application *app)
 {
-    double largest = td_dtype_largest(step->args[0].tensor->dtype);
-    if (step->args[2].kind == TD_ARG_NONE)
-        step->args[2] = td_float(largest);
-    if (step->args[3].kind == TD_ARG_NONE)
-        step->args[3] = td_float(-largest);
-    return td_pointwise_infer(s, step);
+    double largest = td_dtype_largest(app->args[0].tensor->dtype);
+    if (app->args[2].kind == TD_ARG_NONE)
+        app->args[2] = td_float(largest);
+    if (app->args[3].kind == TD_ARG_NONE)
+        app->args[3] = td_float(-largest);
+    return td_pointwise_infer(s, app);
 }
 
-static td_tensor *bitwise_not(td_scope *s, td_step *step)
+static td_tensor *bitwise_not(td_scope *s, td_application *app)
 {
-    td_tensor *x = step->args[0].tensor;
+    td_tensor *x = app->args[0].tensor;
     return td_do(s, "bitwise_xor", x, x->dtype == TD_BOOL ? td_bool(true) : td_int(-1));
 }
 

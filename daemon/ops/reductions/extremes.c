@@ -11,73 +11,72 @@ typedef struct direction {
 static const direction up = {TD_FORMULA_maximum, "maximum", "greatest", "argmax"};
 static const direction down = {TD_FORMULA_minimum, "minimum", "least", "argmin"};
 
-static td_tensor *extreme_infer(td_scope *s, td_step *step)
+static td_tensor *extreme_infer(td_scope *s, td_application *app)
 {
-    td_reduction r = td_reduction_in(s, step);
-    td_reduction_check_length(s, &r, &step->args[1]);
+    td_reduction r = td_reduction_in(s, app);
+    td_reduction_check_length(s, &r, &app->args[1]);
     return td_reduction_new(s, &r, r.input->dtype);
 }
 
-static void extreme_kernel(td_scope *s, td_step *step)
+static void extreme_kernel(td_scope *s, td_application *app)
 {
-    const direction *way = step->op->data;
-    td_reduction r = td_reduction_in(s, step);
-    TD_ON_DEVICE(step, fold)(s, way->join, r.input, r.mask, step->results[0]);
+    const direction *way = app->op->data;
+    td_reduction r = td_reduction_in(s, app);
+    TD_ON_DEVICE(app, fold)(s, way->join, r.input, r.mask, app->results[0]);
 }
 
 /* Elements that tie share the gradient equally. */
-static void extreme_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void extreme_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    td_reduction r = td_reduction_in(s, step);
-    td_tensor *ties = td_do(s, "eq", r.input, td_reduction_spread(s, &r, step->results[0]));
+    td_reduction r = td_reduction_in(s, app);
+    td_tensor *ties = td_do(s, "eq", r.input, td_reduction_spread(s, &r, app->results[0]));
     td_tensor *share =
-        td_div(s, td_reduction_spread(s, &r, g->of[0]), td_sum(s, ties, step->args[1], true));
+        td_div(s, td_reduction_spread(s, &r, g->of[0]), td_sum(s, ties, app->args[1], true));
     td_give(g, 0, td_mul(s, share, ties));
 }
 
 /* For max and min of a whole tensor. Unlike above, NaNs tie too, and all others get exactly 0. */
-static void overall_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void overall_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    td_tensor *x = step->args[0].tensor;
+    td_tensor *x = app->args[0].tensor;
     td_tensor *ties =
-        td_do(s, "bitwise_or", td_do(s, "eq", x, step->results[0]), td_do(s, "isnan", x));
+        td_do(s, "bitwise_or", td_do(s, "eq", x, app->results[0]), td_do(s, "isnan", x));
     td_give(g, 0, td_where(s, ties, td_div(s, g->of[0], td_do(s, "sum", ties)), 0));
 }
 
-static td_tensor *position_infer(td_scope *s, td_step *step)
+static td_tensor *position_infer(td_scope *s, td_application *app)
 {
-    td_reduction r = td_reduction_in(s, step);
-    td_reduction_check_length(s, &r, &step->args[1]);
+    td_reduction r = td_reduction_in(s, app);
+    td_reduction_check_length(s, &r, &app->args[1]);
     return td_reduction_new(s, &r, TD_INT64);
 }
 
-static void position_kernel(td_scope *s, td_step *step)
+static void position_kernel(td_scope *s, td_application *app)
 {
-    td_reduction r = td_reduction_in(s, step);
-    TD_ON_DEVICE(step, find_extreme)(s, step->op->data == &up, r.input, r.mask, step->results[0]);
+    td_reduction r = td_reduction_in(s, app);
+    TD_ON_DEVICE(app, find_extreme)(s, app->op->data == &up, r.input, r.mask, app->results[0]);
 }
 
-static td_tensor *of_all(td_scope *s, td_step *step)
+static td_tensor *of_all(td_scope *s, td_application *app)
 {
-    return td_do(s, ((const direction *)step->op->data)->of_all, step->args[0]);
+    return td_do(s, ((const direction *)app->op->data)->of_all, app->args[0]);
 }
 
-static td_tensor *of_pair(td_scope *s, td_step *step)
+static td_tensor *of_pair(td_scope *s, td_application *app)
 {
-    return td_do(s, ((const direction *)step->op->data)->of_pair, step->args[0], step->args[1]);
+    return td_do(s, ((const direction *)app->op->data)->of_pair, app->args[0], app->args[1]);
 }
 
 /* The gradient goes to the one element that the position names. */
-static td_tensor *along_dim(td_scope *s, td_step *step)
+static td_tensor *along_dim(td_scope *s, td_application *app)
 {
-    const direction *way = step->op->data;
-    td_tensor *x = step->args[0].tensor;
-    td_arg dim = step->args[1];
+    const direction *way = app->op->data;
+    td_tensor *x = app->args[0].tensor;
+    td_arg dim = app->args[1];
     td_tensor *positions = td_do(s, way->position, x, dim, td_bool(true));
     td_tensor *results[] = {td_do(s, "gather", x, dim, positions), positions};
     for (size_t i = 0; i < TD_COUNT(results); i++)
-        td_yield(s, step,
-                 step->args[2].integer ? results[i] : td_do(s, "squeeze", results[i], dim));
+        td_yield(s, app, app->args[2].integer ? results[i] : td_do(s, "squeeze", results[i], dim));
     return NULL;
 }
 

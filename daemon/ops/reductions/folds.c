@@ -3,49 +3,49 @@
 #include "daemon/ops/reductions/reduction.h"
 
 /* Picks the result's dtype. The input is converted first only if that could change its values. */
-static td_dtype settle_dtype(td_scope *s, td_step *step, td_dtype asked)
+static td_dtype settle_dtype(td_scope *s, td_application *app, td_dtype asked)
 {
-    td_tensor *x = step->args[0].tensor;
+    td_tensor *x = app->args[0].tensor;
     if (asked == TD_NO_DTYPE)
         return td_dtype_is_floating(x->dtype) ? x->dtype : TD_INT64;
     if (asked != td_compute_dtype(x->dtype) && asked != TD_FLOAT64)
-        step->args[0].tensor = td_cast(s, x, asked);
+        app->args[0].tensor = td_cast(s, x, asked);
     return asked;
 }
 
-static td_tensor *fold_infer(td_scope *s, td_step *step)
+static td_tensor *fold_infer(td_scope *s, td_application *app)
 {
-    td_dtype dtype = settle_dtype(s, step, step->args[3].dtype);
-    td_reduction r = td_reduction_in(s, step);
+    td_dtype dtype = settle_dtype(s, app, app->args[3].dtype);
+    td_reduction r = td_reduction_in(s, app);
     return td_reduction_new(s, &r, dtype);
 }
 
-static void sum_kernel(td_scope *s, td_step *step)
+static void sum_kernel(td_scope *s, td_application *app)
 {
-    td_reduction r = td_reduction_in(s, step);
-    TD_ON_DEVICE(step, fold)(s, TD_FORMULA_plus, r.input, r.mask, step->results[0]);
+    td_reduction r = td_reduction_in(s, app);
+    TD_ON_DEVICE(app, fold)(s, TD_FORMULA_plus, r.input, r.mask, app->results[0]);
 }
 
-static void sum_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void sum_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    td_reduction r = td_reduction_in(s, step);
+    td_reduction r = td_reduction_in(s, app);
     td_give(g, 0, td_reduction_spread(s, &r, g->of[0]));
 }
 
-static td_tensor *mean(td_scope *s, td_step *step)
+static td_tensor *mean(td_scope *s, td_application *app)
 {
-    td_reduction r = td_reduction_in(s, step);
-    td_dtype dtype = step->args[3].dtype ? step->args[3].dtype : r.input->dtype;
-    td_check_floating(s, step->args[3].dtype ? "dtype" : "without a dtype, input", dtype);
-    td_tensor *sum = td_do(s, "sum", r.input, step->args[1], step->args[2],
+    td_reduction r = td_reduction_in(s, app);
+    td_dtype dtype = app->args[3].dtype ? app->args[3].dtype : r.input->dtype;
+    td_check_floating(s, app->args[3].dtype ? "dtype" : "without a dtype, input", dtype);
+    td_tensor *sum = td_do(s, "sum", r.input, app->args[1], app->args[2],
                            TD_KEY("dtype", td_dtype_arg(td_compute_dtype(dtype))));
     return td_cast(s, td_div(s, sum, r.length), dtype);
 }
 
-static void prod_kernel(td_scope *s, td_step *step)
+static void prod_kernel(td_scope *s, td_application *app)
 {
-    td_reduction r = td_reduction_in(s, step);
-    TD_ON_DEVICE(step, fold)(s, TD_FORMULA_mul, r.input, r.mask, step->results[0]);
+    td_reduction r = td_reduction_in(s, app);
+    TD_ON_DEVICE(app, fold)(s, TD_FORMULA_mul, r.input, r.mask, app->results[0]);
 }
 
 static td_tensor *scan(td_scope *s, td_tensor *x, int dim, bool multiplies, bool reverse)
@@ -74,73 +74,73 @@ static td_tensor *product_of_others(td_scope *s, td_tensor *x, const td_arg *alo
 }
 
 /* As in PyTorch it divides, unless there is a zero anywhere. The two ways differ in their NaNs. */
-static void prod_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void prod_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    td_reduction r = td_reduction_in(s, step);
+    td_reduction r = td_reduction_in(s, app);
     td_tensor *gradient = td_reduction_spread(s, &r, g->of[0]);
     if (r.input->rank > 0 && r.input->count > 0) {
         td_tensor *x = td_widen(s, r.input);
         bool divides = td_item(td_move(s, td_do(s, "all", x), TD_BOOL, TD_HOST)).integer;
-        td_tensor *others = divides ? td_div(s, td_reduction_spread(s, &r, step->results[0]), x)
-                                    : product_of_others(s, x, &step->args[1]);
+        td_tensor *others = divides ? td_div(s, td_reduction_spread(s, &r, app->results[0]), x)
+                                    : product_of_others(s, x, &app->args[1]);
         gradient = td_mul(s, gradient, others);
     }
     td_give(g, 0, gradient);
 }
 
-static td_tensor *scan_infer(td_scope *s, td_step *step)
+static td_tensor *scan_infer(td_scope *s, td_application *app)
 {
-    td_dtype dtype = settle_dtype(s, step, step->args[2].dtype);
-    td_tensor *x = step->args[0].tensor;
+    td_dtype dtype = settle_dtype(s, app, app->args[2].dtype);
+    td_tensor *x = app->args[0].tensor;
     TD_REQUIRE(s, dtype != TD_BOOL || x->rank == 0, "dtype must be numeric, not bool");
-    step->args[1] = td_int(td_dim(s, step->args[1].integer, x->rank));
+    app->args[1] = td_int(td_dim(s, app->args[1].integer, x->rank));
     return td_new(s, dtype, x->rank, x->shape, x->device);
 }
 
-static void scan_kernel(td_scope *s, td_step *step)
+static void scan_kernel(td_scope *s, td_application *app)
 {
-    const td_arg *args = step->args;
-    TD_ON_DEVICE(step, scan)
+    const td_arg *args = app->args;
+    TD_ON_DEVICE(app, scan)
     (s, args[3].integer ? TD_FORMULA_mul : TD_FORMULA_plus, args[4].integer, args[0].tensor,
-     (int)args[1].integer, step->results[0]);
+     (int)args[1].integer, app->results[0]);
 }
 
-static void cumsum_kernel(td_scope *s, td_step *step)
+static void cumsum_kernel(td_scope *s, td_application *app)
 {
-    TD_ON_DEVICE(step, scan)
-    (s, TD_FORMULA_plus, false, step->args[0].tensor, (int)step->args[1].integer, step->results[0]);
+    TD_ON_DEVICE(app, scan)
+    (s, TD_FORMULA_plus, false, app->args[0].tensor, (int)app->args[1].integer, app->results[0]);
 }
 
-static void cumsum_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void cumsum_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    td_give(g, 0, scan(s, g->of[0], (int)step->args[1].integer, false, true));
+    td_give(g, 0, scan(s, g->of[0], (int)app->args[1].integer, false, true));
 }
 
-static td_tensor *count_nonzero(td_scope *s, td_step *step)
+static td_tensor *count_nonzero(td_scope *s, td_application *app)
 {
-    return td_sum(s, td_cast(s, step->args[0].tensor, TD_BOOL), step->args[1], false);
+    return td_sum(s, td_cast(s, app->args[0].tensor, TD_BOOL), app->args[1], false);
 }
 
 /* Here alone an empty list of dims reduces nothing, and uint8 stays uint8. */
-static td_tensor *quantify(td_scope *s, td_step *step, bool every)
+static td_tensor *quantify(td_scope *s, td_application *app, bool every)
 {
-    td_reduction r = td_reduction_in(s, step);
+    td_reduction r = td_reduction_in(s, app);
     td_tensor *truth = td_cast(s, r.input, TD_BOOL);
-    if (step->args[1].kind == TD_ARG_NONE || step->args[1].count > 0) {
-        td_tensor *count = td_sum(s, truth, step->args[1], step->args[2].integer);
+    if (app->args[1].kind == TD_ARG_NONE || app->args[1].count > 0) {
+        td_tensor *count = td_sum(s, truth, app->args[1], app->args[2].integer);
         truth = every ? td_do(s, "eq", count, r.length) : td_do(s, "ne", count, 0);
     }
     return r.input->dtype == TD_UINT8 ? td_cast(s, truth, TD_UINT8) : truth;
 }
 
-static td_tensor *all(td_scope *s, td_step *step)
+static td_tensor *all(td_scope *s, td_application *app)
 {
-    return quantify(s, step, true);
+    return quantify(s, app, true);
 }
 
-static td_tensor *any(td_scope *s, td_step *step)
+static td_tensor *any(td_scope *s, td_application *app)
 {
-    return quantify(s, step, false);
+    return quantify(s, app, false);
 }
 
 #define OVER_DIMS "(Tensor input, int[]? dim=None, bool keepdim=False"

@@ -13,9 +13,9 @@ typedef struct td_reduction {
 td_reduction td_reduction_of(td_scope *s, td_tensor *input, const td_arg *dims, bool keepdim);
 
 /* For the usual parameters: (input, dim, keepdim, ...). */
-static inline td_reduction td_reduction_in(td_scope *s, const td_step *step)
+static inline td_reduction td_reduction_in(td_scope *s, const td_application *app)
 {
-    return td_reduction_of(s, step->args[0].tensor, &step->args[1], step->args[2].integer);
+    return td_reduction_of(s, app->args[0].tensor, &app->args[1], app->args[2].integer);
 }
 
 td_tensor *td_reduction_new(td_scope *s, const td_reduction *r, td_dtype dtype);
@@ -26,7 +26,7 @@ td_tensor *td_reduction_spread(td_scope *s, const td_reduction *r, td_tensor *re
 /* For reductions that have no value for no elements. */
 bool td_reduction_check_length(td_scope *s, const td_reduction *r, const td_arg *dims);
 
-/* The function of cpu/fold.h, or its namesake for the step's device. */
+/* The function of cpu/fold.h, or its namesake for the application's device. */
 #define TD_ON_DEVICE(step, name) ((step)->device.type == TD_CPU ? td_cpu_##name : td_cuda_##name)
 
 #define TD_REDUCTION_SAMPLES "f[2,3]; f[2,3,4] 1; f[2,3,4] [0,-1] true; f[17,3] -1; f[] 0; f[0,3] 1"

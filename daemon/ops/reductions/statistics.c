@@ -6,56 +6,56 @@
 #include "daemon/ops/reductions/reduction.h"
 
 /* In float64, so that a constant input has no variance at all, and squares do not overflow. */
-static td_tensor *deviations(td_scope *s, const td_step *step)
+static td_tensor *deviations(td_scope *s, const td_application *app)
 {
-    td_tensor *mean = td_do(s, "mean", step->args[0], step->args[1], td_bool(true),
+    td_tensor *mean = td_do(s, "mean", app->args[0], app->args[1], td_bool(true),
                             TD_KEY("dtype", td_dtype_arg(TD_FLOAT64)));
-    td_tensor *x = step->args[0].tensor;
+    td_tensor *x = app->args[0].tensor;
     return td_sub(s, x->rank ? x : td_cast(s, x, TD_FLOAT64), mean);
 }
 
-static double degrees_of_freedom(const td_reduction *r, const td_step *step)
+static double degrees_of_freedom(const td_reduction *r, const td_application *app)
 {
-    return fmax(0, (double)r->length - step->args[3].real);
+    return fmax(0, (double)r->length - app->args[3].real);
 }
 
 /* (input, dim, keepdim, correction, root) */
-static td_tensor *spread_infer(td_scope *s, td_step *step)
+static td_tensor *spread_infer(td_scope *s, td_application *app)
 {
-    td_reduction r = td_reduction_in(s, step);
+    td_reduction r = td_reduction_in(s, app);
     td_check_floating(s, "input", r.input->dtype);
-    td_tensor *squares = td_map(s, square, deviations(s, step));
-    td_tensor *variance = td_div(s, td_sum(s, squares, step->args[1], step->args[2].integer),
-                                 degrees_of_freedom(&r, step));
-    return td_cast(s, step->args[4].integer ? td_map(s, sqrt, variance) : variance, r.input->dtype);
+    td_tensor *squares = td_map(s, square, deviations(s, app));
+    td_tensor *variance = td_div(s, td_sum(s, squares, app->args[1], app->args[2].integer),
+                                 degrees_of_freedom(&r, app));
+    return td_cast(s, app->args[4].integer ? td_map(s, sqrt, variance) : variance, r.input->dtype);
 }
 
-static void spread_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void spread_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    td_reduction r = td_reduction_in(s, step);
+    td_reduction r = td_reduction_in(s, app);
     td_tensor *gradient = td_cast(s, g->of[0], TD_FLOAT64);
-    td_tensor *result = step->results[0];
-    if (step->args[4].integer)
+    td_tensor *result = app->results[0];
+    if (app->args[4].integer)
         gradient =
             td_where(s, td_do(s, "eq", result, 0), 0, td_map(s, sqrt_backward, gradient, result));
-    double freedom = degrees_of_freedom(&r, step);
-    td_tensor *offsets = deviations(s, step);
+    double freedom = degrees_of_freedom(&r, app);
+    td_tensor *offsets = deviations(s, app);
     if (freedom == 0)
         offsets = td_map(s, abs, offsets);
     gradient = td_reduction_spread(s, &r, td_mul(s, gradient, 2 / freedom));
     td_give(g, 0, td_mul(s, gradient, offsets));
 }
 
-static td_tensor *spread_over_dims(td_scope *s, td_step *step)
+static td_tensor *spread_over_dims(td_scope *s, td_application *app)
 {
-    const td_arg *args = step->args;
+    const td_arg *args = app->args;
     double correction = args[2].kind == TD_ARG_NONE ? 1 : args[2].real;
-    return td_do(s, "spread", args[0], args[1], args[3], correction, *(const bool *)step->op->data);
+    return td_do(s, "spread", args[0], args[1], args[3], correction, *(const bool *)app->op->data);
 }
 
-static td_tensor *spread_of_all(td_scope *s, td_step *step)
+static td_tensor *spread_of_all(td_scope *s, td_application *app)
 {
-    return td_do(s, step->op->name, step->args[0], TD_NONE, step->args[1]);
+    return td_do(s, app->op->name, app->args[0], TD_NONE, app->args[1]);
 }
 
 /* The norms that are one fold of one formula. The host needs no tensor in between for them. */
@@ -70,13 +70,13 @@ static td_tensor *norm_in_one_pass(td_scope *s, const td_reduction *r, double p,
 }
 
 /* (input, dim, keepdim, p, dtype), where the dtype is the result's and can hold the input's. */
-static td_tensor *vector_norm_infer(td_scope *s, td_step *step)
+static td_tensor *vector_norm_infer(td_scope *s, td_application *app)
 {
-    td_reduction r = td_reduction_in(s, step);
-    td_arg dims = step->args[1];
-    td_arg keepdim = step->args[2];
-    double p = step->args[3].real;
-    td_dtype dtype = step->args[4].dtype;
+    td_reduction r = td_reduction_in(s, app);
+    td_arg dims = app->args[1];
+    td_arg keepdim = app->args[2];
+    double p = app->args[3].real;
+    td_dtype dtype = app->args[4].dtype;
     if (p < 0)
         td_reduction_check_length(s, &r, &dims);
     if (td_on_host(r.input) && r.input->count > 0 && (p == 1 || p == 2 || p == INFINITY))
@@ -95,17 +95,17 @@ static td_tensor *vector_norm_infer(td_scope *s, td_step *step)
     return td_cast(s, norm, dtype);
 }
 
-static void vector_norm_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void vector_norm_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    td_reduction r = td_reduction_in(s, step);
+    td_reduction r = td_reduction_in(s, app);
     td_tensor *x = r.input;
     td_tensor *gradient = td_reduction_spread(s, &r, g->of[0]);
-    td_tensor *norm = td_reduction_spread(s, &r, step->results[0]);
-    double p = step->args[3].real;
+    td_tensor *norm = td_reduction_spread(s, &r, app->results[0]);
+    double p = app->args[3].real;
     if (isinf(p)) {
         td_tensor *ties =
             td_do(s, "bitwise_or", td_do(s, "eq", td_map(s, abs, x), norm), td_do(s, "isnan", x));
-        gradient = td_mul(s, td_div(s, gradient, td_sum(s, ties, step->args[1], true)), ties);
+        gradient = td_mul(s, td_div(s, gradient, td_sum(s, ties, app->args[1], true)), ties);
     }
     if (p == 0)
         td_give(g, 0, td_full_like(s, x, 0));
@@ -118,9 +118,9 @@ static void vector_norm_backward(td_scope *s, const td_step *step, td_gradients 
 }
 
 /* (input, p, dim, keepdim, dtype), where p is a number or a name. */
-static td_tensor *norm(td_scope *s, td_step *step)
+static td_tensor *norm(td_scope *s, td_application *app)
 {
-    const td_arg *args = step->args;
+    const td_arg *args = app->args;
     td_tensor *x = args[0].tensor;
     if (args[1].kind == TD_ARG_STRING && td_choice(s, "p", args[1].string, "fro|nuc") == 1)
         return td_scope_fail(s, TD_UNSUPPORTED, "the nuclear norm is not supported");
@@ -132,28 +132,27 @@ static td_tensor *norm(td_scope *s, td_step *step)
     return td_do(s, "vector_norm", td_cast(s, x, dtype), args[2], args[3], p, td_dtype_arg(dtype));
 }
 
-static td_tensor *logsumexp_infer(td_scope *s, td_step *step)
+static td_tensor *logsumexp_infer(td_scope *s, td_application *app)
 {
-    td_reduction r = td_reduction_in(s, step);
+    td_reduction r = td_reduction_in(s, app);
     td_dtype dtype = td_dtype_is_floating(r.input->dtype) ? r.input->dtype : TD_FLOAT32;
     if (r.input->count == 0)
-        return td_filled(s, td_float(-INFINITY), dtype, r.result.rank, r.result.sizes,
-                         step->device);
+        return td_filled(s, td_float(-INFINITY), dtype, r.result.rank, r.result.sizes, app->device);
     td_tensor *x = td_cast(s, r.input, td_compute_dtype(dtype));
     /* Shifting by an infinite greatest element would turn the others into NaN. */
     td_tensor *shift =
-        td_map(s, nan_to_num, td_do(s, "amax", x, step->args[1], td_bool(true)), 0, 0, 0);
-    td_tensor *sum = td_sum(s, td_map(s, exp, td_sub(s, x, shift)), step->args[1], true);
+        td_map(s, nan_to_num, td_do(s, "amax", x, app->args[1], td_bool(true)), 0, 0, 0);
+    td_tensor *sum = td_sum(s, td_map(s, exp, td_sub(s, x, shift)), app->args[1], true);
     td_tensor *result = td_cast(s, td_add(s, td_map(s, log, sum), shift), dtype);
     return td_view(s, result, r.result.rank, r.result.sizes, NULL, 0);
 }
 
-static void logsumexp_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void logsumexp_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    td_reduction r = td_reduction_in(s, step);
+    td_reduction r = td_reduction_in(s, app);
     td_give(g, 0,
             td_map(s, logsumexp_backward, td_reduction_spread(s, &r, g->of[0]), r.input,
-                   td_reduction_spread(s, &r, step->results[0])));
+                   td_reduction_spread(s, &r, app->results[0])));
 }
 
 #define SPREAD(op, parameters, rule, root)                                                 \

@@ -50,10 +50,11 @@ static bool check_indices(td_scope *s, const td_tensor *index, int dim, int64_t 
     return !td_stopped(s) && TD_CHECK(s, !b.broken, TD_INDEX_OUT_OF_RANGE, b.offender, dim, size);
 }
 
-static bool open_job(td_scope *s, job *j, const td_step *step, td_tensor *indexed, td_tensor *dense)
+static bool open_job(td_scope *s, job *j, const td_application *app, td_tensor *indexed,
+                     td_tensor *dense)
 {
-    int dim = (int)step->args[1].integer;
-    td_tensor *index = step->args[2].tensor;
+    int dim = (int)app->args[1].integer;
+    td_tensor *index = app->args[2].tensor;
     if (index->count == 0 || !check_indices(s, index, dim, indexed->shape[dim]))
         return false;
     int64_t strides[TD_MAX_RANK];
@@ -115,12 +116,12 @@ DEFINE_COMBINATIONS(f32, float)
 DEFINE_COMBINATIONS(f64, double)
 DEFINE_COMBINATIONS(i64, uint64_t)
 
-void td_cpu_take_along(td_scope *s, td_step *step)
+void td_cpu_take_along(td_scope *s, td_application *app)
 {
     static td_run *const by_size[] = {[1] = take_8, [2] = take_16, [4] = take_32, [8] = take_64};
-    td_tensor *result = step->results[0];
+    td_tensor *result = app->results[0];
     job j;
-    if (open_job(s, &j, step, step->args[0].tensor, result))
+    if (open_job(s, &j, app, app->args[0].tensor, result))
         td_walk(s->runtime, OPERANDS, j.operands, true, by_size[td_dtype_size(result->dtype)], &j);
 }
 
@@ -156,22 +157,22 @@ static void put_piece(void *context, int64_t begin, int64_t end, size_t seat)
     td_walk(j->runtime, OPERANDS, operands, false, j->run, j);
 }
 
-void td_cpu_put_along(td_scope *s, td_step *step)
+void td_cpu_put_along(td_scope *s, td_application *app)
 {
     enum {
         SHORTEST_RUN = 128
     };
-    td_tensor *result = step->results[0];
-    const td_tensor *index = step->args[2].tensor;
+    td_tensor *result = app->results[0];
+    const td_tensor *index = app->args[2].tensor;
     job j;
-    td_cpu_copy(s->runtime, result, step->args[0].tensor);
-    if (!open_job(s, &j, step, result, step->args[3].tensor))
+    td_cpu_copy(s->runtime, result, app->args[0].tensor);
+    if (!open_job(s, &j, app, result, app->args[3].tensor))
         return;
-    j.run = put_run((td_put_mode)step->args[4].integer, result->dtype);
+    j.run = put_run((td_put_mode)app->args[4].integer, result->dtype);
 
     /* Positions that differ outside `dim` never meet, so threads need no locks, and what does meet
      * is combined in the order of the indices. */
-    while (j.cut < index->rank && (j.cut == step->args[1].integer || index->shape[j.cut] == 1))
+    while (j.cut < index->rank && (j.cut == app->args[1].integer || index->shape[j.cut] == 1))
         j.cut++;
     if (j.cut == index->rank) {
         td_walk(s->runtime, OPERANDS, j.operands, false, j.run, &j);

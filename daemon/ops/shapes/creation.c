@@ -5,41 +5,41 @@
 #include "daemon/ops/shapes/shapes.h"
 
 /* The fill value is the op's data, or else the second argument. The placement comes last. */
-static td_tensor *fill(td_scope *s, const td_step *step, td_arg sizes, td_dtype fallback)
+static td_tensor *fill(td_scope *s, const td_application *app, td_arg sizes, td_dtype fallback)
 {
-    const td_arg *placement = &step->args[step->arg_count - 2];
-    td_arg value = step->op->data ? td_int(*(const int *)step->op->data) : step->args[1];
+    const td_arg *placement = &app->args[app->arg_count - 2];
+    td_arg value = app->op->data ? td_int(*(const int *)app->op->data) : app->args[1];
     td_dtype dtype = td_dtype_or(&placement[0], fallback);
     td_shape shape = td_shape_from(s, sizes);
     td_check_fits(s, "fill_value", &value, dtype);
     return td_filled(s, value, dtype, shape.rank, shape.sizes,
-                     td_device_or(&placement[1], step->device));
+                     td_device_or(&placement[1], app->device));
 }
 
-static td_tensor *zeros_or_ones(td_scope *s, td_step *step)
+static td_tensor *zeros_or_ones(td_scope *s, td_application *app)
 {
-    return fill(s, step, step->args[0], TD_FLOAT32);
+    return fill(s, app, app->args[0], TD_FLOAT32);
 }
 
-static td_tensor *full(td_scope *s, td_step *step)
+static td_tensor *full(td_scope *s, td_application *app)
 {
-    td_arg_kind kind = step->args[1].kind;
+    td_arg_kind kind = app->args[1].kind;
     td_dtype whole = kind == TD_ARG_BOOL ? TD_BOOL : TD_INT64;
-    return fill(s, step, step->args[0], kind == TD_ARG_FLOAT ? TD_FLOAT32 : whole);
+    return fill(s, app, app->args[0], kind == TD_ARG_FLOAT ? TD_FLOAT32 : whole);
 }
 
-static td_tensor *fill_like(td_scope *s, td_step *step)
+static td_tensor *fill_like(td_scope *s, td_application *app)
 {
-    const td_tensor *input = step->args[0].tensor;
-    return fill(s, step, td_shape_of(input), input->dtype);
+    const td_tensor *input = app->args[0].tensor;
+    return fill(s, app, td_shape_of(input), input->dtype);
 }
 
-static td_tensor *eye(td_scope *s, td_step *step)
+static td_tensor *eye(td_scope *s, td_application *app)
 {
-    const td_arg *args = step->args;
+    const td_arg *args = app->args;
     int64_t shape[] = {args[0].integer, args[args[1].kind == TD_ARG_NONE ? 0 : 1].integer};
     td_tensor *result =
-        td_filled(s, td_int(0), td_dtype_or(&args[2], TD_FLOAT32), 2, shape, step->device);
+        td_filled(s, td_int(0), td_dtype_or(&args[2], TD_FLOAT32), 2, shape, app->device);
     td_copy_into(s, td_do(s, "diagonal", result), td_constant(s, td_int(1), result, TD_NONE));
     return result;
 }
@@ -54,9 +54,9 @@ enum {
     DTYPE
 };
 
-static td_tensor *sequence(td_scope *s, td_step *step)
+static td_tensor *sequence(td_scope *s, td_application *app)
 {
-    return td_new(s, step->args[DTYPE].dtype, 1, &step->args[COUNT].integer, step->device);
+    return td_new(s, app->args[DTYPE].dtype, 1, &app->args[COUNT].integer, app->device);
 }
 
 static td_sequence sequence_of(const td_arg *args)
@@ -77,15 +77,15 @@ static void count_off(const td_arg *args, int64_t first, int64_t count, td_gener
         values[i] = td_sequence_at(&q, first + i);
 }
 
-static void cpu_sequence(td_scope *s, td_step *step)
+static void cpu_sequence(td_scope *s, td_application *app)
 {
-    td_cpu_generate(s, step, count_off, sequence_of(step->args).whole ? TD_INT64 : TD_FLOAT64);
+    td_cpu_generate(s, app, count_off, sequence_of(app->args).whole ? TD_INT64 : TD_FLOAT64);
 }
 
-static void cuda_sequence(td_scope *s, td_step *step)
+static void cuda_sequence(td_scope *s, td_application *app)
 {
-    td_sequence q = sequence_of(step->args);
-    td_cuda_sequence(s, &q, step->results[0]);
+    td_sequence q = sequence_of(app->args);
+    td_cuda_sequence(s, &q, app->results[0]);
 }
 
 typedef struct range {
@@ -93,11 +93,11 @@ typedef struct range {
     bool whole; /* none of them is a float */
 } range;
 
-static range range_of(const td_step *step)
+static range range_of(const td_application *app)
 {
-    const td_arg *args = step->args;
-    range r = step->arg_count == 3 ? (range){td_int(0), args[0], td_int(1)}
-                                   : (range){args[0], args[1], args[2]};
+    const td_arg *args = app->args;
+    range r = app->arg_count == 3 ? (range){td_int(0), args[0], td_int(1)}
+                                  : (range){args[0], args[1], args[2]};
     r.whole =
         r.start.kind != TD_ARG_FLOAT && r.end.kind != TD_ARG_FLOAT && r.step.kind != TD_ARG_FLOAT;
     return r;
@@ -121,9 +121,9 @@ static int64_t range_count(const range *r)
     return count < 0x1p63 ? (int64_t)count : INT64_MAX;
 }
 
-static int64_t arange_work(const td_step *step)
+static int64_t arange_work(const td_application *app)
 {
-    range r = range_of(step);
+    range r = range_of(app);
     int64_t count = TD_MAX(range_count(&r), 0);
     /* Without its fraction, a step can be half as long. */
     return r.whole ? count : 2 * TD_MIN(count, INT64_MAX / 2);
@@ -139,10 +139,10 @@ static td_arg truncated(td_scope *s, const char *what, td_arg number, td_dtype d
     return td_int(number.real < 0x1p63 ? (int64_t)number.real : INT64_MAX);
 }
 
-static td_tensor *arange(td_scope *s, td_step *step)
+static td_tensor *arange(td_scope *s, td_application *app)
 {
-    range r = range_of(step);
-    td_dtype dtype = td_dtype_or(&step->args[step->arg_count - 2], r.whole ? TD_INT64 : TD_FLOAT32);
+    range r = range_of(app);
+    td_dtype dtype = td_dtype_or(&app->args[app->arg_count - 2], r.whole ? TD_INT64 : TD_FLOAT32);
     TD_REQUIRE(s, dtype != TD_BOOL, "cannot count in bool");
     int64_t count = range_count(&r);
     TD_REQUIRE(s, count >= 0, "cannot go from %.15g to %.15g in steps of %.15g", r.start.real,
@@ -158,19 +158,19 @@ static td_tensor *arange(td_scope *s, td_step *step)
     bool real = td_dtype_is_floating(dtype);
     td_arg start = real ? td_float(r.start.real) : truncated(s, "start", r.start, TD_INT64);
     td_arg stride = real ? td_float(r.step.real) : truncated(s, "step", r.step, TD_INT64);
-    return td_do(s, "sequence", count, start, stride, count, 0, td_dtype_arg(dtype), step->device);
+    return td_do(s, "sequence", count, start, stride, count, 0, td_dtype_arg(dtype), app->device);
 }
 
-static int64_t linspace_work(const td_step *step)
+static int64_t linspace_work(const td_application *app)
 {
-    return TD_MAX(step->args[2].integer, 0);
+    return TD_MAX(app->args[2].integer, 0);
 }
 
-static td_tensor *linspace(td_scope *s, td_step *step)
+static td_tensor *linspace(td_scope *s, td_application *app)
 {
-    td_arg start = step->args[0], end = step->args[1];
-    int64_t count = step->args[2].integer;
-    td_dtype dtype = td_dtype_or(&step->args[3], TD_FLOAT32);
+    td_arg start = app->args[0], end = app->args[1];
+    int64_t count = app->args[2].integer;
+    td_dtype dtype = td_dtype_or(&app->args[3], TD_FLOAT32);
     TD_REQUIRE(s, count >= 0, "steps %" PRId64 " is negative", count);
     TD_REQUIRE(s, dtype != TD_BOOL, "cannot count in bool");
     if (td_dtype_is_floating(dtype)) {
@@ -183,7 +183,7 @@ static td_tensor *linspace(td_scope *s, td_step *step)
     /* Counting the second half backwards makes both ends exact. */
     double stride = count > 1 ? (end.real - start.real) / (double)(count - 1) : 0;
     return td_do(s, "sequence", count, start.real, stride, TD_MAX(count / 2, 1), end.real,
-                 td_dtype_arg(dtype), step->device);
+                 td_dtype_arg(dtype), app->device);
 }
 
 static const int zero = 0, one = 1;

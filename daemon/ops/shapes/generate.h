@@ -17,6 +17,7 @@ static inline td_generated td_generated_of(const td_arg *number, bool whole)
 /* Gives the elements from position `first`, which is even. It may round `count` up to be even. */
 typedef void td_generator(const td_arg *args, int64_t first, int64_t count, td_generated *values);
 
-/* Fills the step's result on the host. `given` is TD_INT64 or TD_FLOAT64: what the generator
+/* Fills the application's result on the host. `given` is TD_INT64 or TD_FLOAT64: what the generator
  * writes. */
-void td_cpu_generate(td_scope *s, const td_step *step, td_generator *generator, td_dtype given);
+void td_cpu_generate(td_scope *s, const td_application *app, td_generator *generator,
+                     td_dtype given);

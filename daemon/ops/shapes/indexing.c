@@ -2,15 +2,15 @@
 #include "daemon/ops/shapes/along.h"
 #include "daemon/ops/shapes/shapes.h"
 
-static td_tensor *infer_take(td_scope *s, td_step *step)
+static td_tensor *infer_take(td_scope *s, td_application *app)
 {
-    const td_tensor *input = step->args[0].tensor, *index = step->args[2].tensor;
+    const td_tensor *input = app->args[0].tensor, *index = app->args[2].tensor;
     return td_new(s, input->dtype, index->rank, index->shape, input->device);
 }
 
-static td_tensor *infer_put(td_scope *s, td_step *step)
+static td_tensor *infer_put(td_scope *s, td_application *app)
 {
-    const td_tensor *input = step->args[0].tensor;
+    const td_tensor *input = app->args[0].tensor;
     return td_new(s, input->dtype, input->rank, input->shape, input->device);
 }
 
@@ -23,18 +23,18 @@ static td_tensor *put(td_scope *s, td_tensor *input, int64_t dim, td_tensor *ind
     return td_cast(s, result, input->dtype);
 }
 
-static void take_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void take_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
     td_tensor *gradient = td_widen(s, g->of[0]);
-    td_tensor *zeros = td_constant(s, td_int(0), gradient, td_shape_of(step->args[0].tensor));
-    td_give(g, 0, put(s, zeros, step->args[1].integer, step->args[2].tensor, gradient, TD_PUT_ADD));
+    td_tensor *zeros = td_constant(s, td_int(0), gradient, td_shape_of(app->args[0].tensor));
+    td_give(g, 0, put(s, zeros, app->args[1].integer, app->args[2].tensor, gradient, TD_PUT_ADD));
 }
 
-static void put_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void put_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    td_tensor *gradient = g->of[0], *index = step->args[2].tensor;
-    int64_t dim = step->args[1].integer;
-    td_put_mode mode = (td_put_mode)step->args[4].integer;
+    td_tensor *gradient = g->of[0], *index = app->args[2].tensor;
+    int64_t dim = app->args[1].integer;
+    td_put_mode mode = (td_put_mode)app->args[4].integer;
     if (mode == TD_PUT_MULTIPLY) {
         td_scope_fail(s, TD_UNSUPPORTED, "reduce=multiply has no derivative");
         return;
@@ -76,11 +76,11 @@ static td_tensor *shaped_as(td_scope *s, td_tensor *x, const td_tensor *like)
     return td_tensor_same_shape(x, like) ? x : td_do(s, "reshape", x, td_shape_of(like));
 }
 
-static td_tensor *gather(td_scope *s, td_step *step)
+static td_tensor *gather(td_scope *s, td_application *app)
 {
-    td_tensor *input = td_at_least_1d(s, step->args[0].tensor), *given = step->args[2].tensor;
-    int dim = td_dim(s, step->args[1].integer, input->rank);
-    if (step->args[3].integer)
+    td_tensor *input = td_at_least_1d(s, app->args[0].tensor), *given = app->args[2].tensor;
+    int dim = td_dim(s, app->args[1].integer, input->rank);
+    if (app->args[3].integer)
         return td_scope_fail(s, TD_UNSUPPORTED, "sparse_grad is not supported");
     if (given->count == 0)
         return td_nothing_of(s, input, td_shape_of(given));
@@ -113,28 +113,28 @@ static td_tensor *spread(td_scope *s, const td_tensor *input, int dim, td_tensor
     return td_view(s, index, shape.rank, shape.sizes, strides, 0);
 }
 
-static td_tensor *index_select(td_scope *s, td_step *step)
+static td_tensor *index_select(td_scope *s, td_application *app)
 {
-    td_tensor *given = step->args[0].tensor, *index = step->args[2].tensor;
+    td_tensor *given = app->args[0].tensor, *index = app->args[2].tensor;
     td_tensor *input = td_at_least_1d(s, given);
-    int dim = td_dim(s, step->args[1].integer, input->rank);
+    int dim = td_dim(s, app->args[1].integer, input->rank);
     TD_REQUIRE(s, given->rank > 0 || index->count == 1, "a 0-d input takes 1 index, not %" PRId64,
                index->count);
     td_tensor *result = td_do(s, "take_along", input, dim, spread(s, input, dim, index));
     return given->rank > 0 ? result : shaped_as(s, result, given);
 }
 
-static td_tensor *scatter_with(td_scope *s, const td_step *step, td_put_mode mode)
+static td_tensor *scatter_with(td_scope *s, const td_application *app, td_put_mode mode)
 {
-    td_tensor *given = step->args[0].tensor, *input = td_at_least_1d(s, given), *source;
-    td_tensor *index = td_at_least_1d(s, as_index(s, step->args[2].tensor));
-    int dim = td_dim(s, step->args[1].integer, input->rank);
-    if (td_arg_is_number(&step->args[3])) {
-        td_check_fits(s, "value", &step->args[3], input->dtype);
-        source = td_constant(s, step->args[3], input, td_shape_of(index));
+    td_tensor *given = app->args[0].tensor, *input = td_at_least_1d(s, given), *source;
+    td_tensor *index = td_at_least_1d(s, as_index(s, app->args[2].tensor));
+    int dim = td_dim(s, app->args[1].integer, input->rank);
+    if (td_arg_is_number(&app->args[3])) {
+        td_check_fits(s, "value", &app->args[3], input->dtype);
+        source = td_constant(s, app->args[3], input, td_shape_of(index));
     } else {
-        td_check_same_dtype(s, input, step->args[3].tensor);
-        source = td_at_least_1d(s, step->args[3].tensor);
+        td_check_same_dtype(s, input, app->args[3].tensor);
+        source = td_at_least_1d(s, app->args[3].tensor);
     }
     if (index->count == 0) {
         td_shape none = td_shape_with(input, dim, 0);
@@ -152,31 +152,31 @@ static td_tensor *scatter_with(td_scope *s, const td_step *step, td_put_mode mod
     return shaped_as(s, put(s, input, dim, index, source, mode), given);
 }
 
-static td_tensor *scatter(td_scope *s, td_step *step)
+static td_tensor *scatter(td_scope *s, td_application *app)
 {
-    const char *reduce = step->args[4].string;
+    const char *reduce = app->args[4].string;
     if (!reduce)
-        return scatter_with(s, step, TD_PUT_REPLACE);
+        return scatter_with(s, app, TD_PUT_REPLACE);
     bool multiply = td_choice(s, "reduce", reduce, "add|multiply") == 1;
-    return scatter_with(s, step, multiply ? TD_PUT_MULTIPLY : TD_PUT_ADD);
+    return scatter_with(s, app, multiply ? TD_PUT_MULTIPLY : TD_PUT_ADD);
 }
 
-static td_tensor *scatter_add(td_scope *s, td_step *step)
+static td_tensor *scatter_add(td_scope *s, td_application *app)
 {
-    return scatter_with(s, step, TD_PUT_ADD);
+    return scatter_with(s, app, TD_PUT_ADD);
 }
 
-static td_tensor *index_add(td_scope *s, td_step *step)
+static td_tensor *index_add(td_scope *s, td_application *app)
 {
-    td_tensor *given = step->args[0].tensor, *input = td_at_least_1d(s, given);
-    td_tensor *source = td_at_least_1d(s, step->args[3].tensor);
-    td_arg alpha = step->args[4];
-    int dim = td_dim(s, step->args[1].integer, input->rank);
-    td_tensor *index = spread(s, input, dim, step->args[2].tensor);
+    td_tensor *given = app->args[0].tensor, *input = td_at_least_1d(s, given);
+    td_tensor *source = td_at_least_1d(s, app->args[3].tensor);
+    td_arg alpha = app->args[4];
+    int dim = td_dim(s, app->args[1].integer, input->rank);
+    td_tensor *index = spread(s, input, dim, app->args[2].tensor);
     td_check_same_dtype(s, input, source);
     TD_REQUIRE(s, td_tensor_same_shape(index, source),
                "source has shape %s, but input %s and the index need %s",
-               TD_SHAPE(step->args[3].tensor), TD_SHAPE(given), TD_SHAPE(index));
+               TD_SHAPE(app->args[3].tensor), TD_SHAPE(given), TD_SHAPE(index));
     if (alpha.real != 1) {
         td_check_fits(s, "alpha", &alpha, input->dtype);
         source = td_dtype_is_floating(source->dtype) ? td_widen(s, source) : source;
@@ -185,10 +185,10 @@ static td_tensor *index_add(td_scope *s, td_step *step)
     return shaped_as(s, put(s, input, dim, index, source, TD_PUT_ADD), given);
 }
 
-static td_tensor *one_hot(td_scope *s, td_step *step)
+static td_tensor *one_hot(td_scope *s, td_application *app)
 {
-    td_tensor *input = step->args[0].tensor;
-    int64_t classes = step->args[1].integer;
+    td_tensor *input = app->args[0].tensor;
+    int64_t classes = app->args[1].integer;
     TD_REQUIRE(s, input->dtype == TD_INT64 || input->count == 0, "input must be int64, not %s",
                td_dtype_name(input->dtype));
     TD_REQUIRE(s, classes > 0 || classes == -1, "num_classes %" PRId64 " is not positive", classes);
@@ -204,9 +204,9 @@ static td_tensor *one_hot(td_scope *s, td_step *step)
                TD_PUT_REPLACE);
 }
 
-static td_tensor *embedding(td_scope *s, td_step *step)
+static td_tensor *embedding(td_scope *s, td_application *app)
 {
-    const td_arg *args = step->args;
+    const td_arg *args = app->args;
     td_tensor *input = as_index(s, args[0].tensor), *weight = args[1].tensor;
     if (args[3].kind != TD_ARG_NONE || args[5].integer || args[6].integer)
         return td_scope_fail(s, TD_UNSUPPORTED,
@@ -237,14 +237,14 @@ static int64_t slices_work(const td_tensor *x, int64_t dim, const td_tensor *ind
     return td_product(TD_INTS(x->count / x->shape[dim], index->count));
 }
 
-static int64_t index_select_work(const td_step *step)
+static int64_t index_select_work(const td_application *app)
 {
-    return slices_work(step->args[0].tensor, step->args[1].integer, step->args[2].tensor);
+    return slices_work(app->args[0].tensor, app->args[1].integer, app->args[2].tensor);
 }
 
-static int64_t embedding_work(const td_step *step)
+static int64_t embedding_work(const td_application *app)
 {
-    return slices_work(step->args[1].tensor, 0, step->args[0].tensor);
+    return slices_work(app->args[1].tensor, 0, app->args[0].tensor);
 }
 
 static const td_op ops[] = {

@@ -41,15 +41,15 @@ static void locate_piece(void *context, int64_t begin, int64_t end, size_t seat)
 }
 
 /* Only the kernel knows the result's shape, so it makes the result. */
-static td_tensor *infer_true_positions(td_scope *s, td_step *step)
+static td_tensor *infer_true_positions(td_scope *s, td_application *app)
 {
-    step->args[0].tensor = td_contiguous(s, td_cast(s, step->args[0].tensor, TD_BOOL));
+    app->args[0].tensor = td_contiguous(s, td_cast(s, app->args[0].tensor, TD_BOOL));
     return NULL;
 }
 
-static void cpu_true_positions(td_scope *s, td_step *step)
+static void cpu_true_positions(td_scope *s, td_application *app)
 {
-    const td_tensor *mask = step->args[0].tensor;
+    const td_tensor *mask = app->args[0].tensor;
     int64_t pieces = mask->count / PIECE + (mask->count % PIECE != 0), total = 0;
     job j = {mask, td_scratch(s, pieces, sizeof(int64_t))};
     if (td_failed(s))
@@ -63,25 +63,25 @@ static void cpu_true_positions(td_scope *s, td_step *step)
         total += count;
     }
     td_tensor *result = td_new(s, TD_INT64, 2, (int64_t[]){total, mask->rank}, mask->device);
-    j.coordinates = td_yield(s, step, result)->data;
+    j.coordinates = td_yield(s, app, result)->data;
     if (!td_failed(s) && result->count > 0)
         td_parallel_for(s->runtime, mask->count, PIECE, locate_piece, &j);
 }
 
-static td_tensor *nonzero(td_scope *s, td_step *step)
+static td_tensor *nonzero(td_scope *s, td_application *app)
 {
-    td_tensor *input = td_detach(s, step->args[0].tensor);
-    if (!step->args[1].integer)
+    td_tensor *input = td_detach(s, app->args[0].tensor);
+    if (!app->args[1].integer)
         return td_do(s, "true_positions", input);
     td_tensor *positions = td_do(s, "true_positions", td_at_least_1d(s, input));
     for (int d = 0; d < TD_MAX(input->rank, 1); d++)
-        td_yield(s, step, td_do(s, "select", positions, 1, d));
+        td_yield(s, app, td_do(s, "select", positions, 1, d));
     return NULL;
 }
 
-static td_tensor *masked_select(td_scope *s, td_step *step)
+static td_tensor *masked_select(td_scope *s, td_application *app)
 {
-    td_tensor *both[] = {step->args[0].tensor, step->args[1].tensor};
+    td_tensor *both[] = {app->args[0].tensor, app->args[1].tensor};
     TD_REQUIRE(s, both[1]->dtype == TD_BOOL, "mask must be bool, not %s",
                td_dtype_name(both[1]->dtype));
     td_shape shape = td_broadcast(s, 2, both);

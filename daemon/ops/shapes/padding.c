@@ -35,17 +35,17 @@ static margins margins_of(td_scope *s, const td_tensor *x, const td_arg *pad, si
     return m;
 }
 
-static td_tensor *pad_constant(td_scope *s, td_step *step)
+static td_tensor *pad_constant(td_scope *s, td_application *app)
 {
-    td_tensor *x = step->args[0].tensor;
-    size_t pairs = step->args[1].count / 2;
+    td_tensor *x = app->args[0].tensor;
+    size_t pairs = app->args[1].count / 2;
     margins all[TD_MAX_RANK];
     td_shape shape = td_shape_from(s, td_shape_of(x));
     for (size_t i = 0; i < pairs; i++) {
-        all[i] = margins_of(s, x, &step->args[1], i, CONSTANT);
+        all[i] = margins_of(s, x, &app->args[1], i, CONSTANT);
         shape.sizes[all[i].dim] = all[i].padded;
     }
-    td_tensor *result = td_filled(s, step->args[2], x->dtype, shape.rank, shape.sizes, x->device);
+    td_tensor *result = td_filled(s, app->args[2], x->dtype, shape.rank, shape.sizes, x->device);
     td_tensor *inside = result;
     for (size_t i = 0; i < pairs && !td_failed(s); i++) {
         inside = td_slice(s, inside, all[i].dim, TD_MAX(all[i].before, 0), all[i].kept);
@@ -55,9 +55,9 @@ static td_tensor *pad_constant(td_scope *s, td_step *step)
     return result;
 }
 
-static void pad_constant_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void pad_constant_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    const td_arg *pad = &step->args[1];
+    const td_arg *pad = &app->args[1];
     int64_t opposite[2 * TD_MAX_RANK];
     for (size_t i = 0; i < pad->count; i++)
         opposite[i] = -pad->ints[i];
@@ -82,12 +82,12 @@ static td_tensor *sources(td_scope *s, mode how, margins m, td_device device)
     return td_add(s, td_do(s, "remainder", td_sub(s, at, first), TD_MAX(m.kept, 1)), first);
 }
 
-static td_tensor *pad(td_scope *s, td_step *step)
+static td_tensor *pad(td_scope *s, td_application *app)
 {
-    td_tensor *x = step->args[0].tensor;
-    const td_arg *amounts = &step->args[1];
-    mode how = td_choice(s, "mode", step->args[2].string, "constant|reflect|replicate|circular");
-    td_arg value = step->args[3].kind == TD_ARG_NONE ? td_int(0) : step->args[3];
+    td_tensor *x = app->args[0].tensor;
+    const td_arg *amounts = &app->args[1];
+    mode how = td_choice(s, "mode", app->args[2].string, "constant|reflect|replicate|circular");
+    td_arg value = app->args[3].kind == TD_ARG_NONE ? td_int(0) : app->args[3];
     TD_REQUIRE(s, amounts->count % 2 == 0 && amounts->count / 2 <= (size_t)x->rank,
                "pad %s must have two numbers for each of the last dimensions of shape %s",
                td_shape_text(amounts->count, amounts->ints).text, TD_SHAPE(x));
@@ -95,7 +95,7 @@ static td_tensor *pad(td_scope *s, td_step *step)
         td_check_fits(s, "value", &value, x->dtype);
         return td_do(s, "pad_constant", x, *amounts, value);
     }
-    TD_REQUIRE(s, value.real == 0, "mode %s takes no value, but got %g", step->args[2].string,
+    TD_REQUIRE(s, value.real == 0, "mode %s takes no value, but got %g", app->args[2].string,
                value.real);
     td_mark mark = td_scope_mark(s);
     for (size_t i = 0; i < amounts->count / 2 && !td_failed(s); i++) {

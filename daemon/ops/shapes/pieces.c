@@ -15,18 +15,18 @@ static bool joins(const td_tensor *a, const td_tensor *b, int dim)
     return same;
 }
 
-static td_tensor *cat(td_scope *s, td_step *step)
+static td_tensor *cat(td_scope *s, td_application *app)
 {
-    td_tensor *const *tensors = step->args[0].tensors;
-    size_t count = step->args[0].count;
+    td_tensor *const *tensors = app->args[0].tensors;
+    size_t count = app->args[0].count;
     TD_REQUIRE(s, count > 0, "the list of tensors is empty");
     const td_tensor *model = tensors[0];
     for (size_t i = 0; i < count; i++) {
         TD_REQUIRE(s, tensors[i]->rank > 0, "tensor %zu is 0-d; stack can join those", i);
         model = is_ignored(model) ? tensors[i] : model;
     }
-    int dim = is_ignored(model) ? 0 : td_dim(s, step->args[1].integer, model->rank);
-    step->args[1] = td_int(dim);
+    int dim = is_ignored(model) ? 0 : td_dim(s, app->args[1].integer, model->rank);
+    app->args[1] = td_int(dim);
 
     td_shape shape = td_shape_with(model, dim, 0);
     for (size_t i = 0; i < count; i++) {
@@ -38,7 +38,7 @@ static td_tensor *cat(td_scope *s, td_step *step)
             return td_scope_fail(s, TD_LIMIT, "the size of dim %d overflows", dim);
     }
     td_dtype dtype = td_result_type(count, tensors);
-    td_tensor *result = td_new(s, dtype, shape.rank, shape.sizes, step->device);
+    td_tensor *result = td_new(s, dtype, shape.rank, shape.sizes, app->device);
     td_mark mark = td_scope_mark(s);
     int64_t start = 0;
     for (size_t i = 0; i < count && !td_failed(s); i++) {
@@ -51,12 +51,12 @@ static td_tensor *cat(td_scope *s, td_step *step)
     return result;
 }
 
-static void cat_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void cat_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    int dim = (int)step->args[1].integer;
+    int dim = (int)app->args[1].integer;
     int64_t start = 0;
-    for (size_t i = 0; i < step->args[0].count; i++) {
-        const td_tensor *x = step->args[0].tensors[i];
+    for (size_t i = 0; i < app->args[0].count; i++) {
+        const td_tensor *x = app->args[0].tensors[i];
         int64_t length = is_ignored(x) ? 0 : x->shape[dim];
         if (td_wants_item(g, 0, i))
             td_give_item(g, 0, i,
@@ -66,18 +66,18 @@ static void cat_backward(td_scope *s, const td_step *step, td_gradients *g)
     }
 }
 
-static td_tensor *stack(td_scope *s, td_step *step)
+static td_tensor *stack(td_scope *s, td_application *app)
 {
-    td_tensor *const *tensors = step->args[0].tensors;
-    size_t count = step->args[0].count;
+    td_tensor *const *tensors = app->args[0].tensors;
+    size_t count = app->args[0].count;
     td_tensor **slices = td_scope_allocate(s, count, sizeof(td_tensor *));
     for (size_t i = 0; i < count; i++) {
         TD_REQUIRE(s, td_tensor_same_shape(tensors[0], tensors[i]),
                    "tensor 0 has shape %s, but tensor %zu has %s", TD_SHAPE(tensors[0]), i,
                    TD_SHAPE(tensors[i]));
-        slices[i] = td_do(s, "unsqueeze", tensors[i], step->args[1].integer);
+        slices[i] = td_do(s, "unsqueeze", tensors[i], app->args[1].integer);
     }
-    return td_do(s, "cat", td_tensors(count, slices), step->args[1].integer);
+    return td_do(s, "cat", td_tensors(count, slices), app->args[1].integer);
 }
 
 /* The dim to cut, or -1 if the scope has failed. */
@@ -96,14 +96,14 @@ static bool check_piece_count(td_scope *s, int64_t count)
 }
 
 /* A primitive, since as separate views each piece would cost a whole gradient. */
-static td_tensor *split_sections(td_scope *s, td_step *step)
+static td_tensor *split_sections(td_scope *s, td_application *app)
 {
-    const td_tensor *x = step->args[0].tensor;
-    const td_arg *sections = &step->args[1];
-    int dim = cut_dim(s, x, step->args[2].integer);
+    const td_tensor *x = app->args[0].tensor;
+    const td_arg *sections = &app->args[1];
+    int dim = cut_dim(s, x, app->args[2].integer);
     if (dim < 0 || !check_piece_count(s, (int64_t)sections->count))
         return &s->stand_in;
-    step->args[2] = td_int(dim);
+    app->args[2] = td_int(dim);
     __int128 total = 0;
     for (size_t i = 0; i < sections->count; i++) {
         TD_REQUIRE(s, sections->ints[i] >= 0, "section %" PRId64 " is negative", sections->ints[i]);
@@ -114,15 +114,15 @@ static td_tensor *split_sections(td_scope *s, td_step *step)
                td_shape_text(sections->count, sections->ints).text, x->shape[dim], dim);
     int64_t start = 0;
     for (size_t i = 0; i < sections->count; start += sections->ints[i++])
-        td_yield(s, step, td_slice(s, x, dim, start, sections->ints[i]));
+        td_yield(s, app, td_slice(s, x, dim, start, sections->ints[i]));
     return NULL;
 }
 
-static void split_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void split_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    const td_tensor *x = step->args[0].tensor;
-    const td_arg *sections = &step->args[1];
-    int dim = (int)step->args[2].integer;
+    const td_tensor *x = app->args[0].tensor;
+    const td_arg *sections = &app->args[1];
+    int dim = (int)app->args[2].integer;
     td_tensor *zeros = td_constant(s, td_int(0), x, td_shape_of(x));
     td_tensor **parts = td_scope_allocate(s, sections->count, sizeof(td_tensor *));
     for (size_t i = 0; i < sections->count; i++)
@@ -131,10 +131,10 @@ static void split_backward(td_scope *s, const td_step *step, td_gradients *g)
 }
 
 /* Yields `count` pieces of `length`, or of what is left. With `squeeze` they lose the dimension. */
-static td_tensor *yield_pieces(td_scope *s, td_step *step, int dim, int64_t length, int64_t count,
-                               bool squeeze)
+static td_tensor *yield_pieces(td_scope *s, td_application *app, int dim, int64_t length,
+                               int64_t count, bool squeeze)
 {
-    td_tensor *x = step->args[0].tensor;
+    td_tensor *x = app->args[0].tensor;
     if (!check_piece_count(s, count))
         return &s->stand_in;
     int64_t *sections = td_scope_allocate(s, (size_t)count, sizeof *sections);
@@ -142,7 +142,7 @@ static td_tensor *yield_pieces(td_scope *s, td_step *step, int dim, int64_t leng
         sections[i] = TD_MIN(length, left);
     td_results pieces = td_do_all(s, "split_with_sizes", x, td_ints((size_t)count, sections), dim);
     for (size_t i = 0; i < pieces.count; i++)
-        td_yield(s, step, squeeze ? td_do(s, "squeeze", pieces.at[i], dim) : pieces.at[i]);
+        td_yield(s, app, squeeze ? td_do(s, "squeeze", pieces.at[i], dim) : pieces.at[i]);
     return NULL;
 }
 
@@ -151,36 +151,36 @@ static int64_t divide_up(int64_t a, int64_t b)
     return a / b + (a % b != 0);
 }
 
-static td_tensor *split_evenly(td_scope *s, td_step *step)
+static td_tensor *split_evenly(td_scope *s, td_application *app)
 {
-    const td_tensor *x = step->args[0].tensor;
-    int64_t length = step->args[1].integer;
-    int dim = cut_dim(s, x, step->args[2].integer);
+    const td_tensor *x = app->args[0].tensor;
+    int64_t length = app->args[1].integer;
+    int dim = cut_dim(s, x, app->args[2].integer);
     if (dim < 0)
         return &s->stand_in;
     int64_t size = x->shape[dim];
     TD_REQUIRE(s, length >= (size > 0), "cannot split %" PRId64 " into pieces of %" PRId64, size,
                length);
-    return yield_pieces(s, step, dim, length, size ? divide_up(size, length) : 1, false);
+    return yield_pieces(s, app, dim, length, size ? divide_up(size, length) : 1, false);
 }
 
-static td_tensor *chunk(td_scope *s, td_step *step)
+static td_tensor *chunk(td_scope *s, td_application *app)
 {
-    const td_tensor *x = step->args[0].tensor;
-    int64_t chunks = step->args[1].integer;
+    const td_tensor *x = app->args[0].tensor;
+    int64_t chunks = app->args[1].integer;
     TD_REQUIRE(s, chunks > 0, "chunks %" PRId64 " is not positive", chunks);
-    int dim = cut_dim(s, x, step->args[2].integer);
+    int dim = cut_dim(s, x, app->args[2].integer);
     if (dim < 0)
         return &s->stand_in;
     int64_t size = x->shape[dim], length = divide_up(size, chunks);
-    return yield_pieces(s, step, dim, length, length ? divide_up(size, length) : chunks, false);
+    return yield_pieces(s, app, dim, length, length ? divide_up(size, length) : chunks, false);
 }
 
-static td_tensor *unbind(td_scope *s, td_step *step)
+static td_tensor *unbind(td_scope *s, td_application *app)
 {
-    const td_tensor *x = step->args[0].tensor;
-    int dim = cut_dim(s, x, step->args[1].integer);
-    return dim < 0 ? &s->stand_in : yield_pieces(s, step, dim, 1, x->shape[dim], true);
+    const td_tensor *x = app->args[0].tensor;
+    int dim = cut_dim(s, x, app->args[1].integer);
+    return dim < 0 ? &s->stand_in : yield_pieces(s, app, dim, 1, x->shape[dim], true);
 }
 
 /* Making a view costs about as much as copying this many elements. */
@@ -188,26 +188,26 @@ enum {
     PIECE_WORK = 512
 };
 
-static int64_t cutting_work(const td_step *step)
+static int64_t cutting_work(const td_application *app)
 {
-    const td_arg *how = &step->args[1];
+    const td_arg *how = &app->args[1];
     if (how->kind == TD_ARG_INTS)
         return (int64_t)how->count * PIECE_WORK;
-    const td_tensor *x = step->args[0].tensor;
+    const td_tensor *x = app->args[0].tensor;
     int64_t longest = 1;
     for (int d = 0; d < x->rank; d++)
         longest = TD_MAX(longest, x->shape[d]);
     return td_product(TD_INTS(longest / TD_MAX(how->integer, 1), PIECE_WORK));
 }
 
-static int64_t chunk_work(const td_step *step)
+static int64_t chunk_work(const td_application *app)
 {
-    return td_product(TD_INTS(step->args[1].integer, PIECE_WORK));
+    return td_product(TD_INTS(app->args[1].integer, PIECE_WORK));
 }
 
-static int64_t joining_work(const td_step *step)
+static int64_t joining_work(const td_application *app)
 {
-    return TD_MAX(td_work_inputs(step), (int64_t)step->args[0].count * PIECE_WORK);
+    return TD_MAX(td_work_inputs(app), (int64_t)app->args[0].count * PIECE_WORK);
 }
 
 #define SPLIT_SECTIONS .infer = split_sections, .backward = split_backward, .work = cutting_work

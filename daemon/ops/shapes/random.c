@@ -45,21 +45,21 @@ static void generate(const td_arg *args, int64_t first, int64_t count, td_genera
         td_draw_pair(&d, (first + i) / 2, &values[i]);
 }
 
-static void cuda_draw(td_scope *s, td_step *step)
+static void cuda_draw(td_scope *s, td_application *app)
 {
-    td_draw d = draw_of(step->args);
-    td_cuda_draw(s, &d, step->results[0]);
+    td_draw d = draw_of(app->args);
+    td_cuda_draw(s, &d, app->results[0]);
 }
 
-static void cpu_draw(td_scope *s, td_step *step)
+static void cpu_draw(td_scope *s, td_application *app)
 {
-    td_cpu_generate(s, step, generate, gives_integers(step->args) ? TD_INT64 : TD_FLOAT64);
+    td_cpu_generate(s, app, generate, gives_integers(app->args) ? TD_INT64 : TD_FLOAT64);
 }
 
-static td_tensor *infer_draw(td_scope *s, td_step *step)
+static td_tensor *infer_draw(td_scope *s, td_application *app)
 {
-    td_shape shape = td_shape_from(s, step->args[SIZE]);
-    return td_new(s, step->args[DTYPE].dtype, shape.rank, shape.sizes, step->device);
+    td_shape shape = td_shape_from(s, app->args[SIZE]);
+    return td_new(s, app->args[DTYPE].dtype, shape.rank, shape.sizes, app->device);
 }
 
 typedef struct request {
@@ -80,20 +80,20 @@ static td_tensor *draw(td_scope *s, request r, td_distribution distribution, td_
 
 /* For a schema that ends with OPTIONS. `shape` is a list of sizes or a tensor to be like. */
 #define OPTIONS "*, int? seed=None, " TD_PLACEMENT ") -> Tensor"
-static request request_of(const td_step *step, td_arg shape, td_dtype fallback)
+static request request_of(const td_application *app, td_arg shape, td_dtype fallback)
 {
-    const td_arg *options = &step->args[step->arg_count - 3];
+    const td_arg *options = &app->args[app->arg_count - 3];
     bool like = shape.kind == TD_ARG_TENSOR;
     return (request){like ? td_shape_of(shape.tensor) : shape, options[0],
                      td_dtype_or(&options[1], like ? shape.tensor->dtype : fallback),
-                     td_device_or(&options[2], step->device)};
+                     td_device_or(&options[2], app->device)};
 }
 
-static td_tensor *reals(td_scope *s, td_step *step)
+static td_tensor *reals(td_scope *s, td_application *app)
 {
-    request r = request_of(step, step->args[0], TD_FLOAT32);
+    request r = request_of(app, app->args[0], TD_FLOAT32);
     td_check_floating(s, "dtype", r.dtype);
-    return draw(s, r, *(const td_distribution *)step->op->data, td_int(0), td_int(1));
+    return draw(s, r, *(const td_distribution *)app->op->data, td_int(0), td_int(1));
 }
 
 /* Whether the dtype has every integer from `least` to `most`. */
@@ -111,31 +111,32 @@ static bool check_holds(td_scope *s, td_dtype dtype, int64_t least, int64_t most
 }
 
 /* `bounds` is high alone, or low and high. */
-static td_tensor *integers(td_scope *s, const td_step *step, td_arg shape, const td_arg *bounds)
+static td_tensor *integers(td_scope *s, const td_application *app, td_arg shape,
+                           const td_arg *bounds)
 {
-    request r = request_of(step, shape, TD_INT64);
-    bool both = step->arg_count == 6;
+    request r = request_of(app, shape, TD_INT64);
+    bool both = app->arg_count == 6;
     int64_t low = both ? bounds[0].integer : 0, high = bounds[both].integer;
     TD_REQUIRE(s, low < high, "low %" PRId64 " is not below high %" PRId64, low, high);
     check_holds(s, r.dtype, low, high - 1);
     return draw(s, r, TD_INTEGERS, td_int(low), td_int(high));
 }
 
-static td_tensor *randint(td_scope *s, td_step *step)
+static td_tensor *randint(td_scope *s, td_application *app)
 {
-    return integers(s, step, step->args[step->arg_count - 4], &step->args[0]);
+    return integers(s, app, app->args[app->arg_count - 4], &app->args[0]);
 }
 
-static td_tensor *randint_like(td_scope *s, td_step *step)
+static td_tensor *randint_like(td_scope *s, td_application *app)
 {
-    return integers(s, step, step->args[0], &step->args[1]);
+    return integers(s, app, app->args[0], &app->args[1]);
 }
 
-static td_tensor *randperm(td_scope *s, td_step *step)
+static td_tensor *randperm(td_scope *s, td_application *app)
 {
-    int64_t n = step->args[0].integer;
+    int64_t n = app->args[0].integer;
     TD_REQUIRE(s, n >= 0, "n %" PRId64 " is negative", n);
-    request r = request_of(step, td_ints(1, &n), TD_INT64);
+    request r = request_of(app, td_ints(1, &n), TD_INT64);
     td_dtype dtype = r.dtype;
     check_holds(s, dtype, 0, TD_MAX(n - 1, 0));
     r.dtype = TD_INT64;
@@ -175,11 +176,11 @@ static td_tensor *scaled_weights(td_scope *s, td_tensor *input)
     return td_div(s, weights, peaks);
 }
 
-static td_tensor *multinomial(td_scope *s, td_step *step)
+static td_tensor *multinomial(td_scope *s, td_application *app)
 {
-    td_tensor *input = step->args[0].tensor;
-    int64_t wanted = step->args[1].integer;
-    bool replacement = step->args[2].integer;
+    td_tensor *input = app->args[0].tensor;
+    int64_t wanted = app->args[1].integer;
+    bool replacement = app->args[2].integer;
     td_check_floating(s, "input", input->dtype);
     TD_REQUIRE(s, input->rank == 1 || input->rank == 2, "input of shape %s is no vector or matrix",
                TD_SHAPE(input));
@@ -191,7 +192,7 @@ static td_tensor *multinomial(td_scope *s, td_step *step)
 
     td_tensor *weights = scaled_weights(s, input);
     td_shape shape = td_shape_with(input, input->rank - 1, replacement ? wanted : count);
-    request r = {td_sizes(&shape), step->args[3], TD_FLOAT64, input->device};
+    request r = {td_sizes(&shape), app->args[3], TD_FLOAT64, input->device};
     td_tensor *fractions = draw(s, r, TD_CHOICE, td_int(0), td_int(1));
     if (replacement) {
         td_tensor *totals = td_do(s, "cumsum", weights, -1);
@@ -204,27 +205,27 @@ static td_tensor *multinomial(td_scope *s, td_step *step)
     return td_do(s, "order", speeds, wanted, td_bool(true));
 }
 
-static td_tensor *dropout(td_scope *s, td_step *step)
+static td_tensor *dropout(td_scope *s, td_application *app)
 {
-    td_tensor *input = step->args[0].tensor;
-    double p = step->args[1].real;
+    td_tensor *input = app->args[0].tensor;
+    double p = app->args[1].real;
     TD_REQUIRE(s, p >= 0 && p <= 1, "p %g is not between 0 and 1", p);
-    if (!step->args[2].integer || p == 0 || input->count == 0)
+    if (!app->args[2].integer || p == 0 || input->count == 0)
         return input;
     if (p == 1)
         return td_mul(s, input, td_constant(s, td_int(0), input, TD_NONE));
     td_check_floating(s, "input", input->dtype);
     /* Half types would round the scale, and could overflow on it. */
-    request r = {td_shape_of(input), step->args[4], td_compute_dtype(input->dtype), input->device};
+    request r = {td_shape_of(input), app->args[4], td_compute_dtype(input->dtype), input->device};
     td_tensor *noise = draw(s, r, TD_KEEP_OR_DROP, td_float(p), td_float(1 / (1 - p)));
     return td_cast(s, td_mul(s, input, noise), input->dtype);
 }
 
 /* An element costs some ten times as much as an addition. */
-static int64_t drawing_work(const td_step *step)
+static int64_t drawing_work(const td_application *app)
 {
-    bool like = step->args[0].kind == TD_ARG_TENSOR;
-    return td_product(TD_INTS(16, like ? td_work_inputs(step) : td_work_sizes(step)));
+    bool like = app->args[0].kind == TD_ARG_TENSOR;
+    return td_product(TD_INTS(16, like ? td_work_inputs(app) : td_work_sizes(app)));
 }
 
 static const td_distribution uniform = TD_UNIFORM, normal = TD_NORMAL;

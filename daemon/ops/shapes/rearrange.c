@@ -1,10 +1,10 @@
 /* Ops that copy elements into another order or pattern. */
 #include "daemon/ops/shapes/shapes.h"
 
-static td_tensor *repeat(td_scope *s, td_step *step)
+static td_tensor *repeat(td_scope *s, td_application *app)
 {
-    td_tensor *x = step->args[0].tensor;
-    const td_shape repeats = td_shape_from(s, step->args[1]);
+    td_tensor *x = app->args[0].tensor;
+    const td_shape repeats = td_shape_from(s, app->args[1]);
     int added = repeats.rank - x->rank;
     TD_REQUIRE(s, added >= 0, "repeats %s has fewer dimensions than shape %s",
                TD_SHAPE_TEXT(repeats), TD_SHAPE(x));
@@ -34,15 +34,15 @@ static td_tensor *repeat(td_scope *s, td_step *step)
     return td_do(s, "reshape", x, td_sizes(&shape));
 }
 
-static int64_t repeat_work(const td_step *step)
+static int64_t repeat_work(const td_application *app)
 {
-    return td_product(TD_INTS(step->args[0].tensor->count, td_product(step->args[1])));
+    return td_product(TD_INTS(app->args[0].tensor->count, td_product(app->args[1])));
 }
 
-static td_tensor *flip(td_scope *s, td_step *step)
+static td_tensor *flip(td_scope *s, td_application *app)
 {
-    td_tensor *x = step->args[0].tensor;
-    unsigned dims = step->args[1].count ? td_dim_mask(s, &step->args[1], x->rank) : 0;
+    td_tensor *x = app->args[0].tensor;
+    unsigned dims = app->args[1].count ? td_dim_mask(s, &app->args[1], x->rank) : 0;
     td_mark mark = td_scope_mark(s);
     for (int d = 0; d < x->rank && x->count > 0; d++) {
         if (!(dims >> d & 1) || x->shape[d] == 1)
@@ -68,10 +68,10 @@ static td_tensor *rotate(td_scope *s, td_tensor *x, int dim, int64_t shift)
     return td_do(s, "cat", TD_TENSORS(parts.at[1], parts.at[0]), dim);
 }
 
-static td_tensor *roll(td_scope *s, td_step *step)
+static td_tensor *roll(td_scope *s, td_application *app)
 {
-    td_tensor *x = step->args[0].tensor;
-    const td_arg *shifts = &step->args[1], *dims = &step->args[2];
+    td_tensor *x = app->args[0].tensor;
+    const td_arg *shifts = &app->args[1], *dims = &app->args[2];
     TD_REQUIRE(s, shifts->count == TD_MAX(dims->count, 1), "there are %zu shifts for %zu dims",
                shifts->count, dims->count);
     if (dims->count == 0) {
@@ -94,16 +94,16 @@ static td_tensor *roll(td_scope *s, td_step *step)
 }
 
 /* The op's data is the comparison of column with row that keeps an element. */
-static td_tensor *triangle(td_scope *s, td_step *step)
+static td_tensor *triangle(td_scope *s, td_application *app)
 {
-    td_tensor *x = step->args[0].tensor;
+    td_tensor *x = app->args[0].tensor;
     TD_REQUIRE(s, x->rank >= 2, "shape %s has fewer than 2 dimensions", TD_SHAPE(x));
     if (x->count == 0)
         return x;
     int64_t rows = x->shape[x->rank - 2], columns = x->shape[x->rank - 1];
-    int64_t offset = TD_MIN(TD_MAX(step->args[1].integer, -rows), columns);
+    int64_t offset = TD_MIN(TD_MAX(app->args[1].integer, -rows), columns);
     td_tensor *edge = td_do(s, "unsqueeze", td_iota(s, offset, offset + rows, x->device), 1);
-    td_tensor *kept = td_do(s, step->op->data, td_iota(s, 0, columns, x->device), edge);
+    td_tensor *kept = td_do(s, app->op->data, td_iota(s, 0, columns, x->device), edge);
     return td_where(s, kept, x, td_constant(s, td_int(0), x, TD_NONE));
 }
 

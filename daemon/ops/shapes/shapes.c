@@ -43,15 +43,15 @@ int64_t td_product(td_arg sizes)
     return product;
 }
 
-int64_t td_work_sizes(const td_step *step)
+int64_t td_work_sizes(const td_application *app)
 {
-    const td_arg *sizes = &step->args[0];
+    const td_arg *sizes = &app->args[0];
     return td_product(sizes->kind == TD_ARG_INTS ? *sizes : td_ints(1, &sizes->integer));
 }
 
-int64_t td_work_packing(const td_step *step)
+int64_t td_work_packing(const td_application *app)
 {
-    return td_tensor_is_contiguous(step->args[0].tensor) ? 0 : td_work_inputs(step);
+    return td_tensor_is_contiguous(app->args[0].tensor) ? 0 : td_work_inputs(app);
 }
 
 td_tensor *td_constant(td_scope *s, td_arg number, const td_tensor *like, td_arg sizes)

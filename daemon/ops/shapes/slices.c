@@ -16,45 +16,45 @@ static td_tensor *regroup(td_scope *s, td_tensor *x, int first, int end, td_arg 
     return td_do(s, "reshape", x, td_sizes(&shape));
 }
 
-static td_tensor *flatten(td_scope *s, td_step *step)
+static td_tensor *flatten(td_scope *s, td_application *app)
 {
-    td_tensor *x = td_at_least_1d(s, step->args[0].tensor);
-    int first = td_dim(s, step->args[1].integer, x->rank);
-    int last = td_dim(s, step->args[2].integer, x->rank);
+    td_tensor *x = td_at_least_1d(s, app->args[0].tensor);
+    int first = td_dim(s, app->args[1].integer, x->rank);
+    int last = td_dim(s, app->args[2].integer, x->rank);
     TD_REQUIRE(s, first <= last, "start_dim %d is after end_dim %d", first, last);
     int64_t size = td_product(td_ints((size_t)(last - first) + 1, &x->shape[first]));
     return regroup(s, x, first, last + 1, td_ints(1, &size));
 }
 
-static td_tensor *unflatten(td_scope *s, td_step *step)
+static td_tensor *unflatten(td_scope *s, td_application *app)
 {
-    td_tensor *x = step->args[0].tensor;
-    int dim = td_dim(s, step->args[1].integer, x->rank);
+    td_tensor *x = app->args[0].tensor;
+    int dim = td_dim(s, app->args[1].integer, x->rank);
     TD_REQUIRE(s, x->rank > 0, "cannot unflatten a 0-d tensor");
-    TD_REQUIRE(s, step->args[2].count > 0, "sizes is empty");
+    TD_REQUIRE(s, app->args[2].count > 0, "sizes is empty");
     /* The dimension alone decides what -1 stands for, even if another one is empty. */
     td_tensor *line = td_view(s, x, 1, &x->shape[dim], (int64_t[]){0}, 0);
-    return regroup(s, x, dim, dim + 1, td_shape_of(td_do(s, "reshape", line, step->args[2])));
+    return regroup(s, x, dim, dim + 1, td_shape_of(td_do(s, "reshape", line, app->args[2])));
 }
 
-static td_tensor *view(td_scope *s, td_step *step)
+static td_tensor *view(td_scope *s, td_application *app)
 {
-    return td_do(s, "reshape", step->args[0].tensor, step->args[1]);
+    return td_do(s, "reshape", app->args[0].tensor, app->args[1]);
 }
 
-static td_tensor *t(td_scope *s, td_step *step)
+static td_tensor *t(td_scope *s, td_application *app)
 {
-    td_tensor *x = step->args[0].tensor;
+    td_tensor *x = app->args[0].tensor;
     TD_REQUIRE(s, x->rank <= 2, "shape %s has more than 2 dimensions", TD_SHAPE(x));
     return td_do(s, "transpose", x, 0, -1);
 }
 
-static td_tensor *select_slice(td_scope *s, td_step *step)
+static td_tensor *select_slice(td_scope *s, td_application *app)
 {
-    td_tensor *x = step->args[0].tensor;
-    int dim = td_dim(s, step->args[1].integer, x->rank);
+    td_tensor *x = app->args[0].tensor;
+    int dim = td_dim(s, app->args[1].integer, x->rank);
     TD_REQUIRE(s, x->rank > 0, "cannot select from a 0-d tensor");
-    int64_t index = step->args[2].integer, size = x->shape[dim];
+    int64_t index = app->args[2].integer, size = x->shape[dim];
     TD_REQUIRE(s, index >= -size && index < size,
                "index %" PRId64 " is out of range for dim %d, whose size is %" PRId64, index, dim,
                size);
@@ -69,9 +69,9 @@ static int64_t slice_bound(const td_arg *bound, int64_t fallback, int64_t size)
     return bound->integer < 0 ? TD_MAX(bound->integer + size, 0) : TD_MIN(bound->integer, size);
 }
 
-static td_tensor *slice(td_scope *s, td_step *step)
+static td_tensor *slice(td_scope *s, td_application *app)
 {
-    const td_arg *args = step->args;
+    const td_arg *args = app->args;
     const td_tensor *x = args[0].tensor;
     TD_REQUIRE(s, x->rank > 0, "cannot slice a 0-d tensor");
     int dim = td_dim(s, args[1].integer, x->rank);
@@ -91,21 +91,21 @@ static td_tensor *slice(td_scope *s, td_step *step)
     return td_view(s, x, x->rank, shape, strides, start * x->strides[dim]);
 }
 
-static void slice_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void slice_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    const td_arg *args = step->args;
+    const td_arg *args = app->args;
     td_tensor *gradient = td_full_like(s, args[0].tensor, 0);
     td_copy_into(s, td_do(s, "slice", gradient, args[1], args[2], args[3], args[4]), g->of[0]);
     td_give(g, 0, gradient);
 }
 
-static td_tensor *diagonal(td_scope *s, td_step *step)
+static td_tensor *diagonal(td_scope *s, td_application *app)
 {
-    const td_tensor *x = step->args[0].tensor;
+    const td_tensor *x = app->args[0].tensor;
     TD_REQUIRE(s, x->rank >= 2, "shape %s has fewer than 2 dimensions", TD_SHAPE(x));
-    int64_t offset = step->args[1].integer;
-    int down = td_dim(s, step->args[2].integer, x->rank);
-    int across = td_dim(s, step->args[3].integer, x->rank);
+    int64_t offset = app->args[1].integer;
+    int down = td_dim(s, app->args[2].integer, x->rank);
+    int across = td_dim(s, app->args[3].integer, x->rank);
     TD_REQUIRE(s, down != across, "dim1 and dim2 are both %d", down);
 
     int64_t shape[TD_MAX_RANK], strides[TD_MAX_RANK];
@@ -126,9 +126,9 @@ static td_tensor *diagonal(td_scope *s, td_step *step)
     return td_view(s, x, rank + 1, shape, strides, start);
 }
 
-static void diagonal_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void diagonal_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    const td_arg *args = step->args;
+    const td_arg *args = app->args;
     td_tensor *gradient = td_full_like(s, args[0].tensor, 0);
     td_tensor *line =
         td_do(s, "diagonal", gradient, args[1].integer, args[2].integer, args[3].integer);

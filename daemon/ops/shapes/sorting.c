@@ -116,15 +116,15 @@ static void order_piece(void *context, int64_t begin, int64_t end, size_t seat)
     }
 }
 
-static void cpu_order(td_scope *s, td_step *step)
+static void cpu_order(td_scope *s, td_application *app)
 {
-    const td_tensor *input = step->args[0].tensor;
+    const td_tensor *input = app->args[0].tensor;
     job j = {.runtime = s->runtime,
              .dtype = td_dtype_is_floating(input->dtype) ? TD_FLOAT64 : TD_INT64,
              .length = input->shape[input->rank - 1],
-             .kept = step->args[1].integer,
-             .flip = step->args[2].integer ? UINT64_MAX : 0,
-             .result = step->results[0]->data};
+             .kept = app->args[1].integer,
+             .flip = app->args[2].integer ? UINT64_MAX : 0,
+             .result = app->results[0]->data};
     td_stream_open(&j.rows, input, input->rank, input->shape);
     j.grain = TD_MAX(td_grain(j.length) / 8, 1);
     int64_t rows = input->count / j.length, pieces = (rows - 1) / j.grain + 1;
@@ -137,10 +137,10 @@ static void cpu_order(td_scope *s, td_step *step)
 }
 
 /* The positions of the first k along the last dimension. */
-static td_tensor *infer_order(td_scope *s, td_step *step)
+static td_tensor *infer_order(td_scope *s, td_application *app)
 {
-    const td_tensor *input = step->args[0].tensor;
-    td_shape shape = td_shape_with(input, input->rank - 1, step->args[1].integer);
+    const td_tensor *input = app->args[0].tensor;
+    td_shape shape = td_shape_with(input, input->rank - 1, app->args[1].integer);
     return td_new(s, TD_INT64, shape.rank, shape.sizes, input->device);
 }
 
@@ -160,34 +160,34 @@ static td_tensor *positions(td_scope *s, td_tensor *input, int64_t given_dim, td
     return td_do(s, "transpose", td_do(s, "order", rows, kept, td_bool(descending)), dim, -1);
 }
 
-static td_tensor *argsort(td_scope *s, td_step *step)
+static td_tensor *argsort(td_scope *s, td_application *app)
 {
-    const td_arg *args = step->args;
+    const td_arg *args = app->args;
     return positions(s, args[0].tensor, args[1].integer, TD_NONE, args[2].integer);
 }
 
-static td_tensor *yield_sorted(td_scope *s, td_step *step, int64_t dim, td_tensor *indices)
+static td_tensor *yield_sorted(td_scope *s, td_application *app, int64_t dim, td_tensor *indices)
 {
-    td_yield(s, step, td_do(s, "gather", step->args[0].tensor, dim, indices));
-    td_yield(s, step, indices);
+    td_yield(s, app, td_do(s, "gather", app->args[0].tensor, dim, indices));
+    td_yield(s, app, indices);
     return NULL;
 }
 
-static td_tensor *sort(td_scope *s, td_step *step)
+static td_tensor *sort(td_scope *s, td_application *app)
 {
-    return yield_sorted(s, step, step->args[1].integer, argsort(s, step));
+    return yield_sorted(s, app, app->args[1].integer, argsort(s, app));
 }
 
-static td_tensor *topk(td_scope *s, td_step *step)
+static td_tensor *topk(td_scope *s, td_application *app)
 {
-    const td_arg *args = step->args;
+    const td_arg *args = app->args;
     int64_t dim = args[2].kind == TD_ARG_NONE ? -1 : args[2].integer;
-    return yield_sorted(s, step, dim, positions(s, args[0].tensor, dim, args[1], args[3].integer));
+    return yield_sorted(s, app, dim, positions(s, args[0].tensor, dim, args[1], args[3].integer));
 }
 
-static int64_t sorting_work(const td_step *step)
+static int64_t sorting_work(const td_application *app)
 {
-    return td_product(TD_INTS(16, td_work_inputs(step)));
+    return td_product(TD_INTS(16, td_work_inputs(app)));
 }
 
 #define SORT_PARAMETERS "(Tensor input, int dim=-1, bool descending=False, *, bool stable=False)"

@@ -26,10 +26,10 @@ static bool restride(const td_tensor *x, int rank, const int64_t *shape, int64_t
     return true;
 }
 
-static td_tensor *reshape_infer(td_scope *s, td_step *step)
+static td_tensor *reshape_infer(td_scope *s, td_application *app)
 {
-    td_tensor *x = step->args[0].tensor;
-    const td_arg *asked = &step->args[1];
+    td_tensor *x = app->args[0].tensor;
+    const td_arg *asked = &app->args[1];
     if (!td_check_rank(s, asked->count))
         return NULL;
     int rank = (int)asked->count;
@@ -56,15 +56,15 @@ static td_tensor *reshape_infer(td_scope *s, td_step *step)
     return td_view(s, td_contiguous(s, x), rank, shape, NULL, 0);
 }
 
-static void reshape_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void reshape_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    td_give(g, 0, td_do(s, "reshape", g->of[0], td_shape_of(step->args[0].tensor)));
+    td_give(g, 0, td_do(s, "reshape", g->of[0], td_shape_of(app->args[0].tensor)));
 }
 
-static td_tensor *expand_infer(td_scope *s, td_step *step)
+static td_tensor *expand_infer(td_scope *s, td_application *app)
 {
-    td_tensor *x = step->args[0].tensor;
-    const td_arg *asked = &step->args[1];
+    td_tensor *x = app->args[0].tensor;
+    const td_arg *asked = &app->args[1];
     if (!td_check_rank(s, asked->count))
         return NULL;
     int rank = (int)asked->count;
@@ -80,15 +80,15 @@ static td_tensor *expand_infer(td_scope *s, td_step *step)
     return td_view(s, x, rank, shape, strides, 0);
 }
 
-static void expand_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void expand_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
     td_give(g, 0, g->of[0]);
 }
 
-static td_tensor *permute_infer(td_scope *s, td_step *step)
+static td_tensor *permute_infer(td_scope *s, td_application *app)
 {
-    td_tensor *x = step->args[0].tensor;
-    const td_arg *dims = &step->args[1];
+    td_tensor *x = app->args[0].tensor;
+    const td_arg *dims = &app->args[1];
     TD_REQUIRE(s, dims->count == (size_t)x->rank, "shape %s needs %d dims, not %zu", TD_SHAPE(x),
                x->rank, dims->count);
     td_dim_mask(s, dims, x->rank);
@@ -102,34 +102,34 @@ static td_tensor *permute_infer(td_scope *s, td_step *step)
     return td_view(s, x, x->rank, shape, strides, 0);
 }
 
-static void permute_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void permute_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    const td_arg *dims = &step->args[1];
+    const td_arg *dims = &app->args[1];
     int64_t inverse[TD_MAX_RANK];
     for (size_t d = 0; d < dims->count; d++)
         inverse[td_dim(s, dims->ints[d], (int)dims->count)] = (int64_t)d;
     td_give(g, 0, td_do(s, "permute", g->of[0], td_ints(dims->count, inverse)));
 }
 
-static td_tensor *transpose(td_scope *s, td_step *step)
+static td_tensor *transpose(td_scope *s, td_application *app)
 {
-    td_tensor *x = step->args[0].tensor;
-    int first = td_dim(s, step->args[1].integer, x->rank);
-    int second = td_dim(s, step->args[2].integer, x->rank);
+    td_tensor *x = app->args[0].tensor;
+    int first = td_dim(s, app->args[1].integer, x->rank);
+    int second = td_dim(s, app->args[2].integer, x->rank);
     int64_t dims[TD_MAX_RANK];
     for (int d = 0; d < x->rank; d++)
         dims[d] = d == first ? second : d == second ? first : d;
     return td_do(s, "permute", x, td_ints((size_t)x->rank, dims));
 }
 
-static td_tensor *narrow_infer(td_scope *s, td_step *step)
+static td_tensor *narrow_infer(td_scope *s, td_application *app)
 {
-    td_tensor *x = step->args[0].tensor;
+    td_tensor *x = app->args[0].tensor;
     TD_REQUIRE(s, x->rank > 0, "a 0-d tensor cannot be narrowed");
-    int dim = td_dim(s, step->args[1].integer, x->rank);
+    int dim = td_dim(s, app->args[1].integer, x->rank);
     int64_t size = x->shape[dim];
-    int64_t start = step->args[2].integer;
-    int64_t length = step->args[3].integer;
+    int64_t start = app->args[2].integer;
+    int64_t length = app->args[3].integer;
     int64_t first = start < 0 ? start + size : start;
     TD_REQUIRE(s, first >= 0 && length >= 0 && length <= size - first,
                "start %" PRId64 " and length %" PRId64 " do not fit in dim %d of shape %s", start,
@@ -140,17 +140,17 @@ static td_tensor *narrow_infer(td_scope *s, td_step *step)
     return td_view(s, x, x->rank, shape, x->strides, first * x->strides[dim]);
 }
 
-static void narrow_backward(td_scope *s, const td_step *step, td_gradients *g)
+static void narrow_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    const td_arg *args = step->args;
+    const td_arg *args = app->args;
     td_tensor *gradient = td_full_like(s, args[0].tensor, 0);
     td_copy_into(s, td_do(s, "narrow", gradient, args[1], args[2], args[3]), g->of[0]);
     td_give(g, 0, gradient);
 }
 
-static td_tensor *narrow_from_tensor(td_scope *s, td_step *step)
+static td_tensor *narrow_from_tensor(td_scope *s, td_application *app)
 {
-    const td_arg *args = step->args;
+    const td_arg *args = app->args;
     td_tensor *start = args[2].tensor;
     TD_REQUIRE(
         s, start->rank == 0 && !td_dtype_is_floating(start->dtype) && start->dtype != TD_BOOL,
@@ -158,10 +158,10 @@ static td_tensor *narrow_from_tensor(td_scope *s, td_step *step)
     return td_do(s, "narrow", args[0], args[1], td_read_back(s, start), args[3]);
 }
 
-static td_tensor *squeeze_infer(td_scope *s, td_step *step)
+static td_tensor *squeeze_infer(td_scope *s, td_application *app)
 {
-    td_tensor *x = step->args[0].tensor;
-    const td_arg *dims = &step->args[1];
+    td_tensor *x = app->args[0].tensor;
+    const td_arg *dims = &app->args[1];
     unsigned mask = dims->kind == TD_ARG_INTS && !dims->count ? 0 : td_dim_mask(s, dims, x->rank);
     int64_t shape[TD_MAX_RANK];
     int64_t strides[TD_MAX_RANK];
@@ -174,10 +174,10 @@ static td_tensor *squeeze_infer(td_scope *s, td_step *step)
     return td_view(s, x, rank, shape, strides, 0);
 }
 
-static td_tensor *unsqueeze_infer(td_scope *s, td_step *step)
+static td_tensor *unsqueeze_infer(td_scope *s, td_application *app)
 {
-    td_tensor *x = step->args[0].tensor;
-    int dim = td_dim(s, step->args[1].integer, x->rank + 1);
+    td_tensor *x = app->args[0].tensor;
+    int dim = td_dim(s, app->args[1].integer, x->rank + 1);
     int64_t shape[TD_MAX_RANK + 1];
     int64_t strides[TD_MAX_RANK + 1];
     for (int d = 0; d <= x->rank; d++) {
@@ -187,14 +187,14 @@ static td_tensor *unsqueeze_infer(td_scope *s, td_step *step)
     return td_view(s, x, x->rank + 1, shape, strides, 0);
 }
 
-static td_tensor *contiguous(td_scope *s, td_step *step)
+static td_tensor *contiguous(td_scope *s, td_application *app)
 {
-    return td_contiguous(s, step->args[0].tensor);
+    return td_contiguous(s, app->args[0].tensor);
 }
 
-static td_tensor *clone_tensor(td_scope *s, td_step *step)
+static td_tensor *clone_tensor(td_scope *s, td_application *app)
 {
-    td_tensor *x = step->args[0].tensor;
+    td_tensor *x = app->args[0].tensor;
     return td_do(s, "convert", x, td_dtype_arg(x->dtype), x->device);
 }
 

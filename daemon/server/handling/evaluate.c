@@ -26,8 +26,8 @@ td_status td_dtype_from_wire(Td__Dtype wire, td_dtype *dtype, td_error *err)
 static td_status finish_op(void *self, td_error *err)
 {
     td_evaluation *e = self;
-    TD_TRY(td_application_finish(&e->application, err));
-    e->results = &e->application.results;
+    TD_TRY(td_op_run_finish(&e->op_run, err));
+    e->results = &e->op_run.results;
     return e->then(e->request, err);
 }
 
@@ -58,10 +58,9 @@ static td_status apply_op(void *self, td_error *err)
     td_evaluation *e = self;
     td_task *task = &e->request->task;
     td_call_options options;
-    TD_TRY(read_arguments(e, &e->application.arguments, &options, err));
+    TD_TRY(read_arguments(e, &e->op_run.arguments, &options, err));
     task->label = td_builtin_name(e->call->function);
-    TD_TRY(td_application_begin(&e->application, e->request->worker, task, task->label, &options,
-                                err));
+    TD_TRY(td_op_run_begin(&e->op_run, e->request->worker, task, task->label, &options, err));
     return td_task_then(task, finish_op, e);
 }
 
@@ -73,7 +72,7 @@ static td_status read_returned(void *self, td_error *err)
     return e->then(e->request, err);
 }
 
-static void on_news(td_outcall *call, const Td__Envelope *news)
+static void on_news(td_peer_call *call, const Td__Envelope *news)
 {
     td_evaluation *e = TD_CONTAINER(call, td_evaluation, forwarded);
     if (news->body_case == TD__ENVELOPE__BODY_DONE)
@@ -81,35 +80,36 @@ static void on_news(td_outcall *call, const Td__Envelope *news)
     td_print_relay_pass(&e->prints, call, &e->request, news);
 }
 
-static void on_returned(td_outcall *call, const td_error *failure)
+static void on_returned(td_peer_call *call, const td_error *failure)
 {
     td_print_relay_free(TD_TAKE(TD_CONTAINER(call, td_evaluation, forwarded)->prints));
     if (failure)
-        td_outcall_fail_task(call, failure);
+        td_peer_call_fail_task(call, failure);
 }
 
 static td_status forward(void *self, td_error *err)
 {
     td_evaluation *e = self;
-    TD_AUTO_LETTER td_letter *letter = td_share_letter(e->request, TD__ENVELOPE__BODY_CALL);
-    TD_TRY(td_gather_forward(&e->gather, letter, err));
-    Td__Call *call = letter->envelope->call;
+    TD_AUTO_MESSAGE td_message *message =
+        td_owner_batch_message(e->request, TD__ENVELOPE__BODY_CALL);
+    TD_TRY(td_gather_forward(&e->gather, message, err));
+    Td__Call *call = message->envelope->call;
     call->function = e->call->function;
     call->dtype = e->call->dtype;
     call->device = e->call->device;
     call->source = e->call->source;
     call->depth = e->call->depth;
     call->acknowledge = e->gather.awaits_callee;
-    call->arguments = letter->values;
-    call->n_arguments = letter->value_count;
-    e->forwarded = (td_outcall){.done = on_returned, .progress = on_news};
-    TD_TRY(td_outcall_start(&e->forwarded, &e->request->task, e->callee, TD_TAKE(letter),
-                            TD__ENVELOPE__BODY_VALUES, err));
+    call->arguments = message->values;
+    call->n_arguments = message->value_count;
+    e->forwarded = (td_peer_call){.done = on_returned, .progress = on_news};
+    TD_TRY(td_peer_call_start(&e->forwarded, &e->request->task, e->callee, TD_TAKE(message),
+                              TD__ENVELOPE__BODY_VALUES, err));
     return td_task_then(&e->request->task, read_returned, e);
 }
 
 td_status td_evaluation_begin(td_evaluation *e, td_request *request, const Td__Call *call,
-                              const char *callee, td_task_step then, td_error *err)
+                              const char *callee, td_continuation then, td_error *err)
 {
     if (!call || td_name_check(call->function, err) != TD_OK)
         return td_fail(err, TD_INVALID, "an op's name is one word, with no ',' or '='");
@@ -125,16 +125,16 @@ td_status td_evaluation_begin(td_evaluation *e, td_request *request, const Td__C
     else if (function)
         e->function = td_function_ref(function);
     TD_TRY(td_gather_begin(&e->gather, request, call->arguments, call->n_arguments, err));
-    td_task_step next = e->gather.only_local ? forward : e->function ? invoke : apply_op;
+    td_continuation next = e->gather.only_local ? forward : e->function ? invoke : apply_op;
     return td_task_then(&request->task, next, e);
 }
 
 void td_evaluation_clear(td_evaluation *e)
 {
     td_gather_clear(&e->gather);
-    td_application_clear(&e->application);
+    td_op_run_clear(&e->op_run);
     td_invocation_clear(&e->invocation);
     td_function_unref(e->function);
-    td_outcall_clear(&e->forwarded);
+    td_peer_call_clear(&e->forwarded);
     td_bundle_clear(&e->returned);
 }

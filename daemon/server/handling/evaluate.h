@@ -1,7 +1,7 @@
 /* Evaluates a Call for a request: gathers its arguments, then runs it here or on another worker. */
 #pragma once
 
-#include "daemon/dist/apply.h"
+#include "daemon/dist/op_run.h"
 #include "daemon/dist/printing.h"
 #include "daemon/dist/references/gather.h"
 #include "daemon/functions/function.h"
@@ -14,18 +14,18 @@ typedef struct td_evaluation {
     td_request *request;
     const Td__Call *call;
     const char *callee;
-    td_task_step then;
+    td_continuation then;
     td_function *function; /* NULL for an op */
-    td_application application;
+    td_op_run op_run;
     td_invocation invocation;
-    td_outcall forwarded;
+    td_peer_call forwarded;
     td_print_relay *prints;
     td_bundle returned;
 } td_evaluation;
 
-/* `callee` is empty for this worker. The request's step after the call is `then`. */
+/* `callee` is empty for this worker. The request's continuation after the call is `then`. */
 td_status td_evaluation_begin(td_evaluation *evaluation, td_request *request, const Td__Call *call,
-                              const char *callee, td_task_step then, td_error *err);
+                              const char *callee, td_continuation then, td_error *err);
 void td_evaluation_clear(td_evaluation *evaluation);
 
 /* A function's name without the "op." that asks for the built-in. */

@@ -56,12 +56,12 @@ td_status td_keep_fill(const td_request *request, const Td__Keep *keep, const td
     return TD_OK;
 }
 
-static td_status make_key(const Td__Keep *keep, size_t index, size_t count, td_letter *reply,
+static td_status make_key(const Td__Keep *keep, size_t index, size_t count, td_message *reply,
                           char **key, td_error *err)
 {
     char text[TD_KEY_SIZE + 24];
     if (keep->n_names == count) {
-        *key = td_letter_text(reply, keep->names[index]);
+        *key = td_message_text(reply, keep->names[index]);
         return TD_OK;
     }
     if (keep->n_names > 1)
@@ -75,7 +75,7 @@ static td_status make_key(const Td__Keep *keep, size_t index, size_t count, td_l
         if (td_refs_find(reply->worker, text))
             return td_fail(err, TD_INVALID, "id %s is already in use", text);
     }
-    *key = td_letter_text(reply, text);
+    *key = td_message_text(reply, text);
     return TD_OK;
 }
 
@@ -83,7 +83,7 @@ td_status td_keep_bind(td_request *request, const Td__Keep *keep, td_cell *const
                        size_t count, td_error *err)
 {
     Td__Kept *kept = td_request_reply(request, TD__ENVELOPE__BODY_KEPT);
-    kept->keys = td_letter_pointers(request->reply, count);
+    kept->keys = td_message_pointers(request->reply, count);
     size_t added = 0;
     for (; kept->n_keys < count; kept->n_keys++) {
         char **key = &kept->keys[kept->n_keys];

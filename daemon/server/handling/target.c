@@ -2,7 +2,7 @@
 
 #include "daemon/dist/backward/gradient.h"
 #include "daemon/dist/context.h"
-#include "daemon/dist/graph/notes.h"
+#include "daemon/dist/graph/node_info.h"
 #include "daemon/dist/references/lookup.h"
 #include "daemon/dist/references/refs.h"
 

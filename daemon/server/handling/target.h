@@ -11,7 +11,8 @@ typedef struct td_target {
     td_cell *cell; /* otherwise */
 } td_target;
 
-/* It is found by the request's next step. The handle is the request's, and may be missing. */
+/* It is found by the request's next continuation. The handle is the request's, and may be missing.
+ */
 td_status td_target_find(td_target *target, td_request *request, const Td__Handle *handle,
                          td_error *err);
 

@@ -19,23 +19,23 @@ static void note_failure(td_change *change, const td_error *failure, bool answer
     change->answered = answered;
 }
 
-static void on_answered(td_outcall *call, const td_error *failure)
+static void on_answered(td_peer_call *call, const td_error *failure)
 {
-    td_share *owner = TD_CONTAINER(call, td_share, call);
+    td_owner_batch *owner = TD_CONTAINER(call, td_owner_batch, call);
     bool never_left = call->link && !call->exchange.has_left;
     owner->outcome = !failure ? APPLIED : call->answered || never_left ? NOT_APPLIED : UNKNOWN;
     if (failure)
         note_failure(owner->owner, failure, call->answered);
 }
 
-void td_change_send(td_change *change, td_share *owner, td_letter *letter)
+void td_change_send(td_change *change, td_owner_batch *owner, td_message *message)
 {
     td_error err;
-    td_outcall_clear(&owner->call);
+    td_peer_call_clear(&owner->call);
     owner->owner = change;
     owner->call.done = on_answered;
-    if (td_outcall_start(&owner->call, &change->request->task, owner->worker, letter,
-                         TD__ENVELOPE__BODY_DONE, &err) != TD_OK)
+    if (td_peer_call_start(&owner->call, &change->request->task, owner->worker, message,
+                           TD__ENVELOPE__BODY_DONE, &err) != TD_OK)
         note_failure(change, &err, false);
 }
 
@@ -54,7 +54,7 @@ static size_t list_owners(const td_change *change, enum outcome outcome, const c
 {
     size_t listed = 0;
     for (size_t i = 0; i < change->owners.count; i++) {
-        const td_share *owner = change->owners.items[i];
+        const td_owner_batch *owner = change->owners.items[i];
         if (owner->outcome == (int)outcome)
             td_error_set(failure, failure->status, "%s%s%s", failure->message,
                          listed++ ? ", " : phrase, owner->worker);
@@ -74,13 +74,13 @@ void td_change_explain(const td_change *change, td_error *failure)
 
 void td_change_clear(td_change *change)
 {
-    td_shares_clear(&change->owners);
+    td_owner_batches_clear(&change->owners);
     free(change->failure);
 }
 
-td_status td_parameters_select(td_parameters_command *c, td_error *err)
+td_status td_parameters_select(td_parameters_request *c, td_error *err)
 {
-    const td_cells_command *p = &c->parameters;
+    const td_cells_request *p = &c->parameters;
     TD_TRY(td_gradients_select(p->request.context, p->cells, p->handles, p->count, &c->gradients,
                                &c->count, err));
     c->before = TD_NEW_ARRAY(td_tensor *, c->count);
@@ -90,8 +90,8 @@ td_status td_parameters_select(td_parameters_command *c, td_error *err)
     return TD_OK;
 }
 
-td_status td_parameters_compute(td_parameters_command *c, td_task_step work, td_task_step then,
-                                td_error *err)
+td_status td_parameters_compute(td_parameters_request *c, td_continuation work,
+                                td_continuation then, td_error *err)
 {
     td_request *request = &c->parameters.request;
     td_request_then(request, then);
@@ -106,7 +106,7 @@ td_status td_parameters_compute(td_parameters_command *c, td_task_step work, td_
 
 void td_parameters_clear(void *self)
 {
-    td_parameters_command *c = self;
+    td_parameters_request *c = self;
     for (size_t i = 0; i < c->count; i++) {
         td_tensor_unref(c->before[i]);
         td_tensor_unref(c->after[i]);
@@ -114,5 +114,5 @@ void td_parameters_clear(void *self)
     free(c->before);
     free(c->after);
     free(c->gradients);
-    td_cells_command_clear(c);
+    td_cells_request_clear(c);
 }

@@ -3,23 +3,23 @@
 #pragma once
 
 #include "daemon/dist/backward/gradient.h"
-#include "daemon/dist/references/shares.h"
-#include "daemon/server/handling/cells_command.h"
+#include "daemon/dist/references/owner_batch.h"
+#include "daemon/server/handling/cells_request.h"
 
 /* ---- On the context's home */
 
 /* One owner's failure does not stop the others: the request fails once all have answered. */
 typedef struct td_change {
     td_request *request;
-    td_shares owners;
+    td_owner_batches owners;
     td_error *failure; /* the first */
     bool answered;     /* it is an owner's own */
 } td_change;
 
-/* Sends an owner its part, and takes the letter. */
-void td_change_send(td_change *change, td_share *owner, td_letter *letter);
+/* Sends an owner its part, and takes the message. */
+void td_change_send(td_change *change, td_owner_batch *owner, td_message *message);
 
-/* The step after all have answered. */
+/* The continuation after all have answered. */
 td_status td_change_conclude(void *self, td_error *err);
 
 /* Adds "applied on w0; not applied on w1" to the message of a failure. */
@@ -29,19 +29,19 @@ void td_change_clear(td_change *change);
 
 /* ---- On an owner */
 
-typedef struct td_parameters_command {
-    td_cells_command parameters;
+typedef struct td_parameters_request {
+    td_cells_request parameters;
     td_gradient **gradients; /* of those that have one */
     td_tensor **before;      /* their sums, held for an executor to read */
     td_tensor **after;       /* what it makes from each */
     size_t count;
-} td_parameters_command;
+} td_parameters_request;
 
 /* Once the parameters' cells are ready. */
-td_status td_parameters_select(td_parameters_command *command, td_error *err);
+td_status td_parameters_select(td_parameters_request *handler, td_error *err);
 
 /* Runs `work` on the command, on an executor unless the gradients are small, and then `then`. */
-td_status td_parameters_compute(td_parameters_command *command, td_task_step work,
-                                td_task_step then, td_error *err);
+td_status td_parameters_compute(td_parameters_request *handler, td_continuation work,
+                                td_continuation then, td_error *err);
 
 void td_parameters_clear(void *self);

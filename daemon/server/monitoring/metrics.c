@@ -5,22 +5,22 @@
 
 #include "common/clock.h"
 #include "daemon/dist/context.h"
-#include "daemon/dist/outcall.h"
+#include "daemon/dist/peer_call.h"
 #include "daemon/dist/references/refs.h"
-#include "daemon/server/commands.h"
+#include "daemon/server/handlers.h"
 #include "daemon/server/machine.h"
 #include "daemon/server/state/state.h"
 #include "daemon/tensor/gpu.h"
 
 /* The label of each type of request. Unlike a command's own name, it is unique. */
-static const char *const type_names[TD_TALLY_TYPES] = {
-    [TD_TALLY_UNKNOWN_TYPE] = "unknown",
-#define TD_COMMAND(BODY, name) [TD__ENVELOPE__BODY_##BODY] = #name,
-#include "daemon/server/commands.def"
-#undef TD_COMMAND
+static const char *const type_names[TD_STATS_TYPES] = {
+    [TD_STATS_UNKNOWN_TYPE] = "unknown",
+#define TD_HANDLER(BODY, name) [TD__ENVELOPE__BODY_##BODY] = #name,
+#include "daemon/server/handlers.def"
+#undef TD_HANDLER
 };
 
-static const char *const outcome_names[TD_TALLY_OUTCOMES] = {
+static const char *const outcome_names[TD_STATS_OUTCOMES] = {
     [TD_OK] = "ok",
     [TD_FAILED] = "failed",
     [TD_INVALID] = "invalid",
@@ -30,7 +30,7 @@ static const char *const outcome_names[TD_TALLY_OUTCOMES] = {
     [TD_DENIED] = "denied",
     [TD_LIMIT] = "limit",
     [TD_UNSUPPORTED] = "unsupported",
-    [TD_TALLY_ABANDONED] = "abandoned",
+    [TD_STATS_ABANDONED] = "abandoned",
 };
 
 /* ---- Counting */
@@ -38,10 +38,10 @@ static const char *const outcome_names[TD_TALLY_OUTCOMES] = {
 void td_metrics_count_refusal(td_worker *worker, const td_error *refusal)
 {
     const char *key = NULL;
-    for (size_t i = 0; i < TD_TALLY_LIMITS && (key = td_config_limit(i)); i++) {
+    for (size_t i = 0; i < TD_STATS_LIMITS && (key = td_config_limit(i)); i++) {
         const char *found = strstr(refusal->message, key);
         if (found && found > refusal->message && found[-1] == '(' && found[strlen(key)] == ')') {
-            worker->tally.refusals[i]++;
+            worker->stats.refusals[i]++;
             return;
         }
     }
@@ -57,8 +57,8 @@ void td_metrics_count_answer(td_worker *worker, unsigned type, const td_error *f
                              int64_t arrived)
 {
     unsigned outcome = failure ? failure->status : TD_OK;
-    td_tally_request(&worker->tally,
-                     type < TD_TALLY_TYPES && type_names[type] ? type : TD_TALLY_UNKNOWN_TYPE,
+    td_stats_request(&worker->stats,
+                     type < TD_STATS_TYPES && type_names[type] ? type : TD_STATS_UNKNOWN_TYPE,
                      outcome <= TD_UNSUPPORTED ? outcome : TD_FAILED, td_now() - arrived);
     if (failure && failure->status == TD_LIMIT && is_own(worker, failure))
         td_metrics_count_refusal(worker, failure);
@@ -105,13 +105,13 @@ static double seconds(int64_t microseconds)
 
 /* ---- The figures */
 
-static void write_histogram(family f, const char *type, const td_request_tally *row)
+static void write_histogram(family f, const char *type, const td_request_stats *row)
 {
     uint64_t count = 0;
-    for (size_t i = 0; i <= TD_TALLY_BOUNDS; i++) {
+    for (size_t i = 0; i <= TD_STATS_BOUNDS; i++) {
         char bound[32] = "+Inf";
-        if (i < TD_TALLY_BOUNDS)
-            snprintf(bound, sizeof bound, "%g", seconds(td_tally_bounds[i]));
+        if (i < TD_STATS_BOUNDS)
+            snprintf(bound, sizeof bound, "%g", seconds(td_stats_bounds[i]));
         count += row->buckets[i];
         SAMPLE(f, "_bucket", count, "type", type, "le", bound);
     }
@@ -119,24 +119,24 @@ static void write_histogram(family f, const char *type, const td_request_tally *
     SAMPLE(f, "_count", count, "type", type);
 }
 
-static void write_requests(FILE *out, const td_tally *tally)
+static void write_requests(FILE *out, const td_stats *stats)
 {
     family f = begin(out, "tensord_requests_total", "counter", "Requests that have ended.");
-    for (size_t type = 0; type < TD_TALLY_TYPES; type++) {
+    for (size_t type = 0; type < TD_STATS_TYPES; type++) {
         /* With the zeros, so that rate() sees the first failure. */
-        for (size_t i = 0; tally->requests[type] && i < TD_TALLY_OUTCOMES; i++)
-            SAMPLE(f, "", tally->requests[type]->outcomes[i], "type", type_names[type], "status",
+        for (size_t i = 0; stats->requests[type] && i < TD_STATS_OUTCOMES; i++)
+            SAMPLE(f, "", stats->requests[type]->outcomes[i], "type", type_names[type], "status",
                    outcome_names[i]);
     }
     f = begin(out, "tensord_request_duration_seconds", "histogram",
               "From a request's arrival until its answer is ready.");
-    for (size_t type = 0; type < TD_TALLY_TYPES; type++) {
-        if (tally->requests[type])
-            write_histogram(f, type_names[type], tally->requests[type]);
+    for (size_t type = 0; type < TD_STATS_TYPES; type++) {
+        if (stats->requests[type])
+            write_histogram(f, type_names[type], stats->requests[type]);
     }
     f = begin(out, "tensord_refusals_total", "counter", "Refusals, by the setting that was met.");
-    for (size_t i = 0; i < TD_TALLY_LIMITS && td_config_limit(i); i++)
-        SAMPLE(f, "", tally->refusals[i], "limit", td_config_limit(i));
+    for (size_t i = 0; i < TD_STATS_LIMITS && td_config_limit(i); i++)
+        SAMPLE(f, "", stats->refusals[i], "limit", td_config_limit(i));
 }
 
 static void write_holdings(FILE *out, const td_worker *worker, const td_config *config)
@@ -172,20 +172,20 @@ static void write_memory(FILE *out, const td_runtime *runtime, const td_config *
 
 static void write_network(FILE *out, td_worker *worker, const td_config *config)
 {
-    const td_tally *tally = &worker->tally;
+    const td_stats *stats = &worker->stats;
     GAUGE(out, "tensord_connections", worker->connections, "Connections from callers.");
     GAUGE(out, "tensord_connections_limit", config->max_connections,
           "The setting max-connections.");
-    COUNTER(out, "tensord_accepted_connections_total", tally->accepted, "Sockets accepted.");
-    COUNTER(out, "tensord_failed_handshakes_total", tally->failed_handshakes,
+    COUNTER(out, "tensord_accepted_connections_total", stats->accepted, "Sockets accepted.");
+    COUNTER(out, "tensord_failed_handshakes_total", stats->failed_handshakes,
             "Sockets that ended before their TLS handshake had succeeded.");
-    COUNTER(out, "tensord_received_bytes_total", tally->traffic.received, "Bytes read.");
-    COUNTER(out, "tensord_sent_bytes_total", tally->traffic.sent, "Bytes written.");
+    COUNTER(out, "tensord_received_bytes_total", stats->traffic.received, "Bytes read.");
+    COUNTER(out, "tensord_sent_bytes_total", stats->traffic.sent, "Bytes written.");
     family f = begin(out, "tensord_peer_up", "gauge", "Whether this worker reaches that one.");
     for (size_t i = 0; i < worker->cluster->count; i++) {
         const char *peer = worker->cluster->workers[i].name;
-        if (!td_worker_is(worker, peer) && !td_outcall_has_stopped(worker, peer))
-            SAMPLE(f, "", td_outcall_is_connected(worker, peer), "peer", peer);
+        if (!td_worker_is(worker, peer) && !td_peer_call_has_stopped(worker, peer))
+            SAMPLE(f, "", td_peer_call_is_connected(worker, peer), "peer", peer);
     }
     GAUGE(out, "tensord_certificate_expiry_timestamp_seconds",
           td_tls_describe(worker->tls).not_after,
@@ -214,7 +214,7 @@ static void write_process(FILE *out, const td_worker *worker)
 
 void td_metrics_write(FILE *out, td_worker *worker, const td_config *config)
 {
-    write_requests(out, &worker->tally);
+    write_requests(out, &worker->stats);
     write_holdings(out, worker, config);
     write_memory(out, worker->runtime, config);
     write_network(out, worker, config);

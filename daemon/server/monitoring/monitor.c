@@ -6,7 +6,7 @@
 
 #include "common/clock.h"
 #include "common/net/address.h"
-#include "daemon/dist/outcall.h"
+#include "daemon/dist/peer_call.h"
 #include "daemon/server/monitoring/http.h"
 #include "daemon/server/monitoring/metrics.h"
 
@@ -88,9 +88,9 @@ static void dial_peers(td_monitor *monitor)
     monitor->next_dial = td_now() + REDIAL;
     for (size_t i = 0; i < worker->cluster->count; i++) {
         const char *peer = worker->cluster->workers[i].name;
-        if (!td_worker_is(worker, peer) && !td_outcall_is_connected(worker, peer) &&
-            !td_outcall_has_stopped(worker, peer))
-            td_outcall_notify(peer, td_letter_new(worker, TD__ENVELOPE__BODY_STATUS));
+        if (!td_worker_is(worker, peer) && !td_peer_call_is_connected(worker, peer) &&
+            !td_peer_call_has_stopped(worker, peer))
+            td_peer_call_notify(peer, td_message_new(worker, TD__ENVELOPE__BODY_STATUS));
     }
 }
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/clock.h"
-#include "daemon/server/state/store.h"
+#include "daemon/server/state/directory.h"
 
 /* How long members may go on past the request's deadline. The leader cancels them at the deadline
  * itself, unless it has begun to commit: then none may drop out just because the time is up. */
@@ -17,7 +17,7 @@ static int compare_members(const void *a, const void *b)
 td_status td_round_begin(td_round *round, bool needs_tag, td_error *err)
 {
     td_worker *worker = round->request.worker;
-    const Td__Tag *body = td_letter_body(round->request.letter);
+    const Td__Tag *body = td_message_body(round->request.message);
     round->tag = body->name;
     if (needs_tag || *body->name)
         TD_TRY(td_tag_check(body->name, err));
@@ -51,10 +51,10 @@ void td_round_clear(void *self)
     td_round *round = self;
     for (size_t i = 0; i < round->count; i++) {
         td_participant *member = &round->members[i];
-        td_outcall_clear(&member->hold);
-        td_outcall_clear(&member->call);
-        td_letter_unref(member->listed);
-        td_letter_unref(member->saved);
+        td_peer_call_clear(&member->lease);
+        td_peer_call_clear(&member->call);
+        td_message_unref(member->listed);
+        td_message_unref(member->saved);
         free(member->failure);
         free(member->name);
     }
@@ -62,14 +62,14 @@ void td_round_clear(void *self)
     free(round->names);
 }
 
-static td_status start_call(td_participant *member, td_outcall *call, td_letter *letter,
+static td_status start_call(td_participant *member, td_peer_call *call, td_message *message,
                             Td__Envelope__BodyCase expected, td_error *err)
 {
-    /* The task's own timer is set from its deadline only once this step is over. */
+    /* The task's own timer is set from its deadline only once this continuation is over. */
     td_task *task = &member->round->request.task;
     int64_t deadline = task->deadline;
     task->deadline = deadline == TD_NO_DEADLINE ? deadline : deadline + GRACE;
-    td_status status = td_outcall_start(call, task, member->name, letter, expected, err);
+    td_status status = td_peer_call_start(call, task, member->name, message, expected, err);
     task->deadline = deadline;
     return status;
 }
@@ -105,48 +105,48 @@ td_status td_round_fail(td_round *round, const td_participant *member, const cha
 
 /* ---- Asking all at once */
 
-static void on_answered(td_outcall *call, const td_error *failure)
+static void on_answered(td_peer_call *call, const td_error *failure)
 {
     td_participant *member = TD_CONTAINER(call, td_participant, call);
     const Td__Envelope *asked = call->request->envelope;
     if (failure)
         note_failure(member, failure, call->answered);
     else if (asked->body_case == TD__ENVELOPE__BODY_LIST_SAVES)
-        member->listed = td_letter_ref(call->response);
+        member->listed = td_message_ref(call->response);
     else if (asked->local_state->action == TD__LOCAL_STATE__ACTION__SAVE)
-        member->saved = td_letter_ref(call->response);
+        member->saved = td_message_ref(call->response);
 }
 
-static void ask(td_participant *member, td_letter *letter)
+static void ask(td_participant *member, td_message *message)
 {
     td_error err;
-    td_outcall_clear(&member->call);
+    td_peer_call_clear(&member->call);
     member->call.done = on_answered;
-    if (start_call(member, &member->call, letter, TD__ENVELOPE__BODY_SAVE_LIST, &err) != TD_OK)
+    if (start_call(member, &member->call, message, TD__ENVELOPE__BODY_SAVE_LIST, &err) != TD_OK)
         note_failure(member, &err, false);
 }
 
-td_status td_round_list(td_round *round, td_task_step then)
+td_status td_round_list(td_round *round, td_continuation then)
 {
     for (size_t i = 0; i < round->count; i++) {
-        td_letter *letter = td_letter_new(round->request.worker, TD__ENVELOPE__BODY_LIST_SAVES);
-        letter->envelope->list_saves->tag = td_letter_text(letter, round->tag);
-        ask(&round->members[i], letter);
+        td_message *message = td_message_new(round->request.worker, TD__ENVELOPE__BODY_LIST_SAVES);
+        message->envelope->list_saves->tag = td_message_text(message, round->tag);
+        ask(&round->members[i], message);
     }
     return td_request_then(&round->request, then);
 }
 
-td_status td_round_act(td_round *round, const Td__LocalState *action, td_task_step then)
+td_status td_round_act(td_round *round, const Td__LocalState *action, td_continuation then)
 {
     for (size_t i = 0; i < round->count; i++) {
-        td_letter *letter = td_letter_new(round->request.worker, TD__ENVELOPE__BODY_LOCAL_STATE);
-        Td__LocalState *body = letter->envelope->local_state;
-        body->round = td_letter_text(letter, round->id);
+        td_message *message = td_message_new(round->request.worker, TD__ENVELOPE__BODY_LOCAL_STATE);
+        Td__LocalState *body = message->envelope->local_state;
+        body->round = td_message_text(message, round->id);
         body->action = action->action;
-        body->whole = td_letter_text(letter, action->whole ? action->whole : "");
-        body->workers = td_letter_text(letter, round->names);
+        body->whole = td_message_text(message, action->whole ? action->whole : "");
+        body->workers = td_message_text(message, round->names);
         body->time = action->time;
-        ask(&round->members[i], letter);
+        ask(&round->members[i], message);
     }
     return td_request_then(&round->request, then);
 }
@@ -160,19 +160,19 @@ const Td__SaveList *td_participant_saves(const td_participant *member)
 /* ---- Holding, one at a time and in order of name, so that two leaders never wait for each other
  */
 
-static void on_held(td_outcall *call, const Td__Envelope *news)
+static void on_held(td_peer_call *call, const Td__Envelope *news)
 {
-    td_participant *member = TD_CONTAINER(call, td_participant, hold);
+    td_participant *member = TD_CONTAINER(call, td_participant, lease);
     if (!member->is_held)
         td_task_wake(call->task);
     member->is_held = true;
 }
 
-static void on_hold_ended(td_outcall *call, const td_error *failure)
+static void on_lease_ended(td_peer_call *call, const td_error *failure)
 {
-    td_participant *member = TD_CONTAINER(call, td_participant, hold);
+    td_participant *member = TD_CONTAINER(call, td_participant, lease);
     if (failure && !member->is_held)
-        td_outcall_fail_task(call, failure);
+        td_peer_call_fail_task(call, failure);
     else if (failure && !call->task->committed)
         note_failure(member, failure, call->answered);
 }
@@ -184,26 +184,26 @@ static td_status go_on_if_listed(void *self, td_error *err)
     return failed ? td_round_fail(round, failed, "") : round->then(round, err);
 }
 
-static td_status hold_next(void *self, td_error *err)
+static td_status lease_next(void *self, td_error *err)
 {
     td_round *round = self;
     if (round->held == round->count)
         return *round->tag ? td_round_list(round, go_on_if_listed) : go_on_if_listed(round, err);
     td_participant *member = &round->members[round->held++];
-    td_letter *letter = td_letter_new(round->request.worker, TD__ENVELOPE__BODY_HOLD_STATE);
-    letter->envelope->hold_state->round = td_letter_text(letter, round->id);
-    letter->envelope->hold_state->tag = td_letter_text(letter, round->tag);
-    member->hold = (td_outcall){on_hold_ended, on_held, .background = true};
+    td_message *message = td_message_new(round->request.worker, TD__ENVELOPE__BODY_HOLD_STATE);
+    message->envelope->hold_state->round = td_message_text(message, round->id);
+    message->envelope->hold_state->tag = td_message_text(message, round->tag);
+    member->lease = (td_peer_call){on_lease_ended, on_held, .background = true};
     round->request.task.subject = member->name;
     td_task_sleep(&round->request.task);
-    TD_TRY(start_call(member, &member->hold, letter, TD__ENVELOPE__BODY_DONE, err));
-    return td_request_then(&round->request, hold_next);
+    TD_TRY(start_call(member, &member->lease, message, TD__ENVELOPE__BODY_DONE, err));
+    return td_request_then(&round->request, lease_next);
 }
 
-td_status td_round_hold(td_round *round, td_task_step then, td_error *err)
+td_status td_round_lease(td_round *round, td_continuation then, td_error *err)
 {
     round->then = then;
-    return hold_next(round, err);
+    return lease_next(round, err);
 }
 
 bool td_names_include(const char *names, const char *name)

@@ -2,22 +2,22 @@
  */
 #pragma once
 
-#include "daemon/dist/outcall.h"
+#include "daemon/dist/peer_call.h"
 
 typedef struct td_round td_round;
 
 typedef struct td_participant {
     td_round *round;
     char *name;
-    td_outcall hold, call;
+    td_peer_call lease, call;
     bool is_held;
-    td_error *failure; /* of the last call; NULL if it succeeded */
-    bool refused;      /* that is the worker's own answer */
-    td_letter *listed; /* the answers to `list_saves`, and to SAVE */
-    td_letter *saved;
+    td_error *failure;  /* of the last call; NULL if it succeeded */
+    bool refused;       /* that is the worker's own answer */
+    td_message *listed; /* the answers to `list_saves`, and to SAVE */
+    td_message *saved;
 } td_participant;
 
-/* A command object starts with one. */
+/* A request object starts with one. */
 struct td_round {
     td_request request;
     const char *tag;
@@ -27,7 +27,7 @@ struct td_round {
     size_t count;
     char *names; /* with commas between them */
     size_t held;
-    td_task_step then;
+    td_continuation then;
 };
 
 /* Checks the tag and the workers of a request whose body is a Tag. */
@@ -36,13 +36,13 @@ void td_round_clear(void *self);
 
 /* Each of these three goes on with `then`. */
 
-/* Takes the hold on each member, and asks for the tag's saves. Any failure ends the request. */
-td_status td_round_hold(td_round *round, td_task_step then, td_error *err);
+/* Takes the lease on each member, and asks for the tag's saves. Any failure ends the request. */
+td_status td_round_lease(td_round *round, td_continuation then, td_error *err);
 /* These wait for all members, and leave their failures in them. */
-td_status td_round_list(td_round *round, td_task_step then);
-td_status td_round_act(td_round *round, const Td__LocalState *action, td_task_step then);
+td_status td_round_list(td_round *round, td_continuation then);
+td_status td_round_act(td_round *round, const Td__LocalState *action, td_continuation then);
 
-/* The first whose last call failed, or who has lost its hold since. NULL for none. */
+/* The first whose last call failed, or who has lost its lease since. NULL for none. */
 const td_participant *td_round_first_failed(const td_round *round);
 
 /* Ends the request with that member's failure, and `remark` after its message. */

@@ -17,7 +17,7 @@ static uintptr_t end_of(const td_tensor *tensor)
 /* By storage and address, and then in an order that is the same in every run. */
 static int compare_places(const void *left, const void *right)
 {
-    const td_share *a = *(td_share *const *)left, *b = *(td_share *const *)right;
+    const td_alias *a = *(td_alias *const *)left, *b = *(td_alias *const *)right;
     if (a->tensor->storage != b->tensor->storage)
         return (uintptr_t)a->tensor->storage < (uintptr_t)b->tensor->storage ? -1 : 1;
     if (a->tensor->data != b->tensor->data)
@@ -29,11 +29,11 @@ static int compare_places(const void *left, const void *right)
 
 /* The tensors overlap, and lie in `bytes` from the first one's start. One that is all of those is
  * stored as it would be alone. */
-static td_status share(td_share *const *views, size_t count, uint64_t bytes, td_error *err)
+static td_status alias(td_alias *const *views, size_t count, uint64_t bytes, td_error *err)
 {
     const td_tensor *first = views[0]->tensor;
     size_t width = td_dtype_size(first->dtype);
-    td_share *whole = NULL;
+    td_alias *whole = NULL;
     for (size_t i = 0; i < count && !whole; i++) {
         if (td_tensor_bytes(views[i]->tensor) == bytes && td_tensor_is_contiguous(views[i]->tensor))
             whole = views[i];
@@ -50,13 +50,13 @@ static td_status share(td_share *const *views, size_t count, uint64_t bytes, td_
                           &views[0]->block, err);
 }
 
-td_status td_shares_find(td_share *shares, size_t count, td_error *err)
+td_status td_aliases_find(td_alias *aliases, size_t count, td_error *err)
 {
-    TD_AUTO_FREE td_share **sorted = TD_NEW_ARRAY(td_share *, count + 1);
+    TD_AUTO_FREE td_alias **sorted = TD_NEW_ARRAY(td_alias *, count + 1);
     size_t filled = 0;
     for (size_t i = 0; i < count; i++) {
-        if (shares[i].tensor->count)
-            sorted[filled++] = &shares[i];
+        if (aliases[i].tensor->count)
+            sorted[filled++] = &aliases[i];
     }
     qsort((void *)sorted, filled, sizeof(void *), compare_places);
     for (size_t first = 0, next = 0; first < filled; first = next) {
@@ -71,7 +71,7 @@ td_status td_shares_find(td_share *shares, size_t count, td_error *err)
                 copies = UINT64_MAX;
         }
         if (copies > end - start_of(lowest))
-            TD_TRY(share(sorted + first, next - first, end - start_of(lowest), err));
+            TD_TRY(alias(sorted + first, next - first, end - start_of(lowest), err));
     }
     return TD_OK;
 }

@@ -12,7 +12,7 @@
 #include "common/clock.h"
 #include "common/file.h"
 #include "common/saving.h"
-#include "daemon/server/state/hold.h"
+#include "daemon/server/state/lease.h"
 
 /* Jansson would otherwise leave out of a manifest what it has no memory for. */
 static void *allocate_json(size_t size)
@@ -56,15 +56,15 @@ static td_status start_thread(void *(*work)(void *), transfer *t, pthread_t *thr
 static void *read_latest(void *self)
 {
     transfer *t = self;
-    t->status = td_save_read(t->state->worker->runtime, t->state->store.latest, &t->label,
-                             &t->image, NULL, t->err);
+    t->status = td_save_read(t->state->worker->runtime, t->state->dir.latest, &t->label, &t->image,
+                             NULL, t->err);
     return NULL;
 }
 
 static td_status restore_latest(td_state *state, td_error *err)
 {
     td_worker *worker = state->worker;
-    const char *path = state->store.latest;
+    const char *path = state->dir.latest;
     TD_CLEANUP(clear_transfer) transfer t = {state, err};
     pthread_t thread;
     TD_TRY(start_thread(read_latest, &t, &thread));
@@ -79,7 +79,7 @@ static td_status restore_latest(td_state *state, td_error *err)
         return explain_refusal(err);
     }
     state->figures = (td_state_figures){.time = t.label.time, .bytes = t.label.bytes};
-    td_log_write(state->store.log, TD_LOG_INFO, "restored %s (%" PRIu64 " bytes)", path,
+    td_log_write(state->dir.log, TD_LOG_INFO, "restored %s (%" PRIu64 " bytes)", path,
                  t.label.bytes);
     return TD_OK;
 }
@@ -93,7 +93,7 @@ td_status td_state_start(td_worker *worker, td_python *python, const char *direc
     signal(SIGXFSZ, SIG_IGN);
     td_state *state = TD_NEW(td_state);
     *state = (td_state){worker, python};
-    if (td_store_open(&state->store, directory, worker->name, log, err) != TD_OK ||
+    if (td_state_dir_open(&state->dir, directory, worker->name, log, err) != TD_OK ||
         restore_latest(state, err) != TD_OK) {
         td_state_free(state);
         return err->status;
@@ -107,18 +107,18 @@ td_status td_state_start(td_worker *worker, td_python *python, const char *direc
 static void *write_latest(void *self)
 {
     transfer *t = self;
-    const td_store *store = &t->state->store;
+    const td_state_dir *dir = &t->state->dir;
     pthread_setname_np(pthread_self(), TD_SAVING_THREAD);
-    t->status = td_store_begin_draft(store, t->err);
+    t->status = td_state_dir_begin_draft(dir, t->err);
     if (t->status == TD_OK)
-        t->status = td_save_write(t->state->worker->runtime, store->draft, &t->label, &t->image,
-                                  NULL, t->err);
+        t->status = td_save_write(t->state->worker->runtime, dir->draft, &t->label, &t->image, NULL,
+                                  t->err);
     if (t->status == TD_OK)
-        t->status = td_store_replace(store, store->draft, store->latest, t->err);
+        t->status = td_state_dir_replace(dir, dir->draft, dir->latest, t->err);
     return NULL;
 }
 
-/* A place in the line of steps, which could otherwise follow each other for ever. */
+/* A place in the queue of steps, which could otherwise follow each other for ever. */
 typedef struct turn {
     td_task task;
     td_worker *worker;
@@ -129,11 +129,11 @@ static td_status take_turn(void *self, td_error *err)
 {
     turn *t = self;
     td_worker *worker = t->worker;
-    if (!worker->state->hold && !worker->stepping) {
+    if (!worker->state->lease && !worker->stepping) {
         worker->stepping = t->taken = true;
         return TD_OK;
     }
-    td_queue_wait(worker->state->hold ? &worker->state->waiting : &worker->waiting_to_step,
+    td_queue_wait(worker->state->lease ? &worker->state->waiting : &worker->waiting_to_step,
                   &t->task, "a step or a checkpoint");
     return td_task_then(&t->task, take_turn, t);
 }
@@ -149,8 +149,8 @@ static td_status await_turn(td_state *state, int64_t deadline, td_error *err)
     td_worker *worker = state->worker;
     td_error reason;
     td_error_set(&reason, TD_UNREACHABLE, "the worker is stopping");
-    if (state->hold && state->hold->holder)
-        td_task_cancel(&state->hold->holder->task, &reason);
+    if (state->lease && state->lease->holder)
+        td_task_cancel(&state->lease->holder->task, &reason);
     turn t = {.worker = worker};
     td_task_start(&t.task, &kind, worker->scheduler, "stop", deadline, take_turn, &t);
     while (!t.over)
@@ -178,8 +178,8 @@ static td_status save_latest(td_state *state, td_error *err)
     TD_TRY(t.status);
     TD_AUTO_FREE char *left_out = td_omissions_text(&omissions);
     if (left_out)
-        td_log_write(state->store.log, TD_LOG_WARNING, "not saved: %s", left_out);
-    td_log_write(state->store.log, TD_LOG_INFO, "saved %s (%" PRIu64 " bytes)", state->store.latest,
+        td_log_write(state->dir.log, TD_LOG_WARNING, "not saved: %s", left_out);
+    td_log_write(state->dir.log, TD_LOG_INFO, "saved %s (%" PRIu64 " bytes)", state->dir.latest,
                  t.label.bytes);
     td_value_clear(&state->saved);
     state->saved = t.image;
@@ -210,7 +210,7 @@ void td_state_free(td_state *state)
     if (!state)
         return;
     td_value_clear(&state->saved);
-    td_store_close(&state->store);
+    td_state_dir_close(&state->dir);
     free(state);
 }
 

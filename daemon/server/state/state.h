@@ -2,8 +2,8 @@
  * of one checkpoint or restore at a time. Loop thread only. */
 #pragma once
 
+#include "daemon/server/state/directory.h"
 #include "daemon/server/state/image.h"
-#include "daemon/server/state/store.h"
 
 /* Since the worker started. */
 typedef struct td_state_figures {
@@ -16,11 +16,11 @@ typedef struct td_state_figures {
 typedef struct td_state {
     td_worker *worker;
     td_python *python; /* may be NULL */
-    td_store store;
-    struct td_hold *hold; /* NULL unless a leader has the state */
-    bool stop_saves;      /* a stop has it, or is next */
-    td_queue waiting;     /* for either to end */
-    td_value saved;       /* the image that a stop has written, if it has */
+    td_state_dir dir;
+    struct td_lease *lease; /* NULL unless a leader has the state */
+    bool stop_saves;        /* a stop has it, or is next */
+    td_queue waiting;       /* for either to end */
+    td_value saved;         /* the image that a stop has written, if it has */
     td_state_figures figures;
 } td_state;
 

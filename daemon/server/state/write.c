@@ -23,7 +23,7 @@ typedef struct mention {
 /* A tensor in the file. */
 typedef struct entry {
     char *key;
-    td_tensor *tensor; /* borrowed from a share */
+    td_tensor *tensor; /* borrowed from an alias */
     size_t number;
     uint32_t crc;
 } entry;
@@ -36,7 +36,7 @@ typedef struct writer {
     json_t *wishes; /* by a value's address: the key that is reserved for it */
     size_t spare;   /* the last number that served as a key */
     mention *mentions;
-    td_share *shares; /* one for each of those */
+    td_alias *aliases; /* one for each of those */
     size_t mention_count, mention_capacity;
     entry *entries;
     size_t count;
@@ -148,47 +148,47 @@ static void describe_copy(json_t *place, const td_tensor *tensor, const td_tenso
 }
 
 /* Only a dimension of size 1 can have a stride beyond the block, and there it means nothing. */
-static void describe_view(json_t *place, const td_tensor *tensor, const td_share *share)
+static void describe_view(json_t *place, const td_tensor *tensor, const td_alias *alias)
 {
     json_t *strides = json_array();
     for (int i = 0; i < tensor->rank; i++)
         json_array_append_new(
-            strides, json_integer(TD_MIN(tensor->strides[i], share->keeper->block->count)));
+            strides, json_integer(TD_MIN(tensor->strides[i], alias->keeper->block->count)));
     json_object_set_new(place, "view",
                         json_pack("{so so sI}", "shape", shape_of(tensor), "strides", strides,
-                                  "offset", (json_int_t)share->offset));
+                                  "offset", (json_int_t)alias->offset));
 }
 
 /* Decides what is stored, and fills in the places. */
 static td_status place_tensors(writer *w, td_error *err)
 {
     size_t count = w->mention_count;
-    w->shares = TD_NEW_ARRAY(td_share, count);
+    w->aliases = TD_NEW_ARRAY(td_alias, count);
     w->entries = TD_NEW_ARRAY(entry, count);
     for (size_t i = 0; i < count; i++) {
         const td_value *value = w->mentions[i].value;
-        w->shares[i] = (td_share){without_broadcast(value->tensor), wish_of(w, value) != NULL};
+        w->aliases[i] = (td_alias){without_broadcast(value->tensor), wish_of(w, value) != NULL};
     }
-    TD_TRY(td_shares_find(w->shares, count, err));
+    TD_TRY(td_aliases_find(w->aliases, count, err));
     for (size_t i = 0; i < count; i++) {
-        td_tensor *stored = w->shares[i].keeper ? w->shares[i].block : w->shares[i].tensor;
+        td_tensor *stored = w->aliases[i].keeper ? w->aliases[i].block : w->aliases[i].tensor;
         if (!stored)
             continue;
-        const char *wish = stored == w->shares[i].tensor ? wish_of(w, w->mentions[i].value) : NULL;
+        const char *wish = stored == w->aliases[i].tensor ? wish_of(w, w->mentions[i].value) : NULL;
         w->entries[w->count] = (entry){key_for(w, wish), stored, i};
         w->mentions[i].key = w->entries[w->count++].key;
     }
     for (size_t i = 0; i < count; i++) {
         const mention *m = &w->mentions[i];
-        const td_share *share = &w->shares[i];
-        const char *key = share->keeper ? w->mentions[share->keeper - w->shares].key : m->key;
+        const td_alias *alias = &w->aliases[i];
+        const char *key = alias->keeper ? w->mentions[alias->keeper - w->aliases].key : m->key;
         json_object_set_new(m->place, "key", json_string(key));
         json_object_set_new(m->place, "device",
-                            json_string(td_device_text(share->tensor->device).text));
-        if (share->keeper)
-            describe_view(m->place, m->value->tensor, share);
+                            json_string(td_device_text(alias->tensor->device).text));
+        if (alias->keeper)
+            describe_view(m->place, m->value->tensor, alias);
         else
-            describe_copy(m->place, m->value->tensor, share->tensor);
+            describe_copy(m->place, m->value->tensor, alias->tensor);
     }
     return TD_OK;
 }
@@ -321,11 +321,11 @@ td_status td_save_write(td_runtime *runtime, const char *path, td_save_label *la
     for (size_t i = 0; i < w.count; i++)
         free(w.entries[i].key);
     for (size_t i = 0; i < w.mention_count; i++) {
-        td_tensor_unref(w.shares[i].tensor);
-        td_tensor_unref(w.shares[i].block);
+        td_tensor_unref(w.aliases[i].tensor);
+        td_tensor_unref(w.aliases[i].block);
     }
     free(w.mentions);
-    free(w.shares);
+    free(w.aliases);
     free(w.entries);
     free(w.manifest);
     return status;

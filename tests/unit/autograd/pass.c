@@ -8,7 +8,7 @@ typedef struct world {
     char trace[16];
     td_visit *held; /* a node that has started, and that the test resumes */
     int releases;
-    int pulses;
+    int keepalives;
     double leaf;
     bool leaf_has_gradient;
     bool by_sequence;
@@ -262,9 +262,9 @@ START_TEST(gradients_from_outside_are_checked)
 }
 END_TEST
 
-static void count_pulse(td_graph *graph)
+static void count_keepalive(td_graph *graph)
 {
-    TD_CONTAINER(graph, world, graph)->pulses++;
+    TD_CONTAINER(graph, world, graph)->keepalives++;
 }
 
 static void ignore_node(void *driver, td_node *node)
@@ -274,7 +274,7 @@ static void ignore_node(void *driver, td_node *node)
 START_TEST(walking_and_freeing_a_large_graph_each_give_signs_of_life)
 {
     WORLD(w);
-    w.graph.pulse = count_pulse;
+    w.graph.keepalive = count_keepalive;
     td_error err;
     td_node *top = leaf_of(&w);
     for (int i = 0; i < 10240; i++) {
@@ -285,11 +285,11 @@ START_TEST(walking_and_freeing_a_large_graph_each_give_signs_of_life)
     }
     td_pass *pass = td_pass_new(w.runtime, false, &w);
     ASSERT_OK(td_pass_discover(pass, top, ignore_node, &err));
-    ck_assert_int_eq(w.pulses, 30); /* one walk, and two for the plan */
+    ck_assert_int_eq(w.keepalives, 30); /* one walk, and two for the plan */
     td_pass_free(pass);
-    ck_assert_int_eq(w.pulses, 40);
+    ck_assert_int_eq(w.keepalives, 40);
     td_node_unref(top);
-    ck_assert_int_eq(w.pulses, 50);
+    ck_assert_int_eq(w.keepalives, 50);
 }
 END_TEST
 

@@ -23,7 +23,7 @@ typedef struct connection {
 typedef struct echo {
     td_payload payload;
     connection *from;
-    td_message *message;
+    td_frame *frame;
     bool answering;
     char bytes[];
 } echo;
@@ -73,12 +73,12 @@ static void echo_done(td_payload *payload, const td_error *failure)
 {
     echo *self = TD_CONTAINER(payload, echo, payload);
     if (failure || self->answering) {
-        td_message_free(self->message);
+        td_frame_free(self->frame);
         free(self);
         return;
     }
     self->answering = true;
-    const Td__Envelope *request = self->message->envelope;
+    const Td__Envelope *request = self->frame->envelope;
     Td__Values body = TD__VALUES__INIT;
     body.n_values = request->call->n_arguments;
     body.values = request->call->arguments;
@@ -91,13 +91,13 @@ static void echo_done(td_payload *payload, const td_error *failure)
     send_envelope(self->from, &envelope, payload);
 }
 
-static void start_echo(connection *from, td_message *message)
+static void start_echo(connection *from, td_frame *frame)
 {
-    echo *self = td_allocate(1, sizeof *self + message->payload_size);
-    self->payload = (td_payload){message->payload_size, .span = echo_span, .done = echo_done};
+    echo *self = td_allocate(1, sizeof *self + frame->payload_size);
+    self->payload = (td_payload){frame->payload_size, .span = echo_span, .done = echo_done};
     self->from = from;
-    self->message = message;
-    if (message->payload_size)
+    self->frame = frame;
+    if (frame->payload_size)
         td_channel_receive(from->channel, &self->payload);
     else
         echo_done(&self->payload, NULL);
@@ -131,13 +131,13 @@ static void answer(const connection *to, uint64_t id, const char *function)
     send_values(to, id, false, values, count);
 }
 
-static void on_received(void *owner, td_message *message)
+static void on_received(void *owner, td_frame *frame)
 {
     connection *from = owner;
-    const Td__Envelope *envelope = message->envelope;
+    const Td__Envelope *envelope = frame->envelope;
     if (envelope->body_case == TD__ENVELOPE__BODY_CALL) {
         if (strcmp(envelope->call->function, "echo") == 0) {
-            start_echo(from, message);
+            start_echo(from, frame);
             return;
         }
         answer(from, envelope->id, envelope->call->function);
@@ -146,7 +146,7 @@ static void on_received(void *owner, td_message *message)
         from->dropped_handles += (int64_t)envelope->drop->n_handles;
         send_done(from, envelope->id);
     }
-    td_message_free(message);
+    td_frame_free(frame);
 }
 
 static void on_opened(void *owner)

@@ -316,9 +316,9 @@ START_TEST(the_arena_is_capped)
     memcpy(packed, (uint8_t[]){0x4a, 0xc0, 0x84, 0x3d}, 4);
     for (size_t i = 0; i < size; i += 2)
         packed[4 + i] = 0x0a;
-    td_message *message;
+    td_frame *frame;
     td_error err;
-    ASSERT_FAILS(td_message_decode(packed, size + 4, &message, &err), TD_LIMIT, "32 MiB");
+    ASSERT_FAILS(td_frame_decode(packed, size + 4, &frame, &err), TD_LIMIT, "32 MiB");
 }
 
 START_TEST(only_a_close_between_frames_is_orderly)

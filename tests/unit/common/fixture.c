@@ -160,14 +160,14 @@ static void on_opened(void *owner)
     ((end *)owner)->opened = true;
 }
 
-static void on_received(void *owner, td_message *message)
+static void on_received(void *owner, td_frame *frame)
 {
     end *self = owner;
     if (self->count == MAX_MESSAGES)
         ck_abort_msg("too many messages");
-    self->messages[self->count] = message;
-    if (message->envelope->n_tensors > 0 && !self->discards) {
-        self->payloads[self->count] = bytes_to_receive(message->payload_size);
+    self->messages[self->count] = frame;
+    if (frame->envelope->n_tensors > 0 && !self->discards) {
+        self->payloads[self->count] = bytes_to_receive(frame->payload_size);
         td_channel_receive(self->channel, &self->payloads[self->count]->payload);
     }
     self->count++;
@@ -196,7 +196,7 @@ void end_reset(end *self)
 {
     td_channel_free(self->channel);
     for (size_t i = 0; i < self->count; i++) {
-        td_message_free(self->messages[i]);
+        td_frame_free(self->messages[i]);
         bytes_free(self->payloads[i]);
     }
     memset(self, 0, sizeof *self);

@@ -63,7 +63,7 @@ typedef struct end {
     bool discards; /* takes no payloads */
     bool frees_at_message;
     size_t count;
-    td_message *messages[MAX_MESSAGES];
+    td_frame *messages[MAX_MESSAGES];
     bytes *payloads[MAX_MESSAGES];
 } end;
 

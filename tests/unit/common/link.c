@@ -28,7 +28,7 @@ typedef struct setup {
     call calls[200];
 } setup;
 
-static td_status on_begin(td_exchange *exchange, const td_message *response, td_payload **payload,
+static td_status on_begin(td_exchange *exchange, const td_frame *response, td_payload **payload,
                           td_error *err)
 {
     call *self = TD_CONTAINER(exchange, call, exchange);
@@ -38,7 +38,7 @@ static td_status on_begin(td_exchange *exchange, const td_message *response, td_
     return TD_OK;
 }
 
-static void on_done(td_exchange *exchange, td_message *response, const td_error *failure)
+static void on_done(td_exchange *exchange, td_frame *response, const td_error *failure)
 {
     call *self = TD_CONTAINER(exchange, call, exchange);
     ck_assert(!self->done++ && !response != !failure && !exchange->flight);
@@ -47,10 +47,10 @@ static void on_done(td_exchange *exchange, td_message *response, const td_error 
         self->failure = *failure;
     else
         self->reply_to = response->envelope->reply_to;
-    td_message_free(response);
+    td_frame_free(response);
 }
 
-static void on_progress(td_exchange *exchange, const td_message *news)
+static void on_progress(td_exchange *exchange, const td_frame *news)
 {
     TD_CONTAINER(exchange, call, exchange)->news++;
 }

@@ -15,7 +15,7 @@ enum {
 
 /* A call on an executor. */
 typedef struct trial {
-    td_job job;
+    td_work_item job;
     char *op;
     arguments arguments;
     atomic_bool cancelled;
@@ -105,7 +105,7 @@ static void apply_private(trial *t)
     t->status = td_scope_close(&s);
 }
 
-static void run_trial(td_job *job)
+static void run_trial(td_work_item *job)
 {
     trial *t = TD_CONTAINER(job, trial, job);
     bool public = td_entry_is_public(td_registry_find(td_registry_of(test_runtime), t->op));
@@ -203,7 +203,7 @@ static void cancel_everywhere(const char *call)
 START_TEST(every_sample_can_be_cancelled_anywhere)
 {
     const td_registry *registry = td_registry_of(test_runtime);
-    for (const td_entry *e = registry->entries; e < registry->entries + registry->count; e++) {
+    for (const td_op_entry *e = registry->entries; e < registry->entries + registry->count; e++) {
         for (const td_op *op = e->op; op < e->op + e->overload_count; op++) {
             TD_AUTO_FREE char *samples = td_strdup(op->samples);
             for (char *rest = samples; rest;) {
@@ -250,7 +250,7 @@ static bool lists(const char *words, const char *name)
 START_TEST(every_op_is_long_or_cannot_be)
 {
     const td_registry *registry = td_registry_of(test_runtime);
-    for (const td_entry *e = registry->entries; e < registry->entries + registry->count; e++) {
+    for (const td_op_entry *e = registry->entries; e < registry->entries + registry->count; e++) {
         bool is_long = false;
         size_t length = strlen(e->name);
         for (size_t i = 0; i < TD_COUNT(long_calls); i++)

@@ -272,7 +272,7 @@ START_TEST(samples_pass)
 {
     td_op_summary summary;
     ck_assert(td_op_describe(test_runtime, (size_t)_i, &summary));
-    const td_entry *entry = td_registry_find(td_registry_of(test_runtime), summary.name);
+    const td_op_entry *entry = td_registry_find(td_registry_of(test_runtime), summary.name);
     ck_assert_msg(entry->op->samples, "%s has no samples", entry->name);
     bool had_gradient = false;
     for (const td_op *op = entry->op; op < entry->op + entry->overload_count; op++) {
@@ -290,7 +290,7 @@ END_TEST
 START_TEST(every_kernel_exists_for_every_device)
 {
     const td_registry *registry = td_registry_of(test_runtime);
-    for (const td_entry *entry = registry->entries; entry < registry->entries + registry->count;
+    for (const td_op_entry *entry = registry->entries; entry < registry->entries + registry->count;
          entry++)
         for (const td_op *op = entry->op; op < entry->op + entry->overload_count; op++)
             ck_assert_msg(!op->kernel[TD_CPU] == !op->kernel[TD_CUDA], "%s lacks a kernel",

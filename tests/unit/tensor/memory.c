@@ -146,16 +146,16 @@ static bool is_resident(const void *data, int64_t offset)
 }
 
 typedef struct gate {
-    td_job job;
+    td_work_item job;
     sem_t semaphore;
 } gate;
 
-static void wait_at(td_job *job)
+static void wait_at(td_work_item *job)
 {
     sem_wait(&TD_CONTAINER(job, gate, job)->semaphore);
 }
 
-static void pass(td_job *job)
+static void pass(td_work_item *job)
 {
     sem_post(&TD_CONTAINER(job, gate, job)->semaphore);
 }

@@ -23,7 +23,7 @@ static td_runtime *runtime_new(size_t threads)
 }
 
 typedef struct counting {
-    td_job job;
+    td_work_item job;
     td_runtime *runtime;
     atomic_int *started;
     int position;
@@ -46,7 +46,7 @@ static void outer_piece(void *context, int64_t begin, int64_t end, size_t seat)
     c->seated[seat] = false;
 }
 
-static void count(td_job *job)
+static void count(td_work_item *job)
 {
     counting *c = TD_CONTAINER(job, counting, job);
     c->position = (*c->started)++;
@@ -94,17 +94,17 @@ START_TEST(idle_executors_help)
 END_TEST
 
 typedef struct turn {
-    td_job job;
+    td_work_item job;
     pthread_barrier_t *start;
     char *order, name;
 } turn;
 
-static void hold(td_job *job)
+static void hold(td_work_item *job)
 {
     pthread_barrier_wait(TD_CONTAINER(job, turn, job)->start);
 }
 
-static void sign(td_job *job)
+static void sign(td_work_item *job)
 {
     const turn *t = TD_CONTAINER(job, turn, job);
     t->order[strlen(t->order)] = t->name;
@@ -135,7 +135,7 @@ START_TEST(clients_take_turns)
 END_TEST
 
 typedef struct endless {
-    td_job job;
+    td_work_item job;
     td_runtime *runtime;
     pthread_barrier_t all_seated, over;
     atomic_bool cancelled;
@@ -152,7 +152,7 @@ static void cancel_from_piece(void *context, int64_t begin, int64_t end, size_t 
     td_parallel_for(e->runtime, ITEMS, 1, visit, e->visits);
 }
 
-static void run_endless(td_job *job)
+static void run_endless(td_work_item *job)
 {
     endless *e = TD_CONTAINER(job, endless, job);
     td_parallel_for(e->runtime, INT64_MAX / 2, 1, cancel_from_piece, e);

@@ -106,7 +106,7 @@ START_TEST(extreme_arguments_work_or_are_refused)
     for (size_t i = 0; td_op_describe(test_runtime, i, &summary); i++) {
         if (!strstr("Shapes Indexing Sorting Creation Random", summary.group))
             continue;
-        const td_entry *entry = td_registry_find(td_registry_of(test_runtime), summary.name);
+        const td_op_entry *entry = td_registry_find(td_registry_of(test_runtime), summary.name);
         for (size_t k = 0; k < entry->overload_count; k++, tried++)
             ck_assert_int_gt(attempt_samples(entry->overloads[k].op, &random), 0);
     }

@@ -1,0 +1,215 @@
+/* AverageGradients: one replica's part. The gradients travel in buckets, one all_reduce for each.
+ * After them a bucket has one element for each parameter that is 1 if it had a gradient, so that
+ * one which no replica has stays missing. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "daemon/dist/backward/gradient.h"
+#include "daemon/dist/collectives/collective.h"
+#include "daemon/ops/compose.h"
+#include "daemon/server/handlers.h"
+#include "daemon/server/handling/cells_request.h"
+
+enum {
+    BUCKET_BYTES = 25 << 20,
+    BUCKET_PARAMETERS = 1024,
+    SMALL_BUCKET = 32 << 10,
+};
+
+typedef struct replica {
+    td_cell *leaf;
+    td_tensor_type type;
+    int64_t count;
+    td_tensor *gradient; /* NULL for none; its own, and then the mean */
+} replica;
+
+typedef struct average_request {
+    td_cells_request parameters;
+    td_group *group;
+    replica *replicas;
+    size_t count;
+    char note[96];
+    size_t first, end; /* the bucket */
+    uint64_t bytes;
+    td_tensor *bucket;
+    td_collective_call call;
+    bool in_collective;
+} average_request;
+
+static const Td__Member *member_of(const average_request *c)
+{
+    return c->parameters.request.message->envelope->average_gradients->member;
+}
+
+/* The first has the request's own id, so that a member in another collective hears of it. */
+static void bucket_id(const average_request *c, size_t first, char id[TD_COLLECTIVE_ID_SIZE])
+{
+    if (first == 0)
+        snprintf(id, TD_COLLECTIVE_ID_SIZE, "%s", member_of(c)->id);
+    else
+        snprintf(id, TD_COLLECTIVE_ID_SIZE, "%s.%zu", member_of(c)->id, first);
+}
+
+static td_status fill_bucket(void *self, td_error *err)
+{
+    average_request *c = self;
+    const td_tensor_type *type = &c->replicas[c->first].type;
+    size_t count = c->end - c->first;
+    td_scope s;
+    td_scope_open(&s, c->parameters.request.worker->runtime, err);
+    td_tensor **parts = td_scope_allocate(&s, 2 * count, sizeof(void *));
+    td_tensor *zero = td_filled(&s, td_int(0), type->dtype, 1, (int64_t[]){1}, type->device);
+    td_tensor *one = td_full_like(&s, zero, 1);
+    for (size_t i = 0; i < count; i++) {
+        const replica *r = &c->replicas[c->first + i];
+        parts[i] = r->gradient ? td_do(&s, "reshape", r->gradient, TD_INTS(r->count))
+                               : td_expand(&s, zero, 1, &r->count);
+        parts[count + i] = r->gradient ? one : zero;
+    }
+    return td_scope_finish(&s, td_do(&s, "cat", td_tensors(2 * count, parts)), &c->bucket);
+}
+
+static td_status empty_bucket(void *self, td_error *err)
+{
+    average_request *c = self;
+    td_tensor *mean = c->call.result;
+    int64_t count = (int64_t)(c->end - c->first), start = 0;
+    td_scope s;
+    td_scope_open(&s, c->parameters.request.worker->runtime, err);
+    td_tensor *marks = td_do(&s, "narrow", mean, 0, mean->count - count, count);
+    marks = td_contiguous(&s, td_move(&s, marks, TD_BOOL, TD_HOST));
+    for (int64_t i = 0; i < count; i++) {
+        replica *r = &c->replicas[c->first + (size_t)i];
+        td_tensor *part = td_do(&s, "reshape", td_do(&s, "narrow", mean, 0, start, r->count),
+                                td_ints((size_t)r->type.rank, r->type.shape));
+        start += r->count;
+        if (!td_failed(&s) && ((const bool *)marks->data)[i]) {
+            td_tensor_unref(r->gradient);
+            r->gradient = td_tensor_ref(part);
+        }
+    }
+    return td_scope_close(&s);
+}
+
+static td_status next_bucket(void *self, td_error *err);
+
+static td_status after_reduction(void *self, td_error *err)
+{
+    average_request *c = self;
+    td_request_then(self, next_bucket);
+    return td_task_compute(&c->parameters.request.task,
+                           c->replicas[c->first].type.device.type == TD_CPU, empty_bucket, c, err);
+}
+
+static td_status reduce_bucket(void *self, td_error *err)
+{
+    average_request *c = self;
+    td_request *request = self;
+    char id[TD_COLLECTIVE_ID_SIZE];
+    bucket_id(c, c->first, id);
+    TD_AUTO_TENSOR td_tensor *bucket = TD_TAKE(c->bucket);
+    td_plan plan = {
+        c->group,       id, TD_OPERATION(ALL_REDUCE), TD_REDUCTION(AVG), .input = bucket,
+        .note = c->note};
+    c->in_collective = true;
+    td_collective_start(&c->call, &request->task, request->worker, &plan);
+    return td_request_then(request, after_reduction);
+}
+
+static bool fits(const average_request *c, const replica *r)
+{
+    const td_tensor_type *first = &c->replicas[c->first].type;
+    return c->bytes < BUCKET_BYTES && c->end - c->first < BUCKET_PARAMETERS &&
+           r->type.dtype == first->dtype && r->type.device.type == first->device.type &&
+           r->type.device.index == first->device.index;
+}
+
+static td_status next_bucket(void *self, td_error *err)
+{
+    average_request *c = self;
+    td_request *request = self;
+    td_tensor_unref(TD_TAKE(c->call.result));
+    c->in_collective = false;
+    c->first = c->end;
+    if (c->first == c->count) {
+        for (size_t i = 0; i < c->count; i++)
+            td_gradient_replace(request->context, c->replicas[i].leaf, c->replicas[i].gradient);
+        return TD_OK;
+    }
+    for (c->bytes = 0; c->end < c->count && fits(c, &c->replicas[c->end]); c->end++)
+        c->bytes += td_tensor_bytes(td_cell_tensor(c->replicas[c->end].leaf));
+    td_request_then(request, reduce_bucket);
+    bool small = c->replicas[c->first].type.device.type == TD_CPU && c->bytes <= SMALL_BUCKET;
+    return td_task_compute(&request->task, small, fill_bucket, c, err);
+}
+
+/* Constants are frozen parameters, and take no part. */
+static td_status list_replicas(void *self, td_error *err)
+{
+    average_request *c = self;
+    const td_cells_request *p = &c->parameters;
+    td_context *context = p->request.context;
+    uint64_t layout = 0;
+    c->replicas = TD_NEW_ARRAY(replica, p->count);
+    for (size_t i = 0; i < p->count; i++) {
+        td_edge edge;
+        TD_TRY(td_parameter_check(context, p->cells[i], p->handles[i]->key, err));
+        if (!p->cells[i]->leaf)
+            continue;
+        TD_TRY(td_gradient_edge(context, p->cells[i], &edge, err));
+        const td_tensor *tensor = td_cell_tensor(p->cells[i]);
+        const td_gradient *gradient = td_gradient_find(context, p->cells[i]);
+        c->replicas[c->count++] = (replica){p->cells[i], td_tensor_type_of(tensor), tensor->count,
+                                            gradient ? td_tensor_ref(gradient->sum) : NULL};
+        td_shape_words shape = td_shape_text((size_t)tensor->rank, tensor->shape);
+        layout = td_hash_bytes(layout, shape.text, strlen(shape.text));
+    }
+    if (c->count == 0)
+        return td_fail(err, TD_INVALID, "no parameter requires grad");
+    snprintf(c->note, sizeof c->note, ", for %zu parameters whose shapes hash to %08" PRIx32,
+             c->count, (uint32_t)layout);
+    return next_bucket(c, err);
+}
+
+static td_status run(void *self, td_error *err)
+{
+    average_request *c = self;
+    td_request *request = self;
+    const Td__AverageGradients *body = request->message->envelope->average_gradients;
+    TD_TRY(td_group_new(request->worker, body->member, &c->group, err));
+    return td_cells_request_find(&c->parameters, body->parameters, body->n_parameters,
+                                 TD_UNTIL_READY, list_replicas, err);
+}
+
+/* The others wait, or will, in this bucket or the next. */
+static void end(void *self, td_error *failure)
+{
+    average_request *c = self;
+    if (!failure || !c->group)
+        return;
+    char id[TD_COLLECTIVE_ID_SIZE];
+    bucket_id(c, c->in_collective ? c->end : c->first, id);
+    td_mailbox_fail(c->parameters.request.worker, id, c->group->rank, failure);
+}
+
+static void clear(void *self)
+{
+    average_request *c = self;
+    for (size_t i = 0; i < c->count; i++)
+        td_tensor_unref(c->replicas[i].gradient);
+    free(c->replicas);
+    td_tensor_unref(c->bucket);
+    td_tensor_unref(c->call.result);
+    td_group_unref(c->group);
+    td_cells_request_clear(c);
+}
+
+const td_handler td_handler_average_gradients = {
+    .name = "average_gradients",
+    .role = TD_ROLE_CLIENT,
+    .context = TD_NEEDS_CONTEXT,
+    .size = sizeof(average_request),
+    .run = run,
+    .ended = end,
+    .clear = clear,
+};

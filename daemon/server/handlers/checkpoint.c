@@ -1,0 +1,156 @@
+/* Checkpoint, restore and remove_tag, on the worker that leads. First every member does the part
+ * that can fail, and changes nothing that counts; only then is any told to commit. */
+#include <time.h>
+
+#include "daemon/dist/tree.h"
+#include "daemon/server/handlers.h"
+#include "daemon/server/state/verdict.h"
+
+#define ACTION(name, ...) \
+    (&(const Td__LocalState){.action = TD__LOCAL_STATE__ACTION__##name, __VA_ARGS__})
+
+typedef struct two_phases {
+    td_round round;
+    const char *undone; /* for the message of a failure in the first phase */
+    const td_participant *culprit;
+} two_phases;
+
+static td_status report_saves(td_round *round, td_error *err)
+{
+    TD_CLEANUP(td_value_clear) td_value page = TD_EMPTY_MAP;
+    td_value *items = td_tree_add(&page, "items", TD_EMPTY_LIST);
+    for (const td_participant *m = round->members; m < round->members + round->count; m++) {
+        const Td__SaveList *list = m->saved->envelope->save_list;
+        for (size_t i = 0; i < list->n_saves; i++) {
+            const Td__Save *save = list->saves[i];
+            td_value *item = td_tree_add(items, NULL, TD_EMPTY_MAP);
+            td_tree_add(item, "worker", td_tree_text(m->name));
+            td_tree_add(item, "bytes", td_tree_integer((int64_t)save->bytes));
+            td_tree_add(item, "left_out", td_tree_text(*save->left_out ? save->left_out : NULL));
+        }
+    }
+    return td_request_reply_value(&round->request, page, err);
+}
+
+static td_status conclude(void *self, td_error *err)
+{
+    td_round *round = self;
+    const td_participant *failed = td_round_first_failed(round);
+    if (!failed)
+        return round->members->saved ? report_saves(round, err) : TD_OK;
+    TD_AUTO_FREE char *remark = NULL;
+    size_t size = 0, listed = 0;
+    FILE *out = td_text_stream(&remark, &size);
+    for (const td_participant *m = round->members; m < round->members + round->count; m++) {
+        if (m->failure)
+            fprintf(out, "%s%s", listed++ ? ", " : "; unknown whether done on ", m->name);
+    }
+    fprintf(out, "%s: run it again", listed < round->count ? ", but done on the others" : "");
+    fclose(out);
+    return td_round_fail(round, failed, remark);
+}
+
+static td_status give_up(void *self, td_error *err)
+{
+    two_phases *c = self;
+    return td_round_fail(&c->round, c->culprit, c->undone);
+}
+
+/* From the commit on, neither the client's death nor its deadline stops the request. */
+static td_status decide(void *self, td_error *err)
+{
+    two_phases *c = self;
+    c->culprit = td_round_first_failed(&c->round);
+    if (c->culprit)
+        return td_round_act(&c->round, ACTION(ABORT), give_up);
+    c->round.request.task.committed = true;
+    return td_round_act(&c->round, ACTION(COMMIT), conclude);
+}
+
+/* ---- Checkpoint */
+
+static td_status save_all(void *self, td_error *err)
+{
+    td_round *round = self;
+    for (size_t i = 0; i < round->count && !round->is_everyone; i++) {
+        for (int pending = 0; pending < 2; pending++) {
+            const Td__Save *old = td_verdict_file(&round->members[i], round->tag, pending);
+            if (old && !old->flaw && !td_verdict_covers(round, old))
+                return td_fail(err, TD_INVALID,
+                               "tag '%s' is of %.1000s, and saving only some would mix it; take "
+                               "another tag, or remove this one",
+                               round->tag, old->workers);
+        }
+    }
+    const Td__Save *whole = td_verdict_whole(round, round->tag);
+    return td_round_act(round, ACTION(SAVE, .whole = whole ? whole->id : NULL, .time = time(NULL)),
+                        decide);
+}
+
+static td_status checkpoint(void *self, td_error *err)
+{
+    ((two_phases *)self)->undone = "; every worker keeps its earlier checkpoint";
+    TD_TRY(td_round_begin(self, false, err));
+    return td_round_lease(self, save_all, err);
+}
+
+/* ---- Restore */
+
+static td_status load_all(void *self, td_error *err)
+{
+    td_round *round = self;
+    const Td__Save *save = NULL;
+    TD_TRY(td_verdict_restorable(round, round->tag, &save, err));
+    return td_round_act(round, ACTION(LOAD, .whole = save->id), decide);
+}
+
+static td_status restore(void *self, td_error *err)
+{
+    ((two_phases *)self)->undone = "; no worker was restored";
+    TD_TRY(td_round_begin(self, true, err));
+    return td_round_lease(self, load_all, err);
+}
+
+/* ---- Removing */
+
+static td_status remove_all(void *self, td_error *err)
+{
+    td_round *round = self;
+    for (size_t i = 0; i < round->count; i++) {
+        if (td_participant_saves(&round->members[i])->n_saves) {
+            round->request.task.committed = true;
+            return td_round_act(round, ACTION(REMOVE), conclude);
+        }
+    }
+    return td_fail(err, TD_NOT_FOUND, "tag '%s' not found", round->tag);
+}
+
+static td_status remove_tag(void *self, td_error *err)
+{
+    TD_TRY(td_round_begin(self, true, err));
+    return td_round_lease(self, remove_all, err);
+}
+
+const td_handler td_handler_checkpoint = {
+    .name = "checkpoint",
+    .role = TD_ROLE_CLIENT,
+    .size = sizeof(two_phases),
+    .run = checkpoint,
+    .clear = td_round_clear,
+};
+
+const td_handler td_handler_restore = {
+    .name = "restore",
+    .role = TD_ROLE_CLIENT,
+    .size = sizeof(two_phases),
+    .run = restore,
+    .clear = td_round_clear,
+};
+
+const td_handler td_handler_remove_tag = {
+    .name = "tag remove",
+    .role = TD_ROLE_CLIENT,
+    .size = sizeof(td_round),
+    .run = remove_tag,
+    .clear = td_round_clear,
+};

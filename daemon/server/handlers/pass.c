@@ -1,0 +1,97 @@
+/* Discover, Propagate and AbortPass: this worker's part in a backward pass that any worker leads.
+ */
+#include <string.h>
+
+#include "daemon/dist/backward/discovery.h"
+#include "daemon/dist/context.h"
+#include "daemon/server/handlers.h"
+
+static td_status discover(void *self, td_error *err)
+{
+    td_request *request = self;
+    const Td__Discover *body = request->message->envelope->discover;
+    td_backward *backward = td_backward_find(request->context, body->pass);
+    if (!backward)
+        TD_TRY(td_backward_new(request->context, body->pass, body->retain_graph,
+                               request->task.deadline, &backward, err));
+    backward->detect_anomaly = body->detect_anomaly;
+    for (size_t i = 0; i < body->n_messages; i++) {
+        td_node *send = NULL;
+        TD_TRY(td_send_find(request->context, body->messages[i], &send, err));
+        TD_TRY(td_backward_discover(backward, send, err));
+    }
+    Td__Reached *reached = td_request_reply(request, TD__ENVELOPE__BODY_REACHED);
+    td_discovery_report(backward, request->reply, reached);
+    return TD_OK;
+}
+
+static td_status propagate(void *self, td_error *err)
+{
+    td_request *request = self;
+    const td_message *message = request->message;
+    const Td__Propagate *body = message->envelope->propagate;
+    td_backward *backward = td_backward_find(request->context, body->pass);
+    /* This answer may reach the root before the failure itself, so it must say the same. */
+    if (!backward && request->context->pass_failure &&
+        strcmp(request->context->failed_pass, body->pass) == 0) {
+        td_task_relay(&request->task, request->context->pass_failure);
+        return TD_OK;
+    }
+    /* A node that gradients did reach needs no calling up, and may have run long ago. */
+    if (!backward)
+        return body->enlists ? TD_OK : td_fail(err, TD_FAILED, "the pass has already ended here");
+    td_node *send = NULL;
+    TD_TRY(td_send_find(request->context, body->message, &send, err));
+    if (body->enlists) {
+        td_backward_call_up(backward, &request->task, send);
+        return TD_OK;
+    }
+
+    TD_AUTO_FREE td_tensor **gradients = TD_NEW_ARRAY(td_tensor *, body->n_gradients);
+    for (size_t i = 0; i < body->n_gradients; i++) {
+        const Td__Value *value = body->gradients[i];
+        if (value->kind_case == TD__VALUE__KIND_TENSOR && value->tensor < message->count)
+            gradients[i] = message->tensors[value->tensor];
+        else if (value->kind_case != TD__VALUE__KIND__NOT_SET)
+            return td_fail(err, TD_INVALID, "a gradient is neither a tensor nor null");
+    }
+    return td_backward_feed(backward, &request->task, send, gradients, body->n_gradients, err);
+}
+
+static td_status abort_pass(void *self, td_error *err)
+{
+    const td_request *request = self;
+    td_backward *backward =
+        td_backward_find(request->context, request->message->envelope->abort_pass->pass);
+    if (backward) {
+        td_error cause;
+        td_error_set(&cause, TD_FAILED, "the pass failed on another worker");
+        td_task_fail(&backward->task, &cause);
+    }
+    return TD_OK;
+}
+
+const td_handler td_handler_discover = {
+    .name = "backward",
+    .role = TD_ROLE_WORKER,
+    .context = TD_CONTINUES_CONTEXT,
+    .size = sizeof(td_request),
+    .run = discover,
+};
+
+const td_handler td_handler_propagate = {
+    .name = "backward",
+    .role = TD_ROLE_WORKER,
+    .context = TD_CONTINUES_CONTEXT,
+    .size = sizeof(td_request),
+    .run = propagate,
+};
+
+const td_handler td_handler_abort_pass = {
+    .name = "backward",
+    .role = TD_ROLE_WORKER,
+    .context = TD_CONTINUES_CONTEXT,
+    .always_served = true,
+    .size = sizeof(td_request),
+    .run = abort_pass,
+};

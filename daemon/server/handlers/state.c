@@ -1,0 +1,244 @@
+/* hold_state and local_state: one worker's part of a checkpoint or a restore. The lease is a
+ * request that stays in flight, so it ends by itself if the leader dies or gives up. */
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/text.h"
+#include "daemon/dist/context.h"
+#include "daemon/server/handlers.h"
+#include "daemon/server/state/lease.h"
+
+static void let_steps_go(td_worker *worker)
+{
+    worker->steps_held = false;
+    td_queue_wake(&worker->steps_changed, NULL);
+}
+
+/* A tag's pending file stays: the other workers may have been told to commit it. */
+static void free_if_unused(td_lease *lease)
+{
+    if (lease->holder || lease->actor)
+        return;
+    td_state *state = lease->state;
+    unlink(state->dir.draft);
+    td_save_label_clear(&lease->label);
+    td_value_clear(&lease->image);
+    free(TD_TAKE(state->lease));
+    td_queue_wake(&state->waiting, NULL);
+}
+
+/* ---- The lease */
+
+static td_status await_steps(void *self, td_error *err)
+{
+    td_request *request = self;
+    if (request->worker->steps_led) {
+        td_queue_wait(&request->worker->steps_changed, &request->task, "a step");
+        return td_request_then(request, await_steps);
+    }
+    td_request_acknowledge(request);
+    td_task_sleep(&request->task);
+    return TD_OK;
+}
+
+static td_status take_lease(void *self, td_error *err)
+{
+    td_request *request = self;
+    td_state *state = request->worker->state;
+    const Td__HoldState *body = request->message->envelope->hold_state;
+    TD_TRY(td_state_require(request->worker, err));
+    if (*body->tag)
+        TD_TRY(td_tag_check(body->tag, err));
+    if (!td_key_is_id(body->round) || strlen(body->round) >= TD_ID_SIZE)
+        return td_fail(err, TD_INVALID, "the round needs an id");
+    if (state->lease || state->stop_saves) {
+        td_queue_wait(&state->waiting, &request->task, "an earlier checkpoint or restore");
+        return td_request_then(request, take_lease);
+    }
+    td_lease *lease = state->lease = TD_NEW(td_lease);
+    lease->state = state;
+    lease->holder = request;
+    snprintf(lease->round, sizeof lease->round, "%s", body->round);
+    snprintf(lease->tag, sizeof lease->tag, "%s", body->tag);
+    request->worker->steps_held = true;
+    return await_steps(request, err);
+}
+
+static void end_lease(void *self, td_error *failure)
+{
+    td_request *request = self;
+    td_lease *lease = request->worker->state ? request->worker->state->lease : NULL;
+    if (!lease || lease->holder != request)
+        return;
+    lease->holder = NULL;
+    atomic_store(&lease->abandoned, true);
+    let_steps_go(request->worker);
+    free_if_unused(lease);
+}
+
+const td_handler td_handler_hold_state = {
+    .name = "state",
+    .role = TD_ROLE_WORKER,
+    .size = sizeof(td_request),
+    .run = take_lease,
+    .ended = end_lease,
+};
+
+/* ---- Actions under it */
+
+typedef struct action_request {
+    td_request request;
+    const Td__LocalState *body;
+    td_lease *lease;
+    bool has_lock;
+    td_omissions omissions;
+} action_request;
+
+static td_status on_disk(action_request *c, td_continuation work, td_continuation then)
+{
+    td_task_offload(&c->request.task, work, NULL, c->lease);
+    return td_request_then(&c->request, then);
+}
+
+static td_status report_save(void *self, td_error *err)
+{
+    action_request *c = self;
+    td_message *reply = c->request.reply;
+    Td__SaveList *list = reply->envelope->save_list;
+    list->saves = td_message_pointers(reply, 1);
+    Td__Save *save = list->saves[list->n_saves++] = TD_MESSAGE_PART(reply, Td__Save, td__save);
+    save->bytes = c->lease->label.bytes;
+    TD_AUTO_FREE char *left_out = td_omissions_text(&c->omissions);
+    save->left_out = td_message_text(reply, left_out ? left_out : "");
+    return TD_OK;
+}
+
+/* Steps can still come from a home that is not part of the round. */
+static td_status save(void *self, td_error *err)
+{
+    action_request *c = self;
+    td_worker *worker = c->request.worker;
+    if (worker->stepping) {
+        td_queue_wait(&worker->waiting_to_step, &c->request.task, "a step");
+        return td_request_then(&c->request, save);
+    }
+    worker->stepping = c->has_lock = true;
+    td_lease *lease = c->lease;
+    lease->image = td_image_capture(worker, &c->omissions);
+    lease->label = (td_save_label){.time = c->body->time, .workers = td_strdup(c->body->workers)};
+    memcpy(lease->label.id, lease->round, TD_ID_SIZE);
+    return on_disk(c, td_lease_save, report_save);
+}
+
+static td_status check_loaded(void *self, td_error *err)
+{
+    td_lease *lease = ((action_request *)self)->lease;
+    if (td_image_check(lease->state->worker, lease->state->python, &lease->image, err) != TD_OK)
+        return td_error_prefix(err, "tag '%s'", lease->tag);
+    lease->readiness = TD_LOAD_READY;
+    return TD_OK;
+}
+
+/* Whatever is under way has values from after the save, and could bring them back. */
+static td_status roll_back(td_lease *lease, td_error *err)
+{
+    td_worker *worker = lease->state->worker;
+    td_error reason;
+    td_error_set(&reason, TD_FAILED, "the worker was restored to tag '%s'", lease->tag);
+    td_scheduler_cancel_all(worker->scheduler, &reason);
+    for (td_context *context = worker->contexts; context; context = context->hh.next)
+        td_context_close(context, &reason);
+    TD_TRY(td_image_install(worker, lease->state->python, &lease->image, err));
+    td_value_clear(&lease->image);
+    lease->state->figures.restores++;
+    return TD_OK;
+}
+
+static td_status note_commit(void *self, td_error *err)
+{
+    const td_lease *lease = ((action_request *)self)->lease;
+    td_state *state = lease->state;
+    state->figures.saves += lease->readiness == TD_SAVE_READY;
+    state->figures.time = lease->label.time;
+    state->figures.bytes = lease->label.bytes;
+    td_log_write(state->dir.log, TD_LOG_INFO, "%s %s%s (%" PRIu64 " bytes)",
+                 lease->readiness == TD_SAVE_READY ? "saved" : "restored",
+                 *lease->tag ? "tag " : "a checkpoint", lease->tag, lease->label.bytes);
+    return TD_OK;
+}
+
+static td_status commit(action_request *c, td_error *err)
+{
+    if (c->lease->readiness == TD_NOTHING_READY)
+        return td_fail(err, TD_INVALID, "there is nothing to commit");
+    if (c->lease->readiness == TD_LOAD_READY)
+        TD_TRY(roll_back(c->lease, err));
+    return on_disk(c, td_lease_commit, note_commit);
+}
+
+static td_status act(void *self, td_error *err)
+{
+    action_request *c = self;
+    const Td__LocalState *body = c->body = c->request.message->envelope->local_state;
+    TD_TRY(td_state_require(c->request.worker, err));
+    td_lease *lease = c->request.worker->state->lease;
+    if (!lease || !lease->holder || lease->actor || strcmp(lease->round, body->round) != 0)
+        return td_fail(err, TD_UNREACHABLE, "the worker restarted, or was cut off, meanwhile");
+    if (!td_text_is_utf8(body->workers, strlen(body->workers)))
+        return td_fail(err, TD_INVALID, "the names of workers must be UTF-8");
+    c->lease = lease;
+    lease->actor = &c->request;
+    lease->whole = body->whole;
+    td_request_reply(&c->request, TD__ENVELOPE__BODY_SAVE_LIST);
+    bool is_fresh = !lease->label.workers && lease->image.kind == TD_VALUE_NONE;
+    if (body->action == TD__LOCAL_STATE__ACTION__SAVE && is_fresh)
+        return save(c, err);
+    if (body->action == TD__LOCAL_STATE__ACTION__LOAD && is_fresh && *lease->tag)
+        return on_disk(c, td_lease_load, check_loaded);
+
+    /* The rest run to their end, and need no more of the lease than that no other begins. */
+    c->request.task.committed = lease->holder->task.committed = true;
+    td_task_wake(&lease->holder->task);
+    if (body->action == TD__LOCAL_STATE__ACTION__COMMIT)
+        return commit(c, err);
+    if (body->action == TD__LOCAL_STATE__ACTION__ABORT)
+        return on_disk(c, td_lease_abort, NULL);
+    if (body->action == TD__LOCAL_STATE__ACTION__REMOVE && *lease->tag)
+        return on_disk(c, td_lease_remove, NULL);
+    return td_fail(err, TD_INVALID, "action %d is unknown, or out of turn", (int)body->action);
+}
+
+static void end_action(void *self, td_error *failure)
+{
+    const action_request *c = self;
+    if (!failure || !c->lease)
+        return;
+    td_state *state = c->lease->state;
+    state->figures.failed_saves += c->has_lock;
+    td_log_write(state->dir.log, TD_LOG_ERROR, "%s", failure->message);
+}
+
+static void clear_action(void *self)
+{
+    action_request *c = self;
+    if (c->has_lock) {
+        td_value_clear(&c->lease->image);
+        c->request.worker->stepping = false;
+        td_queue_wake(&c->request.worker->waiting_to_step, NULL);
+    }
+    if (c->lease) {
+        c->lease->actor = NULL;
+        free_if_unused(c->lease);
+    }
+}
+
+const td_handler td_handler_local_state = {
+    .name = "state",
+    .role = TD_ROLE_WORKER,
+    .always_served = true,
+    .size = sizeof(action_request),
+    .run = act,
+    .ended = end_action,
+    .clear = clear_action,
+};
