@@ -106,7 +106,7 @@ def check_hard_case(client, case, count, **options):
     rows = [client.put(r, np.roll([parts], r), dtype=dtype, **options) for r in range(3)]
     stored = [client.remote(r, "expand", (row, [count // 3, 3])) for r, row in enumerate(rows)]
     for operation in ("all_reduce", "reduce", "reduce_scatter"):
-        for result in filter(None, run(members, operation, stored, op=op, root=1)):
+        for result in (r for r in run(members, operation, stored, op=op, root=1) if r is not None):
             assert result.info()["dtype"] == dtype
             owner = result.owner()
             ends = [client.remote(owner, end, (result,)) for end in ("amin", "amax")]

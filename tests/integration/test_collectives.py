@@ -167,7 +167,7 @@ def test_gradients_in_a_shared_context(client, operation, op):
         leaves = [client.put(rank, x, requires_grad=True) for rank, x in enumerate(inputs)]
         with client.context() as context:
             results = run(client.new_group_members(range(size)), operation, leaves, **terms)
-            used = [rank for rank, result in enumerate(results) if result][-2:]
+            used = [rank for rank, result in enumerate(results) if result is not None][-2:]
             weights = {rank: rng.normal(size=results[rank].info()["shape"]) for rank in used}
             parts = [weighted_sum(client, results[rank], w) for rank, w in weights.items()]
             client.backward(

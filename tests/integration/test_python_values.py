@@ -125,9 +125,10 @@ def test_a_reference_has_the_truth_of_its_value(rpc):
     references = {tensord.put("w0", value): index >= 3 for index, value in enumerate(values)}
     assert [bool(reference) for reference in references] == list(references.values())
     assert not tensord.remote("w0", "any", ([False],))
-    for ambiguous in ([], [1, 1]):
-        with pytest.raises(RuntimeError, match="ambiguous"):
-            bool(tensord.put("w0", ambiguous))
+    with pytest.raises(RuntimeError, match="ambiguous"):
+        bool(tensord.put("w0", [False, False]))
+    with pytest.warns(RuntimeWarning, match="ambiguous"):
+        assert tensord.put("w0", [1, 1])
     with pytest.raises(tensord.NotFoundError):
         bool(tensord.remote("w0", "absent"))
 

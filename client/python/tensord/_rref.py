@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -44,12 +45,17 @@ class RRef(Handle):
 
     def __bool__(self) -> bool:
         """The truth of its value, which it waits for and downloads."""
-        shape = self.info()["shape"]
-        if shape is not None and math.prod(shape) != 1:
-            raise InvalidError(
-                f"the truth of a tensor of shape {shape} is ambiguous; use the op any or all, or "
-                "test the reference with 'is not None'"
+        info = self.info()
+        if info["shape"] is not None and math.prod(info["shape"]) != 1:
+            problem = (
+                f"the truth of a tensor of shape {info['shape']} is ambiguous; use the op any or "
+                "all, or test the reference with 'is not None'"
             )
+            if info["dtype"] == "bool":
+                raise InvalidError(problem)
+            # Released programs tell a reference from None this way, as in a collective's results.
+            warnings.warn(problem, RuntimeWarning, stacklevel=2)
+            return True
         with _options.no_grad():
             return bool(self.to_here())
 

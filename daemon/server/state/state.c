@@ -195,7 +195,9 @@ td_status td_state_save_at_stop(td_worker *worker, int64_t deadline, td_error *e
     state->stop_saves = true;
     td_status status = await_turn(state, deadline, err);
     if (status == TD_OK) {
+        td_budget_exempt_tensors(td_runtime_budget(worker->runtime), 1);
         status = save_latest(state, err);
+        td_budget_exempt_tensors(td_runtime_budget(worker->runtime), -1);
         worker->stepping = false;
         td_queue_wake(&worker->waiting_to_step, NULL);
     }
