@@ -113,7 +113,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
     parser.add_argument("--sanitizer", choices=["asan", "tsan"])
-    parser.add_argument("--brief", action="store_true", help="see tests/integration/brief.py")
+    parser.add_argument("--brief", action="store_true", help="see tests/integration/helpers/brief.py")
     options = parser.parse_args()
     build = options.build.resolve()
 

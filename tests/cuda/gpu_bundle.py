@@ -28,8 +28,9 @@ PROGRAMS += [
         "layers/test_layers",
     )
 ]
-SOURCES = ["tests/integration/harness.py", "examples/fashion-mnist/demo.sh", "pyproject.toml"]
-SOURCES += ["tests/integration/collectives.py", "tests/bench/links.py", "client/python/tensord"]
+SOURCES = ["tests/integration/helpers/harness.py", "tests/integration/helpers/collectives.py"]
+SOURCES += ["examples/fashion-mnist/demo.sh", "pyproject.toml", "tests/bench/links.py"]
+SOURCES += ["client/python/tensord"]
 SOURCES += ["client/include/tensord.h"]  # by which the package knows that it is in a source tree
 PACKAGES = ["numpy", "pytest", "_pytest", "pluggy", "iniconfig", "packaging", "attr", "py"]
 SYSTEM = re.compile(r"lib(c|m|dl|rt|pthread|resolv|tinfo|stdc\+\+|gcc_s)\.so")

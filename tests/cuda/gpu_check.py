@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-sys.path.insert(0, str(HERE.parent / "integration"))
+sys.path.insert(0, str(HERE.parent / "integration" / "helpers"))
 
 import parts  # noqa: E402
 from harness import BUILD, Cluster  # noqa: E402

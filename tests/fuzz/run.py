@@ -20,7 +20,7 @@ import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path.append(str(ROOT / "tests/integration"))
+sys.path.append(str(ROOT / "tests/integration/helpers"))
 
 import sessions  # noqa: E402
 

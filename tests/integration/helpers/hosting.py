@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from harness import Cluster, is_running, wait_until
 
-HOSTED = Path(__file__).parent / "hosted"
+HOSTED = Path(__file__).parents[1] / "fixtures" / "hosted"
 TORCH_PYTHON = os.environ.get("TENSORD_TORCH_PYTHON") or (
     importlib.util.find_spec("torch") and sys.executable
 )

@@ -11,7 +11,7 @@ import subprocess
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 BUILD = (ROOT / os.environ.get("TENSORD_BUILD", "build")).resolve()
 TENSORCTL = BUILD / "client" / "tensorctl"
 TENSORD = BUILD / "daemon" / "tensord"

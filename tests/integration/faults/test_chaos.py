@@ -2,7 +2,7 @@
 
 The seed fixes the faults and each client's jobs, though not how they interleave. For a long run:
 
-    TENSORD_FAULTS=1000 TENSORD_SEED=7 /usr/bin/python3 -m pytest -s tests/integration/test_chaos.py
+    TENSORD_FAULTS=1000 TENSORD_SEED=7 /usr/bin/python3 -m pytest -s tests/integration -k chaos
 """
 
 import collections

@@ -11,7 +11,7 @@ import tensord
 from checkpoints import crash, refuses_to_start, split_file, write_file
 from harness import PATIENCE
 
-VERSION_2 = Path(__file__).parent / "state-v2"
+VERSION_2 = Path(__file__).parents[1] / "fixtures" / "state-v2"
 BASE = """
 flat = remote w0 arange 60000 dtype=float32
 x = remote w0 reshape %flat [300,200]

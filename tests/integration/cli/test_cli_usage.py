@@ -19,7 +19,7 @@ def commands():
 def test_every_command_has_a_test(commands):
     tests = [
         node.name
-        for path in Path(__file__).parent.glob("test_*.py")
+        for path in Path(__file__).parents[1].rglob("test_*.py")
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.FunctionDef)
     ]

@@ -1,8 +1,8 @@
 """Ten small graphs with hooks everywhere, and the order in which PyTorch fires them.
 
-With PyTorch installed, `python torch_orders.py > torch_orders.json` writes what test_hooks.py
-expects. A step is "RESULTS = OP ARGUMENTS", or "NAME first" to raise a node's sequence number.
-The leaves are a, b and c, and the root is the last result.
+With PyTorch installed, `python torch_orders.py > ../fixtures/torch_orders.json` writes what
+test_hooks.py expects. A step is "RESULTS = OP ARGUMENTS", or "NAME first" to raise a node's
+sequence number. The leaves are a, b and c, and the root is the last result.
 """
 
 import json

@@ -11,7 +11,7 @@ import torch_orders
 from harness import PATIENCE, wait_until
 from scripts import lua, lua_fails
 
-EXPECTED = json.loads(Path(__file__).with_name("torch_orders.json").read_text())
+EXPECTED = json.loads((Path(__file__).parents[1] / "fixtures/torch_orders.json").read_text())
 
 
 def leaf(ctl, ref, data="[1.0,2.0,3.0]"):

@@ -11,8 +11,8 @@ from harness import PATIENCE, is_running, wait_until
 from hosting import TORCH_PYTHON, flags, needs_torch
 from observing import METRICS, get, metrics_port
 from test_state_faults import Leader
-from test_stopping import await_drain, park
 from wire import Wire
+from worker.test_stopping import await_drain, park
 
 NOT_SAVED = "tensorctl: w0: stop: the state was not saved: "
 

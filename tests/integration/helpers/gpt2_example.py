@@ -7,7 +7,7 @@ import numpy as np
 from harness import ROOT, Ctl
 
 EXAMPLE = ROOT / "examples" / "gpt2"
-HELPERS = ROOT / "tests" / "integration" / "gpt2"
+HELPERS = ROOT / "tests" / "integration" / "fixtures" / "gpt2"
 SLOWEST = 900  # seconds
 
 

@@ -7,8 +7,8 @@ import signal
 import numpy as np
 import pytest
 from harness import PATIENCE, is_running, read_line, wait_until
-from test_wire import certify
 from wire import Wire, handle, stored
+from worker.test_wire import certify
 
 PAIR = np.array([1.0, 2.0], np.float32)
 

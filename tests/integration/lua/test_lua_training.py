@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import test_demo
 from harness import PATIENCE, ROOT, read_line, wait_until
 from scripts import lua, lua_fails, parse
+
+from examples import test_demo
 
 demo = test_demo.demo
 EXAMPLES = ROOT / "examples" / "lua"

@@ -12,7 +12,7 @@ from checkpoints import MODEL, crash, mark, marks, split_file, train
 from harness import PATIENCE, is_running, wait_until
 from hosting import TORCH_PYTHON, flags, needs_torch
 
-VERSION_1 = Path(__file__).parent / "state-v1"
+VERSION_1 = Path(__file__).parents[1] / "fixtures" / "state-v1"
 OPTIMIZERS = ["sgd lr=0.1 momentum=0.9 dampening=0.5", "adam lr=0.05 amsgrad=true", "adamw"]
 OPTIMIZERS += ["adagrad lr_decay=0.1", "adadelta", "adamax", "rmsprop centered=true", "rprop"]
 
