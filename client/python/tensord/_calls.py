@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import sys
 import warnings
@@ -22,7 +21,7 @@ from ._session import Session
 Worker: TypeAlias = str | int | WorkerInfo
 
 _MAX_RESULTS = 1 << 16
-_BUILT_IN_METHODS = ("parameters", "train", "eval", "remove")
+_BUILT_IN_METHODS = (b".parameters", b".train", b".eval", b".remove")
 
 
 def _check_history(tensor: object, options: _native.Options) -> None:
@@ -54,16 +53,20 @@ class Calls:
             raise InvalidError(f"there is no worker number {worker}; the cluster has {count}")
         return cast("bytes", session.c.worker_name(session.pointer, worker))
 
+    def _runs_user_code(self, to: Worker, name: bytes) -> bool:
+        """Asks the worker, since a user function may take the name of an op."""
+        session, call = self._session, (self._worker(to), name, _options.plain(None))
+        try:
+            page = session.start(session.c.list_ops_async, _values.decode, *call).finish()
+        except (InvalidError, NotFoundError):  # the call itself will fail
+            return False
+        language = page["items"][0]["language"]
+        return bool(language) and not (language == "python" and name.endswith(_BUILT_IN_METHODS))
+
     def _callee(self, to: Worker, func: object) -> tuple[bytes, bytes]:
         name = _values.function_name(func)
-        if hosted := _nesting.watched():
-            text = name.decode()
-            owner, _, method = text.rpartition(".")
-            instances = (text, owner) if owner and method not in _BUILT_IN_METHODS else (text,)
-            for instance in instances:
-                with _options.no_grad(), contextlib.suppress(InvalidError, NotFoundError):
-                    if self.rpc_sync(to, f"{instance}.parameters") not in (None, "", []):
-                        hosted.loses(f"the instance {instance}, whose parameters require grad")
+        if (hosted := _nesting.watched()) and self._runs_user_code(to, name):
+            hosted.loses(f"the function {name.decode()}, which may use a trained parameter")
         return self._worker(to), name
 
     def _arguments(

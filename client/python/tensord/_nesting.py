@@ -1,7 +1,8 @@
 """Notices when a worker's Python function loses a gradient by calling a worker itself.
 
 What such a call returns is an array with no history. So a backward pass that reaches the function
-is refused, if the call involved anything that requires grad.
+is refused, if the call involved anything that requires grad. A script or a user function counts
+too, since it can look a parameter up by name.
 """
 
 from __future__ import annotations

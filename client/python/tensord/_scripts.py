@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from . import _native, _options, _values
+from . import _native, _nesting, _options, _values
 from ._calls import Calls, Worker
 from ._futures import Future
 from ._session import Request
@@ -63,6 +63,8 @@ class Scripts(Calls):
         session = self._session
         options = _options.in_context(session, timeout, flags)
         arguments = self._arguments(args, kwargs, options)
+        if hosted := _nesting.watched():
+            hosted.loses("a script, which may use a trained parameter")
         call = (self._worker(to), _name(script), _source(script), arguments.pointer, options)
         return session.start(session.c.run_async, _values.decode_results, *call), options, arguments
 

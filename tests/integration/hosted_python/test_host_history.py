@@ -151,12 +151,18 @@ def far(leaves):
     tensord.put("w1", [3.0, 3.0], name="weight", requires_grad=True)
     tensord.put("w1", [3.0, 3.0], name="constant")
     tensord.rpc_sync("w1", "Cell", ("far", [1.0, 1.0]))
+    for name in ("weighted", "tanh"):
+        tensord.define("w1", name, 'return ... * td.ref("w1:weight"):to_here()')
     yield leaves["x"]
+    for name in ("weighted", "tanh"):
+        tensord.undefine("w1", name)
     tensord.rpc_sync("w1", "far.remove")
 
 
 @pytest.mark.parametrize(
-    "how", ["argument", "only", "parameter", "fetch", "instance", "checkpoint"]
+    "how",
+    ["argument", "only", "parameter", "fetch", "instance", "checkpoint"]
+    + ["script", "defined", "shadowed_op"],
 )
 def test_a_nested_call_that_would_lose_a_gradient_refuses_the_pass(far, how):
     with tensord.context() as context:
@@ -164,7 +170,9 @@ def test_a_nested_call_that_would_lose_a_gradient_refuses_the_pass(far, how):
 
 
 @pytest.mark.parametrize(
-    ("how", "gradient"), [("detached", 1), ("constant", 1), ("no_grad", 1), ("function", 4)]
+    ("how", "gradient"),
+    [("detached", 1), ("constant", 1), ("no_grad", 1), ("function", 4), ("mode", 4)]
+    + [("script_no_grad", 1), ("defined_no_grad", 1)],
 )
 def test_a_nested_call_that_loses_nothing_works(far, how, gradient):
     with tensord.context() as context:
