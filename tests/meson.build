@@ -1,4 +1,4 @@
 subdir('unit')
 subdir('fuzz')
 subdir('cuda')
-subdir('bench/players')
+subdir('bench/drivers')

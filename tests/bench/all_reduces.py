@@ -2,26 +2,26 @@
 
 from collections.abc import Callable
 
-from cast import Cast
-from frame import MICROSECONDS, Bench, Result, judge, rate
+from driver_harness import Harness
+from measurement import MICROSECONDS, Bench, Result, check_target, rate
 
 
-def contenders(cast: Cast, workload: str) -> dict[str, Callable[[], float]]:
-    found = {"Lua": cast.lua(workload)}
-    if cast.bench.torch:
-        found["Gloo"] = cast.pytorch_pair("tcp", workload)
+def contenders(harness: Harness, workload: str) -> dict[str, Callable[[], float]]:
+    found = {"Lua": harness.lua(workload)}
+    if harness.bench.torch:
+        found["Gloo"] = harness.pytorch_pair("tcp", workload)
     return found
 
 
 def small(bench: Bench) -> list[Result]:
-    with Cast(bench) as cast:
-        figures = bench.sample(contenders(cast, "all_reduce_small"), MICROSECONDS)
-    return [judge("all_reduce_us", figures, "Gloo / Lua >= 2")]
+    with Harness(bench) as harness:
+        figures = bench.sample(contenders(harness, "all_reduce_small"), MICROSECONDS)
+    return [check_target("all_reduce_us", figures, "Gloo / Lua >= 2")]
 
 
 def large(bench: Bench) -> list[Result]:
     """Each member sends 64 MiB and receives as much, so that exchange is the floor."""
-    with Cast(bench) as cast:
-        floor = {"floor": cast.floor().median("exchange")}
-        figures = bench.sample(contenders(cast, "all_reduce_large") | floor, rate(64, "MiB/s"))
-    return [judge("all_reduce_mib_s", figures, "Lua / floor >= 0.8")]
+    with Harness(bench) as harness:
+        floor = {"floor": harness.floor().median("exchange")}
+        figures = bench.sample(contenders(harness, "all_reduce_large") | floor, rate(64, "MiB/s"))
+    return [check_target("all_reduce_mib_s", figures, "Lua / floor >= 0.8")]

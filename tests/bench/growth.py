@@ -9,7 +9,17 @@ import subprocess
 import time
 from collections.abc import Callable
 
-from frame import PATIENCE, Bench, Cluster, Figure, Result, figure, judge, memory_mib, timing
+from measurement import (
+    TIMEOUT,
+    Bench,
+    Cluster,
+    Figure,
+    Result,
+    check_target,
+    figure,
+    memory_mib,
+    timing,
+)
 
 RUNS = 3
 # Ten times the work, and 30% for the caches that it outgrows.
@@ -57,7 +67,7 @@ def connections(cluster: Cluster, count: int) -> tuple[float, float]:
 
     def connect() -> None:
         for _ in range(count):
-            plain = socket.create_connection(("127.0.0.1", port), PATIENCE)
+            plain = socket.create_connection(("127.0.0.1", port), TIMEOUT)
             if not stack.enter_context(tls.wrap_socket(plain)).recv(1):
                 raise RuntimeError("the worker did not say hello")
 
@@ -72,7 +82,7 @@ def batch_lines(cluster: Cluster, count: int) -> tuple[float, float]:
     start, peak = time.perf_counter(), 0.0
     command = [cluster.tensorctl, "batch", script]
     with subprocess.Popen(command, env=cluster.env, stdout=subprocess.DEVNULL) as client:
-        while client.poll() is None and time.perf_counter() - start < PATIENCE:
+        while client.poll() is None and time.perf_counter() - start < TIMEOUT:
             peak = max(peak, memory_mib(client.pid, "VmHWM"))
             time.sleep(0.005)
         client.kill()
@@ -128,5 +138,5 @@ def growth(bench: Bench) -> list[Result]:
         if trial is tensor_size:
             figures["size"] = figure([size], "MiB")
             targets.append(f"memory at {size} / size <= 1.1")
-        results += [judge(f"growth/{trial.__name__}", figures, target) for target in targets]
+        results += [check_target(f"growth/{trial.__name__}", figures, target) for target in targets]
     return results

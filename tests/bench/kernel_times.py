@@ -2,23 +2,25 @@
 
 import statistics
 
-from cast import Cast
-from frame import MILLISECONDS, THREAD_COUNTS, Bench, Result, judge
+from driver_harness import Harness
+from measurement import MILLISECONDS, THREAD_COUNTS, Bench, Result, check_target
 
 KERNELS = ("matmul", "conv2d", "softmax", "layer_norm", "gelu", "sum", "add", "adam")
 
 
 def on_threads(bench: Bench, threads: int) -> list[Result]:
     results = []
-    with Cast(bench, workers=1, threads=threads) as cast:
-        pytorch = cast.pytorch("pytorch_kernels.py", threads) if bench.torch else None
+    with Harness(bench, workers=1, threads=threads) as harness:
+        pytorch = harness.pytorch("pytorch_kernels.py", threads) if bench.torch else None
         for kernel in KERNELS:
-            contenders = {"tensord": cast.lua(kernel, "kernels.lua")}
+            contenders = {"tensord": harness.lua(kernel, "kernels.lua")}
             if pytorch:
-                contenders["PyTorch"] = cast.stopped_between_turns(pytorch.median(kernel), pytorch)
+                contenders["PyTorch"] = harness.stopped_between_runs(
+                    pytorch.median(kernel), pytorch
+                )
             figures = bench.sample(contenders, MILLISECONDS, most_runs=11)
             name = f"kernels/{threads}/{kernel}"
-            results.append(judge(name, figures, "tensord / PyTorch <= 1.5"))
+            results.append(check_target(name, figures, "tensord / PyTorch <= 1.5"))
     ratios = [result.ratio for result in results if result.ratio is not None]
     mean = statistics.geometric_mean(ratios) if ratios else None
     met = None if mean is None else mean <= 1

@@ -5,8 +5,8 @@ import functools
 import tempfile
 from pathlib import Path
 
-from frame import ROOT, Bench, Cluster, Result, judge
 from links import Links
+from measurement import ROOT, Bench, Cluster, Result, check_target
 
 SCRIPT = ROOT / "examples" / "collectives" / "sharded_embedding.lua"
 RATE = 125e6  # bytes a second: gigabit Ethernet
@@ -23,4 +23,4 @@ def on_a_slow_link(bench: Bench) -> list[Result]:
         train = functools.partial(cluster.run, "run", "w0", SCRIPT, f"steps={STEPS}", *SIZES)
         contenders = {"raised": train, "as recorded": functools.partial(train, "overlap=false")}
         figures = bench.alternate(contenders, count=STEPS, each="step")
-    return [judge("overlap", figures, "raised / as recorded <= 1")]
+    return [check_target("overlap", figures, "raised / as recorded <= 1")]

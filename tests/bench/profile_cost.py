@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 
 import network
-from frame import Bench, Cluster, Result, judge
+from measurement import Bench, Cluster, Result, check_target
 
 STEPS = 300
 
@@ -23,11 +23,11 @@ def when_on(bench: Bench) -> list[Result]:
         recorded = json.loads(trace.read_text())["otherData"]
     if recorded["dropped"] or recorded["events"] < STEPS:
         raise RuntimeError("the trace is incomplete")
-    return [judge("profiling_on", figures, "on / off <= 1.1")]
+    return [check_target("profiling_on", figures, "on / off <= 1.1")]
 
 
 def when_off(bench: Bench) -> list[Result]:
     with bench.cluster(2) as usual, bench.cluster(2, build="build-unprofiled") as bare:
         contenders = {"off": trainer(usual), "compiled out": trainer(bare)}
         figures = bench.alternate(contenders, count=STEPS, each="step")
-    return [judge("profiling_off", figures, "off / compiled out <= 1.02")]
+    return [check_target("profiling_off", figures, "off / compiled out <= 1.02")]

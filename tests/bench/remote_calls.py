@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 
 import network
-from cast import TURN, Cast
-from frame import MICROSECONDS, Bench, Figure, Result, judge, rate, timing
-from players.turns import repeat
+from driver_harness import RUN_SECONDS, Harness
+from drivers.loop import repeat
+from measurement import MICROSECONDS, Bench, Figure, Result, check_target, rate, timing
 
 CALL = "call w0 add [1.0,2.0,3.0,4.0] [1.0,2.0,3.0,4.0]"
 IN_FLIGHT = 256
@@ -25,79 +25,86 @@ context close
 """
 
 
-def libraries(cast: Cast, workload: str) -> dict[str, Callable[[], float]]:
-    return {"C": cast.library().median(workload), "Python": cast.package().median(workload)}
+def libraries(harness: Harness, workload: str) -> dict[str, Callable[[], float]]:
+    return {"C": harness.library().median(workload), "Python": harness.package().median(workload)}
 
 
-def batch(cast: Cast, lines: str, times: int) -> Callable[[], float]:
+def batch(harness: Harness, lines: str, times: int) -> Callable[[], float]:
     """One tensorctl repeats the lines. Its start counts too."""
-    whole = timing(lambda: cast.cluster.run("batch", stdin=f"{lines}\n" * times))
+    whole = timing(lambda: harness.cluster.run("batch", stdin=f"{lines}\n" * times))
     return lambda: whole() / times
 
 
-def coprocess(cast: Cast, lines: str) -> Callable[[], float]:
+def coprocess(harness: Harness, lines: str) -> Callable[[], float]:
     """A running tensorctl gets the lines, which print one, each time that it has answered."""
-    process = cast.start(cast.cluster.tensorctl, "batch", env=cast.cluster.env)
-    return lambda: statistics.median(repeat(lambda: process.ask(lines), TURN))
+    process = harness.start(harness.cluster.tensorctl, "batch", env=harness.cluster.env)
+    return lambda: statistics.median(repeat(lambda: process.ask(lines), RUN_SECONDS))
 
 
 def call(bench: Bench) -> list[Result]:
-    with Cast(bench) as cast:
-        ours = {**libraries(cast, "call"), "CLI": coprocess(cast, CALL)}
-        others = {**cast.pytorch_rpc("call"), "floor": cast.floor().median("call")}
+    with Harness(bench) as harness:
+        ours = {**libraries(harness, "call"), "CLI": coprocess(harness, CALL)}
+        others = {**harness.pytorch_rpc("call"), "floor": harness.floor().median("call")}
         figures = bench.sample(ours | others, MICROSECONDS)
-    return [judge("call_us", figures, it) for it in ("PyTorch / C >= 10", "C / floor <= 1.5")]
+    return [
+        check_target("call_us", figures, it) for it in ("PyTorch / C >= 10", "C / floor <= 1.5")
+    ]
 
 
 def calls(bench: Bench) -> list[Result]:
-    with Cast(bench) as cast:
+    with Harness(bench) as harness:
         lines = "\n".join([CALL] * IN_FLIGHT)
-        ours = {**libraries(cast, "calls"), "CLI": batch(cast, lines, 80)}
-        figures = bench.sample(ours | cast.pytorch_rpc("calls"), rate(IN_FLIGHT, "calls/s"))
-    return [judge("calls_per_s", figures, "C / PyTorch >= 30")]
+        ours = {**libraries(harness, "calls"), "CLI": batch(harness, lines, 80)}
+        figures = bench.sample(ours | harness.pytorch_rpc("calls"), rate(IN_FLIGHT, "calls/s"))
+    return [check_target("calls_per_s", figures, "C / PyTorch >= 30")]
 
 
 def rref(bench: Bench) -> list[Result]:
-    with Cast(bench) as cast:
+    with Harness(bench) as harness:
         lines = f"sum = {CALL.replace('call', 'remote')}\nfetch %sum\ndrop %sum"
-        ours = {**libraries(cast, "rref"), "CLI": coprocess(cast, lines)}
-        figures = bench.sample(ours | cast.pytorch_rpc("rref"), MICROSECONDS)
-    return [judge("rref_us", figures, "PyTorch / C >= 10")]
+        ours = {**libraries(harness, "rref"), "CLI": coprocess(harness, lines)}
+        figures = bench.sample(ours | harness.pytorch_rpc("rref"), MICROSECONDS)
+    return [check_target("rref_us", figures, "PyTorch / C >= 10")]
 
 
 def backward(bench: Bench) -> list[Result]:
-    with Cast(bench) as cast:
-        cast.cluster.run(*LEAF.split())
-        ours = {"Lua": cast.lua("backward"), **libraries(cast, "backward")}
-        ours["CLI"] = batch(cast, BACKWARD, 400)
-        figures = bench.sample(ours | cast.pytorch_rpc("backward"), MICROSECONDS)
-    return [judge("backward_us", figures, "PyTorch / Lua >= 8")]
+    with Harness(bench) as harness:
+        harness.cluster.run(*LEAF.split())
+        ours = {"Lua": harness.lua("backward"), **libraries(harness, "backward")}
+        ours["CLI"] = batch(harness, BACKWARD, 400)
+        figures = bench.sample(ours | harness.pytorch_rpc("backward"), MICROSECONDS)
+    return [check_target("backward_us", figures, "PyTorch / Lua >= 8")]
 
 
 def train(bench: Bench) -> list[Result]:
-    with Cast(bench) as cast:
-        cast.cluster.run("batch", stdin=network.SETUP)
-        ours = {"Lua": cast.lua("train"), "CLI": batch(cast, network.STEP, 150)}
-        figures = bench.sample(ours | cast.pytorch_rpc("train"), rate(1, "steps/s"))
-    return [judge("train_steps_s", figures, f"{name} / PyTorch >= 3") for name in ours]
+    with Harness(bench) as harness:
+        harness.cluster.run("batch", stdin=network.SETUP)
+        ours = {"Lua": harness.lua("train"), "CLI": batch(harness, network.STEP, 150)}
+        figures = bench.sample(ours | harness.pytorch_rpc("train"), rate(1, "steps/s"))
+    return [check_target("train_steps_s", figures, f"{name} / PyTorch >= 3") for name in ours]
 
 
 def fetch(bench: Bench) -> list[Result]:
-    with Cast(bench) as cast:
-        cast.cluster.run(*LARGE.split())
-        sink = cast.cluster.folder / "null.npy"
+    with Harness(bench) as harness:
+        harness.cluster.run(*LARGE.split())
+        sink = harness.cluster.folder / "null.npy"
         sink.symlink_to("/dev/null")
-        ours = {**libraries(cast, "fetch"), "CLI": batch(cast, f"fetch w0:large -o {sink}", 3)}
-        others = {**cast.pytorch_rpc("fetch"), "floor": cast.floor().median("fetch")}
+        ours = {
+            **libraries(harness, "fetch"),
+            "CLI": batch(harness, f"fetch w0:large -o {sink}", 3),
+        }
+        others = {**harness.pytorch_rpc("fetch"), "floor": harness.floor().median("fetch")}
         figures = bench.sample(ours | others, rate(LARGE_MIB, "MiB/s"))
-    return [judge("fetch_mib_s", figures, it) for it in ("C / floor >= 0.85", "C / PyTorch >= 1")]
+    return [
+        check_target("fetch_mib_s", figures, it) for it in ("C / floor >= 0.85", "C / PyTorch >= 1")
+    ]
 
 
 def busy_call(bench: Bench) -> list[Result]:
     """A small call shares its connection with an upload of 1 GiB."""
-    with Cast(bench) as cast:
-        cast.cluster.run(*LARGE.split())
-        library = cast.library()
+    with Harness(bench) as harness:
+        harness.cluster.run(*LARGE.split())
+        library = harness.library()
         transfer = library.median("fetch")
         busy = library.tail("busy")
 
@@ -115,4 +122,4 @@ def busy_call(bench: Bench) -> list[Result]:
     idle, chunks = figures["idle"], figures["two chunks"]
     figures["allowed"] = Figure(max(20 * idle.median, chunks.median), 0, idle.unit, idle.runs)
     tails = ("p99", "p99, fresh memory")
-    return [judge("busy_call_us", figures, f"{tail} / allowed <= 1") for tail in tails]
+    return [check_target("busy_call_us", figures, f"{tail} / allowed <= 1") for tail in tails]

@@ -14,7 +14,7 @@ import overlap
 import profile_cost
 import remote_calls
 import tokens
-from frame import ROOT, Bench, Result, Workload, as_json, has_module
+from measurement import ROOT, Bench, Result, Workload, as_json, has_module
 
 WORKLOADS: dict[str, Workload] = {
     "call_us": remote_calls.call,

@@ -3,8 +3,8 @@
 import tempfile
 from pathlib import Path
 
-from cast import Cast
-from frame import THREAD_COUNTS, Bench, Result, has_module, judge, rate
+from driver_harness import Harness
+from measurement import THREAD_COUNTS, Bench, Result, check_target, has_module, rate
 from random_gpt2 import random_weights, write_gpt2
 
 # The sizes of distilgpt2. Speed does not depend on the weights, so nothing is downloaded.
@@ -13,19 +13,21 @@ PROMPT, TOKENS = 16, 64
 
 
 def on_threads(bench: Bench, folder: Path, threads: int) -> list[Result]:
-    with Cast(bench, workers=2, threads=threads) as cast:
+    with Harness(bench, workers=2, threads=threads) as harness:
         work = (folder, PROMPT, TOKENS)
-        players = {
-            "one worker": cast.package("package_gpt2.py", *work, "w0"),
-            "two workers": cast.package("package_gpt2.py", *work, "w0", "w1"),
+        drivers = {
+            "one worker": harness.package("package_gpt2.py", *work, "w0"),
+            "two workers": harness.package("package_gpt2.py", *work, "w0", "w1"),
         }
-        contenders = {name: player.median("generate") for name, player in players.items()}
+        contenders = {name: driver.median("generate") for name, driver in drivers.items()}
         if has_module(bench.torch, "transformers"):
-            pytorch = cast.pytorch("pytorch_gpt2.py", *work, threads)
-            contenders["PyTorch"] = cast.stopped_between_turns(pytorch.median("generate"), pytorch)
+            pytorch = harness.pytorch("pytorch_gpt2.py", *work, threads)
+            contenders["PyTorch"] = harness.stopped_between_runs(
+                pytorch.median("generate"), pytorch
+            )
         figures = bench.sample(contenders, rate(TOKENS, "tokens/s"), most_runs=11)
     targets = ("one worker / PyTorch >= 1", "two workers / one worker >= 0.9")
-    return [judge(f"tokens_per_s/{threads}", figures, target) for target in targets]
+    return [check_target(f"tokens_per_s/{threads}", figures, target) for target in targets]
 
 
 def generation(bench: Bench) -> list[Result]:

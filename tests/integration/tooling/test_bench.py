@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from frame import ROOT, figure, judge
+from measurement import ROOT, check_target, figure
 
 
 @pytest.mark.skipif("TENSORD_SANITIZER" in os.environ, reason="the benchmark uses the plain build")
@@ -33,5 +33,5 @@ def test_json_has_an_object_for_each_target():
 )
 def test_a_target_compares_two_medians(target, ratio, met):
     figures = {"quick": figure([1, 2, 30], "us"), "slow one": figure([8], "us")}
-    result = judge("work", figures, target)
+    result = check_target("work", figures, target)
     assert (result.ratio, result.met) == (ratio, met)

@@ -1,4 +1,4 @@
--- The player for kernels: kernels.lua KERNEL SECONDS. pytorch_kernels.py has the same work.
+-- The driver for kernels: kernels.lua KERNEL SECONDS. pytorch_kernels.py has the same work.
 -- It returns the median time of a call, which includes the way to an executor thread and back.
 local name, seconds = ...
 local rows = {4096, 1024}

@@ -1,11 +1,11 @@
-"""The player for PyTorch's kernels: pytorch_kernels.py THREADS. kernels.lua has the same work."""
+"""The driver for PyTorch's kernels: pytorch_kernels.py THREADS. kernels.lua has the same work."""
 
 import functools
 import sys
 
 import torch
+from loop import Work, drive, repeating
 from torch.nn import functional
-from turns import Work, play, repeating
 
 ROWS = (4096, 1024)
 
@@ -31,7 +31,7 @@ def main() -> None:
         "add": functools.partial(torch.add, x, y),
         "adam": adam(),
     }
-    play({name: repeating(kernel) for name, kernel in kernels.items()})
+    drive({name: repeating(kernel) for name, kernel in kernels.items()})
 
 
 if __name__ == "__main__":

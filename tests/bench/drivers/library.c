@@ -1,34 +1,34 @@
-/* The player for the C library. It needs workers w0 and w1, and the tensors that a workload names.
+/* The driver for the C library. It needs workers w0 and w1, and the tensors that a workload names.
  */
 #include <err.h>
 #include <stdlib.h>
 #include <string.h>
 #include <tensord.h>
 
-#include "tests/bench/players/turns.h"
+#include "tests/bench/drivers/loop.h"
 
 enum {
     IN_FLIGHT = 256,
     UPLOAD_BYTES = 1 << 30,
 };
 
-typedef struct player {
+typedef struct driver {
     tensord_client *client;
     tensord_args *args;
     tensord_ref *large, *leaf;
     void *upload;
     tensord_future *transfer;
     tensord_error error;
-} player;
+} driver;
 
-static void check(player *self, tensord_status status)
+static void check(driver *self, tensord_status status)
 {
     if (status != TENSORD_OK)
         errx(status, "%s", self->error.message);
 }
 
 /* The arguments are built anew for each call, as a program with changing data must. */
-static const tensord_args *terms(player *self)
+static const tensord_args *terms(driver *self)
 {
     static const float values[] = {1, 2, 3, 4};
     const tensord_input term = {TENSORD_FLOAT32, 1, (int64_t[]){4}, values};
@@ -38,7 +38,7 @@ static const tensord_args *terms(player *self)
     return self->args;
 }
 
-static const tensord_args *stored(player *self, tensord_ref *ref, int times)
+static const tensord_args *stored(driver *self, tensord_ref *ref, int times)
 {
     tensord_args_clear(self->args);
     while (times--)
@@ -47,7 +47,7 @@ static const tensord_args *stored(player *self, tensord_ref *ref, int times)
 }
 
 /* Waits for a tensor, whose fourth value must be `expected`. */
-static void expect(player *self, tensord_future *future, float expected)
+static void expect(driver *self, tensord_future *future, float expected)
 {
     tensord_value *result;
     check(self, tensord_future_finish(future, &result, &self->error));
@@ -58,13 +58,13 @@ static void expect(player *self, tensord_future *future, float expected)
 
 static void call(void *state)
 {
-    player *self = state;
+    driver *self = state;
     expect(self, tensord_call_async(self->client, "w0", "add", terms(self), NULL), 8);
 }
 
 static void calls(void *state)
 {
-    player *self = state;
+    driver *self = state;
     tensord_future *futures[IN_FLIGHT];
     for (int i = 0; i < IN_FLIGHT; i++)
         futures[i] = tensord_call_async(self->client, "w0", "add", terms(self), NULL);
@@ -74,7 +74,7 @@ static void calls(void *state)
 
 static void rref(void *state)
 {
-    player *self = state;
+    driver *self = state;
     tensord_ref *sum;
     tensord_future_free(
         tensord_remote_async(self->client, "w0", "add", terms(self), NULL, &sum, 1));
@@ -84,13 +84,13 @@ static void rref(void *state)
 
 static void fetch(void *state)
 {
-    player *self = state;
+    driver *self = state;
     expect(self, tensord_fetch_async(self->client, &self->large, 1, NULL), 1);
 }
 
 static void backward(void *state)
 {
-    player *self = state;
+    driver *self = state;
     tensord_client *client = self->client;
     char context[TENSORD_CONTEXT_SIZE];
     check(self, tensord_context_open(client, "w0", NULL, context, &self->error));
@@ -108,7 +108,7 @@ static void backward(void *state)
 
 static void begin_upload(void *state)
 {
-    player *self = state;
+    driver *self = state;
     if (!self->upload && (self->upload = malloc(UPLOAD_BYTES)))
         memset(self->upload, 1, UPLOAD_BYTES);
     const tensord_input bytes = {TENSORD_UINT8, 1, (int64_t[]){UPLOAD_BYTES}, self->upload};
@@ -117,12 +117,12 @@ static void begin_upload(void *state)
 
 static int is_uploading(void *state)
 {
-    return !tensord_future_done(((player *)state)->transfer);
+    return !tensord_future_done(((driver *)state)->transfer);
 }
 
 static void end_upload(void *state)
 {
-    player *self = state;
+    driver *self = state;
     check(self, tensord_future_finish(self->transfer, NULL, &self->error));
     call(self); /* which takes the drop along */
 }
@@ -134,11 +134,11 @@ int main(void)
         {"rref", rref},         {"fetch", fetch},
         {"backward", backward}, {"busy", call, begin_upload, end_upload, is_uploading},
     };
-    player self = {.args = tensord_args_new()};
+    driver self = {.args = tensord_args_new()};
     check(&self, tensord_client_open(NULL, &self.client, &self.error));
     check(&self, tensord_ref_parse(self.client, "w0:large", &self.large, &self.error));
     check(&self, tensord_ref_parse(self.client, "w0:leaf", &self.leaf, &self.error));
-    play(workloads, sizeof workloads / sizeof *workloads, &self);
+    drive(workloads, sizeof workloads / sizeof *workloads, &self);
     tensord_client_close(self.client);
     free(self.upload);
     return 0;

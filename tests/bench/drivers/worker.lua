@@ -1,4 +1,4 @@
--- The player that runs on w0, with no client in the way: worker.lua WORKLOAD SECONDS.
+-- The driver that runs on w0, with no client in the way: worker.lua WORKLOAD SECONDS.
 -- It returns the median time of the work.
 local name, seconds = ...
 

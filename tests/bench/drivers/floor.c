@@ -2,7 +2,7 @@
  * cipher. It has no framing, no event loop and no allocation, and its buffers are warm.
  *
  *   floor serve CA CERTIFICATE KEY        prints its port on loopback, and ends with its input
- *   floor play  CA CERTIFICATE KEY PORT   a player
+ *   floor drive CA CERTIFICATE KEY PORT   a driver
  *   floor once  CA CERTIFICATE KEY PORT   connects, and makes one round trip */
 #include <arpa/inet.h>
 #include <err.h>
@@ -15,14 +15,14 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tests/bench/players/turns.h"
+#include "tests/bench/drivers/loop.h"
 
 enum {
     REQUEST_BYTES = 96, /* about those of a small call, as is the next */
     RESPONSE_BYTES = 48,
     BULK_BYTES = 64 << 20,
     PIECE_BYTES = 256 << 10,
-    PATIENCE_SECONDS = 600,
+    TIMEOUT_SECONDS = 600,
 };
 
 typedef enum order {
@@ -63,7 +63,7 @@ static SSL_CTX *new_context(char **files)
 
 static side shake_hands(SSL_CTX *context, int fd, int (*shake)(SSL *))
 {
-    struct timeval patience = {.tv_sec = PATIENCE_SECONDS};
+    struct timeval patience = {.tv_sec = TIMEOUT_SECONDS};
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
     side self = {.fd = fd, .session = SSL_new(context)};
@@ -103,7 +103,7 @@ static void pump(side *self, size_t to_send, size_t to_receive)
         struct pollfd wanted = {self->fd, (short)((writing ? POLLOUT : 0) | POLLRDHUP |
                                                   (received < to_receive ? POLLIN : 0))};
         if (sent + received == before)
-            require(poll(&wanted, 1, PATIENCE_SECONDS * 1000) == 1 && !(wanted.revents & POLLRDHUP),
+            require(poll(&wanted, 1, TIMEOUT_SECONDS * 1000) == 1 && !(wanted.revents & POLLRDHUP),
                     "move the bytes");
     }
     fcntl(self->fd, F_SETFL, 0);
@@ -161,7 +161,7 @@ static void serve(SSL_CTX *context, int fd, struct sockaddr_in *address)
     printf("%d\n", ntohs(address->sin_port));
     fflush(stdout);
     struct pollfd sources[] = {{STDIN_FILENO, POLLIN}, {fd, POLLIN}};
-    while (poll(sources, 2, PATIENCE_SECONDS * 1000) > 0 && !sources[0].revents)
+    while (poll(sources, 2, TIMEOUT_SECONDS * 1000) > 0 && !sources[0].revents)
         answer(shake_hands(context, accept(fd, NULL, NULL), SSL_accept));
 }
 
@@ -169,7 +169,7 @@ int main(int argc, char **argv)
 {
     bool serving = argc == 5 && strcmp(argv[1], "serve") == 0;
     if (!serving && argc != 6)
-        errx(2, "usage: floor serve|play|once CA CERTIFICATE KEY [PORT]");
+        errx(2, "usage: floor serve|drive|once CA CERTIFICATE KEY [PORT]");
     SSL_CTX *context = new_context(argv + 2);
     int fd = socket(AF_INET, SOCK_STREAM, 0);
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
@@ -181,8 +181,8 @@ int main(int argc, char **argv)
     require(connect(fd, (struct sockaddr *)&address, sizeof address) == 0, "connect");
     side self = shake_hands(context, fd, SSL_connect);
     static const workload workloads[] = {{"call", ping}, {"fetch", stream}, {"exchange", exchange}};
-    if (strcmp(argv[1], "play") == 0)
-        play(workloads, sizeof workloads / sizeof *workloads, &self);
+    if (strcmp(argv[1], "drive") == 0)
+        drive(workloads, sizeof workloads / sizeof *workloads, &self);
     else
         ping(&self);
     return 0;

@@ -1,6 +1,6 @@
-"""The player for PyTorch RPC and Gloo: pytorch_rpc.py RANK tcp|default FOLDER.
+"""The driver for PyTorch RPC and Gloo: pytorch_rpc.py RANK tcp|default FOLDER.
 
-Rank 0 plays, and rank 1 serves it until its own input ends. They meet through a file, since the
+Rank 0 drives, and rank 1 serves it until its own input ends. They meet through a file, since the
 usual store listens on every interface.
 """
 
@@ -15,9 +15,9 @@ os.environ.update(TP_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo")
 
 import torch
 import torch.distributed as dist
+from loop import drive, repeat, repeating
 from torch.distributed import autograd, rpc
 from torch.nn import functional
-from turns import play, repeat, repeating
 
 IN_FLIGHT = 256
 LARGE = 16 << 20
@@ -112,7 +112,7 @@ def main() -> None:
         os._exit(0)
     rpc.rpc_sync("w1", torch.add, args=TERMS)
     leaf = torch.arange(4.0, requires_grad=True)
-    play(
+    drive(
         {
             "call": repeating(lambda: rpc.rpc_sync("w1", torch.add, args=TERMS)),
             "calls": repeating(calls),

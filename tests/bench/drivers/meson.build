@@ -2,14 +2,14 @@
 executable(
   'floor',
   'floor.c',
-  'turns.c',
+  'loop.c',
   include_directories: root_include,
   dependencies: dependency('openssl'),
 )
 executable(
   'library',
   'library.c',
-  'turns.c',
+  'loop.c',
   include_directories: root_include,
   dependencies: client_shared_dep,
 )

@@ -1,8 +1,8 @@
-"""The player for the Python package. It does what library.c does."""
+"""The driver for the Python package. It does what library.c does."""
 
 import numpy as np
 import tensord
-from turns import play, repeating
+from loop import drive, repeating
 
 IN_FLIGHT = 256
 TERMS = (np.arange(4, dtype=np.float32), np.ones(4, dtype=np.float32))
@@ -21,7 +21,7 @@ def backward(leaf: tensord.RRef) -> None:
 def main() -> None:
     tensord.init_rpc()
     leaf = tensord.get_rref("w0:leaf")
-    play(
+    drive(
         {
             "call": repeating(lambda: tensord.rpc_sync("w0", "add", args=TERMS)),
             "calls": repeating(calls),

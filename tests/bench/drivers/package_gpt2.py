@@ -1,4 +1,4 @@
-"""The player for examples/gpt2: package_gpt2.py FOLDER PROMPT TOKENS WORKER..."""
+"""The driver for examples/gpt2: package_gpt2.py FOLDER PROMPT TOKENS WORKER..."""
 
 import itertools
 import os
@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 from checkpoint import Checkpoint
+from loop import drive, repeating
 from model import Model
-from turns import play, repeating
 
 
 def main() -> None:
@@ -17,7 +17,7 @@ def main() -> None:
         def generate() -> list[int]:
             return list(itertools.islice(model.generate(range(int(prompt))), int(count)))
 
-        play({"generate": repeating(generate)})
+        drive({"generate": repeating(generate)})
 
 
 if __name__ == "__main__":

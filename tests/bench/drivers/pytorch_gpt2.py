@@ -1,10 +1,10 @@
-"""The player for transformers' GPT-2: pytorch_gpt2.py FOLDER PROMPT TOKENS THREADS."""
+"""The driver for transformers' GPT-2: pytorch_gpt2.py FOLDER PROMPT TOKENS THREADS."""
 
 import sys
 
 import torch
 import transformers
-from turns import play, repeating
+from loop import drive, repeating
 
 
 def main() -> None:
@@ -21,7 +21,7 @@ def main() -> None:
             out = model(tokens, past_key_values=cache, use_cache=True, logits_to_keep=1)
             tokens, cache = out.logits[:, -1:].argmax(-1), out.past_key_values
 
-    play({"generate": repeating(generate)})
+    drive({"generate": repeating(generate)})
 
 
 if __name__ == "__main__":

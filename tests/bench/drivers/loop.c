@@ -1,4 +1,4 @@
-#include "tests/bench/players/turns.h"
+#include "tests/bench/drivers/loop.h"
 
 #include <err.h>
 #include <stdio.h>
@@ -23,11 +23,11 @@ static int compare(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static void take_turn(const workload *work, double seconds, void *state, double *samples)
+static void timed_run(const workload *work, double seconds, void *state, double *samples)
 {
     if (work->begin)
         work->begin(state);
-    work->once(state); /* the others' turns have left the caches cold */
+    work->once(state); /* the others' runs have left the caches cold */
     size_t count = 0;
     double start = now(), last = start;
     do {
@@ -44,7 +44,7 @@ static void take_turn(const workload *work, double seconds, void *state, double 
     fflush(stdout);
 }
 
-void play(const workload *workloads, size_t count, void *state)
+void drive(const workload *workloads, size_t count, void *state)
 {
     double *samples = malloc(MAX_SAMPLES * sizeof *samples);
     if (!samples)
@@ -59,7 +59,7 @@ void play(const workload *workloads, size_t count, void *state)
             i++;
         if (i == count || !rest)
             errx(2, "unknown workload '%s'", name);
-        take_turn(&workloads[i], strtod(rest, NULL), state, samples);
+        timed_run(&workloads[i], strtod(rest, NULL), state, samples);
     }
     free(samples);
 }

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
-PATIENCE = 600
+TIMEOUT = 600
 THREAD_COUNTS = sorted({1, len(os.sched_getaffinity(0))})
 
 
@@ -69,7 +69,7 @@ class Cluster:
             stdout=subprocess.PIPE,
             env=self.env,
             text=True,
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
             check=True,
         ).stdout
 
@@ -107,7 +107,7 @@ class Bench:
     def sample(
         self, contenders: Contenders, unit: Unit, most_runs: int | None = None
     ) -> dict[str, Figure]:
-        """Gives the contenders turns, after one to warm up. Each returns the time of its work."""
+        """Alternates the contenders, after a warm-up run. Each returns the time of its work."""
         times: dict[str, list[float]] = {name: [] for name in contenders}
         for run in range(min(self.runs, most_runs or self.runs) + 1):
             for name in list(contenders)[:: -1 if run % 2 else 1]:
@@ -117,7 +117,7 @@ class Bench:
     def alternate(
         self, contenders: Mapping[str, Callable[[], object]], *, count: int, each: str
     ) -> dict[str, Figure]:
-        """The same for contenders that do not time themselves. A turn does `count` of `each`."""
+        """The same for contenders that do not time themselves. A run does `count` of `each`."""
         name = f"{'processor ' if self.processor_time else ''}us/{each}"
         timed = {key: timing(work, self.now) for key, work in contenders.items()}
         return self.sample(timed, Unit(name, lambda seconds: seconds / count * 1e6))
@@ -136,7 +136,7 @@ def timing(
 
 def has_module(python: str | None, module: str) -> bool:
     probe = f"import importlib.util, sys; sys.exit(not importlib.util.find_spec({module!r}))"
-    return bool(python and not subprocess.run([python, "-c", probe], timeout=PATIENCE).returncode)
+    return bool(python and not subprocess.run([python, "-c", probe], timeout=TIMEOUT).returncode)
 
 
 def memory_mib(pid: int, kind: str = "VmRSS") -> float:
@@ -152,7 +152,7 @@ def figure(samples: Sequence[float], unit: str) -> Figure:
     return Figure(median, (high - low) / median if median else 0.0, unit, len(samples))
 
 
-def judge(workload: str, figures: Mapping[str, Figure], target: str) -> Result:
+def check_target(workload: str, figures: Mapping[str, Figure], target: str) -> Result:
     """`target` is "A / B >= N" or "A / B <= N", where A and B name figures."""
     names, sign, limit = target.rsplit(" ", 2)
     over, under = names.split(" / ")

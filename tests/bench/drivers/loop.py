@@ -1,6 +1,6 @@
-"""The loop of a player: a process that does one contender's work when it is told to.
+"""The loop of a driver: a process that does one contender's work when it is told to.
 
-A player prints "ready". For each line "WORKLOAD SECONDS" that it reads, it repeats that work for so
+A driver prints "ready". For each line "WORKLOAD SECONDS" that it reads, it repeats that work for so
 long, and prints the median and the 99th percentile of the times, in seconds. It ends with its
 input.
 """
@@ -24,7 +24,7 @@ def repeat(work: Work, seconds: float) -> list[float]:
     return samples
 
 
-def play(workloads: Mapping[str, Callable[[float], list[float]]]) -> None:
+def drive(workloads: Mapping[str, Callable[[float], list[float]]]) -> None:
     print("ready", flush=True)
     for line in sys.stdin:
         name, seconds = line.split()
@@ -33,8 +33,8 @@ def play(workloads: Mapping[str, Callable[[float], list[float]]]) -> None:
 
 
 def repeating(work: Work) -> Callable[[float], list[float]]:
-    def turn(seconds: float) -> list[float]:
-        work()  # the others' turns have left the caches cold
+    def run(seconds: float) -> list[float]:
+        work()  # the others' runs have left the caches cold
         return repeat(work, seconds)
 
-    return turn
+    return run

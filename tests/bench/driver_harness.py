@@ -1,4 +1,4 @@
-"""Starts the players, which are described in players/turns.py, and gives them turns."""
+"""Starts the drivers, which are described in drivers/loop.py, and has them do timed runs."""
 
 import contextlib
 import functools
@@ -11,11 +11,11 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from frame import PATIENCE, ROOT, Bench, Cluster
+from measurement import ROOT, TIMEOUT, Bench, Cluster
 
-SOURCES = Path(__file__).resolve().parent / "players"
-PROGRAMS = ROOT / "build" / "tests" / "bench" / "players"
-TURN = 0.1  # seconds
+SOURCES = Path(__file__).resolve().parent / "drivers"
+PROGRAMS = ROOT / "build" / "tests" / "bench" / "drivers"
+RUN_SECONDS = 0.1  # seconds
 
 
 class Process:
@@ -29,7 +29,7 @@ class Process:
         self.input, self.output = self.child.stdin, self.child.stdout
 
     def read(self) -> str:
-        if not select.select([self.output], [], [], PATIENCE)[0]:
+        if not select.select([self.output], [], [], TIMEOUT)[0]:
             raise TimeoutError(f"{self.child.args!r} does not answer")
         line = self.output.readline().decode()
         if not line:
@@ -45,10 +45,10 @@ class Process:
         return self.read()
 
     def median(self, workload: str) -> Callable[[], float]:
-        return lambda: float(self.ask(f"{workload} {TURN}").split()[0])
+        return lambda: float(self.ask(f"{workload} {RUN_SECONDS}").split()[0])
 
     def tail(self, workload: str) -> Callable[[], float]:
-        return lambda: float(self.ask(f"{workload} {TURN}").split()[1])
+        return lambda: float(self.ask(f"{workload} {RUN_SECONDS}").split()[1])
 
     def close(self) -> None:
         with contextlib.suppress(BrokenPipeError):
@@ -61,8 +61,8 @@ class Process:
         self.output.close()
 
 
-class Cast(contextlib.ExitStack):
-    """Workers with one compute thread each, and whichever players a workload asks for."""
+class Harness(contextlib.ExitStack):
+    """Workers with one compute thread each, and whichever drivers a workload asks for."""
 
     def __init__(self, bench: Bench, workers: int = 2, threads: int = 1) -> None:
         super().__init__()
@@ -76,21 +76,21 @@ class Cast(contextlib.ExitStack):
         self.callback(process.close)
         return process
 
-    def player(self, *command: object, env: Mapping[str, str] | None = None) -> Process:
+    def driver(self, *command: object, env: Mapping[str, str] | None = None) -> Process:
         process = self.start(*command, env=env)
         process.read()
         return process
 
     def library(self) -> Process:
-        return self.player(PROGRAMS / "library", env=self.cluster.env)
+        return self.driver(PROGRAMS / "library", env=self.cluster.env)
 
     def package(self, script: str = "package.py", *arguments: object) -> Process:
         path = os.pathsep.join(map(str, [ROOT / "client" / "python", ROOT / "examples" / "gpt2"]))
         env = {**self.cluster.env, "PYTHONPATH": path}
-        return self.player(sys.executable, SOURCES / script, *arguments, env=env)
+        return self.driver(sys.executable, SOURCES / script, *arguments, env=env)
 
     def lua(self, workload: str, script: str = "worker.lua") -> Callable[[], float]:
-        return lambda: float(self.cluster.run("run", "w0", SOURCES / script, workload, TURN))
+        return lambda: float(self.cluster.run("run", "w0", SOURCES / script, workload, RUN_SECONDS))
 
     def floor_command(self, mode: str, holder: str) -> list[object]:
         files = ("ca.pem", f"{holder}.pem", f"{holder}.key")
@@ -101,11 +101,11 @@ class Cast(contextlib.ExitStack):
         return int(self.start(*self.floor_command("serve", "w0")).read())
 
     def floor(self) -> Process:
-        return self.player(*self.floor_command("play", "admin"), self.floor_port)
+        return self.driver(*self.floor_command("drive", "admin"), self.floor_port)
 
     def pytorch(self, script: str, *arguments: object) -> Process:
         env = {**os.environ, "PYTHONWARNINGS": "ignore", "TORCH_CPP_LOG_LEVEL": "ERROR"}
-        return self.player(self.bench.torch, SOURCES / script, *arguments, env=env)
+        return self.driver(self.bench.torch, SOURCES / script, *arguments, env=env)
 
     def pytorch_server(self, transport: str) -> tuple[Process, Callable[[], Process]]:
         """Rank 1, which is waiting, and what starts rank 0."""
@@ -125,10 +125,10 @@ class Cast(contextlib.ExitStack):
     def pytorch_pair(self, transport: str, workload: str) -> Callable[[], float]:
         server, start_client = self.pytorch_server(transport)
         client = start_client()
-        return self.stopped_between_turns(client.median(workload), server, client)
+        return self.stopped_between_runs(client.median(workload), server, client)
 
-    def stopped_between_turns(
-        self, turn: Callable[[], float], *processes: Process
+    def stopped_between_runs(
+        self, run: Callable[[], float], *processes: Process
     ) -> Callable[[], float]:
         """Idle, PyTorch takes a processor from the next contender: its shared memory transport
         always polls, and its OpenMP threads do for 200 ms after a kernel."""
@@ -137,12 +137,12 @@ class Cast(contextlib.ExitStack):
             for process in processes:
                 process.child.send_signal(number)
 
-        def whole_turn() -> float:
+        def whole_run() -> float:
             tell_all(signal.SIGCONT)
-            seconds = turn()
+            seconds = run()
             tell_all(signal.SIGSTOP)
             return seconds
 
         self.callback(tell_all, signal.SIGCONT)
         tell_all(signal.SIGSTOP)
-        return whole_turn
+        return whole_run
