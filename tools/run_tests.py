@@ -11,8 +11,8 @@ from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
 
-PYTEST_SUITES = ["tests/layout", "tests/integration"]
-CORES = len(os.sched_getaffinity(0))
+# Much of an integration test's time is spent waiting for other processes.
+PROCESSES = min(len(os.sched_getaffinity(0)) + 2, 8)
 
 # What a sanitizer writes when an allocation fails, as the tests of limits mean it to.
 HARMLESS = re.compile(r"==\d+==WARNING: \w+Sanitizer failed to allocate .*")
@@ -58,8 +58,10 @@ def with_verdict(counts: Counter[str], succeeded: bool) -> Counter[str]:
     return counts
 
 
-def run_programs(build: Path, prefix: list[str], env: dict[str, str]) -> Counter[str]:
+def run_programs(build: Path, prefix: list[str], env: dict[str, str], quick: bool) -> Counter[str]:
     command = [*prefix, "meson", "test", f"-C{build}", "--no-rebuild", "--print-errorlogs"]
+    if quick:
+        command.append("--no-suite=slow")
     if "TENSORD_SANITIZER" in env:
         command.append("--timeout-multiplier=4")
     succeeded, record = run(command, build / "meson-logs/testlog.json", env)
@@ -69,13 +71,12 @@ def run_programs(build: Path, prefix: list[str], env: dict[str, str]) -> Counter
     return with_verdict(counts, succeeded)
 
 
-def run_pytest(suite: str, build: Path, prefix: list[str], env: dict[str, str]) -> Counter[str]:
+def run_pytest(
+    suite: str, build: Path, prefix: list[str], env: dict[str, str], *options: str
+) -> Counter[str]:
     report = build / "meson-logs" / f"{suite.replace('/', '-')}.xml"
     command = [*prefix, sys.executable, "-m", "pytest", "-q", f"--junitxml={report}", suite]
-    if suite != "tests/layout":
-        # Much of a test's time is spent waiting for other processes.
-        command.append(f"--numprocesses={min(CORES + 2, 8)}")
-    succeeded, record = run(command, report, env)
+    succeeded, record = run([*command, *options], report, env)
     return with_verdict(count_junit(record) if record else Counter(), succeeded)
 
 
@@ -113,7 +114,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
     parser.add_argument("--sanitizer", choices=["asan", "tsan"])
-    parser.add_argument("--brief", action="store_true", help="see tests/integration/helpers/brief.py")
+    parser.add_argument(
+        "--brief", action="store_true", help="with tsan, only tests marked `threads`"
+    )
+    parser.add_argument("--quick", action="store_true", help="only a fast subset")
     options = parser.parse_args()
     build = options.build.resolve()
 
@@ -129,15 +133,17 @@ def main() -> int:
     if options.sanitizer:
         env |= sanitizer_settings(options.sanitizer, reports)
         prefix = without_address_randomisation()
-        if options.brief:
-            print("This is a brief run: it has only some of the integration tests.", flush=True)
-            env["TENSORD_BRIEF"] = options.sanitizer
+    brief = options.brief and options.sanitizer == "tsan"
+    marker = "quick" if options.quick else "threads" if brief else ""
 
-    counts = run_programs(build, prefix, env)
-    # No sanitizer has a say in the layout.
-    for suite in PYTEST_SUITES[1:] if options.sanitizer else PYTEST_SUITES:
-        counts += run_pytest(suite, build, prefix, env)
+    counts = run_programs(build, prefix, env, options.quick)
+    if not options.sanitizer:  # which would not change the layout
+        counts += run_pytest("tests/layout", build, prefix, env)
+    counts += run_pytest("tests/integration", build, prefix, env, f"-n{PROCESSES}", "-m", marker)
     counts["failed"] += count_reports(reports)
+    if marker:
+        programs = " and the slow unit programs" if options.quick else ""
+        print(f"This was a subset. It left out integration tests not marked `{marker}`{programs}.")
     print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
     return 1 if counts["failed"] else 0
 

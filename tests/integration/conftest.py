@@ -12,7 +12,6 @@ import pytest
 
 pytest.register_assert_rewrite("checkpoints", "harness")
 
-import brief  # noqa: E402
 from binding import echo, rpc  # noqa: E402, F401
 from checkpoints import new_saving  # noqa: E402, F401
 from harness import Cluster  # noqa: E402
@@ -24,11 +23,6 @@ signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 # These tests expect the same on machines with a GPU. Those of the CUDA back end are in tests/cuda.
 os.environ["TENSORD_CUDA_MODULE"] = ""
-
-
-def pytest_collection_modifyitems(items):
-    if sanitizer := os.environ.get("TENSORD_BRIEF"):
-        items[:] = brief.choose(items, sanitizer)
 
 
 def check_nothing_is_left(cluster):

@@ -9,6 +9,8 @@ import pytest
 from harness import wait_until
 from wire import Wire, handle, stored
 
+pytestmark = pytest.mark.threads
+
 WORKERS = ["w0", "w1", "w2"]
 UNARY = ["tanh %a", "sin %a", "neg %a", "mul %a 0.5", "transpose %a 0 1", "softmax %a 1"]
 BINARY = ["add %a %b", "sub %a %b", "mul %a %b", "matmul %a %b", "maximum %a %b"]
@@ -58,6 +60,7 @@ def test_random_graphs_over_three_workers_give_the_gradients_of_one(ctl, first):
     np.testing.assert_allclose(spread, alone, rtol=1e-11, atol=1e-12)
 
 
+@pytest.mark.quick
 def test_the_engine_agrees_with_finite_differences_across_workers(ctl):
     def forward(x):
         return [
@@ -91,6 +94,7 @@ def test_gradients_repeat_bit_for_bit(ctl):
     assert len(set(ctl.batch(lines * 30))) == 1
 
 
+@pytest.mark.quick
 def test_a_pass_crosses_workers_any_number_of_times(ctl):
     hops = [f"y = remote {WORKERS[index % 3]} add %y %x" for index in range(1500)]
     lines = ["context new w1", "x = put w0 1.0 --requires-grad", "y = fork %x", *hops]
@@ -201,6 +205,7 @@ def test_a_name_bound_again_is_a_new_leaf_with_no_state(ctl):
     assert first_step() == first_step() == ["[-1.0]"]
 
 
+@pytest.mark.quick
 def test_several_trainers_step_one_parameter_and_lose_no_update(ctl):
     ctl("remote", "w0", "zeros", "[50000]", "--name", "p", "--requires-grad")
     step = (
@@ -236,6 +241,7 @@ def test_gradients_are_clipped_by_their_norm_across_workers(ctl, order):
     np.testing.assert_allclose(clipped_a + clipped_b, both * 2 / (norm + 1e-6), rtol=1e-12)
 
 
+@pytest.mark.quick
 def test_closing_cancels_calls_in_flight_on_every_worker(cluster, x):
     with Wire(cluster, "w0") as home, Wire(cluster, "w1") as member:
         context = home.ask(open_context={}).context.id

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.threads
+
 USES = 96
 SIZE = 512  # The weight takes 1 MiB, so a gradient for each use would be far over the limit.
 

@@ -11,6 +11,8 @@ import torch_orders
 from harness import PATIENCE, wait_until
 from scripts import lua, lua_fails
 
+pytestmark = pytest.mark.threads
+
 EXPECTED = json.loads((Path(__file__).parents[1] / "fixtures/torch_orders.json").read_text())
 
 
@@ -67,6 +69,7 @@ def script_for(graph):
 
 
 @pytest.mark.parametrize("name", torch_orders.GRAPHS)
+@pytest.mark.quick
 def test_nodes_and_hooks_run_in_pytorchs_order(ctl, name):
     order, names, gradients = lua(ctl, script_for(torch_orders.GRAPHS[name]))
     assert order.split(", ") == EXPECTED[name]["order"].split(", ")

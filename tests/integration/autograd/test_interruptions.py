@@ -11,8 +11,11 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 from harness import wait_until
 from wire import Wire, describe, handle, stored
+
+pytestmark = pytest.mark.threads
 
 ROUNDS = int(os.environ.get("TENSORD_STRESS_ROUNDS", "30"))
 TRAINERS = 3

@@ -1,6 +1,9 @@
 """`remote --async`: what it returns, and how long its arguments must live."""
 
+import pytest
 from harness import wait_until
+
+pytestmark = pytest.mark.threads
 
 
 def test_an_async_op_gives_a_reference_for_each_result(ctl):

@@ -21,6 +21,7 @@ def ask(process, text):
     return read_line(process.stdout)
 
 
+@pytest.mark.quick
 def test_batch_binds_references_and_values(ctl):
     script = """
         a = put w0 [1,9]
@@ -105,6 +106,8 @@ def test_batch_effects_come_between_their_neighbours(ctl):
     assert ctl.batch(lines) == [str(-index) for index in range(50)]
 
 
+@pytest.mark.threads
+@pytest.mark.quick
 def test_batch_stops_at_the_earliest_failure_and_undoes_later_lines(new_cluster):
     cluster = new_cluster(2)
     lines = [
@@ -177,6 +180,7 @@ def test_batch_uses_a_bound_value_as_a_hyperparameter(ctl):
     assert ctl.batch(script) == ["[0.0]"]
 
 
+@pytest.mark.threads
 def test_batch_answers_a_coprocess_line_by_line(ctl):
     with ctl.start("batch") as process:
         total = "1"
@@ -188,6 +192,7 @@ def test_batch_answers_a_coprocess_line_by_line(ctl):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.threads
 def test_batch_frees_all_when_it_is_signalled(cluster, number):
     with cluster.ctl.start("batch") as process:
         assert ask(process, "a = put w2 1\ncontext new w0\nb = remote w1 neg %a\nfetch %b") == "-1"

@@ -45,6 +45,7 @@ def test_call_takes_each_form_of_literal(ctl, line, printed):
     assert ctl("call", "w0", *shlex.split(line)) == printed
 
 
+@pytest.mark.quick
 def test_call_takes_references_and_lists_of_them(ctl):
     ctl("put", "w0", "[1]", "--name", "h.0.attn")
     unnamed = ctl("put", "w1", "[2]")

@@ -67,6 +67,7 @@ def test_put_takes_the_options_of_tables(ctl):
     assert "line 1" in ctl.fails(2, "put", "w0", "-", "--no-header", stdin="a,b\n1,2\n")
 
 
+@pytest.mark.threads
 def test_put_of_a_cut_file_keeps_the_old_value(ctl, tmp_path):
     ctl("put", "w0", "1", "--name", "x")
     cut = npy_header(8 * MIB) + bytes(4 * MIB)
@@ -79,6 +80,7 @@ def test_put_and_load_point_to_each_other(ctl, model):
     assert "tensorctl put" in ctl.fails(2, "load", "w0", "-", stdin="[1]")
 
 
+@pytest.mark.threads
 def test_load_uploads_tensors_under_their_names(ctl, model):
     printed = ctl("load", "w1", model, "--requires-grad", "--dtype", "float16").split()
     assert printed == ["w1:h.0.w", "w1:h.1.w", "w1:h.1.steps"]
@@ -113,6 +115,7 @@ def test_load_of_a_damaged_file_changes_no_name(ctl, model):
     assert ctl("fetch", "w0:h.0.w") == "5"
 
 
+@pytest.mark.threads
 def test_save_writes_references_of_several_workers(ctl, model, tmp_path):
     ctl("load", "w0", model)
     ctl("put", "w1", "[]", "--name", "empty")
@@ -123,6 +126,7 @@ def test_save_writes_references_of_several_workers(ctl, model, tmp_path):
     ctl("drop", pending)
 
 
+@pytest.mark.quick
 def test_save_and_load_keep_every_bit(ctl, tmp_path):
     path = tmp_path / "x.safetensors"
     ctl("put", "w0", "[0.1,-0.0,nan]", "--dtype", "bfloat16", "--name", "x")
@@ -144,6 +148,7 @@ def test_save_that_fails_leaves_the_file_as_it_was(ctl, tmp_path):
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
+@pytest.mark.threads
 def test_memory_does_not_grow_with_a_file(ctl, tmp_path):
     def peak(*words):
         # A child's figure starts at its parent's size, so the parent must be small.
@@ -187,6 +192,7 @@ def test_a_slow_transfer_shows_a_bar_only_on_a_terminal(ctl, on_terminal):
         assert shown == ""
 
 
+@pytest.mark.threads
 def test_ctrl_c_cancels_a_request_that_waits(new_cluster):
     cluster = new_cluster(2)
     cluster.ctl("put", "w1", "1", "--name", "x")

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from harness import wait_until
 
 
@@ -20,6 +21,7 @@ def test_put_refuses_an_integer_leaf(ctl):
     assert "int64" in ctl.fails(2, "put", "w0", "[1]", "--requires-grad")
 
 
+@pytest.mark.quick
 def test_remote_keeps_its_result_until_it_is_dropped(ctl):
     ref = ctl("remote", "w1", "add", "[1]", "[2]")
     assert re.fullmatch(r"w1:\d\w*", ref)
@@ -64,6 +66,7 @@ def test_fetch_prints_a_scalar_bare(ctl):
     assert ctl("fetch", "w0:x") == "0.87"
 
 
+@pytest.mark.quick
 def test_fork_keeps_the_value_alive(ctl):
     ctl("put", "w0", "[5]", "--name", "x")
     fork = ctl("fork", "w0:x")

@@ -16,6 +16,7 @@ def commands():
     return offline.json("help")
 
 
+@pytest.mark.quick
 def test_every_command_has_a_test(commands):
     tests = [
         node.name
@@ -28,6 +29,7 @@ def test_every_command_has_a_test(commands):
     assert [p for p in prefixes if not any(test.startswith(p) for test in tests)] == []
 
 
+@pytest.mark.quick
 def test_the_manual_has_every_command_and_option(commands):
     manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     names = {command["name"] for command in commands}

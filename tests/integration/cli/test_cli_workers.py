@@ -20,6 +20,7 @@ def scratch(tmp_path):
         ctl("down", "--dir", note.parent)
 
 
+@pytest.mark.quick
 def test_up_and_down_leave_nothing(scratch, tmp_path):
     ctl = scratch.with_env(TENSORD_CLUSTER=scratch.json("up", 2)["cluster"])
     [folder] = tmp_path.iterdir()

@@ -1,9 +1,12 @@
 """The examples of collectives."""
 
 import numpy as np
+import pytest
 import traces
 from collectives import linked_cluster
 from harness import BUILD, ROOT
+
+pytestmark = pytest.mark.threads
 
 EXAMPLES = ROOT / "examples" / "collectives"
 

@@ -8,6 +8,8 @@ import tensord
 from collectives import OPERATIONS, linked_cluster, run, start
 from harness import PATIENCE, wait_until
 
+pytestmark = pytest.mark.threads
+
 ELEMENTS = 1 << 20
 HEAD_START = 300 << 10  # bytes: less than any member has to send or to get
 

@@ -10,6 +10,8 @@ import tensord
 from collectives import FOLDS, OPERATIONS, THOROUGH, reference, run, start, uneven_splits
 from harness import PATIENCE, Cluster
 
+pytestmark = pytest.mark.threads
+
 SIZES = (1, 2, 3, 5, 8)
 FLOATS = ("float32", "float64", "float16", "bfloat16")
 INTEGERS = ("int64", "int32", "int16", "int8", "uint8", "bool")
@@ -113,6 +115,7 @@ def test_each_reduction_of_each_dtype(client, dtype):
 
 
 @pytest.mark.parametrize("count", [1001, 300001])
+@pytest.mark.quick
 def test_every_member_gets_the_same_bits_in_every_run(client, count):
     rng = np.random.default_rng(0)
     inputs = [(rng.normal(size=count) * 10.0**rank).astype(np.float32) for rank in range(5)]

@@ -9,6 +9,8 @@ from collectives import run, start
 from harness import PATIENCE
 from scripts import lua, lua_fails
 
+pytestmark = pytest.mark.threads
+
 X = ("w0:x", "w1:x", "w2:x")
 
 
@@ -128,6 +130,7 @@ def test_barrier_holds_scripts_until_all_have_come(ctl):
         assert (first.wait(PATIENCE), second.wait(PATIENCE)) == (0, 0)
 
 
+@pytest.mark.quick
 def test_step_averages_replicas(ctl):
     parameters = [f"w{rank}:{name}" for rank in range(3) for name in "abc"]
     ctl.batch(f"put {p[:2]} [0.0,0] --name {p[3:]} --requires-grad" for p in parameters)
@@ -237,6 +240,7 @@ return table.unpack(td.wait_all(futures))
 """
 
 
+@pytest.mark.quick
 def test_lua_members_run_every_collective(ctl):
     source = """
     local function member(workers)
@@ -260,6 +264,7 @@ def test_lua_members_run_every_collective(ctl):
     )
 
 
+@pytest.mark.quick
 def test_lua_members_pass_messages_and_gradients_in_a_group_with_a_given_id(ctl):
     source = """
     local id = td.new_group_id()

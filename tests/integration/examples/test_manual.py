@@ -25,6 +25,7 @@ def newcomer(tmp_path):
     assert left == []
 
 
+@pytest.mark.quick
 def test_the_readme(tmp_path, newcomer):
     """./dev would build and run these very tests, so it is only asked whether it has a command."""
     script = "".join(pages.blocks(pages.read("README.md")))

@@ -13,10 +13,13 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 import tensord
 from chaos import CLIENT, WORKERS, Stage
 from harness import PATIENCE
 from workload import JOBS, Job
+
+pytestmark = pytest.mark.threads
 
 FAULTS = int(
     os.environ.get("TENSORD_FAULTS", "100" if os.environ.get("TENSORD_THOROUGH") else "10")

@@ -6,6 +6,8 @@ import signal
 import pytest
 from harness import PATIENCE, wait_until
 
+pytestmark = pytest.mark.threads
+
 
 def outcome(process):
     return process.wait(PATIENCE), process.stderr.read().decode()
@@ -20,6 +22,7 @@ def kill_while_running(cluster, ctl, victim, waiting, *command):
         return outcome(process)
 
 
+@pytest.mark.quick
 def test_killing_the_worker_that_runs_a_call(new_cluster):
     cluster = new_cluster(2)
     cluster.ctl("put", "w1", "[1]", "--name", "x")
@@ -110,6 +113,7 @@ def test_an_async_call_returns_while_the_owner_of_its_argument_is_frozen(new_clu
     assert cluster.ctl.value("fetch", "w0:y") == [-1]
 
 
+@pytest.mark.quick
 def test_members_free_a_context_when_its_home_dies(new_cluster):
     cluster = new_cluster(3)
     with cluster.ctl.context("w2") as inside:

@@ -8,6 +8,8 @@ from chaos import Stage
 from harness import PATIENCE, wait_until
 from wire import Wire
 
+pytestmark = pytest.mark.threads
+
 THOROUGH = pytest.mark.skipif(
     not os.environ.get("TENSORD_THOROUGH"), reason="it needs TENSORD_THOROUGH=1"
 )

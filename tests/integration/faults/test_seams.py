@@ -7,8 +7,11 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from harness import is_running, wait_until
 from trust import reload
+
+pytestmark = pytest.mark.threads
 
 ROUNDS = 100 if os.environ.get("TENSORD_THOROUGH") else 6
 WORKERS = ["w0", "w1", "w2"]

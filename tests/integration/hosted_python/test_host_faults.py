@@ -11,6 +11,8 @@ import pytest
 import tensord
 from harness import PATIENCE, TENSORD, Ctl, read_line, wait_until
 
+pytestmark = pytest.mark.threads
+
 started, host = hosting.shared_host(
     *hosting.flags(), "--max-python-queue", 2, "--max-python-memory", "200M", "--max-memory", "8M"
 )

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 import tensord
 
+pytestmark = pytest.mark.threads
+
 started, host = hosting.shared_host(*hosting.flags())
 
 
@@ -19,6 +21,7 @@ def call(host):
         yield lambda name, *args, **kwargs: client.rpc_sync("w0", name, args, kwargs)
 
 
+@pytest.mark.quick
 def test_a_function_is_called_like_an_op(ctl):
     assert ctl("call", "w0", "affine", "[1,2]", 3, "shift=1") == "[4, 7]"
     ctl("put", "w0", "[[1.0,2.0],[3.0,4.0]]", "--name", "x")
@@ -139,6 +142,7 @@ def leaves(ctl, **values):
         ctl("put", "w0", value, "--name", name, "--requires-grad")
 
 
+@pytest.mark.quick
 def test_a_backward_gives_the_gradients(host):
     leaves(host.ctl, x="[1.0,2.0]", s="2.0", u="1.0")
     with host.ctl.context() as ctl:

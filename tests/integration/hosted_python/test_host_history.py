@@ -6,7 +6,7 @@ import pytest
 import tensord
 from harness import Cluster, wait_until
 
-pytestmark = hosting.needs_torch
+pytestmark = [hosting.needs_torch, pytest.mark.threads]
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import pytest
 import tensord
 from harness import PATIENCE, ROOT, Ctl, wait_until
 
-pytestmark = hosting.needs_torch
+pytestmark = [hosting.needs_torch, pytest.mark.threads]
 FLAGS = hosting.flags("models", hosting.TORCH_PYTHON)
 started, host = hosting.shared_host(*FLAGS, "--max-references", 64)
 

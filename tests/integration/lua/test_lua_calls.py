@@ -8,6 +8,8 @@ import tensord
 from harness import PATIENCE, read_line, wait_until
 from scripts import lua, lua_fails
 
+pytestmark = pytest.mark.threads
+
 
 def requests(cluster):
     return [worker["requests"] for worker in cluster.ctl.json("status") if worker["up"]]
@@ -172,6 +174,7 @@ def test_a_script_can_catch_a_lost_worker_and_a_timeout(new_cluster):
     assert lua(cluster.ctl, source) == (4, 3, 5, 5, [1.0])
 
 
+@pytest.mark.quick
 def test_an_error_has_the_traceback_of_each_worker(ctl):
     source = """local function layer(x)
           local y = x:matmul(td.ones(4, 5))
@@ -216,6 +219,7 @@ NESTED = """
 
 
 @pytest.mark.parametrize("work", ["while true do end", "td.sleep(1000)"])
+@pytest.mark.quick
 def test_ctrl_c_cancels_the_script_and_its_calls(cluster, ctl, tmp_path, work):
     (tmp_path / "f.lua").write_text(NESTED % work)
     with ctl.start("run", "w0", tmp_path / "f.lua", "--timeout", 0) as process:

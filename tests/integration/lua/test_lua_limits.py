@@ -7,6 +7,8 @@ import tensord
 from harness import PATIENCE, wait_until
 from scripts import lua, lua_fails
 
+pytestmark = pytest.mark.threads
+
 SPIN = "function() while true do end end"
 HUGE = "setmetatable({}, {__len = function() return 1 << 60 end})"
 

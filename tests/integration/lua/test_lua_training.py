@@ -27,6 +27,7 @@ CUBE = """
 DERIVATIVE = "return nil, td.call('w2', 'mul', 3 * saved.x ^ 2, gradient)"
 
 
+@pytest.mark.quick
 def test_edges_follow_nested_calls_both_ways(ctl):
     ctl("put", "w0", "[1.0,2.0]", "--name", "x", "--requires-grad")
     ctl("put", "w2", "[3.0,5.0]", "--name", "w", "--requires-grad")
@@ -117,6 +118,7 @@ def test_mistakes_in_training_name_their_cause(ctl, source, code, words):
     assert words in lua_fails(ctl, code, f"local x = td.ones(1):requires_grad_(); {source}")
 
 
+@pytest.mark.threads
 def test_a_custom_backward_runs_after_its_script_has_ended(ctl):
     ctl("put", "w0", "[1.0,2.0]", "--name", "x", "--requires-grad")
     ctl("define", "w1", "cube", "-", stdin=CUBE % DERIVATIVE + "return cube(1, ...):sum()")
@@ -128,6 +130,7 @@ def test_a_custom_backward_runs_after_its_script_has_ended(ctl):
         assert inside.value("grad", "w0:x") == [3.0, 12.0]
 
 
+@pytest.mark.threads
 def test_a_custom_backward_runs_while_its_script_waits(ctl):
     source = (
         CUBE % ("print('back'); " + DERIVATIVE)
@@ -164,6 +167,7 @@ def test_a_bad_backward_ends_the_pass(ctl, backward, code, words):
     assert words in lua_fails(ctl, code, source, "--timeout", 0.5 if code == 5 else PATIENCE)
 
 
+@pytest.mark.threads
 def test_closing_the_caller_s_context_ends_the_script(ctl, tmp_path):
     (tmp_path / "f.lua").write_text("print('running'); while true do td.ones(1) end")
     with ctl.context() as inside, inside.start("run", "w1", tmp_path / "f.lua") as process:
@@ -223,6 +227,7 @@ def test_the_fashion_mnist_example_learns(demo):
     assert test_demo.accuracy(printed) > 95
 
 
+@pytest.mark.threads
 def test_the_parameter_server_example_converges(new_cluster):
     cluster = new_cluster(4)
     done = cluster.ctl.run("run", "w0", EXAMPLES / "parameter_server.lua")

@@ -62,6 +62,7 @@ def test_promtool_accepts_the_metrics_and_the_alerts(new_cluster, tmp_path):
     assert promtool("check", "rules", ROOT / "systemd/alerts.yml").returncode == 0
 
 
+@pytest.mark.quick
 def test_the_manual_and_the_alerts_name_the_metrics_that_there_are(new_cluster, tmp_path):
     cluster = new_cluster(1, *METRICS, "--state-dir", tmp_path)
     served = set(re.findall(r"^# TYPE (\w+)", get(metrics_port(cluster), "/metrics")[1], re.M))
@@ -87,6 +88,7 @@ def test_the_last_checkpoint_and_the_end_of_the_certificate_are_told(new_cluster
     assert samples["tensord_certificate_expiry_timestamp_seconds"] == earliest
 
 
+@pytest.mark.threads
 def test_requests_are_counted_by_type_and_status(watched):
     watched.ctl.batch(["call w0 add 1 2"] * 5)
     watched.ctl.fails(2, "call", "w0", "matmul", "[1,2]", "[1,2,3]")

@@ -15,6 +15,8 @@ from binding import PACKAGE
 from harness import PATIENCE, wait_until
 from wire import Wire, messages
 
+pytestmark = pytest.mark.threads
+
 LAYERS = """
     remote w0 randn [256,784] --name weight0 --requires-grad
     remote w1 randn [64,256] --name weight1 --requires-grad
@@ -50,6 +52,7 @@ def profile_steps(ctl, file, steps=1):
     return trace
 
 
+@pytest.mark.quick
 def test_a_step_shows_all_its_work(ctl, file):
     trace = profile_steps(ctl, file)
     assert trace.one("op", "linear", "w0").thread.startswith("executor ")

@@ -11,6 +11,7 @@ from binding import run_python
 from harness import ROOT, wait_until
 
 
+@pytest.mark.quick
 def test_calls_take_what_pytorch_takes(rpc):
     assert tensord.rpc_sync("w0", "add", args=([1, 2], [10, 20])).tolist() == [11, 22]
     assert tensord.rpc_sync(1, "add", (np.ones(1), 2), {"alpha": 3}).tolist() == [7]
@@ -47,6 +48,7 @@ def test_a_failed_remote_is_raised_where_it_is_used(rpc):
         tensord.remote("w0", "add", ([1, 2], [1, 2, 3]), name="never")
 
 
+@pytest.mark.threads
 def test_arrays_may_change_once_a_call_has_started(rpc):
     batch = np.ones(1 << 20, np.float32)
     future, rref = tensord.rpc_async("w0", "sum", (batch,)), tensord.remote("w1", "sum", (batch,))
@@ -67,6 +69,7 @@ def test_references_say_what_they_are(rpc, ctl):
         pickle.dumps(values)
 
 
+@pytest.mark.threads
 def test_collected_references_are_dropped_while_the_program_is_idle(rpc, cluster):
     kept = tensord.put("w0", [1.0])
     chain = kept
@@ -104,6 +107,7 @@ def test_listings_cover_every_page(rpc):
     assert tensord.list_ops("w0", "relu")[0]["differentiable"]
 
 
+@pytest.mark.quick
 def test_gradients_cross_workers(rpc):
     x = tensord.put("w0", [1.0, 2.0], requires_grad=True)
     y = tensord.put("w1", [3.0, 4.0], requires_grad=True)
@@ -141,6 +145,7 @@ def test_an_optimizer_fits_a_line(rpc):
     assert [slope.to_here(), offset.to_here()] == pytest.approx([2, -1], abs=0.02)
 
 
+@pytest.mark.threads
 def test_leaving_a_context_waits_for_its_calls_unless_it_raises(rpc, cluster):
     x = tensord.put("w1", [-1.0, 1.0])
     with tensord.context("w2"):

@@ -11,6 +11,8 @@ import tensord
 from binding import run_python
 from harness import wait_until
 
+pytestmark = pytest.mark.threads
+
 
 def test_freeing_runs_no_python_code_which_would_swallow_a_signal(cluster):
     client = tensord.Client(cluster.file)

@@ -39,6 +39,7 @@ class Exporter:
 
 
 @pytest.mark.parametrize("order", "<>")
+@pytest.mark.quick
 def test_every_dtype_in_either_byte_order(echo, order):
     for name in DTYPES:
         array = CUBE.astype(np.dtype(name).newbyteorder(order))

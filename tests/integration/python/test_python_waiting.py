@@ -11,6 +11,8 @@ import tensord
 from binding import python_env, run_python
 from harness import PATIENCE, read_line, wait_until
 
+pytestmark = pytest.mark.threads
+
 
 @pytest.fixture
 def slow(new_cluster):

@@ -26,6 +26,7 @@ LEAST = {
 }
 
 
+@pytest.mark.quick
 def test_every_request_is_refused_below_its_role_and_no_further(new_cluster):
     cluster = new_cluster(2)
     table = (ROOT / "daemon/server/handlers.def").read_text()

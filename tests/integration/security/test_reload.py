@@ -7,6 +7,7 @@ import socket
 import ssl
 import time
 
+import pytest
 from harness import PATIENCE, read_line, wait_until
 from trust import DAY, Authority, Worker, enrol, reload, reserve_port, unpack, use_as
 from wire import Wire, address, handshake, stored
@@ -57,6 +58,7 @@ def test_work_goes_on_through_a_renewal_and_a_new_order_of_workers(new_cluster):
         assert inside.value("grad", "w0:x") == [2, 4]
 
 
+@pytest.mark.quick
 def test_a_revoked_client_is_cut_off_and_what_it_held_is_freed(new_cluster, tmp_path):
     cluster = new_cluster(1)
     alice = enrol(cluster.ctl, "alice", "client", tmp_path)
@@ -118,6 +120,7 @@ def test_a_revoked_worker_is_cut_off_in_both_directions(new_cluster, tmp_path):
     assert cluster.ctl("call", "w0", "neg", "w1:y") == "-2"
 
 
+@pytest.mark.threads
 def test_a_running_client_follows_its_own_files(new_cluster):
     cluster = new_cluster(2)
     with cluster.ctl.start("batch") as batch:
@@ -213,6 +216,7 @@ def test_a_worker_joins_moves_and_leaves_while_the_others_run(new_cluster, tmp_p
             assert ctl("call", "w0", "neg", "late:y") == "[-3]"
 
 
+@pytest.mark.threads
 def test_training_gives_the_same_under_a_storm_of_reloads(new_cluster):
     cluster = new_cluster(2)
     start = ["put w0 [1.0,2.0] --name x --requires-grad"]

@@ -7,10 +7,13 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pytest
 import tensord
 from checkpoints import MODEL, crash, mark, marks, split_file, train
 from harness import PATIENCE, is_running, wait_until
 from hosting import TORCH_PYTHON, flags, needs_torch
+
+pytestmark = pytest.mark.threads
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "state-v1"
 OPTIMIZERS = ["sgd lr=0.1 momentum=0.9 dampening=0.5", "adam lr=0.05 amsgrad=true", "adamw"]
@@ -56,6 +59,7 @@ def test_checkpoint_has_the_state_of_every_optimizer(new_saving):
         assert train(ctl, range(2, 4), optimizer) == expected, optimizer
 
 
+@pytest.mark.quick
 def test_checkpoint_keeps_values_sharing_functions_and_hooks(new_saving):
     cluster = new_saving(1)
     ctl = cluster.ctl
@@ -217,6 +221,7 @@ def test_python_package_saves_and_restores(new_saving):
         assert client.list_tags() == []
 
 
+@pytest.mark.quick
 def test_version_1_opens_in_every_release(new_saving, tmp_path):
     shutil.copytree(VERSION_1, tmp_path / "state")
     cluster = new_saving()

@@ -25,6 +25,8 @@ from checkpoints import (
 from harness import PATIENCE, Cluster, wait_until
 from wire import Wire, messages
 
+pytestmark = pytest.mark.threads
+
 THOROUGH = bool(os.environ.get("TENSORD_THOROUGH"))
 PARTS = 8
 

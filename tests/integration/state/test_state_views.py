@@ -11,6 +11,8 @@ import tensord
 from checkpoints import crash, refuses_to_start, split_file, write_file
 from harness import PATIENCE
 
+pytestmark = pytest.mark.threads
+
 VERSION_2 = Path(__file__).parents[1] / "fixtures" / "state-v2"
 BASE = """
 flat = remote w0 arange 60000 dtype=float32

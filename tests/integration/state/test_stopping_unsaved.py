@@ -14,6 +14,8 @@ from test_state_faults import Leader
 from wire import Wire
 from worker.test_stopping import await_drain, park
 
+pytestmark = pytest.mark.threads
+
 NOT_SAVED = "tensorctl: w0: stop: the state was not saved: "
 
 

@@ -22,6 +22,7 @@ def stopped(new_cluster):
     return cluster
 
 
+@pytest.mark.quick
 def test_help_and_the_manual_list_the_same_settings():
     shown = set(re.findall(r"^  --([a-z-]+) [A-Z]", tensord("--help").stdout, re.M))
     manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("daemon", "limits"))
@@ -35,6 +36,7 @@ def test_help_tells_folders_and_addresses_from_files():
     assert [values[key] for key in keys] == ["FILE", "DIR", "DIR", "HOST:PORT", "HOST:PORT", "N"]
 
 
+@pytest.mark.threads
 def test_it_starts_from_flags_alone_and_stops_cleanly_with_work_in_flight(stopped):
     folder = stopped.folder
     flags = [

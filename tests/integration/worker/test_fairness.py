@@ -6,6 +6,8 @@ import json
 import pytest
 from harness import wait_until
 
+pytestmark = pytest.mark.threads
+
 FLOOD = 2000
 SPIN = "while true do end"
 

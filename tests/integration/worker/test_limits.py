@@ -38,6 +38,7 @@ def test_past_a_limit_the_answer_is_code_7_and_the_worker_serves_on(new_cluster,
     cluster.ctl.batch(lines[:-1])
 
 
+@pytest.mark.quick
 def test_tasks_past_the_limit_are_refused_but_the_worker_can_be_watched(new_cluster):
     cluster = new_cluster(1, "--max-tasks", 2)
     with Wire(cluster) as wire:

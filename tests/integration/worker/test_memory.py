@@ -230,6 +230,7 @@ FILL = """
     return names"""
 
 
+@pytest.mark.threads
 def test_a_worker_that_keeps_no_more_still_computes_and_keeps_again_after_drops(new_cluster):
     cluster = new_cluster(1, *FLAGS)
     names = lua(cluster.ctl, FILL)

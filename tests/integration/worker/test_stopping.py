@@ -10,6 +10,8 @@ from harness import PATIENCE, is_running, read_line, wait_until
 from wire import Wire, handle, stored
 from worker.test_wire import certify
 
+pytestmark = pytest.mark.threads
+
 PAIR = np.array([1.0, 2.0], np.float32)
 
 
@@ -72,6 +74,7 @@ def test_down_has_a_busy_worker_save_instead_of_killing_it(new_saving):
     assert cluster.ctl("fetch", "w0:x") == "7"
 
 
+@pytest.mark.quick
 def test_a_request_in_flight_is_finished_and_the_worker_can_be_watched(patient):
     with Wire(patient) as wire, Wire(patient, "w1") as other:
         request = park(wire)

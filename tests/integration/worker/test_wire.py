@@ -48,6 +48,7 @@ def test_a_caller_with_no_certificate_is_told_so(cluster):
     wait_until(lambda: "no certificate" in cluster.log("w0"), "the worker to log the refusal")
 
 
+@pytest.mark.quick
 def test_a_caller_from_another_ca_is_told_so(cluster, new_cluster):
     stranger = new_cluster(1).folder / "admin"
     with handshake(cluster, "w0", stranger) as tls, pytest.raises(ssl.SSLError, match="(?i)ca"):
@@ -82,6 +83,7 @@ def test_a_bad_frame_costs_only_its_own_connection(cluster, wire, junk):
     assert wire.fetch("1") == [1, 2]
 
 
+@pytest.mark.threads
 def test_a_frame_cut_anywhere_leaves_nothing(cluster, wire):
     envelope = messages().Envelope(id=1, tensors=[describe(PAIR)], put={"keep": {"id": "1"}})
     whole = frame(envelope, PAIR.tobytes())
@@ -128,6 +130,7 @@ def test_a_request_id_cannot_be_in_flight_twice(wire):
         (NOT_FOUND, "restarted", {"context": "w1@1", "propagate": {}}),
     ],
 )
+@pytest.mark.quick
 def test_a_malformed_request_gets_an_error(wire, status, words, fields):
     got, message = wire.refused(**fields)
     assert (got, words in message, "\n" in message) == (status, True, False), message
@@ -183,6 +186,7 @@ def request_fields():
     return [by_name[name] for name in re.findall(r"^TD_HANDLER\(\w+, (\w+)\)", table, re.M)]
 
 
+@pytest.mark.quick
 def test_every_request_of_the_protocol_has_a_command():
     fields = messages().Envelope.DESCRIPTOR.fields
     requests = {field.name for field in fields if field.number >= 64} | {"call"}
@@ -190,6 +194,7 @@ def test_every_request_of_the_protocol_has_a_command():
 
 
 @pytest.mark.parametrize("identity", ["admin", "w1"])
+@pytest.mark.threads
 def test_random_requests_are_all_answered_and_leave_nothing(new_cluster, identity):
     cluster = new_cluster(2)
     rng = random.Random(identity)
@@ -268,6 +273,7 @@ def test_fork_and_drop_are_right_in_any_order(wire, order):
     wire.ask(drop={"handles": [handle("2")]})
 
 
+@pytest.mark.quick
 def test_a_drop_may_overtake_the_fork_that_it_releases(cluster, wire):
     wire.ask(PAIR, put=put("1"))
     with Wire(cluster) as other:
@@ -310,6 +316,7 @@ def test_a_drop_is_all_or_none(wire):
     assert wire.fetch("1") == [1, 2]
 
 
+@pytest.mark.threads
 def test_a_cancel_reaches_the_workers_that_the_request_called(cluster, wire):
     with Wire(cluster, "w1") as other:
         use = other.start(call=add(stored("1", True, "w0"), {"integer": 1}))
@@ -336,6 +343,7 @@ def start_chunked_put(wire, array, key, **fields):
     return wire.start(tensors=[describe(array)], transfer=1, put=put(key), **fields)
 
 
+@pytest.mark.threads
 def test_a_small_call_passes_between_chunks(wire):
     large = np.arange(INLINE, dtype="float32")
     request = start_chunked_put(wire, large, "1")
@@ -348,6 +356,7 @@ def test_a_small_call_passes_between_chunks(wire):
     assert wire.array(wire.start(call=call)) == INLINE - 1
 
 
+@pytest.mark.threads
 def test_an_upload_that_stalls_ends_at_its_deadline(wire):
     request = start_chunked_put(wire, np.zeros(INLINE, "float32"), "1", timeout=50_000)
     assert wire.failure(request)[0] == TIMEOUT
@@ -355,6 +364,7 @@ def test_an_upload_that_stalls_ends_at_its_deadline(wire):
     assert wire.ask(status={}).worker_status.tensor_bytes == 0
 
 
+@pytest.mark.threads
 def test_a_download_that_is_never_read_is_freed_with_its_connection(cluster):
     with Wire(cluster) as wire:
         wire.start(call={"function": "ones", "arguments": [{"integer": 1 << 22}]})
@@ -373,6 +383,7 @@ def test_requests_past_the_limit_are_refused_at_once(new_cluster):
         assert wire.array(parked[1]) == [1, 2]
 
 
+@pytest.mark.threads
 def test_gradients_for_a_pass_that_has_failed_get_its_own_error(cluster):
     with Wire(cluster, "w0", "w1") as peer:
         context = peer.ask(open_context={"attached": True}).context.id

@@ -12,5 +12,6 @@ test(
     'tls.c',
     dependencies: [test_dep, common_dep],
   ),
+  suite: 'slow',
   timeout: 600,
 )

@@ -23,7 +23,7 @@ cancelling = executable(
   dependencies: ops_test_dep,
   link_args: '-Wl,--wrap=td_runtime_cancelled',
 )
-test('ops/cancelling', cancelling, suite: 'unit', timeout: 600)
+test('ops/cancelling', cancelling, suite: ['unit', 'slow'], timeout: 600)
 
 # Each NAME.c is a program of its own.
 foreach name : ops_tests
