@@ -28,7 +28,7 @@ void tensord_args_clear(tensord_args *args)
     for (size_t i = 0; i < args->count; i++)
         tensord_ref_release(args->items[i].ref);
     args->count = args->outermost = args->depth = 0;
-    free(TD_TAKE(args->mistake));
+    free(TD_TAKE(args->failure));
     td_pool_clear(&args->pool);
 }
 
@@ -41,10 +41,10 @@ void tensord_args_free(tensord_args *args)
     free(args);
 }
 
-static void note_mistake(tensord_args *args, td_status status, const char *message)
+static void note_failure(tensord_args *args, td_status status, const char *message)
 {
-    if (!args->mistake)
-        args->mistake = td_failure_new(status, message);
+    if (!args->failure)
+        args->failure = td_failure_new(status, message);
 }
 
 static void count_item(tensord_args *args, bool has_key)
@@ -57,11 +57,11 @@ static void count_item(tensord_args *args, bool has_key)
     if (parent->kind_case == TD__VALUE__KIND_MAP) {
         parent->map++;
         if (!has_key)
-            note_mistake(args, TD_INVALID, "an item of a map has no key");
+            note_failure(args, TD_INVALID, "an item of a map has no key");
     } else {
         parent->list++;
         if (has_key)
-            note_mistake(args, TD_INVALID, "an item of a list has a key");
+            note_failure(args, TD_INVALID, "an item of a list has a key");
     }
 }
 
@@ -99,7 +99,7 @@ void tensord_args_real(tensord_args *args, const char *key, double value)
 void tensord_args_text(tensord_args *args, const char *key, const char *text)
 {
     if (!text)
-        note_mistake(args, TD_INVALID, "a text is NULL");
+        note_failure(args, TD_INVALID, "a text is NULL");
     append(args, key, TD__VALUE__KIND_TEXT)->wire.text = td_pool_text(&args->pool, text);
 }
 
@@ -109,7 +109,7 @@ static void append_input(tensord_args *args, const char *key, Td__Value__KindCas
     td_error err;
     uint64_t bytes = 0;
     if (td_input_check(input, &bytes, &err) != TD_OK) {
-        note_mistake(args, err.status, err.message);
+        note_failure(args, err.status, err.message);
         return;
     }
     tensord_input *copy = td_pool_copy(&args->pool, input, sizeof *input);
@@ -147,7 +147,7 @@ static void open_items(tensord_args *args, const char *key, Td__Value__KindCase 
     }
     td_error err;
     td_error_set(&err, TD_LIMIT, "the arguments nest more than %d deep", TENSORD_MAX_DEPTH);
-    note_mistake(args, err.status, err.message);
+    note_failure(args, err.status, err.message);
 }
 
 void tensord_args_list(tensord_args *args, const char *key)
@@ -165,7 +165,7 @@ void tensord_args_end(tensord_args *args)
     if (args->depth)
         args->depth--;
     else
-        note_mistake(args, TD_INVALID, "the arguments end a list or a map that never began");
+        note_failure(args, TD_INVALID, "the arguments end a list or a map that never began");
 }
 
 static void append_result_tensor(tensord_args *args, const char *key, const tensord_tensor *tensor)

@@ -19,7 +19,7 @@ struct tensord_args {
     size_t outermost;               /* the number of values that are in no list or map */
     size_t open[TENSORD_MAX_DEPTH]; /* indices of the lists and maps that await their end */
     size_t depth;
-    td_failure *mistake; /* the first */
+    td_failure *failure; /* the first */
     td_pool pool;
 };
 

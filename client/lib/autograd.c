@@ -24,7 +24,7 @@ tensord_future *tensord_context_open_async(tensord_client *client, const char *w
     td_request_to(request, worker);
     Td__OpenContext *open = TD_REQUEST_BODY(request, OPEN_CONTEXT, open_context, open_context);
     open->attached = !(request->options.flags & TENSORD_DETACHED);
-    return td_request_post(request, &reply);
+    return td_request_submit(request, &reply);
 }
 
 tensord_status tensord_context_open(tensord_client *client, const char *worker,
@@ -47,7 +47,7 @@ tensord_future *tensord_context_close_async(tensord_client *client, const char *
     td_request_to_home(request, context);
     Td__Context *close = TD_REQUEST_BODY(request, CLOSE_CONTEXT, close_context, context);
     close->id = td_request_text(request, context);
-    return td_request_post(request, &td_reply_done);
+    return td_request_submit(request, &td_reply_done);
 }
 
 tensord_status tensord_context_close(tensord_client *client, const char *context,
@@ -71,7 +71,7 @@ tensord_future *tensord_backward_async(tensord_client *client, tensord_ref *root
     backward->gradient = td_request_values(request, gradient, &backward->n_gradient);
     backward->retain_graph = (request->options.flags & TENSORD_RETAIN_GRAPH) != 0;
     backward->detect_anomaly = (request->options.flags & TENSORD_DETECT_ANOMALY) != 0;
-    return td_request_post(request, &td_reply_done);
+    return td_request_submit(request, &td_reply_done);
 }
 
 tensord_status tensord_backward(tensord_client *client, tensord_ref *root,
@@ -90,7 +90,7 @@ tensord_future *tensord_gradient_async(tensord_client *client, tensord_ref *leaf
     td_request_in_context(request, true);
     request->envelope.body_case = TD__ENVELOPE__BODY_GRADIENT;
     request->envelope.gradient = td_request_handle(request, leaf);
-    return td_request_post(request, &td_reply_values);
+    return td_request_submit(request, &td_reply_values);
 }
 
 tensord_status tensord_gradient(tensord_client *client, tensord_ref *leaf,
@@ -122,7 +122,7 @@ tensord_future *tensord_step_async(tensord_client *client, const char *optimizer
     step->n_parameters = count;
     step->average = (request->options.flags & TENSORD_AVERAGE) != 0;
     step->settings = td_request_values(request, settings, &step->n_settings);
-    return td_request_post(request, &reply);
+    return td_request_submit(request, &reply);
 }
 
 tensord_status tensord_step(tensord_client *client, const char *optimizer,
@@ -148,7 +148,7 @@ tensord_future *tensord_clip_gradients_async(tensord_client *client, tensord_ref
     clip->max_norm = max_norm;
     clip->norm_type = norm_type;
     clip->error_if_nonfinite = (request->options.flags & TENSORD_ERROR_IF_NONFINITE) != 0;
-    return td_request_post(request, &td_reply_values);
+    return td_request_submit(request, &td_reply_values);
 }
 
 tensord_status tensord_clip_gradients(tensord_client *client, tensord_ref *const *parameters,

@@ -26,7 +26,7 @@ tensord_future *tensord_call_async(tensord_client *client, const char *worker, c
     tensord_future *request = td_request_new(client, call_label(function), options);
     td_request_to(request, worker);
     fill_call(request, TD_REQUEST_BODY(request, CALL, call, call), function, args);
-    return td_request_post(request, &td_reply_values);
+    return td_request_submit(request, &td_reply_values);
 }
 
 tensord_status tensord_call(tensord_client *client, const char *worker, const char *function,
@@ -46,7 +46,7 @@ tensord_future *tensord_run_async(tensord_client *client, const char *worker, co
     Td__Call *call = TD_REQUEST_BODY(request, CALL, call, call);
     fill_call(request, call, request->label, args);
     call->source = td_request_source(request, source);
-    return td_request_post(request, &td_reply_values);
+    return td_request_submit(request, &td_reply_values);
 }
 
 tensord_status tensord_run(tensord_client *client, const char *worker, const char *name,
@@ -76,7 +76,7 @@ tensord_future *tensord_remote_async(tensord_client *client, const char *worker,
     remote->keep = td_request_keep(request, refs, count);
     remote->results = (uint32_t)count;
     remote->async = (request->options.flags & TENSORD_DEFER_ERRORS) != 0;
-    return td_request_post(request, &td_reply_kept);
+    return td_request_submit(request, &td_reply_kept);
 }
 
 tensord_status tensord_remote(tensord_client *client, const char *worker, const char *function,
@@ -101,7 +101,7 @@ tensord_future *tensord_put_async(tensord_client *client, const char *worker,
     td_request_tensor(request, tensor);
     if (request->envelope.n_tensors && request->options.device)
         request->envelope.tensors[0]->device = td_request_text(request, request->options.device);
-    return td_request_post(request, &td_reply_kept);
+    return td_request_submit(request, &td_reply_kept);
 }
 
 tensord_status tensord_put(tensord_client *client, const char *worker, const tensord_input *tensor,
@@ -119,7 +119,7 @@ tensord_future *tensord_fork_async(tensord_client *client, tensord_ref *ref,
     Td__Fork *body = TD_REQUEST_BODY(request, FORK, fork, fork);
     body->handle = td_request_handle(request, ref);
     body->keep = td_request_keep(request, fork, 1);
-    return td_request_post(request, &td_reply_kept);
+    return td_request_submit(request, &td_reply_kept);
 }
 
 tensord_status tensord_fork(tensord_client *client, tensord_ref *ref,
@@ -152,7 +152,7 @@ tensord_future *tensord_fetch_async(tensord_client *client, tensord_ref *const *
     Td__Fetch *fetch = TD_REQUEST_BODY(request, FETCH, fetch, fetch);
     fetch->handles = handles_of_one_worker(request, refs, count);
     fetch->n_handles = count;
-    return td_request_post(request, &td_reply_values);
+    return td_request_submit(request, &td_reply_values);
 }
 
 tensord_status tensord_fetch(tensord_client *client, tensord_ref *const *refs, size_t count,
@@ -178,7 +178,7 @@ tensord_future *tensord_drop_async(tensord_client *client, tensord_ref *const *r
     drop->handles = handles_of_one_worker(request, refs, count);
     drop->n_handles = count;
     drop->missing_ok = (request->options.flags & TENSORD_MISSING_OK) != 0;
-    return td_request_post(request, &reply);
+    return td_request_submit(request, &reply);
 }
 
 tensord_status tensord_drop(tensord_client *client, tensord_ref *const *refs, size_t count,

@@ -1,7 +1,7 @@
 #include "client/lib/client.h"
 
 #include "client/lib/failure.h"
-#include "client/lib/flight.h"
+#include "client/lib/in_flight.h"
 #include "client/lib/loop.h"
 #include "client/lib/spool.h"
 #include "common/clock.h"
@@ -73,7 +73,7 @@ tensord_status tensord_client_open(const char *cluster_file, tensord_client **cl
     if (td_loop_init(made, &err) != TD_OK || load(made, cluster_file, &err) != TD_OK) {
         td_client_unref(made);
         *client = NULL;
-        return td_report(error, err.status, err.message);
+        return td_export_error(error, err.status, err.message);
     }
     made->spool = td_spool_join();
     *client = made;
@@ -84,15 +84,15 @@ void tensord_client_close(tensord_client *client)
 {
     if (!client)
         return;
-    td_loop_enter(client);
+    td_loop_lock(client);
     td_loop_close(client);
-    td_flights_close(client);
+    td_in_flight_close(client);
     for (size_t i = 0; i < client->cluster->count; i++) {
         if (client->peers[i].link)
             td_link_free(TD_TAKE(client->peers[i].link));
     }
     td_spool_leave(TD_TAKE(client->spool));
-    td_loop_leave(client);
+    td_loop_unlock(client);
     td_spare_close(&client->spare);
     td_client_unref(client);
 }
@@ -134,7 +134,7 @@ tensord_status tensord_worker_find(const tensord_client *client, const char *nam
     td_error err;
     td_peer *peer = NULL;
     if (td_client_peer(client, name, &peer, &err) != TD_OK)
-        return td_report(error, err.status, err.message);
+        return td_export_error(error, err.status, err.message);
     if (index)
         *index = (size_t)(peer - client->peers);
     return TENSORD_OK;

@@ -1,9 +1,9 @@
 /* The client, and how threads share it.
  *
- * The transport belongs to one thread at a time: the one that holds the *baton*. A thread that
- * waits takes the baton if it is free and turns the event loop for everyone; other waiters sleep.
- * Starting, cancelling and releasing need no baton. They leave *mail* for the next turn, under a
- * mutex that is never held across a wait or a callback. */
+ * The transport belongs to one thread at a time: the one that holds the *loop lock*. A thread that
+ * waits takes the lock if it is free and runs the event loop for everyone; other waiters sleep.
+ * Starting, cancelling and releasing need no loop lock. They add to the *submit queue*, which the
+ * next iteration reads, under a mutex that is never held across a wait or a callback. */
 #pragma once
 
 #include <pthread.h>
@@ -17,7 +17,7 @@
 #include "common/net/link.h"
 #include "common/net/spin.h"
 
-/* The baton guards all but `client` and `name`. */
+/* The loop lock guards all but `client` and `name`. */
 typedef struct td_peer {
     tensord_client *client;
     const char *name;
@@ -27,45 +27,45 @@ typedef struct td_peer {
     bool unflushed;
 } td_peer;
 
-typedef struct td_mail {
+typedef struct td_submit_queue {
     tensord_future *requests; /* in the order of their starts */
     tensord_future *cancels;
     tensord_ref *released;
-} td_mail;
+} td_submit_queue;
 
 struct tensord_client {
     atomic_size_t count; /* one until it is closed, and one for each thing that points here */
     td_cluster *cluster;
     td_peer *peers; /* in the cluster's order */
     td_tls *tls;
-    int bell; /* an eventfd that wakes the loop */
+    int wakeup_fd; /* an eventfd that wakes the loop */
     td_spare spare;
     _Atomic uint64_t timeout;
     atomic_bool interrupted;
-    atomic_bool news;        /* a request finished since tensord_poll() last said so */
-    atomic_uintptr_t holder; /* the thread with the baton, or 0; changed under the mutex */
+    atomic_bool has_completion; /* a request finished since tensord_poll() last said so */
+    atomic_uintptr_t holder;    /* the thread with the loop lock, or 0; changed under the mutex */
 
     /* The mutex guards these. */
     pthread_mutex_t mutex;
-    pthread_cond_t vacant;
-    size_t contenders; /* threads that need the baton itself */
-    struct td_waiter *sleepers;
-    bool polling; /* the holder has taken the mail, and may be asleep in the kernel */
+    pthread_cond_t unlocked;
+    size_t contenders; /* threads that need the loop lock itself */
+    struct td_loop_waiter *sleepers;
+    bool polling; /* the holder has taken the submit queue, and may be asleep in the kernel */
     bool closed;
-    td_mail mail;
+    td_submit_queue submitted;
     td_id_source ids;
 
-    /* The baton guards these. */
+    /* The loop lock guards these. */
     struct event_base *base;
-    struct event *bell_event;
-    struct event *alarm;
+    struct event *wakeup_event;
+    struct event *wait_timer;
     td_spin spin;
     unsigned nesting;
     td_refresh refresh;
     tensord_profile *profile; /* that is running, if any */
     struct td_spool *spool;   /* under `tensorctl profile` */
     uint64_t last_event;
-    /* A request that was taken from the mail is in one of these lists until it is done. */
+    /* A request that was taken from the submit queue is in one of these lists until it is done. */
     tensord_future *ready;
     tensord_future *active;
     tensord_future *finished;
@@ -80,7 +80,7 @@ td_status td_client_peer(const tensord_client *client, const char *worker, td_pe
 /* Microseconds, where 0 is no limit, for a public number of seconds. */
 uint64_t td_duration(double seconds);
 
-/* With the baton. The message leaves, at the latest, with the next td_client_flush(). */
+/* With the loop lock. The message leaves, at the latest, with the next td_client_flush(). */
 void td_peer_send(td_peer *peer, Td__Envelope *envelope, td_payload *payload, int64_t deadline,
                   td_exchange *exchange);
 void td_client_flush(tensord_client *client);

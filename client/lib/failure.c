@@ -14,7 +14,7 @@ td_failure *td_failure_new(td_status status, const char *message)
     return failure;
 }
 
-tensord_status td_report(tensord_error *error, td_status status, const char *message)
+tensord_status td_export_error(tensord_error *error, td_status status, const char *message)
 {
     if (error) {
         error->status = (tensord_status)status;

@@ -23,4 +23,4 @@ static inline td_failure *td_failure_copy(const td_failure *failure)
 }
 
 /* Fills the caller's error, which may be NULL, and returns the status. */
-tensord_status td_report(tensord_error *error, td_status status, const char *message);
+tensord_status td_export_error(tensord_error *error, td_status status, const char *message);

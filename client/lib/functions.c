@@ -16,7 +16,7 @@ tensord_future *tensord_define_async(tensord_client *client, const char *worker,
     Td__Define *define = TD_REQUEST_BODY(request, DEFINE, define, define);
     define->name = td_request_text(request, name);
     define->source = td_request_source(request, source);
-    return td_request_post(request, &td_reply_done);
+    return td_request_submit(request, &td_reply_done);
 }
 
 tensord_status tensord_define(tensord_client *client, const char *worker, const char *name,
@@ -33,7 +33,7 @@ tensord_future *tensord_undefine_async(tensord_client *client, const char *worke
     tensord_future *request = td_request_new(client, "undefine", options);
     td_request_to(request, worker);
     TD_REQUEST_BODY(request, UNDEFINE, undefine, undefine)->name = td_request_text(request, name);
-    return td_request_post(request, &td_reply_done);
+    return td_request_submit(request, &td_reply_done);
 }
 
 tensord_status tensord_undefine(tensord_client *client, const char *worker, const char *name,

@@ -2,7 +2,7 @@
 
 #include <utlist.h>
 
-#include "client/lib/flight.h"
+#include "client/lib/in_flight.h"
 #include "client/lib/loop.h"
 #include "common/memory.h"
 
@@ -25,7 +25,7 @@ void td_future_note(tensord_future *future, td_failure *failure)
         future->failure = failure;
 }
 
-void td_future_blame(tensord_future *future, td_error *err)
+void td_future_fail(tensord_future *future, td_error *err)
 {
     td_error_prefix(err, "%s", future->label);
     if (future->peer)
@@ -37,7 +37,7 @@ void td_future_complete(tensord_future *future)
 {
     for (size_t i = 0; i < future->output_count; i++) {
         tensord_ref *ref = future->outputs[i];
-        ref->maker = NULL;
+        ref->producer = NULL;
         if (future->failure)
             ref->failure = td_failure_copy(future->failure);
         if (!future->sent)
@@ -57,7 +57,7 @@ void td_future_complete(tensord_future *future)
         future->options.done(future->options.user, future);
     }
     future->stage = TD_STAGE_DONE;
-    td_loop_announce(future->client, future);
+    td_loop_notify(future->client, future);
     td_future_unref(future);
 }
 
@@ -71,9 +71,9 @@ bool tensord_future_done(const tensord_future *future)
 tensord_status tensord_future_status(const tensord_future *future, tensord_error *error)
 {
     if (future->stage == TD_STAGE_RUNNING)
-        return td_report(error, TD_INVALID, "the request is not done");
+        return td_export_error(error, TD_INVALID, "the request is not done");
     const td_failure *failure = future->failure;
-    return failure ? td_report(error, failure->status, failure->message) : TENSORD_OK;
+    return failure ? td_export_error(error, failure->status, failure->message) : TENSORD_OK;
 }
 
 const tensord_value *tensord_future_result(const tensord_future *future)
@@ -82,13 +82,13 @@ const tensord_value *tensord_future_result(const tensord_future *future)
 }
 
 /* Ends a request that is still running, with this cause. */
-static void give_up(tensord_future *future, td_status status, const char *cause)
+static void abandon(tensord_future *future, td_status status, const char *cause)
 {
     if (tensord_future_done(future))
         return;
-    td_loop_enter(future->client);
-    td_flight_abandon(future, status, cause);
-    td_loop_leave(future->client);
+    td_loop_lock(future->client);
+    td_in_flight_abandon(future, status, cause);
+    td_loop_unlock(future->client);
 }
 
 tensord_status tensord_future_finish(tensord_future *future, tensord_value **result,
@@ -96,9 +96,9 @@ tensord_status tensord_future_finish(tensord_future *future, tensord_value **res
 {
     if (tensord_future_wait(future, TENSORD_FOREVER) != TENSORD_EVENT_DONE) {
         if (td_loop_held(future->client))
-            give_up(future, TD_INVALID, "a callback must not wait");
+            abandon(future, TD_INVALID, "a callback must not wait");
         else
-            give_up(future, TD_FAILED, "interrupted");
+            abandon(future, TD_FAILED, "interrupted");
     }
     tensord_status status = tensord_future_status(future, error);
     if (result)
@@ -111,17 +111,17 @@ void tensord_future_cancel(tensord_future *future)
 {
     if (future->stage != TD_STAGE_RUNNING || atomic_exchange(&future->cancelled, true))
         return;
-    td_mail *mail = td_mail_open(future->client);
-    if (!mail)
+    td_submit_queue *queue = td_submit_begin(future->client);
+    if (!queue)
         return;
     atomic_fetch_add(&future->count, 1);
-    LL_PREPEND2(mail->cancels, future, next_cancel);
-    td_mail_post(future->client);
+    LL_PREPEND2(queue->cancels, future, next_cancel);
+    td_submit_end(future->client);
 }
 
 void tensord_future_abandon(tensord_future *future)
 {
-    give_up(future, TD_FAILED, "abandoned");
+    abandon(future, TD_FAILED, "abandoned");
 }
 
 void tensord_future_free(tensord_future *future)

@@ -1,4 +1,4 @@
-/* A request, from its start to its result. request.h builds one, and flight.h flies it. */
+/* A request, from its start to its result. request.h builds one, and in_flight.h sends it. */
 #pragma once
 
 #include "client/lib/ref.h"
@@ -8,7 +8,7 @@
 /* The response that a kind of request expects. */
 typedef struct td_reply {
     Td__Envelope__BodyCase body;
-    /* Fills the future's result, which starts as an empty list. Optional. Runs with the baton. */
+    /* Optional. With the loop lock, fills the future's result, which starts as an empty list. */
     td_status (*decode)(tensord_future *future, const Td__Envelope *response, td_error *err);
     /* Optional. Adds to the message of a failure that is not the worker's answer. */
     void (*explain)(const tensord_future *future, td_error *failure);
@@ -21,8 +21,8 @@ typedef struct td_use {
     Td__Handle *wire;
     struct td_use *next_of_user;
     bool by_reference; /* a function gets the reference, not its value */
-    /* While the handle is pending, the use is among its maker's dependents. */
-    tensord_future *maker;
+    /* While the handle is pending, the use is among its producer's dependents. */
+    tensord_future *producer;
     bool blocks;
     struct td_use *prev, *next;
 } td_use;
@@ -34,7 +34,7 @@ typedef enum td_stage {
 } td_stage;
 
 struct tensord_future {
-    atomic_size_t count; /* the caller's, the flight's, and one while a cancel is in the mail */
+    atomic_size_t count; /* the caller's, one while in flight, and one for a queued cancel */
     _Atomic td_stage stage;
     atomic_bool cancelled;
     tensord_client *client;
@@ -44,7 +44,7 @@ struct tensord_future {
     td_failure *failure;
     td_result *result;
 
-    /* The request: the starting thread's until it is posted, and then the baton's. */
+    /* The request: the starting thread's until it is submitted, and then under the loop lock. */
     const char *label; /* for messages: the op, or the kind of request */
     tensord_options options;
     int64_t deadline;
@@ -58,7 +58,7 @@ struct tensord_future {
     td_upload upload;
     td_download download;
 
-    /* The flight: the baton's. */
+    /* While it is in flight, under the loop lock. */
     td_exchange exchange;
     tensord_future **list; /* the client's list that has it */
     tensord_future *prev, *next;
@@ -78,7 +78,7 @@ void td_future_unref(tensord_future *future);
 void td_future_note(tensord_future *future, td_failure *failure);
 
 /* The same for a failure of the library's own, which gets "WORKER: LABEL: " before it. */
-void td_future_blame(tensord_future *future, td_error *err);
+void td_future_fail(tensord_future *future, td_error *err);
 
-/* Publishes the outcome, lets go of the request, runs `done`, and ends the flight's count. */
+/* Publishes the outcome, releases the request, runs `done`, and drops the in-flight count. */
 void td_future_complete(tensord_future *future);

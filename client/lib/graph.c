@@ -22,7 +22,7 @@ tensord_future *tensord_describe_nodes_async(tensord_client *client, tensord_ref
     body->n_nodes = count;
     body->limit = limit;
     body->walk = walk;
-    return td_request_post(request, &td_reply_values);
+    return td_request_submit(request, &td_reply_values);
 }
 
 tensord_status tensord_describe_nodes(tensord_client *client, tensord_ref *const *nodes,
@@ -46,7 +46,7 @@ tensord_future *tensord_set_node_async(tensord_client *client, tensord_ref *node
         body->sequence_nr = *sequence_nr;
     }
     body->metadata = td_request_values(request, metadata, &body->n_metadata);
-    return td_request_post(request, &td_reply_done);
+    return td_request_submit(request, &td_reply_done);
 }
 
 tensord_status tensord_set_node(tensord_client *client, tensord_ref *node,
@@ -63,7 +63,7 @@ tensord_future *tensord_prioritize_async(tensord_client *client, tensord_ref *no
     tensord_future *request = request_about(client, "prioritize", node, true, options);
     request->envelope.body_case = TD__ENVELOPE__BODY_PRIORITIZE;
     request->envelope.prioritize = td_request_handle(request, node);
-    return td_request_post(request, &td_reply_values);
+    return td_request_submit(request, &td_reply_values);
 }
 
 tensord_status tensord_prioritize(tensord_client *client, tensord_ref *node,
@@ -80,7 +80,7 @@ tensord_future *tensord_retain_grad_async(tensord_client *client, tensord_ref *r
     Td__AddHook *body = TD_REQUEST_BODY(request, ADD_HOOK, add_hook, add_hook);
     body->target = td_request_handle(request, ref);
     body->kind = TD__ADD_HOOK__KIND__RETAIN_GRAD;
-    return td_request_post(request, &td_reply_done);
+    return td_request_submit(request, &td_reply_done);
 }
 
 tensord_status tensord_retain_grad(tensord_client *client, tensord_ref *ref,
@@ -104,7 +104,7 @@ tensord_future *tensord_hook_add_async(tensord_client *client, tensord_ref *targ
     /* On the wire, an empty source stands for none. */
     body->source = td_request_text(request, source && !*source ? "\n" : source);
     body->arguments = td_request_values(request, args, &body->n_arguments);
-    return td_request_post(request, &td_reply_values);
+    return td_request_submit(request, &td_reply_values);
 }
 
 tensord_status tensord_hook_add(tensord_client *client, tensord_ref *target, tensord_hook_kind kind,
@@ -131,7 +131,7 @@ tensord_future *tensord_hook_remove_async(tensord_client *client, const char *ho
     Td__RemoveHook *body = TD_REQUEST_BODY(request, REMOVE_HOOK, remove_hook, remove_hook);
     body->id = td_request_text(request, id);
     body->missing_ok = (request->options.flags & TENSORD_MISSING_OK) != 0;
-    return td_request_post(request, &td_reply_done);
+    return td_request_submit(request, &td_reply_done);
 }
 
 tensord_status tensord_hook_remove(tensord_client *client, const char *hook,
@@ -152,7 +152,7 @@ tensord_future *tensord_list_hooks_async(tensord_client *client, const char *wor
         body->target = td_request_handle(request, target);
     }
     body->after = td_request_text(request, after);
-    return td_request_post(request, &td_reply_page);
+    return td_request_submit(request, &td_reply_page);
 }
 
 tensord_status tensord_list_hooks(tensord_client *client, const char *worker, tensord_ref *target,

@@ -58,7 +58,7 @@ tensord_status tensord_group_new(tensord_client *client, const char *id, const c
     td_error err;
     *group = NULL;
     if (group_new(client, id, workers, count, rank, group, &err) != TD_OK)
-        return td_report(error, err.status, err.message);
+        return td_export_error(error, err.status, err.message);
     return TENSORD_OK;
 }
 
@@ -104,9 +104,9 @@ tensord_future *tensord_group_form_async(tensord_client *client, const char *nam
         meet->rank = (uint32_t)rank;
         td_request_to(request, meet->workers[0]);
     } else {
-        td_future_blame(request, &err);
+        td_future_fail(request, &err);
     }
-    return td_request_post(request, &td_reply_values);
+    return td_request_submit(request, &td_reply_values);
 }
 
 tensord_status tensord_group_form(tensord_client *client, const char *name,
@@ -134,7 +134,7 @@ tensord_future *tensord_barrier_async(tensord_client *client, const char *worker
     Td__Meet *meet = TD_REQUEST_BODY(request, MEET, meet, meet);
     meet->name = td_request_text(request, name);
     meet->count = wire_number(count);
-    return td_request_post(request, &reply);
+    return td_request_submit(request, &reply);
 }
 
 tensord_status tensord_barrier(tensord_client *client, const char *worker, const char *name,
@@ -198,7 +198,7 @@ tensord_future *tensord_group_collective_async(tensord_group *group,
         *ref = NULL;
     body->keep =
         td_request_keep(request, ref, tensord_collective_has_result(collective, group->rank));
-    return td_request_post(request, &td_reply_kept);
+    return td_request_submit(request, &td_reply_kept);
 }
 
 tensord_status tensord_group_collective(tensord_group *group, const tensord_collective *collective,
@@ -218,7 +218,7 @@ tensord_future *tensord_group_send_async(tensord_group *group, size_t destinatio
     send->destination = wire_number(destination);
     send->tag = tag;
     send->values = td_request_values(request, values, &send->n_values);
-    return td_request_post(request, &td_reply_done);
+    return td_request_submit(request, &td_reply_done);
 }
 
 tensord_status tensord_group_send(tensord_group *group, size_t destination, int64_t tag,
@@ -255,7 +255,7 @@ tensord_future *tensord_group_recv_async(tensord_group *group, size_t source, in
     }
     receive->tag = tag;
     receive->keep = td_request_keep(request, NULL, 0);
-    return td_request_post(request, &reply);
+    return td_request_submit(request, &reply);
 }
 
 tensord_status tensord_group_recv(tensord_group *group, size_t source, int64_t tag,
@@ -276,7 +276,7 @@ tensord_future *tensord_group_average_gradients_async(tensord_group *group,
     body->member = member_of(request, group, true);
     body->parameters = td_request_handles(request, parameters, count);
     body->n_parameters = count;
-    return td_request_post(request, &td_reply_done);
+    return td_request_submit(request, &td_reply_done);
 }
 
 tensord_status tensord_group_average_gradients(tensord_group *group, tensord_ref *const *parameters,

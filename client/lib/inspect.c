@@ -88,7 +88,7 @@ tensord_future *tensord_worker_status_async(tensord_client *client, const char *
     tensord_future *request = td_request_new(client, "status", options);
     td_request_to(request, worker);
     TD_REQUEST_BODY(request, STATUS, status, empty);
-    return td_request_post(request, &reply);
+    return td_request_submit(request, &reply);
 }
 
 tensord_status tensord_worker_status(tensord_client *client, const char *worker,
@@ -157,7 +157,7 @@ tensord_future *tensord_list_references_async(tensord_client *client, const char
         TD_REQUEST_BODY(request, LIST_REFERENCES, list_references, list_references);
     list->key = td_request_text(request, key);
     list->after = td_request_text(request, after);
-    return td_request_post(request, &reply);
+    return td_request_submit(request, &reply);
 }
 
 tensord_status tensord_list_references(tensord_client *client, const char *worker, const char *key,
@@ -197,7 +197,7 @@ tensord_future *tensord_list_contexts_async(tensord_client *client, const char *
     td_request_to(request, worker);
     Td__ListContexts *list = TD_REQUEST_BODY(request, LIST_CONTEXTS, list_contexts, list_contexts);
     list->after = td_request_text(request, after);
-    return td_request_post(request, &reply);
+    return td_request_submit(request, &reply);
 }
 
 tensord_status tensord_list_contexts(tensord_client *client, const char *worker, const char *after,
@@ -236,7 +236,7 @@ tensord_future *tensord_list_ops_async(tensord_client *client, const char *worke
     td_request_to(request, worker);
     Td__ListOps *list = TD_REQUEST_BODY(request, LIST_OPS, list_ops, list_ops);
     list->name = td_request_text(request, name);
-    return td_request_post(request, &reply);
+    return td_request_submit(request, &reply);
 }
 
 tensord_status tensord_list_ops(tensord_client *client, const char *worker, const char *name,

@@ -35,7 +35,7 @@ static void choose_keys(tensord_future *request, Td__Keep *keep, size_t count)
     const tensord_options *options = &request->options;
     td_error err;
     if (check_names(options, count, &err) != TD_OK) {
-        td_future_blame(request, &err);
+        td_future_fail(request, &err);
     } else if (options->name_count) {
         keep->n_names = options->name_count;
         keep->names = TD_POOL_ARRAY(&request->pool, char *, keep->n_names);
@@ -77,7 +77,7 @@ Td__Keep *td_request_keep(tensord_future *request, tensord_ref **refs, size_t co
     request->output_count = count;
     for (size_t i = 0; i < count; i++) {
         tensord_ref *ref = new_output(request, keep, i, count);
-        ref->maker = request;
+        ref->producer = request;
         request->outputs[i] = ref;
         if (refs)
             refs[i] = tensord_ref_retain(ref);

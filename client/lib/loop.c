@@ -6,36 +6,36 @@
 #include <unistd.h>
 #include <utlist.h>
 
-#include "client/lib/flight.h"
 #include "client/lib/future.h"
+#include "client/lib/in_flight.h"
 #include "common/clock.h"
 #include "common/file.h"
 
 /* A thread inside tensord_future_wait() or tensord_poll(). */
-typedef struct td_waiter {
+typedef struct td_loop_waiter {
     tensord_client *client;
     const tensord_future *future; /* NULL for any */
     int64_t deadline;
     atomic_bool readable;
-    bool served; /* the loop has turned since the wait began */
+    bool served; /* the loop has run since the wait began */
     pthread_cond_t woken;
-    struct td_waiter *prev, *next;
-} td_waiter;
+    struct td_loop_waiter *prev, *next;
+} td_loop_waiter;
 
-static void ring(const tensord_client *client)
+static void wake_loop(const tensord_client *client)
 {
     int saved = errno; /* for signal handlers */
-    eventfd_write(client->bell, 1);
+    eventfd_write(client->wakeup_fd, 1);
     errno = saved;
 }
 
-static void on_bell(evutil_socket_t fd, short events, void *unused)
+static void on_wakeup(evutil_socket_t fd, short events, void *unused)
 {
-    eventfd_t rings = 0;
-    eventfd_read(fd, &rings);
+    eventfd_t count = 0;
+    eventfd_read(fd, &count);
 }
 
-static void on_alarm(evutil_socket_t fd, short events, void *unused)
+static void on_wait_timer(evutil_socket_t fd, short events, void *unused)
 {
 }
 
@@ -56,63 +56,63 @@ static struct event_base *new_base(void)
 td_status td_loop_init(tensord_client *client, td_error *err)
 {
     pthread_mutex_init(&client->mutex, NULL);
-    pthread_cond_init(&client->vacant, NULL);
+    pthread_cond_init(&client->unlocked, NULL);
     client->spin = td_spin_init();
-    client->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (client->bell >= 0)
+    client->wakeup_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (client->wakeup_fd >= 0)
         client->base = new_base();
     if (client->base) {
-        client->bell_event =
-            event_new(client->base, client->bell, EV_READ | EV_PERSIST, on_bell, NULL);
-        client->alarm = evtimer_new(client->base, on_alarm, NULL);
+        client->wakeup_event =
+            event_new(client->base, client->wakeup_fd, EV_READ | EV_PERSIST, on_wakeup, NULL);
+        client->wait_timer = evtimer_new(client->base, on_wait_timer, NULL);
     }
-    if (!client->bell_event || !client->alarm || event_add(client->bell_event, NULL) != 0)
+    if (!client->wakeup_event || !client->wait_timer || event_add(client->wakeup_event, NULL) != 0)
         return td_fail(err, TD_LIMIT, "cannot make an event loop: %s", td_system_text(errno).text);
     return TD_OK;
 }
 
 void td_loop_destroy(tensord_client *client)
 {
-    if (client->bell_event)
-        event_free(client->bell_event);
-    if (client->alarm)
-        event_free(client->alarm);
+    if (client->wakeup_event)
+        event_free(client->wakeup_event);
+    if (client->wait_timer)
+        event_free(client->wait_timer);
     if (client->base)
         event_base_free(client->base);
-    if (client->bell >= 0)
-        close(client->bell);
-    pthread_cond_destroy(&client->vacant);
+    if (client->wakeup_fd >= 0)
+        close(client->wakeup_fd);
+    pthread_cond_destroy(&client->unlocked);
     pthread_mutex_destroy(&client->mutex);
 }
 
-/* ---- The baton */
+/* ---- The loop lock */
 
 bool td_loop_held(const tensord_client *client)
 {
     return client->holder == (uintptr_t)pthread_self();
 }
 
-/* With the mutex: makes the holder's turn end soon. */
-static void nudge(tensord_client *client)
+/* With the mutex: makes the holder's iteration end soon. */
+static void end_polling(tensord_client *client)
 {
     if (client->polling && !td_loop_held(client)) {
         client->polling = false;
-        ring(client);
+        wake_loop(client);
     }
 }
 
-/* With the mutex: while anyone waits, someone must turn the loop. */
-static void offer_baton(tensord_client *client)
+/* With the mutex: while anyone waits, someone must run the loop. */
+static void wake_next_holder(tensord_client *client)
 {
     if (client->holder)
         return;
     if (client->contenders)
-        pthread_cond_signal(&client->vacant);
+        pthread_cond_signal(&client->unlocked);
     else if (client->sleepers)
         pthread_cond_signal(&client->sleepers->woken);
 }
 
-void td_loop_enter(tensord_client *client)
+void td_loop_lock(tensord_client *client)
 {
     if (td_loop_held(client)) {
         client->nesting++;
@@ -120,15 +120,15 @@ void td_loop_enter(tensord_client *client)
     }
     pthread_mutex_lock(&client->mutex);
     client->contenders++;
-    nudge(client);
+    end_polling(client);
     while (client->holder)
-        pthread_cond_wait(&client->vacant, &client->mutex);
+        pthread_cond_wait(&client->unlocked, &client->mutex);
     client->contenders--;
     client->holder = (uintptr_t)pthread_self();
     pthread_mutex_unlock(&client->mutex);
 }
 
-void td_loop_leave(tensord_client *client)
+void td_loop_unlock(tensord_client *client)
 {
     if (client->nesting) {
         client->nesting--;
@@ -136,34 +136,34 @@ void td_loop_leave(tensord_client *client)
     }
     pthread_mutex_lock(&client->mutex);
     client->holder = 0;
-    offer_baton(client);
+    wake_next_holder(client);
     pthread_mutex_unlock(&client->mutex);
 }
 
-/* ---- The mail */
+/* ---- The submit queue */
 
-td_mail *td_mail_open(tensord_client *client)
+td_submit_queue *td_submit_begin(tensord_client *client)
 {
     pthread_mutex_lock(&client->mutex);
     if (!client->closed)
-        return &client->mail;
+        return &client->submitted;
     pthread_mutex_unlock(&client->mutex);
     return NULL;
 }
 
-void td_mail_post(tensord_client *client)
+void td_submit_end(tensord_client *client)
 {
-    nudge(client);
+    end_polling(client);
     pthread_mutex_unlock(&client->mutex);
 }
 
-td_mail td_mail_take(tensord_client *client)
+td_submit_queue td_submit_take(tensord_client *client)
 {
     pthread_mutex_lock(&client->mutex);
-    td_mail mail = client->mail;
-    client->mail = (td_mail){0};
+    td_submit_queue queue = client->submitted;
+    client->submitted = (td_submit_queue){0};
     pthread_mutex_unlock(&client->mutex);
-    return mail;
+    return queue;
 }
 
 /* ---- Waiting */
@@ -171,17 +171,17 @@ td_mail td_mail_take(tensord_client *client)
 /* With the mutex. NULL stands for those who poll. */
 static void wake_sleepers(const tensord_client *client, const tensord_future *future)
 {
-    td_waiter *waiter = NULL;
+    td_loop_waiter *waiter = NULL;
     DL_FOREACH(client->sleepers, waiter) {
         if (!waiter->future || waiter->future == future)
             pthread_cond_signal(&waiter->woken);
     }
 }
 
-void td_loop_announce(tensord_client *client, const tensord_future *future)
+void td_loop_notify(tensord_client *client, const tensord_future *future)
 {
     pthread_mutex_lock(&client->mutex);
-    client->news = true;
+    client->has_completion = true;
     wake_sleepers(client, future);
     pthread_mutex_unlock(&client->mutex);
 }
@@ -195,26 +195,26 @@ void td_loop_close(tensord_client *client)
 }
 
 /* With the mutex: whether the wait has what it came for. */
-static bool satisfied(const td_waiter *waiter)
+static bool satisfied(const td_loop_waiter *waiter)
 {
     const tensord_client *client = waiter->client;
     if (waiter->future)
         return waiter->future->stage == TD_STAGE_DONE;
-    return client->news || waiter->readable || client->closed;
+    return client->has_completion || waiter->readable || client->closed;
 }
 
-static bool has_elapsed(const td_waiter *waiter)
+static bool has_elapsed(const td_loop_waiter *waiter)
 {
     return waiter->deadline != TD_NO_DEADLINE && td_now() >= waiter->deadline;
 }
 
-/* Whether the holder may sleep in the kernel. If so, others will ring from here on. */
-static bool may_block(const td_waiter *waiter)
+/* Whether the holder may sleep in the kernel. If so, others will wake it from here on. */
+static bool may_block(const td_loop_waiter *waiter)
 {
     tensord_client *client = waiter->client;
     pthread_mutex_lock(&client->mutex);
-    const td_mail *mail = &client->mail;
-    bool busy = mail->requests || mail->cancels || mail->released || client->ready ||
+    const td_submit_queue *queue = &client->submitted;
+    bool busy = queue->requests || queue->cancels || queue->released || client->ready ||
                 client->finished || client->contenders || client->interrupted;
     bool block = !busy && !satisfied(waiter) && !has_elapsed(waiter);
     client->polling = block;
@@ -222,31 +222,32 @@ static bool may_block(const td_waiter *waiter)
     return block;
 }
 
-/* With the baton: sends the mail, waits for the sockets once, and finishes what has ended. */
-static void turn(const td_waiter *waiter)
+/* With the loop lock: sends what is queued, waits for the sockets once, and finishes what has
+ * ended. */
+static void run_once(const td_loop_waiter *waiter)
 {
     tensord_client *client = waiter->client;
     td_refresh_run(client);
-    td_flights_launch(client);
+    td_in_flight_send(client);
     td_client_flush(client);
     bool block = may_block(waiter);
     bool timed = block && waiter->deadline != TD_NO_DEADLINE;
     if (timed) {
         struct timeval remaining = td_timeval(td_time_remaining(waiter->deadline));
-        evtimer_add(client->alarm, &remaining);
+        evtimer_add(client->wait_timer, &remaining);
     }
     if (block)
         td_spin_turn(&client->spin, client->base);
     else
         event_base_loop(client->base, EVLOOP_ONCE | EVLOOP_NONBLOCK);
     if (timed)
-        evtimer_del(client->alarm);
-    td_flights_settle(client);
+        evtimer_del(client->wait_timer);
+    td_in_flight_settle(client);
     td_client_flush(client); /* the cancels of those whose handles failed */
 }
 
 /* With the mutex. */
-static void sleep_until_woken(td_waiter *waiter)
+static void sleep_until_woken(td_loop_waiter *waiter)
 {
     tensord_client *client = waiter->client;
     pthread_condattr_t monotonic;
@@ -267,7 +268,7 @@ static void sleep_until_woken(td_waiter *waiter)
 }
 
 /* With the mutex: says whether the wait is over, and why. */
-static bool is_over(const td_waiter *waiter, tensord_event *event)
+static bool is_over(const td_loop_waiter *waiter, tensord_event *event)
 {
     tensord_client *client = waiter->client;
     if (waiter->future && satisfied(waiter))
@@ -276,7 +277,7 @@ static bool is_over(const td_waiter *waiter, tensord_event *event)
         *event = TENSORD_EVENT_INTERRUPTED;
     else if (!waiter->served)
         return false;
-    else if (!waiter->future && atomic_exchange(&client->news, false))
+    else if (!waiter->future && atomic_exchange(&client->has_completion, false))
         *event = TENSORD_EVENT_DONE;
     else if (waiter->readable)
         *event = TENSORD_EVENT_READABLE;
@@ -287,7 +288,7 @@ static bool is_over(const td_waiter *waiter, tensord_event *event)
     return true;
 }
 
-static tensord_event await(td_waiter *waiter, double seconds)
+static tensord_event await(td_loop_waiter *waiter, double seconds)
 {
     tensord_client *client = waiter->client;
     waiter->deadline = seconds == 0 ? 0 : td_deadline_after(td_duration(seconds));
@@ -298,17 +299,17 @@ static tensord_event await(td_waiter *waiter, double seconds)
         if (!client->holder && !client->contenders) {
             client->holder = (uintptr_t)pthread_self();
             pthread_mutex_unlock(&client->mutex);
-            turn(waiter);
+            run_once(waiter);
             pthread_mutex_lock(&client->mutex);
             client->holder = 0;
             client->polling = false;
         } else if (waiter->served) {
-            offer_baton(client);
+            wake_next_holder(client);
             sleep_until_woken(waiter);
         }
-        waiter->served = true; /* by this thread, or by the one that has the baton */
+        waiter->served = true; /* by this thread, or by the one that has the loop lock */
     }
-    offer_baton(client);
+    wake_next_holder(client);
     pthread_mutex_unlock(&client->mutex);
     return event;
 }
@@ -319,12 +320,12 @@ tensord_event tensord_future_wait(tensord_future *future, double seconds)
         return TENSORD_EVENT_DONE;
     if (td_loop_held(future->client))
         return TENSORD_EVENT_INTERRUPTED;
-    return await(&(td_waiter){.client = future->client, .future = future}, seconds);
+    return await(&(td_loop_waiter){.client = future->client, .future = future}, seconds);
 }
 
 static void on_readable(evutil_socket_t fd, short events, void *owner)
 {
-    td_waiter *waiter = owner;
+    td_loop_waiter *waiter = owner;
     tensord_client *client = waiter->client;
     pthread_mutex_lock(&client->mutex);
     waiter->readable = true;
@@ -336,20 +337,20 @@ tensord_event tensord_poll(tensord_client *client, int fd, double seconds)
 {
     if (td_loop_held(client))
         return TENSORD_EVENT_INTERRUPTED;
-    td_waiter waiter = {.client = td_client_ref(client)};
+    td_loop_waiter waiter = {.client = td_client_ref(client)};
     struct event *watch = NULL;
     if (fd >= 0) {
-        td_loop_enter(client);
+        td_loop_lock(client);
         watch = event_new(client->base, fd, EV_READ, on_readable, &waiter);
         if (!watch || event_add(watch, NULL) != 0)
             waiter.readable = true; /* the caller's read will tell what is wrong */
-        td_loop_leave(client);
+        td_loop_unlock(client);
     }
     tensord_event event = await(&waiter, seconds);
     if (watch) {
-        td_loop_enter(client);
+        td_loop_lock(client);
         event_free(watch);
-        td_loop_leave(client);
+        td_loop_unlock(client);
     }
     td_client_unref(client);
     return event;
@@ -358,5 +359,5 @@ tensord_event tensord_poll(tensord_client *client, int fd, double seconds)
 void tensord_interrupt(tensord_client *client)
 {
     client->interrupted = true;
-    ring(client);
+    wake_loop(client);
 }

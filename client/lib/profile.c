@@ -9,7 +9,7 @@
 #define KNOWN_FLAGS (TENSORD_PROFILE_SHAPES | TENSORD_PROFILE_MEMORY)
 
 enum {
-    PATIENCE_SECONDS = 5, /* for work that still runs when the profile stops */
+    WAIT_SECONDS = 5, /* for work that still runs when the profile stops */
     GRACE_SECONDS = 2,
 };
 
@@ -32,13 +32,14 @@ tensord_status tensord_profile_start(tensord_client *client, uint64_t flags,
 {
     *profile = NULL;
     if (flags & ~(uint64_t)KNOWN_FLAGS)
-        return td_report(error, TD_UNSUPPORTED, "a flag needs a later library than " TD_VERSION);
-    td_loop_enter(client);
+        return td_export_error(error, TD_UNSUPPORTED,
+                               "a flag needs a later library than " TD_VERSION);
+    td_loop_lock(client);
     if (!client->profile)
         *profile = client->profile = td_profile_new(client, flags);
-    td_loop_leave(client);
+    td_loop_unlock(client);
     return *profile ? TENSORD_OK
-                    : td_report(error, TD_INVALID, "the client is already being profiled");
+                    : td_export_error(error, TD_INVALID, "the client is already being profiled");
 }
 
 const char *tensord_profile_id(const tensord_profile *profile)
@@ -60,7 +61,7 @@ tensord_future *tensord_profile_worker_async(tensord_profile *profile, const cha
         td_request_fail(request, TD_INVALID, "the profile has stopped");
     if (request->deadline != TD_NO_DEADLINE)
         request->deadline += (int64_t)body->duration;
-    return td_request_post(request, &td_reply_done);
+    return td_request_submit(request, &td_reply_done);
 }
 
 tensord_status tensord_profile_worker(tensord_profile *profile, const char *worker, double seconds,
@@ -90,19 +91,19 @@ static void note_workers(tensord_profile *profile, size_t *offset)
     }
 }
 
-static tensord_future *ask_for_leftovers(tensord_client *client, size_t worker)
+static tensord_future *request_late_events(tensord_client *client, size_t worker)
 {
-    tensord_future *request = td_request_new(
-        client, "profile", TENSORD_OPTIONS(.timeout = PATIENCE_SECONDS + GRACE_SECONDS));
+    tensord_future *request =
+        td_request_new(client, "profile", TENSORD_OPTIONS(.timeout = WAIT_SECONDS + GRACE_SECONDS));
     td_request_to(request, client->peers[worker].name);
     Td__CollectProfile *body =
         TD_REQUEST_BODY(request, COLLECT_PROFILE, collect_profile, collect_profile);
-    body->patience = PATIENCE_SECONDS * TD_SECOND;
-    return td_request_post(request, &td_reply_done);
+    body->patience = WAIT_SECONDS * TD_SECOND;
+    return td_request_submit(request, &td_reply_done);
 }
 
 /* Fetches the events of work that outlived its request. They may name more workers to ask. One that
- * cannot be asked any longer costs only its own leftovers. */
+ * cannot be asked any longer costs only its own late events. */
 static void collect(tensord_profile *profile)
 {
     tensord_client *client = profile->client;
@@ -111,14 +112,14 @@ static void collect(tensord_profile *profile)
     TD_AUTO_FREE tensord_future **futures = TD_NEW_ARRAY(tensord_future *, count);
     for (size_t pending = 1; pending > 0;) {
         pending = 0;
-        td_loop_enter(client);
+        td_loop_lock(client);
         note_workers(profile, &offset);
         for (size_t i = 0; i < count; i++) {
             if (profile->involved[i] && !asked[i])
-                futures[pending++] = ask_for_leftovers(client, i);
+                futures[pending++] = request_late_events(client, i);
             asked[i] = profile->involved[i];
         }
-        td_loop_leave(client);
+        td_loop_unlock(client);
         for (size_t i = 0; i < pending; i++)
             tensord_future_finish(futures[i], NULL, NULL);
     }
@@ -129,10 +130,10 @@ static void detach(tensord_profile *profile)
     tensord_client *client = profile->client;
     if (!client)
         return;
-    td_loop_enter(client);
+    td_loop_lock(client);
     if (client->profile == profile)
         client->profile = NULL;
-    td_loop_leave(client);
+    td_loop_unlock(client);
 }
 
 void tensord_profile_stop(tensord_profile *profile)
@@ -189,7 +190,7 @@ tensord_status tensord_profile_save(tensord_profile *profile, const char *path,
     if (status == TD_OK)
         status = td_profile_write(profile, output, path, &err);
     td_output_free(output);
-    return status == TD_OK ? TENSORD_OK : td_report(error, status, err.message);
+    return status == TD_OK ? TENSORD_OK : td_export_error(error, status, err.message);
 }
 
 static tensord_value seconds_field(const char *key, uint64_t nanoseconds)

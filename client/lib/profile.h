@@ -1,4 +1,4 @@
-/* Profiles: starting, stopping and saving them. The baton guards all of it. */
+/* Profiles: starting, stopping and saving them. The loop lock guards all of it. */
 #pragma once
 
 #include "client/formats/output.h"

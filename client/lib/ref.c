@@ -42,7 +42,7 @@ tensord_status tensord_ref_parse(tensord_client *client, const char *text, tenso
     td_peer *peer = NULL;
     if (td_reference_split(text ? text : "", worker, &key, &err) != TD_OK ||
         td_client_peer(client, worker, &peer, &err) != TD_OK)
-        return td_report(error, err.status, err.message);
+        return td_export_error(error, err.status, err.message);
     *ref = td_ref_new(client, worker, key);
     (*ref)->peer = peer;
     return TENSORD_OK;
@@ -69,16 +69,16 @@ void td_refs_hold(tensord_ref *const *holders, size_t holder_count, tensord_ref 
         holders[i]->holding = holding;
 }
 
-/* Takes one count. A handle that is left with none goes in the mail, or else on `dead`. */
-static void let_go(tensord_ref *ref, tensord_ref **dead)
+/* Takes one count. A handle that is left with none goes in the submit queue, or else on `dead`. */
+static void unref(tensord_ref *ref, tensord_ref **dead)
 {
     if (atomic_fetch_sub(&ref->count, 1) != 1)
         return;
     tensord_client *client = ref->client;
-    td_mail *mail = ref->owning && ref->peer ? td_mail_open(client) : NULL;
-    if (mail) {
-        LL_PREPEND(mail->released, ref);
-        td_mail_post(client);
+    td_submit_queue *queue = ref->owning && ref->peer ? td_submit_begin(client) : NULL;
+    if (queue) {
+        LL_PREPEND(queue->released, ref);
+        td_submit_end(client);
     } else {
         LL_PREPEND(*dead, ref);
     }
@@ -93,7 +93,7 @@ static void destroy(tensord_ref *dead)
         td_holding *holding = ref->holding;
         if (holding && atomic_fetch_sub(&holding->holders, 1) == 1) {
             for (size_t i = 0; i < holding->count; i++)
-                let_go(holding->held[i], &dead);
+                unref(holding->held[i], &dead);
             free(holding);
         }
         td_client_unref(ref->client);
@@ -106,7 +106,7 @@ void tensord_ref_release(tensord_ref *ref)
 {
     tensord_ref *dead = NULL;
     if (ref)
-        let_go(ref, &dead);
+        unref(ref, &dead);
     destroy(dead);
 }
 

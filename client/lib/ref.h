@@ -15,10 +15,10 @@ struct tensord_ref {
     const char *key;
     tensord_ref *next; /* once it is released */
 
-    /* The baton guards these, once the request that makes the handle has started. */
-    td_peer *peer;         /* NULL when there can be nothing to drop */
-    tensord_future *maker; /* until that request is done */
-    td_failure *failure;   /* if it failed */
+    /* The loop lock guards these, once the request that makes the handle has started. */
+    td_peer *peer;            /* NULL when there can be nothing to drop */
+    tensord_future *producer; /* until that request is done */
+    td_failure *failure;      /* if it failed */
     td_holding *holding;
     bool attached;
     uint64_t losses; /* the peer's, when it was made */
@@ -29,9 +29,9 @@ struct tensord_ref {
 /* With one count, not owning. */
 tensord_ref *td_ref_new(tensord_client *client, const char *worker, const char *key);
 
-/* With the baton: `holders` keep `held` alive. */
+/* With the loop lock: `holders` keep `held` alive. */
 void td_refs_hold(tensord_ref *const *holders, size_t holder_count, tensord_ref *const *held,
                   size_t held_count);
 
-/* With the baton: frees a list of released handles, and asks workers to drop what they owned. */
+/* With the loop lock: frees released handles, and asks workers to drop what they owned. */
 void td_refs_drop(tensord_client *client, tensord_ref *released);

@@ -17,6 +17,6 @@ typedef struct td_refresh {
 void td_refresh_init(td_refresh *refresh, const td_cluster *cluster);
 void td_refresh_clear(td_refresh *refresh);
 
-/* With the baton, outside any callback. At most once a second it looks at the files. If they have
- * changed and are good, it takes them, and ends the connections that may not go on. */
+/* With the loop lock, outside any callback. At most once a second it looks at the files. If they
+ * have changed and are good, it takes them, and ends the connections that may not go on. */
 void td_refresh_run(struct tensord_client *client);

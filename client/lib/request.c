@@ -22,7 +22,7 @@ void td_request_fail(tensord_future *request, td_status status, const char *form
     va_start(arguments, format);
     vsnprintf(err.message, sizeof err.message, format, arguments);
     va_end(arguments);
-    td_future_blame(request, &err);
+    td_future_fail(request, &err);
 }
 
 /* The caller may have been built against an earlier or a later header. */
@@ -56,21 +56,21 @@ tensord_future *td_request_new(tensord_client *client, const char *label,
 
     td_error err;
     if (options && copy_options(&request->options, options, &err) != TD_OK)
-        td_future_blame(request, &err);
+        td_future_fail(request, &err);
     double timeout = request->options.timeout;
     request->deadline = td_deadline_after(timeout == 0 ? client->timeout : td_duration(timeout));
     return request;
 }
 
-tensord_future *td_request_post(tensord_future *request, const td_reply *reply)
+tensord_future *td_request_submit(tensord_future *request, const td_reply *reply)
 {
     request->reply = reply;
-    td_mail *mail = td_mail_open(request->client);
-    if (mail) {
-        DL_APPEND(mail->requests, request);
-        td_mail_post(request->client);
+    td_submit_queue *queue = td_submit_begin(request->client);
+    if (queue) {
+        DL_APPEND(queue->requests, request);
+        td_submit_end(request->client);
     } else {
-        /* No later turn could run `done`, so this once it runs inside the start. */
+        /* No later iteration could run `done`, so this once it runs inside the start. */
         td_request_fail(request, TD_FAILED, "the client is closed");
         td_future_complete(request);
     }
@@ -117,7 +117,7 @@ static bool find_home(tensord_future *request, const char *context, char home[TD
     if (!context)
         td_request_fail(request, TD_INVALID, "it needs an autograd context");
     else if (td_context_home(context, home, &err) != TD_OK)
-        td_future_blame(request, &err);
+        td_future_fail(request, &err);
     else
         return true;
     return false;
@@ -181,7 +181,7 @@ uint32_t td_request_tensor(tensord_future *request, const tensord_input *input)
         return 0;
     if (td_input_check(input, &bytes, &err) != TD_OK ||
         td_upload_add(request, input, bytes, &err) != TD_OK) {
-        td_future_blame(request, &err);
+        td_future_fail(request, &err);
         return 0;
     }
     Td__Tensor *tensor = TD_REQUEST_MESSAGE(request, tensor);
@@ -234,8 +234,8 @@ Td__Value **td_request_values(tensord_future *request, const tensord_args *args,
     *count = 0;
     if (!args)
         return NULL;
-    if (args->mistake)
-        td_request_fail(request, args->mistake->status, "%s", args->mistake->message);
+    if (args->failure)
+        td_request_fail(request, args->failure->status, "%s", args->failure->message);
     else if (args->depth)
         td_request_fail(request, TD_INVALID, "a list or a map among the arguments has no end");
     if (request->failure)

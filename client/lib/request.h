@@ -3,21 +3,21 @@
  *     tensord_future *request = td_request_new(client, "status", options);
  *     td_request_to(request, worker);
  *     TD_REQUEST_BODY(request, STATUS, status, empty);      ... and fill the body ...
- *     return td_request_post(request, &status_reply);
+ *     return td_request_submit(request, &status_reply);
  *
- * No step fails: the first mistake is kept, and becomes the future's failure. All that the
+ * No step fails: the first error is kept, and becomes the future's failure. All that the
  * envelope points to must be in the request's pool, because it is packed later. */
 #pragma once
 
 #include "client/lib/future.h"
 
 /* `label` names the op or the request in messages. The options' pointers to strings are good only
- * until the request is posted. */
+ * until the request is submitted. */
 tensord_future *td_request_new(tensord_client *client, const char *label,
                                const tensord_options *options);
 
 /* Hands the request to the client, and returns it. */
-tensord_future *td_request_post(tensord_future *request, const td_reply *reply);
+tensord_future *td_request_submit(tensord_future *request, const td_reply *reply);
 
 void td_request_fail(tensord_future *request, td_status status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

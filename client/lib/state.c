@@ -1,8 +1,8 @@
 /* The requests about checkpoints. Each goes to one worker, which leads the others. */
 #include "client/lib/request.h"
 
-static tensord_future *post(tensord_future *request, Td__Tag *body, const char *tag,
-                            const char *const *workers, size_t count, const td_reply *reply)
+static tensord_future *submit(tensord_future *request, Td__Tag *body, const char *tag,
+                              const char *const *workers, size_t count, const td_reply *reply)
 {
     td_request_to(request, count ? workers[0] : tensord_worker_name(request->client, 0));
     if (tag && !*tag)
@@ -11,7 +11,7 @@ static tensord_future *post(tensord_future *request, Td__Tag *body, const char *
     body->workers = TD_POOL_ARRAY(&request->pool, char *, count);
     for (; body->n_workers < count; body->n_workers++)
         body->workers[body->n_workers] = td_request_text(request, workers[body->n_workers]);
-    return td_request_post(request, reply);
+    return td_request_submit(request, reply);
 }
 
 tensord_future *tensord_checkpoint_async(tensord_client *client, const char *tag,
@@ -20,7 +20,7 @@ tensord_future *tensord_checkpoint_async(tensord_client *client, const char *tag
 {
     tensord_future *request = td_request_new(client, "checkpoint", options);
     Td__Tag *body = TD_REQUEST_BODY(request, CHECKPOINT, checkpoint, tag);
-    return post(request, body, tag, workers, count, &td_reply_page);
+    return submit(request, body, tag, workers, count, &td_reply_page);
 }
 
 tensord_status tensord_checkpoint(tensord_client *client, const char *tag,
@@ -47,7 +47,7 @@ tensord_future *tensord_restore_async(tensord_client *client, const char *tag,
     static const td_reply reply = {TD__ENVELOPE__BODY_DONE, .explain = explain_restore};
     tensord_future *request = td_request_new(client, "restore", options);
     Td__Tag *body = TD_REQUEST_BODY(request, RESTORE, restore, tag);
-    return post(request, body, tag, workers, count, &reply);
+    return submit(request, body, tag, workers, count, &reply);
 }
 
 tensord_status tensord_restore(tensord_client *client, const char *tag, const char *const *workers,
@@ -63,7 +63,7 @@ tensord_future *tensord_list_tags_async(tensord_client *client, const char *tag,
 {
     tensord_future *request = td_request_new(client, "tag ls", options);
     Td__Tag *body = TD_REQUEST_BODY(request, LIST_TAGS, list_tags, tag);
-    return post(request, body, tag, workers, count, &td_reply_page);
+    return submit(request, body, tag, workers, count, &td_reply_page);
 }
 
 tensord_status tensord_list_tags(tensord_client *client, const char *tag,
@@ -81,7 +81,7 @@ tensord_future *tensord_tag_remove_async(tensord_client *client, const char *tag
 {
     tensord_future *request = td_request_new(client, "tag remove", options);
     Td__Tag *body = TD_REQUEST_BODY(request, REMOVE_TAG, remove_tag, tag);
-    return post(request, body, tag, workers, count, &td_reply_done);
+    return submit(request, body, tag, workers, count, &td_reply_done);
 }
 
 tensord_status tensord_tag_remove(tensord_client *client, const char *tag,

@@ -9,7 +9,7 @@ static tensord_future *stop(tensord_client *client, const char *worker, bool now
     Td__Stop *body = TD_REQUEST_BODY(request, STOP, stop, stop);
     body->now = now;
     body->force = force;
-    return td_request_post(request, &td_reply_done);
+    return td_request_submit(request, &td_reply_done);
 }
 
 tensord_future *tensord_stop_worker_async(tensord_client *client, const char *worker, bool now,

@@ -1,4 +1,4 @@
-/* The profile events of the client's own requests. The baton guards all of it. */
+/* The profile events of the client's own requests. The loop lock guards all of it. */
 #pragma once
 
 #include "client/lib/client.h"

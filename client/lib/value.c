@@ -19,8 +19,8 @@ td_status td_result_allocate(td_result *result, tensord_client *client, td_error
     for (size_t i = 0; i < result->tensor_count; i++) {
         tensord_tensor *tensor = result->tensors[i];
         TD_TRY(td_spare_take(&client->spare, tensor->bytes, &tensor->data, err));
-        if (!result->lender && td_spare_suits(tensor->bytes))
-            result->lender = td_client_ref(client);
+        if (!result->spare_owner && td_spare_suits(tensor->bytes))
+            result->spare_owner = td_client_ref(client);
     }
     return TD_OK;
 }
@@ -29,13 +29,13 @@ static void free_bytes(td_result *result)
 {
     for (size_t i = 0; i < result->tensor_count; i++) {
         tensord_tensor *tensor = result->tensors[i];
-        if (result->lender)
-            td_spare_give(&result->lender->spare, tensor->data, tensor->bytes);
+        if (result->spare_owner)
+            td_spare_give(&result->spare_owner->spare, tensor->data, tensor->bytes);
         else
             free(tensor->data);
     }
-    if (result->lender)
-        td_client_unref(result->lender);
+    if (result->spare_owner)
+        td_client_unref(result->spare_owner);
 }
 
 void tensord_value_free(tensord_value *result)

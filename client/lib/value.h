@@ -25,7 +25,7 @@ typedef struct td_result {
     td_pool pool;
     tensord_tensor **tensors; /* in the order of their bytes, which the result owns */
     size_t tensor_count;
-    tensord_client *lender; /* counted; set if a tensor's block may become its spare */
+    tensord_client *spare_owner; /* counted; set if a tensor's block may become its spare */
     tensord_ref **refs;
     size_t ref_count;
     size_t ref_capacity;

@@ -18,7 +18,7 @@ from ._rref import RRef
 from ._session import Request, Session
 
 # How long Ctrl-C waits for a context to be opened, and then for it to be closed.
-_PATIENCE = 0.2
+_INTERRUPT_WAIT = 0.2
 
 
 def _listed(rrefs: RRef | Iterable[RRef]) -> list[RRef]:
@@ -38,7 +38,7 @@ def _close_in_background(opening: Request, options: _native.Options) -> None:
         return _start_closing(opening.session, opened.value(), options).future(awaited=False)
 
     with contextlib.suppress(Error):
-        opening.future(awaited=False).then(close).wait(_PATIENCE).wait(_PATIENCE)
+        opening.future(awaited=False).then(close).wait(_INTERRUPT_WAIT).wait(_INTERRUPT_WAIT)
 
 
 class Autograd(Inspection):

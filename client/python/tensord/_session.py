@@ -21,7 +21,7 @@ from ._futures import Future
 
 # Python handles a signal only between calls into C, so no call may last longer than this.
 _WAIT_SLICE = 0.05
-# How often the background thread looks in on a program that does its own waiting.
+# How often the background thread checks on a program that does its own waiting.
 _PAUSE = 0.005
 _POLL_SLICE = 0.02
 
@@ -114,9 +114,9 @@ class Session:
         self._closing = threading.Lock()  # taken once, and never released
         self._pending: OrderedDict[Future[Any], Request] = OrderedDict()
         self._watched: set[Future[Any]] = set()  # those with callbacks
-        self._bell: queue.SimpleQueue[object] = queue.SimpleQueue()
-        self._asleep = self._poked = False
-        self.releasing = Steps(self.c.ref_release, self._bell.put)
+        self._wakeups: queue.SimpleQueue[object] = queue.SimpleQueue()
+        self._asleep = self._has_work = False
+        self.releasing = Steps(self.c.ref_release, self._wakeups.put)
         self.freeing = Steps(self.c.future_abandon, self.c.future_free)
 
         error = _native.ErrorBuffer()
@@ -145,14 +145,14 @@ class Session:
         if self._closing.acquire(blocking=False):
             self._closed = True
             self.c.client_close(self.pointer)
-            self._bell.put(None)
+            self._wakeups.put(None)
 
     # ---- Futures in flight
 
     def track(self, future: Future[Any]) -> None:
         if future._request is not None and not self._closed:
             self._pending[future] = future._request
-        self.poke()
+        self.wake()
 
     def watch(self, future: Future[Any]) -> None:
         self._watched.add(future)
@@ -198,11 +198,11 @@ class Session:
 
     # ---- The background thread
 
-    def poke(self) -> None:
+    def wake(self) -> None:
         """Says that there is something to send."""
-        self._poked = True
+        self._has_work = True
         if self._asleep:
-            self._bell.put(None)
+            self._wakeups.put(None)
 
     def _sweep(self) -> None:
         for future, request in self._in_flight():
@@ -214,19 +214,19 @@ class Session:
         next_sweep = 0.0
         while not self._closed:
             self._asleep = True
-            if not self._poked and not self._pending:
-                self._bell.get()
-                self._poked = True
+            if not self._has_work and not self._pending:
+                self._wakeups.get()
+                self._has_work = True
             self._asleep = False
-            for _ in range(self._bell.qsize()):  # each released reference rings once
-                self._bell.get()
-                self._poked = True
+            for _ in range(self._wakeups.qsize()):  # each released reference adds one
+                self._wakeups.get()
+                self._has_work = True
             # A thread that waits gets its answer soonest when it reads the socket itself.
             if not self._watched:
                 self.busy = False
                 time.sleep(_PAUSE)
             if self._watched or not self.busy:
-                self._poked = False
+                self._has_work = False
                 self.c.poll(self.pointer, -1, _POLL_SLICE)
             # However many are in flight, looking at them takes a fifth of the time at most.
             if time.monotonic() >= next_sweep:

@@ -19,17 +19,17 @@ def main() -> None:
         os.set_inheritable(descriptor, False)
     # Unlike /proc/self, this also works in the processes that a function starts.
     sys.path[0] = f"/proc/{os.getpid()}/fd/4"
-    with socket.socket(fileno=3) as line:
+    with socket.socket(fileno=3) as connection:
         try:
             from tensord.host._server import serve  # noqa: PLC0415 (its failure is reported)
         except (ImportError, SyntaxError) as error:
             text = f"{sys.executable} needs to be Python 3.10 or later, with NumPy: {error}"
             data = text.encode(errors="replace")[:4000].decode(errors="ignore").encode()
-            line.sendall(struct.pack("<IIQ", _UNSUPPORTED, len(data), 0) + data)
-            while line.recv(4096):
+            connection.sendall(struct.pack("<IIQ", _UNSUPPORTED, len(data), 0) + data)
+            while connection.recv(4096):
                 pass
         else:
-            serve(line)
+            serve(connection)
 
 
 if __name__ == "__main__":

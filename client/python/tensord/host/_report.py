@@ -10,12 +10,12 @@ import traceback
 from typing import Any
 
 from .._errors import Error, FailedError, LimitError
-from ._wire import PRINTED, Line, text_frame
+from ._wire import PRINTED, Connection, text_frame
 
 # In bytes. Together they leave room, in a message of 4096, for the workers that pass it on.
 _MAX_CAUSE = 600
 _MAX_TRACEBACK = 2600
-_PIECE = 4096  # characters of printed text in one frame
+_CHUNK = 4096  # characters of printed text in one frame
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
 
@@ -58,8 +58,8 @@ class Output(io.TextIOBase):
 
     encoding = "utf-8"
 
-    def __init__(self, line: Line) -> None:
-        self._line = line
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._pid = os.getpid()
         self._unsent = ""
         self.has_caller = False
@@ -77,23 +77,23 @@ class Output(io.TextIOBase):
     def write(self, text: str) -> int:
         if os.getpid() != self._pid:
             return sys.stderr.write(text)
-        with self._line.lock:
+        with self._connection.lock:
             if not self.has_caller:
                 return sys.stderr.write(text)
             self._unsent += text
-            if "\n" in text or len(self._unsent) >= _PIECE:
+            if "\n" in text or len(self._unsent) >= _CHUNK:
                 self.flush()
         return len(text)
 
     def flush(self) -> None:
         if os.getpid() != self._pid:
             return
-        with self._line.lock:
+        with self._connection.lock:
             text, self._unsent = self._unsent, ""
-            for start in range(0, len(text), _PIECE):
-                self._line.send(text_frame(PRINTED, text[start : start + _PIECE]))
+            for start in range(0, len(text), _CHUNK):
+                self._connection.send(text_frame(PRINTED, text[start : start + _CHUNK]))
 
     def end_call(self) -> None:
-        with self._line.lock:
+        with self._connection.lock:
             self.flush()
             self.has_caller = False

@@ -181,8 +181,8 @@ class Server:
         return [gradients]
 
 
-def _answer(server: Server, line: _wire.Line, output: _report.Output) -> None:
-    question = line.receive()
+def _answer(server: Server, connection: _wire.Connection, output: _report.Output) -> None:
+    question = connection.receive()
     pid = os.getpid()
     output.has_caller = question["verb"] in ("call", "create")
     try:
@@ -192,12 +192,12 @@ def _answer(server: Server, line: _wire.Line, output: _report.Output) -> None:
     if os.getpid() != pid:  # the function forked, and the copy must not answer too
         os._exit(0)
     output.end_call()
-    line.send(answer)
+    connection.send(answer)
 
 
 def serve(connected: socket.socket) -> None:
-    server, line = Server(), _wire.Line(connected)
-    sys.stdout = output = _report.Output(line)
+    server, connection = Server(), _wire.Connection(connected)
+    sys.stdout = output = _report.Output(connection)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
-            _answer(server, line, output)
+            _answer(server, connection, output)

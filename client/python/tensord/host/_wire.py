@@ -1,4 +1,4 @@
-"""Frames and values on the socket to the worker. daemon/functions/python/{line,codec}.h has the
+"""Frames and values on the socket to the worker. daemon/functions/python/{socket,codec}.h has the
 format."""
 
 from __future__ import annotations
@@ -130,7 +130,7 @@ def text_frame(kind: int, text: str) -> list[bytes | memoryview]:
     return [_PREFIX.pack(kind, len(data), 0) + data]
 
 
-class Line:
+class Connection:
     """Any thread may send."""
 
     def __init__(self, connected: socket.socket) -> None:

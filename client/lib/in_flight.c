@@ -1,4 +1,4 @@
-#include "client/lib/flight.h"
+#include "client/lib/in_flight.h"
 
 #include <event2/event.h>
 #include <string.h>
@@ -44,7 +44,7 @@ static void stop_because(tensord_future *future, td_status status, const char *c
 {
     td_error err;
     td_error_set(&err, status, "%s", cause);
-    td_future_blame(future, &err);
+    td_future_fail(future, &err);
     stop(future);
 }
 
@@ -72,12 +72,12 @@ static td_status on_begin(td_exchange *exchange, const td_frame *response, td_pa
     if (decode(future, response->envelope, err) == TD_OK &&
         td_download_begin(future, response->payload_size, payload, err) == TD_OK)
         return TD_OK;
-    td_future_blame(future, err);
+    td_future_fail(future, err);
     return err->status;
 }
 
 /* A link's own failure names the worker, but not the op. */
-static void blame_link(tensord_future *future, const td_error *failure)
+static void fail_from_link(tensord_future *future, const td_error *failure)
 {
     TD_AUTO_FREE char *prefix = td_format("%s: ", future->peer->name);
     td_error cause;
@@ -88,7 +88,7 @@ static void blame_link(tensord_future *future, const td_error *failure)
     td_error_set(&cause, failure->status, "%s", failure->message + strlen(prefix));
     if (future->reply->explain)
         future->reply->explain(future, &cause);
-    td_future_blame(future, &cause);
+    td_future_fail(future, &cause);
 }
 
 static void on_done(td_exchange *exchange, td_frame *response, const td_error *failure)
@@ -96,11 +96,11 @@ static void on_done(td_exchange *exchange, td_frame *response, const td_error *f
     tensord_future *future = TD_CONTAINER(exchange, tensord_future, exchange);
     td_error err;
     if (failure && !exchange->answered)
-        blame_link(future, failure);
+        fail_from_link(future, failure);
     else if (failure)
         td_future_note(future, td_failure_of(failure));
     else if (!future->result && decode(future, response->envelope, &err) != TD_OK)
-        td_future_blame(future, &err);
+        td_future_fail(future, &err);
     td_frame_free(response);
     if (TD_PROFILED(future->timing))
         td_timing_end(future, !failure || exchange->answered);
@@ -108,12 +108,12 @@ static void on_done(td_exchange *exchange, td_frame *response, const td_error *f
 }
 
 /* The texts in a partial response are what a user function printed. */
-static void on_news(td_exchange *exchange, const td_frame *news)
+static void on_partial_response(td_exchange *exchange, const td_frame *response)
 {
     const tensord_options *options = &TD_CONTAINER(exchange, tensord_future, exchange)->options;
-    if (!options->print || news->envelope->body_case != TD__ENVELOPE__BODY_VALUES)
+    if (!options->print || response->envelope->body_case != TD__ENVELOPE__BODY_VALUES)
         return;
-    const Td__Values *values = news->envelope->values;
+    const Td__Values *values = response->envelope->values;
     for (size_t i = 0; i < values->n_values; i++) {
         const Td__Value *value = values->values[i];
         if (value->kind_case == TD__VALUE__KIND_TEXT)
@@ -131,33 +131,33 @@ static void on_blocked_too_long(evutil_socket_t fd, short events, void *owner)
 }
 
 /* Makes the request a dependent of those that make its handles, or fails it if one has failed. */
-static void follow_makers(tensord_future *future)
+static void follow_producers(tensord_future *future)
 {
     for (td_use *use = future->uses; use && !future->failure; use = use->next_of_user) {
         const tensord_ref *ref = use->ref;
-        tensord_future *maker = ref->maker;
-        const td_failure *failure = maker ? maker->failure : ref->failure;
+        tensord_future *producer = ref->producer;
+        const td_failure *failure = producer ? producer->failure : ref->failure;
         if (failure) {
             future->failure = td_failure_copy(failure);
-        } else if (maker && !use->maker) {
-            use->maker = maker;
-            DL_APPEND(maker->dependents, use);
+        } else if (producer && !use->producer) {
+            use->producer = producer;
+            DL_APPEND(producer->dependents, use);
             /* A worker waits for a pending id by itself. But a name may still be bound to its old
              * value, and a request that has not left must not find the worker full of waiters.
              * Nor could a deferred call be cancelled if the id never came. */
-            use->blocks = !maker->sent || !td_key_is_id(ref->key) ||
+            use->blocks = !producer->sent || !td_key_is_id(ref->key) ||
                           (future->options.flags & TENSORD_DEFER_ERRORS);
             future->blockers += use->blocks;
         }
-        use->wire->pending = maker != NULL;
+        use->wire->pending = producer != NULL;
     }
 }
 
-static void launch(tensord_future *future)
+static void send_unless_blocked(tensord_future *future)
 {
     tensord_client *client = future->client;
     move_to(future, &client->active);
-    follow_makers(future);
+    follow_producers(future);
     if (future->failure) {
         stop(future);
     } else if (future->cancelled) {
@@ -165,7 +165,8 @@ static void launch(tensord_future *future)
     } else if (!future->blockers) {
         for (size_t i = 0; i < future->output_count; i++)
             future->outputs[i]->losses = future->peer->losses;
-        future->exchange = (td_exchange){.begin = on_begin, .done = on_done, .progress = on_news};
+        future->exchange =
+            (td_exchange){.begin = on_begin, .done = on_done, .progress = on_partial_response};
         future->sent = true;
         if (TD_PROFILED(client->profile || client->spool)) {
             td_timing_begin(future);
@@ -194,46 +195,46 @@ static void cancel(tensord_future *future)
 }
 
 /* Drops go first, so that a request sees the effect of every release before it. */
-static void read_mail(tensord_client *client)
+static void read_submit_queue(tensord_client *client)
 {
-    td_mail mail = td_mail_take(client);
-    while (mail.requests) {
-        tensord_future *future = mail.requests;
-        DL_DELETE(mail.requests, future);
+    td_submit_queue queue = td_submit_take(client);
+    while (queue.requests) {
+        tensord_future *future = queue.requests;
+        DL_DELETE(queue.requests, future);
         move_to(future, &client->ready);
     }
-    td_refs_drop(client, mail.released);
-    while (mail.cancels) {
-        tensord_future *future = mail.cancels;
-        mail.cancels = future->next_cancel;
+    td_refs_drop(client, queue.released);
+    while (queue.cancels) {
+        tensord_future *future = queue.cancels;
+        queue.cancels = future->next_cancel;
         cancel(future);
         td_future_unref(future);
     }
 }
 
-void td_flights_launch(tensord_client *client)
+void td_in_flight_send(tensord_client *client)
 {
-    read_mail(client);
+    read_submit_queue(client);
     for (unsigned count = 1; client->ready; count++) {
-        launch(client->ready);
+        send_unless_blocked(client->ready);
         if (count % FLUSH_EVERY == 0)
             td_client_flush(client);
     }
-    td_flights_settle(client);
+    td_in_flight_settle(client);
 }
 
 /* ---- Settling */
 
-static void leave_makers(tensord_future *future)
+static void leave_producers(tensord_future *future)
 {
     for (td_use *use = future->uses; use; use = use->next_of_user) {
-        if (!use->maker)
+        if (!use->producer)
             continue;
-        DL_DELETE(use->maker->dependents, use);
+        DL_DELETE(use->producer->dependents, use);
         /* The worker may only have seen that the handle never came. This is why. */
-        if (future->failure && use->maker->failure) {
+        if (future->failure && use->producer->failure) {
             free(future->failure);
-            future->failure = td_failure_copy(use->maker->failure);
+            future->failure = td_failure_copy(use->producer->failure);
         }
     }
 }
@@ -244,7 +245,7 @@ static void tell_dependents(tensord_future *future)
         td_use *use = future->dependents;
         tensord_future *user = use->user;
         DL_DELETE(future->dependents, use);
-        use->maker = NULL;
+        use->producer = NULL;
         user->blockers -= use->blocks;
         if (future->failure && (!has_ended(user) || user->failure)) {
             free(user->failure);
@@ -261,43 +262,43 @@ static void settle(tensord_future *future)
     move_to(future, NULL);
     if (future->timer)
         event_free(future->timer);
-    leave_makers(future);
+    leave_producers(future);
     tell_dependents(future);
     td_future_complete(future);
 }
 
-void td_flights_settle(tensord_client *client)
+void td_in_flight_settle(tensord_client *client)
 {
     while (client->finished)
         settle(client->finished);
 }
 
-void td_flight_abandon(tensord_future *future, td_status status, const char *cause)
+void td_in_flight_abandon(tensord_future *future, td_status status, const char *cause)
 {
     tensord_client *client = future->client;
     if (future->stage != TD_STAGE_RUNNING)
         return;
-    td_mail *mail = future->list ? NULL : td_mail_open(client);
-    if (mail) {
-        DL_DELETE(mail->requests, future);
-        td_mail_post(client);
+    td_submit_queue *queue = future->list ? NULL : td_submit_begin(client);
+    if (queue) {
+        DL_DELETE(queue->requests, future);
+        td_submit_end(client);
         move_to(future, &client->ready);
     }
     if (!has_ended(future))
         stop_because(future, status, cause);
     settle(future);
     if (client->nesting == 0) {
-        td_flights_settle(client);
+        td_in_flight_settle(client);
         td_client_flush(client);
     }
 }
 
-void td_flights_close(tensord_client *client)
+void td_in_flight_close(tensord_client *client)
 {
-    read_mail(client);
+    read_submit_queue(client);
     while (client->active || client->ready)
         stop_because(client->active ? client->active : client->ready, TD_FAILED,
                      "the client is closed");
-    td_flights_settle(client);
+    td_in_flight_settle(client);
     td_client_flush(client);
 }
