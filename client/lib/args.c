@@ -41,12 +41,6 @@ void tensord_args_free(tensord_args *args)
     free(args);
 }
 
-static void note_failure(tensord_args *args, td_status status, const char *message)
-{
-    if (!args->failure)
-        args->failure = td_failure_new(status, message);
-}
-
 static void count_item(tensord_args *args, bool has_key)
 {
     if (args->depth == 0) {
@@ -57,11 +51,11 @@ static void count_item(tensord_args *args, bool has_key)
     if (parent->kind_case == TD__VALUE__KIND_MAP) {
         parent->map++;
         if (!has_key)
-            note_failure(args, TD_INVALID, "an item of a map has no key");
+            td_failure_keep(&args->failure, TD_INVALID, "an item of a map has no key");
     } else {
         parent->list++;
         if (has_key)
-            note_failure(args, TD_INVALID, "an item of a list has a key");
+            td_failure_keep(&args->failure, TD_INVALID, "an item of a list has a key");
     }
 }
 
@@ -99,7 +93,7 @@ void tensord_args_real(tensord_args *args, const char *key, double value)
 void tensord_args_text(tensord_args *args, const char *key, const char *text)
 {
     if (!text)
-        note_failure(args, TD_INVALID, "a text is NULL");
+        td_failure_keep(&args->failure, TD_INVALID, "a text is NULL");
     append(args, key, TD__VALUE__KIND_TEXT)->wire.text = td_pool_text(&args->pool, text);
 }
 
@@ -109,7 +103,7 @@ static void append_input(tensord_args *args, const char *key, Td__Value__KindCas
     td_error err;
     uint64_t bytes = 0;
     if (td_input_check(input, &bytes, &err) != TD_OK) {
-        note_failure(args, err.status, err.message);
+        td_failure_keep(&args->failure, err.status, err.message);
         return;
     }
     tensord_input *copy = td_pool_copy(&args->pool, input, sizeof *input);
@@ -147,7 +141,7 @@ static void open_items(tensord_args *args, const char *key, Td__Value__KindCase 
     }
     td_error err;
     td_error_set(&err, TD_LIMIT, "the arguments nest more than %d deep", TENSORD_MAX_DEPTH);
-    note_failure(args, err.status, err.message);
+    td_failure_keep(&args->failure, err.status, err.message);
 }
 
 void tensord_args_list(tensord_args *args, const char *key)
@@ -165,7 +159,8 @@ void tensord_args_end(tensord_args *args)
     if (args->depth)
         args->depth--;
     else
-        note_failure(args, TD_INVALID, "the arguments end a list or a map that never began");
+        td_failure_keep(&args->failure, TD_INVALID,
+                        "the arguments end a list or a map that never began");
 }
 
 static void append_result_tensor(tensord_args *args, const char *key, const tensord_tensor *tensor)

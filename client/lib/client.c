@@ -1,15 +1,9 @@
 #include "client/lib/client.h"
 
 #include "client/lib/failure.h"
-#include "client/lib/in_flight.h"
 #include "client/lib/loop.h"
-#include "client/lib/spool.h"
 #include "common/clock.h"
 #include "common/memory.h"
-
-enum {
-    DEFAULT_TIMEOUT_SECONDS = 60,
-};
 
 uint64_t td_duration(double seconds)
 {
@@ -36,65 +30,6 @@ void td_client_unref(tensord_client *client)
     td_refresh_clear(&client->refresh);
     free(client->peers);
     free(client);
-}
-
-static td_status load(tensord_client *client, const char *path, td_error *err)
-{
-    if (!path)
-        path = getenv("TENSORD_CLUSTER");
-    if (!path || !*path)
-        return td_fail(err, TD_INVALID,
-                       "no cluster file was given, and TENSORD_CLUSTER is not set; "
-                       "'tensorctl up 2' starts a local cluster");
-    TD_TRY(td_cluster_read(path, &client->cluster, err));
-    const td_cluster *cluster = client->cluster;
-    if (!cluster->certificate || !cluster->key)
-        return td_fail(err, TD_INVALID, "%s: a client needs a certificate and a key in [cluster]",
-                       path);
-    td_refresh_init(&client->refresh, cluster);
-    TD_TRY(td_tls_open(cluster, cluster->certificate, cluster->key, &client->tls, err));
-
-    client->peers = TD_NEW_ARRAY(td_peer, cluster->count);
-    for (size_t i = 0; i < cluster->count; i++)
-        client->peers[i] = (td_peer){.client = client, .name = cluster->workers[i].name};
-    return TD_OK;
-}
-
-tensord_status tensord_client_open(const char *cluster_file, tensord_client **client,
-                                   tensord_error *error)
-{
-    tensord_client *made = TD_NEW(tensord_client);
-    made->count = 1;
-    made->spare = TD_SPARE_INIT;
-    made->timeout = DEFAULT_TIMEOUT_SECONDS * TD_SECOND;
-    td_id_source_init(&made->ids);
-
-    td_error err;
-    if (td_loop_init(made, &err) != TD_OK || load(made, cluster_file, &err) != TD_OK) {
-        td_client_unref(made);
-        *client = NULL;
-        return td_export_error(error, err.status, err.message);
-    }
-    made->spool = td_spool_join();
-    *client = made;
-    return TENSORD_OK;
-}
-
-void tensord_client_close(tensord_client *client)
-{
-    if (!client)
-        return;
-    td_loop_lock(client);
-    td_loop_close(client);
-    td_in_flight_close(client);
-    for (size_t i = 0; i < client->cluster->count; i++) {
-        if (client->peers[i].link)
-            td_link_free(TD_TAKE(client->peers[i].link));
-    }
-    td_spool_leave(TD_TAKE(client->spool));
-    td_loop_unlock(client);
-    td_spare_close(&client->spare);
-    td_client_unref(client);
 }
 
 void tensord_client_set_timeout(tensord_client *client, double seconds)

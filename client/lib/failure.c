@@ -14,6 +14,12 @@ td_failure *td_failure_new(td_status status, const char *message)
     return failure;
 }
 
+void td_failure_keep(td_failure **first, td_status status, const char *message)
+{
+    if (!*first)
+        *first = td_failure_new(status, message);
+}
+
 tensord_status td_export_error(tensord_error *error, td_status status, const char *message)
 {
     if (error) {

@@ -12,10 +12,8 @@ typedef struct td_failure {
 
 td_failure *td_failure_new(td_status status, const char *message);
 
-static inline td_failure *td_failure_of(const td_error *err)
-{
-    return td_failure_new(err->status, err->message);
-}
+/* Stores a failure in `*first`, unless that has one already. */
+void td_failure_keep(td_failure **first, td_status status, const char *message);
 
 static inline td_failure *td_failure_copy(const td_failure *failure)
 {

@@ -2,7 +2,6 @@
 
 #include <utlist.h>
 
-#include "client/lib/in_flight.h"
 #include "client/lib/loop.h"
 #include "common/memory.h"
 
@@ -17,20 +16,12 @@ void td_future_unref(tensord_future *future)
     free(future);
 }
 
-void td_future_note(tensord_future *future, td_failure *failure)
-{
-    if (future->failure)
-        free(failure);
-    else
-        future->failure = failure;
-}
-
 void td_future_fail(tensord_future *future, td_error *err)
 {
     td_error_prefix(err, "%s", future->label);
     if (future->peer)
         td_error_prefix(err, "%s", future->peer->name);
-    td_future_note(future, td_failure_of(err));
+    td_failure_keep(&future->failure, err->status, err->message);
 }
 
 void td_future_complete(tensord_future *future)
@@ -81,32 +72,6 @@ const tensord_value *tensord_future_result(const tensord_future *future)
     return future->stage != TD_STAGE_RUNNING && future->result ? &future->result->root : NULL;
 }
 
-/* Ends a request that is still running, with this cause. */
-static void abandon(tensord_future *future, td_status status, const char *cause)
-{
-    if (tensord_future_done(future))
-        return;
-    td_loop_lock(future->client);
-    td_in_flight_abandon(future, status, cause);
-    td_loop_unlock(future->client);
-}
-
-tensord_status tensord_future_finish(tensord_future *future, tensord_value **result,
-                                     tensord_error *error)
-{
-    if (tensord_future_wait(future, TENSORD_FOREVER) != TENSORD_EVENT_DONE) {
-        if (td_loop_held(future->client))
-            abandon(future, TD_INVALID, "a callback must not wait");
-        else
-            abandon(future, TD_FAILED, "interrupted");
-    }
-    tensord_status status = tensord_future_status(future, error);
-    if (result)
-        *result = status == TENSORD_OK && future->result ? &TD_TAKE(future->result)->root : NULL;
-    td_future_unref(future);
-    return status;
-}
-
 void tensord_future_cancel(tensord_future *future)
 {
     if (future->stage != TD_STAGE_RUNNING || atomic_exchange(&future->cancelled, true))
@@ -117,11 +82,6 @@ void tensord_future_cancel(tensord_future *future)
     atomic_fetch_add(&future->count, 1);
     LL_PREPEND2(queue->cancels, future, next_cancel);
     td_submit_end(future->client);
-}
-
-void tensord_future_abandon(tensord_future *future)
-{
-    abandon(future, TD_FAILED, "abandoned");
 }
 
 void tensord_future_free(tensord_future *future)

@@ -74,10 +74,7 @@ struct tensord_future {
 
 void td_future_unref(tensord_future *future);
 
-/* Keeps a failure unless there is one already, and takes it in any case. */
-void td_future_note(tensord_future *future, td_failure *failure);
-
-/* The same for a failure of the library's own, which gets "WORKER: LABEL: " before it. */
+/* Puts "WORKER: LABEL: " before an error of the library's own, and keeps it if it is the first. */
 void td_future_fail(tensord_future *future, td_error *err);
 
 /* Publishes the outcome, releases the request, runs `done`, and drops the in-flight count. */

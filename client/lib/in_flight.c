@@ -82,7 +82,7 @@ static void fail_from_link(tensord_future *future, const td_error *failure)
     TD_AUTO_FREE char *prefix = td_format("%s: ", future->peer->name);
     td_error cause;
     if (strncmp(failure->message, prefix, strlen(prefix)) != 0) {
-        td_future_note(future, td_failure_of(failure));
+        td_failure_keep(&future->failure, failure->status, failure->message);
         return;
     }
     td_error_set(&cause, failure->status, "%s", failure->message + strlen(prefix));
@@ -98,7 +98,7 @@ static void on_done(td_exchange *exchange, td_frame *response, const td_error *f
     if (failure && !exchange->answered)
         fail_from_link(future, failure);
     else if (failure)
-        td_future_note(future, td_failure_of(failure));
+        td_failure_keep(&future->failure, failure->status, failure->message);
     else if (!future->result && decode(future, response->envelope, &err) != TD_OK)
         td_future_fail(future, &err);
     td_frame_free(response);

@@ -1,7 +1,18 @@
-/* The event loop's lock, the submit queue, and waiting. client.h says how they fit together. */
+/* The event loop, its lock and the submit queue. client.h says how threads share them. */
 #pragma once
 
 #include "client/lib/client.h"
+
+/* A thread inside tensord_future_wait() or tensord_poll(). */
+typedef struct td_loop_waiter {
+    tensord_client *client;
+    const tensord_future *future; /* NULL for any */
+    int64_t deadline;
+    atomic_bool readable;
+    bool served; /* the loop has run since the wait began */
+    pthread_cond_t woken;
+    struct td_loop_waiter *prev, *next;
+} td_loop_waiter;
 
 /* td_loop_destroy() is due even when this fails. */
 td_status td_loop_init(tensord_client *client, td_error *err);
@@ -18,6 +29,12 @@ bool td_loop_held(const tensord_client *client);
  * must follow unless it is NULL, with nothing slow in between. */
 td_submit_queue *td_submit_begin(tensord_client *client);
 void td_submit_end(tensord_client *client);
+
+/* With the mutex: if the loop lock is free, wakes a thread that will take it. */
+void td_loop_wake_next_holder(tensord_client *client);
+
+/* With the mutex: wakes those who poll, and those who wait for `future`, which may be NULL. */
+void td_loop_wake_sleepers(const tensord_client *client, const tensord_future *future);
 
 /* The rest need the loop lock. */
 

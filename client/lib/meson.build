@@ -15,6 +15,7 @@ client_lib = static_library(
   'inspect.c',
   'keep.c',
   'loop.c',
+  'open.c',
   'profile.c',
   'ref.c',
   'refresh.c',
@@ -25,6 +26,7 @@ client_lib = static_library(
   'timing.c',
   'transfer.c',
   'value.c',
+  'wait.c',
   dependencies: [common_dep, formats_dep],
 )
 client_dep = declare_dependency(

@@ -100,7 +100,7 @@ void td_request_to(tensord_future *request, const char *worker)
 {
     td_error err;
     if (td_client_peer(request->client, worker, &request->peer, &err) != TD_OK)
-        td_future_note(request, td_failure_of(&err));
+        td_failure_keep(&request->failure, err.status, err.message);
 }
 
 void td_request_to_owner(tensord_future *request, const tensord_ref *ref)

@@ -15,10 +15,9 @@ static td_status callback_result(tensord_future *future, tensord_status status,
 {
     if (status == TENSORD_OK)
         return TD_OK;
-    td_failure *failure = td_failure_new(
-        (td_status)status, *error->message ? error->message : tensord_status_name(status));
-    td_error_set(err, failure->status, "%s", failure->message);
-    td_future_note(future, failure);
+    const char *message = *error->message ? error->message : tensord_status_name(status);
+    td_failure_keep(&future->failure, (td_status)status, message);
+    td_error_set(err, (td_status)status, "%.*s", TENSORD_ERROR_SIZE - 1, message);
     return err->status;
 }
 
