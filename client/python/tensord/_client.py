@@ -14,6 +14,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 from ._errors import InvalidError
 from ._groups import Groups
 from ._profiling import Profiling
+from ._rref import RRef
 from ._scripts import Scripts
 from ._session import Session
 from ._state import State
@@ -37,7 +38,7 @@ class Client(Groups, Profiling, Scripts, State):
         path = None if cluster is None else os.fsencode(cluster)
         if path and b"\0" in path:
             raise InvalidError("the cluster file's path has a NUL character")
-        self._session = Session(path)
+        self._session = Session(path, RRef._adopt)
         self._session.c.client_set_timeout(self._session.pointer, timeout)
         atexit.register(self._session.close)
 

@@ -9,15 +9,23 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 from ._errors import TimedOutError
 
-if TYPE_CHECKING:
-    from ._session import Request
-
 T = TypeVar("T")
 U = TypeVar("U")
+
+
+class _Request(Protocol):
+    """What a future needs of the request that completes it."""
+
+    def done(self) -> bool: ...
+    def wait(self, deadline: float | None) -> bool: ...
+    def result(self) -> Any: ...
+    def cancel(self) -> None: ...
+    def watch(self, future: Future[Any]) -> None: ...
+    def forget(self, future: Future[Any]) -> None: ...
 
 
 class Future(Generic[T]):
@@ -29,7 +37,7 @@ class Future(Generic[T]):
         self._callbacks: list[Callable[[], object]] = []
         self._waiters: list[queue.SimpleQueue[None]] = []
         # What completes it: a request, other futures, or else set_result().
-        self._request: Request | None = None
+        self._request: _Request | None = None
         self._sources: tuple[Future[Any], ...] = ()
 
     @property
@@ -93,7 +101,7 @@ class Future(Generic[T]):
         if self._done:
             self._call_back()
         elif request is not None:
-            request.session.watch(self)
+            request.watch(self)
 
     def set_result(self, result: T) -> None:
         """Completes a future that was made with Future()."""
@@ -115,7 +123,7 @@ class Future(Generic[T]):
             waiter.put(None)
         request = self._request
         if request is not None:
-            request.session.forget(self)
+            request.forget(self)
         self._request, self._sources = None, ()
         if self._callbacks:
             self._call_back()

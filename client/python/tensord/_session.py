@@ -92,9 +92,15 @@ class Request:
         future: Future[Any] = Future()
         future._request = self
         self.context, self.awaited, self.interrupt = context, awaited, _current_interrupt()
-        self.session.track(future)
+        self.session.track(future, self)
         self.session.c.future_wait(self.pointer, 0)  # sends it now
         return future
+
+    def watch(self, future: Future[Any]) -> None:
+        self.session.watch(future)
+
+    def forget(self, future: Future[Any]) -> None:
+        self.session.forget(future)
 
 
 class Session:
@@ -104,8 +110,9 @@ class Session:
     what threads share is one call of a built-in.
     """
 
-    def __init__(self, cluster: bytes | None) -> None:
+    def __init__(self, cluster: bytes | None, make_rref: Callable[[Session, int], object]) -> None:
         self.c = _native.library()
+        self.make_rref = make_rref  # for a tensord_ref in a result, whose count it takes
         self.pid = os.getpid()
         self.busy = False  # the program has waited since the background thread last looked
         self._closed = False
@@ -149,9 +156,9 @@ class Session:
 
     # ---- Futures in flight
 
-    def track(self, future: Future[Any]) -> None:
-        if future._request is not None and not self._closed:
-            self._pending[future] = future._request
+    def track(self, future: Future[Any], request: Request) -> None:
+        if not self._closed:
+            self._pending[future] = request
         self.wake()
 
     def watch(self, future: Future[Any]) -> None:

@@ -150,9 +150,7 @@ def decode(request: Request, value: int) -> Any:
             return [decode(request, item) for item in items]
         return {c.value_key(item).decode(errors="replace"): decode(request, item) for item in items}
     if kind == Kind.REFERENCE:
-        from ._rref import RRef  # noqa: PLC0415 (references decode values in turn)
-
-        return RRef._adopt(request.session, c.ref_retain(c.value_ref(value)))
+        return request.session.make_rref(request.session, c.ref_retain(c.value_ref(value)))
     if kind == Kind.TEXT:
         return c.value_text(value).decode(errors="replace")
     if kind == Kind.BOOLEAN:
