@@ -50,13 +50,6 @@ tensord_future *tensord_context_close_async(tensord_client *client, const char *
     return td_request_submit(request, &td_reply_done);
 }
 
-tensord_status tensord_context_close(tensord_client *client, const char *context,
-                                     const tensord_options *options, tensord_error *error)
-{
-    return tensord_future_finish(tensord_context_close_async(client, context, options), NULL,
-                                 error);
-}
-
 tensord_future *tensord_backward_async(tensord_client *client, tensord_ref *root,
                                        const tensord_args *gradient, const tensord_options *options)
 {
@@ -74,14 +67,6 @@ tensord_future *tensord_backward_async(tensord_client *client, tensord_ref *root
     return td_request_submit(request, &td_reply_done);
 }
 
-tensord_status tensord_backward(tensord_client *client, tensord_ref *root,
-                                const tensord_args *gradient, const tensord_options *options,
-                                tensord_error *error)
-{
-    return tensord_future_finish(tensord_backward_async(client, root, gradient, options), NULL,
-                                 error);
-}
-
 tensord_future *tensord_gradient_async(tensord_client *client, tensord_ref *leaf,
                                        const tensord_options *options)
 {
@@ -91,13 +76,6 @@ tensord_future *tensord_gradient_async(tensord_client *client, tensord_ref *leaf
     request->envelope.body_case = TD__ENVELOPE__BODY_GRADIENT;
     request->envelope.gradient = td_request_handle(request, leaf);
     return td_request_submit(request, &td_reply_values);
-}
-
-tensord_status tensord_gradient(tensord_client *client, tensord_ref *leaf,
-                                const tensord_options *options, tensord_value **result,
-                                tensord_error *error)
-{
-    return tensord_future_finish(tensord_gradient_async(client, leaf, options), result, error);
 }
 
 /* Without the home's answer, each owner may or may not have applied a step that was sent. */
@@ -123,15 +101,6 @@ tensord_future *tensord_step_async(tensord_client *client, const char *optimizer
     step->average = (request->options.flags & TENSORD_AVERAGE) != 0;
     step->settings = td_request_values(request, settings, &step->n_settings);
     return td_request_submit(request, &reply);
-}
-
-tensord_status tensord_step(tensord_client *client, const char *optimizer,
-                            tensord_ref *const *parameters, size_t count,
-                            const tensord_args *settings, const tensord_options *options,
-                            tensord_error *error)
-{
-    return tensord_future_finish(
-        tensord_step_async(client, optimizer, parameters, count, settings, options), NULL, error);
 }
 
 tensord_future *tensord_clip_gradients_async(tensord_client *client, tensord_ref *const *parameters,

@@ -29,14 +29,6 @@ tensord_future *tensord_call_async(tensord_client *client, const char *worker, c
     return td_request_submit(request, &td_reply_values);
 }
 
-tensord_status tensord_call(tensord_client *client, const char *worker, const char *function,
-                            const tensord_args *args, const tensord_options *options,
-                            tensord_value **result, tensord_error *error)
-{
-    return tensord_future_finish(tensord_call_async(client, worker, function, args, options),
-                                 result, error);
-}
-
 tensord_future *tensord_run_async(tensord_client *client, const char *worker, const char *name,
                                   const char *source, const tensord_args *args,
                                   const tensord_options *options)
@@ -47,15 +39,6 @@ tensord_future *tensord_run_async(tensord_client *client, const char *worker, co
     fill_call(request, call, request->label, args);
     call->source = td_request_source(request, source);
     return td_request_submit(request, &td_reply_values);
-}
-
-tensord_status tensord_run(tensord_client *client, const char *worker, const char *name,
-                           const char *source, const tensord_args *args,
-                           const tensord_options *options, tensord_value **result,
-                           tensord_error *error)
-{
-    return tensord_future_finish(tensord_run_async(client, worker, name, source, args, options),
-                                 result, error);
 }
 
 tensord_future *tensord_remote_async(tensord_client *client, const char *worker,
@@ -79,15 +62,6 @@ tensord_future *tensord_remote_async(tensord_client *client, const char *worker,
     return td_request_submit(request, &td_reply_kept);
 }
 
-tensord_status tensord_remote(tensord_client *client, const char *worker, const char *function,
-                              const tensord_args *args, const tensord_options *options,
-                              tensord_ref **refs, size_t count, tensord_error *error)
-{
-    return td_finish_kept(
-        tensord_remote_async(client, worker, function, args, options, refs, count), refs, count,
-        error);
-}
-
 tensord_future *tensord_put_async(tensord_client *client, const char *worker,
                                   const tensord_input *tensor, const tensord_options *options,
                                   tensord_ref **ref)
@@ -104,12 +78,6 @@ tensord_future *tensord_put_async(tensord_client *client, const char *worker,
     return td_request_submit(request, &td_reply_kept);
 }
 
-tensord_status tensord_put(tensord_client *client, const char *worker, const tensord_input *tensor,
-                           const tensord_options *options, tensord_ref **ref, tensord_error *error)
-{
-    return td_finish_kept(tensord_put_async(client, worker, tensor, options, ref), ref, 1, error);
-}
-
 tensord_future *tensord_fork_async(tensord_client *client, tensord_ref *ref,
                                    const tensord_options *options, tensord_ref **fork)
 {
@@ -120,13 +88,6 @@ tensord_future *tensord_fork_async(tensord_client *client, tensord_ref *ref,
     body->handle = td_request_handle(request, ref);
     body->keep = td_request_keep(request, fork, 1);
     return td_request_submit(request, &td_reply_kept);
-}
-
-tensord_status tensord_fork(tensord_client *client, tensord_ref *ref,
-                            const tensord_options *options, tensord_ref **fork,
-                            tensord_error *error)
-{
-    return td_finish_kept(tensord_fork_async(client, ref, options, fork), fork, 1, error);
 }
 
 /* Sends the request to the one worker that has all the references. */
@@ -155,13 +116,6 @@ tensord_future *tensord_fetch_async(tensord_client *client, tensord_ref *const *
     return td_request_submit(request, &td_reply_values);
 }
 
-tensord_status tensord_fetch(tensord_client *client, tensord_ref *const *refs, size_t count,
-                             const tensord_options *options, tensord_value **result,
-                             tensord_error *error)
-{
-    return tensord_future_finish(tensord_fetch_async(client, refs, count, options), result, error);
-}
-
 static td_status decode_dropped(tensord_future *future, const Td__Envelope *response, td_error *err)
 {
     for (const td_use *use = future->uses; use; use = use->next_of_user)
@@ -179,10 +133,4 @@ tensord_future *tensord_drop_async(tensord_client *client, tensord_ref *const *r
     drop->n_handles = count;
     drop->missing_ok = (request->options.flags & TENSORD_MISSING_OK) != 0;
     return td_request_submit(request, &reply);
-}
-
-tensord_status tensord_drop(tensord_client *client, tensord_ref *const *refs, size_t count,
-                            const tensord_options *options, tensord_error *error)
-{
-    return tensord_future_finish(tensord_drop_async(client, refs, count, options), NULL, error);
 }

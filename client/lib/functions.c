@@ -19,14 +19,6 @@ tensord_future *tensord_define_async(tensord_client *client, const char *worker,
     return td_request_submit(request, &td_reply_done);
 }
 
-tensord_status tensord_define(tensord_client *client, const char *worker, const char *name,
-                              const char *source, const tensord_options *options,
-                              tensord_error *error)
-{
-    return tensord_future_finish(tensord_define_async(client, worker, name, source, options), NULL,
-                                 error);
-}
-
 tensord_future *tensord_undefine_async(tensord_client *client, const char *worker, const char *name,
                                        const tensord_options *options)
 {
@@ -34,11 +26,4 @@ tensord_future *tensord_undefine_async(tensord_client *client, const char *worke
     td_request_to(request, worker);
     TD_REQUEST_BODY(request, UNDEFINE, undefine, undefine)->name = td_request_text(request, name);
     return td_request_submit(request, &td_reply_done);
-}
-
-tensord_status tensord_undefine(tensord_client *client, const char *worker, const char *name,
-                                const tensord_options *options, tensord_error *error)
-{
-    return tensord_future_finish(tensord_undefine_async(client, worker, name, options), NULL,
-                                 error);
 }

@@ -25,15 +25,6 @@ tensord_future *tensord_describe_nodes_async(tensord_client *client, tensord_ref
     return td_request_submit(request, &td_reply_values);
 }
 
-tensord_status tensord_describe_nodes(tensord_client *client, tensord_ref *const *nodes,
-                                      size_t count, uint32_t limit, uint64_t walk,
-                                      const tensord_options *options, tensord_value **result,
-                                      tensord_error *error)
-{
-    return tensord_future_finish(
-        tensord_describe_nodes_async(client, nodes, count, limit, walk, options), result, error);
-}
-
 tensord_future *tensord_set_node_async(tensord_client *client, tensord_ref *node,
                                        const int64_t *sequence_nr, const tensord_args *metadata,
                                        const tensord_options *options)
@@ -49,14 +40,6 @@ tensord_future *tensord_set_node_async(tensord_client *client, tensord_ref *node
     return td_request_submit(request, &td_reply_done);
 }
 
-tensord_status tensord_set_node(tensord_client *client, tensord_ref *node,
-                                const int64_t *sequence_nr, const tensord_args *metadata,
-                                const tensord_options *options, tensord_error *error)
-{
-    return tensord_future_finish(
-        tensord_set_node_async(client, node, sequence_nr, metadata, options), NULL, error);
-}
-
 tensord_future *tensord_prioritize_async(tensord_client *client, tensord_ref *node,
                                          const tensord_options *options)
 {
@@ -64,13 +47,6 @@ tensord_future *tensord_prioritize_async(tensord_client *client, tensord_ref *no
     request->envelope.body_case = TD__ENVELOPE__BODY_PRIORITIZE;
     request->envelope.prioritize = td_request_handle(request, node);
     return td_request_submit(request, &td_reply_values);
-}
-
-tensord_status tensord_prioritize(tensord_client *client, tensord_ref *node,
-                                  const tensord_options *options, tensord_value **result,
-                                  tensord_error *error)
-{
-    return tensord_future_finish(tensord_prioritize_async(client, node, options), result, error);
 }
 
 tensord_future *tensord_retain_grad_async(tensord_client *client, tensord_ref *ref,
@@ -81,12 +57,6 @@ tensord_future *tensord_retain_grad_async(tensord_client *client, tensord_ref *r
     body->target = td_request_handle(request, ref);
     body->kind = TD__ADD_HOOK__KIND__RETAIN_GRAD;
     return td_request_submit(request, &td_reply_done);
-}
-
-tensord_status tensord_retain_grad(tensord_client *client, tensord_ref *ref,
-                                   const tensord_options *options, tensord_error *error)
-{
-    return tensord_future_finish(tensord_retain_grad_async(client, ref, options), NULL, error);
 }
 
 tensord_future *tensord_hook_add_async(tensord_client *client, tensord_ref *target,
@@ -107,16 +77,6 @@ tensord_future *tensord_hook_add_async(tensord_client *client, tensord_ref *targ
     return td_request_submit(request, &td_reply_values);
 }
 
-tensord_status tensord_hook_add(tensord_client *client, tensord_ref *target, tensord_hook_kind kind,
-                                const char *function, const char *source, const tensord_args *args,
-                                const tensord_options *options, tensord_value **result,
-                                tensord_error *error)
-{
-    return tensord_future_finish(
-        tensord_hook_add_async(client, target, kind, function, source, args, options), result,
-        error);
-}
-
 tensord_future *tensord_hook_remove_async(tensord_client *client, const char *hook,
                                           const tensord_options *options)
 {
@@ -134,12 +94,6 @@ tensord_future *tensord_hook_remove_async(tensord_client *client, const char *ho
     return td_request_submit(request, &td_reply_done);
 }
 
-tensord_status tensord_hook_remove(tensord_client *client, const char *hook,
-                                   const tensord_options *options, tensord_error *error)
-{
-    return tensord_future_finish(tensord_hook_remove_async(client, hook, options), NULL, error);
-}
-
 tensord_future *tensord_list_hooks_async(tensord_client *client, const char *worker,
                                          tensord_ref *target, const char *after,
                                          const tensord_options *options)
@@ -153,12 +107,4 @@ tensord_future *tensord_list_hooks_async(tensord_client *client, const char *wor
     }
     body->after = td_request_text(request, after);
     return td_request_submit(request, &td_reply_page);
-}
-
-tensord_status tensord_list_hooks(tensord_client *client, const char *worker, tensord_ref *target,
-                                  const char *after, const tensord_options *options,
-                                  tensord_value **result, tensord_error *error)
-{
-    return tensord_future_finish(tensord_list_hooks_async(client, worker, target, after, options),
-                                 result, error);
 }

@@ -137,13 +137,6 @@ tensord_future *tensord_barrier_async(tensord_client *client, const char *worker
     return td_request_submit(request, &reply);
 }
 
-tensord_status tensord_barrier(tensord_client *client, const char *worker, const char *name,
-                               size_t count, const tensord_options *options, tensord_error *error)
-{
-    return tensord_future_finish(tensord_barrier_async(client, worker, name, count, options), NULL,
-                                 error);
-}
-
 /* ---- A member's requests */
 
 static tensord_future *member_request(const tensord_group *group, const char *label,
@@ -201,14 +194,6 @@ tensord_future *tensord_group_collective_async(tensord_group *group,
     return td_request_submit(request, &td_reply_kept);
 }
 
-tensord_status tensord_group_collective(tensord_group *group, const tensord_collective *collective,
-                                        const tensord_args *input, const tensord_options *options,
-                                        tensord_ref **ref, tensord_error *error)
-{
-    return td_finish_kept(tensord_group_collective_async(group, collective, input, options, ref),
-                          ref, 1, error);
-}
-
 tensord_future *tensord_group_send_async(tensord_group *group, size_t destination, int64_t tag,
                                          const tensord_args *values, const tensord_options *options)
 {
@@ -219,14 +204,6 @@ tensord_future *tensord_group_send_async(tensord_group *group, size_t destinatio
     send->tag = tag;
     send->values = td_request_values(request, values, &send->n_values);
     return td_request_submit(request, &td_reply_done);
-}
-
-tensord_status tensord_group_send(tensord_group *group, size_t destination, int64_t tag,
-                                  const tensord_args *values, const tensord_options *options,
-                                  tensord_error *error)
-{
-    return tensord_future_finish(tensord_group_send_async(group, destination, tag, values, options),
-                                 NULL, error);
 }
 
 static td_status decode_received(tensord_future *future, const Td__Envelope *response,
@@ -258,14 +235,6 @@ tensord_future *tensord_group_recv_async(tensord_group *group, size_t source, in
     return td_request_submit(request, &reply);
 }
 
-tensord_status tensord_group_recv(tensord_group *group, size_t source, int64_t tag,
-                                  const tensord_options *options, tensord_value **result,
-                                  tensord_error *error)
-{
-    return tensord_future_finish(tensord_group_recv_async(group, source, tag, options), result,
-                                 error);
-}
-
 tensord_future *tensord_group_average_gradients_async(tensord_group *group,
                                                       tensord_ref *const *parameters, size_t count,
                                                       const tensord_options *options)
@@ -277,12 +246,4 @@ tensord_future *tensord_group_average_gradients_async(tensord_group *group,
     body->parameters = td_request_handles(request, parameters, count);
     body->n_parameters = count;
     return td_request_submit(request, &td_reply_done);
-}
-
-tensord_status tensord_group_average_gradients(tensord_group *group, tensord_ref *const *parameters,
-                                               size_t count, const tensord_options *options,
-                                               tensord_error *error)
-{
-    return tensord_future_finish(
-        tensord_group_average_gradients_async(group, parameters, count, options), NULL, error);
 }

@@ -91,14 +91,6 @@ tensord_future *tensord_worker_status_async(tensord_client *client, const char *
     return td_request_submit(request, &reply);
 }
 
-tensord_status tensord_worker_status(tensord_client *client, const char *worker,
-                                     const tensord_options *options, tensord_value **result,
-                                     tensord_error *error)
-{
-    return tensord_future_finish(tensord_worker_status_async(client, worker, options), result,
-                                 error);
-}
-
 /* ---- References */
 
 static const char *state_name(Td__ReferenceInfo__State state)
@@ -160,14 +152,6 @@ tensord_future *tensord_list_references_async(tensord_client *client, const char
     return td_request_submit(request, &reply);
 }
 
-tensord_status tensord_list_references(tensord_client *client, const char *worker, const char *key,
-                                       const char *after, const tensord_options *options,
-                                       tensord_value **result, tensord_error *error)
-{
-    return tensord_future_finish(tensord_list_references_async(client, worker, key, after, options),
-                                 result, error);
-}
-
 /* ---- Contexts */
 
 static td_status decode_contexts(tensord_future *future, const Td__Envelope *response,
@@ -200,14 +184,6 @@ tensord_future *tensord_list_contexts_async(tensord_client *client, const char *
     return td_request_submit(request, &reply);
 }
 
-tensord_status tensord_list_contexts(tensord_client *client, const char *worker, const char *after,
-                                     const tensord_options *options, tensord_value **result,
-                                     tensord_error *error)
-{
-    return tensord_future_finish(tensord_list_contexts_async(client, worker, after, options),
-                                 result, error);
-}
-
 /* ---- Ops */
 
 static td_status decode_ops(tensord_future *future, const Td__Envelope *response, td_error *err)
@@ -237,12 +213,4 @@ tensord_future *tensord_list_ops_async(tensord_client *client, const char *worke
     Td__ListOps *list = TD_REQUEST_BODY(request, LIST_OPS, list_ops, list_ops);
     list->name = td_request_text(request, name);
     return td_request_submit(request, &reply);
-}
-
-tensord_status tensord_list_ops(tensord_client *client, const char *worker, const char *name,
-                                const tensord_options *options, tensord_value **result,
-                                tensord_error *error)
-{
-    return tensord_future_finish(tensord_list_ops_async(client, worker, name, options), result,
-                                 error);
 }

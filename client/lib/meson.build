@@ -1,5 +1,21 @@
+generate_from_header = find_program('generate.py')
+public_header = files('../include/tensord.h')
+blocking_forms = custom_target(
+  'blocking_forms',
+  output: 'blocking.c',
+  input: public_header,
+  command: [generate_from_header, 'blocking', '@INPUT@', '@OUTPUT@'],
+)
+# tests/layout fails while the table is stale.
+python_signatures = meson.project_source_root() / 'client/python/tensord/_signatures.py'
+run_target(
+  'python-signatures',
+  command: [generate_from_header, 'signatures', public_header, python_signatures],
+)
+
 client_lib = static_library(
   'td_client',
+  blocking_forms,
   'args.c',
   'autograd.c',
   'blocks.c',
@@ -58,7 +74,7 @@ client_shared_dep = declare_dependency(
   link_with: client_shared,
   include_directories: include_directories('../include'),
 )
-install_headers('../include/tensord.h')
+install_headers(public_header)
 
 # The header needs no other library's, so the file names none.
 import('pkgconfig').generate(

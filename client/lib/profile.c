@@ -64,13 +64,6 @@ tensord_future *tensord_profile_worker_async(tensord_profile *profile, const cha
     return td_request_submit(request, &td_reply_done);
 }
 
-tensord_status tensord_profile_worker(tensord_profile *profile, const char *worker, double seconds,
-                                      const tensord_options *options, tensord_error *error)
-{
-    return tensord_future_finish(tensord_profile_worker_async(profile, worker, seconds, options),
-                                 NULL, error);
-}
-
 /* Notes the workers that have events from `*offset` on. */
 static void note_workers(tensord_profile *profile, size_t *offset)
 {

@@ -23,15 +23,6 @@ tensord_future *tensord_checkpoint_async(tensord_client *client, const char *tag
     return submit(request, body, tag, workers, count, &td_reply_page);
 }
 
-tensord_status tensord_checkpoint(tensord_client *client, const char *tag,
-                                  const char *const *workers, size_t count,
-                                  const tensord_options *options, tensord_value **result,
-                                  tensord_error *error)
-{
-    return tensord_future_finish(tensord_checkpoint_async(client, tag, workers, count, options),
-                                 result, error);
-}
-
 /* Without the leader's answer, it may have committed, and died before all heard of that. */
 static void explain_restore(const tensord_future *future, td_error *failure)
 {
@@ -50,13 +41,6 @@ tensord_future *tensord_restore_async(tensord_client *client, const char *tag,
     return submit(request, body, tag, workers, count, &reply);
 }
 
-tensord_status tensord_restore(tensord_client *client, const char *tag, const char *const *workers,
-                               size_t count, const tensord_options *options, tensord_error *error)
-{
-    return tensord_future_finish(tensord_restore_async(client, tag, workers, count, options), NULL,
-                                 error);
-}
-
 tensord_future *tensord_list_tags_async(tensord_client *client, const char *tag,
                                         const char *const *workers, size_t count,
                                         const tensord_options *options)
@@ -66,15 +50,6 @@ tensord_future *tensord_list_tags_async(tensord_client *client, const char *tag,
     return submit(request, body, tag, workers, count, &td_reply_page);
 }
 
-tensord_status tensord_list_tags(tensord_client *client, const char *tag,
-                                 const char *const *workers, size_t count,
-                                 const tensord_options *options, tensord_value **result,
-                                 tensord_error *error)
-{
-    return tensord_future_finish(tensord_list_tags_async(client, tag, workers, count, options),
-                                 result, error);
-}
-
 tensord_future *tensord_tag_remove_async(tensord_client *client, const char *tag,
                                          const char *const *workers, size_t count,
                                          const tensord_options *options)
@@ -82,12 +57,4 @@ tensord_future *tensord_tag_remove_async(tensord_client *client, const char *tag
     tensord_future *request = td_request_new(client, "tag remove", options);
     Td__Tag *body = TD_REQUEST_BODY(request, REMOVE_TAG, remove_tag, tag);
     return submit(request, body, tag, workers, count, &td_reply_done);
-}
-
-tensord_status tensord_tag_remove(tensord_client *client, const char *tag,
-                                  const char *const *workers, size_t count,
-                                  const tensord_options *options, tensord_error *error)
-{
-    return tensord_future_finish(tensord_tag_remove_async(client, tag, workers, count, options),
-                                 NULL, error);
 }

@@ -18,22 +18,8 @@ tensord_future *tensord_stop_worker_async(tensord_client *client, const char *wo
     return stop(client, worker, now, false, options);
 }
 
-tensord_status tensord_stop_worker(tensord_client *client, const char *worker, bool now,
-                                   const tensord_options *options, tensord_error *error)
-{
-    return tensord_future_finish(tensord_stop_worker_async(client, worker, now, options), NULL,
-                                 error);
-}
-
 tensord_future *tensord_force_stop_worker_async(tensord_client *client, const char *worker,
                                                 bool now, const tensord_options *options)
 {
     return stop(client, worker, now, true, options);
-}
-
-tensord_status tensord_force_stop_worker(tensord_client *client, const char *worker, bool now,
-                                         const tensord_options *options, tensord_error *error)
-{
-    return tensord_future_finish(tensord_force_stop_worker_async(client, worker, now, options),
-                                 NULL, error);
 }

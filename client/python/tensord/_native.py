@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ._errors import Error, InvalidError, error_for
+from ._signatures import SIGNATURES
 
 SONAME = "libtensord.so.0"
 FOREVER = -1.0
@@ -131,112 +132,32 @@ class FuturePointer(c_void_p):
     __del__ = property(operator.attrgetter("free"))
 
 
-_P = c_void_p
-_TEXT = c_char_p
-_OPTIONS = POINTER(Options)
-_ERROR = POINTER(ErrorBuffer)
-
-# These may wait or read files, so they release the GIL.
-_SLOW: dict[str, tuple[Any, ...]] = {
-    "client_open": (c_int, _TEXT, _P, _ERROR),
-    "client_close": (None, _P),
-    "poll": (c_int, _P, c_int, c_double),
-    "future_wait": (c_int, _P, c_double),
-    "profile_start": (c_int, _P, c_uint64, _P, _ERROR),
-    "profile_stop": (None, _P),
-    "profile_save": (c_int, _P, _TEXT, _ERROR),
-    "profile_free": (None, _P),
+# For the words of SIGNATURES.
+_TYPES: dict[str, Any] = {
+    "void": None,
+    "bool": c_bool,
+    "int": c_int,
+    "enum": c_int,
+    "int64_t": c_int64,
+    "uint32_t": ctypes.c_uint32,
+    "uint64_t": c_uint64,
+    "size_t": c_size_t,
+    "double": c_double,
+    "pointer": c_void_p,
+    "future": FuturePointer,
+    "text": c_char_p,
+    "int64s": POINTER(c_int64),
+    "collective": POINTER(Collective),
+    "input": POINTER(Input),
+    "options": POINTER(Options),
+    "tensor": POINTER(Tensor),
+    "error": POINTER(ErrorBuffer),
 }
 
-# These keep it, since taking it back would cost more than they do.
-_QUICK: dict[str, tuple[Any, ...]] = {
-    "client_set_timeout": (None, _P, c_double),
-    "worker_count": (c_size_t, _P),
-    "worker_name": (_TEXT, _P, c_size_t),
-    "worker_address": (_TEXT, _P, c_size_t),
-    "worker_find": (c_int, _P, _TEXT, _P, _ERROR),
-    "ref_parse": (c_int, _P, _TEXT, _P, _ERROR),
-    "ref_retain": (_P, _P),
-    "ref_release": (None, _P),
-    "ref_text": (_TEXT, _P),
-    "group_new": (c_int, _P, _TEXT, _P, c_size_t, c_size_t, _P, _ERROR),
-    "group_id": (_TEXT, _P),
-    "group_free": (None, _P),
-    "args_new": (_P,),
-    "args_free": (None, _P),
-    "args_null": (None, _P, _TEXT),
-    "args_boolean": (None, _P, _TEXT, c_bool),
-    "args_integer": (None, _P, _TEXT, c_int64),
-    "args_real": (None, _P, _TEXT, c_double),
-    "args_text": (None, _P, _TEXT, _TEXT),
-    "args_tensor": (None, _P, _TEXT, POINTER(Input)),
-    "args_literal": (None, _P, _TEXT, POINTER(Input)),
-    "args_stored": (None, _P, _TEXT, _P),
-    "args_reference": (None, _P, _TEXT, _P),
-    "args_list": (None, _P, _TEXT),
-    "args_map": (None, _P, _TEXT),
-    "args_end": (None, _P),
-    "value_kind": (c_int, _P),
-    "value_boolean": (c_bool, _P),
-    "value_integer": (c_int64, _P),
-    "value_real": (c_double, _P),
-    "value_text": (_TEXT, _P),
-    "value_tensor": (POINTER(Tensor), _P),
-    "value_ref": (_P, _P),
-    "value_count": (c_size_t, _P),
-    "value_item": (_P, _P, c_size_t),
-    "value_key": (_TEXT, _P),
-    "future_done": (c_bool, _P),
-    "future_status": (c_int, _P, _ERROR),
-    "future_result": (_P, _P),
-    "future_abandon": (None, _P),
-    "future_cancel": (None, _P),
-    "future_free": (None, _P),
-    "value_free": (None, _P),
-    "profile_id": (_TEXT, _P),
-    "profile_summary": (_P, _P),
-    "profile_worker_async": (FuturePointer, _P, _TEXT, c_double, _OPTIONS),
-}
-
-# The arguments of each tensord_NAME_async() after the client, or the group.
-_REQUESTS: dict[str, tuple[Any, ...]] = {
-    "call": (_TEXT, _TEXT, _P, _OPTIONS),
-    "remote": (_TEXT, _TEXT, _P, _OPTIONS, _P, c_size_t),
-    "run": (_TEXT, _TEXT, _TEXT, _P, _OPTIONS),
-    "define": (_TEXT, _TEXT, _TEXT, _OPTIONS),
-    "undefine": (_TEXT, _TEXT, _OPTIONS),
-    "put": (_TEXT, POINTER(Input), _OPTIONS, _P),
-    "fork": (_P, _OPTIONS, _P),
-    "fetch": (_P, c_size_t, _OPTIONS),
-    "drop": (_P, c_size_t, _OPTIONS),
-    "context_open": (_TEXT, _OPTIONS),
-    "context_close": (_TEXT, _OPTIONS),
-    "backward": (_P, _P, _OPTIONS),
-    "gradient": (_P, _OPTIONS),
-    "step": (_TEXT, _P, c_size_t, _P, _OPTIONS),
-    "clip_gradients": (_P, c_size_t, c_double, c_double, _OPTIONS),
-    "group_form": (_TEXT, _P, c_size_t, c_size_t, _OPTIONS),
-    "group_collective": (POINTER(Collective), _P, _OPTIONS, _P),
-    "group_send": (c_size_t, c_int64, _P, _OPTIONS),
-    "group_recv": (c_size_t, c_int64, _OPTIONS),
-    "group_average_gradients": (_P, c_size_t, _OPTIONS),
-    "barrier": (_TEXT, _TEXT, c_size_t, _OPTIONS),
-    "describe_nodes": (_P, c_size_t, ctypes.c_uint32, c_uint64, _OPTIONS),
-    "set_node": (_P, POINTER(c_int64), _P, _OPTIONS),
-    "prioritize": (_P, _OPTIONS),
-    "retain_grad": (_P, _OPTIONS),
-    "hook_add": (_P, c_int, _TEXT, _TEXT, _P, _OPTIONS),
-    "hook_remove": (_TEXT, _OPTIONS),
-    "list_hooks": (_TEXT, _P, _TEXT, _OPTIONS),
-    "checkpoint": (_TEXT, _P, c_size_t, _OPTIONS),
-    "restore": (_TEXT, _P, c_size_t, _OPTIONS),
-    "list_tags": (_TEXT, _P, c_size_t, _OPTIONS),
-    "tag_remove": (_TEXT, _P, c_size_t, _OPTIONS),
-    "worker_status": (_TEXT, _OPTIONS),
-    "list_references": (_TEXT, _TEXT, _TEXT, _OPTIONS),
-    "list_contexts": (_TEXT, _TEXT, _OPTIONS),
-    "list_ops": (_TEXT, _TEXT, _OPTIONS),
-}
+# These may wait or read files, so they release the GIL. The others keep it, since taking it back
+# would cost more than they do.
+_SLOW = {"client_open", "client_close", "poll", "future_wait", "future_finish"}
+_SLOW |= {"profile_start", "profile_stop", "profile_save", "profile_free"}
 
 
 def _library_path() -> str:
@@ -258,20 +179,12 @@ class _Library:
 
     def __init__(self, path: str) -> None:
         slow, quick = ctypes.CDLL(path), ctypes.PyDLL(path)
-        for name, types in _SLOW.items():
-            self._bind(slow, name, *types)
-        for name, types in _QUICK.items():
-            self._bind(quick, name, *types)
-        for name, types in _REQUESTS.items():
-            self._bind(quick, f"{name}_async", FuturePointer, _P, *types)
+        for name, signature in SIGNATURES.items():
+            function = (slow if name in _SLOW else quick)[f"tensord_{name}"]
+            function.restype, *function.argtypes = (_TYPES[word] for word in signature.split())
+            setattr(self, name, function)
         # Not a callback in Python, which would swallow a KeyboardInterrupt.
         self.print_to_stderr = ctypes.cast(quick.tensord_print_to_stderr, c_void_p).value
-
-    def _bind(self, library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> None:
-        function = library[f"tensord_{name}"]
-        function.restype = result
-        function.argtypes = arguments
-        setattr(self, name, function)
 
 
 @functools.cache
