@@ -1,3 +1,4 @@
+/* Builds the arguments of a request. */
 #include "client/lib/args.h"
 
 #include "client/lib/value.h"

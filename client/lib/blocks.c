@@ -1,3 +1,4 @@
+/* Allocates memory for tensor bytes, and reuses the last large block. */
 #include "client/lib/blocks.h"
 
 #include <inttypes.h>

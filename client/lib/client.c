@@ -1,3 +1,4 @@
+/* A client's reference count, its workers, and sending to them. */
 #include "client/lib/client.h"
 
 #include "client/lib/failure.h"

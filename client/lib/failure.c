@@ -1,3 +1,4 @@
+/* Stores errors, and copies them to the caller. */
 #include "client/lib/failure.h"
 
 #include <stdio.h>

@@ -1,3 +1,4 @@
+/* Completes a request, and lets the caller read its outcome or cancel it. */
 #include "client/lib/future.h"
 
 #include <utlist.h>

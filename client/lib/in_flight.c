@@ -1,3 +1,4 @@
+/* Sends submitted requests once their handles allow it, and takes the responses. */
 #include "client/lib/in_flight.h"
 
 #include <event2/event.h>

@@ -1,3 +1,4 @@
+/* Names the results that stay on a worker, and makes their handles. */
 #include "client/lib/keep.h"
 
 #include <stdio.h>

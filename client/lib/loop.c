@@ -1,3 +1,4 @@
+/* The event loop, its lock and the submit queue. */
 #include "client/lib/loop.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* Starts, stops and saves profiles. */
 #include "client/lib/profile.h"
 
 #include "client/lib/loop.h"

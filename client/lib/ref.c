@@ -1,3 +1,4 @@
+/* Counts handles, and drops the references of those that were released. */
 #include "client/lib/ref.h"
 
 #include <string.h>

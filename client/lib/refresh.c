@@ -1,3 +1,4 @@
+/* Reloads a client's TLS files when they change. */
 #include "client/lib/refresh.h"
 
 #include <sys/stat.h>

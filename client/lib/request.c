@@ -1,3 +1,4 @@
+/* Builds a request's envelope, and submits it. */
 #include "client/lib/request.h"
 
 #include <math.h>

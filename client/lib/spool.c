@@ -1,3 +1,4 @@
+/* The file through which programs give their events to `tensorctl profile`. */
 #include "client/lib/spool.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* Records a profile event for each of the client's requests. */
 #include "client/lib/timing.h"
 
 #include <string.h>

@@ -1,3 +1,4 @@
+/* Moves tensor bytes between a connection and the caller's memory or callbacks. */
 #include "client/lib/transfer.h"
 
 #include <string.h>

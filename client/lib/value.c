@@ -1,3 +1,4 @@
+/* Decodes responses into trees of values, and reads those. */
 #include "client/lib/value.h"
 
 #include <string.h>
