@@ -60,7 +60,7 @@ def blocking(functions: dict[str, Function]) -> str:
         if "result" in added:
             body = f"tensord_future_finish({future}, result, error)"
         elif handles:
-            count = "count" if handles == "refs" else "1"
+            count = "count" if f"{handles}, count" in future else "1"
             body = f"td_finish_kept({future}, {handles}, {count}, error)"
         else:
             body = f"tensord_future_finish({future}, NULL, error)"
