@@ -23,5 +23,5 @@ const char *tensord_dtype_name(tensord_dtype dtype)
 
 size_t tensord_dtype_size(tensord_dtype dtype)
 {
-    return td_dtype_is_valid(dtype) ? td_dtype_size((td_dtype)dtype) : 0;
+    return td_dtype_has_blocks((td_dtype)dtype) ? 0 : td_dtype_size((td_dtype)dtype);
 }

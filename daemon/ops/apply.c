@@ -36,18 +36,28 @@ static bool is_host_number(const td_tensor *tensor)
     return tensor->rank == 0 && td_on_host(tensor);
 }
 
-static void pick_device(td_scope *s, td_application *app)
+static void check_dtype(td_scope *s, const td_op *op, td_dtype dtype)
+{
+    if (td_dtype_has_blocks(dtype) && !op->takes_blocks)
+        td_scope_fail(s, TD_UNSUPPORTED, "dtype %s is not supported", td_dtype_name(dtype));
+}
+
+/* Checks that the op can take its tensors and dtypes, and picks the device. */
+static void check_arguments(td_scope *s, td_application *app)
 {
     bool found = false;
     for (const td_arg *arg = app->args; arg < app->args + app->arg_count; arg++) {
         if (arg->kind == TD_ARG_DEVICE && !found)
             app->device = arg->device;
+        if (arg->kind == TD_ARG_DTYPE)
+            check_dtype(s, app->op, arg->dtype);
         td_tensor *const *tensors;
         size_t count = td_arg_tensors(arg, &tensors);
         for (size_t i = 0; i < count; i++) {
             const td_tensor *tensor = tensors[i];
             if (!tensor->storage)
                 td_scope_fail(s, TD_FAILED, "a derivative reads a tensor that was not saved");
+            check_dtype(s, app->op, tensor->dtype);
             if (is_host_number(tensor))
                 continue;
             if (found && !app->op->mixes_devices && !td_device_equal(app->device, tensor->device))
@@ -132,7 +142,7 @@ td_results td_apply_bound(td_scope *s, const td_op *op, size_t count, td_arg *ar
 {
     td_tensor *usual[USUAL_RESULTS];
     td_application app = {op, args, count, TD_HOST, usual, 0, USUAL_RESULTS};
-    pick_device(s, &app);
+    check_arguments(s, &app);
     if (op->compose)
         run_composition(s, &app);
     else

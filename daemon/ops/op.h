@@ -75,6 +75,9 @@ struct td_op {
     bool mixes_devices; /* its tensors need not be on one device */
     bool constant;      /* a composition whose results never have a gradient */
 
+    /* It takes dtypes that have blocks, and checks them itself. Other ops refuse those. */
+    bool takes_blocks;
+
     /* A primitive has a rule, which checks the arguments and makes the results, and a kernel for
      * each device, which fills them. Ops that these call are not recorded. A view has no kernel.
      * No kernel runs if the rule made results and all of them are empty. */

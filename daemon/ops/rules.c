@@ -1,6 +1,5 @@
 #include "daemon/ops/rules.h"
 
-#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -91,14 +90,23 @@ static int category(td_dtype dtype)
     return td_dtype_is_floating(dtype) ? 3 : dtype == TD_BOOL ? 1 : dtype == TD_NO_DTYPE ? 0 : 2;
 }
 
+/* Whether `a` has every value of `b`, which is of its category. */
+static bool holds(td_dtype a, td_dtype b)
+{
+    const td_dtype_traits *x = td_traits(a), *y = td_traits(b);
+    return x->digits >= y->digits && x->largest >= y->largest &&
+           (x->kind == y->kind || x->kind == TD_KIND_SIGNED);
+}
+
 td_dtype td_promote(td_dtype a, td_dtype b)
 {
     if (a == b || category(a) != category(b))
         return category(a) > category(b) ? a : b;
-    if (td_dtype_size(a) != td_dtype_size(b))
-        return td_dtype_size(a) > td_dtype_size(b) ? a : b;
-    /* Neither holds the other: the two half types, or int8 and uint8. */
-    return td_dtype_is_floating(a) ? TD_FLOAT32 : TD_INT16;
+    const td_dtype candidates[] = {a, b, TD_INT16, TD_INT32, TD_INT64, TD_FLOAT32};
+    for (size_t i = 0; i < TD_COUNT(candidates); i++)
+        if (holds(candidates[i], a) && holds(candidates[i], b))
+            return candidates[i];
+    return TD_FLOAT64;
 }
 
 td_dtype td_result_type(size_t count, td_tensor *const *tensors)
@@ -133,21 +141,9 @@ bool td_check_same_dtype(td_scope *s, const td_tensor *a, const td_tensor *b)
                     td_dtype_name(a->dtype), td_dtype_name(b->dtype));
 }
 
-double td_dtype_largest(td_dtype dtype)
-{
-    static const double largest[TD_DTYPE_END] = {
-        [TD_FLOAT32] = FLT_MAX, [TD_FLOAT64] = DBL_MAX,
-        [TD_FLOAT16] = 65504,   [TD_BFLOAT16] = 0x1.fep127,
-        [TD_INT64] = 0x1p63,    [TD_INT32] = INT32_MAX,
-        [TD_INT16] = INT16_MAX, [TD_INT8] = INT8_MAX,
-        [TD_UINT8] = UINT8_MAX, [TD_BOOL] = 1,
-    };
-    return largest[dtype];
-}
-
 static bool fits(const td_arg *number, td_dtype dtype)
 {
-    double largest = td_dtype_largest(dtype);
+    double largest = td_traits(dtype)->largest;
     double value = number->real;
     if (td_dtype_is_floating(dtype))
         return !isfinite(value) || fabs(value) <= largest;
@@ -155,9 +151,9 @@ static bool fits(const td_arg *number, td_dtype dtype)
         return true;
     if (dtype == TD_INT64)
         return number->kind != TD_ARG_FLOAT || (value >= -largest && value < largest);
-    /* PyTorch lets a negative int wrap into uint8. */
-    if (dtype == TD_UINT8)
-        return value <= UINT8_MAX && value >= (number->kind == TD_ARG_FLOAT ? 0 : -UINT8_MAX);
+    /* PyTorch lets a negative int wrap into an unsigned dtype. */
+    if (td_traits(dtype)->kind == TD_KIND_UNSIGNED)
+        return value <= largest && value >= (number->kind == TD_ARG_FLOAT ? 0 : -largest);
     return value <= largest && value >= -largest - 1;
 }
 

@@ -30,17 +30,6 @@ td_dtype td_promote(td_dtype a, td_dtype b);
  * both. NULL ones are left out. */
 td_dtype td_result_type(size_t count, td_tensor *const *tensors);
 
-/* Kernels compute in float32, float64 or int64: the one that holds this dtype's values. */
-static inline td_dtype td_compute_dtype(td_dtype dtype)
-{
-    if (!td_dtype_is_floating(dtype))
-        return TD_INT64;
-    return dtype == TD_FLOAT64 ? TD_FLOAT64 : TD_FLOAT32;
-}
-
-/* The largest finite value, as near as a double gets. */
-double td_dtype_largest(td_dtype dtype);
-
 /* Each returns whether all is well. `what` names the argument in the message. */
 bool td_check_floating(td_scope *s, const char *what, td_dtype dtype);
 bool td_check_same_dtype(td_scope *s, const td_tensor *a, const td_tensor *b);

@@ -86,7 +86,7 @@ static td_tensor *share_storage(td_tensor *view, const td_tensor *base, int64_t 
     view->storage = base->storage;
     /* An empty view's offset may lie outside the storage. */
     view->data =
-        (char *)base->data + (view->count ? (size_t)offset * td_dtype_size(base->dtype) : 0);
+        (char *)base->data + (view->count ? td_dtype_bytes(base->dtype, (uint64_t)offset) : 0);
     return view;
 }
 

@@ -112,5 +112,5 @@ static inline bool td_on_host(const td_tensor *tensor)
 /* The size of its elements, which a view's storage need not have. */
 static inline uint64_t td_tensor_bytes(const td_tensor *tensor)
 {
-    return (uint64_t)tensor->count * td_dtype_size(tensor->dtype);
+    return td_dtype_bytes(tensor->dtype, (uint64_t)tensor->count);
 }

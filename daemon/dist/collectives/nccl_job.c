@@ -124,12 +124,14 @@ static td_status plan_whole(td_nccl_work *w, td_error *err)
     return TD_OK;
 }
 
-/* Partial sums of bfloat16 could overflow float32. Divided by the most members that there can be,
- * they cannot, and float32 has the digits to keep even the smallest exact. */
+/* Partial sums of a half type could overflow float32. Divided by the most members that there can
+ * be, they cannot, and float32 has the digits to keep even the smallest exact. */
 static bool is_scaled(const td_plan *plan)
 {
     static_assert(TD_MAX_MEMBERS == 256, "a small power of two");
-    return plan->input->dtype == TD_BFLOAT16 && td_plan_partial_dtype(plan) == TD_FLOAT32;
+    td_dtype dtype = plan->input->dtype;
+    return dtype != TD_FLOAT32 && td_sum_may_overflow_float32(dtype) &&
+           td_plan_partial_dtype(plan) == TD_FLOAT32;
 }
 
 /* NCCL rounds each partial result to the dtype that it is given. */

@@ -223,7 +223,7 @@ td_tensor *td_plan_reduce(td_scope *s, const td_plan *plan, td_tensor *partial, 
         partial = td_cast(s, partial, td_plan_partial_dtype(plan));
     td_tensor *total = td_do(s, op, partial, input);
     bool may_overflow = total && total->dtype == TD_FLOAT32 && adds(plan) &&
-                        plan->input->dtype != TD_FLOAT16 && !plan->narrow;
+                        td_sum_may_overflow_float32(plan->input->dtype) && !plan->narrow;
     if (may_overflow && !is_surely_finite(s, total))
         return td_do(s, op, td_cast(s, partial, TD_FLOAT64), input);
     return total;

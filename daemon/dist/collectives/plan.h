@@ -76,6 +76,11 @@ td_rows td_plan_rows(const td_plan *plan, int64_t total, size_t rank);
 td_dtype td_plan_result_dtype(const td_plan *plan);
 td_dtype td_plan_partial_dtype(const td_plan *plan);
 
+static inline bool td_sum_may_overflow_float32(td_dtype dtype)
+{
+    return td_traits(dtype)->largest * TD_MAX_MEMBERS > td_traits(TD_FLOAT32)->largest;
+}
+
 /* Reduces a partial result or an input with an input; and finishes one that has every member's
  * part. Neither rounds to the result's dtype, and a sum that would overflow float32 goes on in
  * float64, so that the order of the members affects only the rounding. Both may wait for a

@@ -1,3 +1,5 @@
+/* Vectorised conversions between dtypes. Other pairs go by way of the compute dtypes, with the
+ * conversions of the traits table where there is none here. */
 #include "common/half.h"
 #include "daemon/ops/cpu/loops.h"
 

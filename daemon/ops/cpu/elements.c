@@ -66,12 +66,14 @@ static void convert_chunk(int64_t count, void *to, td_dtype to_dtype, int64_t to
         from = buffers[0].bytes;
     }
     while (dtype != to_dtype) {
-        td_dtype next = to_dtype;
-        if (!conversions->direct[dtype][next])
-            next = td_compute_dtype(dtype == td_compute_dtype(dtype) ? to_dtype : dtype);
+        td_dtype next = to_dtype, compute = td_compute_dtype(dtype);
+        if (!conversions->direct[dtype][next] && td_compute_dtype(to_dtype) != dtype)
+            next = dtype == compute ? td_compute_dtype(to_dtype) : compute;
+        td_conversion *convert = conversions->direct[dtype][next];
+        if (!convert)
+            convert = next == compute ? td_traits(dtype)->widen : td_traits(next)->narrow;
         void *target = next == to_dtype && to_step == 1 ? to : buffers[spare].bytes;
-        /* NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): the table has all these pairs. */
-        conversions->direct[dtype][next](count, target, from);
+        convert(count, target, from);
         from = target;
         dtype = next;
         spare ^= 1;

@@ -3,19 +3,6 @@
 
 #include "daemon/ops/op.h"
 
-/* Stamps code out for each dtype: X(dtype, suffix, stored C type). */
-#define TD_EACH_DTYPE(X)           \
-    X(TD_FLOAT32, f32, float)      \
-    X(TD_FLOAT64, f64, double)     \
-    X(TD_FLOAT16, f16, uint16_t)   \
-    X(TD_BFLOAT16, bf16, uint16_t) \
-    X(TD_INT64, i64, int64_t)      \
-    X(TD_INT32, i32, int32_t)      \
-    X(TD_INT16, i16, int16_t)      \
-    X(TD_INT8, i8, int8_t)         \
-    X(TD_UINT8, u8, uint8_t)       \
-    X(TD_BOOL, bool8, uint8_t)
-
 /* Converts `count` elements as PyTorch does. Steps are in elements. */
 void td_convert(int64_t count, void *to, td_dtype to_dtype, int64_t to_step, const void *from,
                 td_dtype from_dtype, int64_t from_step);

@@ -39,10 +39,8 @@ static inline const td_loops *td_loops_for(td_isa isa, td_dtype compute)
     return compute == TD_FLOAT64 ? TD_SIMD_FOR(isa, td_loops_f64) : TD_SIMD_FOR(isa, td_loops_f32);
 }
 
-typedef void td_conversion(int64_t count, void *restrict to, const void *restrict from);
-
-/* By source and target. Every dtype converts to and from its td_compute_dtype(), and those convert
- * to each other and to bool. Most other pairs are NULL. */
+/* By source and target. The compute dtypes convert to each other and to bool; any other pair may
+ * be NULL. */
 typedef struct td_conversions {
     td_conversion *direct[TD_DTYPE_END][TD_DTYPE_END];
 } td_conversions;

@@ -65,10 +65,11 @@ static td_tensor *clamp_infer(td_scope *s, td_application *app)
     check_number(s, "max", bounds[1].tensor, dtype);
     bool floating = td_dtype_is_floating(dtype);
     /* A negative number would wrap, and become a large bound. */
-    if (dtype == TD_UINT8 && is_negative_number(bounds[0].tensor))
+    bool is_unsigned = td_traits(dtype)->kind == TD_KIND_UNSIGNED;
+    if (is_unsigned && is_negative_number(bounds[0].tensor))
         bounds[0] = TD_NONE;
-    TD_REQUIRE(s, dtype != TD_UINT8 || !is_negative_number(bounds[1].tensor),
-               "max %.0f does not fit in uint8", td_item(bounds[1].tensor).real);
+    TD_REQUIRE(s, !is_unsigned || !is_negative_number(bounds[1].tensor),
+               "max %.0f does not fit in %s", td_item(bounds[1].tensor).real, td_dtype_name(dtype));
     if (!bounds[0].tensor)
         bounds[0] = floating ? td_float(-INFINITY) : td_int(INT64_MIN);
     if (!bounds[1].tensor)

@@ -27,7 +27,7 @@ static td_tensor *round_decimals(td_scope *s, td_application *app)
 
 static td_tensor *nan_to_num_infer(td_scope *s, td_application *app)
 {
-    double largest = td_dtype_largest(app->args[0].tensor->dtype);
+    double largest = td_traits(app->args[0].tensor->dtype)->largest;
     if (app->args[2].kind == TD_ARG_NONE)
         app->args[2] = td_float(largest);
     if (app->args[3].kind == TD_ARG_NONE)

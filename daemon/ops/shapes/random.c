@@ -16,14 +16,6 @@ enum {
     DTYPE
 };
 
-/* The binary digits that a floating dtype has. */
-static int digits_of(td_dtype dtype)
-{
-    static const int digits[TD_DTYPE_END] = {
-        [TD_FLOAT32] = 24, [TD_FLOAT64] = 53, [TD_FLOAT16] = 11, [TD_BFLOAT16] = 8};
-    return digits[dtype];
-}
-
 static bool gives_integers(const td_arg *args)
 {
     return args[DISTRIBUTION].integer == TD_INTEGERS || args[DISTRIBUTION].integer == TD_SHUFFLE;
@@ -32,7 +24,7 @@ static bool gives_integers(const td_arg *args)
 static td_draw draw_of(const td_arg *args)
 {
     td_draw d = {gives_integers(args), args[DISTRIBUTION].integer, args[SEED].integer,
-                 digits_of(args[DTYPE].dtype)};
+                 td_traits(args[DTYPE].dtype)->digits};
     d.low = td_generated_of(&args[LOW], d.whole);
     d.high = td_generated_of(&args[HIGH], d.whole);
     return d;
@@ -99,12 +91,10 @@ static td_tensor *reals(td_scope *s, td_application *app)
 /* Whether the dtype has every integer from `least` to `most`. */
 static bool check_holds(td_scope *s, td_dtype dtype, int64_t least, int64_t most)
 {
-    static const int64_t largest[TD_DTYPE_END] = {
-        [TD_INT64] = INT64_MAX, [TD_INT32] = INT32_MAX, [TD_INT16] = INT16_MAX,
-        [TD_INT8] = INT8_MAX,   [TD_UINT8] = UINT8_MAX, [TD_BOOL] = 1};
+    const td_dtype_traits *traits = td_traits(dtype);
     bool real = td_dtype_is_floating(dtype);
-    int64_t top = real ? (int64_t)1 << digits_of(dtype) : largest[dtype];
-    int64_t bottom = dtype == TD_BOOL || dtype == TD_UINT8 ? 0 : -top - !real;
+    int64_t top = real ? (int64_t)1 << traits->digits : INT64_MAX >> (63 - traits->digits);
+    int64_t bottom = real || traits->kind == TD_KIND_SIGNED ? -top - !real : 0;
     return TD_CHECK(s, least >= bottom && most <= top,
                     "%s cannot hold all integers from %" PRId64 " to %" PRId64,
                     td_dtype_name(dtype), least, most);

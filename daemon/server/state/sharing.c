@@ -11,7 +11,7 @@ static uintptr_t end_of(const td_tensor *tensor)
     int64_t span = 1;
     for (int i = 0; i < tensor->rank; i++)
         span += (tensor->shape[i] - 1) * tensor->strides[i];
-    return start_of(tensor) + (uintptr_t)span * td_dtype_size(tensor->dtype);
+    return start_of(tensor) + td_dtype_bytes(tensor->dtype, (uint64_t)span);
 }
 
 /* By storage and address, and then in an order that is the same in every run. */

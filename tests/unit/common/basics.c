@@ -45,6 +45,56 @@ START_TEST(dtypes_have_pytorchs_names_and_the_wires_numbers)
     ck_assert_int_eq(td_dtype_find("complex64"), TD_NO_DTYPE);
 }
 
+/* Widens again what narrowing made of `value`, in a whole block. */
+static double round_trip(td_dtype dtype, double value)
+{
+    const td_dtype_traits *traits = td_traits(dtype);
+    union {
+        float f32[256];
+        double f64[256];
+        int64_t i64[256];
+    } wide = {0};
+    char stored[sizeof wide];
+    if (traits->compute == TD_INT64)
+        wide.i64[0] = (int64_t)value;
+    else if (traits->compute == TD_FLOAT32)
+        wide.f32[0] = (float)value;
+    else
+        wide.f64[0] = value;
+    traits->narrow(traits->block_size, stored + 1, &wide);
+    memset(&wide, 0xff, sizeof wide);
+    traits->widen(traits->block_size, &wide, stored + 1);
+    if (traits->compute == TD_INT64)
+        return (double)wide.i64[0];
+    return traits->compute == TD_FLOAT32 ? wide.f32[0] : wide.f64[0];
+}
+
+START_TEST(a_dtypes_traits_agree_with_its_conversions)
+{
+    td_dtype dtype = (td_dtype)_i;
+    const td_dtype_traits *traits = td_traits(dtype);
+    ck_assert_msg(traits->name && traits->widen && traits->narrow, "dtype %d has no row", _i);
+    ck_assert(!traits->safetensors || td_dtype_of_safetensors(traits->safetensors) == dtype);
+    ck_assert(!traits->numpy || td_dtype_of_numpy(traits->numpy) == dtype);
+    ck_assert_int_eq(td_compute_dtype(traits->compute), traits->compute);
+
+    uint64_t size = 0;
+    td_error err;
+    ASSERT_OK(td_shape_bytes(dtype, 2, (int64_t[]){3, traits->block_size}, &size, &err));
+    ck_assert_uint_eq(size, 3 * (uint64_t)traits->block_bytes);
+    ck_assert_uint_eq(td_dtype_bytes(dtype, 3 * (uint64_t)traits->block_size), size);
+
+    ck_assert(round_trip(dtype, 0) == 0);
+    if (td_dtype_has_blocks(dtype) || dtype == TD_INT64)
+        return;
+    ck_assert(round_trip(dtype, traits->largest) == traits->largest);
+    double limit = ldexp(1, traits->digits);
+    ck_assert(round_trip(dtype, limit - 1) == limit - 1);
+    ck_assert(dtype == TD_FLOAT64 || round_trip(dtype, limit + 1) != limit + 1);
+    bool has_sign = traits->kind == TD_KIND_SIGNED || traits->kind == TD_KIND_FLOATING;
+    ck_assert((round_trip(dtype, -1) == -1) == has_sign);
+}
+
 START_TEST(shapes_from_outside_are_checked)
 {
     td_error err;
@@ -217,6 +267,8 @@ Suite *basics_suite(void)
     tcase_add_test(tests, errors_take_prefixes_and_never_overflow);
     tcase_add_test(tests, a_strange_error_from_the_wire_is_still_a_failure);
     tcase_add_test(tests, dtypes_have_pytorchs_names_and_the_wires_numbers);
+    tcase_add_loop_test(tests, a_dtypes_traits_agree_with_its_conversions, TD_NO_DTYPE + 1,
+                        TD_DTYPE_END);
     tcase_add_test(tests, shapes_from_outside_are_checked);
     tcase_add_test(tests, names_and_references_are_spelled_strictly);
     tcase_add_test(tests, ids_differ_within_and_between_sources);

@@ -45,9 +45,11 @@ double element_at(const td_tensor *tensor, int64_t position)
 
 double tolerance_of(td_dtype dtype)
 {
-    static const double tolerances[TD_DTYPE_END] = {
-        [TD_FLOAT64] = 1e-12, [TD_FLOAT32] = 2e-6, [TD_FLOAT16] = 2e-3, [TD_BFLOAT16] = 1.6e-2};
-    return tolerances[dtype];
+    if (!td_dtype_is_floating(dtype))
+        return 0;
+    if (dtype != td_compute_dtype(dtype))
+        return ldexp(4.1, -td_traits(dtype)->digits);
+    return dtype == TD_FLOAT64 ? 1e-12 : 2e-6;
 }
 
 static td_status run(const char *call, arguments *a, td_value *results, td_tape **tape,

@@ -202,7 +202,9 @@ static void check_whole(const sample *c)
     trial exact;
     trial_open(&exact, c, (arguments){TD_FLOAT64, .whole = true});
     bool comparable = forward(&exact, c) == TD_OK;
-    for (int dtype = TD_INT64; dtype <= TD_BOOL; dtype++) {
+    for (int dtype = TD_NO_DTYPE + 1; dtype < TD_DTYPE_END; dtype++) {
+        if (td_compute_dtype(dtype) != TD_INT64)
+            continue;
         trial t;
         trial_open(&t, c,
                    (arguments){(td_dtype)dtype, .whole = true, .strided = dtype % 2 == 0,
@@ -210,7 +212,7 @@ static void check_whole(const sample *c)
         td_status status = forward(&t, c);
         if (status != TD_OK && status != TD_INVALID && status != TD_UNSUPPORTED)
             FAIL(c, &t, "%s", t.err.message);
-        if (status == TD_OK && comparable && dtype != TD_BOOL && dtype != TD_UINT8)
+        if (status == TD_OK && comparable && td_traits(dtype)->kind == TD_KIND_SIGNED)
             compare_results(c, &t, &exact);
         trial_close(&t);
     }
@@ -255,9 +257,11 @@ static bool check_sample(const sample *c)
     must_succeed(&exact, c);
     if (c->differentiable && is_precise(&exact))
         check_differences(c, &exact);
-    for (int dtype = TD_FLOAT32; dtype <= TD_BFLOAT16; dtype++) {
-        check_floating(c, &exact, (td_dtype)dtype, false);
-        check_floating(c, &exact, (td_dtype)dtype, true);
+    for (td_dtype dtype = TD_FLOAT32; dtype < TD_DTYPE_END; dtype++) {
+        if (!td_dtype_is_floating(dtype))
+            continue;
+        check_floating(c, &exact, dtype, false);
+        check_floating(c, &exact, dtype, true);
     }
     check_whole(c);
     check_starved(c, &exact);

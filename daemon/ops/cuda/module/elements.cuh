@@ -52,7 +52,7 @@ template <class U, class T> __device__ inline U narrow(T x)
 /* Calls `use` with the address as one of the dtype's own type. */
 template <class Use> __device__ __forceinline__ void typed(const void *data, int64_t dtype, Use use)
 {
-    switch ((int)dtype) {
+    switch ((td_dtype)dtype) {
 #define AS(name, type)     \
     case name:             \
         use((type *)data); \
@@ -68,6 +68,10 @@ template <class Use> __device__ __forceinline__ void typed(const void *data, int
         AS(TD_UINT8, uint8_t);
         AS(TD_BOOL, bool);
 #undef AS
+    /* There is no default, so that the compiler names a dtype that is missing. */
+    case TD_NO_DTYPE:
+    case TD_DTYPE_END:
+        break;
     }
 }
 

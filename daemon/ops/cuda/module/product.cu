@@ -89,11 +89,21 @@ static layout layout_of(const td_cuda_matrices &m, int64_t rows, int64_t columns
     return {CUBLAS_OP_T, columns == 1 ? rows : m.column_step};
 }
 
+static bool find_blas_type(int64_t dtype, cudaDataType *type)
+{
+    *type = dtype == TD_FLOAT64    ? CUDA_R_64F
+            : dtype == TD_FLOAT16  ? CUDA_R_16F
+            : dtype == TD_BFLOAT16 ? CUDA_R_16BF
+                                   : CUDA_R_32F;
+    return *type != CUDA_R_32F || dtype == TD_FLOAT32;
+}
+
 TD_RUNNER(product, product)
 {
     layout left = layout_of(job.left, job.rows, job.depth);
     layout right = layout_of(job.right, job.depth, job.columns);
-    bool fits = job.compute != TD_INT64;
+    cudaDataType type;
+    bool fits = find_blas_type(job.dtype, &type);
     for (int64_t size : {job.batch, job.rows, job.columns, job.depth, left.leading, right.leading})
         fits &= size <= INT_MAX;
     if (!fits)
@@ -103,10 +113,6 @@ TD_RUNNER(product, product)
     if (!gpu->blas.handle)
         TD_TRY(start_blas(gpu, err));
     const bool wide = job.dtype == TD_FLOAT64;
-    const cudaDataType type = wide                      ? CUDA_R_64F
-                              : job.dtype == TD_FLOAT32 ? CUDA_R_32F
-                              : job.dtype == TD_FLOAT16 ? CUDA_R_16F
-                                                        : CUDA_R_16BF;
     const double doubles[] = {1, (double)job.accumulate};
     const float floats[] = {1, (float)job.accumulate};
     const void *alpha = wide ? (const void *)&doubles[0] : &floats[0];
