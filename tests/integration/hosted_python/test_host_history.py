@@ -1,5 +1,7 @@
 """Gradients through tensors that hosted code keeps, and through the calls that it makes."""
 
+import os
+
 import hosting
 import numpy as np
 import pytest
@@ -12,7 +14,10 @@ pytestmark = [hosting.needs_torch, pytest.mark.threads]
 @pytest.fixture(scope="module")
 def started(tmp_path_factory):
     flags = hosting.flags("stateful", hosting.TORCH_PYTHON)
-    settings = {"TENSORD_LIBRARY": "", "TENSORD_CLUSTER": "/an/earlier/cluster.conf"}
+    settings = {"TENSORD_CLUSTER": "/an/earlier/cluster.conf"}
+    # The worker then names the library of its own build, which Python cannot load if sanitized.
+    if "TENSORD_SANITIZER" not in os.environ:
+        settings["TENSORD_LIBRARY"] = ""
     cluster = Cluster(tmp_path_factory.mktemp("cluster"), 2, flags, settings)
     yield cluster
     cluster.stop()
