@@ -2,7 +2,11 @@
 subdir('tensor')
 subdir('ops')
 subdir('autograd')
-subdir('dist')
+subdir('task')
+subdir('store')
+subdir('rpc')
+subdir('backward')
+subdir('collectives')
 subdir('functions')
 subdir('server')
 

@@ -15,14 +15,15 @@ typedef struct td_graph {
     uint64_t max_nodes;
     uint64_t sequence; /* of the next node */
     uint64_t ticks;
-    void (*keepalive)(struct td_graph *graph); /* optional */
+    void (*keepalive)(void *owner); /* optional */
+    void *owner;
 } td_graph;
 
 /* Whatever goes over any number of nodes or references in one go calls this for each. */
 static inline void td_graph_tick(td_graph *graph)
 {
     if (++graph->ticks % 1024 == 0 && graph->keepalive)
-        graph->keepalive(graph);
+        graph->keepalive(graph->owner);
 }
 
 /* Where a tensor's gradient goes. It holds a reference to the node, which is NULL for a constant.
@@ -62,18 +63,19 @@ typedef struct td_node_kind {
     /* Frees what was saved for `derive`, which then never runs again. */
     void (*release)(td_node *node);
     void (*free)(td_node *node);
-    bool has_partners; /* its `data` starts with its partners on other workers; see dist/crossing.h
+    bool has_partners; /* its `data` starts with its partners on other workers; see rpc/send_recv.h
                         */
-    const char *title; /* of all its nodes, if they stand for no forward op */
+    bool started_by_driver; /* as with `start`, but the pass's driver knows what to do */
+    const char *title;      /* of all its nodes, if they stand for no forward op */
 } td_node_kind;
 
 /* The source of a pass, on its root's worker. */
 extern const td_node_kind td_root_kind;
 
-/* What a layer above attaches to a node, and embeds. It is freed with the node. */
-typedef struct td_node_extension {
-    void (*free)(struct td_node_extension *extension);
-} td_node_extension;
+/* What a layer above attaches to a node or a cell, and embeds. It is freed with that. */
+typedef struct td_extension {
+    void (*free)(struct td_extension *extension);
+} td_extension;
 
 struct td_node {
     size_t references;
@@ -90,7 +92,7 @@ struct td_node {
     td_tensor_type *inputs;
     td_edge *next;
     union {
-        td_node_extension *extension; /* may be NULL */
+        td_extension *extension; /* may be NULL */
         td_node *next_to_free;
     };
 };
@@ -126,6 +128,12 @@ typedef struct td_title {
     char text[TD_KEY_SIZE + sizeof "Backward0"];
 } td_title;
 td_title td_node_title(const td_node *node);
+
+/* Whether it is started, and may finish later. */
+static inline bool td_node_starts(const td_node *node)
+{
+    return node->kind->start || node->kind->started_by_driver;
+}
 
 /* The op or function that recorded it, or NULL. */
 static inline const char *td_node_op(const td_node *node)

@@ -219,7 +219,7 @@ td_visit *td_pass_take(td_pass *pass)
 
 bool td_visit_must_start(const td_visit *visit)
 {
-    return visit->node->kind->start && !((const pass_node *)visit)->started;
+    return td_node_starts(visit->node) && !((const pass_node *)visit)->started;
 }
 
 td_status td_visit_start(td_visit *visit, td_error *err)
@@ -227,7 +227,7 @@ td_status td_visit_start(td_visit *visit, td_error *err)
     pass_node *v = (pass_node *)visit;
     v->started = true;
     v->pass->started++;
-    return visit->node->kind->start(visit, err);
+    return visit->node->kind->start ? visit->node->kind->start(visit, err) : TD_OK;
 }
 
 void td_pass_resume(td_pass *pass, td_visit *visit)
@@ -293,7 +293,7 @@ td_status td_visit_derive(td_visit *visit, td_error *err)
     v->derived = true;
     if (v->derives && has_gradient(v))
         return node->kind->derive(node, visit->gradients, visit->results, err);
-    bool passes_through = !node->kind->derive && !node->kind->start;
+    bool passes_through = !node->kind->derive && !td_node_starts(node);
     for (uint32_t i = 0; passes_through && i < node->next_count; i++)
         visit->results[i] = TD_TAKE(visit->gradients[i]);
     return TD_OK;

@@ -1,6 +1,6 @@
 #include "daemon/functions/function.h"
 
-#include "daemon/dist/profile/span.h"
+#include "daemon/task/span.h"
 
 enum {
     MAX_FUNCTIONS = 1024
@@ -18,49 +18,49 @@ void td_function_unref(td_function *function)
         function->kind->free(function);
 }
 
-td_function *td_functions_find(const td_worker *worker, const char *name)
+td_function *td_functions_find(const td_functions *functions, const char *name)
 {
     td_function *function = NULL;
-    HASH_FIND_STR(worker->functions, name, function);
+    HASH_FIND_STR(functions->table, name, function);
     return function;
 }
 
-static void take_out(td_worker *worker, td_function *function)
+static void take_out(td_functions *functions, td_function *function)
 {
-    HASH_DEL(worker->functions, function);
+    HASH_DEL(functions->table, function);
     td_function_unref(function);
 }
 
-td_status td_functions_add(td_worker *worker, td_function *function, td_error *err)
+td_status td_functions_add(td_functions *functions, td_function *function, td_error *err)
 {
     TD_TRY(td_name_check(function->name, err));
     if (strncmp(function->name, "op.", 3) == 0)
         return td_fail(err, TD_INVALID, "names that start with 'op.' belong to the built-in ops");
-    if (td_functions_find(worker, function->name))
-        TD_TRY(td_functions_remove(worker, function->name, err));
-    if (HASH_COUNT(worker->functions) >= MAX_FUNCTIONS)
+    if (td_functions_find(functions, function->name))
+        TD_TRY(td_functions_remove(functions, function->name, err));
+    if (HASH_COUNT(functions->table) >= MAX_FUNCTIONS)
         return td_fail(err, TD_LIMIT, "the worker has %d functions", MAX_FUNCTIONS);
-    HASH_ADD_STR(worker->functions, name, function);
+    HASH_ADD_STR(functions->table, name, function);
     td_function_ref(function);
     return TD_OK;
 }
 
-td_status td_functions_remove(td_worker *worker, const char *name, td_error *err)
+td_status td_functions_remove(td_functions *functions, const char *name, td_error *err)
 {
     TD_TRY(td_name_check(name, err));
-    td_function *function = td_functions_find(worker, name);
+    td_function *function = td_functions_find(functions, name);
     if (!function)
         return td_fail(err, TD_NOT_FOUND, "function '%s' not found", name);
     if (function->installed)
         return td_fail(err, TD_DENIED, "function '%s' was installed by the operator", name);
-    take_out(worker, function);
+    take_out(functions, function);
     return TD_OK;
 }
 
-void td_functions_clear(td_worker *worker)
+void td_functions_clear(td_functions *functions)
 {
-    while (worker->functions)
-        take_out(worker, worker->functions);
+    while (functions->table)
+        take_out(functions, functions->table);
 }
 
 td_status td_invocation_begin(td_invocation *invocation, td_function *function, td_error *err)

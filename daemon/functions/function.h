@@ -4,11 +4,20 @@
 
 #include <uthash.h>
 
-#include "daemon/dist/references/gather.h"
+#include "daemon/backward/engine.h"
 #include "daemon/ops/call.h"
+#include "daemon/rpc/gather.h"
 
 typedef struct td_function td_function;
 typedef struct td_invocation td_invocation;
+
+/* Its owner embeds it, and sets the first three fields. */
+typedef struct td_functions {
+    td_store *store;
+    td_rpc *rpc;
+    td_engine *engine;
+    td_function *table; /* by name */
+} td_functions;
 
 typedef struct td_function_kind {
     const char *language; /* as `tensorctl ops` shows it */
@@ -35,12 +44,12 @@ td_function *td_function_ref(td_function *function);
 void td_function_unref(td_function *function); /* accepts NULL */
 
 /* Borrowed, or NULL. */
-td_function *td_functions_find(const td_worker *worker, const char *name);
+td_function *td_functions_find(const td_functions *functions, const char *name);
 
 /* The table takes a reference of its own. Calls in flight keep a function that is replaced. */
-td_status td_functions_add(td_worker *worker, td_function *function, td_error *err);
-td_status td_functions_remove(td_worker *worker, const char *name, td_error *err);
-void td_functions_clear(td_worker *worker);
+td_status td_functions_add(td_functions *functions, td_function *function, td_error *err);
+td_status td_functions_remove(td_functions *functions, const char *name, td_error *err);
+void td_functions_clear(td_functions *functions);
 
 /* One call. Its owner embeds it, zeroed, and fills the fields before `function`. */
 struct td_invocation {

@@ -1,5 +1,5 @@
 functions_sources = files('function.c')
-functions_needs = [dist_dep]
+functions_needs = [collectives_dep]
 subdir('lua')
 subdir('python')
 

@@ -4,8 +4,8 @@
 #include <utlist.h>
 
 #include "common/clock.h"
-#include "daemon/dist/membership.h"
-#include "daemon/dist/peer_call.h"
+#include "daemon/rpc/membership.h"
+#include "daemon/rpc/peer_call.h"
 #include "daemon/server/connection_parts.h"
 #include "daemon/server/expiry.h"
 #include "daemon/server/monitoring/metrics.h"
@@ -13,10 +13,11 @@
 static void greet(const td_connection *connection)
 {
     const td_server *server = connection->server;
-    TD_AUTO_MESSAGE td_message *message = td_message_new(server->worker, TD__ENVELOPE__BODY_HELLO);
+    TD_AUTO_MESSAGE td_message *message =
+        td_message_new(server->worker->rpc, TD__ENVELOPE__BODY_HELLO);
     Td__Hello *hello = message->envelope->hello;
     hello->protocol = TD_PROTOCOL;
-    hello->name = td_message_text(message, server->worker->name);
+    hello->name = td_message_text(message, server->worker->store->name);
     hello->epoch = server->epoch;
     hello->version = td_message_text(message, TD_VERSION);
     hello->max_envelope_bytes = TD_MAX_ENVELOPE_BYTES;
@@ -41,11 +42,11 @@ static bool review(td_connection *connection)
     const td_worker *worker = connection->server->worker;
     const td_identity *peer = td_channel_peer(connection->channel);
     td_error reason;
-    if (td_channel_review(connection->channel, worker->tls, &reason) == TD_OK) {
+    if (td_channel_review(connection->channel, worker->rpc->tls, &reason) == TD_OK) {
         if (!connection->open || peer->role != TD_ROLE_WORKER ||
-            !td_membership_has_left(worker, peer->name))
+            !td_membership_has_left(worker->rpc, peer->name))
             return true;
-        td_membership_explain(worker, peer->name, &reason);
+        td_membership_explain(worker->rpc, peer->name, &reason);
     }
     td_connection_expel(connection, &reason);
     return false;
@@ -53,7 +54,7 @@ static bool review(td_connection *connection)
 
 void td_connections_review(td_server *server)
 {
-    server->revoked = td_tls_describe(server->worker->tls).revoked;
+    server->revoked = td_tls_describe(server->worker->rpc->tls).revoked;
     td_connection *connection = NULL, *following = NULL;
     DL_FOREACH_SAFE(server->shaking, connection, following)
         review(connection);
@@ -71,10 +72,10 @@ static void on_opened(void *owner)
         return;
     td_expiry_note(server, peer, td_channel_peer_expiry(connection->channel));
     if (peer->role == TD_ROLE_WORKER)
-        td_peer_call_note_return(server->worker, peer->name);
+        td_peer_call_note_return(server->worker->rpc, peer->name);
     /* Clients must not be able to crowd out the workers that they need. */
     uint64_t most = server->max_connections;
-    uint64_t spare = peer->role == TD_ROLE_WORKER ? server->worker->cluster->count : 0;
+    uint64_t spare = peer->role == TD_ROLE_WORKER ? server->worker->rpc->cluster->count : 0;
     if (server->worker->connections >= most + spare) {
         td_error reason;
         td_error_set(&reason, TD_LIMIT, "the worker has %" PRIu64 " connections (max-connections)",
@@ -125,11 +126,11 @@ void td_connection_accept(td_server *server, int fd)
     server->shaking_count++;
     server->worker->stats.accepted++;
     td_channel_options options = {
-        .base = server->worker->base,
-        .tls = server->worker->tls,
+        .base = server->worker->store->base,
+        .tls = server->worker->rpc->tls,
         .handlers = &handlers,
         .owner = connection,
-        .traffic = &server->worker->stats.traffic,
+        .traffic = &server->worker->rpc->traffic,
         .handshake_timeout = server->config->handshake_timeout,
     };
     connection->channel = td_channel_accept(&options, fd);

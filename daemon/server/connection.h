@@ -25,5 +25,5 @@ uint64_t td_connection_age(const td_connection *connection);
 /* Whether every answer has reached its caller's host. */
 bool td_connections_are_flushed(const td_server *server);
 
-/* See daemon/dist/keepalive.h. */
+/* See daemon/rpc/keepalive.h. */
 void td_connections_keepalive(td_server *server);

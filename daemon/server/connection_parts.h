@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/net/channel.h"
-#include "daemon/dist/request.h"
+#include "daemon/rpc/request.h"
 #include "daemon/server/connection.h"
 
 struct td_connection {

@@ -6,9 +6,7 @@
 
 #include "common/net/address.h"
 #include "common/net/spin.h"
-#include "daemon/dist/collectives/communicators.h"
-#include "daemon/dist/timer.h"
-#include "daemon/functions/lua/engine.h"
+#include "daemon/collectives/communicators.h"
 #include "daemon/ops/blas.h"
 #include "daemon/server/drain.h"
 #include "daemon/server/handlers.h"
@@ -18,6 +16,7 @@
 #include "daemon/server/server.h"
 #include "daemon/server/state/state.h"
 #include "daemon/server/trust.h"
+#include "daemon/task/timer.h"
 
 #define KERNEL_PATIENCE (2 * TD_SECOND)
 
@@ -32,7 +31,6 @@ typedef struct process {
     td_runtime *runtime;
     td_worker *worker;
     td_nccl *nccl;
-    td_lua *lua;
     td_python *python;
     td_server *server;
     bool told_to_stop;
@@ -80,7 +78,7 @@ static void on_signal(evutil_socket_t number, short events, void *self)
 static void on_hangup(evutil_socket_t number, short events, void *self)
 {
     process *p = self;
-    if (!p->worker->stopping)
+    if (!p->worker->rpc->stopping)
         td_trust_reload(&p->trust, p->worker, p->server);
 }
 
@@ -112,21 +110,8 @@ static td_status start_worker(process *p, td_error *err)
     td_runtime_options runtime = {config->threads, config->max_tensor_size, config->max_memory,
                                   config->max_device_memory, cuda_module};
     TD_TRY(td_runtime_new(&runtime, &p->runtime, err));
-    td_worker_options options = {
-        .name = p->trust.entry->name,
-        .base = p->base,
-        .runtime = p->runtime,
-        .tls = p->trust.tls,
-        .cluster = p->trust.cluster,
-        .limits = {config->max_references, config->max_contexts, config->max_nodes,
-                   config->max_tasks, config->max_context_idle},
-        .find_handler = td_handler_find,
-    };
-    TD_TRY(td_worker_new(&options, &p->worker, err));
-    td_lua_limits limits = {config->max_scripts, config->max_script_memory, config->max_script_time,
-                            config->max_script_size, config->max_call_depth};
-    p->worker->lua = p->lua = td_lua_new(p->worker, limits);
-    return TD_OK;
+    return td_worker_new(p->trust.entry->name, config, p->base, p->runtime, p->trust.tls,
+                         p->trust.cluster, &p->worker, err);
 }
 
 static td_status start_server(process *p, td_error *err)
@@ -172,10 +157,10 @@ static td_status start(process *p, td_error *err)
     TD_TRY(start_worker(p, err));
     if (p->config->nccl)
         TD_TRY(td_nccl_new(p->runtime, p->config->nccl_library, warn, p, &p->nccl, err));
-    p->worker->nccl = p->nccl;
+    p->worker->collectives.nccl = p->nccl;
     TD_TRY(td_monitor_new(p->worker, p->config, &p->log, &p->systemd, &p->monitor, err));
-    TD_TRY(
-        td_python_start(p->worker, &p->config->python, (td_python_log){warn, p}, &p->python, err));
+    TD_TRY(td_python_start(&p->worker->functions, &p->config->python, (td_python_log){warn, p},
+                           &p->python, err));
     if (p->told_to_stop)
         return TD_OK;
     if (p->config->state_dir)
@@ -229,7 +214,7 @@ static void free_server(const process *p)
     td_server_free(p->server, &answer);
 }
 
-/* A kernel cannot be interrupted. */
+/* A step, or a kernel on a GPU, cannot be interrupted. */
 static void give_up(const process *p)
 {
     td_log_write(&p->log, TD_LOG_WARNING, "stopped while a kernel was still running");
@@ -244,7 +229,7 @@ static void stop_worker(process *p)
     /* A step's result counts. That of any other kernel is thrown away. */
     uint64_t time = p->worker->stepping ? p->config->stop_timeout : KERNEL_PATIENCE;
     struct event *patience = td_timer_start(p->base, time, lose_patience, p);
-    td_worker_stop(p->worker);
+    td_rpc_stop(p->worker->rpc);
     while (!td_worker_is_idle(p->worker) && !p->out_of_patience)
         event_base_loop(p->base, EVLOOP_ONCE);
     event_free(patience);
@@ -254,9 +239,7 @@ static void stop_worker(process *p)
         give_up(p);
     td_state_free(p->worker->state);
     td_monitor_free(TD_TAKE(p->monitor));
-    td_functions_clear(p->worker);
     td_worker_free(p->worker);
-    td_lua_free(p->lua);
     td_python_free(p->python);
 }
 

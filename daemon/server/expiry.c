@@ -3,8 +3,8 @@
 #include <uthash.h>
 #include <utlist.h>
 
-#include "daemon/dist/timer.h"
 #include "daemon/server/connection_parts.h"
+#include "daemon/task/timer.h"
 
 /* Seconds. Timers do not follow a clock that is set, or a host that sleeps. */
 #define LONGEST_SLEEP 60
@@ -65,8 +65,8 @@ static void look(evutil_socket_t fd, short events, void *self)
     }
     event_free(TD_TAKE(expiry->timer));
     if (expiry->terms)
-        expiry->timer =
-            td_timer_start(server->worker->base, (uint64_t)(next - now) * TD_SECOND, look, server);
+        expiry->timer = td_timer_start(server->worker->store->base,
+                                       (uint64_t)(next - now) * TD_SECOND, look, server);
 }
 
 void td_expiry_note(td_server *server, const td_identity *caller, time_t not_after)
@@ -80,7 +80,7 @@ void td_expiry_note(td_server *server, const td_identity *caller, time_t not_aft
     if (is_urgent && expiry->timer)
         event_free(TD_TAKE(expiry->timer));
     if (!expiry->timer)
-        expiry->timer = td_timer_start(server->worker->base,
+        expiry->timer = td_timer_start(server->worker->store->base,
                                        is_urgent ? 0 : LONGEST_SLEEP * TD_SECOND, look, server);
 }
 

@@ -1,7 +1,7 @@
 /* The handler table. A new request is a message, a file in handlers/ and a row in handlers.def. */
 #pragma once
 
-#include "daemon/dist/request.h"
+#include "daemon/server/worker.h"
 
 #define TD_HANDLER(BODY, name) extern const td_handler td_handler_##name;
 #include "daemon/server/handlers.def"

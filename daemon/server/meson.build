@@ -49,6 +49,7 @@ server_lib = static_library(
   'handling/running.c',
   'handling/target.c',
   'handling/updates.c',
+  'handling/wait_queue.c',
   'launcher.c',
   'log.c',
   'machine.c',
@@ -72,7 +73,9 @@ server_lib = static_library(
   'state/directory.c',
   'state/verdict.c',
   'state/write.c',
+  'stats.c',
   'trust.c',
+  'worker.c',
   dependencies: server_needs,
 )
 server_dep = declare_dependency(link_with: server_lib, dependencies: server_needs)

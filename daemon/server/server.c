@@ -9,12 +9,12 @@
 
 #include "common/net/address.h"
 #include "common/net/link.h"
-#include "daemon/dist/timer.h"
 #include "daemon/server/connection.h"
 #include "daemon/server/connection_parts.h"
 #include "daemon/server/drain.h"
 #include "daemon/server/expiry.h"
 #include "daemon/server/machine.h"
+#include "daemon/task/timer.h"
 
 #define ACCEPT_PAUSE (TD_SECOND / 4)
 
@@ -32,7 +32,7 @@ static void pause_accepting(td_server *server, uint64_t duration)
     evconnlistener_disable(server->listener);
     if (server->pause)
         event_free(server->pause);
-    server->pause = td_timer_start(server->worker->base, duration, resume_accepting, server);
+    server->pause = td_timer_start(server->worker->store->base, duration, resume_accepting, server);
 }
 
 /* Whoever opens sockets and never finishes a handshake cannot keep others out: the oldest makes
@@ -82,7 +82,7 @@ static void share_files(td_server *server)
 {
     const td_config *config = server->config;
     uint64_t files = td_machine_files();
-    uint64_t own = OWN_FILES + 2 * server->worker->cluster->count +
+    uint64_t own = OWN_FILES + 2 * server->worker->rpc->cluster->count +
                    FILES_PER_PYTHON * config->python.processes;
     uint64_t left = files > own + 8 ? files - own : 8;
     uint64_t least_shaking = TD_MIN(left / 4, (uint64_t)MIN_SHAKING);
@@ -102,7 +102,7 @@ td_status td_server_new(td_worker *worker, const td_config *config, const td_log
     TD_TRY(td_address_adopt(fd, err));
     td_server *made = TD_NEW(td_server);
     *made = (td_server){worker, config, log, td_wall_time(), owner};
-    made->listener = evconnlistener_new(worker->base, on_accepted, made,
+    made->listener = evconnlistener_new(worker->store->base, on_accepted, made,
                                         LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd);
     if (!made->listener) {
         free(made);
@@ -111,7 +111,6 @@ td_status td_server_new(td_worker *worker, const td_config *config, const td_log
     evconnlistener_set_error_cb(made->listener, on_accept_failed);
     share_files(made);
     worker->server = made;
-    worker->keepalive.to_callers = td_connections_keepalive;
     *server = made;
     return TD_OK;
 }
@@ -119,7 +118,7 @@ td_status td_server_new(td_worker *worker, const td_config *config, const td_log
 void td_server_resume(td_server *server, const td_error *failure)
 {
     td_drain_free(TD_TAKE(server->drain));
-    server->worker->draining = false;
+    server->worker->rpc->draining = false;
     for (td_connection *connection = server->open; connection; connection = connection->next)
         td_serving_answer_stops(connection, failure);
 }

@@ -1,9 +1,9 @@
 /* Accepts connections for a worker. Loop thread only. */
 #pragma once
 
-#include "daemon/dist/worker.h"
 #include "daemon/server/config.h"
 #include "daemon/server/log.h"
+#include "daemon/server/worker.h"
 
 typedef struct td_connection td_connection;
 typedef struct td_drain td_drain;

@@ -5,11 +5,12 @@
 #include <uthash.h>
 
 #include "common/clock.h"
-#include "daemon/dist/payload.h"
-#include "daemon/dist/profile/span.h"
+#include "daemon/rpc/contexts.h"
+#include "daemon/rpc/payload.h"
 #include "daemon/server/drain.h"
 #include "daemon/server/handlers.h"
 #include "daemon/server/monitoring/metrics.h"
+#include "daemon/task/span.h"
 
 /* A request from when its envelope arrives until its answer has left. */
 typedef struct td_in_flight {
@@ -41,7 +42,7 @@ static void send_error(td_connection *connection, uint64_t id, const td_error *f
 
 static void refuse(td_connection *connection, uint64_t id, const char *label, td_error *cause)
 {
-    td_error_prefix(cause, "%s: %s", connection->server->worker->name, label);
+    td_error_prefix(cause, "%s: %s", connection->server->worker->store->name, label);
     send_error(connection, id, cause, (ProtobufCBinaryData){0});
 }
 
@@ -127,7 +128,7 @@ static void answer(td_caller *caller, td_request *request, const td_error *failu
         refuse(connection, id, request->task.label, &err);
         failure = &err;
     }
-    td_metrics_count_answer(request->worker, type, failure, arrived);
+    td_metrics_count_answer(td_worker_of(request), type, failure, arrived);
 }
 
 static void inform(td_caller *caller, td_request *request, Td__Envelope *news)
@@ -194,9 +195,9 @@ static td_status admit(const td_connection *connection, const td_handler *handle
     if (drain && !td_drain_admits(drain, handler, envelope, peer->role))
         return td_fail(err, TD_UNREACHABLE, "the worker is stopping");
     const td_worker *worker = connection->server->worker;
-    td_budget_set_connections(td_runtime_budget(worker->runtime),
+    td_budget_set_connections(td_runtime_budget(worker->store->runtime),
                               worker->connections + connection->server->shaking_count);
-    TD_TRY(td_request_admit(worker, handler, envelope, err));
+    TD_TRY(td_request_admit(worker->rpc, handler, envelope, err));
     return handler->always_served ? TD_OK : check_unread(connection, err);
 }
 
@@ -209,7 +210,7 @@ static void serve(td_connection *connection, td_frame *frame)
     td_message *message = NULL;
     td_error err;
     if (admit(connection, handler, envelope, &err) != TD_OK ||
-        td_message_receive(worker, frame, &message, &err) != TD_OK) {
+        td_message_receive(worker->rpc, frame, &message, &err) != TD_OK) {
         refuse(connection, envelope->id, handler ? td_request_label(handler, envelope) : "request",
                &err);
         td_metrics_count_answer(worker, envelope->body_case, &err, td_now());
@@ -224,7 +225,7 @@ static void serve(td_connection *connection, td_frame *frame)
     f->arrived = td_now();
     f->connection = connection;
     HASH_ADD(hh, connection->requests, id, sizeof f->id, f);
-    f->request = td_request_start(worker, handler, message, &connection->caller,
+    f->request = td_request_start(worker->rpc, handler, message, &connection->caller,
                                   td_deadline_after(envelope->timeout));
     f->request->caller_data = f;
     td_payload *payload = td_message_payload_init(&f->payload, message, on_uploaded);
@@ -291,14 +292,14 @@ static void end_requests(td_connection *connection, bool keep_stops)
     in_flight *f = NULL, *following = NULL;
     HASH_ITER(hh, connection->requests, f, following) {
         if (f->request) {
-            td_stats_request(&f->request->worker->stats, f->type, TD_STATS_ABANDONED,
+            td_stats_request(&td_worker_of(f->request)->stats, f->type, TD_STATS_ABANDONED,
                              td_now() - f->arrived);
             td_request_abandon(f->request, &cause);
         }
         if (!f->is_stop || !keep_stops)
             free_in_flight(f);
     }
-    td_attachments_release(&connection->attachments);
+    td_attachments_release(connection->server->worker->rpc, &connection->attachments);
 }
 
 void td_serving_end(td_connection *connection)

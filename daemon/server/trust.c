@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/net/link.h"
-#include "daemon/dist/membership.h"
+#include "daemon/rpc/membership.h"
 #include "daemon/server/connection.h"
 
 enum {
@@ -121,7 +121,7 @@ static void review_links(const td_trust *trust, const td_worker *worker)
 {
     for (size_t i = 0; i < trust->cluster->count; i++) {
         td_error reason;
-        if (worker->links[i] && td_link_review(worker->links[i], &reason) != TD_OK)
+        if (worker->rpc->links[i] && td_link_review(worker->rpc->links[i], &reason) != TD_OK)
             td_log_write(trust->log, TD_LOG_WARNING, "disconnected from %s: %s",
                          trust->cluster->workers[i].name, reason.message);
     }
@@ -139,7 +139,7 @@ void td_trust_reload(td_trust *trust, td_worker *worker, td_server *server)
     warn_of_changes(trust, &fresh);
     td_tls_replace(trust->tls, TD_TAKE(fresh.tls));
     trust->entry = fresh.entry;
-    td_membership_replace(worker, trust->cluster, TD_TAKE(fresh.cluster));
+    td_membership_replace(worker->rpc, trust->cluster, TD_TAKE(fresh.cluster));
     review_links(trust, worker);
     if (server)
         td_connections_review(server);

@@ -38,7 +38,8 @@ static char *new_text(mutation *m, const char *field, const char *old)
     };
     if (strcmp(field, "function") == 0 && below(m, 4)) {
         td_op_summary op;
-        while (!td_op_describe(td_fuzz_workers()->workers[0].worker->runtime, below(m, 1024), &op))
+        while (!td_op_describe(td_fuzz_workers()->workers[0].worker->store->runtime, below(m, 1024),
+                               &op))
             continue;
         return td_pool_text(&m->pool, op.name);
     }

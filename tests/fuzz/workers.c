@@ -9,13 +9,13 @@
 
 #include "common/net/address.h"
 #include "common/provision.h"
-#include "daemon/dist/collectives/mailbox.h"
-#include "daemon/dist/context.h"
-#include "daemon/dist/references/refs.h"
+#include "daemon/collectives/mailbox.h"
 #include "daemon/functions/lua/engine.h"
+#include "daemon/rpc/contexts.h"
 #include "daemon/server/connection.h"
 #include "daemon/server/drain.h"
 #include "daemon/server/handlers.h"
+#include "daemon/store/refs.h"
 #include "tests/fuzz/target.h"
 
 enum {
@@ -68,26 +68,16 @@ static void start_worker(td_fuzz_cluster *self, size_t index, const char *folder
 {
     const td_config *config = &self->config;
     td_fuzz_worker *w = &self->workers[index];
-    td_worker_options options = {
-        .name = self->cluster->workers[index].name,
-        .base = self->base,
-        .cluster = self->cluster,
-        .limits = {config->max_references, config->max_contexts, config->max_nodes,
-                   config->max_tasks, config->max_context_idle},
-        .find_handler = td_handler_find,
-    };
-    options.tls = w->tls = open_tls(self->cluster, folder, options.name);
+    const char *name = self->cluster->workers[index].name;
+    w->tls = open_tls(self->cluster, folder, name);
+    td_runtime *runtime = NULL;
     w->port =
         htons((uint16_t)strtol(strrchr(self->cluster->workers[index].address, ':') + 1, NULL, 10));
-    w->log = (td_log){options.name, TD_LOG_ERROR};
+    w->log = (td_log){name, TD_LOG_ERROR};
     td_error err;
     MUST(td_runtime_new(&(td_runtime_options){1, config->max_tensor_size, config->max_memory},
-                        &options.runtime, &err));
-    MUST(td_worker_new(&options, &w->worker, &err));
-    w->worker->lua =
-        td_lua_new(w->worker, (td_lua_limits){config->max_scripts, config->max_script_memory,
-                                              config->max_script_time, config->max_script_size,
-                                              config->max_call_depth});
+                        &runtime, &err));
+    MUST(td_worker_new(name, config, self->base, runtime, w->tls, self->cluster, &w->worker, &err));
     MUST(td_server_new(w->worker, config, &w->log, fd, (td_server_owner){on_stop, w}, &w->server,
                        &err));
 }
@@ -160,15 +150,16 @@ void td_fuzz_turn(td_fuzz_cluster *self)
 /* Says whether there was nothing to end. */
 static bool end_everything(td_worker *worker)
 {
-    bool was_empty = td_worker_is_idle(worker) && !worker->contexts && !worker->holders;
+    bool was_empty =
+        td_worker_is_idle(worker) && !worker->store->contexts && !worker->store->holders;
     td_error cause;
     td_error_set(&cause, TD_FAILED, "the input is over");
-    td_scheduler_cancel_all(worker->scheduler, &cause);
-    for (td_context *context = worker->contexts; context; context = context->hh.next)
-        td_context_close(context, &cause);
-    while (worker->holders)
-        td_holder_drop(worker->holders);
-    td_functions_clear(worker);
+    td_scheduler_cancel_all(worker->store->scheduler, &cause);
+    for (td_context *context = worker->store->contexts; context; context = context->hh.next)
+        td_context_close(worker->rpc, context, &cause);
+    while (worker->store->holders)
+        td_holder_drop(worker->store->holders);
+    td_functions_clear(&worker->functions);
     return was_empty;
 }
 
@@ -184,15 +175,16 @@ void td_fuzz_reset(td_fuzz_cluster *self)
         td_worker *worker = self->workers[i].worker;
         if (worker->server->drain)
             td_drain_free(TD_TAKE(worker->server->drain));
-        worker->draining = false;
-        td_mailboxes_free(worker);
-        worker->ids = (td_id_source){.prefix = {'7', (char)('a' + i)}};
-        td_fuzz_require(worker->graph.nodes == 0, "no node is left");
-        td_fuzz_require(td_runtime_tensor_bytes(worker->runtime) == 0, "no tensor is left");
-        td_fuzz_require(!worker->hooks && !worker->node_infos && !worker->info_bytes,
+        worker->rpc->draining = false;
+        td_mailboxes_free(&worker->collectives);
+        worker->store->ids = (td_id_source){.prefix = {'7', (char)('a' + i)}};
+        td_fuzz_require(worker->store->graph.nodes == 0, "no node is left");
+        td_fuzz_require(td_runtime_tensor_bytes(worker->store->runtime) == 0, "no tensor is left");
+        td_fuzz_require(!worker->engine->hooks && !worker->engine->node_infos &&
+                            !worker->engine->info_bytes,
                         "no hook or metadata is left");
-        td_fuzz_require(!worker->mailboxes && !worker->wait_queues && !worker->awaited &&
-                            !worker->stepping,
+        td_fuzz_require(!worker->collectives.mailboxes && !worker->wait_queues &&
+                            !worker->store->awaited && !worker->stepping,
                         "nothing waits");
     }
 }

@@ -7,7 +7,18 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-LAYERS = ["tensor", "ops", "autograd", "dist", "functions", "server"]
+LAYERS = [
+    "tensor",
+    "ops",
+    "autograd",
+    "task",
+    "store",
+    "rpc",
+    "backward",
+    "collectives",
+    "functions",
+    "server",
+]
 NETWORK = ("event2/", "event.h", "protobuf-c/", "proto/", "openssl/")
 
 FORBIDDEN = {
@@ -63,14 +74,14 @@ def test_every_folder_of_the_daemon_is_a_layer():
 
 def test_indirect_and_relative_includes_are_found(tmp_path):
     files = {
-        "daemon/ops/add.c": '#include "common/loop.h"\n#include "../dist/peers.h"\n',
-        "daemon/dist/peers.h": "",
+        "daemon/ops/add.c": '#include "common/loop.h"\n#include "../rpc/peers.h"\n',
+        "daemon/rpc/peers.h": "",
         "common/loop.h": "#include <event2/event.h>\n",
     }
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / name).write_text(text)
     assert violations(tmp_path.resolve(), "daemon/ops") == [
-        "daemon/ops/add.c -> daemon/dist/peers.h",
+        "daemon/ops/add.c -> daemon/rpc/peers.h",
         "daemon/ops/add.c -> common/loop.h -> event2/event.h",
     ]

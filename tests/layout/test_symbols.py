@@ -1,4 +1,4 @@
-"""What includes do not show: mutable globals, and layers that reach upward by a declaration."""
+"""What includes do not show: mutable globals, circles, and layers that reach upward."""
 
 import json
 import os
@@ -22,8 +22,7 @@ MUTABLE = {
     "daemon/ops/layers/blas_library.c": {"loaded"},
 }
 
-# State hangs off the worker, so it has a slot for these. It never looks inside them.
-SLOTS = {"daemon/dist/worker.h": {"td_function", "td_lua", "td_server", "td_state"}}
+LARGEST_CIRCLE = 3  # files, which must then be one thing
 
 
 def read_symbols(path):
@@ -76,22 +75,48 @@ def test_mutable_globals_are_found(tmp_path):
     assert mutable(read_symbols(tmp_path / "a.o")) == {"zero", "one", "own", "loose"}
 
 
-def test_no_layer_links_to_one_above_it(objects):
-    ours = {file: symbols for file, symbols in objects.items() if not file.startswith("client/")}
+def uses(objects, program):
+    """For each file of a program, the files whose functions or variables it names."""
+    ours = {file: objects[file] for file in objects if file.startswith((program, "common/"))}
     homes = {name: file for file in ours for name, kind, _ in ours[file] if kind in "BDRT"}
-    uses = [
-        (file, name, homes[name])
-        for file in ours
-        for name, kind, _ in ours[file]
-        if kind == "U" and name in homes
-    ]
-    assert uses and [use for use in uses if height(use[2]) > height(use[0])] == []
+    return {
+        file: {homes[name] for name, kind, _ in symbols if kind == "U" and name in homes}
+        for file, symbols in ours.items()
+    }
 
 
-def structs(program, pattern):
-    """The files of a program, by the tags of the structs that they name so."""
+def large_circles(graph):
+    def reached(file):
+        found = [file]
+        for user in found:
+            found += graph[user] - {*found}
+        return {*found}
+
+    reach = {file: reached(file) for file in graph}
+    circles = {tuple(sorted(f for f in reach[file] if file in reach[f])) for file in graph}
+    return sorted(circle for circle in circles if len(circle) > LARGEST_CIRCLE)
+
+
+def test_no_layer_links_to_one_above_it(objects):
+    edges = [(file, used) for file, names in uses(objects, "daemon").items() for used in names]
+    assert edges and [(file, used) for file, used in edges if height(used) > height(file)] == []
+
+
+@pytest.mark.parametrize("program", ["client", "daemon"])
+def test_no_more_than_three_files_use_each_other_in_a_circle(objects, program):
+    assert large_circles(uses(objects, program)) == []
+
+
+def test_circles_are_found():
+    graph = {"a": {"b"}, "b": {"c"}, "c": {"a", "d"}, "d": set(), "e": {"a"}}
+    assert large_circles(graph) == []
+    assert large_circles({**graph, "d": {"b"}}) == [("a", "b", "c", "d")]
+
+
+def structs(pattern, folders=("client", "common", "daemon")):
+    """The files, by the tags of the structs that they name so."""
     files = defaultdict(set)
-    for folder in (program, "common"):
+    for folder in folders:
         for file in (ROOT / folder).rglob("*.[ch]"):
             for tag in re.findall(r"\bstruct (td_\w+)" + pattern, file.read_text()):
                 files[tag].add(str(file.relative_to(ROOT)))
@@ -99,17 +124,16 @@ def structs(program, pattern):
 
 
 def test_no_layer_names_a_struct_of_one_above_it():
-    homes = structs("daemon", r" \{")
+    homes = structs(r" \{", ["common", "daemon"])
     found = defaultdict(set)
-    for tag, files in structs("daemon", "").items():
+    for tag, files in structs("", ["common", "daemon"]).items():
         for file in files:
             if homes[tag] and all(height(home) > height(file) for home in homes[tag]):
                 found[file].add(tag)
-    assert found == SLOTS
+    assert found == {}
 
 
-@pytest.mark.parametrize("program", ["client", "daemon"])
-def test_no_two_structs_share_a_tag(program):
-    """The compiler would take a pointer to one for a pointer to the other."""
-    homes = structs(program, r" \{")
+def test_no_two_structs_share_a_tag():
+    """A reader, and in one program the compiler, would take one for the other."""
+    homes = structs(r" \{")
     assert homes and {tag: files for tag, files in homes.items() if len(files) > 1} == {}

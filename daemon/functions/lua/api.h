@@ -7,9 +7,9 @@
 #include <lauxlib.h>
 #include <lua.h>
 
-#include "daemon/dist/op_run.h"
-#include "daemon/dist/peer_call.h"
-#include "daemon/dist/references/cell.h"
+#include "daemon/rpc/peer_call.h"
+#include "daemon/store/cell.h"
+#include "daemon/store/op_run.h"
 
 /* Each list is optional, and ends with a row of NULLs. A name here hides the op of that name. */
 typedef struct td_lua_part {
@@ -20,6 +20,7 @@ typedef struct td_lua_part {
 } td_lua_part;
 
 #define TD_LUA_PART(name) extern const td_lua_part td_lua_part_##name;
+#include "daemon/functions/function.h"
 #include "daemon/functions/lua/parts.def"
 #undef TD_LUA_PART
 
@@ -32,7 +33,8 @@ static inline td_script *td_lua_script(lua_State *L)
     return *(td_script **)lua_getextraspace(L);
 }
 
-td_worker *td_lua_worker(lua_State *L);
+td_store *td_lua_store(lua_State *L);
+td_functions *td_lua_functions(lua_State *L);
 td_task *td_lua_task(lua_State *L);
 
 /* The current context, or NULL. The second gives NULL also inside td.no_grad(). */

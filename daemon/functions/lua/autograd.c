@@ -1,10 +1,10 @@
 /* backward, grad, step and clip_grad_norm, for tensors and references alike. */
-#include "daemon/dist/backward/gradient.h"
-#include "daemon/dist/context.h"
-#include "daemon/dist/graph/hook.h"
-#include "daemon/dist/literals.h"
+#include "daemon/backward/hook.h"
 #include "daemon/functions/lua/script.h"
 #include "daemon/functions/lua/values.h"
+#include "daemon/store/context.h"
+#include "daemon/store/gradient.h"
+#include "daemon/store/literals.h"
 
 enum {
     MAX_PARAMETERS = 1 << 14,
@@ -34,7 +34,7 @@ static int backward(lua_State *L)
     if (!lua_isnil(L, gradient)) {
         td_bundle *given = td_lua_scratch(L);
         td_lua_read(L, gradient, gradient, TD_LUA_ARGUMENTS, NULL, given);
-        TD_LUA_TRY(L, td_literals_pack(td_lua_worker(L)->runtime, &given->value, true, &err));
+        TD_LUA_TRY(L, td_literals_pack(td_lua_store(L)->runtime, &given->value, true, &err));
         td_lua_add_values(L, given);
         body->gradient = message->values;
         body->n_gradient = message->value_count;

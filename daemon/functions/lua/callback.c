@@ -1,6 +1,6 @@
 /* Callbacks. Each run is a script of its own, in the interpreter of the script that made it. */
-#include "daemon/dist/context.h"
 #include "daemon/functions/lua/script.h"
+#include "daemon/store/context.h"
 
 struct td_lua_callback {
     size_t references;

@@ -1,8 +1,8 @@
 /* Calls to any worker. The first argument is its name, or a table of the name and options. */
-#include "daemon/dist/values.h"
 #include "daemon/functions/lua/references.h"
 #include "daemon/functions/lua/sending.h"
 #include "daemon/functions/lua/values.h"
+#include "daemon/rpc/values.h"
 
 static const char *read_worker(lua_State *L, const char *const *options)
 {

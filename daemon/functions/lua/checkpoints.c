@@ -18,7 +18,7 @@ static int ask(lua_State *L, Td__Envelope__BodyCase body, const td_lua_reply *re
         td_lua_fail(L, TD_INVALID, "a tag cannot be empty");
     td_message *message = td_lua_message(L, body);
     ((Td__Tag *)td_message_body(message))->name = td_message_text(message, tag ? tag : "");
-    td_lua_send(L, td_lua_worker(L)->name, reply, 0);
+    td_lua_send(L, td_lua_store(L)->name, reply, 0);
     return td_lua_await(L);
 }
 

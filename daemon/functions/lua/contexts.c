@@ -1,8 +1,8 @@
 /* td.context and td.no_grad. Each gives a variable to close, or runs a function inside one. */
 #include <string.h>
 
-#include "daemon/dist/context.h"
 #include "daemon/functions/lua/script.h"
+#include "daemon/rpc/contexts.h"
 
 td_context *td_lua_context(lua_State *L)
 {
@@ -27,16 +27,16 @@ td_context *td_lua_require_context(lua_State *L, const char *what)
 
 static bool is_freed(const td_context *context)
 {
-    return td_context_find(context->worker, context->id) != context;
+    return td_context_find(context->store, context->id) != context;
 }
 
 /* The script goes on while its members free it, which saves each training step a round trip. */
-static void leave(td_script_contexts *own, size_t place)
+static void leave(td_rpc *rpc, td_script_contexts *own, size_t place)
 {
     td_context *context = own->open[place];
     memmove((void *)&own->open[place], (void *)&own->open[place + 1],
             (--own->open_count - place) * sizeof(td_context *));
-    td_context_close(context, NULL);
+    td_context_close(rpc, context, NULL);
     size_t kept = 0;
     for (size_t i = 0; i < own->left_count; i++) {
         if (is_freed(own->left[i]))
@@ -56,7 +56,7 @@ void td_script_close_contexts(td_script *script, bool wait)
     while (own->open_count)
         own->left[own->left_count++] = own->open[--own->open_count];
     for (size_t i = 0; i < own->left_count; i++) {
-        td_context_close(own->left[i], NULL);
+        td_context_close(script->state->lua->functions->rpc, own->left[i], NULL);
         if (wait && !is_freed(own->left[i]))
             td_queue_wait(&own->left[i]->freed, script->task, "a context to close");
         td_context_unref(own->left[i]);
@@ -84,7 +84,7 @@ static int close_context(lua_State *L)
         place--;
     if (place == 0)
         return 0;
-    leave(&script->contexts, place - 1);
+    leave(td_lua_functions(L)->rpc, &script->contexts, place - 1);
     /* Its graph goes now, not when the collector comes to these tensors. */
     for (td_lua_object *o = NULL; (o = td_lua_object_before(script->state, o, c->object.serial));) {
         td_lua_tensor *x = o->class == &td_lua_tensor_class ? (td_lua_tensor *)o : NULL;
@@ -179,7 +179,7 @@ static int open_context(lua_State *L)
     td_script_contexts *own = &td_lua_script(L)->contexts;
     context_object *c = td_lua_object_new(L, &context_class);
     td_context *context = NULL;
-    TD_LUA_TRY(L, td_context_open(td_lua_worker(L), &own->attachments, &context, &err));
+    TD_LUA_TRY(L, td_context_open(td_lua_functions(L)->rpc, &own->attachments, &context, &err));
     c->context = td_context_ref(context);
     TD_RESERVE(own->open, own->open_capacity, own->open_count + 1);
     own->open[own->open_count++] = td_context_ref(context);

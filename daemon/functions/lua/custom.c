@@ -1,9 +1,9 @@
 /* td.custom_function: a forward function that is recorded as one node, with its own backward. */
 #include "daemon/autograd/record.h"
-#include "daemon/dist/backward/backward.h"
-#include "daemon/dist/context.h"
+#include "daemon/backward/backward.h"
 #include "daemon/functions/lua/script.h"
 #include "daemon/ops/basic.h"
+#include "daemon/store/context.h"
 
 /* The upvalues of a custom function. */
 #define NAME lua_upvalueindex(1)
@@ -58,8 +58,7 @@ static td_status start(td_visit *visit, td_error *err)
     for (uint32_t i = 0; i < node->input_count; i++) {
         td_tensor *gradient = td_tensor_ref(visit->gradients[i]);
         if (!gradient)
-            TD_TRY(
-                td_tensor_type_zeros(context->worker->runtime, &node->inputs[i], &gradient, err));
+            TD_TRY(td_tensor_type_zeros(context->store->runtime, &node->inputs[i], &gradient, err));
         gradients.value.items[gradients.value.count++] =
             (td_value){TD_VALUE_TENSOR, .tensor = gradient};
     }
@@ -111,7 +110,7 @@ static int record(lua_State *L, int code, lua_KContext arguments)
 
     td_edge *edges = lua_newuserdatauv(L, (size_t)count * (sizeof(td_edge) + sizeof(int)), 0);
     int *places = (int *)(edges + count);
-    td_node_options options = {&td_lua_worker(L)->graph, &kind, lua_tostring(L, NAME),
+    td_node_options options = {&td_lua_store(L)->graph, &kind, lua_tostring(L, NAME),
                                td_context_scope(td_lua_recording(L)), .next = edges};
     for (int i = 0; i < count; i++) {
         edges[options.next_count] = argument_edge(L, i + 1);

@@ -2,9 +2,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "daemon/dist/references/refs.h"
 #include "daemon/functions/lua/references.h"
 #include "daemon/functions/lua/values.h"
+#include "daemon/store/refs.h"
 
 enum {
     BATCH = 1000,
@@ -34,9 +34,9 @@ static bool has_room(const batch *b, const char *worker, bool siblings)
 
 static void drop(td_lua_state *state, const char *worker, const char *key, bool siblings)
 {
-    td_worker *here = state->lua->worker;
-    if (td_worker_is(here, worker)) {
-        td_refs_drop(here, key, siblings);
+    td_rpc *here = state->lua->functions->rpc;
+    if (td_is_this_worker(here->store, worker)) {
+        td_refs_drop(here->store, key, siblings);
         return;
     }
     batch *b = state->drops;
@@ -114,11 +114,11 @@ typedef struct td_lua_handover {
 
 static td_status fork_result(td_script *script, td_value *value, td_error *err)
 {
-    td_worker *here = script->state->lua->worker;
+    td_rpc *here = script->state->lua->functions->rpc;
     handover *h = TD_NEW(handover);
     h->next = script->handover;
     script->handover = h;
-    td_id_next(&here->ids, h->id);
+    td_id_next(&here->store->ids, h->id);
     const char *key = NULL;
     TD_TRY(td_reference_split(value->string, h->worker, &key, err));
 

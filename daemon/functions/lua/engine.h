@@ -14,7 +14,7 @@ typedef struct td_lua_limits {
 } td_lua_limits;
 
 /* Free it after the worker, whose nodes and cells may hold Lua functions. */
-td_lua *td_lua_new(td_worker *worker, td_lua_limits limits);
+td_lua *td_lua_new(td_functions *functions, td_lua_limits limits);
 void td_lua_free(td_lua *lua); /* accepts NULL */
 
 /* A function for one call. Mistakes in the source show when it runs. */

@@ -130,7 +130,7 @@ static td_status move(const td_invocation *invocation, td_device device, td_valu
     if ((value->kind != TD_VALUE_TENSOR && value->kind != TD_VALUE_LITERAL) || value->variable)
         return TD_OK;
     TD_AUTO_TENSOR td_tensor *moved = NULL;
-    TD_TRY(td_basic_convert(invocation->request->worker->runtime, value->tensor,
+    TD_TRY(td_basic_convert(invocation->request->store->runtime, value->tensor,
                             td_lua_dtype_of(value, invocation), device, &moved, err));
     td_tensor_unref(value->tensor);
     value->tensor = TD_TAKE(moved);
@@ -142,7 +142,7 @@ static td_status move_arguments(void *self, td_error *err)
 {
     td_invocation *invocation = self;
     td_device device;
-    TD_TRY(td_device_find(invocation->request->worker->runtime, invocation->options.device, &device,
+    TD_TRY(td_device_find(invocation->request->store->runtime, invocation->options.device, &device,
                           err));
     return move(invocation, device, &invocation->arguments.value, err);
 }
@@ -248,7 +248,7 @@ td_status td_lua_define(td_lua *lua, const char *name, const char *source, td_er
     summarise(function);
     td_status status = check_syntax(function, err);
     if (status == TD_OK)
-        status = td_functions_add(lua->worker, made, err);
+        status = td_functions_add(lua->functions, made, err);
     td_function_unref(made);
     return status;
 }

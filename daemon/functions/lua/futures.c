@@ -2,9 +2,9 @@
 #include <stdio.h>
 
 #include "common/clock.h"
-#include "daemon/dist/printing.h"
-#include "daemon/dist/values.h"
 #include "daemon/functions/lua/script.h"
+#include "daemon/rpc/printing.h"
+#include "daemon/rpc/values.h"
 
 static const td_lua_class future_class;
 

@@ -2,9 +2,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "daemon/dist/collectives/plan.h"
-#include "daemon/dist/literals.h"
+#include "daemon/collectives/plan.h"
 #include "daemon/functions/lua/values.h"
+#include "daemon/store/literals.h"
 
 typedef struct lua_group {
     td_lua_object object;
@@ -49,7 +49,7 @@ static int push_group(lua_State *L, const Td__Meet *meet, const char *id)
     snprintf(g->id, sizeof g->id, "%s", id);
     Td__Member member = {
         .id = g->id, .n_workers = meet->n_workers, .workers = meet->workers, .rank = meet->rank};
-    TD_LUA_TRY(L, td_group_new(td_lua_worker(L), &member, &g->group, &err));
+    TD_LUA_TRY(L, td_group_new(td_lua_functions(L)->rpc, &member, &g->group, &err));
     return 1;
 }
 
@@ -73,18 +73,19 @@ static void read_members(lua_State *L, td_message *message)
         lua_rawgeti(L, 1, (lua_Integer)meet->n_workers + 1);
         const char *name = td_lua_check_text(L, -1, "a member");
         TD_LUA_TRY(L, td_worker_check(name, &err));
-        if (td_worker_is(message->worker, name)) {
+        if (td_is_this_worker(message->rpc->store, name)) {
             meet->rank = (uint32_t)meet->n_workers;
             places++;
         }
         meet->workers[meet->n_workers++] = td_message_text(message, name);
     }
     if (places == 0)
-        td_lua_fail(L, TD_INVALID, "%s is not among the members", message->worker->name);
+        td_lua_fail(L, TD_INVALID, "%s is not among the members", message->rpc->store->name);
     if (td_lua_push_option(L, 2, "rank"))
         meet->rank = check_natural(L, -1, "rank");
     else if (places > 1)
-        td_lua_fail(L, TD_INVALID, "%s has several ranks, so give `rank`", message->worker->name);
+        td_lua_fail(L, TD_INVALID, "%s has several ranks, so give `rank`",
+                    message->rpc->store->name);
 }
 
 static char *meeting_name(lua_State *L, td_message *message, const char *name)
@@ -114,7 +115,7 @@ static int form_group(lua_State *L)
 static int new_group_id(lua_State *L)
 {
     char id[TD_ID_SIZE];
-    td_id_next(&td_lua_worker(L)->ids, id);
+    td_id_next(&td_lua_store(L)->ids, id);
     lua_pushstring(L, id);
     return 1;
 }
@@ -129,7 +130,7 @@ static int named_barrier(lua_State *L)
     message->envelope->meet->name = meeting_name(L, message, td_lua_check_text(L, 1, "the name"));
     message->envelope->meet->count = check_natural(L, 2, "the count");
     const char *worker = td_lua_text_option(L, 3, "worker");
-    send_to(L, worker ? worker : message->worker->cluster->workers[0].name, &reply, 3);
+    send_to(L, worker ? worker : message->rpc->cluster->workers[0].name, &reply, 3);
     return td_lua_await(L);
 }
 
@@ -204,12 +205,12 @@ static void start_collective(lua_State *L, td_operation operation)
     if (options == 3 && !lua_isnil(L, 2)) {
         td_bundle *input = td_lua_scratch(L);
         td_lua_read(L, 2, 2, TD_LUA_ARGUMENTS, td_lua_recording(L), input);
-        TD_LUA_TRY(L, td_literals_pack(message->worker->runtime, &input->value, true, &err));
+        TD_LUA_TRY(L, td_literals_pack(message->rpc->store->runtime, &input->value, true, &err));
         td_lua_add_values(L, input);
         body->input = message->values;
         body->n_input = message->value_count;
     }
-    send_to(L, message->worker->name, &td_lua_values_reply, options);
+    send_to(L, message->rpc->store->name, &td_lua_values_reply, options);
 }
 
 static int64_t read_tag(lua_State *L, int options)
@@ -232,7 +233,7 @@ static void start_send(lua_State *L)
     td_lua_add_values(L, value);
     body->values = message->values;
     body->n_values = message->value_count;
-    send_to(L, message->worker->name, &td_lua_done_reply, 4);
+    send_to(L, message->rpc->store->name, &td_lua_done_reply, 4);
 }
 
 /* The sender's rank comes first on the wire, and last here. */
@@ -257,7 +258,7 @@ static void start_recv(lua_State *L)
         body->source = check_natural(L, 2, "the source");
     }
     body->tag = read_tag(L, options);
-    send_to(L, message->worker->name, &reply, options);
+    send_to(L, message->rpc->store->name, &reply, options);
 }
 
 /* group:average_gradients(parameters, {timeout=}) */
@@ -270,7 +271,7 @@ static void start_average(lua_State *L)
     td_lua_require_context(L, "average_gradients");
     td_lua_check_options(L, 3, (const char *const[]){"timeout", NULL});
     body->parameters = td_lua_parameters(L, 2, message, &body->n_parameters);
-    send_to(L, message->worker->name, &td_lua_done_reply, 3);
+    send_to(L, message->rpc->store->name, &td_lua_done_reply, 3);
 }
 
 /* ---- The class */

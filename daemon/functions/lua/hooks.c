@@ -1,9 +1,9 @@
 /* register_hook, retain_grad, td.hooks and td.remove_hook. */
-#include "daemon/dist/context.h"
-#include "daemon/dist/graph/hook.h"
+#include "daemon/backward/hook.h"
 #include "daemon/functions/lua/nodes.h"
 #include "daemon/functions/lua/script.h"
 #include "daemon/functions/lua/sending.h"
+#include "daemon/store/context.h"
 
 /* ---- A function for this worker stays a closure, and shares its variables with the script. */
 
@@ -22,7 +22,7 @@ static void free_closure(void *closure)
 static bool is_here(lua_State *L)
 {
     const td_lua_id *node = td_lua_object_test(L, 1, &td_lua_node_class);
-    return node ? td_worker_is(td_lua_worker(L), node->worker)
+    return node ? td_is_this_worker(td_lua_store(L), node->worker)
                 : td_lua_object_test(L, 1, &td_lua_tensor_class) != NULL;
 }
 
@@ -31,7 +31,7 @@ static td_status find_here(lua_State *L, td_hook_target *target, td_error *err)
     const td_lua_tensor *x = td_lua_object_test(L, 1, &td_lua_tensor_class);
     const td_lua_id *node = td_lua_object_test(L, 1, &td_lua_node_class);
     if (node)
-        target->edge.node = td_node_find(td_lua_context(L), node->key);
+        target->edge.node = td_node_find(td_lua_functions(L)->engine, td_lua_context(L), node->key);
     else if (x->leaf)
         target->leaf = x->leaf;
     else
@@ -47,7 +47,7 @@ static td_status find_here(lua_State *L, td_hook_target *target, td_error *err)
 static int add_closure(lua_State *L, td_hook_kind kind)
 {
     static const td_closure_kind closure_kind = {run_closure, free_closure};
-    td_worker *worker = td_lua_worker(L);
+    td_store *store = td_lua_store(L);
     td_hook_action action = {td_lua_state_of(L)->function->name, .closure_kind = &closure_kind};
     td_lua_read(L, 3, lua_gettop(L), TD_LUA_VALUES, NULL, td_lua_scratch(L));
     action.arguments = td_lua_script(L)->scratch.value;
@@ -57,11 +57,11 @@ static int add_closure(lua_State *L, td_hook_kind kind)
     td_hook *hook = NULL;
     td_error err;
     if (find_here(L, &target, &err) != TD_OK ||
-        td_hook_add(worker, target, kind, &action, &hook, &err) != TD_OK) {
+        td_hook_add(td_lua_functions(L)->engine, target, kind, &action, &hook, &err) != TD_OK) {
         td_lua_callback_free(action.closure);
         td_lua_raise(L, &err);
     }
-    td_lua_push_id(L, &td_lua_hook_class, lua_pushfstring(L, "%s:%s", worker->name, hook->id));
+    td_lua_push_id(L, &td_lua_hook_class, lua_pushfstring(L, "%s:%s", store->name, hook->id));
     return 1;
 }
 
@@ -179,7 +179,7 @@ static int list_hooks(lua_State *L)
 {
     lua_settop(L, 1);
     if (lua_isnil(L, 1)) {
-        lua_pushstring(L, td_lua_worker(L)->name);
+        lua_pushstring(L, td_lua_store(L)->name);
         lua_replace(L, 1);
     }
     lua_newtable(L);

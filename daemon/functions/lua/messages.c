@@ -1,12 +1,12 @@
 /* The message that a script is writing. */
-#include "daemon/dist/references/refs.h"
-#include "daemon/dist/values.h"
 #include "daemon/functions/lua/references.h"
 #include "daemon/functions/lua/values.h"
+#include "daemon/rpc/values.h"
+#include "daemon/store/refs.h"
 
 /* A key that a tensor has for the length of one request. */
 typedef struct td_lua_loans {
-    td_worker *worker;
+    td_store *store;
     char key[TD_ID_SIZE];
     struct td_lua_loans *next;
 } loan;
@@ -14,7 +14,7 @@ typedef struct td_lua_loans {
 void td_lua_loans_free(loan *loans)
 {
     while (loans) {
-        td_refs_drop(loans->worker, loans->key, false);
+        td_refs_drop(loans->store, loans->key, false);
         TD_AUTO_FREE loan *ended = loans;
         loans = ended->next;
     }
@@ -27,7 +27,7 @@ td_message *td_lua_message(lua_State *L, Td__Envelope__BodyCase body)
     td_message_unref(TD_TAKE(script->message));
     td_lua_loans_free(TD_TAKE(script->loans));
     td_lua_pay_debt(L);
-    script->message = td_message_new(td_lua_worker(L), body);
+    script->message = td_message_new(td_lua_functions(L)->rpc, body);
     td_message_set_context(script->message, td_lua_context(L), script->no_grad);
     return script->message;
 }
@@ -57,9 +57,9 @@ void td_lua_add_values(lua_State *L, const td_bundle *list)
 static const char *lend_key(lua_State *L, const td_lua_tensor *x)
 {
     td_script *script = td_lua_script(L);
-    td_worker *worker = td_lua_worker(L);
+    td_store *store = td_lua_store(L);
     td_context *context = td_lua_context(L);
-    TD_LUA_TRY(L, td_refs_reserve(worker, 1, &err));
+    TD_LUA_TRY(L, td_refs_reserve(store, 1, &err));
     td_cell *cell = x->leaf ? td_cell_ref(x->leaf) : td_cell_new();
     if (!x->leaf) {
         td_bundle bundle = {0};
@@ -68,10 +68,10 @@ static const char *lend_key(lua_State *L, const td_lua_tensor *x)
         td_bundle_clear(&bundle);
     }
     loan *lent = TD_NEW(loan);
-    *lent = (loan){worker, .next = script->loans};
+    *lent = (loan){store, .next = script->loans};
     script->loans = lent;
-    td_id_next(&worker->ids, lent->key);
-    td_refs_bind(worker, lent->key, cell, (td_lifetime){0});
+    td_id_next(&store->ids, lent->key);
+    td_refs_bind(store, lent->key, cell, (td_lifetime){0});
     td_cell_unref(cell);
     return lent->key;
 }
@@ -84,7 +84,7 @@ Td__Handle *td_lua_handle(lua_State *L, int index, const char *what)
     if (!x && !reference)
         td_lua_fail_type(L, index, what, "a tensor or a reference");
     Td__Handle *handle = TD_MESSAGE_PART(message, Td__Handle, td__handle);
-    handle->worker = td_message_text(message, x ? message->worker->name : reference->worker);
+    handle->worker = td_message_text(message, x ? message->rpc->store->name : reference->worker);
     handle->key = td_message_text(message, x ? lend_key(L, x) : reference->key);
     return handle;
 }

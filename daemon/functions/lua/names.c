@@ -1,11 +1,12 @@
 /* The worker's named values, which are all that lasts from one call to the next. */
 #include "common/clock.h"
-#include "daemon/dist/references/refs.h"
 #include "daemon/functions/lua/references.h"
+#include "daemon/store/gradient.h"
+#include "daemon/store/refs.h"
 
 bool td_lua_push_local(lua_State *L, const char *key)
 {
-    const td_holder *holder = td_refs_find(td_lua_worker(L), key);
+    const td_holder *holder = td_refs_find(td_lua_store(L), key);
     if (!holder || holder->cell->state != TD_CELL_READY)
         return false;
     td_cell *cell = holder->cell;
@@ -33,17 +34,17 @@ static const char *check_name(lua_State *L)
 /* td.get(name), or td.get(name, default) */
 static int get(lua_State *L)
 {
-    td_worker *worker = td_lua_worker(L);
+    td_store *store = td_lua_store(L);
     const char *name = check_name(L);
     if (td_lua_push_local(L, name))
         return 1;
-    if (lua_gettop(L) > 1 && !td_refs_find(worker, name)) {
+    if (lua_gettop(L) > 1 && !td_refs_find(store, name)) {
         lua_settop(L, 2);
         return 1;
     }
     td_holder *holder = NULL;
-    TD_LUA_TRY(L, td_refs_require(worker, name, &holder, &err));
-    td_lua_push_reference(L, lua_pushfstring(L, "%s:%s", worker->name, name), NULL);
+    TD_LUA_TRY(L, td_refs_require(store, name, &holder, &err));
+    td_lua_push_reference(L, lua_pushfstring(L, "%s:%s", store->name, name), NULL);
     return td_lua_fetch(L, lua_gettop(L));
 }
 
@@ -69,7 +70,7 @@ static td_cell *cell_for(lua_State *L, bool requires_grad)
 /* td.set(name, value, options), where nil drops the name */
 static int set(lua_State *L)
 {
-    td_worker *worker = td_lua_worker(L);
+    td_store *store = td_lua_store(L);
     const char *name = check_name(L);
     if (lua_isnone(L, 2))
         td_lua_fail(L, TD_INVALID, "set needs a value, or nil to drop the name");
@@ -78,20 +79,20 @@ static int set(lua_State *L)
         td_lua_check_options(L, 3, (const char *const[]){"requires_grad", "ttl", NULL});
     bool requires_grad = td_lua_flag_option(L, 3, "requires_grad");
     int64_t expires = td_deadline_after(td_lua_ttl_option(L, 3));
-    const td_holder *earlier = td_refs_find(worker, name);
+    const td_holder *earlier = td_refs_find(store, name);
     if (earlier && td_cell_tensor(earlier->cell))
         td_lua_state_of(L)->debt += td_tensor_bytes(td_cell_tensor(earlier->cell));
     if (lua_isnil(L, 2)) {
-        td_refs_drop(worker, name, false);
+        td_refs_drop(store, name, false);
         return 0;
     }
-    TD_LUA_TRY(L, td_refs_reserve(worker, !earlier, &err));
+    TD_LUA_TRY(L, td_refs_reserve(store, !earlier, &err));
     td_cell *cell = cell_for(L, requires_grad);
     /* Only now does the value count. */
     td_error refusal;
-    td_status status = td_worker_admit(worker, TD_TO_KEEP, &refusal);
+    td_status status = td_store_admit(store, TD_TO_KEEP, &refusal);
     if (status == TD_OK)
-        td_refs_bind(worker, name, cell,
+        td_refs_bind(store, name, cell,
                      (td_lifetime){.expires = expires == TD_NO_DEADLINE ? 0 : expires});
     td_cell_unref(cell);
     if (status != TD_OK)

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "daemon/dist/graph/node_info.h"
+#include "daemon/backward/node_info.h"
 
 td_lua_id *td_lua_push_id(lua_State *L, const td_lua_class *class, const char *text)
 {
@@ -136,9 +136,10 @@ static int grad_fn(lua_State *L)
 {
     const td_lua_tensor *x = td_lua_check_tensor(L, 1, "the object of grad_fn");
     td_node *found = x->leaf ? NULL : td_lua_tensor_edge(L, x, td_lua_context(L)).node;
-    td_worker *worker = td_lua_worker(L);
+    td_store *store = td_lua_store(L);
     if (found)
-        push_node(L, lua_pushfstring(L, "%s:%s", worker->name, td_node_info_of(worker, found)->id));
+        push_node(L, lua_pushfstring(L, "%s:%s", store->name,
+                                     td_node_info_of(td_lua_functions(L)->engine, found)->id));
     else
         lua_pushnil(L);
     return 1;

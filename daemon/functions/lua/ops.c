@@ -46,7 +46,7 @@ static int apply(lua_State *L, const char *op, const td_call_options *options)
     bool makes_leaves = take_requires_grad(L, &op_run->arguments.value);
     op_run->keeps_failure = true;
     size_t waits = script->task->blocking;
-    TD_LUA_TRY(L, td_op_run_begin(op_run, td_lua_worker(L), script->task, op, options, &err));
+    TD_LUA_TRY(L, td_op_run_begin(op_run, td_lua_store(L), script->task, op, options, &err));
     if (script->task->blocking == waits)
         return finish(L, LUA_OK, makes_leaves);
     /* An executor has the op now, so the script must not go on. */
@@ -71,7 +71,7 @@ static int call_op(lua_State *L)
 
 void td_lua_push_op(lua_State *L, const char *name)
 {
-    TD_LUA_TRY(L, td_op_lasting_name(td_lua_worker(L)->runtime, name, &name, &err));
+    TD_LUA_TRY(L, td_op_lasting_name(td_lua_store(L)->runtime, name, &name, &err));
     lua_pushlightuserdata(L, (void *)name);
     lua_pushcclosure(L, call_op, 1);
 }

@@ -29,7 +29,7 @@ static int find_member(lua_State *L)
     if (function)
         lua_pushcfunction(L, function);
     else if (strcmp(name, "worker") == 0)
-        lua_pushstring(L, td_lua_worker(L)->name);
+        lua_pushstring(L, td_lua_store(L)->name);
     else if (td_dtype_find(name))
         lua_pushstring(L, td_dtype_name(td_dtype_find(name)));
     else

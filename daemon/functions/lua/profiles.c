@@ -1,7 +1,7 @@
 /* td.profile and td.span. */
 #include "common/profile/trace.h"
-#include "daemon/dist/profile/span.h"
 #include "daemon/functions/lua/script.h"
+#include "daemon/task/span.h"
 
 /* Once it has stopped, its user value has the events, which so count as the script's memory. */
 typedef struct profile_object {
@@ -182,13 +182,13 @@ static int start_profile(lua_State *L)
         td_lua_fail(L, TD_LIMIT, "%d profiles are running; stop them, the last first", depth);
     char id[TD_ID_SIZE];
     Td__Profiling settings = TD__PROFILING__INIT;
-    td_id_next(&td_lua_worker(L)->ids, id);
+    td_id_next(&td_lua_store(L)->ids, id);
     settings.id = id;
     settings.shapes = td_lua_flag_option(L, 1, "shapes");
     settings.memory = td_lua_flag_option(L, 1, "memory");
     profile_object *p = td_lua_object_new(L, &profile_class);
     p->before = td_recording_ref(task->recording);
-    p->recording = td_recording_new(td_lua_worker(L)->profiler, &settings, p->before);
+    p->recording = td_recording_new(td_lua_task(L)->scheduler, &settings, p->before);
     td_event_copy_text(p->id, sizeof p->id, td_recording_part(p->recording, 0).id);
     td_task_record(task, p->recording);
     return 1;

@@ -32,7 +32,7 @@ static void push_tensor(pusher *p, const td_value *value)
         return;
     }
     td_lua_tensor *x = td_lua_push_tensor(p->L, value->tensor, td_bundle_edge(p->bundle, value));
-    td_runtime *runtime = td_lua_worker(p->L)->runtime;
+    td_runtime *runtime = td_lua_store(p->L)->runtime;
     td_dtype dtype = td_lua_dtype_of(value, invocation);
     if (dtype == x->tensor->dtype || !td_on_host(x->tensor))
         return;

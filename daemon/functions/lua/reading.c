@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "common/text.h"
-#include "daemon/dist/context.h"
 #include "daemon/functions/lua/references.h"
 #include "daemon/functions/lua/values.h"
+#include "daemon/store/context.h"
 
 /* A table can hold another many times over, so Lua's memory is no bound on these. */
 enum {

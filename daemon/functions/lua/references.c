@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "common/clock.h"
-#include "daemon/dist/context.h"
 #include "daemon/functions/lua/sandbox.h"
+#include "daemon/store/context.h"
 
 enum {
     ASSUMED_BYTES = 64 << 10 /* of the value behind a reference, for the collector */
@@ -115,7 +115,7 @@ Td__Keep *td_lua_keep(lua_State *L, int index)
     if (td_lua_push_option(L, index, "name"))
         read_names(L, message, keep);
     char id[TD_ID_SIZE];
-    td_id_next(&message->worker->ids, id);
+    td_id_next(&message->rpc->store->ids, id);
     keep->id = td_message_text(message, id);
     keep->attached = keep->n_names == 0; /* so that it ends even if this worker dies */
     keep->requires_grad = td_lua_flag_option(L, index, "requires_grad");
@@ -169,7 +169,8 @@ int td_lua_fetch(lua_State *L, int index)
 static int to_here(lua_State *L)
 {
     const td_lua_reference *reference = self(L);
-    if (td_worker_is(td_lua_worker(L), reference->worker) && td_lua_push_local(L, reference->key))
+    if (td_is_this_worker(td_lua_store(L), reference->worker) &&
+        td_lua_push_local(L, reference->key))
         return 1;
     return td_lua_fetch(L, 1);
 }
@@ -182,7 +183,7 @@ static int owner(lua_State *L)
 
 static int is_owner(lua_State *L)
 {
-    lua_pushboolean(L, td_worker_is(td_lua_worker(L), self(L)->worker));
+    lua_pushboolean(L, td_is_this_worker(td_lua_store(L), self(L)->worker));
     return 1;
 }
 

@@ -1,8 +1,8 @@
 #include "daemon/functions/lua/script.h"
 
-#include "daemon/dist/context.h"
-#include "daemon/dist/timer.h"
 #include "daemon/functions/lua/references.h"
+#include "daemon/store/context.h"
+#include "daemon/task/timer.h"
 
 enum {
     SLICE = 250, /* microseconds */
@@ -174,7 +174,7 @@ td_status td_script_start(td_script *script, lua_CFunction body, td_error *err)
     script->watch = (td_wait){.cancel = on_ended, .background = true};
     td_wait_begin(&script->watch, script->task);
     if (td_deadline_after(lua->limits.time) < script->task->deadline)
-        script->timer = td_timer_start(lua->worker->base, lua->limits.time, time_out, script);
+        script->timer = td_timer_start(lua->store->base, lua->limits.time, time_out, script);
     return resume(script, err);
 }
 
@@ -202,9 +202,14 @@ void td_script_clear(td_script *script)
 
 /* ---- For the API */
 
-td_worker *td_lua_worker(lua_State *L)
+td_functions *td_lua_functions(lua_State *L)
 {
-    return td_lua_script(L)->state->lua->worker;
+    return td_lua_script(L)->state->lua->functions;
+}
+
+td_store *td_lua_store(lua_State *L)
+{
+    return td_lua_script(L)->state->lua->store;
 }
 
 td_task *td_lua_task(lua_State *L)

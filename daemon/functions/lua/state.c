@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "common/clock.h"
 #include "daemon/functions/lua/sandbox.h"
 #include "daemon/functions/lua/script.h"
 
@@ -72,7 +73,7 @@ static td_lua_state *state_new(td_lua *lua)
 {
     td_lua_state *state = TD_NEW(td_lua_state);
     state->lua = lua;
-    state->budget = td_runtime_budget(lua->worker->runtime);
+    state->budget = td_runtime_budget(lua->store->runtime);
     state->L = lua_newstate(allocate, state);
     if (!state->L)
         abort();
@@ -137,7 +138,7 @@ void td_lua_state_unref(td_lua_state *state)
     if (state->used > SLOW_TO_CLOSE_BYTES) {
         /* With its objects released, it touches nothing of the worker's. */
         state->closing.run = close_state;
-        td_runtime_submit(lua->worker->runtime, &state->closing);
+        td_runtime_submit(lua->store->runtime, &state->closing);
     } else if (state->tainted || state->used > MAX_REUSED_BYTES || lua->idle_count == MAX_IDLE) {
         close_state(&state->closing);
     } else {
@@ -187,10 +188,10 @@ bool td_lua_push_registered(lua_State *L, const char *name)
     return !luaL_getsubtable(L, LUA_REGISTRYINDEX, name);
 }
 
-td_lua *td_lua_new(td_worker *worker, td_lua_limits limits)
+td_lua *td_lua_new(td_functions *functions, td_lua_limits limits)
 {
     td_lua *lua = TD_NEW(td_lua);
-    *lua = (td_lua){worker, limits};
+    *lua = (td_lua){functions, functions->store, td_now(), limits};
     return lua;
 }
 

@@ -8,7 +8,9 @@
 typedef struct td_lua_state td_lua_state;
 
 struct td_lua {
-    td_worker *worker;
+    td_functions *functions;
+    td_store *store;
+    int64_t started;
     td_lua_limits limits;
     td_lua_state *idle;
     size_t idle_count;

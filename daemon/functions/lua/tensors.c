@@ -1,10 +1,10 @@
 /* The tensor object: its operators, and what can be asked of it without reading its elements. */
 #include <inttypes.h>
 
-#include "daemon/dist/backward/gradient.h"
-#include "daemon/dist/context.h"
 #include "daemon/functions/lua/sandbox.h"
 #include "daemon/functions/lua/script.h"
+#include "daemon/store/context.h"
+#include "daemon/store/gradient.h"
 
 td_lua_tensor *td_lua_check_tensor(lua_State *L, int index, const char *what)
 {

@@ -1,8 +1,8 @@
 /* print, and what a script can ask of its worker. */
 #include "common/clock.h"
-#include "daemon/dist/printing.h"
 #include "daemon/functions/lua/sandbox.h"
 #include "daemon/functions/lua/script.h"
+#include "daemon/rpc/printing.h"
 
 enum {
     PIECE = 16 << 10
@@ -63,13 +63,13 @@ static int sleep_for(lua_State *L)
 
 static int clock_seconds(lua_State *L)
 {
-    lua_pushnumber(L, (double)(td_now() - td_lua_worker(L)->started) / TD_SECOND);
+    lua_pushnumber(L, (double)(td_now() - td_lua_script(L)->state->lua->started) / TD_SECOND);
     return 1;
 }
 
 static int workers(lua_State *L)
 {
-    const td_cluster *cluster = td_lua_worker(L)->cluster;
+    const td_cluster *cluster = td_lua_functions(L)->rpc->cluster;
     lua_createtable(L, (int)cluster->count, 0);
     for (size_t i = 0; i < cluster->count; i++) {
         lua_pushstring(L, cluster->workers[i].name);

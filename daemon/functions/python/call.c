@@ -2,9 +2,9 @@
 
 #include <stdio.h>
 
-#include "daemon/dist/context.h"
 #include "daemon/functions/python/derivative.h"
 #include "daemon/functions/python/instance.h"
+#include "daemon/store/context.h"
 
 typedef struct call {
     td_invocation *invocation;
@@ -20,7 +20,7 @@ td_status td_python_describe_call(const td_invocation *invocation, size_t first,
     const td_call_options *options = &invocation->options;
     td_device device = TD_HOST;
     if (options->device)
-        TD_TRY(td_device_find(invocation->request->worker->runtime, options->device, &device, err));
+        TD_TRY(td_device_find(invocation->request->store->runtime, options->device, &device, err));
     if (device.type != TD_CPU)
         return td_fail(err, TD_UNSUPPORTED, "a Python function gets its tensors on the CPU");
 
@@ -145,7 +145,7 @@ td_status td_python_install(td_python *python, td_instance *instance,
     TD_AUTO_FREE char *name =
         td_format("%s%s%s", instance ? instance->name : "", instance && *target ? "." : "", target);
     TD_TRY(td_name_check(name, err));
-    if (td_functions_find(python->worker, name))
+    if (td_functions_find(python->functions, name))
         return td_fail(err, TD_INVALID, "there is already a function called '%s'", name);
 
     td_python_function *function = TD_NEW(td_python_function);
@@ -159,7 +159,7 @@ td_status td_python_install(td_python *python, td_instance *instance,
     snprintf(function->base.name, sizeof function->base.name, "%s", name);
     function->base.signature = td_strdup(description->signature);
     function->base.summary = td_strdup(description->summary);
-    td_status status = td_functions_add(python->worker, &function->base, err);
+    td_status status = td_functions_add(python->functions, &function->base, err);
     td_function_unref(&function->base);
     return status;
 }

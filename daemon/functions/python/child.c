@@ -107,12 +107,12 @@ static void start(td_child *child)
         return;
     }
     child->generation++;
-    child->sock = td_python_socket_new(child->python->worker, fd, &events, child);
+    child->sock = td_python_socket_new(child->python->store, fd, &events, child);
     td_value question = td_python_question("start");
     td_python_add(&question, "modules", td_tree_text(settings->modules));
     td_python_add(&question, "path", td_tree_text(settings->path));
     td_python_add(&question, "instances", td_tree_text(settings->instances));
-    describe_client(child->python->worker->cluster, &question);
+    describe_client(child->python->functions->rpc->cluster, &question);
     td_child_ask(child, question, "ll");
     enter(child, TD_CHILD_STARTING, settings->start_timeout);
 }
@@ -167,7 +167,8 @@ void td_child_watch(td_child *child)
     }
     if (child->state == TD_CHILD_ABSENT) {
         const td_python *python = child->python;
-        if (td_now() >= child->deadline && !python->worker->stopping && !python->start_failure)
+        if (td_now() >= child->deadline && !python->functions->rpc->stopping &&
+            !python->start_failure)
             start(child);
     } else if (child->state != TD_CHILD_KILLED && check_limits(child, &err) != TD_OK) {
         kill_for(child, &err);

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "common/net/buffer.h"
-#include "daemon/dist/tree.h"
+#include "daemon/store/tree.h"
 
 /* The tensors of a value that have elements, depth first. Zeroed, it is empty. */
 typedef struct td_tensor_list {

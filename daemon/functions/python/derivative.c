@@ -4,9 +4,9 @@
 
 #include "common/clock.h"
 #include "daemon/autograd/record.h"
-#include "daemon/dist/backward/backward.h"
-#include "daemon/dist/context.h"
+#include "daemon/backward/backward.h"
 #include "daemon/ops/basic.h"
+#include "daemon/store/context.h"
 
 td_call_record *td_call_record_new(td_python_function *function, const td_reservation *reservation)
 {
@@ -79,13 +79,14 @@ static td_status finish(void *self, td_error *err)
 static td_status move_gradients(void *self, td_error *err)
 {
     derivation *d = self;
+    const td_call_record *record = d->node->data;
     const td_value *gradients = &d->reservation.answer.items[0];
     for (size_t i = 0; i < TD_MIN(gradients->count, d->node->next_count); i++) {
         td_value *gradient = &gradients->items[i];
         td_tensor *moved = NULL;
         if (gradient->kind != TD_VALUE_TENSOR)
             continue;
-        TD_TRY(td_basic_convert(td_scheduler_runtime(d->task.scheduler), gradient->tensor,
+        TD_TRY(td_basic_convert(record->function->python->store->runtime, gradient->tensor,
                                 gradient->tensor->dtype, td_edge_type(d->node->next[i])->device,
                                 &moved, err));
         td_tensor_unref(gradient->tensor);
@@ -232,7 +233,7 @@ td_status td_call_record_attach(td_call_record *record, td_invocation *invocatio
     static const td_node_kind kind = {.start = start, .free = free_node};
     const td_bundle *arguments = &invocation->arguments;
     td_node_options options = {
-        .graph = &invocation->request->worker->graph,
+        .graph = &invocation->request->store->graph,
         .kind = &kind,
         .name = invocation->function->name,
         .scope = invocation->request->context->serial,

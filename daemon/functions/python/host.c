@@ -9,8 +9,8 @@
 /* Whether to go on: false after a failure, or when the worker is told to stop. */
 static bool run_loop(td_python *python)
 {
-    event_base_loop(python->worker->base, EVLOOP_ONCE);
-    return !python->start_failure && !event_base_got_break(python->worker->base);
+    event_base_loop(python->store->base, EVLOOP_ONCE);
+    return !python->start_failure && !event_base_got_break(python->store->base);
 }
 
 /* It is described by its name, its signature, its summary and its sort. */
@@ -74,7 +74,7 @@ static td_status found(td_python *python, td_value *described, td_error *err)
     instance->permanent = true;
     founding *f = TD_NEW(founding);
     f->creation = (td_creation){instance, .reservation.unlimited = true};
-    td_task_start(&f->task, &kind, python->worker->scheduler, instance->name, TD_NO_DEADLINE,
+    td_task_start(&f->task, &kind, python->store->scheduler, instance->name, TD_NO_DEADLINE,
                   begin_founding, f);
     return TD_OK;
 }
@@ -101,19 +101,19 @@ static td_status start(td_python *python, td_error *err)
         TD_TRY(install(python, &functions->items[i], err));
     for (size_t i = 0; i < instances->count; i++)
         TD_TRY(found(python, &instances->items[i], err));
-    while (!td_worker_is_idle(python->worker) && run_loop(python))
+    while (td_scheduler_task_count(python->store->scheduler) && run_loop(python))
         continue;
     return TD_OK;
 }
 
-td_status td_python_start(td_worker *worker, const td_python_settings *settings, td_python_log log,
-                          td_python **python, td_error *err)
+td_status td_python_start(td_functions *functions, const td_python_settings *settings,
+                          td_python_log log, td_python **python, td_error *err)
 {
     if (!settings->modules && settings->instances)
         return td_fail(err, TD_INVALID, "python-instances is set, but python-modules is not");
     if (!settings->modules)
         return TD_OK;
-    td_python *made = *python = td_python_pool_new(worker, settings, log);
+    td_python *made = *python = td_python_pool_new(functions, settings, log);
     TD_TRY(start(made, err));
     td_value_clear(&made->catalogue);
     if (made->start_failure)

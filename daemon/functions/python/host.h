@@ -2,7 +2,7 @@
  * only. */
 #pragma once
 
-#include "daemon/dist/worker.h"
+#include "daemon/functions/function.h"
 
 typedef struct td_python td_python;
 
@@ -27,8 +27,8 @@ typedef struct td_python_log {
 
 /* Starts the processes, adds their functions and creates the instances. It runs the loop meanwhile,
  * and returns early if that is broken. Free `*python` also after a failure. */
-td_status td_python_start(td_worker *worker, const td_python_settings *settings, td_python_log log,
-                          td_python **python, td_error *err);
+td_status td_python_start(td_functions *functions, const td_python_settings *settings,
+                          td_python_log log, td_python **python, td_error *err);
 
 /* Ends the processes. Call it once the worker has been freed. Accepts NULL. */
 void td_python_free(td_python *python);

@@ -2,10 +2,10 @@
 
 #include <utlist.h>
 
-#include "daemon/dist/backward/gradient.h"
-#include "daemon/dist/context.h"
-#include "daemon/dist/references/refs.h"
 #include "daemon/functions/python/codec.h"
+#include "daemon/store/context.h"
+#include "daemon/store/gradient.h"
+#include "daemon/store/refs.h"
 
 struct td_inputs {
     uint64_t number;
@@ -77,7 +77,7 @@ static td_status find_edge(td_inputs *table, td_context *context, const td_value
                            td_edge *edge, td_error *err)
 {
     if (link->kind == TD_VALUE_STRING) {
-        const td_holder *holder = td_refs_find(context->worker, link->string);
+        const td_holder *holder = td_refs_find(context->store, link->string);
         bool is_leaf = holder && holder->cell->leaf && td_context_scope(context);
         return is_leaf ? td_gradient_edge(context, holder->cell, edge, err) : TD_OK;
     }

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "daemon/autograd/bundle.h"
-#include "daemon/dist/worker.h"
+#include "daemon/store/store.h"
 
 /* A table by the calls' numbers. NULL is the empty one. */
 typedef struct td_inputs td_inputs;

@@ -1,6 +1,7 @@
 #include "daemon/functions/python/instance.h"
 
-#include "daemon/dist/references/refs.h"
+#include "daemon/store/gradient.h"
+#include "daemon/store/refs.h"
 
 td_instance *td_instance_new(td_python *python, const char *name, td_value recipe)
 {
@@ -45,19 +46,19 @@ void td_instance_unref(td_instance *instance)
 
 /* ---- Names */
 
-static uint64_t stamp_of(td_worker *worker, td_cell *cell)
+static uint64_t stamp_of(td_store *store, td_cell *cell)
 {
     if (!cell->stamp)
-        cell->stamp = ++worker->serial;
+        cell->stamp = ++store->serial;
     return cell->stamp;
 }
 
 /* Of a slot's names, the one that was bound last, or NULL. */
-static td_holder *newest_holder(const td_worker *worker, const td_slot *slot)
+static td_holder *newest_holder(const td_store *store, const td_slot *slot)
 {
     td_holder *newest = NULL;
     for (size_t i = 0; i < slot->names.count; i++) {
-        td_holder *holder = td_refs_find(worker, slot->names.items[i].string);
+        td_holder *holder = td_refs_find(store, slot->names.items[i].string);
         if (holder && (!newest || holder->serial > newest->serial))
             newest = holder;
     }
@@ -65,23 +66,23 @@ static td_holder *newest_holder(const td_worker *worker, const td_slot *slot)
 }
 
 /* Points a slot's names at a cell: all of them, or those that have not been dropped. */
-static void point(td_worker *worker, const td_slot *slot, td_cell *cell, bool all)
+static void point(td_store *store, const td_slot *slot, td_cell *cell, bool all)
 {
     for (size_t i = 0; i < slot->names.count; i++) {
         const char *name = slot->names.items[i].string;
-        const td_holder *holder = td_refs_find(worker, name);
+        const td_holder *holder = td_refs_find(store, name);
         if (holder ? holder->cell != cell : all)
-            td_refs_bind(worker, name, cell, (td_lifetime){0});
+            td_refs_bind(store, name, cell, (td_lifetime){0});
     }
 }
 
 /* The same for a new cell, which the names keep alive. */
-static td_cell *renew(td_worker *worker, const td_slot *slot, td_tensor *tensor, bool all)
+static td_cell *renew(td_store *store, const td_slot *slot, td_tensor *tensor, bool all)
 {
     td_cell *cell = td_cell_new();
     td_cell_fill_leaf(cell, tensor);
     cell->leaf = slot->trainable;
-    point(worker, slot, cell, all);
+    point(store, slot, cell, all);
     td_cell_unref(cell);
     return cell;
 }
@@ -89,7 +90,7 @@ static td_cell *renew(td_worker *worker, const td_slot *slot, td_tensor *tensor,
 static td_status read_slot(td_instance *instance, const td_value *described, td_slot *slot,
                            td_error *err)
 {
-    const td_worker *worker = instance->python->worker;
+    const td_store *store = instance->python->store;
     TD_TRY(td_python_expect(described, "ltb", err));
     const td_value *names = &described->items[0];
     slot->trainable = described->items[2].boolean;
@@ -100,8 +101,8 @@ static td_status read_slot(td_instance *instance, const td_value *described, td_
             return td_python_garbled(err);
         TD_AUTO_FREE char *name = td_format("%s.%s", instance->name, names->items[i].string);
         TD_TRY(td_name_check(name, err));
-        if (td_refs_find(worker, name))
-            return td_fail(err, TD_INVALID, "reference %s:%s already exists", worker->name, name);
+        if (td_refs_find(store, name))
+            return td_fail(err, TD_INVALID, "reference %s:%s already exists", store->name, name);
         td_python_add(&slot->names, NULL, td_tree_text(name));
     }
     return names->count ? TD_OK : td_python_garbled(err);
@@ -109,7 +110,7 @@ static td_status read_slot(td_instance *instance, const td_value *described, td_
 
 td_status td_instance_bind(td_instance *instance, const td_value *slots, td_error *err)
 {
-    td_worker *worker = instance->python->worker;
+    td_store *store = instance->python->store;
     instance->slots = TD_NEW_ARRAY(td_slot, slots->count);
     instance->slot_count = slots->count;
     size_t names = 0;
@@ -117,10 +118,10 @@ td_status td_instance_bind(td_instance *instance, const td_value *slots, td_erro
         TD_TRY(read_slot(instance, &slots->items[i], &instance->slots[i], err));
         names += instance->slots[i].names.count;
     }
-    TD_TRY(td_refs_reserve(worker, names, err));
+    TD_TRY(td_refs_reserve(store, names, err));
     for (size_t i = 0; i < slots->count; i++) {
         td_slot *slot = &instance->slots[i];
-        slot->held = stamp_of(worker, renew(worker, slot, slots->items[i].items[1].tensor, true));
+        slot->held = stamp_of(store, renew(store, slot, slots->items[i].items[1].tensor, true));
     }
     return TD_OK;
 }
@@ -129,7 +130,7 @@ void td_instance_unbind(td_instance *instance)
 {
     for (size_t i = 0; i < instance->slot_count; i++) {
         td_holder *holder = NULL;
-        while ((holder = newest_holder(instance->python->worker, &instance->slots[i])))
+        while ((holder = newest_holder(instance->python->store, &instance->slots[i])))
             td_holder_drop(holder);
     }
 }
@@ -138,39 +139,39 @@ void td_instance_unbind(td_instance *instance)
 
 /* Loading a checkpoint binds each name to a new cell. As in PyTorch, that changes neither which
  * parameters are trained nor which are tied. */
-static td_status find_cell(td_worker *worker, const td_slot *slot, td_cell **cell, td_error *err)
+static td_status find_cell(td_store *store, const td_slot *slot, td_cell **cell, td_error *err)
 {
-    td_holder *holder = newest_holder(worker, slot);
+    td_holder *holder = newest_holder(store, slot);
     if (!holder)
-        TD_TRY(td_refs_require(worker, slot->names.items[0].string, &holder, err));
+        TD_TRY(td_refs_require(store, slot->names.items[0].string, &holder, err));
     *cell = holder->cell;
     td_tensor *tensor = td_cell_tensor(*cell);
     if (!tensor)
-        return td_fail(err, TD_INVALID, "%s:%s %s", worker->name, holder->key,
+        return td_fail(err, TD_INVALID, "%s:%s %s", store->name, holder->key,
                        (*cell)->state == TD_CELL_PENDING ? "is still being computed"
                                                          : "holds no tensor");
     if (slot->trainable && !(*cell)->leaf && !(*cell)->recorded_in &&
         td_dtype_is_floating(tensor->dtype))
-        *cell = renew(worker, slot, tensor, false);
+        *cell = renew(store, slot, tensor, false);
     else
-        point(worker, slot, *cell, false);
+        point(store, slot, *cell, false);
     return TD_OK;
 }
 
 td_status td_instance_read(td_instance *instance, td_context *context, td_bundle *bundle,
                            td_value *state, td_error *err)
 {
-    td_worker *worker = instance->python->worker;
+    td_store *store = instance->python->store;
     if (instance->removed)
         return td_fail(err, TD_NOT_FOUND, "instance '%s' has been removed", instance->name);
     for (size_t i = 0; i < instance->slot_count; i++) {
         td_slot *slot = &instance->slots[i];
         td_cell *cell = NULL;
         td_value value = {0};
-        TD_TRY(find_cell(worker, slot, &cell, err));
+        TD_TRY(find_cell(store, slot, &cell, err));
         TD_TRY(td_cell_read(cell, slot->trainable ? context : NULL, bundle, &value, err));
         td_python_add(state, NULL, value);
-        slot->read = stamp_of(worker, cell);
+        slot->read = stamp_of(store, cell);
     }
     return TD_OK;
 }
@@ -204,9 +205,9 @@ void td_instance_describe_changes(td_instance *instance, const td_value *state, 
 }
 
 /* A step or a load that came meanwhile wins. */
-static td_status write_slot(td_worker *worker, td_slot *slot, td_tensor *tensor, td_error *err)
+static td_status write_slot(td_store *store, td_slot *slot, td_tensor *tensor, td_error *err)
 {
-    const td_holder *holder = newest_holder(worker, slot);
+    const td_holder *holder = newest_holder(store, slot);
     slot->held = 0;
     if (!holder || holder->cell->stamp != slot->read)
         return TD_OK;
@@ -215,12 +216,12 @@ static td_status write_slot(td_worker *worker, td_slot *slot, td_tensor *tensor,
         const td_tensor *before = td_cell_tensor(cell);
         if (before->dtype != tensor->dtype || !td_tensor_same_shape(before, tensor))
             return td_fail(err, TD_INVALID, "the call changed the shape or dtype of %s:%s",
-                           worker->name, holder->key);
+                           store->name, holder->key);
         td_cell_replace(cell, td_tensor_ref(tensor));
     } else {
-        cell = renew(worker, slot, tensor, false);
+        cell = renew(store, slot, tensor, false);
     }
-    slot->held = stamp_of(worker, cell);
+    slot->held = stamp_of(store, cell);
     return TD_OK;
 }
 
@@ -234,7 +235,7 @@ td_status td_instance_settle(td_instance *instance, uint64_t generation, const t
         const td_value *change = changes->items[i].items;
         if ((uint64_t)change[0].integer >= instance->slot_count)
             return td_python_garbled(err);
-        TD_TRY(write_slot(instance->python->worker, &instance->slots[change[0].integer],
+        TD_TRY(write_slot(instance->python->store, &instance->slots[change[0].integer],
                           change[1].tensor, err));
     }
     instance->generation = generation;

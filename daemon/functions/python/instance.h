@@ -4,8 +4,8 @@
  * call. Its process holds only a copy, and can build the module again from the recipe. */
 #pragma once
 
-#include "daemon/dist/references/cell.h"
 #include "daemon/functions/python/call.h"
+#include "daemon/store/cell.h"
 
 /* A parameter or a buffer. */
 typedef struct td_slot {

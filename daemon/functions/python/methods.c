@@ -24,7 +24,7 @@ static td_status return_parameters(td_invocation *invocation, const td_instance 
     for (const td_slot *s = instance->slots; s < instance->slots + instance->slot_count; s++) {
         if (!s->trainable)
             continue;
-        char *text = td_format("%s:%s", instance->python->worker->name, s->names.items[0].string);
+        char *text = td_format("%s:%s", instance->python->store->name, s->names.items[0].string);
         td_python_add(&list, NULL, (td_value){.kind = TD_VALUE_REFERENCE, .string = text});
     }
     td_python_add(&invocation->results.value, NULL, list);
@@ -58,15 +58,15 @@ static td_status run_eval(td_invocation *invocation, td_error *err)
 
 void td_instance_uninstall(td_instance *instance)
 {
-    td_worker *worker = instance->python->worker;
+    td_functions *functions = instance->python->functions;
     td_function *function = NULL, *following = NULL;
-    HASH_ITER(hh, worker->functions, function, following) {
+    HASH_ITER(hh, functions->table, function, following) {
         if (function->kind->free != td_python_function_free ||
             ((td_python_function *)function)->instance != instance)
             continue;
         td_error ignored;
         function->installed = false;
-        td_functions_remove(worker, function->name, &ignored);
+        td_functions_remove(functions, function->name, &ignored);
     }
     instance->removed = true;
 }
@@ -142,7 +142,7 @@ td_status td_creation_begin(td_creation *creation, td_task *task, td_error *err)
 {
     td_instance *instance = creation->instance;
     TD_TRY(td_name_check(instance->name, err));
-    if (td_functions_find(instance->python->worker, instance->name))
+    if (td_functions_find(instance->python->functions, instance->name))
         return td_fail(err, TD_INVALID, "there is already an instance or a function called '%s'",
                        instance->name);
     td_python_add(&instance->recipe, "name", td_tree_text(instance->name));

@@ -4,9 +4,9 @@
 #include <string.h>
 #include <utlist.h>
 
-#include "daemon/dist/printing.h"
-#include "daemon/dist/timer.h"
 #include "daemon/ops/basic.h"
+#include "daemon/rpc/printing.h"
+#include "daemon/task/timer.h"
 
 #define TICK (TD_SECOND / 20)
 
@@ -138,7 +138,7 @@ static td_status pack(td_runtime *runtime, td_value *value, td_error *err)
 static td_status pack_question(void *self, td_error *err)
 {
     td_reservation *reservation = self;
-    return pack(reservation->python->worker->runtime, &reservation->question, err);
+    return pack(reservation->python->store->runtime, &reservation->question, err);
 }
 
 /* A child that is not idle is ending, and its loss will fail the task. */
@@ -250,14 +250,15 @@ static void watch(evutil_socket_t fd, short events, void *self)
     }
 }
 
-td_python *td_python_pool_new(td_worker *worker, const td_python_settings *settings,
+td_python *td_python_pool_new(td_functions *functions, const td_python_settings *settings,
                               td_python_log log)
 {
     td_python *python = TD_NEW(td_python);
-    *python = (td_python){worker, settings, log, TD_NEW_ARRAY(td_child, settings->processes)};
-    python->tick = event_new(worker->base, -1, EV_PERSIST, watch, python);
-    python->child_ended = evsignal_new(worker->base, SIGCHLD, watch, python);
-    python->reservations_due = evtimer_new(worker->base, grant_reservations, python);
+    *python = (td_python){functions, functions->store, settings, log,
+                          TD_NEW_ARRAY(td_child, settings->processes)};
+    python->tick = event_new(functions->store->base, -1, EV_PERSIST, watch, python);
+    python->child_ended = evsignal_new(functions->store->base, SIGCHLD, watch, python);
+    python->reservations_due = evtimer_new(functions->store->base, grant_reservations, python);
     struct timeval tick = td_timeval(TICK);
     if (!python->tick || !python->child_ended || !python->reservations_due ||
         event_add(python->tick, &tick) != 0 || event_add(python->child_ended, NULL) != 0)

@@ -1,11 +1,12 @@
 /* The Python processes, and the tasks that wait for a reservation with one. Loop thread only. */
 #pragma once
 
-#include "daemon/dist/request.h"
 #include "daemon/functions/python/child.h"
+#include "daemon/rpc/request.h"
 
 struct td_python {
-    td_worker *worker;
+    td_functions *functions;
+    td_store *store;
     const td_python_settings *settings;
     td_python_log log;
     td_child *children;
@@ -20,7 +21,7 @@ struct td_python {
 };
 
 /* Starts the processes. */
-td_python *td_python_pool_new(td_worker *worker, const td_python_settings *settings,
+td_python *td_python_pool_new(td_functions *functions, const td_python_settings *settings,
                               td_python_log log);
 
 /* Only the first cause is kept. */

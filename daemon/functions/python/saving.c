@@ -1,7 +1,7 @@
 #include "daemon/functions/python/saving.h"
 
-#include "daemon/dist/tree.h"
 #include "daemon/functions/python/methods.h"
+#include "daemon/store/tree.h"
 
 static td_instance *instance_behind(const td_function *function)
 {
@@ -17,18 +17,18 @@ static td_instance *instance_called_by(const td_function *function)
     return instance && strcmp(instance->name, function->name) == 0 ? instance : NULL;
 }
 
-static td_instance *find_configured(const td_worker *worker, const char *name)
+static td_instance *find_configured(const td_functions *functions, const char *name)
 {
-    td_instance *instance = instance_called_by(td_functions_find(worker, name));
+    td_instance *instance = instance_called_by(td_functions_find(functions, name));
     return instance && instance->permanent ? instance : NULL;
 }
 
 /* ---- Saving */
 
-static td_value describe_methods(const td_worker *worker, const td_instance *instance)
+static td_value describe_methods(const td_functions *functions, const td_instance *instance)
 {
     td_value methods = TD_EMPTY_LIST;
-    for (const td_function *f = worker->functions; f; f = f->hh.next) {
+    for (const td_function *f = functions->table; f; f = f->hh.next) {
         if (f->kind != &td_python_calling || instance_behind(f) != instance)
             continue;
         td_value *method = td_tree_add(&methods, NULL, TD_EMPTY_LIST);
@@ -39,10 +39,10 @@ static td_value describe_methods(const td_worker *worker, const td_instance *ins
     return methods;
 }
 
-td_value td_instances_describe(const td_worker *worker)
+td_value td_instances_describe(const td_functions *functions)
 {
     td_value list = TD_EMPTY_LIST;
-    for (const td_function *f = worker->functions; f; f = f->hh.next) {
+    for (const td_function *f = functions->table; f; f = f->hh.next) {
         const td_instance *instance = instance_called_by(f);
         if (!instance)
             continue;
@@ -52,7 +52,7 @@ td_value td_instances_describe(const td_worker *worker)
         if (instance->permanent)
             continue;
         td_tree_add(item, "recipe", td_value_copy(&instance->recipe));
-        td_tree_add(item, "methods", describe_methods(worker, instance));
+        td_tree_add(item, "methods", describe_methods(functions, instance));
         td_value *slots = td_tree_add(item, "slots", TD_EMPTY_LIST);
         for (size_t i = 0; i < instance->slot_count; i++) {
             td_value *slot = td_tree_add(slots, NULL, TD_EMPTY_LIST);
@@ -65,9 +65,9 @@ td_value td_instances_describe(const td_worker *worker)
 
 /* ---- Checking */
 
-td_status td_instances_check_name(const td_worker *worker, const char *name, td_error *err)
+td_status td_instances_check_name(const td_functions *functions, const char *name, td_error *err)
 {
-    const td_function *function = td_functions_find(worker, name);
+    const td_function *function = td_functions_find(functions, name);
     const td_instance *instance = instance_behind(function);
     if (function && function->installed && (!instance || instance->permanent))
         return td_fail(err, TD_INVALID,
@@ -92,7 +92,7 @@ static bool is_sound(const td_value *saved)
     return sound;
 }
 
-td_status td_instances_check(const td_worker *worker, const td_python *python,
+td_status td_instances_check(const td_functions *functions, const td_python *python,
                              const td_value *saved, td_error *err)
 {
     for (size_t n = 0; n < saved->count; n++) {
@@ -101,13 +101,13 @@ td_status td_instances_check(const td_worker *worker, const td_python *python,
         const td_value *recipe = td_tree_get(item, "recipe", TD_VALUE_MAP);
         if (!name || (recipe && !is_sound(item)))
             return td_fail(err, TD_INVALID, "damaged: an instance is incomplete");
-        if (!recipe || find_configured(worker, name))
+        if (!recipe || find_configured(functions, name))
             continue;
         if (!python)
             return td_fail(err, TD_UNSUPPORTED,
                            "it has the Python instance '%.255s', but python-modules is not set",
                            name);
-        TD_TRY(td_instances_check_name(worker, name, err));
+        TD_TRY(td_instances_check_name(functions, name, err));
     }
     return TD_OK;
 }
@@ -124,11 +124,11 @@ static bool has_name(const td_instance *instance, const char *key)
     return false;
 }
 
-bool td_instances_need(const td_worker *worker, const char *key)
+bool td_instances_need(const td_functions *functions, const char *key)
 {
-    for (const char *dot = key; worker->functions && (dot = strchr(dot, '.')); dot++) {
+    for (const char *dot = key; functions->table && (dot = strchr(dot, '.')); dot++) {
         TD_AUTO_FREE char *name = td_format("%.*s", (int)(dot - key), key);
-        if (has_name(find_configured(worker, name), key))
+        if (has_name(find_configured(functions, name), key))
             return true;
     }
     return false;
@@ -138,13 +138,13 @@ bool td_instances_need(const td_worker *worker, const char *key)
 
 static void reset_instances(td_python *python)
 {
-    const td_function *f = python->worker->functions;
+    const td_function *f = python->functions->table;
     while (f) {
         td_instance *instance = td_instance_ref(instance_called_by(f));
         f = f->hh.next;
         if (instance && !instance->permanent) {
             td_instance_uninstall(instance);
-            f = python->worker->functions;
+            f = python->functions->table;
         } else if (instance && instance->training.kind != TD_VALUE_NONE) {
             /* Only its constructor knows the mode that it started in. */
             td_python_pool_forget(instance->child, instance->number);
@@ -161,7 +161,7 @@ static td_status restore_instance(td_python *python, const td_value *saved, td_e
     const char *name = td_tree_get_text(saved, "name");
     const td_value *recipe = td_tree_get(saved, "recipe", TD_VALUE_MAP);
     const td_value *training = td_tree_get(saved, "training", TD_VALUE_BOOL);
-    td_instance *instance = td_instance_ref(find_configured(python->worker, name));
+    td_instance *instance = td_instance_ref(find_configured(python->functions, name));
     td_status status = TD_OK;
     if (!instance && recipe) {
         const td_value *slots = td_tree_find(saved, "slots");

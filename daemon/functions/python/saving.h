@@ -6,17 +6,17 @@
 #include "daemon/ops/value.h"
 
 /* A list, with a map for each instance. */
-td_value td_instances_describe(const td_worker *worker);
+td_value td_instances_describe(const td_functions *functions);
 
 /* Whether such a list, from a file, can be restored. `python` may be NULL here and below. */
-td_status td_instances_check(const td_worker *worker, const td_python *python,
+td_status td_instances_check(const td_functions *functions, const td_python *python,
                              const td_value *saved, td_error *err);
 
 /* Whether a restored function may have that name: the operator has installed none that does. */
-td_status td_instances_check_name(const td_worker *worker, const char *name, td_error *err);
+td_status td_instances_check_name(const td_functions *functions, const char *name, td_error *err);
 
 /* Whether it is the name of a parameter or a buffer of an instance that the config made. */
-bool td_instances_need(const td_worker *worker, const char *key);
+bool td_instances_need(const td_functions *functions, const char *key);
 
 /* Replaces the instances that requests made, and sets the modes of the config's. It asks no
  * process: each builds its instances at their next call. */

@@ -244,13 +244,13 @@ void td_python_socket_pause(td_python_socket *sock, bool held)
         abort();
 }
 
-td_python_socket *td_python_socket_new(td_worker *worker, int fd,
+td_python_socket *td_python_socket_new(td_store *store, int fd,
                                        const td_python_socket_events *events, void *owner)
 {
     td_python_socket *sock = TD_NEW(td_python_socket);
-    *sock = (td_python_socket){worker->runtime, events, owner, fd};
-    sock->readable = event_new(worker->base, fd, EV_READ | EV_PERSIST, on_readable, sock);
-    sock->writable = event_new(worker->base, fd, EV_WRITE, on_writable, sock);
+    *sock = (td_python_socket){store->runtime, events, owner, fd};
+    sock->readable = event_new(store->base, fd, EV_READ | EV_PERSIST, on_readable, sock);
+    sock->writable = event_new(store->base, fd, EV_WRITE, on_writable, sock);
     if (!sock->readable || !sock->writable)
         abort();
     td_python_socket_pause(sock, false);

@@ -5,8 +5,8 @@
  * Types 1 to 8 are a failure with that status, and 9 is printed text; their header is UTF-8. */
 #pragma once
 
-#include "daemon/dist/worker.h"
 #include "daemon/functions/python/codec.h"
+#include "daemon/store/store.h"
 
 typedef struct td_python_socket td_python_socket;
 
@@ -20,7 +20,7 @@ typedef struct td_python_socket_events {
 } td_python_socket_events;
 
 /* Takes a connected socket. */
-td_python_socket *td_python_socket_new(td_worker *worker, int fd,
+td_python_socket *td_python_socket_new(td_store *store, int fd,
                                        const td_python_socket_events *events, void *owner);
 void td_python_socket_free(td_python_socket *sock); /* accepts NULL */
 

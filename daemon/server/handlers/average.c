@@ -4,11 +4,11 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "daemon/dist/backward/gradient.h"
-#include "daemon/dist/collectives/collective.h"
+#include "daemon/collectives/collective.h"
 #include "daemon/ops/compose.h"
 #include "daemon/server/handlers.h"
 #include "daemon/server/handling/cells_request.h"
+#include "daemon/store/gradient.h"
 
 enum {
     BUCKET_BYTES = 25 << 20,
@@ -56,7 +56,7 @@ static td_status fill_bucket(void *self, td_error *err)
     const td_tensor_type *type = &c->replicas[c->first].type;
     size_t count = c->end - c->first;
     td_scope s;
-    td_scope_open(&s, c->parameters.request.worker->runtime, err);
+    td_scope_open(&s, c->parameters.request.store->runtime, err);
     td_tensor **parts = td_scope_allocate(&s, 2 * count, sizeof(void *));
     td_tensor *zero = td_filled(&s, td_int(0), type->dtype, 1, (int64_t[]){1}, type->device);
     td_tensor *one = td_full_like(&s, zero, 1);
@@ -75,7 +75,7 @@ static td_status empty_bucket(void *self, td_error *err)
     td_tensor *mean = c->call.result;
     int64_t count = (int64_t)(c->end - c->first), start = 0;
     td_scope s;
-    td_scope_open(&s, c->parameters.request.worker->runtime, err);
+    td_scope_open(&s, c->parameters.request.store->runtime, err);
     td_tensor *marks = td_do(&s, "narrow", mean, 0, mean->count - count, count);
     marks = td_contiguous(&s, td_move(&s, marks, TD_BOOL, TD_HOST));
     for (int64_t i = 0; i < count; i++) {
@@ -112,7 +112,7 @@ static td_status reduce_bucket(void *self, td_error *err)
         c->group,       id, TD_OPERATION(ALL_REDUCE), TD_REDUCTION(AVG), .input = bucket,
         .note = c->note};
     c->in_collective = true;
-    td_collective_start(&c->call, &request->task, request->worker, &plan);
+    td_collective_start(&c->call, &request->task, &td_worker_of(request)->collectives, &plan);
     return td_request_then(request, after_reduction);
 }
 
@@ -176,7 +176,7 @@ static td_status run(void *self, td_error *err)
     average_request *c = self;
     td_request *request = self;
     const Td__AverageGradients *body = request->message->envelope->average_gradients;
-    TD_TRY(td_group_new(request->worker, body->member, &c->group, err));
+    TD_TRY(td_group_new(request->rpc, body->member, &c->group, err));
     return td_cells_request_find(&c->parameters, body->parameters, body->n_parameters,
                                  TD_UNTIL_READY, list_replicas, err);
 }
@@ -189,7 +189,8 @@ static void end(void *self, td_error *failure)
         return;
     char id[TD_COLLECTIVE_ID_SIZE];
     bucket_id(c, c->in_collective ? c->end : c->first, id);
-    td_mailbox_fail(c->parameters.request.worker, id, c->group->rank, failure);
+    td_mailbox_fail(&td_worker_of(&c->parameters.request)->collectives, id, c->group->rank,
+                    failure);
 }
 
 static void clear(void *self)

@@ -1,10 +1,11 @@
 /* Backward: leads a backward pass, from the worker that owns its root. */
-#include "daemon/dist/backward/discovery.h"
-#include "daemon/dist/context.h"
-#include "daemon/dist/references/gather.h"
-#include "daemon/dist/references/lookup.h"
+#include "daemon/backward/discovery.h"
 #include "daemon/ops/basic.h"
+#include "daemon/rpc/gather.h"
 #include "daemon/server/handlers.h"
+#include "daemon/store/context.h"
+#include "daemon/store/gradient.h"
+#include "daemon/store/lookup.h"
 
 enum {
     SMALL_GRADIENT = 1 << 14 /* elements */
@@ -29,7 +30,7 @@ static const Td__Backward *body_of(const backward_request *c)
 static td_status make_gradient(void *self, td_error *err)
 {
     backward_request *c = self;
-    td_runtime *runtime = c->request.worker->runtime;
+    td_runtime *runtime = c->request.store->runtime;
     const td_tensor *root = c->root.value.tensor;
     const td_value *given = c->given.value.count ? &c->given.value.items[0] : NULL;
     if (given && (given->kind == TD_VALUE_TENSOR || given->kind == TD_VALUE_LITERAL)) {
@@ -61,8 +62,8 @@ static td_status discover(void *self, td_error *err)
 {
     backward_request *c = self;
     td_backward *backward = NULL;
-    TD_TRY(td_backward_new(c->request.context, NULL, body_of(c)->retain_graph,
-                           c->request.task.deadline, &backward, err));
+    TD_TRY(td_backward_new(td_worker_of(&c->request)->engine, c->request.context, NULL,
+                           body_of(c)->retain_graph, c->request.task.deadline, &backward, err));
     backward->detect_anomaly = body_of(c)->detect_anomaly;
     TD_TRY(td_backward_discover(backward, c->source, err));
     return td_discovery_begin(&c->discovery, &c->request, backward, execute, err);
@@ -71,20 +72,20 @@ static td_status discover(void *self, td_error *err)
 static td_status read_root(void *self, td_error *err)
 {
     backward_request *c = self;
-    td_worker *worker = c->request.worker;
+    td_worker *worker = td_worker_of(&c->request);
     td_context *context = c->request.context;
     TD_TRY(td_cell_read(c->cell, context, &c->root, &c->root.value, err));
     if (c->root.value.kind != TD_VALUE_TENSOR || !c->root.value.variable)
         return td_fail(err, TD_INVALID,
                        "%s:%s does not require grad: it was not computed in this context from a "
                        "tensor that does",
-                       worker->name, body_of(c)->root->key);
+                       worker->store->name, body_of(c)->root->key);
     TD_TRY(td_gather_read(&c->gather, &c->given, err));
     if (c->given.value.count > 1)
         return td_fail(err, TD_INVALID, "there are %zu gradients for one root",
                        c->given.value.count);
 
-    td_node_options options = {&worker->graph, &td_root_kind, "root", context->serial};
+    td_node_options options = {&worker->store->graph, &td_root_kind, "root", context->serial};
     options.next = c->root.edges;
     options.next_count = 1;
     TD_TRY(td_node_new_identity(options, &c->source, err));
@@ -104,7 +105,7 @@ static td_status run(void *self, td_error *err)
     td_request *request = &c->request;
     const Td__Backward *body = body_of(c);
     request->no_grad = true; /* the given gradient is a constant */
-    TD_TRY(td_lookup(request->worker, &request->task, body->root, TD_UNTIL_READY, &c->cell, err));
+    TD_TRY(td_lookup(request->store, &request->task, body->root, TD_UNTIL_READY, &c->cell, err));
     TD_TRY(td_gather_begin(&c->gather, request, body->gradient, body->n_gradient, err));
     return td_request_then(request, read_root);
 }

@@ -24,7 +24,7 @@ static td_status run(void *self, td_error *err)
     td_request *request = &c->request;
     const Td__Call *call = request->message->envelope->call;
     /* Nobody could follow an op's edges, but a function may run its own backward pass. */
-    if (!td_request_wants_edges(request) && td_call_is_of_op(request->worker, call))
+    if (!td_request_wants_edges(request) && td_call_is_of_op(td_worker_of(request), call))
         request->no_grad = true;
     if (call->acknowledge)
         c->evaluation.gather.pinned = acknowledge;

@@ -2,9 +2,9 @@
  * that can fail, and changes nothing that counts; only then is any told to commit. */
 #include <time.h>
 
-#include "daemon/dist/tree.h"
 #include "daemon/server/handlers.h"
 #include "daemon/server/state/verdict.h"
+#include "daemon/store/tree.h"
 
 #define ACTION(name, ...) \
     (&(const Td__LocalState){.action = TD__LOCAL_STATE__ACTION__##name, __VA_ARGS__})

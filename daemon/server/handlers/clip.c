@@ -82,7 +82,7 @@ static td_status run(void *self, td_error *err)
     if (!(body->max_norm >= 0))
         return td_fail(err, TD_INVALID, "max_norm must be 0 or more, not %g", body->max_norm);
     td_owner_batches *owners = &c->change.owners;
-    TD_TRY(td_owner_batches_add_all(owners, c->request.worker, body->parameters, body->n_parameters,
+    TD_TRY(td_owner_batches_add_all(owners, c->request.rpc, body->parameters, body->n_parameters,
                                     err));
     for (size_t i = 0; i < owners->count; i++) {
         td_owner_batch *owner = owners->items[i];
@@ -133,7 +133,7 @@ static td_status measure(void *self, td_error *err)
     for (size_t i = 0; i < c->base.count; i++) {
         double norm = 0;
         if (c->base.before[i]->count)
-            TD_TRY(td_basic_norm(request->worker->runtime, c->base.before[i], order, &norm, err));
+            TD_TRY(td_basic_norm(request->store->runtime, c->base.before[i], order, &norm, err));
         c->norm = join_norms(c->norm, norm, order);
     }
     return TD_OK;
@@ -174,7 +174,7 @@ static td_status scale(void *self, td_error *err)
     td_parameters_request *c = self;
     const td_request *request = self;
     for (size_t i = 0; i < c->count; i++)
-        TD_TRY(td_basic_scale(request->worker->runtime, c->before[i],
+        TD_TRY(td_basic_scale(request->store->runtime, c->before[i],
                               request->message->envelope->local_scale->factor, &c->after[i], err));
     return TD_OK;
 }

@@ -1,9 +1,9 @@
 /* Collective: one member's part. Offer, Piece and Turn: what the other members send it. */
-#include "daemon/dist/collectives/derivative.h"
-#include "daemon/dist/context.h"
-#include "daemon/dist/references/gather.h"
+#include "daemon/collectives/derivative.h"
+#include "daemon/rpc/gather.h"
 #include "daemon/server/handlers.h"
 #include "daemon/server/handling/keep.h"
+#include "daemon/store/context.h"
 
 typedef struct collective_request {
     td_request request;
@@ -60,13 +60,13 @@ static td_status start(void *self, td_error *err)
     TD_TRY(td_plan_check_input(plan, err));
     const td_context *context = td_request_recording(&c->request);
     if (context) {
-        td_id_next(&c->request.worker->ids, c->node_id);
+        td_id_next(&c->request.store->ids, c->node_id);
         plan->context = context->id;
         plan->node = c->node_id;
     }
     c->call.ready = record;
     c->started = true;
-    td_collective_start(&c->call, &c->request.task, c->request.worker, plan);
+    td_collective_start(&c->call, &c->request.task, &td_worker_of(&c->request)->collectives, plan);
     return td_request_then(&c->request, reply);
 }
 
@@ -83,7 +83,7 @@ static td_status run(void *self, td_error *err)
     collective_request *c = self;
     const Td__Collective *body = body_of(c);
     td_plan *plan = &c->plan;
-    TD_TRY(td_group_new(c->request.worker, body->member, &plan->group, err));
+    TD_TRY(td_group_new(c->request.rpc, body->member, &plan->group, err));
     plan->id = body->member->id;
     plan->operation = body->operation;
     plan->reduction = body->reduction;
@@ -104,7 +104,7 @@ static void end(void *self, td_error *failure)
     const Td__Member *member = body_of(c)->member;
     td_keep_ended(&c->request, body_of(c)->keep, failure);
     if (failure && !c->started && member && td_collective_id_is_valid(member->id, TD_GROUP_ID_SIZE))
-        td_mailbox_fail(c->request.worker, member->id, member->rank, failure);
+        td_mailbox_fail(&td_worker_of(&c->request)->collectives, member->id, member->rank, failure);
 }
 
 static void clear(void *self)
@@ -140,7 +140,8 @@ static td_status open_mailbox(proposal_request *c, const char *id, size_t rank, 
 {
     if (!td_collective_id_is_valid(id, TD_COLLECTIVE_ID_SIZE))
         return td_fail(err, TD_INVALID, "the id is malformed");
-    c->mailbox = td_mailbox_open(c->request.worker, id, rank, &c->request.task);
+    c->mailbox =
+        td_mailbox_open(&td_worker_of(&c->request)->collectives, id, rank, &c->request.task);
     return TD_OK;
 }
 
@@ -157,10 +158,10 @@ static td_status take_proposal(void *self, td_error *err)
     else
         TD_TRY(td_mailbox_put(c->mailbox, request->message, err));
     if (body->acknowledge) {
-        TD_AUTO_MESSAGE td_message *news = td_message_new(request->worker, TD__ENVELOPE__BODY_DONE);
+        TD_AUTO_MESSAGE td_message *news = td_message_new(request->rpc, TD__ENVELOPE__BODY_DONE);
         td_request_inform(request, news->envelope);
     }
-    td_queue_wait(&c->mailbox->proposers, &request->task, request->worker->name);
+    td_queue_wait(&c->mailbox->proposers, &request->task, request->store->name);
     return TD_OK;
 }
 

@@ -1,7 +1,7 @@
 /* Drop: releases holders, all or none. */
-#include "daemon/dist/references/refs.h"
 #include "daemon/server/handlers.h"
 #include "daemon/server/handling/cells_request.h"
+#include "daemon/store/refs.h"
 
 static td_status drop_all(void *self, td_error *err)
 {
@@ -9,24 +9,24 @@ static td_status drop_all(void *self, td_error *err)
     const Td__Drop *body = request->message->envelope->drop;
     td_holder *holder = NULL;
     for (size_t i = 0; !body->missing_ok && i < body->n_handles; i++)
-        TD_TRY(td_refs_require(request->worker, body->handles[i]->key, &holder, err));
+        TD_TRY(td_refs_require(request->store, body->handles[i]->key, &holder, err));
     for (size_t i = 0; i < body->n_handles; i++)
-        td_refs_drop(request->worker, body->handles[i]->key, body->siblings);
+        td_refs_drop(request->store, body->handles[i]->key, body->siblings);
     return TD_OK;
 }
 
 static td_status run(void *self, td_error *err)
 {
     td_cells_request *c = self;
-    td_worker *worker = c->request.worker;
+    td_store *store = c->request.store;
     const Td__Drop *body = c->request.message->envelope->drop;
     c->cells = TD_NEW_ARRAY(td_cell *, body->n_handles);
     c->count = body->n_handles;
     for (size_t i = 0; i < body->n_handles; i++) {
         const Td__Handle *handle = body->handles[i];
         bool may_overtake = handle->pending && td_key_is_id(handle->key);
-        if (may_overtake || !td_worker_is(worker, handle->worker))
-            TD_TRY(td_lookup(worker, &c->request.task, handle, TD_UNTIL_BOUND, &c->cells[i], err));
+        if (may_overtake || !td_is_this_worker(store, handle->worker))
+            TD_TRY(td_lookup(store, &c->request.task, handle, TD_UNTIL_BOUND, &c->cells[i], err));
     }
     return td_request_then(&c->request, drop_all);
 }

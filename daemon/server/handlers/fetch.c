@@ -1,6 +1,7 @@
 /* Fetch: returns the values behind references. */
 #include "daemon/server/handlers.h"
 #include "daemon/server/handling/cells_request.h"
+#include "daemon/store/gradient.h"
 
 static td_status reply(void *self, td_error *err)
 {
@@ -11,7 +12,7 @@ static td_status reply(void *self, td_error *err)
     list.value.items = TD_NEW_ARRAY(td_value, c->count);
     list.value.count = c->count;
     for (size_t i = 0; i < c->count; i++) {
-        TD_TRY(td_worker_admit(request->worker, TD_TO_READ, err));
+        TD_TRY(td_store_admit(request->store, TD_TO_READ, err));
         TD_TRY(td_cell_read(c->cells[i], context, &list, &list.value.items[i], err));
     }
     return td_request_reply_values(request, &list, err);

@@ -1,14 +1,14 @@
 /* Gradient: returns what the context has summed for a leaf, or retained for a result. */
-#include "daemon/dist/backward/gradient.h"
-#include "daemon/dist/context.h"
-#include "daemon/dist/graph/hook.h"
+#include "daemon/store/gradient.h"
+#include "daemon/backward/hook.h"
 #include "daemon/server/handlers.h"
 #include "daemon/server/handling/cells_request.h"
+#include "daemon/store/context.h"
 
 static td_status reply(void *self, td_error *err)
 {
     td_cells_request *c = self;
-    const char *worker = c->request.worker->name, *key = c->handles[0]->key;
+    const char *worker = c->request.store->name, *key = c->handles[0]->key;
     const td_cell *cell = c->cells[0];
     const td_gradient *gradient = td_gradient_find(c->request.context, cell);
     bool is_result = td_cell_tensor(cell) && cell->recorded_in == c->request.context;

@@ -2,14 +2,14 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "daemon/dist/backward/gradient.h"
-#include "daemon/dist/context.h"
-#include "daemon/dist/graph/hook.h"
+#include "daemon/backward/hook.h"
 #include "daemon/functions/lua/engine.h"
 #include "daemon/server/handlers.h"
 #include "daemon/server/handling/evaluate.h"
 #include "daemon/server/handling/fields.h"
 #include "daemon/server/handling/target.h"
+#include "daemon/store/context.h"
+#include "daemon/store/gradient.h"
 
 enum {
     PAGE = 500,
@@ -38,7 +38,7 @@ static td_status place_hook(hooks_request *c, td_hook_kind kind, td_hook_target 
     td_cell *cell = c->target.cell;
     if (kind < TD_HOOK_PRE && !cell)
         return td_fail(err, TD_INVALID, "%s:%s is a node, which takes only pre- and post-hooks",
-                       c->request.worker->name, c->target.handle->key);
+                       c->request.store->name, c->target.handle->key);
     if (kind < TD_HOOK_PRE && cell->leaf) {
         target->leaf = cell;
         return TD_OK;
@@ -68,7 +68,7 @@ static td_status check_op(td_runtime *runtime, const td_hook_action *action, td_
 static td_status read_action(hooks_request *c, td_bundle *arguments, td_hook_action *action,
                              td_error *err)
 {
-    td_worker *worker = c->request.worker;
+    td_worker *worker = td_worker_of(&c->request);
     const Td__AddHook *body = c->request.message->envelope->add_hook;
     TD_TRY(td_gather_read(&c->gather, arguments, err));
     td_bundle_detach(arguments);
@@ -81,17 +81,17 @@ static td_status read_action(hooks_request *c, td_bundle *arguments, td_hook_act
         action->source = body->source;
         return td_lua_check(worker->lua, body->function, body->source, err);
     }
-    if (td_functions_find(worker, body->function))
+    if (td_functions_find(&worker->functions, body->function))
         return TD_OK;
     action->name = td_builtin_name(body->function);
     action->is_op = true;
-    return check_op(worker->runtime, action, err);
+    return check_op(worker->store->runtime, action, err);
 }
 
 static td_status add_found(void *self, td_error *err)
 {
     hooks_request *c = self;
-    td_worker *worker = c->request.worker;
+    td_worker *worker = td_worker_of(&c->request);
     td_hook_kind kind = (td_hook_kind)c->request.message->envelope->add_hook->kind;
     td_hook_target target = {0};
     TD_TRY(place_hook(c, kind, &target, err));
@@ -102,11 +102,11 @@ static td_status add_found(void *self, td_error *err)
         TD_TRY(read_action(c, &arguments, &action, err));
     else if (target.leaf) /* its gradient is kept anyway */
         return TD_OK;
-    TD_TRY(td_hook_add(worker, target, kind, &action, &hook, err));
+    TD_TRY(td_hook_add(worker->engine, target, kind, &action, &hook, err));
     if (kind == TD_HOOK_RETAIN_GRAD)
         return TD_OK;
     td_message *reply = td_fields_begin(&c->request);
-    td_field_id(reply, NULL, worker->name, hook->id);
+    td_field_id(reply, NULL, worker->store->name, hook->id);
     return td_fields_end(reply);
 }
 
@@ -137,11 +137,11 @@ static td_status remove_hook(void *self, td_error *err)
 {
     const td_request *request = self;
     const Td__RemoveHook *body = request->message->envelope->remove_hook;
-    td_hook *hook = td_hook_find(request->worker, body->id);
+    td_hook *hook = td_hook_find(td_worker_of(request)->engine, body->id);
     if (hook)
         td_hook_remove(hook);
     else if (!body->missing_ok)
-        return td_fail(err, TD_NOT_FOUND, "hook %s:%.100s not found", request->worker->name,
+        return td_fail(err, TD_NOT_FOUND, "hook %s:%.100s not found", request->store->name,
                        td_key_is_id(body->id) ? body->id : "?");
     return TD_OK;
 }
@@ -188,10 +188,9 @@ static void write_arguments(td_message *reply, const td_hook_action *action)
     td_field_text(reply, "arguments", size ? text : NULL);
 }
 
-static const char *context_of(const td_worker *worker, const td_node *node)
+static const char *context_of(const td_store *store, const td_node *node)
 {
-    for (const td_context *context = worker->contexts; node && context;
-         context = context->hh.next) {
+    for (const td_context *context = store->contexts; node && context; context = context->hh.next) {
         if (context->serial == node->scope)
             return context->id;
     }
@@ -202,7 +201,7 @@ static void write_hook(td_message *reply, const td_hook *hook)
 {
     td_node *node = hook->target.edge.node;
     td_field_map(reply, NULL, 9);
-    td_field_id(reply, "id", hook->worker->name, hook->id);
+    td_field_id(reply, "id", hook->engine->store->name, hook->id);
     td_field_text(reply, "kind", td_hook_kind_name(hook->kind));
     td_field_text(reply, "function", hook->kind == TD_HOOK_RETAIN_GRAD ? NULL : hook->action.name);
     write_arguments(reply, &hook->action);
@@ -213,7 +212,7 @@ static void write_hook(td_message *reply, const td_hook *hook)
         td_field_integer(reply, "input_nr", hook->target.edge.input);
     else
         td_field_text(reply, "input_nr", NULL);
-    td_field_text(reply, "context", context_of(hook->worker, node));
+    td_field_text(reply, "context", context_of(hook->engine->store, node));
 }
 
 static td_status write_page(void *self, td_error *err)
@@ -230,7 +229,7 @@ static td_status write_page(void *self, td_error *err)
     td_message *reply = td_fields_begin(&c->request);
     td_field_map(reply, NULL, 2);
     Td__Value *items = td_field_list(reply, "items", 0);
-    const td_hook *hook = c->request.worker->hooks;
+    const td_hook *hook = td_worker_of(&c->request)->engine->hooks;
     for (; hook && items->list < PAGE; hook = hook->hh.next) {
         bool is_there = hook->target.leaf ? hook->target.leaf == only.leaf
                                           : hook->target.edge.node == only.edge.node;

@@ -3,9 +3,9 @@
 #include <stdio.h>
 
 #include "common/clock.h"
-#include "daemon/dist/context.h"
-#include "daemon/dist/references/refs.h"
 #include "daemon/server/handlers.h"
+#include "daemon/store/context.h"
+#include "daemon/store/refs.h"
 
 enum {
     PAGE = 1000,         /* references */
@@ -53,18 +53,18 @@ static Td__ReferenceInfo *describe_holder(td_message *reply, const td_holder *ho
 static td_status list_references(void *self, td_error *err)
 {
     td_request *request = self;
-    const td_worker *worker = request->worker;
+    const td_store *store = request->store;
     const Td__ListReferences *body = request->message->envelope->list_references;
     td_holder *holder = NULL;
     if (*body->key) {
         request->task.label = "info";
-        TD_TRY(td_refs_require(worker, body->key, &holder, err));
+        TD_TRY(td_refs_require(store, body->key, &holder, err));
     } else {
         const char *key = NULL;
         uint64_t serial = read_bookmark(body->after, &key);
-        holder = td_refs_find(worker, key);
+        holder = td_refs_find(store, key);
         if (!holder || holder->serial != serial)
-            holder = worker->holders;
+            holder = store->holders;
         while (holder && holder->serial < serial)
             holder = holder->hh.next;
     }
@@ -100,10 +100,10 @@ static td_status list_contexts(void *self, td_error *err)
     Td__ContextList *list = td_request_reply(request, TD__ENVELOPE__BODY_CONTEXT_LIST);
     list->contexts = td_message_pointers(request->reply, PAGE_MEMBERS);
     size_t members = 0;
-    const td_context *context = request->worker->contexts;
+    const td_context *context = request->store->contexts;
     for (; context && members < PAGE_MEMBERS; context = context->hh.next) {
         if (context->serial >= serial && td_context_scope(context) &&
-            td_worker_is(request->worker, context->home)) {
+            td_is_this_worker(request->store, context->home)) {
             list->contexts[list->n_contexts++] = describe_context(request->reply, context);
             members += context->member_count + 1;
         }

@@ -34,19 +34,20 @@ static Td__OpInfo *describe_function(td_message *reply, const td_function *funct
 static td_status list_ops(void *self, td_error *err)
 {
     td_request *request = self;
-    td_runtime *runtime = request->worker->runtime;
+    td_runtime *runtime = request->store->runtime;
     const char *name = td_builtin_name(request->message->envelope->list_ops->name);
     if (*name)
         TD_TRY(td_name_check(name, err));
-    const td_function *function =
-        td_functions_find(request->worker, request->message->envelope->list_ops->name);
+    const td_function *function = td_functions_find(&td_worker_of(request)->functions,
+                                                    request->message->envelope->list_ops->name);
     td_op_summary op;
     size_t count = 0;
     while (td_op_describe(runtime, count, &op))
         count++;
 
     Td__OpList *list = td_request_reply(request, TD__ENVELOPE__BODY_OP_LIST);
-    list->ops = td_message_pointers(request->reply, count + HASH_COUNT(request->worker->functions));
+    list->ops = td_message_pointers(request->reply,
+                                    count + HASH_COUNT(td_worker_of(request)->functions.table));
     if (function) {
         list->ops[list->n_ops++] = describe_function(request->reply, function);
         return TD_OK;
@@ -58,7 +59,8 @@ static td_status list_ops(void *self, td_error *err)
         else
             td_suggestion_offer(&suggestion, op.name);
     }
-    for (function = request->worker->functions; function; function = function->hh.next) {
+    for (function = td_worker_of(request)->functions.table; function;
+         function = function->hh.next) {
         if (*name)
             td_suggestion_offer(&suggestion, function->name);
         else

@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "daemon/dist/collectives/group.h"
-#include "daemon/dist/collectives/wait_queue.h"
+#include "daemon/collectives/group.h"
 #include "daemon/server/handlers.h"
+#include "daemon/server/handling/wait_queue.h"
 
 enum {
     MAX_COUNT = 4096
@@ -34,7 +34,7 @@ static size_t fill_seats(const meet_request *c, td_waiter **seats)
 {
     const Td__Meet *body = body_of(&c->request);
     size_t filled = 0;
-    td_waiter *waiter = td_wait_queue_first(c->request.worker, c->key);
+    td_waiter *waiter = td_wait_queue_first(td_worker_of(&c->request), c->key);
     for (; waiter && filled < size_of(body); waiter = waiter->next) {
         size_t seat = body->n_workers ? body_of(waiter->request)->rank : filled;
         if (!seats[seat] && (waiter == &c->waiter || !td_task_is_over(&waiter->request->task))) {
@@ -55,7 +55,7 @@ static td_status reply(void *self, td_error *err)
 /* A disagreement fails all who wait. */
 static td_status check_agreement(const meet_request *c, td_error *err)
 {
-    td_waiter *waiter = td_wait_queue_first(c->request.worker, c->key);
+    td_waiter *waiter = td_wait_queue_first(td_worker_of(&c->request), c->key);
     if (!waiter)
         return TD_OK;
     const meet_request *first = (meet_request *)waiter->request;
@@ -67,7 +67,7 @@ static td_status check_agreement(const meet_request *c, td_error *err)
         td_error_set(err, TD_INVALID, "those who meet disagree on who the members are");
     else
         return TD_OK;
-    for (; waiter; waiter = td_wait_queue_first(c->request.worker, c->key)) {
+    for (; waiter; waiter = td_wait_queue_first(td_worker_of(&c->request), c->key)) {
         td_task_fail(&waiter->request->task, err);
         td_wait_queue_leave(waiter);
     }
@@ -80,7 +80,7 @@ static td_status make_key(meet_request *c, td_error *err)
     if (*body->name || !body->n_workers)
         TD_TRY(td_name_check(body->name, err));
     if (body->n_workers)
-        TD_TRY(td_members_check(c->request.worker, body->workers, body->n_workers, body->rank,
+        TD_TRY(td_members_check(c->request.rpc, body->workers, body->n_workers, body->rank,
                                 &c->members, err));
     else if (body->count < 1 || body->count > MAX_COUNT)
         return td_fail(err, TD_INVALID, "a barrier takes a count from 1 to %d, not %u", MAX_COUNT,
@@ -106,7 +106,7 @@ static td_status run(void *self, td_error *err)
     TD_AUTO_FREE td_waiter **seats = TD_NEW_ARRAY(td_waiter *, size);
     if (fill_seats(c, seats) == size) {
         char id[TD_ID_SIZE];
-        td_id_next(&c->request.worker->ids, id);
+        td_id_next(&c->request.store->ids, id);
         for (size_t i = 0; i < size; i++) {
             memcpy(((meet_request *)seats[i]->request)->id, id, sizeof id);
             td_wait_queue_leave(seats[i]);

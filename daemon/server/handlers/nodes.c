@@ -2,13 +2,13 @@
 #include <inttypes.h>
 
 #include "daemon/autograd/priority.h"
-#include "daemon/dist/backward/gradient.h"
-#include "daemon/dist/backward/send_recv.h"
-#include "daemon/dist/graph/hook.h"
-#include "daemon/dist/values.h"
+#include "daemon/backward/hook.h"
+#include "daemon/rpc/send_recv.h"
+#include "daemon/rpc/values.h"
 #include "daemon/server/handlers.h"
 #include "daemon/server/handling/fields.h"
 #include "daemon/server/handling/target.h"
+#include "daemon/store/gradient.h"
 
 /* A page ends once it is this heavy. The largest node then still fits the envelope. */
 enum {
@@ -93,14 +93,13 @@ static td_status write_node(td_message *reply, const td_node_info *info, td_erro
     const td_cell *leaf = td_node_leaf(node);
     td_field_map(reply, NULL, 14);
     td_field_node(reply, "id", node);
-    td_field_text(reply, "worker", reply->worker->name);
+    td_field_text(reply, "worker", reply->rpc->store->name);
     td_field_text(reply, "name", td_node_title(node).text);
     td_field_text(reply, "op", td_node_op(node));
     td_field_integer(reply, "sequence_nr", (int64_t)TD_MIN(node->sequence, (uint64_t)INT64_MAX));
     td_field_boolean(reply, "requires_grad", true);
     td_field_leaf(reply, "variable", leaf);
-    td_field_integer(reply, "hooks",
-                     count_hooks(info->hooks) + count_hooks(leaf ? leaf->hooks : NULL));
+    td_field_integer(reply, "hooks", count_hooks(info->hooks) + count_hooks(td_leaf_hooks(leaf)));
     write_inputs(reply, node);
     write_links(reply, node);
     return td_values_write(reply, &(td_bundle){0}, &info->metadata, "metadata", err);
@@ -110,18 +109,18 @@ static td_status write_node(td_message *reply, const td_node_info *info, td_erro
 static td_status write_page(void *self, td_error *err)
 {
     nodes_request *c = self;
-    td_worker *worker = c->request.worker;
+    td_worker *worker = td_worker_of(&c->request);
     const Td__DescribeNodes *body = c->request.message->envelope->describe_nodes;
     size_t count = c->count, capacity = count;
     TD_AUTO_FREE td_edge *queue = TD_NEW_ARRAY(td_edge, count);
     for (size_t i = 0; i < count; i++)
         TD_TRY(td_target_edge(&c->targets[i], &c->request, &queue[i], err));
 
-    uint64_t walk = body->walk ? body->walk : ++worker->serial;
+    uint64_t walk = body->walk ? body->walk : ++worker->store->serial;
     td_message *reply = td_fields_begin(&c->request);
     size_t left = body->limit ? body->limit : SIZE_MAX, weight = 0;
     for (size_t i = 0; i < count && left > 0; i++) {
-        td_node_info *info = td_node_info_of(worker, queue[i].node);
+        td_node_info *info = td_node_info_of(worker->engine, queue[i].node);
         if (i >= c->count && info->walk == walk)
             continue;
         info->walk = walk;
@@ -165,8 +164,8 @@ static td_status change(void *self, td_error *err)
     TD_TRY(td_values_read(&(td_value_source){message, body->metadata, body->n_metadata}, &changes,
                           err));
     if (changes.value.count)
-        TD_TRY(td_node_info_annotate(td_node_info_of(c->request.worker, edge.node), &changes.value,
-                                     err));
+        TD_TRY(td_node_info_annotate(td_node_info_of(td_worker_of(&c->request)->engine, edge.node),
+                                     &changes.value, err));
     if (renumbers) /* the highest is a leaf's, as it is shown */
         edge.node->sequence =
             body->sequence_nr == INT64_MAX ? UINT64_MAX : (uint64_t)body->sequence_nr;

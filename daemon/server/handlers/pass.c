@@ -2,18 +2,19 @@
  */
 #include <string.h>
 
-#include "daemon/dist/backward/discovery.h"
-#include "daemon/dist/context.h"
+#include "daemon/backward/discovery.h"
 #include "daemon/server/handlers.h"
+#include "daemon/store/context.h"
 
 static td_status discover(void *self, td_error *err)
 {
     td_request *request = self;
     const Td__Discover *body = request->message->envelope->discover;
-    td_backward *backward = td_backward_find(request->context, body->pass);
+    td_backward *backward =
+        td_backward_find(td_worker_of(request)->engine, request->context, body->pass);
     if (!backward)
-        TD_TRY(td_backward_new(request->context, body->pass, body->retain_graph,
-                               request->task.deadline, &backward, err));
+        TD_TRY(td_backward_new(td_worker_of(request)->engine, request->context, body->pass,
+                               body->retain_graph, request->task.deadline, &backward, err));
     backward->detect_anomaly = body->detect_anomaly;
     for (size_t i = 0; i < body->n_messages; i++) {
         td_node *send = NULL;
@@ -30,7 +31,8 @@ static td_status propagate(void *self, td_error *err)
     td_request *request = self;
     const td_message *message = request->message;
     const Td__Propagate *body = message->envelope->propagate;
-    td_backward *backward = td_backward_find(request->context, body->pass);
+    td_backward *backward =
+        td_backward_find(td_worker_of(request)->engine, request->context, body->pass);
     /* This answer may reach the root before the failure itself, so it must say the same. */
     if (!backward && request->context->pass_failure &&
         strcmp(request->context->failed_pass, body->pass) == 0) {
@@ -61,8 +63,8 @@ static td_status propagate(void *self, td_error *err)
 static td_status abort_pass(void *self, td_error *err)
 {
     const td_request *request = self;
-    td_backward *backward =
-        td_backward_find(request->context, request->message->envelope->abort_pass->pass);
+    td_backward *backward = td_backward_find(td_worker_of(request)->engine, request->context,
+                                             request->message->envelope->abort_pass->pass);
     if (backward) {
         td_error cause;
         td_error_set(&cause, TD_FAILED, "the pass failed on another worker");

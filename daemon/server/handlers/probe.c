@@ -1,5 +1,5 @@
 /* Probe: whether this worker reaches another one of its own cluster file. */
-#include "daemon/dist/peer_call.h"
+#include "daemon/rpc/peer_call.h"
 #include "daemon/server/handlers.h"
 
 typedef struct probe {
@@ -13,7 +13,7 @@ static td_status run(void *self, td_error *err)
     const char *peer = p->request.message->envelope->probe->worker;
     TD_TRY(td_worker_check(peer, err));
     return td_peer_call_start(&p->call, &p->request.task, peer,
-                              td_message_new(p->request.worker, TD__ENVELOPE__BODY_STATUS),
+                              td_message_new(p->request.rpc, TD__ENVELOPE__BODY_STATUS),
                               TD__ENVELOPE__BODY_WORKER_STATUS, err);
 }
 

@@ -1,7 +1,7 @@
 /* ProfileWorker and CollectProfile. The events leave as those of any profiled request do. */
 #include "common/clock.h"
-#include "daemon/dist/profile/recording.h"
 #include "daemon/server/handlers.h"
+#include "daemon/task/recording.h"
 
 #define MAX_DURATION (TD_SECOND * 24 * 3600)
 /* A timer, so that the end of every other request need not look for a collector. */

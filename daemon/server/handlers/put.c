@@ -18,7 +18,7 @@ static td_status convert(void *self, td_error *err)
 {
     put_request *c = self;
     td_tensor *tensor = c->request.message->tensors[0];
-    return td_basic_convert(c->request.worker->runtime, tensor, c->dtype, tensor->device,
+    return td_basic_convert(c->request.store->runtime, tensor, c->dtype, tensor->device,
                             &c->converted, err);
 }
 

@@ -106,10 +106,10 @@ static size_t predict_count(const remote_request *c)
         return body->results;
     if (body->keep->n_names > 1)
         return body->keep->n_names;
-    if (!body->call || !td_call_is_of_op(c->request.worker, body->call))
+    if (!body->call || !td_call_is_of_op(td_worker_of(&c->request), body->call))
         return 1;
     size_t known =
-        td_op_result_count(c->request.worker->runtime, td_builtin_name(body->call->function));
+        td_op_result_count(c->request.store->runtime, td_builtin_name(body->call->function));
     return known ? known : 1;
 }
 
@@ -118,7 +118,7 @@ static td_status defer(remote_request *c, td_error *err)
     td_request *request = &c->request;
     size_t count = predict_count(c);
     TD_TRY(td_keep_new_cells(count, &c->cells, err));
-    remote_request *inner = (remote_request *)td_request_start(request->worker, &inner_handler,
+    remote_request *inner = (remote_request *)td_request_start(request->rpc, &inner_handler,
                                                                td_message_ref(request->message),
                                                                NULL, request->task.deadline);
     inner->cells = TD_NEW_ARRAY(td_cell *, count);

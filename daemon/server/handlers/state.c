@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "common/text.h"
-#include "daemon/dist/context.h"
+#include "daemon/rpc/contexts.h"
 #include "daemon/server/handlers.h"
 #include "daemon/server/state/lease.h"
 
@@ -33,8 +33,8 @@ static void free_if_unused(td_lease *lease)
 static td_status await_steps(void *self, td_error *err)
 {
     td_request *request = self;
-    if (request->worker->steps_led) {
-        td_queue_wait(&request->worker->steps_changed, &request->task, "a step");
+    if (td_worker_of(request)->steps_led) {
+        td_queue_wait(&td_worker_of(request)->steps_changed, &request->task, "a step");
         return td_request_then(request, await_steps);
     }
     td_request_acknowledge(request);
@@ -45,9 +45,9 @@ static td_status await_steps(void *self, td_error *err)
 static td_status take_lease(void *self, td_error *err)
 {
     td_request *request = self;
-    td_state *state = request->worker->state;
+    td_state *state = td_worker_of(request)->state;
     const Td__HoldState *body = request->message->envelope->hold_state;
-    TD_TRY(td_state_require(request->worker, err));
+    TD_TRY(td_state_require(td_worker_of(request), err));
     if (*body->tag)
         TD_TRY(td_tag_check(body->tag, err));
     if (!td_key_is_id(body->round) || strlen(body->round) >= TD_ID_SIZE)
@@ -61,19 +61,19 @@ static td_status take_lease(void *self, td_error *err)
     lease->holder = request;
     snprintf(lease->round, sizeof lease->round, "%s", body->round);
     snprintf(lease->tag, sizeof lease->tag, "%s", body->tag);
-    request->worker->steps_held = true;
+    td_worker_of(request)->steps_held = true;
     return await_steps(request, err);
 }
 
 static void end_lease(void *self, td_error *failure)
 {
     td_request *request = self;
-    td_lease *lease = request->worker->state ? request->worker->state->lease : NULL;
+    td_lease *lease = td_worker_of(request)->state ? td_worker_of(request)->state->lease : NULL;
     if (!lease || lease->holder != request)
         return;
     lease->holder = NULL;
     atomic_store(&lease->abandoned, true);
-    let_steps_go(request->worker);
+    let_steps_go(td_worker_of(request));
     free_if_unused(lease);
 }
 
@@ -118,7 +118,7 @@ static td_status report_save(void *self, td_error *err)
 static td_status save(void *self, td_error *err)
 {
     action_request *c = self;
-    td_worker *worker = c->request.worker;
+    td_worker *worker = td_worker_of(&c->request);
     if (worker->stepping) {
         td_queue_wait(&worker->waiting_to_step, &c->request.task, "a step");
         return td_request_then(&c->request, save);
@@ -146,9 +146,9 @@ static td_status roll_back(td_lease *lease, td_error *err)
     td_worker *worker = lease->state->worker;
     td_error reason;
     td_error_set(&reason, TD_FAILED, "the worker was restored to tag '%s'", lease->tag);
-    td_scheduler_cancel_all(worker->scheduler, &reason);
-    for (td_context *context = worker->contexts; context; context = context->hh.next)
-        td_context_close(context, &reason);
+    td_scheduler_cancel_all(worker->store->scheduler, &reason);
+    for (td_context *context = worker->store->contexts; context; context = context->hh.next)
+        td_context_close(worker->rpc, context, &reason);
     TD_TRY(td_image_install(worker, lease->state->python, &lease->image, err));
     td_value_clear(&lease->image);
     lease->state->figures.restores++;
@@ -181,8 +181,8 @@ static td_status act(void *self, td_error *err)
 {
     action_request *c = self;
     const Td__LocalState *body = c->body = c->request.message->envelope->local_state;
-    TD_TRY(td_state_require(c->request.worker, err));
-    td_lease *lease = c->request.worker->state->lease;
+    TD_TRY(td_state_require(td_worker_of(&c->request), err));
+    td_lease *lease = td_worker_of(&c->request)->state->lease;
     if (!lease || !lease->holder || lease->actor || strcmp(lease->round, body->round) != 0)
         return td_fail(err, TD_UNREACHABLE, "the worker restarted, or was cut off, meanwhile");
     if (!td_text_is_utf8(body->workers, strlen(body->workers)))
@@ -224,8 +224,8 @@ static void clear_action(void *self)
     action_request *c = self;
     if (c->has_lock) {
         td_value_clear(&c->lease->image);
-        c->request.worker->stepping = false;
-        td_queue_wake(&c->request.worker->waiting_to_step, NULL);
+        td_worker_of(&c->request)->stepping = false;
+        td_queue_wake(&td_worker_of(&c->request)->waiting_to_step, NULL);
     }
     if (c->lease) {
         c->lease->actor = NULL;

@@ -2,16 +2,16 @@
 #include <unistd.h>
 
 #include "common/clock.h"
-#include "daemon/dist/context.h"
-#include "daemon/dist/references/refs.h"
 #include "daemon/server/handlers.h"
 #include "daemon/server/handling/running.h"
 #include "daemon/server/machine.h"
+#include "daemon/store/context.h"
+#include "daemon/store/refs.h"
 #include "daemon/tensor/gpu.h"
 
 static void list_devices(td_message *reply, Td__WorkerStatus *status)
 {
-    const td_runtime *runtime = reply->worker->runtime;
+    const td_runtime *runtime = reply->rpc->store->runtime;
     status->n_devices = (size_t)td_gpu_count(runtime);
     status->devices = td_message_pointers(reply, status->n_devices);
     for (size_t i = 0; i < status->n_devices; i++) {
@@ -28,24 +28,24 @@ static void list_devices(td_message *reply, Td__WorkerStatus *status)
 static td_status run(void *self, td_error *err)
 {
     td_request *request = self;
-    const td_worker *worker = request->worker;
+    const td_worker *worker = td_worker_of(request);
     Td__WorkerStatus *status = td_request_reply(request, TD__ENVELOPE__BODY_WORKER_STATUS);
-    status->name = td_message_text(request->reply, worker->name);
+    status->name = td_message_text(request->reply, worker->store->name);
     status->pid = (uint32_t)getpid();
     status->version = td_message_text(request->reply, TD_VERSION);
     status->uptime = (uint64_t)(td_now() - worker->started);
-    status->refs = HASH_COUNT(worker->holders);
-    status->contexts = HASH_COUNT(worker->contexts);
-    status->tensor_bytes = td_runtime_tensor_bytes(worker->runtime);
-    status->nodes = worker->graph.nodes;
-    status->requests = td_scheduler_task_count(worker->scheduler) - 1;
+    status->refs = HASH_COUNT(worker->store->holders);
+    status->contexts = HASH_COUNT(worker->store->contexts);
+    status->tensor_bytes = td_runtime_tensor_bytes(worker->store->runtime);
+    status->nodes = worker->store->graph.nodes;
+    status->requests = td_scheduler_task_count(worker->store->scheduler) - 1;
     status->connections = (uint32_t)worker->connections;
-    status->threads = (uint32_t)td_runtime_threads(worker->runtime);
-    status->stopping = worker->draining;
+    status->threads = (uint32_t)td_runtime_threads(worker->store->runtime);
+    status->stopping = worker->rpc->draining;
     status->requests_total = worker->stats.answered;
     status->errors_total = worker->stats.failed;
-    status->received_bytes = worker->stats.traffic.received;
-    status->sent_bytes = worker->stats.traffic.sent;
+    status->received_bytes = worker->rpc->traffic.received;
+    status->sent_bytes = worker->rpc->traffic.sent;
     status->cpu_time = (uint64_t)td_machine_cpu_time();
     status->resident_bytes = td_machine_resident_bytes();
     list_devices(request->reply, status);

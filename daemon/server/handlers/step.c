@@ -1,5 +1,5 @@
 /* Step, on the context's home, and local_step, on each owner of parameters. */
-#include "daemon/dist/values.h"
+#include "daemon/rpc/values.h"
 #include "daemon/server/handlers.h"
 #include "daemon/server/handling/updates.h"
 
@@ -9,7 +9,7 @@ static td_status read_optimizer(const td_request *request, td_optimizer **optimi
     TD_AUTO_BUNDLE td_bundle settings = {0};
     td_value_source source = {request->message, body->settings, body->n_settings};
     TD_TRY(td_values_read(&source, &settings, err));
-    return td_optimizer_new(request->worker->runtime, body->optimizer, &settings.value, optimizer,
+    return td_optimizer_new(request->store->runtime, body->optimizer, &settings.value, optimizer,
                             err);
 }
 
@@ -40,7 +40,7 @@ static td_status step_owners(void *self, td_error *err)
 {
     step_request *c = self;
     const td_owner_batches *owners = &c->change.owners;
-    td_worker *worker = c->request.worker;
+    td_worker *worker = td_worker_of(&c->request);
     /* A checkpoint must find a step applied on all of its owners, or on none. */
     if (worker->steps_held) {
         td_queue_wait(&worker->steps_changed, &c->request.task, "a checkpoint");
@@ -59,7 +59,7 @@ static td_status average_replicas(step_request *c, td_error *err)
 {
     const td_owner_batches *owners = &c->change.owners;
     char id[TD_ID_SIZE];
-    td_id_next(&c->request.worker->ids, id);
+    td_id_next(&c->request.store->ids, id);
     for (size_t rank = 0; rank < owners->count; rank++) {
         td_owner_batch *owner = owners->items[rank];
         if (owner->count != owners->items[0]->count)
@@ -95,7 +95,7 @@ static td_status run(void *self, td_error *err)
     if (body->n_parameters == 0)
         return td_fail(err, TD_INVALID, "there are no parameters");
     td_owner_batches *owners = &c->change.owners;
-    TD_TRY(td_owner_batches_add_all(owners, c->request.worker, body->parameters, body->n_parameters,
+    TD_TRY(td_owner_batches_add_all(owners, c->request.rpc, body->parameters, body->n_parameters,
                                     err));
     return body->average ? average_replicas(c, err) : step_owners(c, err);
 }
@@ -110,8 +110,8 @@ static void clear(void *self)
 {
     step_request *c = self;
     td_change_clear(&c->change);
-    if (c->is_led && --c->request.worker->steps_led == 0)
-        td_queue_wake(&c->request.worker->steps_changed, NULL);
+    if (c->is_led && --td_worker_of(&c->request)->steps_led == 0)
+        td_queue_wake(&td_worker_of(&c->request)->steps_changed, NULL);
 }
 
 const td_handler td_handler_step = {
@@ -161,11 +161,11 @@ static td_status take_lock(void *self, td_error *err)
 {
     local_request *c = self;
     td_request *request = self;
-    if (request->worker->stepping) {
-        td_queue_wait(&request->worker->waiting_to_step, &request->task, "an earlier step");
+    if (td_worker_of(request)->stepping) {
+        td_queue_wait(&td_worker_of(request)->waiting_to_step, &request->task, "an earlier step");
         return td_request_then(request, take_lock);
     }
-    request->worker->stepping = c->has_lock = true;
+    td_worker_of(request)->stepping = c->has_lock = true;
     TD_TRY(td_parameters_select(&c->base, err));
     c->updates = TD_NEW_ARRAY(td_update *, c->base.count);
     /* The state advances in place, so from here the values must follow, whatever else happens. */
@@ -186,7 +186,7 @@ static td_status run_local(void *self, td_error *err)
 static void clear_local(void *self)
 {
     local_request *c = self;
-    td_worker *worker = c->base.parameters.request.worker;
+    td_worker *worker = td_worker_of(&c->base.parameters.request);
     for (size_t i = 0; c->updates && i < c->base.count; i++) {
         if (c->updates[i])
             td_update_free(c->updates[i]);

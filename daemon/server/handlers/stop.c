@@ -5,7 +5,7 @@
 static td_status run(void *self, td_error *err)
 {
     const td_request *request = self;
-    td_server *server = request->worker->server;
+    td_server *server = td_worker_of(request)->server;
     server->must_stop |= request->message->envelope->stop->force;
     TD_AUTO_FREE char *why = td_format("a request from %s", request->caller->identity.name);
     server->owner.stop(server->owner.self, why, request->message->envelope->stop->now);

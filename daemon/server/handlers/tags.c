@@ -3,10 +3,10 @@
 #include <time.h>
 
 #include "common/date.h"
-#include "daemon/dist/tree.h"
 #include "daemon/server/handlers.h"
 #include "daemon/server/state/state.h"
 #include "daemon/server/state/verdict.h"
+#include "daemon/store/tree.h"
 
 /* ---- On the leader */
 
@@ -110,7 +110,7 @@ typedef struct saves_request {
 static td_status read_labels(void *self, td_error *err)
 {
     saves_request *c = self;
-    const td_state_dir *dir = &c->request.worker->state->dir;
+    const td_state_dir *dir = &td_worker_of(&c->request)->state->dir;
     if (!c->tags)
         TD_TRY(td_state_dir_tags(dir, &c->tags, &c->tag_count, err));
     c->files = TD_NEW_ARRAY(found_file, 2 * c->tag_count);
@@ -154,7 +154,7 @@ static td_status list_saves(void *self, td_error *err)
 {
     saves_request *c = self;
     const char *tag = c->request.message->envelope->list_saves->tag;
-    TD_TRY(td_state_require(c->request.worker, err));
+    TD_TRY(td_state_require(td_worker_of(&c->request), err));
     if (*tag) {
         TD_TRY(td_tag_check(tag, err));
         c->tags = TD_NEW(char *);

@@ -1,8 +1,9 @@
 /* The start of a request object that looks up the cells behind a list of handles. */
 #pragma once
 
-#include "daemon/dist/references/lookup.h"
-#include "daemon/dist/request.h"
+#include "daemon/rpc/request.h"
+#include "daemon/server/worker.h"
+#include "daemon/store/lookup.h"
 
 typedef struct td_cells_request {
     td_request request;
@@ -19,8 +20,7 @@ static inline td_status td_cells_request_find(td_cells_request *c, Td__Handle *c
     c->handles = handles;
     c->count = count;
     td_request_then(&c->request, then);
-    return td_lookup_all(c->request.worker, &c->request.task, handles, count, until, &c->cells,
-                         err);
+    return td_lookup_all(c->request.store, &c->request.task, handles, count, until, &c->cells, err);
 }
 
 static inline void td_cells_request_clear(void *self)

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "daemon/dist/values.h"
 #include "daemon/functions/lua/engine.h"
+#include "daemon/rpc/values.h"
 
 const char *td_builtin_name(const char *function)
 {
@@ -12,7 +12,7 @@ const char *td_builtin_name(const char *function)
 
 bool td_call_is_of_op(const td_worker *worker, const Td__Call *call)
 {
-    return !*call->source && !td_functions_find(worker, call->function);
+    return !*call->source && !td_functions_find(&worker->functions, call->function);
 }
 
 td_status td_dtype_from_wire(Td__Dtype wire, td_dtype *dtype, td_error *err)
@@ -60,7 +60,7 @@ static td_status apply_op(void *self, td_error *err)
     td_call_options options;
     TD_TRY(read_arguments(e, &e->op_run.arguments, &options, err));
     task->label = td_builtin_name(e->call->function);
-    TD_TRY(td_op_run_begin(&e->op_run, e->request->worker, task, task->label, &options, err));
+    TD_TRY(td_op_run_begin(&e->op_run, e->request->store, task, task->label, &options, err));
     return td_task_then(task, finish_op, e);
 }
 
@@ -117,11 +117,11 @@ td_status td_evaluation_begin(td_evaluation *e, td_request *request, const Td__C
     e->call = call;
     e->callee = callee;
     e->then = then;
-    e->gather.only_local = !td_worker_is(request->worker, callee);
-    td_function *function = td_functions_find(request->worker, call->function);
+    e->gather.only_local = !td_is_this_worker(request->store, callee);
+    td_function *function = td_functions_find(&td_worker_of(request)->functions, call->function);
     if (*call->source && !e->gather.only_local)
-        TD_TRY(td_lua_function_new(request->worker->lua, call->function, call->source, &e->function,
-                                   err));
+        TD_TRY(td_lua_function_new(td_worker_of(request)->lua, call->function, call->source,
+                                   &e->function, err));
     else if (function)
         e->function = td_function_ref(function);
     TD_TRY(td_gather_begin(&e->gather, request, call->arguments, call->n_arguments, err));

@@ -1,10 +1,11 @@
 /* Evaluates a Call for a request: gathers its arguments, then runs it here or on another worker. */
 #pragma once
 
-#include "daemon/dist/op_run.h"
-#include "daemon/dist/printing.h"
-#include "daemon/dist/references/gather.h"
 #include "daemon/functions/function.h"
+#include "daemon/rpc/gather.h"
+#include "daemon/rpc/printing.h"
+#include "daemon/server/worker.h"
+#include "daemon/store/op_run.h"
 
 /* Its owner embeds it, zeroed, and may set `gather.pinned`. */
 typedef struct td_evaluation {

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "daemon/dist/references/refs.h"
+#include "daemon/store/refs.h"
 
 td_message *td_fields_begin(td_request *request)
 {
@@ -52,13 +52,14 @@ void td_field_id(td_message *reply, const char *key, const char *worker, const c
 
 void td_field_node(td_message *reply, const char *key, td_node *node)
 {
-    td_field_id(reply, key, reply->worker->name,
-                node ? td_node_info_of(reply->worker, node)->id : NULL);
+    td_field_id(reply, key, reply->rpc->store->name,
+                node ? td_node_info_of(((td_worker *)reply->rpc->service.self)->engine, node)->id
+                     : NULL);
 }
 
 void td_field_leaf(td_message *reply, const char *key, const td_cell *leaf)
 {
-    td_field_id(reply, key, reply->worker->name,
+    td_field_id(reply, key, reply->rpc->store->name,
                 leaf && leaf->known_as ? leaf->known_as->key : NULL);
 }
 

@@ -1,8 +1,9 @@
 /* Writes a reply of Values field by field. A key is a string constant, or NULL in a list. */
 #pragma once
 
-#include "daemon/dist/graph/node_info.h"
-#include "daemon/dist/request.h"
+#include "daemon/backward/node_info.h"
+#include "daemon/rpc/request.h"
+#include "daemon/server/worker.h"
 
 /* Gives the request such a reply, to be ended once all its values are there. */
 td_message *td_fields_begin(td_request *request);

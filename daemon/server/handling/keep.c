@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "common/clock.h"
-#include "daemon/dist/references/lookup.h"
-#include "daemon/dist/references/refs.h"
+#include "daemon/store/lookup.h"
+#include "daemon/store/refs.h"
 
 enum {
     MAX_ID_LENGTH = 64,
@@ -72,7 +72,7 @@ static td_status make_key(const Td__Keep *keep, size_t index, size_t count, td_m
         TD_TRY(td_name_check(text, err));
     } else {
         td_result_key(keep->id, index, text);
-        if (td_refs_find(reply->worker, text))
+        if (td_refs_find(reply->rpc->store, text))
             return td_fail(err, TD_INVALID, "id %s is already in use", text);
     }
     *key = td_message_text(reply, text);
@@ -88,10 +88,10 @@ td_status td_keep_bind(td_request *request, const Td__Keep *keep, td_cell *const
     for (; kept->n_keys < count; kept->n_keys++) {
         char **key = &kept->keys[kept->n_keys];
         TD_TRY(make_key(keep, kept->n_keys, count, request->reply, key, err));
-        added += !keep->n_names || !td_refs_find(request->worker, *key);
+        added += !keep->n_names || !td_refs_find(request->store, *key);
     }
-    TD_TRY(td_refs_reserve(request->worker, added, err));
-    TD_TRY(td_worker_admit(request->worker, TD_TO_KEEP, err));
+    TD_TRY(td_refs_reserve(request->store, added, err));
+    TD_TRY(td_store_admit(request->store, TD_TO_KEEP, err));
 
     int64_t expires = td_deadline_after(keep->ttl);
     td_lifetime lifetime = {
@@ -100,7 +100,7 @@ td_status td_keep_bind(td_request *request, const Td__Keep *keep, td_cell *const
         .expires = expires == TD_NO_DEADLINE ? 0 : expires,
     };
     for (size_t i = 0; i < count; i++)
-        td_refs_bind(request->worker, kept->keys[i], cells[i], lifetime);
+        td_refs_bind(request->store, kept->keys[i], cells[i], lifetime);
     return TD_OK;
 }
 
@@ -128,5 +128,5 @@ td_status td_keep_tensor(td_request *request, const Td__Keep *keep, td_tensor *t
 void td_keep_ended(const td_request *request, const Td__Keep *keep, const td_error *failure)
 {
     if (failure && keep && !keep->n_names)
-        td_lookups_fail(request->worker, keep->id, failure);
+        td_lookups_fail(request->store, keep->id, failure);
 }

@@ -1,8 +1,9 @@
 /* Keeps what a request makes, as its Keep message says, and replies with the keys. */
 #pragma once
 
-#include "daemon/dist/references/cell.h"
-#include "daemon/dist/request.h"
+#include "daemon/rpc/request.h"
+#include "daemon/server/worker.h"
+#include "daemon/store/cell.h"
 
 /* What can be checked before the work is done. */
 td_status td_keep_check(const Td__Keep *keep, td_error *err);

@@ -1,7 +1,7 @@
 /* What the executors work on, for a reply. */
 #pragma once
 
-#include "daemon/dist/message.h"
+#include "daemon/rpc/message.h"
 
 /* Fills the two fields of a list, and returns how many more kernels wait. */
 size_t td_list_running(td_message *reply, Td__RunningKernel ***kernels, size_t *count);

@@ -1,33 +1,34 @@
 #include "daemon/server/handling/target.h"
 
-#include "daemon/dist/backward/gradient.h"
-#include "daemon/dist/context.h"
-#include "daemon/dist/graph/node_info.h"
-#include "daemon/dist/references/lookup.h"
-#include "daemon/dist/references/refs.h"
+#include "daemon/backward/node_info.h"
+#include "daemon/store/context.h"
+#include "daemon/store/gradient.h"
+#include "daemon/store/lookup.h"
+#include "daemon/store/refs.h"
 
 td_status td_target_find(td_target *target, td_request *request, const Td__Handle *handle,
                          td_error *err)
 {
-    td_worker *worker = request->worker;
+    td_store *store = request->store;
     target->handle = handle;
-    if (handle && td_worker_is(worker, handle->worker) && td_key_is_id(handle->key)) {
-        target->node = td_node_ref(td_node_find(request->context, handle->key));
+    if (handle && td_is_this_worker(store, handle->worker) && td_key_is_id(handle->key)) {
+        target->node =
+            td_node_ref(td_node_find(td_worker_of(request)->engine, request->context, handle->key));
         if (target->node)
             return TD_OK;
-        if (!handle->pending && !td_refs_find(worker, handle->key))
-            return td_fail(err, TD_NOT_FOUND, "%s:%.100s is no reference, and %s", worker->name,
+        if (!handle->pending && !td_refs_find(store, handle->key))
+            return td_fail(err, TD_NOT_FOUND, "%s:%.100s is no reference, and %s", store->name,
                            handle->key,
                            request->context ? "no node of this context"
                                             : "a node is found only in its context");
     }
-    return td_lookup(worker, &request->task, handle, TD_UNTIL_READY, &target->cell, err);
+    return td_lookup(store, &request->task, handle, TD_UNTIL_READY, &target->cell, err);
 }
 
 td_status td_target_edge(const td_target *target, td_request *request, td_edge *edge, td_error *err)
 {
     td_cell *cell = target->cell;
-    const char *worker = request->worker->name, *key = target->handle->key;
+    const char *worker = request->store->name, *key = target->handle->key;
     if (target->node) {
         *edge = (td_edge){target->node};
         return TD_OK;

@@ -1,8 +1,9 @@
 /* What a request about the graph names: a node by its id, or a tensor by its reference. */
 #pragma once
 
-#include "daemon/dist/references/cell.h"
-#include "daemon/dist/request.h"
+#include "daemon/rpc/request.h"
+#include "daemon/server/worker.h"
+#include "daemon/store/cell.h"
 
 /* Its owner embeds it, zeroed. */
 typedef struct td_target {

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "daemon/dist/profile/span.h"
+#include "daemon/task/span.h"
 
 enum outcome {
     NOT_APPLIED,

@@ -2,9 +2,10 @@
  * and an account of who made it. */
 #pragma once
 
-#include "daemon/dist/backward/gradient.h"
-#include "daemon/dist/references/owner_batch.h"
+#include "daemon/rpc/owner_batch.h"
 #include "daemon/server/handling/cells_request.h"
+#include "daemon/server/worker.h"
+#include "daemon/store/gradient.h"
 
 /* ---- On the context's home */
 

@@ -4,12 +4,12 @@
 #include <string.h>
 
 #include "common/clock.h"
-#include "daemon/dist/context.h"
-#include "daemon/dist/peer_call.h"
-#include "daemon/dist/references/refs.h"
+#include "daemon/rpc/peer_call.h"
 #include "daemon/server/handlers.h"
 #include "daemon/server/machine.h"
 #include "daemon/server/state/state.h"
+#include "daemon/store/context.h"
+#include "daemon/store/refs.h"
 #include "daemon/tensor/gpu.h"
 
 /* The label of each type of request. Unlike a command's own name, it is unique. */
@@ -49,8 +49,9 @@ void td_metrics_count_refusal(td_worker *worker, const td_error *refusal)
 
 static bool is_own(const td_worker *worker, const td_error *failure)
 {
-    size_t length = strlen(worker->name);
-    return strncmp(failure->message, worker->name, length) == 0 && failure->message[length] == ':';
+    size_t length = strlen(worker->store->name);
+    return strncmp(failure->message, worker->store->name, length) == 0 &&
+           failure->message[length] == ':';
 }
 
 void td_metrics_count_answer(td_worker *worker, unsigned type, const td_error *failure,
@@ -141,13 +142,15 @@ static void write_requests(FILE *out, const td_stats *stats)
 
 static void write_holdings(FILE *out, const td_worker *worker, const td_config *config)
 {
-    GAUGE(out, "tensord_tasks", td_scheduler_task_count(worker->scheduler), "Requests in flight.");
+    GAUGE(out, "tensord_tasks", td_scheduler_task_count(worker->store->scheduler),
+          "Requests in flight.");
     GAUGE(out, "tensord_tasks_limit", config->max_tasks, "The setting max-tasks.");
-    GAUGE(out, "tensord_references", HASH_COUNT(worker->holders), "References.");
+    GAUGE(out, "tensord_references", HASH_COUNT(worker->store->holders), "References.");
     GAUGE(out, "tensord_references_limit", config->max_references, "The setting max-references.");
-    GAUGE(out, "tensord_contexts", HASH_COUNT(worker->contexts), "Contexts opened or joined.");
+    GAUGE(out, "tensord_contexts", HASH_COUNT(worker->store->contexts),
+          "Contexts opened or joined.");
     GAUGE(out, "tensord_contexts_limit", config->max_contexts, "The setting max-contexts.");
-    GAUGE(out, "tensord_nodes", worker->graph.nodes, "Autograd nodes.");
+    GAUGE(out, "tensord_nodes", worker->store->graph.nodes, "Autograd nodes.");
     GAUGE(out, "tensord_nodes_limit", config->max_nodes, "The setting max-nodes.");
 }
 
@@ -179,16 +182,16 @@ static void write_network(FILE *out, td_worker *worker, const td_config *config)
     COUNTER(out, "tensord_accepted_connections_total", stats->accepted, "Sockets accepted.");
     COUNTER(out, "tensord_failed_handshakes_total", stats->failed_handshakes,
             "Sockets that ended before their TLS handshake had succeeded.");
-    COUNTER(out, "tensord_received_bytes_total", stats->traffic.received, "Bytes read.");
-    COUNTER(out, "tensord_sent_bytes_total", stats->traffic.sent, "Bytes written.");
+    COUNTER(out, "tensord_received_bytes_total", worker->rpc->traffic.received, "Bytes read.");
+    COUNTER(out, "tensord_sent_bytes_total", worker->rpc->traffic.sent, "Bytes written.");
     family f = begin(out, "tensord_peer_up", "gauge", "Whether this worker reaches that one.");
-    for (size_t i = 0; i < worker->cluster->count; i++) {
-        const char *peer = worker->cluster->workers[i].name;
-        if (!td_worker_is(worker, peer) && !td_peer_call_has_stopped(worker, peer))
-            SAMPLE(f, "", td_peer_call_is_connected(worker, peer), "peer", peer);
+    for (size_t i = 0; i < worker->rpc->cluster->count; i++) {
+        const char *peer = worker->rpc->cluster->workers[i].name;
+        if (!td_is_this_worker(worker->store, peer) && !td_peer_call_has_stopped(worker->rpc, peer))
+            SAMPLE(f, "", td_peer_call_is_connected(worker->rpc, peer), "peer", peer);
     }
     GAUGE(out, "tensord_certificate_expiry_timestamp_seconds",
-          td_tls_describe(worker->tls).not_after,
+          td_tls_describe(worker->rpc->tls).not_after,
           "When the worker's certificate expires, or its CA's if that is earlier.");
 }
 
@@ -205,8 +208,8 @@ static void write_state(FILE *out, const td_state_figures *figures)
 static void write_process(FILE *out, const td_worker *worker)
 {
     SAMPLE(begin(out, "tensord_build_info", "gauge", "The worker's name and version."), "", 1,
-           "worker", worker->name, "version", TD_VERSION);
-    GAUGE(out, "tensord_threads", td_runtime_threads(worker->runtime), "Executor threads.");
+           "worker", worker->store->name, "version", TD_VERSION);
+    GAUGE(out, "tensord_threads", td_runtime_threads(worker->store->runtime), "Executor threads.");
     GAUGE(out, "process_start_time_seconds", seconds(worker->started_at), "When it started.");
     COUNTER(out, "process_cpu_seconds_total", seconds(td_machine_cpu_time()), "CPU time used.");
     GAUGE(out, "process_resident_memory_bytes", td_machine_resident_bytes(), "Resident memory.");
@@ -216,7 +219,7 @@ void td_metrics_write(FILE *out, td_worker *worker, const td_config *config)
 {
     write_requests(out, &worker->stats);
     write_holdings(out, worker, config);
-    write_memory(out, worker->runtime, config);
+    write_memory(out, worker->store->runtime, config);
     write_network(out, worker, config);
     if (worker->state)
         write_state(out, &worker->state->figures);

@@ -3,8 +3,8 @@
 
 #include <stdio.h>
 
-#include "daemon/dist/worker.h"
 #include "daemon/server/config.h"
+#include "daemon/server/worker.h"
 
 /* Counts a request that came over a connection at `arrived`. `failure` is NULL for a success. */
 void td_metrics_count_answer(td_worker *worker, unsigned type, const td_error *failure,

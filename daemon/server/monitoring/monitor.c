@@ -6,7 +6,7 @@
 
 #include "common/clock.h"
 #include "common/net/address.h"
-#include "daemon/dist/peer_call.h"
+#include "daemon/rpc/peer_call.h"
 #include "daemon/server/monitoring/http.h"
 #include "daemon/server/monitoring/metrics.h"
 
@@ -39,9 +39,9 @@ struct td_monitor {
 /* NULL for a healthy worker. Other workers do not count: it may well work without them. */
 static const char *ailment(const td_monitor *monitor)
 {
-    if (monitor->phase != SERVING || monitor->worker->draining)
+    if (monitor->phase != SERVING || monitor->worker->rpc->draining)
         return monitor->phase == STARTING ? "starting" : "stopping";
-    td_certificate_facts certificate = td_tls_describe(monitor->worker->tls);
+    td_certificate_facts certificate = td_tls_describe(monitor->worker->rpc->tls);
     if (certificate.revoked)
         return "certificate revoked";
     return time(NULL) > certificate.not_after ? "certificate expired" : NULL;
@@ -73,7 +73,7 @@ static td_status open_port(td_monitor *monitor, td_error *err)
         TD_TRY(td_address_listen(monitor->config->metrics_listen, &fd, err));
     char address[TD_ADDRESS_SIZE];
     TD_TRY(td_address_of(fd, address, err));
-    TD_TRY(td_http_new(monitor->worker->base, fd, write_page, monitor, &monitor->http, err));
+    TD_TRY(td_http_new(monitor->worker->store->base, fd, write_page, monitor, &monitor->http, err));
     td_log_write(monitor->log, TD_LOG_INFO, "metrics at http://%s/metrics", address);
     return TD_OK;
 }
@@ -86,11 +86,12 @@ static void dial_peers(td_monitor *monitor)
 {
     td_worker *worker = monitor->worker;
     monitor->next_dial = td_now() + REDIAL;
-    for (size_t i = 0; i < worker->cluster->count; i++) {
-        const char *peer = worker->cluster->workers[i].name;
-        if (!td_worker_is(worker, peer) && !td_peer_call_is_connected(worker, peer) &&
-            !td_peer_call_has_stopped(worker, peer))
-            td_peer_call_notify(peer, td_message_new(worker, TD__ENVELOPE__BODY_STATUS));
+    for (size_t i = 0; i < worker->rpc->cluster->count; i++) {
+        const char *peer = worker->rpc->cluster->workers[i].name;
+        if (!td_is_this_worker(worker->store, peer) &&
+            !td_peer_call_is_connected(worker->rpc, peer) &&
+            !td_peer_call_has_stopped(worker->rpc, peer))
+            td_peer_call_notify(peer, td_message_new(worker->rpc, TD__ENVELOPE__BODY_STATUS));
     }
 }
 
@@ -115,7 +116,7 @@ td_status td_monitor_new(td_worker *worker, const td_config *config, const td_lo
     *made = (td_monitor){worker, config, log, systemd};
     struct timeval period =
         td_timeval(systemd->watchdog ? TD_MIN(systemd->watchdog / 4 + 1, TICK) : TICK);
-    made->tick = event_new(worker->base, -1, EV_PERSIST, on_tick, made);
+    made->tick = event_new(worker->store->base, -1, EV_PERSIST, on_tick, made);
     if (!made->tick || event_add(made->tick, &period) != 0)
         abort();
     if (open_port(made, err) != TD_OK) {
@@ -134,7 +135,7 @@ void td_monitor_serving(td_monitor *monitor)
     monitor->phase = SERVING;
     /* Not before, so that a worker can start from whatever it has saved. */
     td_error err;
-    if (td_budget_enforce(td_runtime_budget(monitor->worker->runtime), &err) != TD_OK)
+    if (td_budget_enforce(td_runtime_budget(monitor->worker->store->runtime), &err) != TD_OK)
         td_log_write(monitor->log, TD_LOG_WARNING, "max-memory bounds only tensors: %s",
                      err.message);
     td_systemd_notify(monitor->systemd, "READY=1\nSTATUS=serving");

@@ -2,10 +2,10 @@
  * only. */
 #pragma once
 
-#include "daemon/dist/worker.h"
 #include "daemon/server/config.h"
 #include "daemon/server/log.h"
 #include "daemon/server/monitoring/systemd.h"
+#include "daemon/server/worker.h"
 
 typedef struct td_monitor td_monitor;
 

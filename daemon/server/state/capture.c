@@ -2,18 +2,18 @@
 #include <string.h>
 
 #include "common/clock.h"
-#include "daemon/dist/graph/hook.h"
-#include "daemon/dist/references/refs.h"
-#include "daemon/dist/tree.h"
+#include "daemon/backward/hook.h"
 #include "daemon/functions/lua/engine.h"
 #include "daemon/functions/python/saving.h"
 #include "daemon/ops/optimizers/rules.h"
 #include "daemon/server/state/image.h"
+#include "daemon/store/refs.h"
+#include "daemon/store/tree.h"
 
 static void omit(td_omissions *omissions, const td_holder *holder, const char *why)
 {
     if (omissions->count++ == 0)
-        snprintf(omissions->first, sizeof omissions->first, "%s:%s %s", holder->worker->name,
+        snprintf(omissions->first, sizeof omissions->first, "%s:%s %s", holder->store->name,
                  holder->key, why);
 }
 
@@ -41,7 +41,7 @@ static td_value describe_optimizer(const td_optimizer_state *state)
 static td_value describe_hooks(const td_holder *holder, td_omissions *omissions)
 {
     td_value hooks = TD_EMPTY_LIST;
-    for (const td_hook *hook = holder->cell->hooks; hook; hook = hook->next) {
+    for (const td_hook *hook = td_leaf_hooks(holder->cell); hook; hook = hook->next) {
         const td_hook_action *action = &hook->action;
         if (action->closure) {
             omit(omissions, holder, "has a hook that lives in a script");
@@ -79,7 +79,7 @@ static td_value describe_cell(const td_holder *const *holders, size_t count,
         td_tree_add(&item, "ttl", ttls);
     if (cell->optimizer_state)
         td_tree_add(&item, "optimizer", describe_optimizer(cell->optimizer_state));
-    if (cell->hooks)
+    if (td_leaf_hooks(cell))
         td_tree_add(&item, "hooks", describe_hooks(holders[0], omissions));
     return item;
 }
@@ -108,7 +108,7 @@ static void add_name(family **families, const td_holder *holder)
 static td_value describe_cells(const td_worker *worker, td_omissions *omissions)
 {
     family *families = NULL;
-    for (const td_holder *holder = worker->holders; holder; holder = holder->hh.next) {
+    for (const td_holder *holder = worker->store->holders; holder; holder = holder->hh.next) {
         if (td_key_is_id(holder->key) || holder->lifetime.attachments)
             continue;
         if (holder->cell->state == TD_CELL_READY)
@@ -135,11 +135,11 @@ td_value td_image_capture(const td_worker *worker, td_omissions *omissions)
     td_value image = TD_EMPTY_MAP;
     td_tree_add(&image, "cells", describe_cells(worker, omissions));
     td_value *functions = td_tree_add(&image, "functions", TD_EMPTY_MAP);
-    for (const td_function *f = worker->functions; f; f = f->hh.next) {
+    for (const td_function *f = worker->functions.table; f; f = f->hh.next) {
         if (td_lua_source(f))
             td_tree_add(functions, f->name, td_tree_text(td_lua_source(f)));
     }
-    td_tree_add(&image, "instances", td_instances_describe(worker));
+    td_tree_add(&image, "instances", td_instances_describe(&worker->functions));
     return image;
 }
 

@@ -2,9 +2,9 @@
  * docs/checkpoints.md says. It shares the worker's tensors. Loop thread only. */
 #pragma once
 
-#include "daemon/dist/worker.h"
 #include "daemon/functions/python/host.h"
 #include "daemon/ops/value.h"
+#include "daemon/server/worker.h"
 
 /* What has a name, or is on something that has, and cannot be saved. */
 typedef struct td_omissions {

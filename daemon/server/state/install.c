@@ -1,14 +1,14 @@
 #include <inttypes.h>
 
 #include "common/clock.h"
-#include "daemon/dist/graph/hook.h"
-#include "daemon/dist/references/refs.h"
-#include "daemon/dist/tree.h"
+#include "daemon/backward/hook.h"
 #include "daemon/functions/lua/engine.h"
 #include "daemon/functions/python/saving.h"
 #include "daemon/ops/optimizers/rules.h"
 #include "daemon/server/state/image.h"
 #include "daemon/server/state/manifest.h"
+#include "daemon/store/refs.h"
+#include "daemon/store/tree.h"
 
 /* Each reader below both checks a part, and gives it in the form that is installed. */
 
@@ -100,36 +100,36 @@ td_status td_image_check(const td_worker *worker, const td_python *python, const
     size_t names = 0;
     for (size_t i = 0; i < cells->count; i++)
         TD_TRY(check_cell(&cells->items[i], &names, err));
-    if (names > worker->limits.references)
+    if (names > worker->store->limits.references)
         return td_fail(err, TD_LIMIT,
                        "%zu names are over the limit of %" PRIu64 " (max-references)", names,
-                       worker->limits.references);
+                       worker->store->limits.references);
     for (size_t i = 0; i < functions->count; i++) {
         const td_value *function = &functions->items[i];
-        TD_TRY(td_instances_check_name(worker, function->key, err));
+        TD_TRY(td_instances_check_name(&worker->functions, function->key, err));
         if (td_lua_check(worker->lua, function->key, function->string, err) != TD_OK)
             return td_error_prefix(err, "function '%.255s'", function->key);
     }
-    return td_instances_check(worker, python, instances, err);
+    return td_instances_check(&worker->functions, python, instances, err);
 }
 
 /* ---- Installing */
 
 static void clear_worker(td_worker *worker)
 {
-    while (worker->hooks)
-        td_hook_remove(worker->hooks);
+    while (worker->engine->hooks)
+        td_hook_remove(worker->engine->hooks);
     /* A module that the config gained since the save keeps its parameters. */
     td_holder *holder = NULL, *later = NULL;
-    HASH_ITER(hh, worker->holders, holder, later) {
-        if (!td_instances_need(worker, holder->key))
+    HASH_ITER(hh, worker->store->holders, holder, later) {
+        if (!td_instances_need(&worker->functions, holder->key))
             td_holder_drop(holder);
     }
     td_function *function = NULL, *following = NULL;
-    HASH_ITER(hh, worker->functions, function, following) {
+    HASH_ITER(hh, worker->functions.table, function, following) {
         td_error ignored;
         if (td_lua_source(function))
-            td_functions_remove(worker, function->name, &ignored);
+            td_functions_remove(&worker->functions, function->name, &ignored);
     }
 }
 
@@ -141,10 +141,10 @@ static td_status install_hook(td_worker *worker, td_cell *leaf, const td_value *
     td_hook_action action;
     td_hook *hook = NULL;
     TD_TRY(read_hook(saved, &kind, &action, err));
-    TD_TRY(td_hook_add(worker, (td_hook_target){leaf}, kind, &action, &hook, err));
-    HASH_DEL(worker->hooks, hook);
+    TD_TRY(td_hook_add(worker->engine, (td_hook_target){leaf}, kind, &action, &hook, err));
+    HASH_DEL(worker->engine->hooks, hook);
     snprintf(hook->id, sizeof hook->id, "%s", td_tree_get_text(saved, "id"));
-    HASH_ADD_STR(worker->hooks, id, hook);
+    HASH_ADD_STR(worker->engine->hooks, id, hook);
     return TD_OK;
 }
 
@@ -169,7 +169,7 @@ static td_status install_cell(td_worker *worker, td_cell *cell, const td_value *
         const char *name = names->items[i].string;
         const td_value *ttl = td_tree_get(td_tree_find(saved, "ttl"), name, TD_VALUE_INT);
         int64_t expires = td_deadline_after(ttl ? (uint64_t)ttl->integer : 0);
-        td_refs_bind(worker, name, cell,
+        td_refs_bind(worker->store, name, cell,
                      (td_lifetime){.expires = expires == TD_NO_DEADLINE ? 0 : expires});
     }
     const td_value *hooks = td_tree_get(saved, "hooks", TD_VALUE_LIST);

@@ -1,7 +1,7 @@
 /* A leader's sole use of a worker's saved state, and what it has made ready there. */
 #pragma once
 
-#include "daemon/dist/request.h"
+#include "daemon/rpc/request.h"
 #include "daemon/server/state/state.h"
 
 typedef enum td_readiness {

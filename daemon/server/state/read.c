@@ -8,10 +8,10 @@
 #include <zlib.h>
 
 #include "common/file.h"
-#include "daemon/dist/tree.h"
 #include "daemon/ops/compose.h"
 #include "daemon/server/state/file.h"
 #include "daemon/server/state/manifest.h"
+#include "daemon/store/tree.h"
 #include "daemon/tensor/gpu.h"
 
 typedef struct reader {

@@ -16,7 +16,7 @@ static int compare_members(const void *a, const void *b)
 
 td_status td_round_begin(td_round *round, bool needs_tag, td_error *err)
 {
-    td_worker *worker = round->request.worker;
+    td_worker *worker = td_worker_of(&round->request);
     const Td__Tag *body = td_message_body(round->request.message);
     round->tag = body->name;
     if (needs_tag || *body->name)
@@ -24,12 +24,13 @@ td_status td_round_begin(td_round *round, bool needs_tag, td_error *err)
     if (body->n_workers > TD_MAX_WORKERS)
         return td_fail(err, TD_LIMIT, "there are more than %d workers", TD_MAX_WORKERS);
     round->is_everyone = body->n_workers == 0;
-    size_t count = round->is_everyone ? worker->cluster->count : body->n_workers, index = 0;
+    size_t count = round->is_everyone ? worker->rpc->cluster->count : body->n_workers, index = 0;
     round->members = TD_NEW_ARRAY(td_participant, count);
     for (size_t i = 0; i < count; i++) {
-        const char *name = round->is_everyone ? worker->cluster->workers[i].name : body->workers[i];
+        const char *name =
+            round->is_everyone ? worker->rpc->cluster->workers[i].name : body->workers[i];
         TD_TRY(td_worker_check(name, err));
-        TD_TRY(td_cluster_find(worker->cluster, name, &index, err));
+        TD_TRY(td_cluster_find(worker->rpc->cluster, name, &index, err));
         round->members[round->count++] = (td_participant){round, td_strdup(name)};
     }
     qsort(round->members, count, sizeof(td_participant), compare_members);
@@ -42,7 +43,7 @@ td_status td_round_begin(td_round *round, bool needs_tag, td_error *err)
     for (size_t i = 0; i < count; i++)
         fprintf(names, "%s%s", i ? "," : "", round->members[i].name);
     fclose(names);
-    td_id_next(&worker->ids, round->id);
+    td_id_next(&worker->store->ids, round->id);
     return TD_OK;
 }
 
@@ -129,7 +130,7 @@ static void ask(td_participant *member, td_message *message)
 td_status td_round_list(td_round *round, td_continuation then)
 {
     for (size_t i = 0; i < round->count; i++) {
-        td_message *message = td_message_new(round->request.worker, TD__ENVELOPE__BODY_LIST_SAVES);
+        td_message *message = td_message_new(round->request.rpc, TD__ENVELOPE__BODY_LIST_SAVES);
         message->envelope->list_saves->tag = td_message_text(message, round->tag);
         ask(&round->members[i], message);
     }
@@ -139,7 +140,7 @@ td_status td_round_list(td_round *round, td_continuation then)
 td_status td_round_act(td_round *round, const Td__LocalState *action, td_continuation then)
 {
     for (size_t i = 0; i < round->count; i++) {
-        td_message *message = td_message_new(round->request.worker, TD__ENVELOPE__BODY_LOCAL_STATE);
+        td_message *message = td_message_new(round->request.rpc, TD__ENVELOPE__BODY_LOCAL_STATE);
         Td__LocalState *body = message->envelope->local_state;
         body->round = td_message_text(message, round->id);
         body->action = action->action;
@@ -190,7 +191,7 @@ static td_status lease_next(void *self, td_error *err)
     if (round->held == round->count)
         return *round->tag ? td_round_list(round, go_on_if_listed) : go_on_if_listed(round, err);
     td_participant *member = &round->members[round->held++];
-    td_message *message = td_message_new(round->request.worker, TD__ENVELOPE__BODY_HOLD_STATE);
+    td_message *message = td_message_new(round->request.rpc, TD__ENVELOPE__BODY_HOLD_STATE);
     message->envelope->hold_state->round = td_message_text(message, round->id);
     message->envelope->hold_state->tag = td_message_text(message, round->tag);
     member->lease = (td_peer_call){on_lease_ended, on_held, .background = true};

@@ -2,7 +2,8 @@
  */
 #pragma once
 
-#include "daemon/dist/peer_call.h"
+#include "daemon/rpc/peer_call.h"
+#include "daemon/server/worker.h"
 
 typedef struct td_round td_round;
 

@@ -56,8 +56,8 @@ static td_status start_thread(void *(*work)(void *), transfer *t, pthread_t *thr
 static void *read_latest(void *self)
 {
     transfer *t = self;
-    t->status = td_save_read(t->state->worker->runtime, t->state->dir.latest, &t->label, &t->image,
-                             NULL, t->err);
+    t->status = td_save_read(t->state->worker->store->runtime, t->state->dir.latest, &t->label,
+                             &t->image, NULL, t->err);
     return NULL;
 }
 
@@ -93,7 +93,7 @@ td_status td_state_start(td_worker *worker, td_python *python, const char *direc
     signal(SIGXFSZ, SIG_IGN);
     td_state *state = TD_NEW(td_state);
     *state = (td_state){worker, python};
-    if (td_state_dir_open(&state->dir, directory, worker->name, log, err) != TD_OK ||
+    if (td_state_dir_open(&state->dir, directory, worker->store->name, log, err) != TD_OK ||
         restore_latest(state, err) != TD_OK) {
         td_state_free(state);
         return err->status;
@@ -111,8 +111,8 @@ static void *write_latest(void *self)
     pthread_setname_np(pthread_self(), TD_SAVING_THREAD);
     t->status = td_state_dir_begin_draft(dir, t->err);
     if (t->status == TD_OK)
-        t->status = td_save_write(t->state->worker->runtime, dir->draft, &t->label, &t->image, NULL,
-                                  t->err);
+        t->status = td_save_write(t->state->worker->store->runtime, dir->draft, &t->label,
+                                  &t->image, NULL, t->err);
     if (t->status == TD_OK)
         t->status = td_state_dir_replace(dir, dir->draft, dir->latest, t->err);
     return NULL;
@@ -152,9 +152,9 @@ static td_status await_turn(td_state *state, int64_t deadline, td_error *err)
     if (state->lease && state->lease->holder)
         td_task_cancel(&state->lease->holder->task, &reason);
     turn t = {.worker = worker};
-    td_task_start(&t.task, &kind, worker->scheduler, "stop", deadline, take_turn, &t);
+    td_task_start(&t.task, &kind, worker->store->scheduler, "stop", deadline, take_turn, &t);
     while (!t.over)
-        event_base_loop(worker->base, EVLOOP_ONCE);
+        event_base_loop(worker->store->base, EVLOOP_ONCE);
     return t.taken ? TD_OK
                    : td_fail(err, TD_TIMEOUT, "a step, a checkpoint or a restore is under way");
 }
@@ -166,13 +166,13 @@ static td_status save_latest(td_state *state, td_error *err)
     TD_CLEANUP(clear_transfer) transfer t = {state, err, td_image_capture(worker, &omissions)};
     if (td_image_equal(&t.image, &state->saved))
         return TD_OK;
-    t.label = (td_save_label){.time = time(NULL), .workers = td_strdup(worker->name)};
-    td_id_next(&worker->ids, t.label.id);
+    t.label = (td_save_label){.time = time(NULL), .workers = td_strdup(worker->store->name)};
+    td_id_next(&worker->store->ids, t.label.id);
     pthread_t thread;
     TD_TRY(start_thread(write_latest, &t, &thread));
     /* Whoever waits for the stop needs heartbeats. */
     while (pthread_tryjoin_np(thread, NULL) == EBUSY) {
-        event_base_loop(worker->base, EVLOOP_ONCE | EVLOOP_NONBLOCK);
+        event_base_loop(worker->store->base, EVLOOP_ONCE | EVLOOP_NONBLOCK);
         usleep(2000);
     }
     TD_TRY(t.status);
@@ -195,9 +195,9 @@ td_status td_state_save_at_stop(td_worker *worker, int64_t deadline, td_error *e
     state->stop_saves = true;
     td_status status = await_turn(state, deadline, err);
     if (status == TD_OK) {
-        td_budget_exempt_tensors(td_runtime_budget(worker->runtime), 1);
+        td_budget_exempt_tensors(td_runtime_budget(worker->store->runtime), 1);
         status = save_latest(state, err);
-        td_budget_exempt_tensors(td_runtime_budget(worker->runtime), -1);
+        td_budget_exempt_tensors(td_runtime_budget(worker->store->runtime), -1);
         worker->stepping = false;
         td_queue_wake(&worker->waiting_to_step, NULL);
     }

@@ -31,7 +31,7 @@ td_status td_state_start(td_worker *worker, td_python *python, const char *direc
 
 /* Outside the loop, which it turns meanwhile. It cancels a checkpoint or restore, waits for that
  * and for a step until `deadline`, and keeps later steps waiting. Other work may go on, so call it
- * again after td_worker_stop(): it then writes only if the state has changed. It does nothing for a
+ * again after td_rpc_stop(): it then writes only if the state has changed. It does nothing for a
  * worker without a state directory. */
 td_status td_state_save_at_stop(td_worker *worker, int64_t deadline, td_error *err);
 

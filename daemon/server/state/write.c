@@ -6,11 +6,11 @@
 #include <zlib.h>
 
 #include "common/file.h"
-#include "daemon/dist/tree.h"
 #include "daemon/ops/basic.h"
 #include "daemon/server/state/file.h"
 #include "daemon/server/state/manifest.h"
 #include "daemon/server/state/sharing.h"
+#include "daemon/store/tree.h"
 #include "daemon/tensor/gpu.h"
 
 /* A tensor in the image. */

@@ -262,9 +262,9 @@ START_TEST(gradients_from_outside_are_checked)
 }
 END_TEST
 
-static void count_keepalive(td_graph *graph)
+static void count_keepalive(void *w)
 {
-    TD_CONTAINER(graph, world, graph)->keepalives++;
+    ((world *)w)->keepalives++;
 }
 
 static void ignore_node(void *driver, td_node *node)
@@ -275,6 +275,7 @@ START_TEST(walking_and_freeing_a_large_graph_each_give_signs_of_life)
 {
     WORLD(w);
     w.graph.keepalive = count_keepalive;
+    w.graph.owner = &w;
     td_error err;
     td_node *top = leaf_of(&w);
     for (int i = 0; i < 10240; i++) {

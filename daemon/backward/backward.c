@@ -1,0 +1,363 @@
+#include "daemon/backward/backward.h"
+
+#include <stdio.h>
+#include <utlist.h>
+
+#include "daemon/autograd/priority.h"
+#include "daemon/backward/hook.h"
+#include "daemon/backward/hook_runner.h"
+#include "daemon/rpc/printing.h"
+#include "daemon/store/context.h"
+#include "daemon/store/gradient.h"
+#include "daemon/task/span.h"
+
+enum {
+    KEY_SIZE = sizeof(td_context *) + TD_ID_SIZE,
+    MAX_SHIPMENTS = 256,
+    MAX_SHIPPED_BYTES = 8 << 20,
+};
+
+/* The gradients of a recv node, on their way to its send node. */
+typedef struct td_shipment {
+    td_peer_call call;
+    td_visit *visit;
+    td_print_relay *prints;
+    const char *peer;
+    uint64_t bytes;
+    struct td_shipment *prev, *next;
+} shipment;
+
+/* The request that set the pass going, and waits for it. */
+typedef struct td_engagement {
+    td_wait wait;
+    td_backward *backward;
+} engagement;
+
+static void disengage(td_backward *b, const td_error *failure)
+{
+    engagement *e = TD_TAKE(b->engagement);
+    if (!e)
+        return;
+    b->listener = NULL;
+    if (failure)
+        td_task_relay(e->wait.task, failure);
+    td_wait_end(&e->wait);
+    free(e);
+}
+
+static void abort_pass(td_wait *wait)
+{
+    engagement *e = TD_CONTAINER(wait, engagement, wait);
+    td_error cause;
+    td_error_set(&cause, TD_FAILED, "the pass was cancelled");
+    td_task_fail(&e->backward->task, &cause);
+    e->backward->listener = NULL;
+    free(TD_TAKE(e->backward->engagement));
+}
+
+static td_status compute(void *visit, td_error *err)
+{
+    return td_visit_compute(visit, err);
+}
+
+static bool ships_twice_to_one_peer(const td_backward *b)
+{
+    for (const shipment *s = b->shipments; s; s = s->next) {
+        for (const shipment *later = s->next; later; later = later->next) {
+            if (strcmp(s->peer, later->peer) == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
+/* A graph may have more recv nodes than a connection takes requests, and gradients may be computed
+ * faster than they are sent. But each other worker may hold back its answer to one shipment until
+ * we have done more, so only a second one is sure to be answered. */
+static bool may_ship_more(const td_backward *b)
+{
+    return (b->shipment_count < MAX_SHIPMENTS && b->shipped_bytes < MAX_SHIPPED_BYTES) ||
+           !ships_twice_to_one_peer(b);
+}
+
+static void describe(td_span *span, const td_visit *visit)
+{
+    for (uint32_t i = 0; span && i < visit->node->input_count; i++) {
+        span->bytes += visit->gradients[i] ? td_tensor_bytes(visit->gradients[i]) : 0;
+        td_span_add_shape(span, visit->gradients[i]);
+    }
+}
+
+static td_status ship(td_visit *visit, td_error *err);
+
+/* Its span lasts until it resumes, and is the parent only of what it starts itself. */
+static td_status start_node(td_backward *b, td_visit *visit, td_error *err)
+{
+    uint64_t parent = b->task.parent;
+    if (TD_PROFILED(b->task.recording))
+        describe(td_span_enter(&b->task, visit, "backward", td_node_title(visit->node).text),
+                 visit);
+    td_status status = td_visit_start(visit, err);
+    if (visit->node->kind->started_by_driver)
+        status = td_node_leaf(visit->node) ? td_accumulate(visit, err) : ship(visit, err);
+    b->task.parent = parent;
+    return status;
+}
+
+td_status td_backward_compute(td_backward *b, td_continuation work, td_error *err)
+{
+    td_visit *visit = b->visit;
+    if (TD_PROFILED(b->task.recording) && td_visit_must_derive(visit))
+        describe(td_span_work(&b->task, "backward", td_node_title(visit->node).text), visit);
+    bool small = td_visit_is_small(visit, td_task_leeway(&b->task));
+    return td_task_compute(&b->task, small, work, visit, err);
+}
+
+static td_status pump(void *self, td_error *err);
+
+static td_status rest(td_backward *b, td_error *err)
+{
+    if (b->engagement && td_pass_started(b->pass) == 0) {
+        if (td_pass_unfinished(b->pass) == 0)
+            return TD_OK;
+        if (b->has_root)
+            return td_fail(err, TD_FAILED, "%zu nodes never got their gradients",
+                           td_pass_unfinished(b->pass));
+        disengage(b, NULL);
+    }
+    td_task_sleep(&b->task);
+    return td_task_then(&b->task, pump, b);
+}
+
+static td_status advance(void *self, td_error *err)
+{
+    td_backward *b = self;
+    td_task_then(&b->task, pump, b);
+    if (td_visit_must_start(b->visit))
+        return start_node(b, TD_TAKE(b->visit), err);
+    return td_backward_compute(b, compute, err);
+}
+
+static td_status pump(void *self, td_error *err)
+{
+    td_backward *b = self;
+    if (b->visit)
+        td_pass_finish(b->pass, b->visit);
+    b->visit = may_ship_more(b) ? td_pass_take(b->pass) : NULL;
+    if (!b->visit)
+        return rest(b, err);
+    if (b->engine->hooks || b->detect_anomaly)
+        return td_hook_runner_begin(b, b->visit, advance, err);
+    return advance(b, err);
+}
+
+static void end(td_task *task, const td_error *failure)
+{
+    td_backward *b = TD_CONTAINER(task, td_backward, task);
+    td_context *context = b->context;
+    HASH_DEL(b->engine->passes, b);
+    if (failure) {
+        memcpy(context->failed_pass, b->id, sizeof b->id);
+        if (!context->pass_failure)
+            context->pass_failure = TD_NEW(td_error);
+        td_error_set(context->pass_failure, failure->status, "%s", failure->message);
+    }
+    disengage(b, failure);
+}
+
+static void free_backward(td_task *task)
+{
+    td_backward *b = TD_CONTAINER(task, td_backward, task);
+    td_hook_runner_free(b->runner);
+    td_pass_free(b->pass);
+    free(b->reached);
+    free(b);
+}
+
+td_status td_backward_new(td_engine *engine, td_context *context, const char *id, bool retain_graph,
+                          int64_t deadline, td_backward **backward, td_error *err)
+{
+    static const td_task_kind kind = {.ended = end, .free = free_backward};
+    if (id && !td_message_id_is_valid(id))
+        return td_fail(err, TD_INVALID, "the id of the pass is malformed");
+    td_store *store = engine->store;
+    td_backward *b = TD_NEW(td_backward);
+    if (id)
+        snprintf(b->id, sizeof b->id, "%s", id);
+    else
+        td_id_next(&store->ids, b->id);
+    b->engine = engine;
+    b->context = context;
+    b->retain_graph = retain_graph;
+    b->has_root = !id;
+    b->pass = td_pass_new(store->runtime, retain_graph, b);
+    HASH_ADD(hh, engine->passes, context, KEY_SIZE, b);
+    td_task_start(&b->task, &kind, store->scheduler, "backward", deadline, pump, b);
+    b->task.names_all = true;
+    td_task_group_add(&context->tasks, &b->task);
+    *backward = b;
+    return TD_OK;
+}
+
+td_backward *td_backward_find(const td_engine *engine, td_context *context, const char *id)
+{
+    td_backward key = {.context = context}, *b = NULL;
+    if (snprintf(key.id, sizeof key.id, "%s", id) < TD_ID_SIZE)
+        HASH_FIND(hh, engine->passes, &key.context, KEY_SIZE, b);
+    return b;
+}
+
+/* Whether a user has set when the node runs, or can tell: by a hook, a function or a
+ * collective. */
+static bool has_visible_order(const td_node *node)
+{
+    const td_cell *leaf = td_node_leaf(node);
+    return node->extension || td_leaf_hooks(leaf) || node->kind->start ||
+           td_node_is_prioritized(node);
+}
+
+static void note_node(void *self, td_node *node)
+{
+    td_backward *b = self;
+    if (has_visible_order(node))
+        td_pass_follow_sequence(b->pass);
+    td_partners partners = td_node_partners(node);
+    for (size_t i = 0; i < partners.count; i++) {
+        TD_RESERVE(b->reached, b->reached_capacity, b->reached_count + 1);
+        b->reached[b->reached_count++] = &partners.items[i];
+    }
+}
+
+static td_status fail_pass(td_backward *b, const td_error *err)
+{
+    td_task_fail(&b->task, err);
+    return err->status;
+}
+
+td_status td_backward_discover(td_backward *b, td_node *source, td_error *err)
+{
+    td_status status = source->kind->has_partners
+                           ? td_pass_enlist(b->pass, source, note_node, err)
+                           : td_pass_discover(b->pass, source, note_node, err);
+    return status == TD_OK ? TD_OK : fail_pass(b, err);
+}
+
+static void engage(td_backward *b, td_task *task)
+{
+    b->reported = b->reached_count;
+    if (!b->engagement) {
+        b->engagement = TD_NEW(engagement);
+        *b->engagement = (engagement){{.cancel = abort_pass, .awaited = &b->task}, b};
+        td_wait_begin(&b->engagement->wait, task);
+        td_task_inherit(&b->task, task);
+        b->listener = TD_CONTAINER(task, td_request, task);
+    }
+    td_task_wake(&b->task);
+}
+
+td_status td_backward_feed(td_backward *b, td_task *task, td_node *source,
+                           td_tensor *const *gradients, size_t count, td_error *err)
+{
+    if (td_pass_feed(b->pass, source, gradients, count, err) != TD_OK)
+        return fail_pass(b, err);
+    engage(b, task);
+    return TD_OK;
+}
+
+void td_backward_call_up(td_backward *b, td_task *task, td_node *node)
+{
+    td_pass_call_up(b->pass, node);
+    engage(b, task);
+}
+
+td_backward *td_backward_of(const td_visit *visit)
+{
+    return visit->driver;
+}
+
+td_task *td_backward_task(const td_visit *visit)
+{
+    return &((td_backward *)visit->driver)->task;
+}
+
+bool td_backward_skip_unreached(td_visit *visit)
+{
+    for (uint32_t i = 0; i < visit->node->input_count; i++) {
+        if (visit->gradients[i])
+            return false;
+    }
+    td_backward_resume(visit);
+    return true;
+}
+
+void td_backward_resume(td_visit *visit)
+{
+    td_backward *b = visit->driver;
+    td_span_end(&b->task, visit);
+    td_pass_resume(b->pass, visit);
+    td_task_wake(&b->task);
+}
+
+static void free_shipment(shipment *s)
+{
+    td_backward *b = s->visit->driver;
+    DL_DELETE(b->shipments, s);
+    b->shipment_count--;
+    b->shipped_bytes -= s->bytes;
+    td_print_relay_free(s->prints);
+    td_peer_call_clear(&s->call);
+    free(s);
+}
+
+static void pass_prints(td_peer_call *call, const Td__Envelope *news)
+{
+    shipment *s = TD_CONTAINER(call, shipment, call);
+    td_print_relay_pass(&s->prints, call, &((td_backward *)s->visit->driver)->listener, news);
+}
+
+static void on_shipped(td_peer_call *call, const td_error *failure)
+{
+    shipment *s = TD_CONTAINER(call, shipment, call);
+    if (failure)
+        td_peer_call_fail_task(call, failure);
+    else
+        td_backward_resume(s->visit);
+    free_shipment(s);
+}
+
+/* Starts a recv node: sends its gradients to the send node. */
+static td_status ship(td_visit *visit, td_error *err)
+{
+    td_backward *b = visit->driver;
+    const td_partner *recv = ((const td_partners *)visit->node->data)->items;
+    td_message *message = td_message_new(b->engine->rpc, TD__ENVELOPE__BODY_PROPAGATE);
+    td_message_set_context(message, b->context, true);
+    shipment *s = TD_NEW(shipment);
+    for (uint32_t i = 0; i < visit->node->input_count; i++) {
+        Td__Value *value = td_message_add_value(message);
+        TD_AUTO_TENSOR td_tensor *gradient = TD_TAKE(visit->gradients[i]);
+        if (gradient) {
+            s->bytes += td_tensor_bytes(gradient);
+            value->kind_case = TD__VALUE__KIND_TENSOR;
+            value->tensor = td_message_add_tensor(message, gradient, (td_edge){0});
+        }
+    }
+    Td__Propagate *body = message->envelope->propagate;
+    body->pass = td_message_text(message, b->id);
+    body->message = td_message_text(message, recv->message_id);
+    body->enlists = recv->enlists;
+    body->gradients = message->values;
+    body->n_gradients = message->value_count;
+
+    s->call = (td_peer_call){.done = on_shipped, .progress = pass_prints, .background = true};
+    s->visit = visit;
+    s->peer = recv->peer;
+    DL_APPEND(b->shipments, s);
+    b->shipment_count++;
+    b->shipped_bytes += s->bytes;
+    td_status status =
+        td_peer_call_start(&s->call, &b->task, recv->peer, message, TD__ENVELOPE__BODY_DONE, err);
+    if (status != TD_OK)
+        free_shipment(s);
+    return status;
+}

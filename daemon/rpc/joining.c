@@ -1,0 +1,129 @@
+/* Opens a context as its home, or joins one there. */
+#include <stdio.h>
+#include <utlist.h>
+
+#include "common/clock.h"
+#include "daemon/rpc/contexts.h"
+#include "daemon/rpc/idle.h"
+#include "daemon/rpc/peer_call.h"
+
+/* A join serves all the requests that wait for it, so it has the deadline of none of them. */
+#define JOIN_TIMEOUT (30 * TD_SECOND)
+
+static td_status add(td_rpc *rpc, const char *id, const char *home, td_context **context,
+                     td_error *err)
+{
+    td_idle_watch_start(rpc);
+    return td_context_add(rpc->store, id, home, context, err);
+}
+
+td_status td_context_open(td_rpc *rpc, td_attachments *attachments, td_context **context,
+                          td_error *err)
+{
+    char word[TD_ID_SIZE], id[TD_CONTEXT_SIZE];
+    td_id_next(&rpc->store->ids, word);
+    snprintf(id, sizeof id, "%s@%s", rpc->store->name, word);
+    TD_TRY(add(rpc, id, rpc->store->name, context, err));
+    (*context)->state = TD_CONTEXT_OPEN;
+    (*context)->attachments = attachments;
+    if (attachments)
+        DL_APPEND(attachments->contexts, *context);
+    return TD_OK;
+}
+
+typedef struct joining {
+    td_task task;
+    td_rpc *rpc;
+    td_context *context;
+    td_peer_call call;
+} joining;
+
+static void on_join_answered(td_peer_call *call, const td_error *failure)
+{
+    const joining *j = TD_CONTAINER(call, joining, call);
+    td_context *context = j->context;
+    if (failure) {
+        td_error cause = *failure;
+        if (failure->status == TD_NOT_FOUND)
+            td_context_not_open(context->store, context->id, &cause);
+        td_context_close(j->rpc, context, &cause);
+    } else if (context->state == TD_CONTEXT_JOINING) {
+        context->state = TD_CONTEXT_OPEN;
+        td_queue_wake(&context->joined, NULL);
+    }
+}
+
+static td_status send_join(void *self, td_error *err)
+{
+    joining *j = self;
+    j->call.done = on_join_answered;
+    td_message *message = td_context_message(j->rpc, j->context, TD__ENVELOPE__BODY_JOIN_CONTEXT);
+    if (td_peer_call_start(&j->call, &j->task, j->context->home, message, TD__ENVELOPE__BODY_DONE,
+                           err) != TD_OK)
+        td_context_close(j->rpc, j->context, err);
+    return TD_OK;
+}
+
+static void free_joining(td_task *task)
+{
+    joining *j = TD_CONTAINER(task, joining, task);
+    td_peer_call_clear(&j->call);
+    free(j);
+}
+
+static td_status join(td_rpc *rpc, const char *id, const char *home, td_context **context,
+                      td_error *err)
+{
+    static const td_task_kind kind = {.free = free_joining};
+    TD_TRY(add(rpc, id, home, context, err));
+    joining *j = TD_NEW(joining);
+    j->rpc = rpc;
+    j->context = *context;
+    td_task_start(&j->task, &kind, rpc->store->scheduler, "context", td_now() + JOIN_TIMEOUT,
+                  send_join, j);
+    td_task_group_add(&(*context)->tasks, &j->task);
+    return TD_OK;
+}
+
+td_status td_context_enter(td_rpc *rpc, const char *id, bool may_join, td_task *task,
+                           td_context **context, td_error *err)
+{
+    td_context *found = td_context_find(rpc->store, id);
+    if (!found) {
+        char home[TD_WORKER_SIZE];
+        TD_TRY(td_context_home(id, home, err));
+        if (td_is_this_worker(rpc->store, home))
+            return td_context_not_open(rpc->store, id, err);
+        if (!may_join)
+            return td_fail(err, TD_NOT_FOUND,
+                           "context %s not found: it is closed, or this worker restarted", id);
+        TD_TRY(join(rpc, id, home, &found, err));
+    }
+    if (found->state == TD_CONTEXT_CLOSED)
+        return td_context_not_open(rpc->store, id, err);
+    if (found->state == TD_CONTEXT_JOINING)
+        td_queue_wait(&found->joined, task, found->home);
+    td_task_group_add(&found->tasks, task);
+    *context = td_context_ref(found);
+    return TD_OK;
+}
+
+td_status td_context_admit(const td_rpc *rpc, td_context *context, const char *member,
+                           td_error *err)
+{
+    size_t index = 0;
+    TD_TRY(td_cluster_find(rpc->cluster, member, &index, err));
+    /* Closing would then wait for itself. */
+    if (td_is_this_worker(context->store, member))
+        return td_fail(err, TD_INVALID, "%s is the home of context %s", member, context->id);
+    /* To start again with nothing would silently lose its gradients. */
+    for (size_t i = 0; i < context->member_count; i++) {
+        if (strcmp(context->members[i], member) == 0)
+            return td_fail(err, TD_UNREACHABLE,
+                           "%s lost its part of context %s: it restarted or was cut off", member,
+                           context->id);
+    }
+    TD_RESERVE(context->members, context->member_capacity, context->member_count + 1);
+    context->members[context->member_count++] = td_strdup(member);
+    return TD_OK;
+}

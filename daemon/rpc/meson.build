@@ -1,0 +1,21 @@
+rpc_lib = static_library(
+  'td_rpc',
+  'closing.c',
+  'dispatch.c',
+  'gather.c',
+  'idle.c',
+  'joining.c',
+  'membership.c',
+  'message.c',
+  'owner_batch.c',
+  'payload.c',
+  'peer_call.c',
+  'printing.c',
+  'request.c',
+  'request_profile.c',
+  'rpc.c',
+  'send_recv.c',
+  'values.c',
+  dependencies: store_dep,
+)
+rpc_dep = declare_dependency(link_with: rpc_lib, dependencies: store_dep)

@@ -1,0 +1,107 @@
+#include "daemon/store/context.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "common/clock.h"
+#include "daemon/store/gradient.h"
+#include "daemon/store/refs.h"
+
+td_context *td_context_ref(td_context *context)
+{
+    if (context)
+        context->references++;
+    return context;
+}
+
+void td_context_unref(td_context *context)
+{
+    if (!context || --context->references)
+        return;
+    for (size_t i = 0; i < context->member_count; i++)
+        free(context->members[i]);
+    free(context->members);
+    free(context->pass_failure);
+    free(context);
+}
+
+td_context *td_context_find(const td_store *store, const char *id)
+{
+    td_context *context = NULL;
+    HASH_FIND_STR(store->contexts, id, context);
+    return context;
+}
+
+td_status td_context_not_open(const td_store *store, const char *id, td_error *err)
+{
+    for (size_t i = 0; i < TD_EXPIRED_CONTEXTS && store->expired[i]; i++) {
+        if (strcmp(store->expired[i], id) == 0)
+            return td_fail(err, TD_LIMIT,
+                           "context %s was closed after %g s without use (max-context-idle)", id,
+                           (double)store->limits.context_idle / TD_SECOND);
+    }
+    return td_fail(err, TD_NOT_FOUND, "context %s not found: it is closed, or never was open", id);
+}
+
+td_status td_context_add(td_store *store, const char *id, const char *home, td_context **context,
+                         td_error *err)
+{
+    if (HASH_COUNT(store->contexts) >= store->limits.contexts)
+        return td_fail(err, TD_LIMIT, "the worker has %" PRIu64 " contexts (max-contexts)",
+                       store->limits.contexts);
+    td_context *made = td_context_ref(TD_NEW(td_context));
+    made->store = store;
+    snprintf(made->id, sizeof made->id, "%s", id);
+    snprintf(made->home, sizeof made->home, "%s", home);
+    made->serial = ++store->serial;
+    made->opened = made->used = td_now();
+    HASH_ADD_STR(store->contexts, id, made);
+    *context = made;
+    return TD_OK;
+}
+
+td_status td_context_require_home(const td_store *store, const char *id, td_context **context,
+                                  td_error *err)
+{
+    char home[TD_WORKER_SIZE];
+    TD_TRY(td_context_home(id, home, err));
+    if (!td_is_this_worker(store, home))
+        return td_fail(err, TD_INVALID, "the home of context %s is %s", id, home);
+    *context = td_context_find(store, id);
+    return td_context_scope(*context) ? TD_OK : td_context_not_open(store, id, err);
+}
+
+void td_context_note_expiry(const td_context *context)
+{
+    td_store *store = context->store;
+    char **place = &store->expired[store->expired_count++ % TD_EXPIRED_CONTEXTS];
+    free(*place);
+    *place = td_strdup(context->id);
+}
+
+static void free_sends(td_context *context)
+{
+    td_send *s = context->sends;
+    HASH_CLEAR(hh, context->sends);
+    while (s) {
+        td_send *following = s->hh.next;
+        td_node_unref(s->node);
+        free(s);
+        s = following;
+    }
+}
+
+void td_context_remove(td_context *context)
+{
+    while (context->holders)
+        td_holder_drop(context->holders);
+    while (context->recorded)
+        td_cell_detach(context->recorded);
+    if (context->store->context_ended)
+        context->store->context_ended(context->store->owner, context);
+    free_sends(context);
+    td_gradients_free(context);
+    HASH_DEL(context->store->contexts, context);
+    td_queue_wake(&context->freed, NULL);
+    td_context_unref(context);
+}
