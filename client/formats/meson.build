@@ -43,6 +43,7 @@ formats_sources = files(
   'tensor_names.c',
   'transpose.c',
   'values.c',
+  'views.c',
   'writer.c',
 ) + [powers_of_ten]
 

@@ -160,6 +160,11 @@ const char *td_reader_json(const td_reader *reader)
     return reader->format == TD_FILE_JSON ? reader->source.text : NULL;
 }
 
+const char *td_reader_header(const td_reader *reader)
+{
+    return reader->format == TD_FILE_SAFETENSORS ? reader->source.text : NULL;
+}
+
 size_t td_reader_count(const td_reader *reader)
 {
     return reader->source.named ? reader->source.count : 1;

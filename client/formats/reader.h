@@ -65,6 +65,9 @@ td_file_format td_reader_format(const td_reader *reader);
 /* The text of a JSON file, or else NULL. */
 const char *td_reader_json(const td_reader *reader);
 
+/* The header of a safetensors file, or else NULL. */
+const char *td_reader_header(const td_reader *reader);
+
 /* How many tensors there are: 1 unless the format has names, and then possibly 0. */
 size_t td_reader_count(const td_reader *reader);
 

@@ -140,11 +140,13 @@ static uint32_t read_escape(const char **at)
     return 0x10000 + ((first & 0x3ff) << 10) + (second & 0x3ff);
 }
 
-td_status td_scan_string(td_scanner *scanner, char **text, td_error *err)
+static td_status scan_string(td_scanner *scanner, bool limited, char **text, td_error *err)
 {
     const char *close;
     TD_TRY(find_close(scanner, &close, err));
-    char decoded[TD_MAX_NAME_BYTES + 8];
+    size_t room = (size_t)(close - scanner->at);
+    TD_AUTO_FREE char *decoded =
+        td_allocate(limited ? TD_MIN(room, TD_MAX_NAME_BYTES + 8) : room, 1);
     size_t used = 0;
     for (const char *at = scanner->at + 1; at < close;) {
         if (*at == '\\') {
@@ -155,13 +157,23 @@ td_status td_scan_string(td_scanner *scanner, char **text, td_error *err)
         } else {
             decoded[used++] = *at++;
         }
-        if (used > TD_MAX_NAME_BYTES)
+        if (limited && used > TD_MAX_NAME_BYTES)
             return td_scan_expected(scanner, "a string of at most 4096 bytes", err);
     }
     decoded[used] = '\0';
-    *text = td_strdup(decoded);
+    *text = TD_TAKE(decoded);
     scanner->at = close + 1;
     return TD_OK;
+}
+
+td_status td_scan_string(td_scanner *scanner, char **text, td_error *err)
+{
+    return scan_string(scanner, true, text, err);
+}
+
+td_status td_scan_long_string(td_scanner *scanner, char **text, td_error *err)
+{
+    return scan_string(scanner, false, text, err);
 }
 
 /* Passes what follows an item, and says whether another comes before `close`. */
@@ -188,7 +200,7 @@ static td_status skip_value(td_scanner *scanner, size_t depth, td_error *err)
         scanner->at += length;
         return length > 0 ? TD_OK : td_scan_expected(scanner, "a value", err);
     }
-    if (depth == TD_MAX_VALUE_DEPTH)
+    if (depth == TD_MAX_VALUE_DEPTH + scanner->extra_depth)
         return td_scan_expected(scanner, "at most 64 levels of nesting", err);
     char close = first == '[' ? ']' : '}';
     scanner->at++;
@@ -221,6 +233,33 @@ td_status td_scan_object(td_scanner *scanner, td_scan_member *member, void *stat
         TD_TRY(next_item(scanner, '}', &more, err));
     }
     return TD_OK;
+}
+
+td_status td_scan_list(td_scanner *scanner, td_scan_member *item, void *state, td_error *err)
+{
+    if (!take(scanner, '['))
+        return td_scan_expected(scanner, "'['", err);
+    for (bool more = !take(scanner, ']'); more;) {
+        TD_TRY(item(scanner, NULL, state, err));
+        TD_TRY(next_item(scanner, ']', &more, err));
+    }
+    return TD_OK;
+}
+
+bool td_scan_find(td_scanner *scanner, const char *key)
+{
+    td_error ignored;
+    for (bool more = take(scanner, '{'); more; more = take(scanner, ',')) {
+        TD_AUTO_FREE char *found = NULL;
+        if (!is_quote(td_scan_peek(scanner)) ||
+            td_scan_long_string(scanner, &found, &ignored) != TD_OK || !take(scanner, ':'))
+            return false;
+        if (strcmp(found, key) == 0)
+            return true;
+        if (td_scan_skip(scanner, &ignored) != TD_OK)
+            return false;
+    }
+    return false;
 }
 
 td_status td_scan_sizes(td_scanner *scanner, int64_t *sizes, size_t *count, td_error *err)

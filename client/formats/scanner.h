@@ -13,7 +13,8 @@
 typedef struct td_scanner {
     const char *start; /* of a text that ends in a NUL */
     const char *at;
-    bool file; /* places have a line, and null is a missing value */
+    bool file;          /* places have a line, and null is a missing value */
+    size_t extra_depth; /* levels of nesting that are allowed beyond TD_MAX_VALUE_DEPTH */
 } td_scanner;
 
 /* Passes white space and comments, and gives the character after them. */
@@ -24,6 +25,7 @@ td_status td_scan_expected(td_scanner *scanner, const char *what, td_error *err)
 
 /* Reads a string of at most TD_MAX_NAME_BYTES, which the caller frees. */
 td_status td_scan_string(td_scanner *scanner, char **text, td_error *err);
+td_status td_scan_long_string(td_scanner *scanner, char **text, td_error *err); /* of any length */
 
 /* Passes a value of any kind. */
 td_status td_scan_skip(td_scanner *scanner, td_error *err);
@@ -31,6 +33,12 @@ td_status td_scan_skip(td_scanner *scanner, td_error *err);
 /* Reads an object. `member` is called at each value, and must pass it. */
 typedef td_status td_scan_member(td_scanner *scanner, const char *key, void *state, td_error *err);
 td_status td_scan_object(td_scanner *scanner, td_scan_member *member, void *state, td_error *err);
+
+/* The same for a list, with NULL for each key. */
+td_status td_scan_list(td_scanner *scanner, td_scan_member *item, void *state, td_error *err);
+
+/* Moves to the value of an object's member. False if there is none, or no sound object. */
+bool td_scan_find(td_scanner *scanner, const char *key);
 
 /* Reads a list of at most TD_MAX_RANK whole numbers that are not negative. */
 td_status td_scan_sizes(td_scanner *scanner, int64_t *sizes, size_t *count, td_error *err);

@@ -64,6 +64,23 @@ static int compare_texts(const void *a, const void *b)
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
+static void add_tensor(td_shards *shards, td_shard_tensor tensor)
+{
+    TD_RESERVE(shards->tensors, shards->capacity, shards->count + 1);
+    shards->tensors[shards->count++] = tensor;
+}
+
+/* The view that has the tensor's own name is all of it. */
+static void add_views(td_shards *shards, td_reader *reader, size_t index)
+{
+    const td_stored_views *views = &shards->views;
+    const char *key = td_reader_name(reader, index);
+    for (size_t i = td_stored_views_first(views, key);
+         i < views->count && strcmp(views->items[i].key, key) == 0; i++)
+        if (strcmp(views->items[i].name, key) != 0)
+            add_tensor(shards, (td_shard_tensor){reader, index, &views->items[i]});
+}
+
 /* Takes the reader. A tensor that the index puts in another shard is left to that one. */
 static void add_reader(td_shards *shards, td_reader *reader, const char *shard, weight_map *map)
 {
@@ -78,8 +95,8 @@ static void add_reader(td_shards *shards, td_reader *reader, const char *shard, 
             continue;
         if (listed)
             listed->found = true;
-        TD_RESERVE(shards->tensors, shards->capacity, shards->count + 1);
-        shards->tensors[shards->count++] = (td_shard_tensor){reader, i};
+        add_views(shards, reader, i);
+        add_tensor(shards, (td_shard_tensor){reader, i});
     }
 }
 
@@ -180,6 +197,9 @@ td_status td_shards_open(const char *path, const td_read_options *options, td_sh
     TD_CLEANUP(weight_map_clear) weight_map map = {0};
     if (read_index(reader, &map))
         return open_listed(path, &map, options, shards, err);
+    const char *header = td_reader_header(reader);
+    if (header && td_stored_views_find(header, &shards->views, err) != TD_OK)
+        return td_error_prefix(err, "%s: in the checkpoint's state", path);
     add_reader(shards, TD_TAKE(reader), NULL, NULL);
     return TD_OK;
 }
@@ -190,4 +210,5 @@ void td_shards_clear(td_shards *shards)
         td_reader_free(shards->readers[i]);
     free(shards->readers);
     free(shards->tensors);
+    td_stored_views_clear(&shards->views);
 }

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "client/formats/reader.h"
+#include "client/formats/views.h"
 
 typedef struct td_shard_tensor {
     td_reader *reader;
-    size_t index; /* in that reader */
+    size_t index;               /* in that reader */
+    const td_stored_view *view; /* of that tensor, or NULL. A tensor comes after its views. */
 } td_shard_tensor;
 
 typedef struct td_shards {
@@ -13,6 +15,7 @@ typedef struct td_shards {
     size_t reader_count, reader_capacity;
     td_shard_tensor *tensors; /* in an order in which they can be selected */
     size_t count, capacity;
+    td_stored_views views;
 } td_shards;
 
 /* `path` is what td_reader_open() takes, an index such as model.safetensors.index.json, or a

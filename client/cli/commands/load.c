@@ -22,6 +22,10 @@ typedef struct loading {
     td_shards files;
     chosen_tensor *tensors;
     size_t count;
+    /* A tensor that has views is read into memory, and they are sent from there. */
+    td_array base;
+    const td_stored_view *view;
+    uint64_t view_position;
 } loading;
 
 static void loading_clear(loading *load)
@@ -31,6 +35,7 @@ static void loading_clear(loading *load)
         tensord_ref_release(load->tensors[i].staged);
     }
     free(load->tensors);
+    td_array_clear(&load->base);
     td_shards_clear(&load->files);
 }
 
@@ -74,7 +79,8 @@ static td_status choose(loading *load, td_error *err)
     load->tensors = TD_NEW_ARRAY(chosen_tensor, load->files.count);
     for (size_t i = 0; i < load->files.count; i++) {
         td_shard_tensor stored = load->files.tensors[i];
-        const char *name = td_reader_name(stored.reader, stored.index);
+        const char *name =
+            stored.view ? stored.view->name : td_reader_name(stored.reader, stored.index);
         if (!name)
             return td_fail(err, TD_INVALID,
                            "%s: holds one tensor with no name; 'tensorctl put' uploads it",
@@ -124,14 +130,48 @@ static td_status plan(loading *load, td_error *err)
     return check_tensors(load, &any_unsigned, err);
 }
 
+static tensord_status on_view_read(void *user, void *buffer, size_t size, tensord_error *error)
+{
+    loading *load = user;
+    td_stored_view_read(load->view, &load->base, load->view_position, buffer, size);
+    load->view_position += size;
+    return TENSORD_OK;
+}
+
+static td_status open_tensor(loading *load, td_shard_tensor stored, td_array_info *info,
+                             tensord_input *input, td_error *err)
+{
+    if (load->base.info.name != td_reader_name(stored.reader, stored.index)) {
+        td_array_clear(&load->base);
+        TD_TRY(stored.view ? td_reader_load(stored.reader, stored.index, &load->base, err)
+                           : td_reader_select(stored.reader, stored.index, info, err));
+    }
+    if (!load->base.data) {
+        *input = td_upload_stream(stored.reader, info);
+        return TD_OK;
+    }
+    *info = load->base.info;
+    if (stored.view && td_stored_view_describe(stored.view, &load->base.info, info, err) != TD_OK)
+        return td_error_prefix(err, "%s", load->path);
+    load->view = stored.view;
+    load->view_position = 0;
+    *input = (tensord_input){.dtype = (tensord_dtype)info->dtype,
+                             .rank = info->rank,
+                             .shape = info->shape,
+                             .data = stored.view ? NULL : load->base.data,
+                             .read = stored.view ? on_view_read : NULL,
+                             .user = load};
+    return TD_OK;
+}
+
 /* Uploads a tensor without its name, which it gets only once the whole file has proved good. */
 static td_status stage(loading *load, chosen_tensor *tensor, td_error *err)
 {
     td_job *job = load->job;
     td_array_info info;
-    TD_TRY(td_reader_select(tensor->stored.reader, tensor->stored.index, &info, err));
+    tensord_input input;
+    TD_TRY(open_tensor(load, tensor->stored, &info, &input, err));
     tensor->floating = td_dtype_is_floating(info.dtype);
-    tensord_input input = td_upload_stream(tensor->stored.reader, &info);
     tensord_options options = td_job_plain_options(job);
     options.device = job->options.device;
     options.progress = job->options.progress;

@@ -68,6 +68,28 @@ def test_views_come_back_in_no_more_memory(new_saving, case):
         assert contents(cluster) == before
 
 
+@pytest.mark.parametrize("case", sorted(set(CASES) - {"table"}))
+def test_load_gives_every_named_view(new_saving, case):
+    cluster = new_saving(1)
+    cluster.ctl.batch(BASE + CASES[case][0].replace(";", "\n"))
+    names, values = contents(cluster)
+    cluster.ctl("checkpoint")
+    cluster.ctl("drop", *names)
+    cluster.ctl("load", "w0", cluster.state / "w0/state.safetensors")
+    assert cluster.ctl.batch([f"fetch {name}" for name in names]) == values
+
+
+def test_load_picks_converts_and_checks_a_view(new_saving, tmp_path):
+    ctl, file = new_saving(1).ctl, tmp_path / "copy.safetensors"
+    shutil.copy(VERSION_2 / "w0/state.safetensors", file)
+    assert ctl("load", "w0", file, "--filter", "old,high", "--dtype", "float64").count("w0:") == 2
+    assert ctl.value("fetch", "w0:high") == [2, 3, 4]
+    assert ctl.json("fetch", "w0:old")["dtype"] == "float64"
+    file.write_bytes(file.read_bytes().replace(b'offset\\":1', b'offset\\":9'))
+    assert "does not lie within" in ctl.fails(2, "load", "w0", file, "--prefix", "bad.")
+    assert "bad." not in ctl("ls")
+
+
 def test_random_views_of_one_tensor_keep_their_values(new_saving):
     cluster, rng = new_saving(1), np.random.default_rng(0)
     wanted = {}
@@ -107,7 +129,7 @@ def test_other_programs_find_the_base_and_can_rebuild_a_view(new_saving):
         "device": "cpu",
         "view": {"shape": [2, 2], "strides": [3, 1], "offset": 1},
     }
-    assert cluster.ctl("load", "w0", file, "--prefix", "copy.") == "w0:copy.whole"
+    assert cluster.ctl("load", "w0", file, "--prefix", "copy.") == "w0:copy.right\nw0:copy.whole"
     assert cluster.ctl.value("fetch", "w0:copy.whole") == [[1, 2, 3], [4, 5, 6]]
 
 
