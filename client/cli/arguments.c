@@ -288,3 +288,16 @@ td_status td_arguments_add(td_job *job, tensord_args *args, size_t first, td_err
     }
     return TD_OK;
 }
+
+td_status td_job_context(const td_job *job, const char **context, td_error *err)
+{
+    const char *given = td_job_flag(job, TD_FLAG_CONTEXT);
+    *context = td_session_context(job->session);
+    if (given)
+        TD_TRY(td_argument_text(job, given, context, err));
+    if (*context && !**context)
+        return td_fail(err, TD_INVALID,
+                       "the context is empty: give --context or TENSORD_CONTEXT an id from "
+                       "'tensorctl context new', or leave them unset");
+    return TD_OK;
+}

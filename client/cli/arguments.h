@@ -32,6 +32,9 @@ td_status td_argument_text(const td_job *job, const char *word, const char **tex
 /* A number, written out or named in a batch. */
 td_status td_argument_number(const td_job *job, const char *word, double *number, td_error *err);
 
+/* The context that the job's options or the session give, or NULL. */
+td_status td_job_context(const td_job *job, const char **context, td_error *err);
+
 /* For TD_CLEANUP. */
 static inline void td_args_cleanup(tensord_args **args)
 {

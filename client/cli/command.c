@@ -5,9 +5,6 @@
 
 #include "common/suggest.h"
 
-#define COMMAND_ROW(name, heading) {&td_command_##name, heading},
-const td_command_row td_commands[] = {TD_COMMANDS(COMMAND_ROW){NULL, NULL}};
-
 const char *td_command_member(const td_command *command, const char *family)
 {
     size_t length = strlen(family);
@@ -16,20 +13,21 @@ const char *td_command_member(const td_command *command, const char *family)
     return command->name + length + 1;
 }
 
-bool td_command_is_family(const char *word)
+bool td_command_is_family(const td_command_row *table, const char *word)
 {
-    for (const td_command_row *row = td_commands; row->command; row++) {
+    for (const td_command_row *row = table; row->command; row++) {
         if (td_command_member(row->command, word))
             return true;
     }
     return false;
 }
 
-static td_status refuse_member(const char *family, const char *typed, td_error *err)
+static td_status refuse_member(const td_command_row *table, const char *family, const char *typed,
+                               td_error *err)
 {
     td_suggestion suggestion = {.typed = typed};
     char choices[256] = "";
-    for (const td_command_row *row = td_commands; row->command; row++) {
+    for (const td_command_row *row = table; row->command; row++) {
         const char *member = td_command_member(row->command, family);
         if (!member)
             continue;
@@ -44,12 +42,12 @@ static td_status refuse_member(const char *family, const char *typed, td_error *
                    choices, td_suggestion_hint(&suggestion));
 }
 
-static td_status refuse(const char *typed, td_error *err)
+static td_status refuse(const td_command_row *table, const char *typed, td_error *err)
 {
-    char families[sizeof td_commands / sizeof *td_commands][32];
+    char families[TD_COMMAND_COUNT][32];
     td_suggestion suggestion = {.typed = typed};
-    for (size_t i = 0; td_commands[i].command; i++) {
-        const char *name = td_commands[i].command->name;
+    for (size_t i = 0; table[i].command; i++) {
+        const char *name = table[i].command->name;
         snprintf(families[i], sizeof families[i], "%.*s", (int)strcspn(name, " "), name);
         td_suggestion_offer(&suggestion, families[i]);
     }
@@ -57,12 +55,12 @@ static td_status refuse(const char *typed, td_error *err)
                    suggestion.best ? td_suggestion_hint(&suggestion) : "; see 'tensorctl --help'");
 }
 
-td_status td_command_find(char *const *words, size_t count, const td_command **command,
-                          size_t *used, td_error *err)
+td_status td_command_find(const td_command_row *table, char *const *words, size_t count,
+                          const td_command **command, size_t *used, td_error *err)
 {
     if (count == 0)
         return td_fail(err, TD_INVALID, "no command given; see 'tensorctl --help'");
-    for (const td_command_row *row = td_commands; row->command; row++) {
+    for (const td_command_row *row = table; row->command; row++) {
         const char *member = td_command_member(row->command, words[0]);
         if (member ? count > 1 && strcmp(member, words[1]) == 0
                    : strcmp(row->command->name, words[0]) == 0) {
@@ -71,7 +69,7 @@ td_status td_command_find(char *const *words, size_t count, const td_command **c
             return TD_OK;
         }
     }
-    if (td_command_is_family(words[0]))
-        return refuse_member(words[0], count > 1 ? words[1] : NULL, err);
-    return refuse(words[0], err);
+    if (td_command_is_family(table, words[0]))
+        return refuse_member(table, words[0], count > 1 ? words[1] : NULL, err);
+    return refuse(table, words[0], err);
 }

@@ -114,20 +114,23 @@ typedef struct td_command {
 #define TD_DECLARE_COMMAND(name, heading) extern const td_command td_command_##name;
 TD_COMMANDS(TD_DECLARE_COMMAND)
 
+#define TD_NUMBER_COMMAND(name, heading) TD_COMMAND_INDEX_##name,
+enum {
+    TD_COMMANDS(TD_NUMBER_COMMAND) TD_COMMAND_COUNT
+};
+
+/* main.c makes a table of these, which ends with a row of NULLs, and passes it down. */
 typedef struct td_command_row {
     const td_command *command;
     const char *heading;
 } td_command_row;
 
-/* Ends with a row of NULLs. */
-extern const td_command_row td_commands[];
-
 /* Finds the command that the first one or two words name, and says how many it took. */
-td_status td_command_find(char *const *words, size_t count, const td_command **command,
-                          size_t *used, td_error *err);
+td_status td_command_find(const td_command_row *table, char *const *words, size_t count,
+                          const td_command **command, size_t *used, td_error *err);
 
 /* The second word of a command whose first is `family`, or else NULL. */
 const char *td_command_member(const td_command *command, const char *family);
 
 /* Whether `word` is the first of some command's two words. */
-bool td_command_is_family(const char *word);
+bool td_command_is_family(const td_command_row *table, const char *word);

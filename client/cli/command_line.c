@@ -35,8 +35,8 @@ static td_status refuse_option(const td_command_line *line, const char *word, td
 {
     const td_command *command = NULL;
     size_t used = 0;
-    if (line->count > 0 && !td_command_is_family(line->arguments[0]))
-        TD_TRY(td_command_find(line->arguments, line->count, &command, &used, err));
+    if (line->count > 0 && !td_command_is_family(line->table, line->arguments[0]))
+        TD_TRY(td_command_find(line->table, line->arguments, line->count, &command, &used, err));
     TD_AUTO_FREE char *typed = td_format("%.*s", (int)TD_MIN(strcspn(word, "="), 100), word);
     td_suggestion suggestion = {.typed = typed};
     for (td_flag flag = 0; flag < TD_FLAG_END; flag++) {
@@ -91,9 +91,10 @@ static td_status check(const td_command_line *line, td_error *err)
     return TD_OK;
 }
 
-td_status td_command_line_parse(td_command_line *line, char **words, size_t count, td_error *err)
+td_status td_command_line_parse(td_command_line *line, const td_command_row *table, char **words,
+                                size_t count, td_error *err)
 {
-    *line = (td_command_line){.arguments = words};
+    *line = (td_command_line){table, .arguments = words};
     size_t index = 0;
     for (; index < count && strcmp(words[index], "--") != 0; index++) {
         if (td_is_option(words[index]))
@@ -106,11 +107,11 @@ td_status td_command_line_parse(td_command_line *line, char **words, size_t coun
         words[line->count++] = words[index];
 
     if (line->flags[TD_FLAG_HELP] || line->flags[TD_FLAG_VERSION]) {
-        line->command = &td_command_help;
+        line->command = table[TD_COMMAND_INDEX_help].command;
         return TD_OK;
     }
     size_t used = 0;
-    TD_TRY(td_command_find(words, line->count, &line->command, &used, err));
+    TD_TRY(td_command_find(table, words, line->count, &line->command, &used, err));
     if ((line->command->traits & TD_TAKES_TAIL) && before_dashes >= used) {
         line->tail = words + before_dashes;
         line->tail_count = line->count - before_dashes;

@@ -4,6 +4,7 @@
 #include "client/cli/command.h"
 
 typedef struct td_command_line {
+    const td_command_row *table; /* of all commands */
     const td_command *command;
     char **arguments;
     size_t count;
@@ -14,8 +15,9 @@ typedef struct td_command_line {
 
 /* Checks the options and the number of arguments against the command. It reorders `words`, and
  * the arguments point into them. `--help` and `--version` select the help command. Clear the
- * invocation whether or not this fails. */
-td_status td_command_line_parse(td_command_line *line, char **words, size_t count, td_error *err);
+ * line whether or not this fails. */
+td_status td_command_line_parse(td_command_line *line, const td_command_row *table, char **words,
+                                size_t count, td_error *err);
 void td_command_line_clear(td_command_line *line);
 
 /* "-1", "-inf", "-" and einsum's "->" are arguments. */

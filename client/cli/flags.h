@@ -3,7 +3,6 @@
 #pragma once
 
 #include <stdbool.h>
-#include <stdint.h>
 
 typedef enum td_flag {
 #define TD_FLAG(NAME, ...) TD_FLAG_##NAME,
@@ -12,10 +11,10 @@ typedef enum td_flag {
     TD_FLAG_END,
 } td_flag;
 
-typedef uint64_t td_flag_set;
-_Static_assert(TD_FLAG_END <= 64, "a td_flag_set has one bit for each flag");
+__extension__ typedef unsigned __int128 td_flag_set;
+_Static_assert(TD_FLAG_END <= 128, "a td_flag_set has one bit for each flag");
 
-#define TD_BIT(flag) (UINT64_C(1) << (flag))
+#define TD_BIT(flag) ((td_flag_set)1 << (flag))
 #define TD_WITH(name) TD_BIT(TD_FLAG_##name)
 
 #define TD_PROFILE_FLAGS (TD_WITH(PROFILE) | TD_WITH(PROFILE_SHAPES) | TD_WITH(PROFILE_MEMORY))

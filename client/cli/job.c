@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "client/cli/output.h"
-#include "client/cli/settings.h"
 #include "common/memory.h"
 
 td_job *td_job_new(td_session *session, td_command_line *line)
@@ -57,41 +56,6 @@ bool td_job_runs_alone(const td_job *job)
     return (job->line.command->traits & TD_RUNS_ALONE) || td_job_flag(job, TD_FLAG_ASYNC) ||
            td_job_flag(job, TD_FLAG_NAME) || td_job_flag(job, TD_FLAG_OUTPUT) ||
            td_job_flag(job, TD_FLAG_FORMAT);
-}
-
-static td_status check_place(const td_job *job, td_error *err)
-{
-    const td_command *command = job->line.command;
-    if (!job->session->in_batch)
-        return TD_OK;
-    if (command->traits & TD_NOT_IN_BATCH)
-        return td_fail(err, TD_INVALID, "%s cannot run in a batch", command->name);
-    if (td_job_flag(job, TD_FLAG_CLUSTER))
-        return td_fail(err, TD_INVALID, "give --cluster to the batch, not to one of its lines");
-    if (td_job_flag(job, TD_FLAG_PROFILE) || td_job_flag(job, TD_FLAG_PROFILE_SHAPES) ||
-        td_job_flag(job, TD_FLAG_PROFILE_MEMORY))
-        return td_fail(err, TD_INVALID, "give --profile to the batch, not to one of its lines");
-    if (job->bound && !(command->traits & (TD_GIVES_VALUES | TD_GIVES_REFERENCES)))
-        return td_fail(err, TD_INVALID, "%s has no result to bind", command->name);
-    if (job->bound && (td_job_flag(job, TD_FLAG_OUTPUT) || td_job_flag(job, TD_FLAG_FORMAT)))
-        return td_fail(err, TD_INVALID, "a result cannot be both bound and written to a file");
-    return TD_OK;
-}
-
-td_status td_job_begin(td_job *job, td_error *err)
-{
-    TD_TRY(check_place(job, err));
-    TD_TRY(td_job_apply_settings(job, err));
-    if (!(job->line.command->traits & TD_OFFLINE))
-        TD_TRY(td_session_connect(job->session, err));
-    TD_TRY(job->line.command->run(job, err));
-    if (!(job->options.flags & TENSORD_DETACHED) && !job->options.names) {
-        for (size_t i = 0; i < job->promised_count; i++) {
-            if (job->promised[i])
-                td_session_own(job->session, job->promised[i]);
-        }
-    }
-    return TD_OK;
 }
 
 static td_status check_bound(const td_job *job, size_t count, td_error *err)
@@ -178,4 +142,17 @@ void td_job_hold(td_job *job, tensord_ref *ref)
 {
     TD_RESERVE(job->refs, job->ref_capacity, job->ref_count + 1);
     job->refs[job->ref_count++] = ref;
+}
+
+td_print_style td_job_style(const td_job *job)
+{
+    if (job->json)
+        return TD_PRINT_JSON;
+    return job->session->terminal ? TD_PRINT_TERMINAL : TD_PRINT_PLAIN;
+}
+
+tensord_options td_job_plain_options(const td_job *job)
+{
+    return (tensord_options){.size = sizeof(tensord_options),
+                             .timeout = job->timeout > 0 ? job->timeout : TENSORD_FOREVER};
 }

@@ -6,7 +6,7 @@
 #include "client/cli/progress.h"
 #include "client/cli/session.h"
 #include "client/cli/upload.h"
-#include "common/dtype.h"
+#include "client/formats/print.h"
 
 struct td_job {
     td_session *session;
@@ -41,15 +41,13 @@ struct td_job {
     size_t holders;
 };
 
-/* Takes the invocation. */
+/* Takes the command line. */
 td_job *td_job_new(td_session *session, td_command_line *line);
 td_job *td_job_ref(td_job *job);
 void td_job_unref(td_job *job); /* takes NULL */
 
 /* Whether a batch must finish all earlier lines first, and this one before any later. */
 bool td_job_runs_alone(const td_job *job);
-
-td_status td_job_begin(td_job *job, td_error *err);
 
 /* Waits for the request if it is not done, then prints or writes its results. */
 td_status td_job_deliver(td_job *job, td_error *err);
@@ -69,6 +67,11 @@ static inline const char *td_job_argument(const td_job *job, size_t index)
 {
     return index < job->line.count ? job->line.arguments[index] : NULL;
 }
+
+td_print_style td_job_style(const td_job *job);
+
+/* Options with the job's timeout and nothing else, for the requests that support its work. */
+tensord_options td_job_plain_options(const td_job *job);
 
 /* Takes the request whose results are the command's. */
 td_status td_job_start(td_job *job, const char *worker, const char *what, tensord_future *future);

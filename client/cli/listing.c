@@ -1,6 +1,5 @@
 #include "client/cli/listing.h"
 
-#include "client/cli/settings.h"
 #include "common/memory.h"
 
 const char *td_field_text(const tensord_value *map, const char *key)

@@ -5,12 +5,15 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/cli/job.h"
+#include "client/cli/dispatch.h"
 #include "client/cli/output.h"
 #include "client/cli/profiling.h"
 #include "client/cli/signals.h"
 #include "client/lib/spool.h"
 #include "common/memory.h"
+
+#define COMMAND_ROW(name, heading) {&td_command_##name, heading},
+static const td_command_row commands[] = {TD_COMMANDS(COMMAND_ROW){NULL, NULL}};
 
 /* If one of the three is closed, a socket would get its number, and with it our output. Opened the
  * wrong way round, it still fails when it is used. */
@@ -99,7 +102,7 @@ int main(int argc, char **argv)
     td_session session = {0};
     td_command_line line;
     td_status status =
-        td_command_line_parse(&line, argv + 1, argc > 0 ? (size_t)argc - 1 : 0, &err);
+        td_command_line_parse(&line, commands, argv + 1, argc > 0 ? (size_t)argc - 1 : 0, &err);
     if (status == TD_OK)
         status = run(&session, &line, &err);
     td_command_line_clear(&line);

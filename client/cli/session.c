@@ -136,7 +136,6 @@ void td_session_settle(td_session *session)
 
 void td_session_tidy(td_session *session)
 {
-    td_bindings_clear(&session->bindings);
     if (session->client) {
         tidy(session, session->opened_count);
         if (session->failed)

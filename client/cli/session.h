@@ -16,9 +16,9 @@ typedef struct td_session {
     bool terminal; /* standard output is one */
 
     bool in_batch;
-    bool input_taken; /* standard input has a reader */
-    td_bindings bindings;
-    char **opened; /* the contexts that end with this run; the last is the current one */
+    bool input_taken;     /* standard input has a reader */
+    td_bindings bindings; /* the batch clears them */
+    char **opened;        /* the contexts that end with this run; the last is the current one */
     size_t opened_count;
     size_t opened_capacity;
     bool *unsettled; /* for each worker: it may have references that end with this run */

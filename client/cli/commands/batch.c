@@ -6,6 +6,7 @@
 #include "client/cli/batch/lines.h"
 #include "client/cli/batch/pipeline.h"
 #include "client/cli/batch/purity.h"
+#include "client/cli/dispatch.h"
 #include "client/cli/signals.h"
 #include "client/cli/words.h"
 #include "common/file.h"
@@ -13,6 +14,7 @@
 
 typedef struct batch {
     td_session *session;
+    const td_command_row *table;
     td_lines lines;
     td_words words;
     td_pipeline pipeline;
@@ -67,7 +69,8 @@ static td_status parse_line(batch *run, char *text, td_job **job, td_error *err)
     if (first < words->count && strcmp(words->items[first], "tensorctl") == 0)
         first++;
     TD_CLEANUP(td_command_line_clear) td_command_line line;
-    TD_TRY(td_command_line_parse(&line, words->items + first, words->count - first, err));
+    TD_TRY(
+        td_command_line_parse(&line, run->table, words->items + first, words->count - first, err));
     *job = td_job_new(run->session, &line);
     (*job)->bound = names;
     return TD_OK;
@@ -161,7 +164,7 @@ static td_status run_batch(td_job *job, td_error *err)
     session->input_taken = !path;
     td_signals_catch(session->client);
 
-    batch run = {.session = session, .lines = {.fd = fd}, .pipeline = {.session = session}};
+    batch run = {session, job->line.table, .lines = {.fd = fd}, .pipeline = {.session = session}};
     td_status status = run_lines(&run, err);
     if (status == TD_OK)
         status = td_session_flush(session, err);
@@ -171,6 +174,7 @@ static td_status run_batch(td_job *job, td_error *err)
     session->failed = status != TD_OK;
     fflush(stdout);
     td_pipeline_clear(&run.pipeline);
+    td_bindings_clear(&session->bindings);
     td_purity_clear(&run.purity);
     td_lines_clear(&run.lines);
     free(run.words.items);

@@ -34,7 +34,7 @@ static td_status run(td_job *job, td_error *err)
     signal(SIGALRM, give_up);
     alarm((unsigned)ceil(seconds) + 1);
 
-    td_place place = td_place_find(job->line.tail, job->line.tail_count);
+    td_place place = td_place_find(job->line.table, job->line.tail, job->line.tail_count);
     /* The shell has expanded nothing. */
     bool at_home = place.cluster && strncmp(place.cluster, "~/", 2) == 0 && getenv("HOME");
     TD_AUTO_FREE char *path = at_home ? td_format("%s%s", getenv("HOME"), place.cluster + 1) : NULL;

@@ -1,5 +1,4 @@
 #include "client/cli/arguments.h"
-#include "client/cli/settings.h"
 
 static td_status run(td_job *job, td_error *err)
 {

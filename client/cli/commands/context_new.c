@@ -1,5 +1,5 @@
+#include "client/cli/job.h"
 #include "client/cli/output.h"
-#include "client/cli/settings.h"
 
 static td_status run(td_job *job, td_error *err)
 {

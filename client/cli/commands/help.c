@@ -30,12 +30,12 @@ static void print_examples(const char *lines)
     }
 }
 
-static void print_overview(void)
+static void print_overview(const td_command_row *table)
 {
     puts("Usage: tensorctl COMMAND [ARGUMENT...] [OPTION...]\n\n"
          "Runs tensor ops on tensord workers, and backward passes across them.");
     const char *heading = "";
-    for (const td_command_row *row = td_commands; row->command; row++) {
+    for (const td_command_row *row = table; row->command; row++) {
         if (strcmp(heading, row->heading) != 0)
             printf("\n%s:\n", heading = row->heading);
         printf("  %-20s %s\n", row->command->name, row->command->summary);
@@ -61,10 +61,10 @@ static void print_command(const td_command *command)
     print_examples(command->examples);
 }
 
-static void print_family(const char *family)
+static void print_family(const td_command_row *table, const char *family)
 {
     puts("Usage:");
-    for (const td_command_row *row = td_commands; row->command; row++) {
+    for (const td_command_row *row = table; row->command; row++) {
         if (td_command_member(row->command, family))
             printf("  tensorctl %s %s\n      %s\n", row->command->name, row->command->usage,
                    row->command->summary);
@@ -104,10 +104,10 @@ static void print_json(const td_command_row *row)
     fputs("}]}", stdout);
 }
 
-static void print_json_list(const td_command *only)
+static void print_json_list(const td_command_row *table, const td_command *only)
 {
     const char *before = "[";
-    for (const td_command_row *row = td_commands; row->command; row++) {
+    for (const td_command_row *row = table; row->command; row++) {
         if (only && only != row->command)
             continue;
         fputs(before, stdout);
@@ -119,24 +119,26 @@ static void print_json_list(const td_command *only)
 
 static td_status run(td_job *job, td_error *err)
 {
+    const td_command_row *table = job->line.table;
     const td_command *command = NULL;
     size_t used = 0;
     if (td_job_flag(job, TD_FLAG_VERSION)) {
         printf(job->json ? "{\"version\": \"%s\"}\n" : "tensorctl %s\n", tensord_version());
         return TD_OK;
     }
-    if (job->line.count == 1 && !job->json && td_command_is_family(td_job_argument(job, 0))) {
-        print_family(td_job_argument(job, 0));
+    if (job->line.count == 1 && !job->json &&
+        td_command_is_family(table, td_job_argument(job, 0))) {
+        print_family(table, td_job_argument(job, 0));
         return TD_OK;
     }
     if (job->line.count > 0)
-        TD_TRY(td_command_find(job->line.arguments, job->line.count, &command, &used, err));
+        TD_TRY(td_command_find(table, job->line.arguments, job->line.count, &command, &used, err));
     if (job->json)
-        print_json_list(command);
+        print_json_list(table, command);
     else if (command)
         print_command(command);
     else
-        print_overview();
+        print_overview(table);
     return TD_OK;
 }
 

@@ -2,7 +2,6 @@
 
 #include "client/cli/naming.h"
 #include "client/cli/output.h"
-#include "client/cli/settings.h"
 #include "client/cli/words.h"
 #include "client/formats/shards.h"
 #include "common/memory.h"

@@ -1,7 +1,6 @@
 #include <string.h>
 
 #include "client/cli/listing.h"
-#include "client/cli/settings.h"
 #include "common/memory.h"
 #include "common/text.h"
 

@@ -4,7 +4,6 @@
 #include "client/cli/grid.h"
 #include "client/cli/output.h"
 #include "client/cli/profiling.h"
-#include "client/cli/settings.h"
 #include "client/lib/spool.h"
 #include "common/memory.h"
 

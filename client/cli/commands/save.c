@@ -4,7 +4,6 @@
 #include "client/cli/listing.h"
 #include "client/cli/naming.h"
 #include "client/cli/output.h"
-#include "client/cli/settings.h"
 #include "client/cli/words.h"
 #include "common/memory.h"
 #include "common/names.h"

@@ -1,6 +1,6 @@
 #include <stdio.h>
 
-#include "client/cli/settings.h"
+#include "client/cli/job.h"
 #include "client/cli/worker_row.h"
 #include "common/memory.h"
 

@@ -1,6 +1,5 @@
 #include "client/cli/job.h"
 #include "client/cli/output.h"
-#include "client/cli/settings.h"
 #include "common/memory.h"
 
 static td_status run(td_job *job, td_error *err)

@@ -1,9 +1,9 @@
 #include <math.h>
 #include <string.h>
 
+#include "client/cli/job.h"
 #include "client/cli/output.h"
 #include "client/cli/screen.h"
-#include "client/cli/settings.h"
 #include "client/cli/signals.h"
 #include "client/cli/worker_row.h"
 #include "client/lib/value.h"

@@ -4,9 +4,9 @@
 #include <unistd.h>
 
 #include "client/cli/folder.h"
+#include "client/cli/job.h"
 #include "client/cli/output.h"
 #include "client/cli/process.h"
-#include "client/cli/settings.h"
 #include "client/cli/signals.h"
 #include "common/clock.h"
 #include "common/memory.h"

@@ -57,7 +57,7 @@ static void offer_commands(td_offers *offers)
 {
     const char *family = offers->place->family;
     char last[32] = "";
-    for (const td_command_row *row = td_commands; row->command; row++) {
+    for (const td_command_row *row = offers->place->table; row->command; row++) {
         const char *name = family ? td_command_member(row->command, family) : row->command->name;
         if (!name)
             continue;

@@ -1,5 +1,6 @@
 #include "client/cli/complete/place.h"
 
+#include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -53,9 +54,9 @@ static void read_arguments(td_place *place, char *const *arguments, size_t count
             place->worker = arguments[i];
     }
     want_argument(place, count);
-    if (strcmp(place->wanted, "COMMAND") != 0 && place->command != &td_command_help)
+    if (strcmp(place->wanted, "COMMAND") != 0 && strcmp(place->command->name, "help") != 0)
         return;
-    bool in_family = count == 1 && td_command_is_family(arguments[0]);
+    bool in_family = count == 1 && td_command_is_family(place->table, arguments[0]);
     place->family = in_family ? arguments[0] : NULL;
     want(place, count == 0 || in_family ? "COMMAND" : "");
 }
@@ -98,18 +99,18 @@ static void read_option(td_place *place)
     place->lead = (size_t)(value - place->word);
 }
 
-td_place td_place_find(char *const *words, size_t count)
+td_place td_place_find(const td_command_row *table, char *const *words, size_t count)
 {
-    td_place place = {.flag = TD_FLAG_END, .word = count ? words[--count] : ""};
+    td_place place = {table, .flag = TD_FLAG_END, .word = count ? words[--count] : ""};
     TD_AUTO_FREE char **arguments = TD_NEW_ARRAY(char *, count + 1);
     size_t dashes = SIZE_MAX;
     size_t given = pass_options(&place, words, count, arguments, &dashes);
 
     size_t used = 0;
     td_error ignored;
-    if (td_command_find(arguments, given, &place.command, &used, &ignored) == TD_OK) {
+    if (td_command_find(table, arguments, given, &place.command, &used, &ignored) == TD_OK) {
         read_arguments(&place, arguments + used, given - used);
-    } else if (given == 0 || (given == 1 && td_command_is_family(arguments[0]))) {
+    } else if (given == 0 || (given == 1 && td_command_is_family(table, arguments[0]))) {
         place.family = arguments[0];
         want(&place, "COMMAND");
     }

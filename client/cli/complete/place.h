@@ -4,6 +4,7 @@
 #include "client/cli/command.h"
 
 typedef struct td_place {
+    const td_command_row *table;
     const td_command *command; /* NULL until the words name one */
     const char *family;        /* the first word of a command whose second comes here, or NULL */
     td_flag flag;              /* whose value comes here, or TD_FLAG_END */
@@ -20,4 +21,4 @@ typedef struct td_place {
 } td_place;
 
 /* `words` follow the program's name, and the last of them is being typed. It borrows them. */
-td_place td_place_find(char *const *words, size_t count);
+td_place td_place_find(const td_command_row *table, char *const *words, size_t count);

@@ -1,4 +1,4 @@
-#include "client/cli/settings.h"
+#include "client/cli/dispatch.h"
 
 #include <string.h>
 
@@ -29,19 +29,6 @@ static tensord_status on_sink_write(void *user, const void *bytes, size_t size,
     td_error err;
     td_writer *writer = ((td_job *)user)->destination.writer;
     return td_error_export(td_writer_write(writer, bytes, size, &err), &err, error);
-}
-
-td_status td_job_context(const td_job *job, const char **context, td_error *err)
-{
-    const char *given = td_job_flag(job, TD_FLAG_CONTEXT);
-    *context = td_session_context(job->session);
-    if (given)
-        TD_TRY(td_argument_text(job, given, context, err));
-    if (*context && !**context)
-        return td_fail(err, TD_INVALID,
-                       "the context is empty: give --context or TENSORD_CONTEXT an id from "
-                       "'tensorctl context new', or leave them unset");
-    return TD_OK;
 }
 
 static td_status apply_context(td_job *job, td_error *err)
@@ -102,7 +89,7 @@ static td_status apply_output(td_job *job, td_error *err)
     return td_destination_init(&job->destination, path ? path : "-", format, err);
 }
 
-td_status td_job_apply_settings(td_job *job, td_error *err)
+static td_status apply_settings(td_job *job, td_error *err)
 {
     static const struct {
         td_flag flag;
@@ -138,15 +125,37 @@ td_status td_job_apply_settings(td_job *job, td_error *err)
     return apply_output(job, err);
 }
 
-td_print_style td_job_style(const td_job *job)
+static td_status check_place(const td_job *job, td_error *err)
 {
-    if (job->json)
-        return TD_PRINT_JSON;
-    return job->session->terminal ? TD_PRINT_TERMINAL : TD_PRINT_PLAIN;
+    const td_command *command = job->line.command;
+    if (!job->session->in_batch)
+        return TD_OK;
+    if (command->traits & TD_NOT_IN_BATCH)
+        return td_fail(err, TD_INVALID, "%s cannot run in a batch", command->name);
+    if (td_job_flag(job, TD_FLAG_CLUSTER))
+        return td_fail(err, TD_INVALID, "give --cluster to the batch, not to one of its lines");
+    if (td_job_flag(job, TD_FLAG_PROFILE) || td_job_flag(job, TD_FLAG_PROFILE_SHAPES) ||
+        td_job_flag(job, TD_FLAG_PROFILE_MEMORY))
+        return td_fail(err, TD_INVALID, "give --profile to the batch, not to one of its lines");
+    if (job->bound && !(command->traits & (TD_GIVES_VALUES | TD_GIVES_REFERENCES)))
+        return td_fail(err, TD_INVALID, "%s has no result to bind", command->name);
+    if (job->bound && (td_job_flag(job, TD_FLAG_OUTPUT) || td_job_flag(job, TD_FLAG_FORMAT)))
+        return td_fail(err, TD_INVALID, "a result cannot be both bound and written to a file");
+    return TD_OK;
 }
 
-tensord_options td_job_plain_options(const td_job *job)
+td_status td_job_begin(td_job *job, td_error *err)
 {
-    return (tensord_options){.size = sizeof(tensord_options),
-                             .timeout = job->timeout > 0 ? job->timeout : TENSORD_FOREVER};
+    TD_TRY(check_place(job, err));
+    TD_TRY(apply_settings(job, err));
+    if (!(job->line.command->traits & TD_OFFLINE))
+        TD_TRY(td_session_connect(job->session, err));
+    TD_TRY(job->line.command->run(job, err));
+    if (!(job->options.flags & TENSORD_DETACHED) && !job->options.names) {
+        for (size_t i = 0; i < job->promised_count; i++) {
+            if (job->promised[i])
+                td_session_own(job->session, job->promised[i]);
+        }
+    }
+    return TD_OK;
 }
