@@ -11,14 +11,14 @@ td_job *td_job_new(td_session *session, td_command_line *line)
     td_job *job = TD_NEW(td_job);
     job->session = session;
     job->line = *line;
-    job->holders = 1;
+    job->refcount = 1;
     *line = (td_command_line){0};
     return job;
 }
 
 td_job *td_job_ref(td_job *job)
 {
-    job->holders++;
+    job->refcount++;
     return job;
 }
 
@@ -39,7 +39,7 @@ static void release_inputs(td_job *job)
 
 void td_job_unref(td_job *job) // NOLINT(misc-no-recursion): an echo has none of its own
 {
-    if (!job || --job->holders > 0)
+    if (!job || --job->refcount > 0)
         return;
     if (job->future && !tensord_future_done(job->future))
         tensord_future_abandon(job->future);
@@ -102,7 +102,7 @@ td_status td_job_deliver(td_job *job, td_error *err)
     return TD_OK;
 }
 
-void td_job_withdraw(td_job *job, int64_t deadline)
+void td_job_cancel(td_job *job, int64_t deadline)
 {
     if (!job->future)
         return;

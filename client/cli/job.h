@@ -1,5 +1,5 @@
 /* One run of a command, from the command line or from a batch: td_job_begin(), a wait for its
- * request if it left one, then td_job_deliver(), or td_job_withdraw() if anything failed. */
+ * request if it left one, then td_job_deliver(), or td_job_cancel() if anything failed. */
 #pragma once
 
 #include "client/cli/destination.h"
@@ -38,7 +38,7 @@ struct td_job {
     td_destination destination;
     td_progress progress;
 
-    size_t holders;
+    size_t refcount;
 };
 
 /* Takes the command line. */
@@ -53,7 +53,7 @@ bool td_job_runs_alone(const td_job *job);
 td_status td_job_deliver(td_job *job, td_error *err);
 
 /* Cancels the request, and drops the unnamed references that it made and nobody will hear of. */
-void td_job_withdraw(td_job *job, int64_t deadline);
+void td_job_cancel(td_job *job, int64_t deadline);
 
 /* ---- For commands */
 

@@ -75,12 +75,12 @@ static td_status run(td_session *session, td_command_line *line, td_error *err)
         status = td_job_deliver(job, err);
     if (status != TD_OK) {
         session->failed = true;
-        td_job_withdraw(job, td_session_tidy_deadline(session));
+        td_job_cancel(job, td_session_release_deadline(session));
         session->reader_gone |= lost_its_reader(job);
     }
     td_job_unref(job);
     fflush(stdout);
-    td_session_tidy(session);
+    td_session_release(session);
     /* The trace of a command that failed is written too. */
     td_error unwritten;
     if (profiling.profile && finish_profile(&profiling, spool, &unwritten) != TD_OK &&
@@ -94,7 +94,7 @@ static td_status run(td_session *session, td_command_line *line, td_error *err)
 int main(int argc, char **argv)
 {
     occupy_standard_descriptors();
-    /* Both become errors of the write, so that there is time to tidy up. */
+    /* Both become errors of the write, so that there is time to clean up. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
 

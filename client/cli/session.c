@@ -12,8 +12,8 @@
 
 enum {
     DEFAULT_TIMEOUT_SECONDS = 60,
-    TIDY_SECONDS = 10,
-    HURRIED_TIDY_SECONDS = 2,
+    RELEASE_SECONDS = 10,
+    FAILED_RELEASE_SECONDS = 2,
 };
 
 td_status td_session_init(td_session *session, const td_command_line *line, td_error *err)
@@ -93,9 +93,9 @@ void td_session_own(td_session *session, tensord_ref *ref)
         session->unsettled[index] = true;
 }
 
-int64_t td_session_tidy_deadline(const td_session *session)
+int64_t td_session_release_deadline(const td_session *session)
 {
-    double seconds = session->failed ? HURRIED_TIDY_SECONDS : TIDY_SECONDS;
+    double seconds = session->failed ? FAILED_RELEASE_SECONDS : RELEASE_SECONDS;
     if (session->timeout > 0)
         seconds = TD_MIN(seconds, session->timeout);
     return td_now() + (int64_t)(seconds * TD_SECOND);
@@ -109,7 +109,7 @@ void td_future_await(tensord_future *future, int64_t deadline)
 
 /* Failures do not matter here: the workers free all of it anyway when the connections end. Waiting
  * only makes sure that the user's next command sees it gone. */
-static void tidy(td_session *session, size_t contexts)
+static void await_release(td_session *session, size_t contexts)
 {
     size_t workers = tensord_worker_count(session->client);
     TD_AUTO_FREE tensord_future **futures = TD_NEW_ARRAY(tensord_future *, contexts + workers);
@@ -122,7 +122,7 @@ static void tidy(td_session *session, size_t contexts)
                 session->client, tensord_worker_name(session->client, i), NULL);
         session->unsettled[i] = false;
     }
-    int64_t deadline = td_session_tidy_deadline(session);
+    int64_t deadline = td_session_release_deadline(session);
     for (size_t i = 0; i < count; i++) {
         td_future_await(futures[i], deadline);
         tensord_future_free(futures[i]);
@@ -131,13 +131,13 @@ static void tidy(td_session *session, size_t contexts)
 
 void td_session_settle(td_session *session)
 {
-    tidy(session, 0);
+    await_release(session, 0);
 }
 
-void td_session_tidy(td_session *session)
+void td_session_release(td_session *session)
 {
     if (session->client) {
-        tidy(session, session->opened_count);
+        await_release(session, session->opened_count);
         if (session->failed)
             tensord_poll(session->client, -1, 0); /* sends the cancels */
     }

@@ -23,7 +23,7 @@ typedef struct td_session {
     size_t opened_capacity;
     bool *unsettled; /* for each worker: it may have references that end with this run */
 
-    bool failed;      /* so a worker may hang, and tidying up waits less */
+    bool failed;      /* so a worker may hang, and cleaning up waits less */
     bool reader_gone; /* standard output is a pipe that nobody reads any more */
     int exit_status;  /* when the run succeeds */
     int exit_signal;
@@ -33,7 +33,7 @@ typedef struct td_session {
 td_status td_session_init(td_session *session, const td_command_line *line, td_error *err);
 
 /* Frees what ends with this run, and waits briefly until the workers have done so. */
-void td_session_tidy(td_session *session);
+void td_session_release(td_session *session);
 
 /* Disconnects, after that. */
 void td_session_close(td_session *session);
@@ -56,8 +56,8 @@ void td_session_own(td_session *session, tensord_ref *ref);
 /* Waits, briefly, until the workers have seen the drops of all released handles. */
 void td_session_settle(td_session *session);
 
-/* When to give up on tidying that starts now. */
-int64_t td_session_tidy_deadline(const td_session *session);
+/* When to give up on a cleanup that starts now. */
+int64_t td_session_release_deadline(const td_session *session);
 
 /* Waits for a request and gives its status. A signal ends the wait, but not the request. */
 td_status td_session_wait(td_session *session, tensord_future *future, td_error *err);

@@ -11,7 +11,7 @@ void td_signals_catch(tensord_client *client);
 /* Call it before the client is closed. */
 void td_signals_forget_client(void);
 
-/* The signal that came, or 0. Asking earns a few more seconds to tidy up. */
+/* The signal that came, or 0. Asking earns a few more seconds to clean up. */
 int td_signal_caught(void);
 
 _Noreturn void td_signal_die(int number);

@@ -8,11 +8,11 @@
 #include "client/formats/zip.h"
 #include "common/memory.h"
 
-typedef struct member {
+typedef struct zip_member {
     td_zip_member fields;
     uint64_t size, packed_size, offset;
     uint64_t next; /* where the directory's next record is */
-} member;
+} zip_member;
 
 static td_status damaged(const char *what, td_error *err)
 {
@@ -62,7 +62,7 @@ static td_status find_directory(td_region file, uint64_t *start, uint64_t *stop,
     return TD_OK;
 }
 
-static void apply_zip64(const uint8_t *extra, size_t size, member *found)
+static void apply_zip64(const uint8_t *extra, size_t size, zip_member *found)
 {
     uint64_t *const fields[] = {&found->size, &found->packed_size, &found->offset};
     for (size_t at = 0; at + 4 <= size;) {
@@ -80,7 +80,7 @@ static void apply_zip64(const uint8_t *extra, size_t size, member *found)
 }
 
 /* The caller frees `*name`. */
-static td_status read_record(td_region file, uint64_t offset, member *found, char **name,
+static td_status read_record(td_region file, uint64_t offset, zip_member *found, char **name,
                              td_error *err)
 {
     td_zip_central record;
@@ -91,8 +91,8 @@ static td_status read_record(td_region file, uint64_t offset, member *found, cha
     size_t rest = name_length + record.member.extra_length;
     *name = td_allocate(rest + 1, 1);
     TD_TRY(td_region_read(file, offset + sizeof record, *name, rest, err));
-    *found = (member){record.member, record.member.size, record.member.packed_size, record.offset,
-                      offset + sizeof record + rest + record.comment_length};
+    *found = (zip_member){record.member, record.member.size, record.member.packed_size,
+                          record.offset, offset + sizeof record + rest + record.comment_length};
     apply_zip64((uint8_t *)*name + name_length, record.member.extra_length, found);
     (*name)[name_length] = '\0';
     if (strlen(*name) < name_length || found->offset > file.size || found->packed_size > file.size)
@@ -119,7 +119,7 @@ static td_status refuse_other_archives(const char *name, td_error *err)
 
 static td_status add_member(td_source *source, uint64_t *offset, bool *has_arrays, td_error *err)
 {
-    member found;
+    zip_member found;
     TD_AUTO_FREE char *name = NULL;
     TD_TRY(read_record(source->region, *offset, &found, &name, err));
     TD_TRY(refuse_other_archives(name, err));
@@ -134,7 +134,7 @@ static td_status add_member(td_source *source, uint64_t *offset, bool *has_array
     return td_source_add(source, name, entry, err);
 }
 
-static td_status open_member(td_source *source, const member *found, td_error *err)
+static td_status open_member(td_source *source, const zip_member *found, td_error *err)
 {
     td_region file = source->region;
     if (found->fields.flags & TD_ZIP_ENCRYPTED)
@@ -158,7 +158,7 @@ static td_status open_member(td_source *source, const member *found, td_error *e
 
 static td_status select_member(td_source *source, const td_entry *entry, td_error *err)
 {
-    member found;
+    zip_member found;
     TD_AUTO_FREE char *name = NULL;
     TD_TRY(read_record(source->region, entry->description, &found, &name, err));
     TD_TRY(open_member(source, &found, err));

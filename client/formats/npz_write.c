@@ -24,14 +24,14 @@ typedef struct __attribute__((packed)) zip64_extra {
     uint64_t size, packed_size, offset;
 } zip64_extra;
 
-typedef struct member {
+typedef struct written_member {
     uint64_t offset, size;
     uint32_t crc;
-} member;
+} written_member;
 
 typedef struct archive {
     uint64_t size;
-    member members[];
+    written_member members[];
 } archive;
 
 static void put(td_sink *sink, const void *bytes, size_t size)
@@ -65,10 +65,10 @@ static td_status check_paths(td_sink *sink, td_error *err)
 
 static void begin_file(td_sink *sink)
 {
-    sink->state = td_allocate(1, sizeof(archive) + sink->count * sizeof(member));
+    sink->state = td_allocate(1, sizeof(archive) + sink->count * sizeof(written_member));
 }
 
-static member *member_at(const td_sink *sink, size_t index)
+static written_member *member_at(const td_sink *sink, size_t index)
 {
     return &((archive *)sink->state)->members[index];
 }
@@ -90,7 +90,7 @@ static td_zip_member describe(const td_sink *sink, size_t index, size_t extra_le
 
 static void put_name_and_extra(td_sink *sink, size_t index, size_t extra_length)
 {
-    const member *item = member_at(sink, index);
+    const written_member *item = member_at(sink, index);
     zip64_extra extra = {TD_ZIP64_EXTRA, (uint16_t)(extra_length - offsetof(zip64_extra, size)),
                          item->size, item->size, item->offset};
     put(sink, sink->tensors[index].name, strlen(sink->tensors[index].name));
@@ -100,7 +100,7 @@ static void put_name_and_extra(td_sink *sink, size_t index, size_t extra_length)
 
 static void put_content(td_sink *sink, const void *bytes, size_t size)
 {
-    member *item = member_at(sink, sink->index);
+    written_member *item = member_at(sink, sink->index);
     item->crc = (uint32_t)crc32_z(item->crc, bytes, size);
     put(sink, bytes, size);
 }
@@ -110,7 +110,7 @@ static void begin_member(td_sink *sink)
     const td_array_info *info = &sink->tensors[sink->index];
     const archive *file = sink->state;
     td_npy_header header = td_npy_header_for(info);
-    *member_at(sink, sink->index) = (member){file->size, header.size + info->bytes};
+    *member_at(sink, sink->index) = (written_member){file->size, header.size + info->bytes};
     size_t extra_length = offsetof(zip64_extra, offset);
     td_zip_local local = {TD_ZIP_LOCAL_MARK, describe(sink, sink->index, extra_length)};
     put(sink, &local, sizeof local);
@@ -122,7 +122,7 @@ static void begin_member(td_sink *sink)
  */
 static void end_member(td_sink *sink)
 {
-    const member *item = member_at(sink, sink->index);
+    const written_member *item = member_at(sink, sink->index);
     td_zip_descriptor descriptor = {TD_ZIP_DESCRIPTOR_MARK, item->crc, item->size, item->size};
     if (td_output_can_patch(sink->output))
         td_output_patch(sink->output, item->offset + offsetof(td_zip_local, member.crc), &item->crc,

@@ -4,10 +4,10 @@
 #include <math.h>
 #include <string.h>
 
+#include "client/formats/chunks.h"
 #include "client/formats/digits.h"
 #include "client/formats/excerpt.h"
 #include "client/formats/number.h"
-#include "client/formats/pieces.h"
 #include "client/formats/preview.h"
 
 enum {
@@ -23,7 +23,7 @@ struct td_printer {
     td_array_info info;
     char *device;
     td_preview *preview;
-    td_pieces pieces;
+    td_chunks chunks;
     uint64_t left; /* elements */
     int64_t place[TD_MAX_RANK];
 };
@@ -73,7 +73,7 @@ static void print_elements(td_printer *printer, const char *elements, size_t cou
 {
     char text[8192];
     char *end = text;
-    for (size_t i = 0; i < count; i++, elements += printer->pieces.element_size) {
+    for (size_t i = 0; i < count; i++, elements += printer->chunks.element_size) {
         end += write_element(printer->style, printer->info.dtype, elements, end);
         end = write_separator(printer, end);
         if (i + 1 == count || end > text + sizeof text - LONGEST_ITEM) {
@@ -141,7 +141,7 @@ static td_printer *new_printer(FILE *out, td_print_style style, const td_array_i
 {
     td_printer *printer = TD_NEW(td_printer);
     *printer = (td_printer){out, style, .info = *info, .left = 1};
-    printer->pieces.element_size = td_dtype_size(info->dtype);
+    printer->chunks.element_size = td_dtype_size(info->dtype);
     for (size_t i = 0; i < info->rank; i++)
         printer->left *= (uint64_t)info->shape[i];
     return printer;
@@ -177,7 +177,7 @@ void td_printer_push(td_printer *printer, const void *bytes, size_t size)
 {
     for (const char *rest = bytes; size > 0 && printer->left > 0;) {
         const void *elements;
-        size_t count = td_pieces_take(&printer->pieces, &rest, &size, &elements);
+        size_t count = td_chunks_take(&printer->chunks, &rest, &size, &elements);
         count = TD_MIN(count, printer->left);
         if (printer->preview)
             td_preview_push(printer->preview, elements, count);
@@ -202,7 +202,7 @@ void td_print_tensor(FILE *out, td_print_style style, const td_array_info *info,
                      const char *device)
 {
     td_printer *printer = td_printer_new(out, style, info, device);
-    td_printer_push(printer, data, printer->left * printer->pieces.element_size);
+    td_printer_push(printer, data, printer->left * printer->chunks.element_size);
     td_printer_free(printer);
 }
 

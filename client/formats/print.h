@@ -24,7 +24,7 @@ typedef enum td_print_style {
 void td_print_tensor(FILE *out, td_print_style style, const td_array_info *info, const void *data,
                      const char *device);
 
-/* The same in constant memory, for bytes that come in pieces of any size and alignment. Push all
+/* The same in constant memory, for bytes that come in chunks of any size and alignment. Push all
  * of the tensor's bytes, or fewer to give up, then free the printer, which flushes to `out`. */
 typedef struct td_printer td_printer;
 td_printer *td_printer_new(FILE *out, td_print_style style, const td_array_info *info,

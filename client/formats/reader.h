@@ -86,7 +86,7 @@ void td_reader_convert_unsigned_only(td_reader *reader);
  * the last. Tensors that are passed over may have dtypes that we lack. */
 td_status td_reader_select(td_reader *reader, size_t index, td_array_info *info, td_error *err);
 
-/* Delivers exactly the next `size` bytes of the selected tensor. Pieces may have any size and
+/* Delivers exactly the next `size` bytes of the selected tensor. Chunks may have any size and
  * alignment, but must not add up to more than its bytes. The read that would deliver a tensor's
  * last byte first checks all that can be checked by then, so that an upload can be abandoned. */
 td_status td_reader_read(td_reader *reader, void *buffer, size_t size, td_error *err);

@@ -10,13 +10,13 @@ typedef struct box {
     int64_t size[TD_MAX_RANK];
 } box;
 
-typedef struct job {
+typedef struct transposition {
     box whole, tile; /* the tiles at the far edges may be smaller */
     size_t element_size;
     td_region from;
     int to;
     char *columns, *rows; /* one tile, in each order */
-} job;
+} transposition;
 
 /* Which dimension varies the `i`th fastest. */
 static size_t axis(const box *shape, bool column_major, size_t i)
@@ -82,7 +82,7 @@ static void reorder(const char *columns, const box *shape, size_t element_size, 
 }
 
 /* Reads a tile from the source if `column_major`, and otherwise writes it to the target. */
-static td_status move_tile(const job *work, const int64_t *corner, const box *tile,
+static td_status move_tile(const transposition *work, const int64_t *corner, const box *tile,
                            bool column_major, td_error *err)
 {
     const box *whole = &work->whole;
@@ -110,7 +110,7 @@ static td_status move_tile(const job *work, const int64_t *corner, const box *ti
     return TD_OK;
 }
 
-static td_status move_tiles(const job *work, td_error *err)
+static td_status move_tiles(const transposition *work, td_error *err)
 {
     int64_t corner[TD_MAX_RANK] = {0};
     do {
@@ -132,7 +132,8 @@ td_status td_transpose(td_input *input, const td_array_info *info, size_t tile_b
     TD_AUTO_FREE char *out = malloc(size);
     if (!in || !out)
         return td_fail(err, TD_LIMIT, "no memory to reorder %zu bytes", size);
-    job work = {{info->rank}, .element_size = td_dtype_size(info->dtype), .columns = in, out};
+    transposition work = {
+        {info->rank}, .element_size = td_dtype_size(info->dtype), .columns = in, out};
     memcpy(work.whole.size, info->shape, sizeof info->shape);
     if (size == info->bytes) {
         TD_TRY(td_input_read(input, in, size, err));

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "client/formats/pieces.h"
+#include "client/formats/chunks.h"
 #include "client/formats/sink.h"
 #include "client/formats/tensor_names.h"
 
@@ -22,7 +22,7 @@ struct td_writer {
     td_sink sink;
     bool *widened; /* for each tensor: whether it comes as bfloat16 and is stored as float32 */
     uint64_t left; /* of the bytes that come for the current one */
-    td_pieces pieces;
+    td_chunks chunks;
 };
 
 /* If `status` is a failure, names the file in its message. */
@@ -105,7 +105,7 @@ td_status td_writer_open(const char *path, td_file_type type, const td_array_inf
 {
     TD_CLEANUP(td_writer_cleanup) td_writer *opened = TD_NEW(td_writer);
     opened->label = td_strdup(strcmp(path, "-") == 0 ? "standard output" : path);
-    opened->pieces.element_size = td_dtype_size(TD_BFLOAT16);
+    opened->chunks.element_size = td_dtype_size(TD_BFLOAT16);
     *writer = NULL;
     TD_TRY(blame(plan(opened, type.format, tensors, count, err), opened, err));
     TD_TRY(blame(td_output_open(path, type.gzip, &opened->sink.output, err), opened, err));
@@ -130,7 +130,7 @@ static void store(td_writer *writer, const void *bytes, size_t size)
 static void store_widened(td_writer *writer, const char *bytes, size_t size)
 {
     const void *halves;
-    size_t count = td_pieces_take(&writer->pieces, &bytes, &size, &halves);
+    size_t count = td_chunks_take(&writer->chunks, &bytes, &size, &halves);
     uint16_t floats[1024][2];
     for (size_t done = 0; done < count; done += TD_COUNT(floats)) {
         size_t part = TD_MIN(count - done, TD_COUNT(floats));

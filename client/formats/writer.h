@@ -20,7 +20,7 @@ typedef struct td_writer td_writer;
 td_status td_writer_open(const char *path, td_file_type type, const td_array_info *tensors,
                          size_t count, td_writer **writer, td_error *err);
 
-/* Takes the tensors' bytes, one tensor after another, in pieces of any size and alignment. */
+/* Takes the tensors' bytes, one tensor after another, in chunks of any size and alignment. */
 td_status td_writer_write(td_writer *writer, const void *bytes, size_t size, td_error *err);
 
 /* Fails if bytes are missing. Otherwise syncs the file and moves it into place. */

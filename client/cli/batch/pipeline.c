@@ -118,9 +118,9 @@ void td_pipeline_clear(td_pipeline *pipeline)
         if (entry_at(pipeline, i)->job->future)
             tensord_future_cancel(entry_at(pipeline, i)->job->future);
     }
-    int64_t deadline = td_session_tidy_deadline(pipeline->session);
+    int64_t deadline = td_session_release_deadline(pipeline->session);
     while (pipeline->count > 0) {
-        td_job_withdraw(entry_at(pipeline, 0)->job, deadline);
+        td_job_cancel(entry_at(pipeline, 0)->job, deadline);
         pop(pipeline);
     }
 }

@@ -30,9 +30,9 @@ static void rewrite(FILE *out, char *text, const td_cluster_edit *edit)
         fprintf(out, "\n[worker %s]\naddress = %s\n", edit->add_worker, edit->address);
 }
 
-td_status td_cluster_edit_draft(td_ledger *ledger, const td_cluster_edit *edit, td_error *err)
+td_status td_cluster_edit_draft(td_cert_folder *certs, const td_cluster_edit *edit, td_error *err)
 {
-    const char *path = ledger->cluster->path;
+    const char *path = certs->cluster->path;
     TD_AUTO_FREE char *before = NULL;
     TD_TRY(td_file_read_text(path, &before, err));
     struct stat file;
@@ -43,5 +43,5 @@ td_status td_cluster_edit_draft(td_ledger *ledger, const td_cluster_edit *edit, 
     FILE *out = td_text_stream(&after, &size);
     rewrite(out, before, edit);
     fclose(out);
-    return td_drafts_add_text(&ledger->drafts, path, after, file.st_mode & 0777, err);
+    return td_drafts_add_text(&certs->drafts, path, after, file.st_mode & 0777, err);
 }

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "client/cli/cert/ledger.h"
+#include "client/cli/cert/folder.h"
 #include "client/cli/cert/tar.h"
 #include "common/file.h"
 #include "common/memory.h"
@@ -31,13 +31,13 @@ static void bundle_clear(bundle *b)
     td_secret_free(&b->key);
 }
 
-static td_status gather_own(bundle *b, const td_ledger *ledger, const td_record *record,
+static td_status gather_own(bundle *b, const td_cert_folder *certs, const td_cert_record *record,
                             td_error *err)
 {
-    TD_AUTO_FREE char *path = td_ledger_path(ledger, b->identity.name, ".pem");
-    TD_AUTO_FREE char *key_path = td_ledger_path(ledger, b->identity.name, ".key");
+    TD_AUTO_FREE char *path = td_cert_folder_path(certs, b->identity.name, ".pem");
+    TD_AUTO_FREE char *key_path = td_cert_folder_path(certs, b->identity.name, ".key");
     td_tls *tls = NULL;
-    TD_TRY(td_tls_open(ledger->cluster, path, key_path, &tls, err));
+    TD_TRY(td_tls_open(certs->cluster, path, key_path, &tls, err));
     td_status status = td_tls_check(tls, err);
     td_tls_free(tls);
     TD_TRY(status);
@@ -48,12 +48,12 @@ static td_status gather_own(bundle *b, const td_ledger *ledger, const td_record 
     return TD_OK;
 }
 
-static td_status gather_shared(bundle *b, const td_ledger *ledger, td_error *err)
+static td_status gather_shared(bundle *b, const td_cert_folder *certs, td_error *err)
 {
-    const td_cluster *cluster = ledger->cluster;
+    const td_cluster *cluster = certs->cluster;
     TD_CLEANUP(td_certificates_cleanup) td_certificates *cas = NULL;
     TD_CLEANUP(td_crls_cleanup) td_crls *lists = NULL;
-    TD_TRY(td_ledger_read_trust(ledger, &cas, &lists, err));
+    TD_TRY(td_cert_folder_read_trust(certs, &cas, &lists, err));
     b->ca = td_pem_of_certificates(cas);
     b->revocations = cluster->revocations ? td_pem_of_crls(lists) : NULL;
     TD_AUTO_FREE char *head = td_cluster_head(
@@ -68,11 +68,11 @@ static td_status gather_shared(bundle *b, const td_ledger *ledger, td_error *err
     return TD_OK;
 }
 
-static td_status gather_config(bundle *b, const td_ledger *ledger, const char *address,
+static td_status gather_config(bundle *b, const td_cert_folder *certs, const char *address,
                                td_error *err)
 {
     const char *name = b->identity.name;
-    TD_AUTO_FREE char *path = td_ledger_path(ledger, name, ".conf");
+    TD_AUTO_FREE char *path = td_cert_folder_path(certs, name, ".conf");
     if (access(path, F_OK) == 0)
         return td_file_read_text(path, &b->config, err);
     /* On the host itself its name often stands for loopback, or for an address behind NAT. */
@@ -87,20 +87,20 @@ static td_status gather_config(bundle *b, const td_ledger *ledger, const char *a
 
 static td_status gather(bundle *b, const td_job *job, td_error *err)
 {
-    TD_CLEANUP(td_ledger_close) td_ledger ledger = {0};
-    td_record *record = NULL;
-    TD_TRY(td_ledger_open(&ledger, job, err));
-    TD_TRY(td_ledger_find(&ledger, td_job_argument(job, 0), &record, err));
+    TD_CLEANUP(td_cert_folder_close) td_cert_folder certs = {0};
+    td_cert_record *record = NULL;
+    TD_TRY(td_cert_folder_open(&certs, job, err));
+    TD_TRY(td_cert_folder_find(&certs, td_job_argument(job, 0), &record, err));
     b->identity = record->facts.identity;
-    TD_TRY(gather_own(b, &ledger, record, err));
-    TD_TRY(gather_shared(b, &ledger, err));
+    TD_TRY(gather_own(b, &certs, record, err));
+    TD_TRY(gather_shared(b, &certs, err));
     if (b->identity.role != TD_ROLE_WORKER)
         return TD_OK;
     size_t index = 0;
-    TD_TRY(td_cluster_find(ledger.cluster, b->identity.name, &index, err));
+    TD_TRY(td_cluster_find(certs.cluster, b->identity.name, &index, err));
     if (td_job_flag(job, TD_FLAG_NO_CONFIG))
         return TD_OK;
-    return gather_config(b, &ledger, ledger.cluster->workers[index].address, err);
+    return gather_config(b, &certs, certs.cluster->workers[index].address, err);
 }
 
 static void write_archive(FILE *out, const bundle *b)

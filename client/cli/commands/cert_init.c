@@ -1,6 +1,6 @@
 #include <unistd.h>
 
-#include "client/cli/cert/ledger.h"
+#include "client/cli/cert/folder.h"
 #include "client/cli/folder.h"
 #include "common/file.h"
 #include "common/memory.h"
@@ -8,42 +8,43 @@
 #include "common/net/pem_text.h"
 #include "common/provision.h"
 
-static bool has(const td_ledger *ledger, const char *name, const char *suffix)
+static bool has(const td_cert_folder *certs, const char *name, const char *suffix)
 {
     td_error ignored;
-    return td_ledger_check_free(ledger, name, suffix, &ignored) != TD_OK;
+    return td_cert_folder_check_free(certs, name, suffix, &ignored) != TD_OK;
 }
 
 /* Leaves `ca` empty for a CA whose key is elsewhere. */
-static td_status find_or_make_ca(td_ledger *ledger, const td_job *job, td_signer *ca, td_error *err)
+static td_status find_or_make_ca(td_cert_folder *certs, const td_job *job, td_signer *ca,
+                                 td_error *err)
 {
-    TD_AUTO_FREE char *path = td_ledger_path(ledger, "ca", ".pem");
-    TD_AUTO_FREE char *key = td_ledger_path(ledger, "ca", ".key");
-    TD_AUTO_FREE char *crl = td_ledger_path(ledger, TD_CRL_FILE, "");
-    if (!has(ledger, "ca", ".pem")) {
+    TD_AUTO_FREE char *path = td_cert_folder_path(certs, "ca", ".pem");
+    TD_AUTO_FREE char *key = td_cert_folder_path(certs, "ca", ".key");
+    TD_AUTO_FREE char *crl = td_cert_folder_path(certs, TD_CRL_FILE, "");
+    if (!has(certs, "ca", ".pem")) {
         int days = TD_CA_DAYS;
         TD_TRY(td_cert_days(job, &days, err));
-        TD_TRY(td_ledger_check_free(ledger, "ca", ".key", err));
-        TD_TRY(td_ledger_check_free(ledger, TD_CRL_FILE, "", err));
+        TD_TRY(td_cert_folder_check_free(certs, "ca", ".key", err));
+        TD_TRY(td_cert_folder_check_free(certs, TD_CRL_FILE, "", err));
         TD_TRY(td_authority_create(days, ca, err));
-        return td_certificate_draft(&ledger->drafts, ca, path, key, err);
+        return td_certificate_draft(&certs->drafts, ca, path, key, err);
     }
     if (td_job_flag(job, TD_FLAG_DAYS))
         return td_fail(err, TD_INVALID, "--days is for a new CA, and %s exists", path);
     TD_CLEANUP(td_store_cleanup) X509_STORE *store = NULL;
     td_revocation_facts facts;
     TD_TRY(
-        td_chain_store(path, has(ledger, TD_CRL_FILE, "") ? crl : NULL, NULL, &store, &facts, err));
-    return has(ledger, "ca", ".key") ? td_authority_open(path, key, ca, err) : TD_OK;
+        td_chain_store(path, has(certs, TD_CRL_FILE, "") ? crl : NULL, NULL, &store, &facts, err));
+    return has(certs, "ca", ".key") ? td_authority_open(path, key, ca, err) : TD_OK;
 }
 
-static td_status draft_empty_crl(td_ledger *ledger, const td_signer *ca, td_error *err)
+static td_status draft_empty_crl(td_cert_folder *certs, const td_signer *ca, td_error *err)
 {
     TD_CLEANUP(td_crls_cleanup) td_crls *lists = sk_X509_CRL_new_null();
     TD_TRY(td_authority_revoke(ca, NULL, lists, err));
-    TD_AUTO_FREE char *path = td_ledger_path(ledger, TD_CRL_FILE, "");
+    TD_AUTO_FREE char *path = td_cert_folder_path(certs, TD_CRL_FILE, "");
     TD_AUTO_FREE char *text = td_pem_of_crls(lists);
-    return td_drafts_add_text(&ledger->drafts, path, text, 0644, err);
+    return td_drafts_add_text(&certs->drafts, path, text, 0644, err);
 }
 
 static td_status run(td_job *job, td_error *err)
@@ -55,25 +56,25 @@ static td_status run(td_job *job, td_error *err)
     TD_AUTO_FREE char *folder = realpath(typed, NULL);
     if (!folder)
         return td_file_fail(typed, err);
-    TD_CLEANUP(td_ledger_close) td_ledger ledger = {0};
+    TD_CLEANUP(td_cert_folder_close) td_cert_folder certs = {0};
     TD_CLEANUP(td_signer_clear) td_signer ca = {0};
-    TD_TRY(td_ledger_lock(&ledger, job, folder, err));
-    TD_TRY(td_ledger_check_free(&ledger, TD_CLUSTER_FILE, "", err));
-    TD_TRY(find_or_make_ca(&ledger, job, &ca, err));
+    TD_TRY(td_cert_folder_lock(&certs, job, folder, err));
+    TD_TRY(td_cert_folder_check_free(&certs, TD_CLUSTER_FILE, "", err));
+    TD_TRY(find_or_make_ca(&certs, job, &ca, err));
 
-    bool has_crl = has(&ledger, TD_CRL_FILE, "");
+    bool has_crl = has(&certs, TD_CRL_FILE, "");
     if (ca.key && !has_crl)
-        TD_TRY(draft_empty_crl(&ledger, &ca, err));
-    if (ca.key && !(has(&ledger, "admin", ".pem") && has(&ledger, "admin", ".key"))) {
-        TD_TRY(td_ledger_check_free(&ledger, "admin", ".pem", err));
-        TD_TRY(td_ledger_check_free(&ledger, "admin", ".key", err));
-        TD_TRY(td_ledger_issue(&ledger, &ca, (td_identity){"admin", TD_ROLE_ADMIN},
-                               TD_CERTIFICATE_DAYS, err));
+        TD_TRY(draft_empty_crl(&certs, &ca, err));
+    if (ca.key && !(has(&certs, "admin", ".pem") && has(&certs, "admin", ".key"))) {
+        TD_TRY(td_cert_folder_check_free(&certs, "admin", ".pem", err));
+        TD_TRY(td_cert_folder_check_free(&certs, "admin", ".key", err));
+        TD_TRY(td_cert_folder_issue(&certs, &ca, (td_identity){"admin", TD_ROLE_ADMIN},
+                                    TD_CERTIFICATE_DAYS, err));
     }
-    TD_AUTO_FREE char *path = td_ledger_path(&ledger, TD_CLUSTER_FILE, "");
+    TD_AUTO_FREE char *path = td_cert_folder_path(&certs, TD_CLUSTER_FILE, "");
     TD_AUTO_FREE char *text = td_cluster_head(ca.key || has_crl, "admin");
-    TD_TRY(td_drafts_add_text(&ledger.drafts, path, text, 0644, err));
-    TD_TRY(td_drafts_commit(&ledger.drafts, err));
+    TD_TRY(td_drafts_add_text(&certs.drafts, path, text, 0644, err));
+    TD_TRY(td_drafts_commit(&certs.drafts, err));
     td_folder_print_cluster(path, job->json);
     return TD_OK;
 }

@@ -53,12 +53,12 @@ static td_status check_listing(const td_cluster *cluster, const td_identity *ide
     return TD_OK;
 }
 
-static td_status check_name_is_free(const td_ledger *ledger, const char *name, td_error *err)
+static td_status check_name_is_free(const td_cert_folder *certs, const char *name, td_error *err)
 {
-    td_record *record = NULL;
-    if (td_ledger_find(ledger, name, &record, err) != TD_OK) {
-        TD_TRY(td_ledger_check_free(ledger, name, ".pem", err));
-        return td_ledger_check_free(ledger, name, ".key", err);
+    td_cert_record *record = NULL;
+    if (td_cert_folder_find(certs, name, &record, err) != TD_OK) {
+        TD_TRY(td_cert_folder_check_free(certs, name, ".pem", err));
+        return td_cert_folder_check_free(certs, name, ".key", err);
     }
     if (record->facts.revoked)
         return TD_OK;
@@ -66,12 +66,13 @@ static td_status check_name_is_free(const td_ledger *ledger, const char *name, t
                    name, name);
 }
 
-static td_status finish(td_ledger *ledger, const td_job *job, const td_signer *ca, td_error *err)
+static td_status finish(td_cert_folder *certs, const td_job *job, const td_signer *ca,
+                        td_error *err)
 {
-    TD_TRY(td_drafts_commit(&ledger->drafts, err));
-    td_ledger_print(ledger, job);
+    TD_TRY(td_drafts_commit(&certs->drafts, err));
+    td_cert_folder_print(certs, job);
     time_t end = td_pem_time(X509_get0_notAfter(ca->certificate));
-    if (ledger->records[ledger->count - 1].facts.not_after == end)
+    if (certs->records[certs->count - 1].facts.not_after == end)
         fprintf(stderr, "tensorctl: no certificate outlasts the CA, which expires on %s\n",
                 td_date_text(end).text);
     return TD_OK;
@@ -83,41 +84,41 @@ static td_status issue(td_job *job, td_error *err)
     int days = TD_CERTIFICATE_DAYS;
     TD_TRY(read_identity(job, &identity, err));
     TD_TRY(td_cert_days(job, &days, err));
-    TD_CLEANUP(td_ledger_close) td_ledger ledger = {0};
+    TD_CLEANUP(td_cert_folder_close) td_cert_folder certs = {0};
     TD_CLEANUP(td_signer_clear) td_signer ca = {0};
-    TD_TRY(td_ledger_open(&ledger, job, err));
-    TD_TRY(td_ledger_open_ca(&ledger, &ca, err));
+    TD_TRY(td_cert_folder_open(&certs, job, err));
+    TD_TRY(td_cert_folder_open_ca(&certs, &ca, err));
     td_cluster_edit edit = {identity.name, td_job_flag(job, TD_FLAG_ADDRESS)};
     bool is_new = false;
-    TD_TRY(check_name_is_free(&ledger, identity.name, err));
-    TD_TRY(check_listing(ledger.cluster, &identity, edit.address, &is_new, err));
+    TD_TRY(check_name_is_free(&certs, identity.name, err));
+    TD_TRY(check_listing(certs.cluster, &identity, edit.address, &is_new, err));
     if (is_new)
-        TD_TRY(td_cluster_edit_draft(&ledger, &edit, err));
-    TD_TRY(td_ledger_issue(&ledger, &ca, identity, days, err));
-    return finish(&ledger, job, &ca, err);
+        TD_TRY(td_cluster_edit_draft(&certs, &edit, err));
+    TD_TRY(td_cert_folder_issue(&certs, &ca, identity, days, err));
+    return finish(&certs, job, &ca, err);
 }
 
 static td_status renew(td_job *job, td_error *err)
 {
     int days = TD_CERTIFICATE_DAYS;
     TD_TRY(td_cert_days(job, &days, err));
-    TD_CLEANUP(td_ledger_close) td_ledger ledger = {0};
+    TD_CLEANUP(td_cert_folder_close) td_cert_folder certs = {0};
     TD_CLEANUP(td_signer_clear) td_signer ca = {0};
-    TD_TRY(td_ledger_open(&ledger, job, err));
-    TD_TRY(td_ledger_open_ca(&ledger, &ca, err));
+    TD_TRY(td_cert_folder_open(&certs, job, err));
+    TD_TRY(td_cert_folder_open_ca(&certs, &ca, err));
     for (size_t i = 0; i < job->line.count; i++) {
         const char *name = td_job_argument(job, i);
-        td_record *record = NULL;
-        TD_TRY(td_ledger_find(&ledger, name, &record, err));
+        td_cert_record *record = NULL;
+        TD_TRY(td_cert_folder_find(&certs, name, &record, err));
         if (record->facts.revoked)
             return td_fail(err, TD_DENIED,
                            "the certificate of '%s' is revoked; 'tensorctl cert issue' lets its "
                            "holder in again",
                            name);
         if (!record->chosen)
-            TD_TRY(td_ledger_issue(&ledger, &ca, record->facts.identity, days, err));
+            TD_TRY(td_cert_folder_issue(&certs, &ca, record->facts.identity, days, err));
     }
-    return finish(&ledger, job, &ca, err);
+    return finish(&certs, job, &ca, err);
 }
 
 const td_command td_command_cert_issue = {

@@ -1,23 +1,23 @@
 #include <string.h>
 
-#include "client/cli/cert/ledger.h"
+#include "client/cli/cert/folder.h"
 #include "common/memory.h"
 
 static td_status run(td_job *job, td_error *err)
 {
-    TD_CLEANUP(td_ledger_close) td_ledger ledger = {0};
-    TD_TRY(td_ledger_open(&ledger, job, err));
+    TD_CLEANUP(td_cert_folder_close) td_cert_folder certs = {0};
+    TD_TRY(td_cert_folder_open(&certs, job, err));
     const char *name = td_job_argument(job, 0);
     bool any = !name;
-    for (size_t i = 0; i < ledger.count; i++) {
-        td_record *record = &ledger.records[i];
+    for (size_t i = 0; i < certs.count; i++) {
+        td_cert_record *record = &certs.records[i];
         record->chosen = !name || strcmp(name, record->facts.identity.name) == 0;
         any |= record->chosen;
     }
-    td_record *none = NULL;
+    td_cert_record *none = NULL;
     if (!any)
-        return td_ledger_find(&ledger, name, &none, err);
-    td_ledger_print(&ledger, job);
+        return td_cert_folder_find(&certs, name, &none, err);
+    td_cert_folder_print(&certs, job);
     return TD_OK;
 }
 

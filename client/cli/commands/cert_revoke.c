@@ -6,27 +6,27 @@
 #include "common/net/pem_text.h"
 
 /* A name chooses all of a holder's certificates. It wins over a serial number of its spelling. */
-static td_status choose(td_ledger *ledger, const char *word, td_error *err)
+static td_status choose(td_cert_folder *certs, const char *word, td_error *err)
 {
     size_t count = 0;
     for (int by_serial = 0; by_serial < 2 && !count; by_serial++) {
-        for (size_t i = 0; i < ledger->count; i++) {
-            td_record *record = &ledger->records[i];
+        for (size_t i = 0; i < certs->count; i++) {
+            td_cert_record *record = &certs->records[i];
             bool matches = by_serial ? strcasecmp(word, record->facts.serial) == 0
                                      : strcmp(word, record->facts.identity.name) == 0;
             record->chosen |= matches;
             count += matches;
         }
     }
-    td_record *none = NULL;
-    return count ? TD_OK : td_ledger_find(ledger, word, &none, err);
+    td_cert_record *none = NULL;
+    return count ? TD_OK : td_cert_folder_find(certs, word, &none, err);
 }
 
-static td_status draft_list(td_ledger *ledger, const td_signer *ca, td_error *err)
+static td_status draft_list(td_cert_folder *certs, const td_signer *ca, td_error *err)
 {
     TD_CLEANUP(td_certificates_cleanup) td_certificates *doomed = sk_X509_new_null();
-    for (size_t i = 0; i < ledger->count; i++) {
-        td_record *record = &ledger->records[i];
+    for (size_t i = 0; i < certs->count; i++) {
+        td_cert_record *record = &certs->records[i];
         X509 *certificate = sk_X509_value(record->chain, 0);
         if (!record->chosen || record->facts.revoked || !td_authority_has_issued(ca, certificate))
             continue;
@@ -34,24 +34,25 @@ static td_status draft_list(td_ledger *ledger, const td_signer *ca, td_error *er
             return td_fail(err, TD_FAILED, "cannot revoke: %s", td_openssl_reason());
         record->facts.revoked = true;
     }
-    const char *named = ledger->cluster->revocations;
+    const char *named = certs->cluster->revocations;
     if (named && sk_X509_num(doomed) == 0)
         return TD_OK;
     if (!named)
-        TD_TRY(td_ledger_check_free(ledger, TD_CRL_FILE, "", err));
+        TD_TRY(td_cert_folder_check_free(certs, TD_CRL_FILE, "", err));
     TD_CLEANUP(td_certificates_cleanup) td_certificates *cas = NULL;
     TD_CLEANUP(td_crls_cleanup) td_crls *lists = NULL;
-    TD_TRY(td_ledger_read_trust(ledger, &cas, &lists, err));
+    TD_TRY(td_cert_folder_read_trust(certs, &cas, &lists, err));
     TD_TRY(td_authority_revoke(ca, doomed, lists, err));
-    TD_AUTO_FREE char *path = named ? td_strdup(named) : td_ledger_path(ledger, TD_CRL_FILE, "");
+    TD_AUTO_FREE char *path =
+        named ? td_strdup(named) : td_cert_folder_path(certs, TD_CRL_FILE, "");
     TD_AUTO_FREE char *text = td_pem_of_crls(lists);
-    return td_drafts_add_text(&ledger->drafts, path, text, 0644, err);
+    return td_drafts_add_text(&certs->drafts, path, text, 0644, err);
 }
 
-static td_status check_none_is_left(const td_ledger *ledger, td_error *err)
+static td_status check_none_is_left(const td_cert_folder *certs, td_error *err)
 {
-    for (size_t i = 0; i < ledger->count; i++) {
-        const td_record *record = &ledger->records[i];
+    for (size_t i = 0; i < certs->count; i++) {
+        const td_cert_record *record = &certs->records[i];
         if (record->chosen && record->trusted && !record->facts.revoked)
             return td_fail(err, TD_FAILED,
                            "the certificate %s of '%s' is not revoked: another of the cluster's "
@@ -64,23 +65,23 @@ static td_status check_none_is_left(const td_ledger *ledger, td_error *err)
 static td_status run(td_job *job, td_error *err)
 {
     const char *word = td_job_argument(job, 0);
-    TD_CLEANUP(td_ledger_close) td_ledger ledger = {0};
+    TD_CLEANUP(td_cert_folder_close) td_cert_folder certs = {0};
     TD_CLEANUP(td_signer_clear) td_signer ca = {0};
-    TD_TRY(td_ledger_open(&ledger, job, err));
-    TD_TRY(td_ledger_open_ca(&ledger, &ca, err));
-    TD_TRY(choose(&ledger, word, err));
-    td_cluster_edit edit = {.add_revocations = !ledger.cluster->revocations};
+    TD_TRY(td_cert_folder_open(&certs, job, err));
+    TD_TRY(td_cert_folder_open_ca(&certs, &ca, err));
+    TD_TRY(choose(&certs, word, err));
+    td_cluster_edit edit = {.add_revocations = !certs.cluster->revocations};
     if (td_job_flag(job, TD_FLAG_REMOVE)) {
         size_t index = 0;
-        TD_TRY(td_cluster_find(ledger.cluster, word, &index, err));
+        TD_TRY(td_cluster_find(certs.cluster, word, &index, err));
         edit.remove_worker = word;
     }
-    TD_TRY(draft_list(&ledger, &ca, err));
+    TD_TRY(draft_list(&certs, &ca, err));
     if (edit.add_revocations || edit.remove_worker)
-        TD_TRY(td_cluster_edit_draft(&ledger, &edit, err));
-    TD_TRY(td_drafts_commit(&ledger.drafts, err));
-    td_ledger_print(&ledger, job);
-    TD_TRY(check_none_is_left(&ledger, err));
+        TD_TRY(td_cluster_edit_draft(&certs, &edit, err));
+    TD_TRY(td_drafts_commit(&certs.drafts, err));
+    td_cert_folder_print(&certs, job);
+    TD_TRY(check_none_is_left(&certs, err));
     fflush(stdout);
     fputs("tensorctl: this counts on each worker once it has the new files and is reloaded\n",
           stderr);

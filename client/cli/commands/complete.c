@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/cli/complete/offers.h"
+#include "client/cli/complete/candidates.h"
 #include "client/cli/job.h"
 #include "common/clock.h"
 #include "common/memory.h"
@@ -12,7 +12,7 @@ enum {
     MOST_SECONDS = 600
 };
 
-static double patience(const td_job *job)
+static double timeout_of(const td_job *job)
 {
     const char *text = getenv("TENSORD_COMPLETION_TIMEOUT");
     double seconds = text ? strtod(text, NULL) : 0;
@@ -29,20 +29,22 @@ static void give_up(int number)
 static td_status run(td_job *job, td_error *err)
 {
     /* Reading a file or resolving a name can block too. Whole lines are out by then. */
-    double seconds = patience(job);
+    double seconds = timeout_of(job);
     setvbuf(stdout, NULL, _IOLBF, 0);
     signal(SIGALRM, give_up);
     alarm((unsigned)ceil(seconds) + 1);
 
-    td_place place = td_place_find(job->line.table, job->line.tail, job->line.tail_count);
+    td_position position = td_position_find(job->line.table, job->line.tail, job->line.tail_count);
     /* The shell has expanded nothing. */
-    bool at_home = place.cluster && strncmp(place.cluster, "~/", 2) == 0 && getenv("HOME");
-    TD_AUTO_FREE char *path = at_home ? td_format("%s%s", getenv("HOME"), place.cluster + 1) : NULL;
+    bool at_home = position.cluster && strncmp(position.cluster, "~/", 2) == 0 && getenv("HOME");
+    TD_AUTO_FREE char *path =
+        at_home ? td_format("%s%s", getenv("HOME"), position.cluster + 1) : NULL;
     td_session *session = job->session;
     const char *own = session->cluster;
-    if (place.cluster)
-        session->cluster = path ? path : place.cluster;
-    td_offers_print(&(td_offers){&place, session, td_now() + (int64_t)(seconds * TD_SECOND)});
+    if (position.cluster)
+        session->cluster = path ? path : position.cluster;
+    td_candidates_print(
+        &(td_candidates){&position, session, td_now() + (int64_t)(seconds * TD_SECOND)});
     session->cluster = own;
     return TD_OK;
 }

@@ -4,9 +4,10 @@
 #include "common/memory.h"
 
 /* `files` has the client's own first, and then the workers'. The first that is usable calls. */
-static void check_running(td_report *report, const td_vantage *files, size_t count, double timeout)
+static void check_running(td_report *report, const td_cluster_access *files, size_t count,
+                          double timeout)
 {
-    const td_vantage *caller = files;
+    const td_cluster_access *caller = files;
     while (caller < files + count && !caller->tls)
         caller++;
     if (caller == files + count) {
@@ -32,14 +33,14 @@ static td_status run(td_job *job, td_error *err)
                        "nothing to check: give --cluster FILE, set TENSORD_CLUSTER, or name a "
                        "worker's config file");
     td_report report = td_report_new(job->json);
-    TD_AUTO_FREE td_vantage *files = TD_NEW_ARRAY(td_vantage, count);
+    TD_AUTO_FREE td_cluster_access *files = TD_NEW_ARRAY(td_cluster_access, count);
     if (cluster)
         files[0] = td_check_cluster_file(&report, cluster);
     for (size_t i = 1; i < count; i++)
         files[i] = td_check_worker_file(&report, td_job_argument(job, i - 1));
     check_running(&report, files, count, job->timeout);
     for (size_t i = 0; i < count; i++)
-        td_vantage_clear(&files[i]);
+        td_cluster_access_clear(&files[i]);
     td_report_finish(&report);
 
     size_t problems = report.counts[TD_VERDICT_PROBLEM];

@@ -90,7 +90,7 @@ static td_status profile_workers(td_job *job, tensord_profile *profile, double s
     for (size_t i = 0; i < count; i++)
         tensord_future_cancel(futures[i]);
     session->failed = status != TD_OK;
-    int64_t deadline = td_session_tidy_deadline(session);
+    int64_t deadline = td_session_release_deadline(session);
     for (size_t i = 0; i < count; i++) {
         td_future_await(futures[i], deadline);
         tensord_future_free(futures[i]);

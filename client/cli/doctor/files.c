@@ -19,11 +19,11 @@ enum {
     CHECK_MILLISECONDS = 30000
 };
 
-void td_vantage_clear(td_vantage *vantage)
+void td_cluster_access_clear(td_cluster_access *cluster_access)
 {
-    td_tls_free(vantage->tls);
-    if (vantage->cluster)
-        td_cluster_free(vantage->cluster);
+    td_tls_free(cluster_access->tls);
+    if (cluster_access->cluster)
+        td_cluster_free(cluster_access->cluster);
 }
 
 /* ---- Addresses */
@@ -123,20 +123,20 @@ static td_tls *read_certificates(td_report *report, const td_cluster *cluster,
     return tls;
 }
 
-td_vantage td_check_cluster_file(td_report *report, const char *path)
+td_cluster_access td_check_cluster_file(td_report *report, const char *path)
 {
     td_cluster *cluster = read_cluster(report, path);
     if (!cluster)
-        return (td_vantage){0};
+        return (td_cluster_access){0};
     if (cluster->certificate)
-        return (td_vantage){cluster,
-                            read_certificates(report, cluster, cluster->certificate, cluster->key)};
+        return (td_cluster_access){
+            cluster, read_certificates(report, cluster, cluster->certificate, cluster->key)};
     td_report_add(report,
                   TD_FOUND_PROBLEM("cluster", path,
                                    "add `certificate` and `key` to [cluster], or on a worker's "
                                    "host run `tensorctl doctor NAME.conf`"),
                   "names no certificate to call the workers with");
-    return (td_vantage){cluster};
+    return (td_cluster_access){cluster};
 }
 
 /* ---- A worker's config */
@@ -218,7 +218,7 @@ static void check_key_owner(td_report *report, const char *key)
             "only root can read it, and the systemd unit runs as tensord");
 }
 
-td_vantage td_check_worker_file(td_report *report, const char *path)
+td_cluster_access td_check_worker_file(td_report *report, const char *path)
 {
     td_error err;
     td_status status = ask_daemon(path, &err);
@@ -231,22 +231,23 @@ td_vantage td_check_worker_file(td_report *report, const char *path)
     } else {
         const char *fix = td_report_remedy(err.message, "correct that; see `tensord --help`");
         td_report_add(report, TD_FOUND_PROBLEM("config", path, fix), "%s", err.message);
-        return (td_vantage){0};
+        return (td_cluster_access){0};
     }
 
     worker_files files = {path};
-    td_vantage vantage = {0};
+    td_cluster_access cluster_access = {0};
     if (td_ini_read(path, note_path, &files, &err) != TD_OK)
         td_report_add(report, TD_FOUND_PROBLEM("config", path, "correct the file, or its path"),
                       "%s", err.message);
     else if (files.cluster && files.certificate && files.key)
-        vantage.cluster = read_cluster(report, files.cluster);
-    if (vantage.cluster) {
-        vantage.tls = read_certificates(report, vantage.cluster, files.certificate, files.key);
+        cluster_access.cluster = read_cluster(report, files.cluster);
+    if (cluster_access.cluster) {
+        cluster_access.tls =
+            read_certificates(report, cluster_access.cluster, files.certificate, files.key);
         check_key_owner(report, files.key);
     }
     free(files.cluster);
     free(files.certificate);
     free(files.key);
-    return vantage;
+    return cluster_access;
 }

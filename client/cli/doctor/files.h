@@ -5,15 +5,15 @@
 #include "common/net/tls.h"
 
 /* A cluster file, and a certificate with which to call its workers. Zeroed, it is empty. */
-typedef struct td_vantage {
+typedef struct td_cluster_access {
     td_cluster *cluster;
     td_tls *tls; /* NULL unless all files could be used */
-} td_vantage;
+} td_cluster_access;
 
-void td_vantage_clear(td_vantage *vantage);
+void td_cluster_access_clear(td_cluster_access *cluster_access);
 
 /* A client's cluster file, with the certificate that it names. */
-td_vantage td_check_cluster_file(td_report *report, const char *path);
+td_cluster_access td_check_cluster_file(td_report *report, const char *path);
 
 /* A worker's config file, with its cluster file and its certificate. */
-td_vantage td_check_worker_file(td_report *report, const char *path);
+td_cluster_access td_check_worker_file(td_report *report, const char *path);

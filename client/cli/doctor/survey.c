@@ -19,13 +19,13 @@ typedef struct surveyor {
     size_t in_flight;
 } surveyor;
 
-typedef struct question {
+typedef struct survey_request {
     td_exchange exchange;
     surveyor *surveyor;
     td_surveyed *worker;
     size_t peer;   /* of a probe */
     int64_t asked; /* by the wall clock */
-} question;
+} survey_request;
 
 static void wait_for_answers(surveyor *s, size_t most_left)
 {
@@ -33,26 +33,26 @@ static void wait_for_answers(surveyor *s, size_t most_left)
         event_base_loop(s->base, EVLOOP_ONCE);
 }
 
-static void ask(surveyor *s, size_t index, Td__Envelope *envelope, question q)
+static void ask(surveyor *s, size_t index, Td__Envelope *envelope, survey_request q)
 {
     wait_for_answers(s, MOST_IN_FLIGHT - 1);
-    question *kept = TD_NEW(question);
-    *kept = (question){q.exchange, s, &s->survey.workers[index], q.peer, td_wall_time()};
+    survey_request *kept = TD_NEW(survey_request);
+    *kept = (survey_request){q.exchange, s, &s->survey.workers[index], q.peer, td_wall_time()};
     s->in_flight++;
     td_link_send(s->links[index], envelope, NULL, td_deadline_after(s->timeout), &kept->exchange);
 }
 
 static void on_described(td_exchange *exchange, td_frame *response, const td_error *failure)
 {
-    TD_AUTO_FREE question *q = TD_CONTAINER(exchange, question, exchange);
+    TD_AUTO_FREE survey_request *q = TD_CONTAINER(exchange, survey_request, exchange);
     td_surveyed *worker = q->worker;
     q->surveyor->in_flight--;
     td_frame_free(TD_TAKE(worker->answer));
     if (!failure && response->envelope->body_case == TD__ENVELOPE__BODY_WORKER_DESCRIPTION) {
         worker->answer = response;
-        worker->doubt = (td_wall_time() - q->asked) / 2;
+        worker->uncertainty = (td_wall_time() - q->asked) / 2;
         int64_t time = TD_MAX(response->envelope->worker_description->time, 0);
-        worker->ahead = time - (q->asked + worker->doubt);
+        worker->ahead = time - (q->asked + worker->uncertainty);
         return;
     }
     td_frame_free(response);
@@ -63,7 +63,7 @@ static void on_described(td_exchange *exchange, td_frame *response, const td_err
 
 static void on_probed(td_exchange *exchange, td_frame *response, const td_error *failure)
 {
-    TD_AUTO_FREE question *q = TD_CONTAINER(exchange, question, exchange);
+    TD_AUTO_FREE survey_request *q = TD_CONTAINER(exchange, survey_request, exchange);
     q->surveyor->in_flight--;
     td_frame_free(response);
     if (failure)
@@ -78,7 +78,7 @@ static void describe_all(surveyor *s)
         envelope.body_case = TD__ENVELOPE__BODY_DESCRIBE_WORKER;
         envelope.describe_worker = &empty;
         if (!s->survey.workers[i].failure)
-            ask(s, i, &envelope, (question){{.done = on_described}});
+            ask(s, i, &envelope, (survey_request){{.done = on_described}});
     }
     wait_for_answers(s, 0);
 }
@@ -96,24 +96,24 @@ static void probe_all(surveyor *s)
             envelope.body_case = TD__ENVELOPE__BODY_PROBE;
             envelope.probe = &probe;
             if (td_surveyed_can_probe(&s->survey.workers[i], probe.worker))
-                ask(s, i, &envelope, (question){{.done = on_probed}, .peer = peer});
+                ask(s, i, &envelope, (survey_request){{.done = on_probed}, .peer = peer});
         }
     }
     wait_for_answers(s, 0);
 }
 
-td_survey td_survey_take(const td_vantage *vantage, uint64_t timeout)
+td_survey td_survey_take(const td_cluster_access *cluster_access, uint64_t timeout)
 {
-    size_t count = vantage->cluster->count;
+    size_t count = cluster_access->cluster->count;
     TD_AUTO_FREE td_link **links = TD_NEW_ARRAY(td_link *, count);
     surveyor s = {{TD_NEW_ARRAY(td_surveyed, count), count}, event_base_new(), links, timeout};
     if (!s.base)
         abort();
     for (size_t i = 0; i < count; i++) {
-        const td_cluster_worker *entry = &vantage->cluster->workers[i];
+        const td_cluster_worker *entry = &cluster_access->cluster->workers[i];
         s.survey.workers[i] = (td_surveyed){entry->name, .blocked = TD_NEW_ARRAY(char *, count)};
-        links[i] = td_link_new(&(td_link_options){s.base, vantage->tls, entry->name, entry->address,
-                                                  .queue_when_full = true});
+        links[i] = td_link_new(&(td_link_options){s.base, cluster_access->tls, entry->name,
+                                                  entry->address, .queue_when_full = true});
     }
     /* Twice, since the time of the first answer has the handshake in it. */
     describe_all(&s);

@@ -9,8 +9,8 @@ typedef struct td_surveyed {
     const char *name;
     td_frame *answer;  /* a WorkerDescription, or NULL */
     td_error *failure; /* if there is none */
-    /* Microseconds by which its clock is ahead of this one, give or take `doubt`. */
-    int64_t ahead, doubt;
+    /* Microseconds by which its clock is ahead of this one, give or take `uncertainty`. */
+    int64_t ahead, uncertainty;
     /* For each worker: why this one does not reach it. NULL if it does, or was not asked. */
     char **blocked;
 } td_surveyed;
@@ -21,7 +21,7 @@ typedef struct td_survey {
 } td_survey;
 
 /* `timeout` is for each request, in microseconds, and 0 for none. */
-td_survey td_survey_take(const td_vantage *vantage, uint64_t timeout);
+td_survey td_survey_take(const td_cluster_access *cluster_access, uint64_t timeout);
 void td_survey_clear(td_survey *survey);
 
 /* The address that a worker has for `name`, or NULL, also if it did not answer. */

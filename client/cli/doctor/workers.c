@@ -79,7 +79,7 @@ static void check_version(td_report *report, const td_surveyed *worker)
 
 static void check_clock(td_report *report, const td_surveyed *worker)
 {
-    if (imaxabs(worker->ahead) - worker->doubt > MOST_SKEW)
+    if (imaxabs(worker->ahead) - worker->uncertainty > MOST_SKEW)
         td_report_add(report,
                       TD_FOUND_WARNING("clock", worker->name,
                                        "run `timedatectl set-ntp true` on both hosts; "
@@ -156,7 +156,8 @@ static void check_paths(td_report *report, const td_survey *survey)
                       survey->count * (survey->count - 1));
 }
 
-void td_check_workers(td_report *report, const td_vantage *vantage, const td_survey *survey)
+void td_check_workers(td_report *report, const td_cluster_access *cluster_access,
+                      const td_survey *survey)
 {
     for (size_t i = 0; i < survey->count; i++) {
         const td_surveyed *worker = &survey->workers[i];
@@ -165,20 +166,21 @@ void td_check_workers(td_report *report, const td_vantage *vantage, const td_sur
             continue;
         }
         td_report_add(report, TD_FOUND_OK("worker", worker->name), "answers at %s in %.1f ms",
-                      vantage->cluster->workers[i].address, (double)worker->doubt * 2 / 1000);
+                      cluster_access->cluster->workers[i].address,
+                      (double)worker->uncertainty * 2 / 1000);
         td_report_expiry(report, worker->name, worker->name,
                          (time_t)TD_MAX(description(worker)->certificate_expiry, 0));
         check_serving(report, worker);
         check_kernels(report, worker);
         check_version(report, worker);
         check_clock(report, worker);
-        check_revocations(report, vantage->tls, worker);
-        check_membership(report, vantage->cluster, worker);
+        check_revocations(report, cluster_access->tls, worker);
+        check_membership(report, cluster_access->cluster, worker);
     }
     check_paths(report, survey);
 }
 
-void td_check_reloaded(td_report *report, const td_vantage *files, const td_survey *survey)
+void td_check_reloaded(td_report *report, const td_cluster_access *files, const td_survey *survey)
 {
     td_certificate_facts on_disk = td_tls_describe(files->tls);
     for (const td_surveyed *w = survey->workers; w < survey->workers + survey->count; w++) {

@@ -3,7 +3,8 @@
 
 #include "client/cli/doctor/survey.h"
 
-void td_check_workers(td_report *report, const td_vantage *vantage, const td_survey *survey);
+void td_check_workers(td_report *report, const td_cluster_access *cluster_access,
+                      const td_survey *survey);
 
 /* Whether the worker whose files these are has its certificate from them. */
-void td_check_reloaded(td_report *report, const td_vantage *files, const td_survey *survey);
+void td_check_reloaded(td_report *report, const td_cluster_access *files, const td_survey *survey);

@@ -92,15 +92,15 @@ static bool is_consecutive(const td_summary *row)
 }
 
 /* Several rows taken together. */
-typedef struct block {
+typedef struct row_block {
     size_t rows, numbers, floats, quoted_numbers;
     double lowest, highest;
     bool any_starts_blank, any_consecutive;
-} block;
+} row_block;
 
-static block block_below(const td_sample *top, size_t index)
+static row_block block_below(const td_sample *top, size_t index)
 {
-    block all = {.lowest = INFINITY, .highest = -INFINITY};
+    row_block all = {.lowest = INFINITY, .highest = -INFINITY};
     for (const td_summary *row = top->rows + index + 1; row < top->rows + top->count; row++) {
         all.any_starts_blank |= row->starts_blank;
         if (!td_summary_has_numbers(row))
@@ -117,7 +117,7 @@ static block block_below(const td_sample *top, size_t index)
 }
 
 /* Years, months, wavelengths and the like are in order, and their values are of another kind. */
-static bool is_series_of_names(const td_summary *row, const block *below)
+static bool is_series_of_names(const td_summary *row, const row_block *below)
 {
     size_t numbers = row->kinds[TD_CELL_NUMBER];
     bool above_floats = row->floats == 0 && below->floats * 2 > below->numbers;
@@ -140,7 +140,7 @@ static bool is_series_of_names(const td_summary *row, const block *below)
 bool td_sample_may_be_names(const td_sample *top, size_t index)
 {
     const td_summary *row = &top->rows[index];
-    block below = block_below(top, index);
+    row_block below = block_below(top, index);
     if (!td_summary_has_numbers(row) || below.rows == 0 || row->filled + 1 < row->used)
         return false;
     /* The corner above the labels of rows is empty, and names may be quoted when values are not. */

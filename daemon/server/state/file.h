@@ -16,7 +16,7 @@ enum {
     TD_SAVE_LENGTH_SIZE = 8,
     TD_SAVE_CRC_DIGITS = 8,
     TD_SAVE_MAX_HEADER = 100000000,
-    TD_SAVE_PIECE = 1 << 20, /* bytes that are summed and moved at a time */
+    TD_SAVE_CHUNK = 1 << 20, /* bytes that are summed and moved at a time */
 };
 
 /* The names that safetensors gives the dtypes. */
@@ -24,11 +24,11 @@ extern const char *const td_save_dtypes[TD_DTYPE_END];
 
 /* Copy `size` bytes of a strided host tensor's row-major form, from `offset` on, out of it or into
  * it. Both are multiples of its element's size. */
-void td_save_gather(const td_tensor *tensor, uint64_t offset, size_t size, char *piece);
-void td_save_scatter(td_tensor *tensor, uint64_t offset, size_t size, const char *piece);
+void td_save_gather(const td_tensor *tensor, uint64_t offset, size_t size, char *chunk);
+void td_save_scatter(td_tensor *tensor, uint64_t offset, size_t size, const char *chunk);
 
 /* For a strided tensor on a device: a view of the next bytes of its row-major form, at most
- * TD_SAVE_PIECE of them. `offset` is 0, or where the last such view ended. */
+ * TD_SAVE_CHUNK of them. `offset` is 0, or where the last such view ended. */
 td_status td_save_slice(const td_tensor *tensor, uint64_t offset, td_tensor **slice, td_error *err);
 
 /* What tells one save from another. The files of all its workers have the same id. */

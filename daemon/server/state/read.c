@@ -14,7 +14,7 @@
 #include "daemon/store/tree.h"
 #include "daemon/tensor/gpu.h"
 
-typedef struct reader {
+typedef struct checkpoint_reader {
     int fd;
     json_t *header; /* the tensors alone, each with its "crc" and "index" added */
     json_t *metadata;
@@ -23,7 +23,7 @@ typedef struct reader {
     const atomic_bool *abandoned;
     td_tensor **blocks; /* by index: those that views have asked for */
     json_t *shared;     /* the addresses of their storage */
-} reader;
+} checkpoint_reader;
 
 typedef struct stored {
     const char *key;
@@ -35,7 +35,8 @@ typedef struct stored {
     size_t index;
 } stored;
 
-static td_status read_at(const reader *r, uint64_t offset, void *to, size_t size, td_error *err)
+static td_status read_at(const checkpoint_reader *r, uint64_t offset, void *to, size_t size,
+                         td_error *err)
 {
     for (size_t done = 0; done < size;) {
         ssize_t got = pread(r->fd, (char *)to + done, size - done, (off_t)(offset + done));
@@ -50,7 +51,7 @@ static td_status read_at(const reader *r, uint64_t offset, void *to, size_t size
 
 /* ---- The header */
 
-static const char *metadata(const reader *r, const char *key)
+static const char *metadata(const checkpoint_reader *r, const char *key)
 {
     const char *text = json_string_value(json_object_get(r->metadata, key));
     return text ? text : "";
@@ -67,7 +68,7 @@ static bool read_sizes(const json_t *json, size_t *count, int64_t sizes[TD_MAX_R
     return sound;
 }
 
-static td_status describe(const reader *r, const char *key, stored *s, td_error *err)
+static td_status describe(const checkpoint_reader *r, const char *key, stored *s, td_error *err)
 {
     const json_t *entry = json_object_get(r->header, key);
     const char *code = json_string_value(json_object_get(entry, "dtype"));
@@ -86,7 +87,7 @@ static td_status describe(const reader *r, const char *key, stored *s, td_error 
     return TD_OK;
 }
 
-static td_status index_tensors(const reader *r, uint64_t file_size, td_error *err)
+static td_status index_tensors(const checkpoint_reader *r, uint64_t file_size, td_error *err)
 {
     const char *sums = metadata(r, "tensord.tensor_crc32"), *key = NULL;
     if (strlen(sums) != json_object_size(r->header) * TD_SAVE_CRC_DIGITS)
@@ -113,7 +114,7 @@ static td_status index_tensors(const reader *r, uint64_t file_size, td_error *er
 }
 
 /* The version goes first: a later one may be summed in another way. */
-static td_status parse_header(reader *r, const char *text, size_t length, td_error *err)
+static td_status parse_header(checkpoint_reader *r, const char *text, size_t length, td_error *err)
 {
     r->header = json_loadb(text, length, JSON_REJECT_DUPLICATES, NULL);
     r->metadata = json_incref(json_object_get(r->header, "__metadata__"));
@@ -135,7 +136,8 @@ static td_status parse_header(reader *r, const char *text, size_t length, td_err
     return TD_OK;
 }
 
-static td_status open_reader(reader *r, const char *path, td_save_label *label, td_error *err)
+static td_status open_reader(checkpoint_reader *r, const char *path, td_save_label *label,
+                             td_error *err)
 {
     struct stat facts;
     r->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -159,7 +161,8 @@ static td_status open_reader(reader *r, const char *path, td_save_label *label, 
     return TD_OK;
 }
 
-static td_status close_reader(reader *r, const char *path, td_status status, td_error *err)
+static td_status close_reader(checkpoint_reader *r, const char *path, td_status status,
+                              td_error *err)
 {
     if (r->fd >= 0)
         close(r->fd);
@@ -170,13 +173,14 @@ static td_status close_reader(reader *r, const char *path, td_status status, td_
 
 /* ---- The tensors */
 
-static td_status upload_slice(const reader *r, td_tensor *slice, const char *piece, td_error *err)
+static td_status upload_slice(const checkpoint_reader *r, td_tensor *slice, const char *chunk,
+                              td_error *err)
 {
     TD_AUTO_TENSOR td_tensor *packed = NULL;
     TD_TRY(td_tensor_new(r->runtime, slice->dtype, (size_t)slice->rank, slice->shape, slice->device,
                          &packed, err));
     TD_TRY(
-        td_gpu_upload(r->runtime, slice->device, packed->data, piece, td_tensor_bytes(slice), err));
+        td_gpu_upload(r->runtime, slice->device, packed->data, chunk, td_tensor_bytes(slice), err));
     td_scope s;
     td_scope_open(&s, r->runtime, err);
     td_copy_into(&s, slice, packed);
@@ -184,11 +188,12 @@ static td_status upload_slice(const reader *r, td_tensor *slice, const char *pie
 }
 
 /* Into a tensor of any layout and device, or for NULL only to check them. */
-static td_status read_bytes(const reader *r, const stored *s, td_tensor *into, td_error *err)
+static td_status read_bytes(const checkpoint_reader *r, const stored *s, td_tensor *into,
+                            td_error *err)
 {
     bool strided = into && !td_tensor_is_contiguous(into), on_device = into && !td_on_host(into);
     bool direct = into && !strided && !on_device;
-    TD_AUTO_FREE char *buffer = direct ? NULL : td_allocate(TD_MIN(s->bytes, TD_SAVE_PIECE), 1);
+    TD_AUTO_FREE char *buffer = direct ? NULL : td_allocate(TD_MIN(s->bytes, TD_SAVE_CHUNK), 1);
     uLong crc = 0;
     for (uint64_t done = 0, size = 0; done < s->bytes; done += size) {
         if (r->abandoned && atomic_load(r->abandoned))
@@ -196,20 +201,20 @@ static td_status read_bytes(const reader *r, const stored *s, td_tensor *into, t
         TD_AUTO_TENSOR td_tensor *slice = NULL;
         if (strided && on_device)
             TD_TRY(td_save_slice(into, done, &slice, err));
-        size = slice ? td_tensor_bytes(slice) : TD_MIN(s->bytes - done, TD_SAVE_PIECE);
-        char *piece = direct ? (char *)into->data + done : buffer;
-        TD_TRY(read_at(r, r->start + s->offset + done, piece, size, err));
-        crc = crc32_z(crc, (Bytef *)piece, size);
+        size = slice ? td_tensor_bytes(slice) : TD_MIN(s->bytes - done, TD_SAVE_CHUNK);
+        char *chunk = direct ? (char *)into->data + done : buffer;
+        TD_TRY(read_at(r, r->start + s->offset + done, chunk, size, err));
+        crc = crc32_z(crc, (Bytef *)chunk, size);
         /* Kernels rely on a bool being 0 or 1. */
         for (size_t i = 0; s->dtype == TD_BOOL && i < size; i++)
-            piece[i] = (char)(piece[i] != 0);
+            chunk[i] = (char)(chunk[i] != 0);
         if (slice)
-            TD_TRY(upload_slice(r, slice, piece, err));
+            TD_TRY(upload_slice(r, slice, chunk, err));
         else if (on_device)
-            TD_TRY(td_gpu_upload(r->runtime, into->device, (char *)into->data + done, piece, size,
+            TD_TRY(td_gpu_upload(r->runtime, into->device, (char *)into->data + done, chunk, size,
                                  err));
         else if (strided)
-            td_save_scatter(into, done, size, piece);
+            td_save_scatter(into, done, size, chunk);
     }
     return crc == s->crc ? TD_OK : td_damaged(err, "the checksum of '%.255s' is wrong", s->key);
 }
@@ -246,8 +251,8 @@ static td_status unfold(const td_tensor *block, const stored *s, const int64_t *
 }
 
 /* A tensor with storage of its own. */
-static td_status read_copy(const reader *r, const stored *s, const json_t *place, td_device device,
-                           td_tensor **tensor, td_error *err)
+static td_status read_copy(const checkpoint_reader *r, const stored *s, const json_t *place,
+                           td_device device, td_tensor **tensor, td_error *err)
 {
     int64_t order[TD_MAX_RANK] = {0}, shape[TD_MAX_RANK] = {0};
     TD_TRY(read_order(json_object_get(place, "order"), s->rank, order, err));
@@ -265,8 +270,8 @@ static char *storage_key(const td_tensor *tensor)
     return td_format("%p", (const void *)tensor->storage);
 }
 
-static td_status read_view(const reader *r, const stored *s, const json_t *view, td_device device,
-                           td_tensor **tensor, td_error *err)
+static td_status read_view(const checkpoint_reader *r, const stored *s, const json_t *view,
+                           td_device device, td_tensor **tensor, td_error *err)
 {
     td_tensor **block = &r->blocks[s->index];
     if (!*block) {
@@ -295,7 +300,7 @@ static td_status read_view(const reader *r, const stored *s, const json_t *view,
 
 static td_status decode_tensor(void *self, const json_t *place, td_tensor **tensor, td_error *err)
 {
-    const reader *r = self;
+    const checkpoint_reader *r = self;
     const char *key = json_string_value(json_object_get(place, "key"));
     const char *device_name = json_string_value(json_object_get(place, "device"));
     const json_t *view = json_object_get(place, "view");
@@ -308,7 +313,8 @@ static td_status decode_tensor(void *self, const json_t *place, td_tensor **tens
 }
 
 /* Steps write to it, and would change the other views. */
-static td_status check_optimizer_state(const reader *r, const td_value *image, td_error *err)
+static td_status check_optimizer_state(const checkpoint_reader *r, const td_value *image,
+                                       td_error *err)
 {
     const td_value *cells = td_tree_get(image, "cells", TD_VALUE_LIST);
     for (size_t i = 0; cells && i < cells->count; i++) {
@@ -325,7 +331,7 @@ static td_status check_optimizer_state(const reader *r, const td_value *image, t
     return TD_OK;
 }
 
-static td_status read_image(reader *r, td_value *image, td_error *err)
+static td_status read_image(checkpoint_reader *r, td_value *image, td_error *err)
 {
     size_t count = json_object_size(r->header);
     json_auto_t *manifest = json_loads(metadata(r, "tensord.state"), 0, NULL);
@@ -342,7 +348,7 @@ static td_status read_image(reader *r, td_value *image, td_error *err)
     return status;
 }
 
-static td_status verify_tensors(const reader *r, td_error *err)
+static td_status verify_tensors(const checkpoint_reader *r, td_error *err)
 {
     for (void *at = json_object_iter(r->header); at; at = json_object_iter_next(r->header, at)) {
         stored s;
@@ -354,13 +360,13 @@ static td_status verify_tensors(const reader *r, td_error *err)
 
 td_status td_save_peek(const char *path, td_save_label *label, td_error *err)
 {
-    reader r = {0};
+    checkpoint_reader r = {0};
     return close_reader(&r, path, open_reader(&r, path, label, err), err);
 }
 
 td_status td_save_verify(const char *path, td_error *err)
 {
-    reader r = {0};
+    checkpoint_reader r = {0};
     TD_CLEANUP(td_save_label_clear) td_save_label label = {0};
     td_status status = open_reader(&r, path, &label, err);
     return close_reader(&r, path, status == TD_OK ? verify_tensors(&r, err) : status, err);
@@ -369,7 +375,7 @@ td_status td_save_verify(const char *path, td_error *err)
 td_status td_save_read(td_runtime *runtime, const char *path, td_save_label *label, td_value *image,
                        const atomic_bool *abandoned, td_error *err)
 {
-    reader r = {.runtime = runtime, .abandoned = abandoned};
+    checkpoint_reader r = {.runtime = runtime, .abandoned = abandoned};
     td_status status = open_reader(&r, path, label, err);
     return close_reader(&r, path, status == TD_OK ? read_image(&r, image, err) : status, err);
 }

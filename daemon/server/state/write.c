@@ -14,40 +14,40 @@
 #include "daemon/tensor/gpu.h"
 
 /* A tensor in the image. */
-typedef struct mention {
+typedef struct tensor_use {
     const td_value *value;
     json_t *place;   /* in the manifest, which owns it */
     const char *key; /* of what it stores, if anything */
-} mention;
+} tensor_use;
 
 /* A tensor in the file. */
-typedef struct entry {
+typedef struct file_tensor {
     char *key;
     td_tensor *tensor; /* borrowed from an alias */
     size_t number;
     uint32_t crc;
-} entry;
+} file_tensor;
 
-typedef struct writer {
+typedef struct checkpoint_writer {
     td_runtime *runtime;
     const char *path;
     const atomic_bool *abandoned;
-    json_t *taken;  /* the keys that are in use */
-    json_t *wishes; /* by a value's address: the key that is reserved for it */
-    size_t spare;   /* the last number that served as a key */
-    mention *mentions;
+    json_t *taken;    /* the keys that are in use */
+    json_t *reserved; /* by a value's address: the key that is reserved for it */
+    size_t spare;     /* the last number that served as a key */
+    tensor_use *uses;
     td_alias *aliases; /* one for each of those */
-    size_t mention_count, mention_capacity;
-    entry *entries;
+    size_t use_count, use_capacity;
+    file_tensor *entries;
     size_t count;
     char *manifest;
     FILE *out;
-    char *piece;
-} writer;
+    char *chunk;
+} checkpoint_writer;
 
 /* ---- Keys */
 
-static void reserve_key(writer *w, const td_value *value, const char *key)
+static void reserve_key(checkpoint_writer *w, const td_value *value, const char *key)
 {
     td_error ignored;
     if (!value || value->kind != TD_VALUE_TENSOR || json_object_get(w->taken, key) ||
@@ -55,11 +55,11 @@ static void reserve_key(writer *w, const td_value *value, const char *key)
         return;
     TD_AUTO_FREE char *address = td_format("%p", (const void *)value);
     json_object_set_new(w->taken, key, json_null());
-    json_object_set_new(w->wishes, address, json_string(key));
+    json_object_set_new(w->reserved, address, json_string(key));
 }
 
 /* Users' names go first, so that other programs find the tensors under them. */
-static void reserve_keys(writer *w, const td_value *cells)
+static void reserve_keys(checkpoint_writer *w, const td_value *cells)
 {
     json_object_set_new(w->taken, "__metadata__", json_null());
     for (size_t i = 0; i < cells->count; i++) {
@@ -77,15 +77,15 @@ static void reserve_keys(writer *w, const td_value *cells)
 }
 
 /* NULL if none is reserved. */
-static const char *wish_of(const writer *w, const td_value *value)
+static const char *reserved_key(const checkpoint_writer *w, const td_value *value)
 {
     TD_AUTO_FREE char *address = td_format("%p", (const void *)value);
-    return json_string_value(json_object_get(w->wishes, address));
+    return json_string_value(json_object_get(w->reserved, address));
 }
 
-static char *key_for(writer *w, const char *wish)
+static char *key_for(checkpoint_writer *w, const char *preferred)
 {
-    char *key = td_strdup(wish);
+    char *key = td_strdup(preferred);
     while (!key) {
         key = td_format("__state__.%zu", ++w->spare);
         if (json_object_get(w->taken, key))
@@ -120,10 +120,10 @@ static json_t *order_of(const td_tensor *tensor)
 /* The place stays empty until all tensors are known. */
 static json_t *note_tensor(void *self, const td_value *value)
 {
-    writer *w = self;
-    TD_RESERVE(w->mentions, w->mention_capacity, w->mention_count + 1);
-    w->mentions[w->mention_count] = (mention){value, json_object()};
-    return w->mentions[w->mention_count++].place;
+    checkpoint_writer *w = self;
+    TD_RESERVE(w->uses, w->use_capacity, w->use_count + 1);
+    w->uses[w->use_count] = (tensor_use){value, json_object()};
+    return w->uses[w->use_count++].place;
 }
 
 static td_tensor *without_broadcast(const td_tensor *tensor)
@@ -160,28 +160,30 @@ static void describe_view(json_t *place, const td_tensor *tensor, const td_alias
 }
 
 /* Decides what is stored, and fills in the places. */
-static td_status place_tensors(writer *w, td_error *err)
+static td_status place_tensors(checkpoint_writer *w, td_error *err)
 {
-    size_t count = w->mention_count;
+    size_t count = w->use_count;
     w->aliases = TD_NEW_ARRAY(td_alias, count);
-    w->entries = TD_NEW_ARRAY(entry, count);
+    w->entries = TD_NEW_ARRAY(file_tensor, count);
     for (size_t i = 0; i < count; i++) {
-        const td_value *value = w->mentions[i].value;
-        w->aliases[i] = (td_alias){without_broadcast(value->tensor), wish_of(w, value) != NULL};
+        const td_value *value = w->uses[i].value;
+        w->aliases[i] =
+            (td_alias){without_broadcast(value->tensor), reserved_key(w, value) != NULL};
     }
     TD_TRY(td_aliases_find(w->aliases, count, err));
     for (size_t i = 0; i < count; i++) {
         td_tensor *stored = w->aliases[i].keeper ? w->aliases[i].block : w->aliases[i].tensor;
         if (!stored)
             continue;
-        const char *wish = stored == w->aliases[i].tensor ? wish_of(w, w->mentions[i].value) : NULL;
-        w->entries[w->count] = (entry){key_for(w, wish), stored, i};
-        w->mentions[i].key = w->entries[w->count++].key;
+        const char *preferred =
+            stored == w->aliases[i].tensor ? reserved_key(w, w->uses[i].value) : NULL;
+        w->entries[w->count] = (file_tensor){key_for(w, preferred), stored, i};
+        w->uses[i].key = w->entries[w->count++].key;
     }
     for (size_t i = 0; i < count; i++) {
-        const mention *m = &w->mentions[i];
+        const tensor_use *m = &w->uses[i];
         const td_alias *alias = &w->aliases[i];
-        const char *key = alias->keeper ? w->mentions[alias->keeper - w->aliases].key : m->key;
+        const char *key = alias->keeper ? w->uses[alias->keeper - w->aliases].key : m->key;
         json_object_set_new(m->place, "key", json_string(key));
         json_object_set_new(m->place, "device",
                             json_string(td_device_text(alias->tensor->device).text));
@@ -196,13 +198,13 @@ static td_status place_tensors(writer *w, td_error *err)
 /* The widest elements first, so that all are aligned in the file. */
 static int compare_entries(const void *left, const void *right)
 {
-    const entry *a = left, *b = right;
+    const file_tensor *a = left, *b = right;
     int wider = (int)td_dtype_size(b->tensor->dtype) - (int)td_dtype_size(a->tensor->dtype);
     return wider ? wider : a->number < b->number ? -1 : 1;
 }
 
 /* Its length does not depend on the checksums. */
-static char *make_header(const writer *w, const td_save_label *label)
+static char *make_header(const checkpoint_writer *w, const td_save_label *label)
 {
     TD_AUTO_FREE char *sums = td_allocate(w->count + 1, TD_SAVE_CRC_DIGITS);
     for (size_t i = 0; i < w->count; i++)
@@ -231,7 +233,7 @@ static char *make_header(const writer *w, const td_save_label *label)
     return padded;
 }
 
-static td_status write_header(const writer *w, const td_save_label *label, td_error *err)
+static td_status write_header(const checkpoint_writer *w, const td_save_label *label, td_error *err)
 {
     TD_AUTO_FREE char *header =
         strlen(w->manifest) < TD_SAVE_MAX_HEADER ? make_header(w, label) : NULL;
@@ -248,37 +250,37 @@ static td_status write_header(const writer *w, const td_save_label *label, td_er
 
 /* ---- The tensors */
 
-static td_status write_tensor(const writer *w, entry *e, td_error *err)
+static td_status write_tensor(const checkpoint_writer *w, file_tensor *e, td_error *err)
 {
     const td_tensor *tensor = e->tensor;
     uint64_t bytes = td_tensor_bytes(tensor);
     for (uint64_t done = 0, size = 0; done < bytes; done += size) {
         if (w->abandoned && atomic_load(w->abandoned))
             return td_fail(err, TD_FAILED, "cancelled");
-        size = TD_MIN(bytes - done, TD_SAVE_PIECE);
-        const char *piece = w->piece;
+        size = TD_MIN(bytes - done, TD_SAVE_CHUNK);
+        const char *chunk = w->chunk;
         TD_AUTO_TENSOR td_tensor *slice = NULL, *packed = NULL;
         if (td_on_host(tensor) && td_tensor_is_contiguous(tensor)) {
-            piece = (char *)tensor->data + done;
+            chunk = (char *)tensor->data + done;
         } else if (td_on_host(tensor)) {
-            td_save_gather(tensor, done, size, w->piece);
+            td_save_gather(tensor, done, size, w->chunk);
         } else if (td_tensor_is_contiguous(tensor)) {
-            TD_TRY(td_gpu_download(w->runtime, tensor->device, w->piece,
+            TD_TRY(td_gpu_download(w->runtime, tensor->device, w->chunk,
                                    (char *)tensor->data + done, size, err));
         } else {
             TD_TRY(td_save_slice(tensor, done, &slice, err));
             TD_TRY(td_basic_pack(w->runtime, slice, &packed, err));
-            piece = packed->data;
+            chunk = packed->data;
             size = td_tensor_bytes(packed);
         }
-        e->crc = (uint32_t)crc32_z(e->crc, (const Bytef *)piece, size);
-        if (fwrite(piece, size, 1, w->out) != 1)
+        e->crc = (uint32_t)crc32_z(e->crc, (const Bytef *)chunk, size);
+        if (fwrite(chunk, size, 1, w->out) != 1)
             return td_file_fail(w->path, err);
     }
     return TD_OK;
 }
 
-static td_status fill(const writer *w, td_save_label *label, td_error *err)
+static td_status fill(const checkpoint_writer *w, td_save_label *label, td_error *err)
 {
     TD_TRY(write_header(w, label, err));
     for (size_t i = 0; i < w->count; i++)
@@ -288,7 +290,7 @@ static td_status fill(const writer *w, td_save_label *label, td_error *err)
     return fflush(w->out) == 0 && fsync(fileno(w->out)) == 0 ? TD_OK : td_file_fail(w->path, err);
 }
 
-static td_status write_file(writer *w, td_save_label *label, td_error *err)
+static td_status write_file(checkpoint_writer *w, td_save_label *label, td_error *err)
 {
     int fd = open(w->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
@@ -305,26 +307,26 @@ static td_status write_file(writer *w, td_save_label *label, td_error *err)
 td_status td_save_write(td_runtime *runtime, const char *path, td_save_label *label,
                         const td_value *image, const atomic_bool *abandoned, td_error *err)
 {
-    json_auto_t *taken = json_object(), *wishes = json_object();
-    TD_AUTO_FREE char *piece = td_allocate(TD_SAVE_PIECE, 1);
-    writer w = {runtime, path, abandoned, taken, wishes, .piece = piece};
+    json_auto_t *taken = json_object(), *reserved = json_object();
+    TD_AUTO_FREE char *chunk = td_allocate(TD_SAVE_CHUNK, 1);
+    checkpoint_writer w = {runtime, path, abandoned, taken, reserved, .chunk = chunk};
     reserve_keys(&w, td_tree_find(image, "cells"));
     json_t *manifest = td_manifest_encode(image, &(td_tensor_codec){note_tensor, .self = &w});
     td_status status = place_tensors(&w, err);
     w.manifest = json_dumps(manifest, JSON_COMPACT);
     json_decref(manifest);
     if (w.count)
-        qsort(w.entries, w.count, sizeof(entry), compare_entries);
+        qsort(w.entries, w.count, sizeof(file_tensor), compare_entries);
 
     if (status == TD_OK)
         status = write_file(&w, label, err);
     for (size_t i = 0; i < w.count; i++)
         free(w.entries[i].key);
-    for (size_t i = 0; i < w.mention_count; i++) {
+    for (size_t i = 0; i < w.use_count; i++) {
         td_tensor_unref(w.aliases[i].tensor);
         td_tensor_unref(w.aliases[i].block);
     }
-    free(w.mentions);
+    free(w.uses);
     free(w.aliases);
     free(w.entries);
     free(w.manifest);

@@ -99,7 +99,7 @@ START_TEST(a_terminal_gets_aligned_values)
 }
 END_TEST
 
-START_TEST(pieces_of_any_size_print_the_same)
+START_TEST(chunks_of_any_size_print_the_same)
 {
     int32_t data[1200];
     for (size_t i = 0; i < TD_COUNT(data); i++)
@@ -135,6 +135,6 @@ void add_print_tests(TCase *tests)
     tcase_add_test(tests, digits_are_the_fewest_that_read_back);
     tcase_add_test(tests, json_is_strict);
     tcase_add_test(tests, a_terminal_gets_aligned_values);
-    tcase_add_test(tests, pieces_of_any_size_print_the_same);
+    tcase_add_test(tests, chunks_of_any_size_print_the_same);
     tcase_add_test(tests, a_vast_empty_tensor_prints_at_once);
 }

@@ -1,4 +1,4 @@
-/* What is the same for every format: gzip, pieces, cuts and large tensors. */
+/* What is the same for every format: gzip, chunks, cuts and large tensors. */
 #include <fcntl.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -54,7 +54,7 @@ static void write_counting(const char *path, td_file_type type)
     ASSERT_OK(td_array_write(path, type, &array, &err));
 }
 
-START_TEST(conversion_takes_pieces_of_any_size)
+START_TEST(conversion_takes_chunks_of_any_size)
 {
     write_counting("counting", (td_file_type){TD_FILE_NPY});
     td_error err;
@@ -147,13 +147,13 @@ static long peak_kib(void)
 START_TEST(memory_does_not_grow_with_the_file)
 {
     enum {
-        PIECE = 1 << 20,
-        PIECES = 128
+        CHUNK = 1 << 20,
+        CHUNKS = 128
     };
     blob header = npy_blob(1, "'<f4'", "False", "(128, 262144)", BYTES(""));
     save("large", header.bytes, header.size);
-    ck_assert_int_eq(truncate("large", (off_t)header.size + PIECE * PIECES), 0);
-    TD_AUTO_FREE char *piece = td_allocate(PIECE, 1);
+    ck_assert_int_eq(truncate("large", (off_t)header.size + CHUNK * CHUNKS), 0);
+    TD_AUTO_FREE char *chunk = td_allocate(CHUNK, 1);
     long before = peak_kib();
 
     td_error err;
@@ -163,11 +163,11 @@ START_TEST(memory_does_not_grow_with_the_file)
     ASSERT_OK(td_reader_open("large", NULL, &reader, &err));
     ASSERT_OK(td_reader_select(reader, 0, &info, &err));
     ASSERT_OK(td_writer_open("copy", (td_file_type){TD_FILE_NPZ}, &info, 1, &writer, &err));
-    for (int i = 0; i < PIECES; i++) {
-        ASSERT_OK(td_reader_read(reader, piece, PIECE, &err));
-        ASSERT_OK(td_writer_write(writer, piece, PIECE, &err));
+    for (int i = 0; i < CHUNKS; i++) {
+        ASSERT_OK(td_reader_read(reader, chunk, CHUNK, &err));
+        ASSERT_OK(td_writer_write(writer, chunk, CHUNK, &err));
     }
-    ck_assert_int_lt(peak_kib() - before, PIECES * 1024 / 4);
+    ck_assert_int_lt(peak_kib() - before, CHUNKS * 1024 / 4);
 }
 END_TEST
 
@@ -175,7 +175,7 @@ void add_stream_tests(TCase *tests)
 {
     tcase_add_test(tests, gzip_may_have_several_members);
     tcase_add_loop_test(tests, a_file_cut_anywhere_is_refused, 0, TD_COUNT(binary_names));
-    tcase_add_test(tests, conversion_takes_pieces_of_any_size);
+    tcase_add_test(tests, conversion_takes_chunks_of_any_size);
     tcase_add_test(tests, damage_shows_before_the_last_byte);
     tcase_add_test(tests, standard_input_is_read_from_where_it_stands);
     tcase_add_test(tests, columns_become_rows_tile_by_tile);

@@ -92,14 +92,14 @@ START_TEST(several_tensors_go_under_their_names)
     TD_AUTO_FREE char *wanted = td_format(
         "none=float64[0,3] []; h.0/\"\u00e9\"=%s[3] [1.0, 2.0, 3.0]; n=int8[] -1; last=bool[0] []",
         format == TD_FILE_NPZ ? "float32" : "bfloat16");
-    for (size_t piece = 1; piece < sizeof bytes; piece += 2) {
+    for (size_t chunk = 1; chunk < sizeof bytes; chunk += 2) {
         td_error err;
         TD_CLEANUP(td_writer_cleanup) td_writer *writer = NULL;
         ASSERT_OK(td_writer_open("all", (td_file_type){format}, several, TD_COUNT(several), &writer,
                                  &err));
-        for (size_t at = 0; at < sizeof bytes - 1; at += piece)
+        for (size_t at = 0; at < sizeof bytes - 1; at += chunk)
             ASSERT_OK(
-                td_writer_write(writer, bytes + at, TD_MIN(piece, sizeof bytes - 1 - at), &err));
+                td_writer_write(writer, bytes + at, TD_MIN(chunk, sizeof bytes - 1 - at), &err));
         ASSERT_OK(td_writer_commit(writer, &err));
         expect(file_outcome("all", NULL), wanted);
     }

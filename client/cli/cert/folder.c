@@ -1,4 +1,4 @@
-#include "client/cli/cert/ledger.h"
+#include "client/cli/cert/folder.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -25,19 +25,20 @@ enum {
     MAX_DAYS = 36500
 };
 
-char *td_ledger_path(const td_ledger *ledger, const char *name, const char *suffix)
+char *td_cert_folder_path(const td_cert_folder *certs, const char *name, const char *suffix)
 {
-    return td_format("%s/%s%s", ledger->folder, name, suffix);
+    return td_format("%s/%s%s", certs->folder, name, suffix);
 }
 
-td_status td_ledger_lock(td_ledger *ledger, const td_job *job, const char *folder, td_error *err)
+td_status td_cert_folder_lock(td_cert_folder *certs, const td_job *job, const char *folder,
+                              td_error *err)
 {
-    ledger->folder = td_strdup(folder);
-    ledger->drafts.durable = true;
+    certs->folder = td_strdup(folder);
+    certs->drafts.durable = true;
     int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0)
         return td_file_fail(folder, err);
-    ledger->lock = fd;
+    certs->lock = fd;
     int64_t deadline = td_deadline_after((uint64_t)(TD_MIN(job->timeout, 1e9) * TD_SECOND));
     /* Some network file systems cannot lock a folder, and fail with another error. */
     while (flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
@@ -50,30 +51,30 @@ td_status td_ledger_lock(td_ledger *ledger, const td_job *job, const char *folde
 }
 
 /* Takes the chain. `file` is its name in the folder itself, or "". */
-static td_record *add_record(td_ledger *ledger, td_certificates *chain, const char *file)
+static td_cert_record *add_record(td_cert_folder *certs, td_certificates *chain, const char *file)
 {
     X509 *certificate = sk_X509_value(chain, 0);
-    td_record added = {chain, td_pem_describe(certificate)};
+    td_cert_record added = {chain, td_pem_describe(certificate)};
     TD_AUTO_FREE char *own_file = td_format("%s.pem", added.facts.identity.name);
     added.current = strcmp(file, own_file) == 0;
     for (int i = 1; i < sk_X509_num(chain); i++)
-        X509_add_cert(ledger->intermediates, sk_X509_value(chain, i),
+        X509_add_cert(certs->intermediates, sk_X509_value(chain, i),
                       X509_ADD_FLAG_UP_REF | X509_ADD_FLAG_NO_DUP);
-    for (size_t i = 0; i < ledger->count; i++) {
-        td_record *known = &ledger->records[i];
+    for (size_t i = 0; i < certs->count; i++) {
+        td_cert_record *known = &certs->records[i];
         if (X509_cmp(sk_X509_value(known->chain, 0), certificate) == 0) {
             known->current |= added.current;
             td_certificates_cleanup(&chain);
             return known;
         }
     }
-    TD_RESERVE(ledger->records, ledger->capacity, ledger->count + 1);
-    ledger->records[ledger->count] = added;
-    return &ledger->records[ledger->count++];
+    TD_RESERVE(certs->records, certs->capacity, certs->count + 1);
+    certs->records[certs->count] = added;
+    return &certs->records[certs->count++];
 }
 
 /* One bad file must not keep the others from being revoked, so it only gets a warning. */
-static void read_record(td_ledger *ledger, const char *path, const char *file)
+static void read_record(td_cert_folder *certs, const char *path, const char *file)
 {
     TD_CLEANUP(td_certificates_cleanup) td_certificates *chain = NULL;
     td_identity identity;
@@ -82,7 +83,7 @@ static void read_record(td_ledger *ledger, const char *path, const char *file)
         if (X509_check_ca(sk_X509_value(chain, 0)))
             return;
         if (td_pem_identity(sk_X509_value(chain, 0), &identity, &err) == TD_OK) {
-            add_record(ledger, TD_TAKE(chain), file);
+            add_record(certs, TD_TAKE(chain), file);
             return;
         }
         td_error_set(&err, err.status, "%s: the certificate %s", path, err.message);
@@ -97,16 +98,16 @@ static int is_pem(const struct dirent *entry)
     return entry->d_name[0] != '.' && dot && strcmp(dot, ".pem") == 0;
 }
 
-static td_status read_records(td_ledger *ledger, const char *subfolder, td_error *err)
+static td_status read_records(td_cert_folder *certs, const char *subfolder, td_error *err)
 {
-    TD_AUTO_FREE char *folder = td_ledger_path(ledger, subfolder, "");
+    TD_AUTO_FREE char *folder = td_cert_folder_path(certs, subfolder, "");
     TD_AUTO_FREE struct dirent **entries = NULL;
     int count = scandir(folder, &entries, is_pem, alphasort);
     if (count < 0 && errno != ENOENT)
         return td_file_fail(folder, err);
     for (int i = 0; i < count; i++) {
-        TD_AUTO_FREE char *path = td_ledger_path(ledger, subfolder, entries[i]->d_name);
-        read_record(ledger, path, *subfolder ? "" : entries[i]->d_name);
+        TD_AUTO_FREE char *path = td_cert_folder_path(certs, subfolder, entries[i]->d_name);
+        read_record(certs, path, *subfolder ? "" : entries[i]->d_name);
         free(entries[i]);
     }
     return TD_OK;
@@ -114,7 +115,7 @@ static td_status read_records(td_ledger *ledger, const char *subfolder, td_error
 
 static int compare_records(const void *first, const void *second)
 {
-    const td_record *a = first, *b = second;
+    const td_cert_record *a = first, *b = second;
     int order = strverscmp(a->facts.identity.name, b->facts.identity.name);
     if (!order)
         order = a->current - b->current;
@@ -124,25 +125,25 @@ static int compare_records(const void *first, const void *second)
     return order ? order : strcmp(a->facts.serial, b->facts.serial);
 }
 
-static td_status judge_records(td_ledger *ledger, td_error *err)
+static td_status judge_records(td_cert_folder *certs, td_error *err)
 {
     TD_CLEANUP(td_store_cleanup) X509_STORE *store = NULL;
     td_revocation_facts revocations;
-    TD_TRY(td_chain_store(ledger->cluster->ca, ledger->cluster->revocations, ledger->intermediates,
+    TD_TRY(td_chain_store(certs->cluster->ca, certs->cluster->revocations, certs->intermediates,
                           &store, &revocations, err));
-    for (size_t i = 0; i < ledger->count; i++) {
-        td_record *record = &ledger->records[i];
+    for (size_t i = 0; i < certs->count; i++) {
+        td_cert_record *record = &certs->records[i];
         td_error flaw;
         record->trusted = td_chain_verify(store, sk_X509_value(record->chain, 0), record->chain,
                                           TD_CHAIN_WHENEVER, &record->facts, &flaw) == TD_OK ||
                           record->facts.revoked;
     }
-    if (ledger->count)
-        qsort(ledger->records, ledger->count, sizeof(td_record), compare_records);
+    if (certs->count)
+        qsort(certs->records, certs->count, sizeof(td_cert_record), compare_records);
     return TD_OK;
 }
 
-td_status td_ledger_open(td_ledger *ledger, const td_job *job, td_error *err)
+td_status td_cert_folder_open(td_cert_folder *certs, const td_job *job, td_error *err)
 {
     const char *path = job->session->cluster;
     if (!path)
@@ -150,44 +151,44 @@ td_status td_ledger_open(td_ledger *ledger, const td_job *job, td_error *err)
                        "no cluster: give --cluster FILE, set TENSORD_CLUSTER, or make one with "
                        "eval \"$(tensorctl cert init DIR)\"");
     TD_AUTO_FREE char *copy = td_strdup(path);
-    TD_TRY(td_ledger_lock(ledger, job, dirname(copy), err));
-    TD_TRY(td_cluster_read(path, &ledger->cluster, err));
-    ledger->intermediates = sk_X509_new_null();
-    TD_TRY(read_records(ledger, "", err));
-    TD_TRY(read_records(ledger, "issued/", err));
-    return judge_records(ledger, err);
+    TD_TRY(td_cert_folder_lock(certs, job, dirname(copy), err));
+    TD_TRY(td_cluster_read(path, &certs->cluster, err));
+    certs->intermediates = sk_X509_new_null();
+    TD_TRY(read_records(certs, "", err));
+    TD_TRY(read_records(certs, "issued/", err));
+    return judge_records(certs, err);
 }
 
-void td_ledger_close(td_ledger *ledger)
+void td_cert_folder_close(td_cert_folder *certs)
 {
-    td_drafts_clear(&ledger->drafts);
-    for (size_t i = 0; i < ledger->count; i++)
-        td_certificates_cleanup(&ledger->records[i].chain);
-    td_certificates_cleanup(&ledger->intermediates);
-    td_cluster_free(ledger->cluster);
-    free(ledger->records);
-    free(ledger->folder);
-    if (ledger->lock)
-        close(ledger->lock);
-    *ledger = (td_ledger){0};
+    td_drafts_clear(&certs->drafts);
+    for (size_t i = 0; i < certs->count; i++)
+        td_certificates_cleanup(&certs->records[i].chain);
+    td_certificates_cleanup(&certs->intermediates);
+    td_cluster_free(certs->cluster);
+    free(certs->records);
+    free(certs->folder);
+    if (certs->lock)
+        close(certs->lock);
+    *certs = (td_cert_folder){0};
 }
 
-td_status td_ledger_check_free(const td_ledger *ledger, const char *name, const char *suffix,
-                               td_error *err)
+td_status td_cert_folder_check_free(const td_cert_folder *certs, const char *name,
+                                    const char *suffix, td_error *err)
 {
-    TD_AUTO_FREE char *path = td_ledger_path(ledger, name, suffix);
+    TD_AUTO_FREE char *path = td_cert_folder_path(certs, name, suffix);
     struct stat ignored;
     if (lstat(path, &ignored) == 0)
         return td_fail(err, TD_INVALID, "%s exists, and is left as it is", path);
     return TD_OK;
 }
 
-td_status td_ledger_find(const td_ledger *ledger, const char *name, td_record **record,
-                         td_error *err)
+td_status td_cert_folder_find(const td_cert_folder *certs, const char *name,
+                              td_cert_record **record, td_error *err)
 {
     td_suggestion suggestion = {.typed = name};
-    for (size_t i = 0; i < ledger->count; i++) {
-        td_record *known = &ledger->records[i];
+    for (size_t i = 0; i < certs->count; i++) {
+        td_cert_record *known = &certs->records[i];
         if (!known->current)
             continue;
         if (strcmp(known->facts.identity.name, name) == 0) {
@@ -196,62 +197,62 @@ td_status td_ledger_find(const td_ledger *ledger, const char *name, td_record **
         }
         td_suggestion_offer(&suggestion, known->facts.identity.name);
     }
-    return td_fail(err, TD_NOT_FOUND, "%s has no certificate of '%.100s'%s", ledger->folder, name,
+    return td_fail(err, TD_NOT_FOUND, "%s has no certificate of '%.100s'%s", certs->folder, name,
                    td_suggestion_hint(&suggestion));
 }
 
-td_status td_ledger_open_ca(const td_ledger *ledger, td_signer *ca, td_error *err)
+td_status td_cert_folder_open_ca(const td_cert_folder *certs, td_signer *ca, td_error *err)
 {
-    TD_AUTO_FREE char *key = td_ledger_path(ledger, "ca", ".key");
+    TD_AUTO_FREE char *key = td_cert_folder_path(certs, "ca", ".key");
     if (access(key, F_OK) != 0 && errno == ENOENT)
         return td_fail(err, TD_NOT_FOUND, "there is no %s: do this where the CA's key is", key);
-    return td_authority_open(ledger->cluster->ca, key, ca, err);
+    return td_authority_open(certs->cluster->ca, key, ca, err);
 }
 
-td_status td_ledger_read_trust(const td_ledger *ledger, td_certificates **cas, td_crls **lists,
-                               td_error *err)
+td_status td_cert_folder_read_trust(const td_cert_folder *certs, td_certificates **cas,
+                                    td_crls **lists, td_error *err)
 {
-    TD_TRY(td_pem_read_certificates(ledger->cluster->ca, cas, err));
-    if (!ledger->cluster->revocations) {
+    TD_TRY(td_pem_read_certificates(certs->cluster->ca, cas, err));
+    if (!certs->cluster->revocations) {
         *lists = sk_X509_CRL_new_null();
         return TD_OK;
     }
     TD_CLEANUP(td_certificates_cleanup) td_certificates *signers = X509_chain_up_ref(*cas);
-    X509_add_certs(signers, ledger->intermediates, X509_ADD_FLAG_UP_REF);
-    return td_crls_read(ledger->cluster->revocations, signers, lists, err);
+    X509_add_certs(signers, certs->intermediates, X509_ADD_FLAG_UP_REF);
+    return td_crls_read(certs->cluster->revocations, signers, lists, err);
 }
 
-static td_status archive(td_ledger *ledger, const td_record *record, td_error *err)
+static td_status archive(td_cert_folder *certs, const td_cert_record *record, td_error *err)
 {
-    TD_AUTO_FREE char *folder = td_ledger_path(ledger, "issued", "");
+    TD_AUTO_FREE char *folder = td_cert_folder_path(certs, "issued", "");
     TD_AUTO_FREE char *path = td_format("%s/%s.pem", folder, record->facts.serial);
     if (mkdir(folder, 0755) != 0 && errno != EEXIST)
         return td_file_fail(folder, err);
     TD_AUTO_FREE char *text = td_pem_of_certificates(record->chain);
-    return td_drafts_add_text(&ledger->drafts, path, text, 0644, err);
+    return td_drafts_add_text(&certs->drafts, path, text, 0644, err);
 }
 
-td_status td_ledger_issue(td_ledger *ledger, const td_signer *ca, td_identity identity, int days,
-                          td_error *err)
+td_status td_cert_folder_issue(td_cert_folder *certs, const td_signer *ca, td_identity identity,
+                               int days, td_error *err)
 {
     TD_CLEANUP(td_signer_clear) td_signer issued = {0};
     TD_TRY(td_authority_issue(ca, &identity, days, &issued, err));
-    td_record *record = NULL;
-    if (td_ledger_find(ledger, identity.name, &record, err) == TD_OK) {
-        TD_TRY(archive(ledger, record, err));
+    td_cert_record *record = NULL;
+    if (td_cert_folder_find(certs, identity.name, &record, err) == TD_OK) {
+        TD_TRY(archive(certs, record, err));
         record->current = false;
     }
     td_certificates *chain = sk_X509_new_null();
     X509_add_cert(chain, issued.certificate, X509_ADD_FLAG_UP_REF);
-    record = add_record(ledger, chain, "");
+    record = add_record(certs, chain, "");
     record->current = record->trusted = record->chosen = true;
-    TD_TRY(archive(ledger, record, err));
-    TD_AUTO_FREE char *certificate = td_ledger_path(ledger, identity.name, ".pem");
-    TD_AUTO_FREE char *key = td_ledger_path(ledger, identity.name, ".key");
-    return td_certificate_draft(&ledger->drafts, &issued, certificate, key, err);
+    TD_TRY(archive(certs, record, err));
+    TD_AUTO_FREE char *certificate = td_cert_folder_path(certs, identity.name, ".pem");
+    TD_AUTO_FREE char *key = td_cert_folder_path(certs, identity.name, ".key");
+    return td_certificate_draft(&certs->drafts, &issued, certificate, key, err);
 }
 
-static const char *state_of(const td_record *record)
+static const char *state_of(const td_cert_record *record)
 {
     time_t now = time(NULL);
     if (record->facts.revoked)
@@ -265,7 +266,7 @@ static const char *state_of(const td_record *record)
     return record->current ? "valid" : "replaced";
 }
 
-void td_ledger_print(const td_ledger *ledger, const td_job *job)
+void td_cert_folder_print(const td_cert_folder *certs, const td_job *job)
 {
     static const td_grid_column columns[] = {
         {"name", "NAME"},         {"role", "ROLE"},     {"state", "STATE"},
@@ -273,8 +274,8 @@ void td_ledger_print(const td_ledger *ledger, const td_job *job)
     };
     TD_CLEANUP(td_grid_cleanup)
     td_grid *grid = td_grid_new(columns, job->json ? TD_GRID_JSON_LIST : TD_GRID_TABLE);
-    for (size_t i = 0; i < ledger->count; i++) {
-        const td_record *record = &ledger->records[i];
+    for (size_t i = 0; i < certs->count; i++) {
+        const td_cert_record *record = &certs->records[i];
         if (!record->chosen)
             continue;
         td_grid_row(grid);

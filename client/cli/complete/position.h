@@ -3,7 +3,7 @@
 
 #include "client/cli/command.h"
 
-typedef struct td_place {
+typedef struct td_position {
     const td_command_row *table;
     const td_command *command; /* NULL until the words name one */
     const char *family;        /* the first word of a command whose second comes here, or NULL */
@@ -17,8 +17,8 @@ typedef struct td_place {
     const char *op;
 
     const char *word;
-    size_t lead; /* how much of it is "--option=" */
-} td_place;
+    size_t prefix_length; /* how much of it is "--option=" */
+} td_position;
 
 /* `words` follow the program's name, and the last of them is being typed. It borrows them. */
-td_place td_place_find(const td_command_row *table, char *const *words, size_t count);
+td_position td_position_find(const td_command_row *table, char *const *words, size_t count);
