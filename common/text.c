@@ -1,29 +1,20 @@
 #include "common/text.h"
 
+#include <errno.h>
+#include <iconv.h>
 #include <inttypes.h>
 #include <string.h>
 
 #include "common/memory.h"
 
 enum {
-    BYTE_ORDER_MARK = 0xfeff,
     END_OF_FILE_MARK = 0x1a, /* what DOS tools put after the last line */
-    HIGH_SURROGATES = 0xd800,
-    LOW_SURROGATES = 0xdc00,
-    SURROGATES_END = 0xe000,
-    LAST_CHARACTER = 0x10ffff,
+    SAMPLE_BYTES = 4096,
 };
-
-typedef struct encoding {
-    const char *name;
-    size_t unit; /* in bytes */
-    bool big_endian;
-    bool legacy;
-} encoding;
 
 static bool is_character(uint32_t code)
 {
-    return code <= LAST_CHARACTER && (code < HIGH_SURROGATES || code >= SURROGATES_END);
+    return code <= 0x10ffff && (code < 0xd800 || code >= 0xe000);
 }
 
 size_t td_utf8_read(const void *bytes, size_t size, uint32_t *character)
@@ -107,127 +98,133 @@ char *td_text_visible(const char *text, bool keep_lines)
     return visible;
 }
 
-static bool starts_with(const uint8_t *in, size_t size, const char *mark, size_t length)
+typedef struct text_encoding {
+    const char *name; /* iconv's */
+    size_t unit;      /* in bytes */
+    const char *mark;
+    size_t mark_size;
+} text_encoding;
+
+enum {
+    UTF_8,
+    UTF_32LE,
+    UTF_32BE,
+    UTF_16LE,
+    UTF_16BE,
+    WINDOWS_1252
+};
+
+/* UTF-32LE comes before UTF-16LE, whose mark is the start of its own. */
+static const text_encoding encodings[] = {
+    [UTF_8] = {"UTF-8", 1, "\xef\xbb\xbf", 3},
+    [UTF_32LE] = {"UTF-32LE", 4, "\xff\xfe\0\0", 4},
+    [UTF_32BE] = {"UTF-32BE", 4, "\0\0\xfe\xff", 4},
+    [UTF_16LE] = {"UTF-16LE", 2, "\xff\xfe", 2},
+    [UTF_16BE] = {"UTF-16BE", 2, "\xfe\xff", 2},
+    [WINDOWS_1252] = {"Windows-1252", 1},
+};
+
+static const text_encoding *find_by_mark(const void *bytes, size_t size)
 {
-    return size >= length && memcmp(in, mark, length) == 0;
+    for (const text_encoding *e = encodings; e->mark; e++)
+        if (size >= e->mark_size && memcmp(bytes, e->mark, e->mark_size) == 0)
+            return e;
+    return NULL;
 }
 
-static encoding detect_encoding(const uint8_t *in, size_t size)
+size_t td_text_mark_size(const void *bytes, size_t size)
 {
-    if (starts_with(in, size, "\xef\xbb\xbf", 3))
-        return (encoding){"UTF-8", 1};
-    if (starts_with(in, size, "\xff\xfe\0\0", 4) || starts_with(in, size, "\0\0\xfe\xff", 4))
-        return (encoding){"UTF-32", 4, .big_endian = in[0] == 0};
-    if (starts_with(in, size, "\xff\xfe", 2) || starts_with(in, size, "\xfe\xff", 2))
-        return (encoding){"UTF-16", 2, .big_endian = in[0] == 0xfe};
+    const text_encoding *marked = find_by_mark(bytes, size);
+    return marked ? marked->mark_size : 0;
+}
 
-    /* Without a mark, wide text shows in the zeros beside its digits, spaces and line ends. */
-    size_t sample = TD_MIN(size, (size_t)4096);
+static const text_encoding *find_encoding(const uint8_t *in, size_t size)
+{
+    const text_encoding *marked = find_by_mark(in, size);
+    if (marked)
+        return marked;
+    /* iconv must be told the width and the byte order, which show in the zeros beside ASCII. */
+    size_t sample = TD_MIN(size, (size_t)SAMPLE_BYTES);
     size_t zeros[4] = {0};
     for (size_t i = 0; i < sample; i++)
         zeros[i % 4] += in[i] == 0;
     size_t even = zeros[0] + zeros[2];
     size_t odd = zeros[1] + zeros[3];
     if (sample >= 4 && sample % 4 == 0 && even + odd > sample * 5 / 8)
-        return (encoding){"UTF-32", 4, .big_endian = zeros[0] > zeros[3]};
+        return &encodings[zeros[0] > zeros[3] ? UTF_32BE : UTF_32LE];
     if (size % 2 == 0 && TD_MAX(even, odd) > sample / 4)
-        return (encoding){"UTF-16", 2, .big_endian = even > odd};
-    if (td_text_is_utf8(in, size))
-        return (encoding){"UTF-8", 1};
-    return (encoding){"Windows-1252", 1, .legacy = true};
+        return &encodings[even > odd ? UTF_16BE : UTF_16LE];
+    return &encodings[td_text_is_utf8(in, size) ? UTF_8 : WINDOWS_1252];
 }
 
-static uint32_t read_unit(encoding from, const uint8_t *in)
+/* Converts to UTF-8 up to the first damaged character, and leaves in `*left` the bytes from there
+ * on. `*text` has room for a NUL, and the caller frees it, also after a failure. */
+static td_status convert(const text_encoding *from, const void *bytes, size_t *left, char **text,
+                         size_t *length, td_error *err)
 {
-    uint32_t unit = 0;
-    for (size_t i = 0; i < from.unit; i++)
-        unit = unit << 8 | in[from.big_endian ? i : from.unit - 1 - i];
-    return unit;
-}
-
-static uint32_t from_windows_1252(uint8_t byte)
-{
-    /* The rest is Latin-1. */
-    static const uint16_t from_0x80[32] = {
-        0x20ac, 0x0081, 0x201a, 0x0192, 0x201e, 0x2026, 0x2020, 0x2021, 0x02c6, 0x2030, 0x0160,
-        0x2039, 0x0152, 0x008d, 0x017d, 0x008f, 0x0090, 0x2018, 0x2019, 0x201c, 0x201d, 0x2022,
-        0x2013, 0x2014, 0x02dc, 0x2122, 0x0161, 0x203a, 0x0153, 0x009d, 0x017e, 0x0178,
-    };
-    return byte >= 0x80 && byte < 0xa0 ? from_0x80[byte - 0x80] : byte;
-}
-
-/* How many bytes the character at `in` takes, or 0 if it is damaged. */
-static size_t read_character(encoding from, const uint8_t *in, size_t size, uint32_t *character)
-{
-    if (from.unit == 1 && (from.legacy || in[0] < 0x80)) {
-        *character = from_windows_1252(in[0]);
-        return 1;
+    size_t growth = from == &encodings[UTF_8] ? 1 : TD_MAX(from->unit, 3);
+    char *in = (char *)bytes, *out = *text = reallocarray(NULL, *left / from->unit + 1, growth);
+    if (!out)
+        return td_fail(err, TD_LIMIT, "no memory for %zu bytes of text", *left);
+    iconv_t converter = iconv_open("UTF-8", from->name);
+    if ((intptr_t)converter == -1)
+        return td_fail(err, TD_UNSUPPORTED, "this system's iconv cannot read %s", from->name);
+    size_t room = *left / from->unit * growth;
+    /* Windows reads the five bytes that its code page leaves out as Latin-1. */
+    while (iconv(converter, &in, left, &out, &room) == (size_t)-1 && errno == EILSEQ &&
+           from == &encodings[WINDOWS_1252]) {
+        out += td_utf8_write((uint8_t)*in++, out);
+        room -= 2;
+        --*left;
     }
-    if (from.unit == 1)
-        return td_utf8_read(in, size, character);
-    if (size < from.unit)
-        return 0;
-    *character = read_unit(from, in);
-    if (is_character(*character))
-        return from.unit;
-    if (from.unit != 2 || *character >= LOW_SURROGATES || size < 4)
-        return 0;
-    uint32_t low = read_unit(from, in + 2);
-    if (low < LOW_SURROGATES || low >= SURROGATES_END)
-        return 0;
-    *character = 0x10000 + ((*character - HIGH_SURROGATES) << 10) + (low - LOW_SURROGATES);
-    return 4;
+    iconv_close(converter);
+    *length = (size_t)(out - *text);
+    return TD_OK;
 }
 
 bool td_text_is_plausible(const void *bytes, size_t size)
 {
-    const uint8_t *in = bytes;
-    encoding from = detect_encoding(in, size);
-    for (size_t at = 0; at < size;) {
-        uint32_t character;
-        size_t length = read_character(from, in + at, size - at, &character);
-        if (length == 0)
-            return size - at < 4; /* the sample may end inside a character */
-        bool space = character >= '\t' && character <= '\r';
-        if (character < ' ' && !space && character != END_OF_FILE_MARK)
+    TD_AUTO_FREE char *text = NULL;
+    size_t length = 0;
+    td_error ignored;
+    if (convert(find_encoding(bytes, size), bytes, &size, &text, &length, &ignored) != TD_OK)
+        return true; /* decoding will give the cause */
+    for (size_t i = 0; i < length; i++) {
+        uint8_t c = (uint8_t)text[i];
+        if (c < ' ' && (c < '\t' || c > '\r') && c != END_OF_FILE_MARK)
             return false;
-        at += length;
     }
-    return true;
+    return size < 4; /* the sample may end inside a character */
 }
 
 td_status td_text_decode(const void *bytes, size_t size, char **text, size_t *length, td_error *err)
 {
-    const uint8_t *in = bytes;
-    encoding from = detect_encoding(in, size);
-    /* The most bytes of UTF-8 that one unit can become. */
-    size_t growth = from.legacy || from.unit == 2 ? 3 : from.unit;
-    TD_AUTO_FREE char *out = reallocarray(NULL, size / from.unit + 1, growth);
-    if (!out)
-        return td_fail(err, TD_LIMIT, "no memory for %zu bytes of text", size);
+    const text_encoding *from = find_encoding(bytes, size), *utf8 = &encodings[UTF_8];
+    TD_AUTO_FREE char *out = NULL;
+    size_t end = 0;
+    TD_TRY(convert(from, bytes, &size, &out, &end, err));
+    end -= end > 0 && out[end - 1] == END_OF_FILE_MARK;
 
-    size_t used = 0;
-    size_t line = 1;
-    uint32_t previous = 0;
-    for (size_t at = 0; at < size;) {
-        uint32_t character;
-        size_t taken = read_character(from, in + at, size - at, &character);
-        if (taken == 0)
-            return td_fail(err, TD_INVALID, "line %zu is not valid %s", line, from.name);
-        if (character == 0)
+    size_t used = 0, line = 1;
+    char previous = 0;
+    for (size_t at = 0; at < end; at++) {
+        char c = out[at];
+        if (c == '\0')
             return td_fail(err, TD_INVALID, "line %zu has a NUL byte, so this is not text", line);
-        at += taken;
         /* Marks also turn up in the middle, where files were joined. */
-        if (character == BYTE_ORDER_MARK || (character == END_OF_FILE_MARK && at == size))
+        if (c == utf8->mark[0] && find_by_mark(out + at, end - at) == utf8) {
+            at += utf8->mark_size - 1;
             continue;
-        if (character == '\r' || (character == '\n' && previous != '\r')) {
-            out[used++] = '\n';
-            line++;
-        } else if (character != '\n') {
-            used += td_utf8_write(character, out + used);
         }
-        previous = character;
+        if (c != '\n' || previous != '\r') {
+            out[used++] = (char)(c == '\r' ? '\n' : c);
+            line += c == '\r' || c == '\n';
+        }
+        previous = c;
     }
+    /* iconv lets through what lies past U+10FFFF. */
+    if (size > 0 || !td_text_is_utf8(out, used))
+        return td_fail(err, TD_INVALID, "line %zu is not valid %s", line, from->name);
     out[used] = '\0';
     *text = TD_TAKE(out);
     if (length)

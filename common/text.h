@@ -1,4 +1,4 @@
-/* Text files as people save them. */
+/* Decodes text files through iconv, and checks and escapes UTF-8. */
 #pragma once
 
 #include <stdbool.h>
@@ -14,6 +14,9 @@
  * NULL. Fails with TD_INVALID, naming the line, on a NUL or a damaged character. */
 td_status td_text_decode(const void *bytes, size_t size, char **text, size_t *length,
                          td_error *err);
+
+/* The size of the byte-order mark that starts the bytes: 0 for none, and 3 only for UTF-8. */
+size_t td_text_mark_size(const void *bytes, size_t size);
 
 /* Whether the first bytes of a file could begin text: once decoded, they hold no control
  * characters but those of white space. */

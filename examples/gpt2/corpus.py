@@ -1,6 +1,6 @@
 """Reads a text file to train on, and cuts its tokens into batches."""
 
-import codecs
+import json
 import random
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,23 +9,18 @@ import numpy as np
 from checkpoint import Problem
 from numpy.typing import NDArray
 
-# UTF-32 comes first, because its little-endian mark starts with that of UTF-16.
-MARKS = {
-    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-}
-
 
 def read_text(path: Path) -> str:
     """Neither a byte-order mark nor the kind of line ends changes the text."""
     data = path.read_bytes()
-    encoding = next((name for name, marks in MARKS.items() if data.startswith(marks)), "utf-8")
+    # The standard library tells the forms of Unicode apart in its json module.
+    encoding = json.detect_encoding(data)
     try:
-        text = data.decode(encoding).removeprefix("\N{BYTE ORDER MARK}")
+        text = data.decode(encoding)
     except UnicodeDecodeError as error:
         raise Problem(f"{path} is not {encoding.upper()}: see byte {error.start}") from error
     if "\0" in text:
-        raise Problem(f"{path} has NUL characters: it is not text, or is UTF-16 without its mark")
+        raise Problem(f"{path} has NUL characters: it is not text")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -17,15 +17,16 @@ enum {
  * what a program streams, so it is decoded whole. */
 static td_status begin(td_lines *lines, td_error *err)
 {
-    unsigned char first = lines->size ? (unsigned char)lines->buffer[0] : 0;
-    bool wide = first == 0xff || first == 0xfe;
-    if (!lines->ended && (lines->size == 0 || wide || (first == 0xef && lines->size < 3)))
+    size_t mark = td_text_mark_size(lines->buffer, lines->size);
+    bool wide = mark != 0 && mark != 3;
+    bool undecided = lines->size == 0 || (lines->size < 3 && (lines->buffer[0] & 0x80));
+    if (!lines->ended && (wide || undecided))
         return TD_OK;
     lines->began = true;
-    if (lines->size >= 3 && memcmp(lines->buffer, "\xef\xbb\xbf", 3) == 0)
-        lines->start = lines->kept = lines->scanned = 3;
-    if (!wide)
+    if (!wide) {
+        lines->start = lines->kept = lines->scanned = mark;
         return TD_OK;
+    }
     char *text = NULL;
     TD_TRY(td_text_decode(lines->buffer, lines->size, &text, &lines->size, err));
     free(lines->buffer);

@@ -121,7 +121,7 @@ def test_text_is_the_same_however_it_was_saved(tmp_path, encoding, end):
 
 
 @pytest.mark.parametrize(
-    ("data", "cause"), [(TEXT.encode("cp1252"), "not UTF-8: see byte 5"), (b"a\0b\0", "NUL")]
+    ("data", "cause"), [(TEXT.encode("cp1252"), "not UTF-8: see byte 5"), (b"ab\0c", "NUL")]
 )
 def test_what_is_not_text_is_refused(tmp_path, data, cause):
     (tmp_path / "text").write_bytes(data)

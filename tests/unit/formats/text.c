@@ -13,6 +13,8 @@ static const struct {
     {BYTES("\xef\xbb\xbfx\n\xef\xbb\xbfy\x1a"), "x\ny"},
     {BYTES("\u00e9\U0001f600"), "\u00e9\U0001f600"},
     {BYTES("\x80\xe9\x96"), "\u20ac\u00e9\u2013"},
+    {BYTES("1\x81\x9d\x80"), "1\xc2\x81\xc2\x9d\u20ac"},
+    {BYTES("\xef\xbb\xbf\xf4\x90\x80\x80"), "error 2: not valid UTF-8"},
     {BYTES("\xff\xfex\0\r\0\n\0\x3d\xd8\x00\xde"), "x\n\U0001f600"},
     {BYTES("\xfe\xff\0x\x20\xac"), "x\u20ac"},
     {BYTES("x\0,\0y\0"), "x,y"},
