@@ -1,18 +1,7 @@
 /* Tensors in the client's memory: row-major, little-endian bytes with a dtype and a shape. */
 #pragma once
 
-#include <stdint.h>
-
-#include "common/dtype.h"
-#include "common/error.h"
-
-typedef struct td_array_info {
-    const char *name; /* borrowed; NULL for a tensor that has none */
-    td_dtype dtype;
-    size_t rank;
-    int64_t shape[TD_MAX_RANK];
-    uint64_t bytes; /* as td_shape_bytes() gives */
-} td_array_info;
+#include "common/array_info.h"
 
 typedef struct td_array {
     td_array_info info;

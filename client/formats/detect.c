@@ -3,8 +3,9 @@
 #include <string.h>
 
 #include "client/formats/bytes.h"
-#include "client/formats/scanner.h"
+#include "client/formats/number.h"
 #include "common/memory.h"
+#include "common/scanner.h"
 #include "common/text.h"
 
 enum {

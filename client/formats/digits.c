@@ -92,9 +92,7 @@ static scaled shortest(scaled binary, bool lopsided)
 
 static scaled decimal_of_element(td_dtype dtype, const void *element)
 {
-    static const int fraction_widths[] = {
-        [TD_FLOAT32] = 23, [TD_FLOAT64] = 52, [TD_FLOAT16] = 10, [TD_BFLOAT16] = 7};
-    int fraction_width = fraction_widths[dtype];
+    int fraction_width = td_traits(dtype)->digits - 1;
     int exponent_width = (int)td_dtype_size(dtype) * 8 - 1 - fraction_width;
     uint64_t bits = 0;
     memcpy(&bits, element, td_dtype_size(dtype));

@@ -2,7 +2,7 @@
  * is one tensor, or an object of them by name. */
 #include <string.h>
 
-#include "client/formats/scanner.h"
+#include "client/formats/literal.h"
 #include "client/formats/sink.h"
 #include "client/formats/source.h"
 #include "common/memory.h"

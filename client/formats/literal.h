@@ -4,6 +4,7 @@
 #include <stdbool.h>
 
 #include "client/formats/array.h"
+#include "common/scanner.h"
 
 typedef enum td_literal_kind {
     TD_LITERAL_NONE,   /* some other word: a string, a reference, a path, a flag */
@@ -25,3 +26,7 @@ td_status td_literal_parse(const char *text, td_dtype dtype, td_array *array, td
 
 /* The same as a tensor: with TD_NO_DTYPE, floats become float32, as in PyTorch. */
 td_status td_literal_parse_tensor(const char *text, td_dtype dtype, td_array *array, td_error *err);
+
+/* Reads a number or nested lists of them. The dtypes are those of td_values. */
+td_status td_scan_array(td_scanner *scanner, td_dtype dtype, td_dtype float_dtype, td_array *array,
+                        td_error *err);

@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "client/formats/bytes.h"
-#include "client/formats/scanner.h"
 #include "client/formats/sink.h"
 #include "common/memory.h"
+#include "common/scanner.h"
 
 static const char magic[] = "\x93NUMPY";
 
@@ -14,16 +14,6 @@ enum {
     MAGIC_SIZE = sizeof magic - 1,
     LONGEST_HEADER = 1 << 20,
     ALIGNMENT = 64,
-};
-
-static const struct {
-    const char *code;
-    td_dtype dtype;
-    bool is_unsigned;
-} types[] = {
-    {"f4", TD_FLOAT32}, {"f8", TD_FLOAT64},     {"f2", TD_FLOAT16},     {"i8", TD_INT64},
-    {"i4", TD_INT32},   {"i2", TD_INT16},       {"i1", TD_INT8},        {"u1", TD_UINT8},
-    {"b1", TD_BOOL},    {"u2", TD_INT16, true}, {"u4", TD_INT32, true}, {"u8", TD_INT64, true},
 };
 
 static const char *refusal(char kind)
@@ -54,12 +44,16 @@ static td_status read_type(td_scanner *scanner, td_stored *stored, td_error *err
     TD_AUTO_FREE char *descr = NULL;
     TD_TRY(td_scan_string(scanner, &descr, err));
     const char *code = descr + (*descr && strchr("<>|=", *descr));
-    for (size_t i = 0; i < TD_COUNT(types); i++) {
-        if (strcmp(code, types[i].code) != 0)
-            continue;
-        stored->info.dtype = types[i].dtype;
-        stored->is_unsigned = types[i].is_unsigned;
-        stored->big_endian = *descr == '>' && td_dtype_size(types[i].dtype) > 1;
+    td_dtype dtype = td_dtype_of_numpy(code);
+    /* An unsigned type that we lack is read as the signed one of its width. */
+    stored->is_unsigned = !dtype && *code == 'u';
+    if (stored->is_unsigned) {
+        TD_AUTO_FREE char *signed_code = td_format("i%s", code + 1);
+        dtype = td_dtype_of_numpy(signed_code);
+    }
+    if (dtype) {
+        stored->info.dtype = dtype;
+        stored->big_endian = *descr == '>' && td_dtype_size(dtype) > 1;
         return TD_OK;
     }
     return td_fail(err, TD_UNSUPPORTED, "type '%s' is %s", td_excerpt_of_name(descr).text,
@@ -134,9 +128,6 @@ const td_decoder td_npy_decoder = {.open = open_npy};
 
 td_npy_header td_npy_header_for(const td_array_info *info)
 {
-    size_t type = 0;
-    while (types[type].dtype != info->dtype)
-        type++;
     td_npy_header header;
     uint8_t *length = td_put_little_endian(mempcpy(header.bytes, magic, MAGIC_SIZE), 1, 2);
     char *text = (char *)length + 2;
@@ -144,7 +135,7 @@ td_npy_header td_npy_header_for(const td_array_info *info)
     size_t room = sizeof header.bytes - start;
 
     int used = snprintf(text, room, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
-                        td_dtype_size(info->dtype) > 1 ? '<' : '|', types[type].code);
+                        td_dtype_size(info->dtype) > 1 ? '<' : '|', td_traits(info->dtype)->numpy);
     for (size_t i = 0; i < info->rank; i++)
         used += snprintf(text + used, room - (size_t)used, "%s%" PRId64, i > 0 ? ", " : "",
                          info->shape[i]);
@@ -163,4 +154,4 @@ static void write_header(td_sink *sink)
     fwrite(header.bytes, 1, header.size, sink->out);
 }
 
-const td_encoder td_npy_encoder = {.lacks_bfloat16 = true, .begin_tensor = write_header};
+const td_encoder td_npy_encoder = {.numpy_dtypes = true, .begin_tensor = write_header};

@@ -8,7 +8,7 @@ typedef struct td_npy_header {
     size_t size;
 } td_npy_header;
 
-/* The dtype must not be bfloat16. */
+/* NumPy must have the dtype. */
 td_npy_header td_npy_header_for(const td_array_info *info);
 
 td_status td_npy_read_header(td_input *input, td_stored *stored, td_error *err);

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "client/formats/bytes.h"
-#include "client/formats/excerpt.h"
 #include "client/formats/npy.h"
 #include "client/formats/zip.h"
+#include "common/excerpt.h"
 #include "common/memory.h"
 
 typedef struct zip_member {

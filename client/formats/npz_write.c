@@ -3,10 +3,10 @@
 #include <string.h>
 #include <zlib.h>
 
-#include "client/formats/excerpt.h"
 #include "client/formats/npy.h"
 #include "client/formats/sink.h"
 #include "client/formats/zip.h"
+#include "common/excerpt.h"
 #include "common/memory.h"
 
 static const char extension[] = ".npy";
@@ -174,7 +174,7 @@ static void put_directory(td_sink *sink)
 }
 
 const td_encoder td_npz_encoder = {
-    .lacks_bfloat16 = true,
+    .numpy_dtypes = true,
     .needs_names = true,
     .prepare = check_paths,
     .begin_file = begin_file,

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "client/formats/digits.h"
-#include "common/half.h"
 #include "common/memory.h"
 
 enum {
@@ -165,38 +164,21 @@ bool td_number_parse(const char *text, size_t length, td_number *number)
     return true;
 }
 
-#define LOAD(type, element)                        \
-    __extension__({                                \
-        type loaded_;                              \
-        memcpy(&loaded_, (element), sizeof(type)); \
-        loaded_;                                   \
-    })
-#define STORE(type, element, value) memcpy((element), &(type){(type)(value)}, sizeof(type))
+/* An element in its dtype's compute dtype. */
+typedef union wide_element {
+    float single;
+    double real;
+    int64_t integer;
+} wide_element;
 
 td_number td_number_load(td_dtype dtype, const void *element)
 {
-    switch (dtype) {
-    case TD_FLOAT32:
-        return td_number_of_real(LOAD(float, element));
-    case TD_FLOAT64:
-        return td_number_of_real(LOAD(double, element));
-    case TD_FLOAT16:
-        return td_number_of_real(td_float16_to_float(LOAD(uint16_t, element)));
-    case TD_BFLOAT16:
-        return td_number_of_real(td_bfloat16_to_float(LOAD(uint16_t, element)));
-    case TD_INT64:
-        return td_number_of_integer(LOAD(int64_t, element));
-    case TD_INT32:
-        return td_number_of_integer(LOAD(int32_t, element));
-    case TD_INT16:
-        return td_number_of_integer(LOAD(int16_t, element));
-    case TD_INT8:
-        return td_number_of_integer(LOAD(int8_t, element));
-    case TD_UINT8:
-        return td_number_of_integer(LOAD(uint8_t, element));
-    default:
-        return of_bool(LOAD(uint8_t, element) != 0);
-    }
+    const td_dtype_traits *traits = td_traits(dtype);
+    wide_element wide;
+    traits->widen(1, &wide, element);
+    if (traits->compute != TD_INT64)
+        return td_number_of_real(traits->compute == TD_FLOAT32 ? wide.single : wide.real);
+    return dtype == TD_BOOL ? of_bool(wide.integer != 0) : td_number_of_integer(wide.integer);
 }
 
 static bool store_integer(td_number number, td_dtype dtype, void *element)
@@ -208,45 +190,23 @@ static bool store_integer(td_number number, td_dtype dtype, void *element)
             return false;
         value = (int64_t)number.real;
     }
-    switch (dtype) {
-    case TD_INT64:
-        STORE(int64_t, element, value);
-        return true;
-    case TD_INT32:
-        STORE(int32_t, element, value);
-        return value >= INT32_MIN && value <= INT32_MAX;
-    case TD_INT16:
-        STORE(int16_t, element, value);
-        return value >= INT16_MIN && value <= INT16_MAX;
-    default:
-        STORE(uint8_t, element, value);
-        return dtype == TD_INT8 ? value >= INT8_MIN && value <= INT8_MAX
-                                : value >= 0 && value <= UINT8_MAX;
-    }
+    td_traits(dtype)->narrow(1, element, &value);
+    return td_number_load(dtype, element).integer == value;
 }
 
 bool td_number_store(td_number number, td_dtype dtype, void *element)
 {
     /* The half types are reached by way of float32, as in PyTorch. */
-    switch (dtype) {
-    case TD_FLOAT64:
-        STORE(double, element, number.real);
-        return true;
-    case TD_FLOAT32:
-        STORE(float, element, number.real);
-        return true;
-    case TD_FLOAT16:
-        STORE(uint16_t, element, td_float_to_float16((float)number.real));
-        return true;
-    case TD_BFLOAT16:
-        STORE(uint16_t, element, td_float_to_bfloat16((float)number.real));
-        return true;
-    case TD_BOOL:
-        STORE(uint8_t, element, number.real != 0);
-        return true;
-    default:
+    const td_dtype_traits *traits = td_traits(dtype);
+    wide_element wide = {.real = number.real};
+    if (traits->compute == TD_FLOAT32)
+        wide.single = (float)number.real;
+    else if (dtype == TD_BOOL)
+        wide.integer = number.real != 0;
+    else if (traits->compute == TD_INT64)
         return store_integer(number, dtype, element);
-    }
+    traits->narrow(1, element, &wide);
+    return true;
 }
 
 static td_number load_unsigned(const void *element, size_t size)
@@ -270,6 +230,15 @@ td_status td_elements_convert(const void *in, td_dtype from, bool is_unsigned, v
 {
     size_t in_size = td_dtype_size(from);
     size_t out_size = td_dtype_size(to);
+    if (td_compute_dtype(from) == TD_FLOAT32 && td_compute_dtype(to) == TD_FLOAT32) {
+        float floats[1024];
+        for (size_t done = 0; done < count; done += TD_COUNT(floats)) {
+            int64_t part = (int64_t)TD_MIN(count - done, TD_COUNT(floats));
+            td_traits(from)->widen(part, floats, (const char *)in + done * in_size);
+            td_traits(to)->narrow(part, (char *)out + done * out_size, floats);
+        }
+        return TD_OK;
+    }
     for (size_t i = 0; i < count; i++) {
         const char *element = (const char *)in + i * in_size;
         td_number number =

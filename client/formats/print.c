@@ -6,9 +6,9 @@
 
 #include "client/formats/chunks.h"
 #include "client/formats/digits.h"
-#include "client/formats/excerpt.h"
 #include "client/formats/number.h"
 #include "client/formats/preview.h"
+#include "common/excerpt.h"
 
 enum {
     MOST_EMPTY_LISTS = 65536,

@@ -5,11 +5,11 @@
 #include <string.h>
 
 #include "client/formats/detect.h"
-#include "client/formats/excerpt.h"
 #include "client/formats/number.h"
 #include "client/formats/source.h"
 #include "client/formats/tensor_names.h"
 #include "client/formats/transpose.h"
+#include "common/excerpt.h"
 #include "common/memory.h"
 #include "common/text.h"
 

@@ -5,9 +5,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "client/formats/scanner.h"
 #include "client/formats/system.h"
+#include "client/formats/tensor_names.h"
 #include "common/memory.h"
+#include "common/scanner.h"
 
 /* An index has "weight_map": {TENSOR: SHARD, ...}. */
 typedef struct listing {

@@ -17,7 +17,7 @@ typedef struct td_sink {
 
 /* Any function may be NULL. They write to `out`, whose errors the writer checks. */
 typedef struct td_encoder {
-    bool lacks_bfloat16;
+    bool numpy_dtypes; /* a floating dtype that NumPy lacks is stored as float32 */
     bool needs_names;
     td_status (*prepare)(td_sink *sink, td_error *err); /* before there is an output */
     void (*begin_file)(td_sink *sink);

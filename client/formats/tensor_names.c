@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "client/formats/excerpt.h"
+#include "common/excerpt.h"
 #include "common/memory.h"
 #include "common/text.h"
 

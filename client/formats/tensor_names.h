@@ -1,10 +1,9 @@
 /* The rules for the names of a file's tensors, the same for reading and for writing. */
 #pragma once
 
-#include "common/error.h"
+#include "common/scanner.h"
 
 enum {
-    TD_MAX_NAME_BYTES = 4096,
     TD_MAX_FILE_TENSORS = 1000000,
 };
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "client/formats/array.h"
-#include "client/formats/excerpt.h"
 #include "client/formats/number.h"
+#include "common/excerpt.h"
 
 /* Set the first three fields and zero the rest. */
 typedef struct td_values {

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "client/formats/scanner.h"
 #include "common/memory.h"
+#include "common/safetensors.h"
 
 static td_status read_layout(td_scanner *scanner, const char *key, void *state, td_error *err)
 {
@@ -28,9 +28,8 @@ static td_status add_if_view(td_scanner *cell, const char *unused, void *state, 
     td_scanner layout = key;
     if (!td_scan_find(&layout, "view"))
         return TD_OK;
-    if (!td_scan_find(&key, "key") || !td_scan_find(&names, "names") || td_scan_peek(&names) != '[')
+    if (!td_scan_find(&key, "key") || !td_scan_find(&names, "names") || !td_scan_take(&names, '['))
         return td_fail(err, TD_INVALID, "a view lacks its key or its name");
-    names.at++;
     TD_RESERVE(views->items, views->capacity, views->count + 1);
     td_stored_view *view = &views->items[views->count++];
     *view = (td_stored_view){0};
@@ -49,7 +48,8 @@ static int compare_views(const void *left, const void *right)
 td_status td_stored_views_find(const char *header, td_stored_views *views, td_error *err)
 {
     td_scanner scanner = {header, header};
-    if (!td_scan_find(&scanner, "__metadata__") || !td_scan_find(&scanner, "tensord.state"))
+    if (!td_scan_find(&scanner, TD_SAFETENSORS_METADATA) ||
+        !td_scan_find(&scanner, "tensord.state"))
         return TD_OK;
     TD_AUTO_FREE char *state = NULL;
     TD_TRY(td_scan_long_string(&scanner, &state, err));

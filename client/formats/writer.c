@@ -20,8 +20,8 @@ struct td_writer {
     char *label; /* the file, in messages */
     const td_encoder *encoder;
     td_sink sink;
-    bool *widened; /* for each tensor: whether it comes as bfloat16 and is stored as float32 */
-    uint64_t left; /* of the bytes that come for the current one */
+    td_dtype *given; /* for each tensor: the dtype that it comes in */
+    uint64_t left;   /* of the bytes that come for the current one */
     td_chunks chunks;
 };
 
@@ -57,15 +57,15 @@ static td_status plan(td_writer *writer, td_file_format format, const td_array_i
                        TD_MAX_FILE_TENSORS);
     td_sink *sink = &writer->sink;
     writer->encoder = encoders[format];
-    writer->widened = TD_NEW_ARRAY(bool, count);
+    writer->given = TD_NEW_ARRAY(td_dtype, count);
     sink->tensors = TD_NEW_ARRAY(td_array_info, count);
     sink->count = count;
     for (size_t i = 0; i < count; i++) {
         td_array_info *info = &sink->tensors[i];
         *info = tensors[i];
         info->name = td_strdup(info->name);
-        writer->widened[i] = info->dtype == TD_BFLOAT16 && writer->encoder->lacks_bfloat16;
-        if (writer->widened[i])
+        writer->given[i] = info->dtype;
+        if (writer->encoder->numpy_dtypes && !td_traits(info->dtype)->numpy)
             info->dtype = TD_FLOAT32;
         TD_TRY(td_shape_bytes(info->dtype, info->rank, info->shape, &info->bytes, err));
     }
@@ -92,7 +92,9 @@ static void begin_tensor(td_writer *writer)
 {
     td_sink *sink = &writer->sink;
     while (sink->index < sink->count) {
-        writer->left = sink->tensors[sink->index].bytes / (writer->widened[sink->index] ? 2 : 1);
+        const td_array_info *info = &sink->tensors[sink->index];
+        writer->chunks.element_size = td_dtype_size(writer->given[sink->index]);
+        writer->left = info->bytes / td_dtype_size(info->dtype) * writer->chunks.element_size;
         call(writer, writer->encoder->begin_tensor);
         if (writer->left > 0)
             return;
@@ -105,7 +107,6 @@ td_status td_writer_open(const char *path, td_file_type type, const td_array_inf
 {
     TD_CLEANUP(td_writer_cleanup) td_writer *opened = TD_NEW(td_writer);
     opened->label = td_strdup(strcmp(path, "-") == 0 ? "standard output" : path);
-    opened->chunks.element_size = td_dtype_size(TD_BFLOAT16);
     *writer = NULL;
     TD_TRY(blame(plan(opened, type.format, tensors, count, err), opened, err));
     TD_TRY(blame(td_output_open(path, type.gzip, &opened->sink.output, err), opened, err));
@@ -129,15 +130,13 @@ static void store(td_writer *writer, const void *bytes, size_t size)
 
 static void store_widened(td_writer *writer, const char *bytes, size_t size)
 {
-    const void *halves;
-    size_t count = td_chunks_take(&writer->chunks, &bytes, &size, &halves);
-    uint16_t floats[1024][2];
+    const void *elements;
+    size_t count = td_chunks_take(&writer->chunks, &bytes, &size, &elements);
+    float floats[1024];
     for (size_t done = 0; done < count; done += TD_COUNT(floats)) {
         size_t part = TD_MIN(count - done, TD_COUNT(floats));
-        for (size_t i = 0; i < part; i++) {
-            floats[i][0] = 0;
-            memcpy(&floats[i][1], (const char *)halves + 2 * (done + i), 2);
-        }
+        const char *first = (const char *)elements + done * writer->chunks.element_size;
+        td_traits(writer->given[writer->sink.index])->widen((int64_t)part, floats, first);
         store(writer, floats, part * sizeof *floats);
     }
     if (size > 0)
@@ -150,7 +149,7 @@ td_status td_writer_write(td_writer *writer, const void *bytes, size_t size, td_
         if (writer->sink.index == writer->sink.count)
             return td_fail(err, TD_INVALID, "%s: %zu bytes too many came", writer->label, size);
         size_t part = TD_MIN(size, writer->left);
-        if (writer->widened[writer->sink.index])
+        if (writer->given[writer->sink.index] != writer->sink.tensors[writer->sink.index].dtype)
             store_widened(writer, rest, part);
         else
             store(writer, rest, part);
@@ -185,7 +184,7 @@ void td_writer_free(td_writer *writer)
         free((char *)sink->tensors[i].name);
     free(sink->tensors);
     free(sink->state);
-    free(writer->widened);
+    free(writer->given);
     free(writer->label);
     free(writer);
 }

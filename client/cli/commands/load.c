@@ -167,7 +167,7 @@ static td_status open_tensor(loading *load, td_shard_tensor stored, td_array_inf
 static td_status stage(loading *load, chosen_tensor *tensor, td_error *err)
 {
     td_job *job = load->job;
-    td_array_info info;
+    td_array_info info = {0};
     tensord_input input;
     TD_TRY(open_tensor(load, tensor->stored, &info, &input, err));
     tensor->floating = td_dtype_is_floating(info.dtype);

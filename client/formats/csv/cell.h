@@ -1,8 +1,8 @@
 /* What one cell of a table says. */
 #pragma once
 
-#include "client/formats/excerpt.h"
 #include "client/formats/number.h"
+#include "common/excerpt.h"
 
 /* A piece of the file's text, without its quotes and the space around it. */
 typedef struct td_csv_cell {

@@ -1,10 +1,7 @@
-/* What writing and reading share. */
+/* What writing and reading a checkpoint share: its label, and strided tensors in chunks. */
 #include "daemon/server/state/file.h"
 
 #include <string.h>
-
-const char *const td_save_dtypes[TD_DTYPE_END] = {"",    "F32", "F64", "F16", "BF16", "I64",
-                                                  "I32", "I16", "I8",  "U8",  "BOOL"};
 
 void td_save_label_clear(td_save_label *label)
 {

@@ -13,14 +13,9 @@
     "{\"__metadata__\":{\"tensord.version\":\"" version "\",\"tensord.header_crc32\":\""
 
 enum {
-    TD_SAVE_LENGTH_SIZE = 8,
     TD_SAVE_CRC_DIGITS = 8,
-    TD_SAVE_MAX_HEADER = 100000000,
     TD_SAVE_CHUNK = 1 << 20, /* bytes that are summed and moved at a time */
 };
-
-/* The names that safetensors gives the dtypes. */
-extern const char *const td_save_dtypes[TD_DTYPE_END];
 
 /* Copy `size` bytes of a strided host tensor's row-major form, from `offset` on, out of it or into
  * it. Both are multiples of its element's size. */

@@ -1,3 +1,4 @@
+/* Checks a checkpoint's file, and reads it into an image. */
 #include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -8,32 +9,32 @@
 #include <zlib.h>
 
 #include "common/file.h"
+#include "common/safetensors.h"
 #include "daemon/ops/compose.h"
 #include "daemon/server/state/file.h"
 #include "daemon/server/state/manifest.h"
 #include "daemon/store/tree.h"
 #include "daemon/tensor/gpu.h"
 
+typedef struct stored {
+    td_array_info info;
+    uint64_t offset; /* in the file */
+    uint32_t crc;
+    td_tensor *block; /* once a view has asked for it */
+} stored;
+
 typedef struct checkpoint_reader {
     int fd;
-    json_t *header; /* the tensors alone, each with its "crc" and "index" added */
     json_t *metadata;
-    uint64_t start; /* of the tensors' bytes */
+    stored *tensors;
+    size_t count, capacity;
+    json_t *indexes;     /* of those, by key; it owns their names */
+    const char *sums;    /* the checksums of the tensors that are not yet listed */
+    uint64_t start, end; /* of the listed tensors' bytes */
     td_runtime *runtime;
     const atomic_bool *abandoned;
-    td_tensor **blocks; /* by index: those that views have asked for */
-    json_t *shared;     /* the addresses of their storage */
+    json_t *shared; /* the addresses of the blocks' storage */
 } checkpoint_reader;
-
-typedef struct stored {
-    const char *key;
-    td_dtype dtype;
-    size_t rank;
-    int64_t shape[TD_MAX_RANK];
-    uint64_t offset, bytes;
-    uint32_t crc;
-    size_t index;
-} stored;
 
 static td_status read_at(const checkpoint_reader *r, uint64_t offset, void *to, size_t size,
                          td_error *err)
@@ -68,57 +69,48 @@ static bool read_sizes(const json_t *json, size_t *count, int64_t sizes[TD_MAX_R
     return sound;
 }
 
-static td_status describe(const checkpoint_reader *r, const char *key, stored *s, td_error *err)
+static td_status add_tensor(void *state, td_safetensors_tensor *tensor, td_error *err)
 {
-    const json_t *entry = json_object_get(r->header, key);
-    const char *code = json_string_value(json_object_get(entry, "dtype"));
-    *s = (stored){key, .crc = (uint32_t)json_integer_value(json_object_get(entry, "crc"))};
-    s->index = (size_t)json_integer_value(json_object_get(entry, "index"));
-    for (int dtype = TD_FLOAT32; code && dtype < TD_DTYPE_END; dtype++)
-        s->dtype = strcmp(code, td_save_dtypes[dtype]) == 0 ? (td_dtype)dtype : s->dtype;
-    int64_t offsets[TD_MAX_RANK];
-    size_t count = 0;
-    if (!s->dtype || !read_sizes(json_object_get(entry, "shape"), &s->rank, s->shape) ||
-        !read_sizes(json_object_get(entry, "data_offsets"), &count, offsets) || count != 2 ||
-        td_shape_bytes(s->dtype, s->rank, s->shape, &s->bytes, err) != TD_OK ||
-        offsets[1] < offsets[0] || (uint64_t)(offsets[1] - offsets[0]) != s->bytes)
-        return td_damaged(err, "tensor '%.255s' has no sound description", key);
-    s->offset = (uint64_t)offsets[0];
+    checkpoint_reader *r = state;
+    const char *key = tensor->info.name;
+    if (!tensor->info.dtype || json_object_get(r->indexes, key) ||
+        json_object_set_new(r->indexes, key, json_integer((json_int_t)r->count)) != 0)
+        return td_fail(err, TD_INVALID, "tensor '%.255s' has no sound description", key);
+    if (r->start + tensor->offset != r->end)
+        return td_fail(err, TD_INVALID, "tensor '%.255s' is out of place", key);
+    char digits[TD_SAVE_CRC_DIGITS + 1] = "";
+    memcpy(digits, r->sums, strnlen(r->sums, TD_SAVE_CRC_DIGITS));
+    r->sums += strlen(digits);
+    tensor->info.name = json_object_iter_key(json_object_iter_at(r->indexes, key));
+    TD_RESERVE(r->tensors, r->capacity, r->count + 1);
+    r->tensors[r->count++] = (stored){tensor->info, r->end, (uint32_t)strtoul(digits, NULL, 16)};
+    r->end += tensor->size;
     return TD_OK;
 }
 
-static td_status index_tensors(const checkpoint_reader *r, uint64_t file_size, td_error *err)
+static td_status index_tensors(checkpoint_reader *r, const char *text, uint64_t file_size,
+                               td_error *err)
 {
-    const char *sums = metadata(r, "tensord.tensor_crc32"), *key = NULL;
-    if (strlen(sums) != json_object_size(r->header) * TD_SAVE_CRC_DIGITS)
-        return td_damaged(err, "the checksums are not one for each tensor");
-    uint64_t end = 0;
-    json_int_t index = 0;
-    json_t *entry = NULL;
-    json_object_foreach(r->header, key, entry) {
-        stored s;
-        TD_TRY(describe(r, key, &s, err));
-        if (s.offset != end)
-            return td_damaged(err, "tensor '%.255s' is out of place", key);
-        end += s.bytes;
-        char digits[TD_SAVE_CRC_DIGITS + 1] = "";
-        memcpy(digits, sums, TD_SAVE_CRC_DIGITS);
-        sums += TD_SAVE_CRC_DIGITS;
-        json_object_set_new(entry, "crc", json_integer(strtoll(digits, NULL, 16)));
-        json_object_set_new(entry, "index", json_integer(index++));
+    const char *sums = r->sums = metadata(r, "tensord.tensor_crc32");
+    r->indexes = json_object();
+    r->end = r->start;
+    if (td_safetensors_read(text, add_tensor, r, err) != TD_OK) {
+        td_error_prefix(err, "damaged");
+        return err->status = TD_INVALID;
     }
-    if (r->start + end != file_size)
-        return td_damaged(err, "it has %" PRIu64 " bytes instead of %" PRIu64, file_size,
-                          r->start + end);
+    if (strlen(sums) != r->count * TD_SAVE_CRC_DIGITS)
+        return td_damaged(err, "the checksums are not one for each tensor");
+    if (r->end != file_size)
+        return td_damaged(err, "it has %" PRIu64 " bytes instead of %" PRIu64, file_size, r->end);
     return TD_OK;
 }
 
 /* The version goes first: a later one may be summed in another way. */
-static td_status parse_header(checkpoint_reader *r, const char *text, size_t length, td_error *err)
+static td_status read_metadata(checkpoint_reader *r, const char *text, size_t length, td_error *err)
 {
-    r->header = json_loadb(text, length, JSON_REJECT_DUPLICATES, NULL);
-    r->metadata = json_incref(json_object_get(r->header, "__metadata__"));
-    json_object_del(r->header, "__metadata__");
+    td_scanner scanner = {text, text};
+    if (strlen(text) == length && td_scan_find(&scanner, TD_SAFETENSORS_METADATA))
+        r->metadata = json_loads(scanner.at, JSON_REJECT_DUPLICATES | JSON_DISABLE_EOF_CHECK, NULL);
     long version = strtol(metadata(r, "tensord.version"), NULL, 10);
     if (version > strtol(TD_SAVE_VERSION, NULL, 10))
         return td_fail(err, TD_UNSUPPORTED,
@@ -148,13 +140,13 @@ static td_status open_reader(checkpoint_reader *r, const char *path, td_save_lab
     uint64_t length = 0;
     TD_TRY(read_at(r, 0, &length, sizeof length, err));
     length = le64toh(length);
-    r->start = TD_SAVE_LENGTH_SIZE + length;
-    if (length > TD_SAVE_MAX_HEADER || r->start > label->bytes)
+    r->start = sizeof length + length;
+    if (length > TD_SAFETENSORS_MAX_HEADER || r->start > label->bytes)
         return td_damaged(err, "its header claims %" PRIu64 " bytes", length);
-    TD_AUTO_FREE char *text = td_allocate(length, 1);
-    TD_TRY(read_at(r, TD_SAVE_LENGTH_SIZE, text, length, err));
-    TD_TRY(parse_header(r, text, length, err));
-    TD_TRY(index_tensors(r, label->bytes, err));
+    TD_AUTO_FREE char *text = td_allocate(length + 1, 1);
+    TD_TRY(read_at(r, sizeof length, text, length, err));
+    TD_TRY(read_metadata(r, text, length, err));
+    TD_TRY(index_tensors(r, text, label->bytes, err));
     snprintf(label->id, sizeof label->id, "%s", metadata(r, "tensord.id"));
     label->time = strtoll(metadata(r, "tensord.time"), NULL, 10);
     label->workers = td_strdup(metadata(r, "tensord.workers"));
@@ -166,7 +158,8 @@ static td_status close_reader(checkpoint_reader *r, const char *path, td_status 
 {
     if (r->fd >= 0)
         close(r->fd);
-    json_decref(r->header);
+    free(r->tensors);
+    json_decref(r->indexes);
     json_decref(r->metadata);
     return status == TD_OK ? TD_OK : td_error_prefix(err, "%s", path);
 }
@@ -193,20 +186,21 @@ static td_status read_bytes(const checkpoint_reader *r, const stored *s, td_tens
 {
     bool strided = into && !td_tensor_is_contiguous(into), on_device = into && !td_on_host(into);
     bool direct = into && !strided && !on_device;
-    TD_AUTO_FREE char *buffer = direct ? NULL : td_allocate(TD_MIN(s->bytes, TD_SAVE_CHUNK), 1);
+    TD_AUTO_FREE char *buffer =
+        direct ? NULL : td_allocate(TD_MIN(s->info.bytes, TD_SAVE_CHUNK), 1);
     uLong crc = 0;
-    for (uint64_t done = 0, size = 0; done < s->bytes; done += size) {
+    for (uint64_t done = 0, size = 0; done < s->info.bytes; done += size) {
         if (r->abandoned && atomic_load(r->abandoned))
             return td_fail(err, TD_FAILED, "cancelled");
         TD_AUTO_TENSOR td_tensor *slice = NULL;
         if (strided && on_device)
             TD_TRY(td_save_slice(into, done, &slice, err));
-        size = slice ? td_tensor_bytes(slice) : TD_MIN(s->bytes - done, TD_SAVE_CHUNK);
+        size = slice ? td_tensor_bytes(slice) : TD_MIN(s->info.bytes - done, TD_SAVE_CHUNK);
         char *chunk = direct ? (char *)into->data + done : buffer;
-        TD_TRY(read_at(r, r->start + s->offset + done, chunk, size, err));
+        TD_TRY(read_at(r, s->offset + done, chunk, size, err));
         crc = crc32_z(crc, (Bytef *)chunk, size);
         /* Kernels rely on a bool being 0 or 1. */
-        for (size_t i = 0; s->dtype == TD_BOOL && i < size; i++)
+        for (size_t i = 0; s->info.dtype == TD_BOOL && i < size; i++)
             chunk[i] = (char)(chunk[i] != 0);
         if (slice)
             TD_TRY(upload_slice(r, slice, chunk, err));
@@ -216,7 +210,8 @@ static td_status read_bytes(const checkpoint_reader *r, const stored *s, td_tens
         else if (strided)
             td_save_scatter(into, done, size, chunk);
     }
-    return crc == s->crc ? TD_OK : td_damaged(err, "the checksum of '%.255s' is wrong", s->key);
+    return crc == s->crc ? TD_OK
+                         : td_damaged(err, "the checksum of '%.255s' is wrong", s->info.name);
 }
 
 static td_status read_order(const json_t *json, size_t rank, int64_t *order, td_error *err)
@@ -237,17 +232,17 @@ static td_status unfold(const td_tensor *block, const stored *s, const int64_t *
                         const json_t *expand, td_tensor **view, td_error *err)
 {
     int64_t shape[TD_MAX_RANK], strides[TD_MAX_RANK] = {0};
-    memcpy(shape, s->shape, sizeof shape);
+    memcpy(shape, s->info.shape, sizeof shape);
     size_t count = 0;
-    bool sound = !expand || (read_sizes(expand, &count, shape) && count == s->rank);
-    for (size_t i = 0; i < s->rank; i++) {
+    bool sound = !expand || (read_sizes(expand, &count, shape) && count == s->info.rank);
+    for (size_t i = 0; i < s->info.rank; i++) {
         bool expands = shape[order[i]] != block->shape[i];
         sound &= !expands || block->shape[i] == 1;
         strides[order[i]] = expands ? 0 : block->strides[i];
     }
     if (!sound)
-        return td_damaged(err, "'%.255s' does not expand to its shape", s->key);
-    return td_tensor_view(block, s->rank, shape, strides, 0, view, err);
+        return td_damaged(err, "'%.255s' does not expand to its shape", s->info.name);
+    return td_tensor_view(block, s->info.rank, shape, strides, 0, view, err);
 }
 
 /* A tensor with storage of its own. */
@@ -255,11 +250,11 @@ static td_status read_copy(const checkpoint_reader *r, const stored *s, const js
                            td_device device, td_tensor **tensor, td_error *err)
 {
     int64_t order[TD_MAX_RANK] = {0}, shape[TD_MAX_RANK] = {0};
-    TD_TRY(read_order(json_object_get(place, "order"), s->rank, order, err));
-    for (size_t i = 0; i < s->rank; i++)
-        shape[i] = s->shape[order[i]];
+    TD_TRY(read_order(json_object_get(place, "order"), s->info.rank, order, err));
+    for (size_t i = 0; i < s->info.rank; i++)
+        shape[i] = s->info.shape[order[i]];
     TD_AUTO_TENSOR td_tensor *block = NULL, *view = NULL;
-    TD_TRY(td_tensor_new(r->runtime, s->dtype, s->rank, shape, device, &block, err));
+    TD_TRY(td_tensor_new(r->runtime, s->info.dtype, s->info.rank, shape, device, &block, err));
     TD_TRY(unfold(block, s, order, NULL, &view, err));
     TD_TRY(read_bytes(r, s, view, err));
     return unfold(block, s, order, json_object_get(place, "expand"), tensor, err);
@@ -270,10 +265,10 @@ static char *storage_key(const td_tensor *tensor)
     return td_format("%p", (const void *)tensor->storage);
 }
 
-static td_status read_view(const checkpoint_reader *r, const stored *s, const json_t *view,
+static td_status read_view(const checkpoint_reader *r, stored *s, const json_t *view,
                            td_device device, td_tensor **tensor, td_error *err)
 {
-    td_tensor **block = &r->blocks[s->index];
+    td_tensor **block = &s->block;
     if (!*block) {
         TD_TRY(read_copy(r, s, NULL, device, block, err));
         TD_AUTO_FREE char *key = storage_key(*block);
@@ -294,7 +289,7 @@ static td_status read_view(const checkpoint_reader *r, const stored *s, const js
         room -= sound ? (shape[i] - 1) * strides[i] : 0;
     }
     if (!sound)
-        return td_damaged(err, "a view does not lie within '%.255s'", s->key);
+        return td_damaged(err, "a view does not lie within '%.255s'", s->info.name);
     return td_tensor_view(*block, rank, shape, strides, offset, tensor, err);
 }
 
@@ -304,12 +299,14 @@ static td_status decode_tensor(void *self, const json_t *place, td_tensor **tens
     const char *key = json_string_value(json_object_get(place, "key"));
     const char *device_name = json_string_value(json_object_get(place, "device"));
     const json_t *view = json_object_get(place, "view");
-    stored s;
+    const json_t *index = json_object_get(r->indexes, key ? key : "");
+    if (!index)
+        return td_damaged(err, "tensor '%.255s' has no sound description", key ? key : "");
+    stored *s = &r->tensors[json_integer_value(index)];
     td_device device = TD_HOST;
-    TD_TRY(describe(r, key ? key : "", &s, err));
     TD_TRY(td_device_find(r->runtime, device_name ? device_name : "cpu", &device, err));
-    return view ? read_view(r, &s, view, device, tensor, err)
-                : read_copy(r, &s, place, device, tensor, err);
+    return view ? read_view(r, s, view, device, tensor, err)
+                : read_copy(r, s, place, device, tensor, err);
 }
 
 /* Steps write to it, and would change the other views. */
@@ -333,28 +330,22 @@ static td_status check_optimizer_state(const checkpoint_reader *r, const td_valu
 
 static td_status read_image(checkpoint_reader *r, td_value *image, td_error *err)
 {
-    size_t count = json_object_size(r->header);
     json_auto_t *manifest = json_loads(metadata(r, "tensord.state"), 0, NULL);
     r->shared = json_object();
-    r->blocks = TD_NEW_ARRAY(td_tensor *, count);
     td_tensor_codec codec = {.decode = decode_tensor, .self = r};
     td_status status = td_manifest_decode(manifest, &codec, image, err);
     if (status == TD_OK)
         status = check_optimizer_state(r, image, err);
-    for (size_t i = 0; i < count; i++)
-        td_tensor_unref(r->blocks[i]);
-    free((void *)r->blocks);
+    for (size_t i = 0; i < r->count; i++)
+        td_tensor_unref(r->tensors[i].block);
     json_decref(r->shared);
     return status;
 }
 
 static td_status verify_tensors(const checkpoint_reader *r, td_error *err)
 {
-    for (void *at = json_object_iter(r->header); at; at = json_object_iter_next(r->header, at)) {
-        stored s;
-        TD_TRY(describe(r, json_object_iter_key(at), &s, err));
-        TD_TRY(read_bytes(r, &s, NULL, err));
-    }
+    for (size_t i = 0; i < r->count; i++)
+        TD_TRY(read_bytes(r, &r->tensors[i], NULL, err));
     return TD_OK;
 }
 

@@ -1,4 +1,4 @@
-#include <endian.h>
+/* Writes an image to a checkpoint's file. */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
@@ -6,6 +6,7 @@
 #include <zlib.h>
 
 #include "common/file.h"
+#include "common/safetensors.h"
 #include "daemon/ops/basic.h"
 #include "daemon/server/state/file.h"
 #include "daemon/server/state/manifest.h"
@@ -61,7 +62,7 @@ static void reserve_key(checkpoint_writer *w, const td_value *value, const char 
 /* Users' names go first, so that other programs find the tensors under them. */
 static void reserve_keys(checkpoint_writer *w, const td_value *cells)
 {
-    json_object_set_new(w->taken, "__metadata__", json_null());
+    json_object_set_new(w->taken, TD_SAFETENSORS_METADATA, json_null());
     for (size_t i = 0; i < cells->count; i++) {
         const td_value *cell = &cells->items[i];
         reserve_key(w, td_tree_find(cell, "value"), td_tree_find(cell, "names")->items[0].string);
@@ -203,49 +204,48 @@ static int compare_entries(const void *left, const void *right)
     return wider ? wider : a->number < b->number ? -1 : 1;
 }
 
-/* Its length does not depend on the checksums. */
-static char *make_header(const checkpoint_writer *w, const td_save_label *label)
+static char *make_metadata(const checkpoint_writer *w, const td_save_label *label)
 {
     TD_AUTO_FREE char *sums = td_allocate(w->count + 1, TD_SAVE_CRC_DIGITS);
     for (size_t i = 0; i < w->count; i++)
         snprintf(sums + i * TD_SAVE_CRC_DIGITS, TD_SAVE_CRC_DIGITS + 1, "%08x", w->entries[i].crc);
     TD_AUTO_FREE char *time = td_format("%" PRId64, label->time);
-    json_auto_t *header =
-        json_pack("{s{ss ss ss ss ss ss ss ss}}", "__metadata__", "tensord.version",
-                  TD_SAVE_VERSION, "tensord.header_crc32", "00000000", "format", "pt", "tensord.id",
-                  label->id, "tensord.time", time, "tensord.workers", label->workers,
-                  "tensord.tensor_crc32", sums, "tensord.state", w->manifest);
-    json_int_t offset = 0;
-    for (size_t i = 0; i < w->count; i++) {
-        const td_tensor *tensor = w->entries[i].tensor;
-        json_int_t end = offset + (json_int_t)td_tensor_bytes(tensor);
-        json_object_set_new(header, w->entries[i].key,
-                            json_pack("{ss so s[II]}", "dtype", td_save_dtypes[tensor->dtype],
-                                      "shape", shape_of(tensor), "data_offsets", offset, end));
-        offset = end;
-    }
-    TD_AUTO_FREE char *text = json_dumps(header, JSON_COMPACT);
-    char *padded = td_format("%s%*s", text, (int)(-strlen(text) % 8), "");
-    char *digits = padded + strlen(TD_SAVE_PREFIX(TD_SAVE_VERSION)),
-         *rest = digits + TD_SAVE_CRC_DIGITS;
-    TD_AUTO_FREE char *sum = td_format("%08lx", crc32_z(0, (Bytef *)rest, strlen(rest)));
-    memcpy(digits, sum, TD_SAVE_CRC_DIGITS);
-    return padded;
+    json_auto_t *metadata =
+        json_pack("{ss ss ss ss ss ss ss ss}", "tensord.version", TD_SAVE_VERSION,
+                  "tensord.header_crc32", "00000000", "format", "pt", "tensord.id", label->id,
+                  "tensord.time", time, "tensord.workers", label->workers, "tensord.tensor_crc32",
+                  sums, "tensord.state", w->manifest);
+    return json_dumps(metadata, JSON_COMPACT);
 }
 
+/* Its length does not depend on the checksums. */
 static td_status write_header(const checkpoint_writer *w, const td_save_label *label, td_error *err)
 {
-    TD_AUTO_FREE char *header =
-        strlen(w->manifest) < TD_SAVE_MAX_HEADER ? make_header(w, label) : NULL;
-    if (!header || strlen(header) > TD_SAVE_MAX_HEADER)
+    TD_AUTO_FREE td_array_info *infos = TD_NEW_ARRAY(td_array_info, w->count);
+    for (size_t i = 0; i < w->count; i++) {
+        const td_tensor *tensor = w->entries[i].tensor;
+        infos[i] = (td_array_info){w->entries[i].key, tensor->dtype, (size_t)tensor->rank,
+                                   .bytes = td_tensor_bytes(tensor)};
+        memcpy(infos[i].shape, tensor->shape, infos[i].rank * sizeof(int64_t));
+    }
+    TD_AUTO_FREE char *header = NULL, *metadata = strlen(w->manifest) < TD_SAFETENSORS_MAX_HEADER
+                                                      ? make_metadata(w, label)
+                                                      : NULL;
+    td_status status =
+        metadata ? td_safetensors_header(metadata, infos, w->count, &header, err) : TD_LIMIT;
+    if (status == TD_LIMIT)
         return td_fail(err, TD_LIMIT,
                        "the names and functions need more than the %d bytes of a header",
-                       TD_SAVE_MAX_HEADER);
-    uint64_t length = htole64(strlen(header));
-    if (fseeko(w->out, 0, SEEK_SET) != 0 || fwrite(&length, sizeof length, 1, w->out) != 1 ||
-        fputs(header, w->out) == EOF)
+                       TD_SAFETENSORS_MAX_HEADER);
+    TD_TRY(status);
+    char *digits = header + strlen(TD_SAVE_PREFIX(TD_SAVE_VERSION));
+    const char *rest = digits + TD_SAVE_CRC_DIGITS;
+    TD_AUTO_FREE char *sum = td_format("%08lx", crc32_z(0, (const Bytef *)rest, strlen(rest)));
+    memcpy(digits, sum, TD_SAVE_CRC_DIGITS);
+    if (fseeko(w->out, 0, SEEK_SET) != 0)
         return td_file_fail(w->path, err);
-    return TD_OK;
+    td_safetensors_write(w->out, header);
+    return ferror(w->out) ? td_file_fail(w->path, err) : TD_OK;
 }
 
 /* ---- The tensors */

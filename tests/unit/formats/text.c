@@ -1,6 +1,6 @@
 #include "common/text.h"
 
-#include "client/formats/excerpt.h"
+#include "common/excerpt.h"
 #include "tests/unit/formats/fixture.h"
 
 static const struct {

@@ -1,7 +1,6 @@
-#include "client/formats/scanner.h"
+#include "common/scanner.h"
 
-#include <inttypes.h>
-#include <math.h>
+#include <errno.h>
 #include <string.h>
 
 #include "common/memory.h"
@@ -38,8 +37,7 @@ char td_scan_peek(td_scanner *scanner)
     }
 }
 
-/* Passes `wanted` if it is next. */
-static bool take(td_scanner *scanner, char wanted)
+bool td_scan_take(td_scanner *scanner, char wanted)
 {
     if (td_scan_peek(scanner) != wanted)
         return false;
@@ -47,8 +45,7 @@ static bool take(td_scanner *scanner, char wanted)
     return true;
 }
 
-/* Puts the scanner's place before the message in `err`, and returns its status. */
-static td_status locate(const td_scanner *scanner, td_error *err)
+td_status td_scan_locate(const td_scanner *scanner, td_error *err)
 {
     size_t line = 1;
     size_t column = 1;
@@ -61,7 +58,7 @@ static td_status locate(const td_scanner *scanner, td_error *err)
     return td_error_prefix(err, "line %zu, column %zu", line, column);
 }
 
-static size_t word_length(const char *at)
+size_t td_scan_word_length(const char *at)
 {
     size_t length = 0;
     for (;; length++) {
@@ -75,7 +72,7 @@ static size_t word_length(const char *at)
 td_status td_scan_expected(td_scanner *scanner, const char *what, td_error *err)
 {
     char first = td_scan_peek(scanner);
-    size_t length = TD_MAX(word_length(scanner->at), 1);
+    size_t length = TD_MAX(td_scan_word_length(scanner->at), 1);
     const char *close = is_quote(first) ? strchr(scanner->at + 1, first) : NULL;
     if (close)
         length = (size_t)(close + 1 - scanner->at);
@@ -84,7 +81,7 @@ td_status td_scan_expected(td_scanner *scanner, const char *what, td_error *err)
     else
         td_error_set(err, TD_INVALID, "expected %s, not '%s'", what,
                      td_excerpt_of(scanner->at, length).text);
-    locate(scanner, err);
+    td_scan_locate(scanner, err);
     return TD_INVALID;
 }
 
@@ -176,11 +173,10 @@ td_status td_scan_long_string(td_scanner *scanner, char **text, td_error *err)
     return scan_string(scanner, false, text, err);
 }
 
-/* Passes what follows an item, and says whether another comes before `close`. */
-static td_status next_item(td_scanner *scanner, char close, bool *more, td_error *err)
+td_status td_scan_next_item(td_scanner *scanner, char close, bool *more, td_error *err)
 {
-    bool comma = take(scanner, ',');
-    *more = !take(scanner, close);
+    bool comma = td_scan_take(scanner, ',');
+    *more = !td_scan_take(scanner, close);
     if (*more && !comma)
         return td_scan_expected(scanner, close == ']' ? "',' or ']'" : "',' or '}'", err);
     return TD_OK;
@@ -196,7 +192,7 @@ static td_status skip_value(td_scanner *scanner, size_t depth, td_error *err)
         return TD_OK;
     }
     if (first != '[' && first != '{') {
-        size_t length = word_length(scanner->at);
+        size_t length = td_scan_word_length(scanner->at);
         scanner->at += length;
         return length > 0 ? TD_OK : td_scan_expected(scanner, "a value", err);
     }
@@ -204,13 +200,13 @@ static td_status skip_value(td_scanner *scanner, size_t depth, td_error *err)
         return td_scan_expected(scanner, "at most 64 levels of nesting", err);
     char close = first == '[' ? ']' : '}';
     scanner->at++;
-    for (bool more = !take(scanner, close); more;) {
+    for (bool more = !td_scan_take(scanner, close); more;) {
         TD_TRY(skip_value(scanner, depth + 1, err));
-        if (first == '{' && !take(scanner, ':'))
+        if (first == '{' && !td_scan_take(scanner, ':'))
             return td_scan_expected(scanner, "':'", err);
         if (first == '{')
             TD_TRY(skip_value(scanner, depth + 1, err));
-        TD_TRY(next_item(scanner, close, &more, err));
+        TD_TRY(td_scan_next_item(scanner, close, &more, err));
     }
     return TD_OK;
 }
@@ -222,26 +218,26 @@ td_status td_scan_skip(td_scanner *scanner, td_error *err)
 
 td_status td_scan_object(td_scanner *scanner, td_scan_member *member, void *state, td_error *err)
 {
-    if (!take(scanner, '{'))
+    if (!td_scan_take(scanner, '{'))
         return td_scan_expected(scanner, "'{'", err);
-    for (bool more = !take(scanner, '}'); more;) {
+    for (bool more = !td_scan_take(scanner, '}'); more;) {
         TD_AUTO_FREE char *key = NULL;
         TD_TRY(td_scan_string(scanner, &key, err));
-        if (!take(scanner, ':'))
+        if (!td_scan_take(scanner, ':'))
             return td_scan_expected(scanner, "':'", err);
         TD_TRY(member(scanner, key, state, err));
-        TD_TRY(next_item(scanner, '}', &more, err));
+        TD_TRY(td_scan_next_item(scanner, '}', &more, err));
     }
     return TD_OK;
 }
 
 td_status td_scan_list(td_scanner *scanner, td_scan_member *item, void *state, td_error *err)
 {
-    if (!take(scanner, '['))
+    if (!td_scan_take(scanner, '['))
         return td_scan_expected(scanner, "'['", err);
-    for (bool more = !take(scanner, ']'); more;) {
+    for (bool more = !td_scan_take(scanner, ']'); more;) {
         TD_TRY(item(scanner, NULL, state, err));
-        TD_TRY(next_item(scanner, ']', &more, err));
+        TD_TRY(td_scan_next_item(scanner, ']', &more, err));
     }
     return TD_OK;
 }
@@ -249,10 +245,10 @@ td_status td_scan_list(td_scanner *scanner, td_scan_member *item, void *state, t
 bool td_scan_find(td_scanner *scanner, const char *key)
 {
     td_error ignored;
-    for (bool more = take(scanner, '{'); more; more = take(scanner, ',')) {
+    for (bool more = td_scan_take(scanner, '{'); more; more = td_scan_take(scanner, ',')) {
         TD_AUTO_FREE char *found = NULL;
         if (!is_quote(td_scan_peek(scanner)) ||
-            td_scan_long_string(scanner, &found, &ignored) != TD_OK || !take(scanner, ':'))
+            td_scan_long_string(scanner, &found, &ignored) != TD_OK || !td_scan_take(scanner, ':'))
             return false;
         if (strcmp(found, key) == 0)
             return true;
@@ -265,99 +261,25 @@ bool td_scan_find(td_scanner *scanner, const char *key)
 td_status td_scan_sizes(td_scanner *scanner, int64_t *sizes, size_t *count, td_error *err)
 {
     /* The header of a .npy file has a tuple, and Python 2 put an L after each size. */
-    char close = take(scanner, '(') ? ')' : ']';
-    if (close == ']' && !take(scanner, '['))
+    char close = td_scan_take(scanner, '(') ? ')' : ']';
+    if (close == ']' && !td_scan_take(scanner, '['))
         return td_scan_expected(scanner, "a list of sizes", err);
     *count = 0;
-    for (bool more = !take(scanner, close); more;) {
+    for (bool more = !td_scan_take(scanner, close); more;) {
         td_scan_peek(scanner);
         size_t length = strspn(scanner->at, "0123456789.");
-        td_number size;
-        if (!td_number_parse(scanner->at, length, &size) || !size.exact)
+        char *end = NULL;
+        errno = 0;
+        int64_t size = strtoll(scanner->at, &end, 10);
+        const char *after = *end == '.' ? end + 1 + strspn(end + 1, "0") : end;
+        if (end == scanner->at || after != scanner->at + length || errno)
             return td_scan_expected(scanner, "a size", err);
         if (*count == TD_MAX_RANK)
             return td_fail(err, TD_LIMIT, "the shape is over the limit of %d dimensions",
                            TD_MAX_RANK);
-        sizes[(*count)++] = size.integer;
+        sizes[(*count)++] = size;
         scanner->at += length + (scanner->at[length] == 'L');
-        TD_TRY(next_item(scanner, close, &more, err));
+        TD_TRY(td_scan_next_item(scanner, close, &more, err));
     }
     return TD_OK;
-}
-
-typedef struct nest {
-    td_scanner *scanner;
-    td_values values;
-    td_array_info *info; /* sizes are -1 until the first list at their depth has closed */
-    bool rank_known;
-} nest;
-
-static td_status scan_number(nest *lists, td_error *err)
-{
-    td_scanner *scanner = lists->scanner;
-    const char *word = scanner->at;
-    size_t length = word_length(word);
-    /* Strict JSON has to quote "NaN", and some exporters quote every number. */
-    size_t quotes = length >= 2 && is_quote(word[0]) && word[length - 1] == word[0];
-    td_number number;
-    if (scanner->file && length == 4 && (!memcmp(word, "null", 4) || !memcmp(word, "None", 4)))
-        number = td_number_of_real(NAN);
-    else if (!td_number_parse(word + quotes, length - 2 * quotes, &number))
-        return td_scan_expected(scanner, "a number", err);
-    if (td_values_add(&lists->values, number, word, length, err) != TD_OK)
-        return locate(scanner, err);
-    scanner->at += length;
-    return TD_OK;
-}
-
-static td_status scan_nested(nest *lists, size_t depth, td_error *err)
-{
-    td_scanner *scanner = lists->scanner;
-    td_array_info *info = lists->info;
-    char first = td_scan_peek(scanner);
-    if (!lists->rank_known && first == '[') {
-        if (depth == TD_MAX_RANK)
-            return td_fail(err, TD_LIMIT, "lists are nested past the limit of %d dimensions",
-                           TD_MAX_RANK);
-        info->shape[info->rank++] = -1;
-    }
-    if (depth == info->rank) {
-        lists->rank_known = true;
-        if (first == '[')
-            return td_scan_expected(scanner, "a number, or the lists are ragged", err);
-        return scan_number(lists, err);
-    }
-
-    td_scanner opening = *scanner;
-    if (!take(scanner, '['))
-        return td_scan_expected(scanner, "a list, or the lists are ragged", err);
-    int64_t count = 0;
-    for (bool more = !take(scanner, ']'); more; count++) {
-        TD_TRY(scan_nested(lists, depth + 1, err));
-        TD_TRY(next_item(scanner, ']', &more, err));
-    }
-    lists->rank_known = true;
-    if (info->shape[depth] >= 0 && info->shape[depth] != count) {
-        td_error_set(err, TD_INVALID,
-                     "the lists are ragged: this one has length %" PRId64 ", the first %" PRId64,
-                     count, info->shape[depth]);
-        return locate(&opening, err);
-    }
-    info->shape[depth] = count;
-    return TD_OK;
-}
-
-td_status td_scan_array(td_scanner *scanner, td_dtype dtype, td_dtype float_dtype, td_array *array,
-                        td_error *err)
-{
-    *array = (td_array){0};
-    nest lists = {scanner, {dtype, float_dtype, scanner->file}, &array->info};
-    td_status status = scan_nested(&lists, 0, err);
-    if (status == TD_OK) {
-        status = td_values_finish(&lists.values, array, err);
-        if (lists.values.rounded.text)
-            locate(&(td_scanner){scanner->start, lists.values.rounded.text, scanner->file}, err);
-    }
-    td_values_clear(&lists.values);
-    return status;
 }

@@ -1,4 +1,4 @@
-#include "client/formats/excerpt.h"
+#include "common/excerpt.h"
 
 #include <string.h>
 

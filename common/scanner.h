@@ -7,8 +7,12 @@
 
 #include <stdbool.h>
 
-#include "client/formats/tensor_names.h"
-#include "client/formats/values.h"
+#include "common/dtype.h"
+#include "common/excerpt.h"
+
+enum {
+    TD_MAX_NAME_BYTES = 4096
+};
 
 typedef struct td_scanner {
     const char *start; /* of a text that ends in a NUL */
@@ -19,6 +23,18 @@ typedef struct td_scanner {
 
 /* Passes white space and comments, and gives the character after them. */
 char td_scan_peek(td_scanner *scanner);
+
+/* Passes `wanted` if it is next. */
+bool td_scan_take(td_scanner *scanner, char wanted);
+
+/* Passes what follows an item, and says whether another comes before `close`. */
+td_status td_scan_next_item(td_scanner *scanner, char close, bool *more, td_error *err);
+
+/* The length of the number or bare word at `at`. */
+size_t td_scan_word_length(const char *at);
+
+/* Puts the scanner's place before the message in `err`, and returns its status. */
+td_status td_scan_locate(const td_scanner *scanner, td_error *err);
 
 /* Fails with "expected WHAT", what is there instead, and where. */
 td_status td_scan_expected(td_scanner *scanner, const char *what, td_error *err);
@@ -42,10 +58,6 @@ bool td_scan_find(td_scanner *scanner, const char *key);
 
 /* Reads a list of at most TD_MAX_RANK whole numbers that are not negative. */
 td_status td_scan_sizes(td_scanner *scanner, int64_t *sizes, size_t *count, td_error *err);
-
-/* Reads a number or nested lists of them. The dtypes are those of td_values. */
-td_status td_scan_array(td_scanner *scanner, td_dtype dtype, td_dtype float_dtype, td_array *array,
-                        td_error *err);
 
 /* Fails unless the text ends here. */
 td_status td_scan_end(td_scanner *scanner, td_error *err);

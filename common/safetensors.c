@@ -1,0 +1,126 @@
+#include "common/safetensors.h"
+
+#include <endian.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "common/json.h"
+#include "common/memory.h"
+
+enum {
+    ALIGNMENT = 8
+};
+
+typedef struct tensor_fields {
+    td_safetensors_tensor *tensor;
+    bool has_shape;
+    int64_t offsets[TD_MAX_RANK]; /* two, in a sound file */
+    size_t offset_count;
+} tensor_fields;
+
+static td_status read_field(td_scanner *scanner, const char *key, void *state, td_error *err)
+{
+    tensor_fields *found = state;
+    td_array_info *info = &found->tensor->info;
+    if (strcmp(key, "data_offsets") == 0)
+        return td_scan_sizes(scanner, found->offsets, &found->offset_count, err);
+    if (strcmp(key, "shape") == 0) {
+        found->has_shape = true;
+        return td_scan_sizes(scanner, info->shape, &info->rank, err);
+    }
+    if (strcmp(key, "dtype") != 0)
+        return td_scan_skip(scanner, err);
+    TD_AUTO_FREE char *code = NULL;
+    TD_TRY(td_scan_string(scanner, &code, err));
+    found->tensor->code = td_excerpt_of_name(code);
+    info->dtype = td_dtype_of_safetensors(code);
+    return TD_OK;
+}
+
+td_status td_safetensors_measure(td_safetensors_tensor *tensor, td_error *err)
+{
+    td_array_info *info = &tensor->info;
+    if (td_shape_bytes(info->dtype, info->rank, info->shape, &info->bytes, err) != TD_OK)
+        return err->status = TD_INVALID;
+    if (info->bytes != tensor->size)
+        return td_fail(err, TD_INVALID, "%s %s takes %" PRIu64 " bytes, but it has %" PRIu64,
+                       tensor->code.text, td_shape_text(info->rank, info->shape).text, info->bytes,
+                       tensor->size);
+    return TD_OK;
+}
+
+td_status td_safetensors_describe(td_scanner *scanner, td_safetensors_tensor *tensor, td_error *err)
+{
+    *tensor = (td_safetensors_tensor){.text = scanner->at};
+    tensor_fields found = {tensor};
+    TD_TRY(td_scan_object(scanner, read_field, &found, err));
+    if (!tensor->code.text[0] || !found.has_shape || found.offset_count != 2)
+        return td_fail(err, TD_INVALID, "it lacks \"dtype\", \"shape\" or \"data_offsets\"");
+    if (found.offsets[1] < found.offsets[0])
+        return td_fail(err, TD_INVALID, "it ends before it begins");
+    tensor->offset = (uint64_t)found.offsets[0];
+    tensor->size = (uint64_t)(found.offsets[1] - found.offsets[0]);
+    return tensor->info.dtype ? td_safetensors_measure(tensor, err) : TD_OK;
+}
+
+typedef struct header_walk {
+    td_safetensors_visitor *visit;
+    void *state;
+} header_walk;
+
+static td_status read_member(td_scanner *scanner, const char *key, void *state, td_error *err)
+{
+    const header_walk *walk = state;
+    if (strcmp(key, TD_SAFETENSORS_METADATA) == 0)
+        return td_scan_skip(scanner, err);
+    td_safetensors_tensor tensor;
+    if (td_safetensors_describe(scanner, &tensor, err) != TD_OK)
+        return td_error_prefix(err, "tensor '%s'", td_excerpt_of_name(key).text);
+    tensor.info.name = key;
+    return walk->visit(walk->state, &tensor, err);
+}
+
+td_status td_safetensors_read(const char *header, td_safetensors_visitor *visit, void *state,
+                              td_error *err)
+{
+    td_scanner scanner = {header, header};
+    TD_TRY(td_scan_object(&scanner, read_member, &(header_walk){visit, state}, err));
+    return td_scan_end(&scanner, err);
+}
+
+td_status td_safetensors_header(const char *metadata, const td_array_info *tensors, size_t count,
+                                char **header, td_error *err)
+{
+    for (const td_array_info *info = tensors; info < tensors + count; info++) {
+        if (strcmp(info->name, TD_SAFETENSORS_METADATA) == 0)
+            return td_fail(err, TD_INVALID, "safetensors reserves the name '%s'", info->name);
+        if (!td_traits(info->dtype)->safetensors)
+            return td_fail(err, TD_UNSUPPORTED, "safetensors has no %s", td_dtype_name(info->dtype));
+    }
+    size_t length = 0;
+    FILE *out = td_text_stream(header, &length);
+    fprintf(out, "{\"" TD_SAFETENSORS_METADATA "\":%s", metadata);
+    uint64_t offset = 0;
+    for (const td_array_info *info = tensors; info < tensors + count; info++) {
+        fputc(',', out);
+        td_print_json_string(out, info->name);
+        fprintf(out, ":{\"dtype\":\"%s\",\"shape\":%s,\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}",
+                td_traits(info->dtype)->safetensors, td_shape_text(info->rank, info->shape).text,
+                offset, offset + info->bytes);
+        offset += info->bytes;
+    }
+    fputc('}', out);
+    while (ftell(out) % ALIGNMENT > 0 && !ferror(out))
+        fputc(' ', out);
+    bool failed = ferror(out);
+    if (fclose(out) != 0 || failed || length > TD_SAFETENSORS_MAX_HEADER)
+        return td_fail(err, TD_LIMIT, "the header for %zu tensors is too long", count);
+    return TD_OK;
+}
+
+void td_safetensors_write(FILE *out, const char *header)
+{
+    uint64_t length = htole64(strlen(header));
+    fwrite(&length, sizeof length, 1, out);
+    fputs(header, out);
+}
