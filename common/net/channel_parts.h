@@ -1,5 +1,5 @@
-/* What the parts of a channel share: channel.c has its life and events, sending.c and receiving.c
- * its two directions, and heartbeat.c its clock. */
+/* The private state of a channel. channel.c opens it and handles its events, sending.c and
+ * receiving.c are its two directions, heartbeat.c has its timer, and closing.c ends it. */
 #pragma once
 
 #include <event2/event.h>
@@ -135,7 +135,11 @@ void td_sending_chunk(td_channel *channel);
 void td_receiving_run(td_channel *channel);
 /* Sizes the peer's credit for the network's round trip. */
 void td_receiving_open(td_channel *channel);
-bool td_receiving_is_mid_frame(const td_channel *channel);
+
+static inline bool td_receiving_is_mid_frame(const td_channel *channel)
+{
+    return channel->in.prefix_count > 0;
+}
 
 void td_heartbeat_init(td_channel *channel, const td_channel_options *options);
 /* Makes sure that the clock runs. It stops by itself on an idle channel. */

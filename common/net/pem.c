@@ -207,6 +207,15 @@ td_status td_pem_identity(X509 *certificate, td_identity *identity, td_error *er
     return found ? TD_OK : identity_in_subject(certificate, identity, err);
 }
 
+td_date_words td_date_text(time_t time)
+{
+    td_date_words words = {"an unreadable date"};
+    struct tm parts;
+    if (gmtime_r(&time, &parts))
+        strftime(words.text, sizeof words.text, "%Y-%m-%d %H:%M UTC", &parts);
+    return words;
+}
+
 time_t td_pem_time(const ASN1_TIME *time)
 {
     struct tm parts;

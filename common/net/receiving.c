@@ -24,11 +24,6 @@ void td_receiving_open(td_channel *channel)
     channel->in.narrow_window = TD_MAX(path / 2, NARROWEST_WINDOW);
 }
 
-bool td_receiving_is_mid_frame(const td_channel *channel)
-{
-    return channel->in.prefix_count > 0;
-}
-
 /* A small message waits behind all the chunks that the peer has credit for. So while such messages
  * come between chunks, it gets less. */
 static void end_frame(td_channel *channel)

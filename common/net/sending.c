@@ -22,6 +22,16 @@ uint64_t td_channel_backlog(const td_channel *channel)
     return td_channel_queued(channel) + channel->out.unsent;
 }
 
+void td_channel_wake(td_channel *channel)
+{
+    if (channel->state != TD_CHANNEL_OPEN)
+        return;
+    channel->beat.spoke = true;
+    td_heartbeat_start(channel);
+    if (!channel->writing)
+        event_active(&channel->writable, EV_WRITE, 0);
+}
+
 void td_sending_seal(td_channel *channel)
 {
     td_buffer *frames = &channel->out.frames;

@@ -1,7 +1,6 @@
 #include "common/net/tls.h"
 
 #include <openssl/err.h>
-#include <strings.h>
 
 #include "common/memory.h"
 #include "common/net/chain.h"
@@ -12,37 +11,6 @@ struct td_tls {
     td_identity identity;
     td_revocation_facts revocations;
 };
-
-const char *td_role_name(td_role role)
-{
-    static const char *const names[] = {
-        [TD_ROLE_VIEWER] = "viewer",
-        [TD_ROLE_CLIENT] = "client",
-        [TD_ROLE_WORKER] = "worker",
-        [TD_ROLE_ADMIN] = "admin",
-    };
-    return names[role];
-}
-
-bool td_role_find(const char *name, td_role *role)
-{
-    for (td_role known = TD_ROLE_VIEWER; known <= TD_ROLE_ADMIN; known++) {
-        if (strcasecmp(name, td_role_name(known)) == 0) {
-            *role = known;
-            return true;
-        }
-    }
-    return false;
-}
-
-td_date_words td_date_text(time_t time)
-{
-    td_date_words words = {"an unreadable date"};
-    struct tm parts;
-    if (gmtime_r(&time, &parts))
-        strftime(words.text, sizeof words.text, "%Y-%m-%d %H:%M UTC", &parts);
-    return words;
-}
 
 static td_status configure(SSL_CTX *context, td_error *err)
 {

@@ -45,7 +45,7 @@ static td_tensor *adopt_tensor(td_call *call, const char *name, const td_value *
         return own;
     }
     if (!s->tape)
-        s->tape = td_tape_new(s->runtime, name);
+        s->tape = td_tape_new(s, name);
     td_tape_watch(s->tape, own, value->variable);
     return own;
 }

@@ -1,6 +1,7 @@
 ops_needs = [tensor_dep, math_dep, dependency('sleef')]
 ops_sources = files(
   'apply.c',
+  'backward.c',
   'basic.c',
   'bind.c',
   'call.c',
@@ -18,8 +19,10 @@ ops_sources = files(
   'rules.c',
   'schema.c',
   'scope.c',
+  'tables.c',
   'tape.c',
   'value.c',
+  'work.c',
 )
 # These are compiled once for each instruction set; see cpu/isa.h.
 ops_simd_sources = files('cpu/conversions.c', 'cpu/loops.c')

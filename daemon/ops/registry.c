@@ -1,20 +1,7 @@
 #include "daemon/ops/registry.h"
-#include "daemon/tensor/gpu.h"
 
 #include <stdio.h>
 #include <string.h>
-
-#include "daemon/ops/call.h"
-
-#define TD_TABLE(name) extern const td_op_table td_table_##name;
-#include "daemon/ops/tables.def"
-#undef TD_TABLE
-
-static const td_op_table *const tables[] = {
-#define TD_TABLE(name) &td_table_##name,
-#include "daemon/ops/tables.def"
-#undef TD_TABLE
-};
 
 static td_op_entry entry_new(const td_op_table *table, size_t first)
 {
@@ -38,14 +25,14 @@ static int by_name(const void *a, const void *b)
     return strcmp(((const td_op_entry *)a)->name, ((const td_op_entry *)b)->name);
 }
 
-static void *registry_new(void)
+td_registry *td_registry_new(size_t table_count, const td_op_table *const *tables)
 {
     td_registry *registry = TD_NEW(td_registry);
     size_t rows = 0;
-    for (size_t t = 0; t < TD_COUNT(tables); t++)
+    for (size_t t = 0; t < table_count; t++)
         rows += tables[t]->count;
     registry->entries = TD_NEW_ARRAY(td_op_entry, rows);
-    for (size_t t = 0; t < TD_COUNT(tables); t++)
+    for (size_t t = 0; t < table_count; t++)
         for (size_t row = 0; row < tables[t]->count;) {
             registry->entries[registry->count] = entry_new(tables[t], row);
             row += registry->entries[registry->count++].overload_count;
@@ -56,10 +43,14 @@ static void *registry_new(void)
             fprintf(stderr, "two ops are named %s\n", registry->entries[i].name);
             abort();
         }
+    registry->listed = TD_NEW_ARRAY(const td_op_entry *, registry->count);
+    for (size_t i = 0; i < registry->count; i++)
+        if (td_entry_is_public(&registry->entries[i]))
+            registry->listed[registry->listed_count++] = &registry->entries[i];
     return registry;
 }
 
-static void registry_free(void *pointer)
+void td_registry_free(void *pointer)
 {
     td_registry *registry = pointer;
     for (size_t i = 0; i < registry->count; i++) {
@@ -70,43 +61,12 @@ static void registry_free(void *pointer)
         free(entry->signatures);
     }
     free(registry->entries);
+    free((void *)registry->listed);
     free(registry);
-}
-
-const td_registry *td_registry_of(td_runtime *runtime)
-{
-    return td_runtime_registry(runtime, registry_new, registry_free);
 }
 
 const td_op_entry *td_registry_find(const td_registry *registry, const char *name)
 {
     td_op_entry wanted = {name};
     return bsearch(&wanted, registry->entries, registry->count, sizeof wanted, by_name);
-}
-
-size_t td_op_result_count(td_runtime *runtime, const char *name)
-{
-    const td_op_entry *entry = td_registry_find(td_registry_of(runtime), name);
-    if (!td_entry_is_public(entry))
-        return 0;
-    for (size_t i = 1; i < entry->overload_count; i++)
-        if (entry->overloads[i].result_count != entry->overloads[0].result_count)
-            return 0;
-    return entry->overloads[0].result_count;
-}
-
-bool td_op_describe(td_runtime *runtime, size_t index, td_op_summary *summary)
-{
-    const td_registry *registry = td_registry_of(runtime);
-    for (size_t i = 0; i < registry->count; i++) {
-        const td_op_entry *entry = &registry->entries[i];
-        if (!td_entry_is_public(entry) || index-- > 0)
-            continue;
-        *summary = (td_op_summary){entry->name, entry->group, entry->signatures, entry->op->summary,
-                                   td_gpu_count(runtime) ? "cpu,cuda" : "cpu"};
-        for (const td_op *op = entry->op; op < entry->op + entry->overload_count; op++)
-            summary->differentiable |= op->backward || (op->compose && !op->constant);
-        return true;
-    }
-    return false;
 }

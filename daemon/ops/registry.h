@@ -13,10 +13,15 @@ typedef struct td_op_entry {
 } td_op_entry;
 
 struct td_registry {
-    td_op_entry *entries; /* in order of name */
-    size_t count;
+    td_op_entry *entries;       /* in order of name */
+    const td_op_entry **listed; /* the public ones */
+    size_t count, listed_count;
 };
 
+td_registry *td_registry_new(size_t table_count, const td_op_table *const *tables);
+void td_registry_free(void *pointer);
+
+/* That of all the tables in tables.def. */
 const td_registry *td_registry_of(td_runtime *runtime);
 
 /* NULL if there is none. It finds private ops too. */

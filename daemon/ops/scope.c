@@ -4,20 +4,18 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "daemon/ops/registry.h"
-
 struct td_scope_block {
     struct td_scope_block *next;
     _Alignas(16) char bytes[];
 };
 
-void td_scope_open(td_scope *s, td_runtime *runtime, td_error *err)
+void td_scope_init(td_scope *s, td_runtime *runtime, const td_registry *registry, td_error *err)
 {
     /* Field by field: the arrays and the stand-in are large, and are written before use. */
     s->runtime = runtime;
     s->err = err;
     s->status = TD_OK;
-    s->registry = td_registry_of(runtime);
+    s->registry = registry;
     s->tape = NULL;
     s->held = s->first_held;
     s->held_count = 0;

@@ -33,7 +33,9 @@ typedef struct td_scope {
     _Alignas(16) char arena[TD_SCOPE_ARENA];
 } td_scope;
 
-/* A scope must not move while it is open. Closing gives its status. */
+/* A scope must not move while it is open. td_scope_open() is td_scope_init() with the registry of
+ * all ops. Closing gives its status. */
+void td_scope_init(td_scope *s, td_runtime *runtime, const td_registry *registry, td_error *err);
 void td_scope_open(td_scope *s, td_runtime *runtime, td_error *err);
 td_status td_scope_close(td_scope *s);
 

@@ -3,44 +3,14 @@
 #include <string.h>
 
 #include "daemon/ops/apply.h"
-#include "daemon/ops/compose.h"
 
-typedef struct slot {
-    td_tensor *outline;
-    uint32_t variable; /* 0 for the result of an application */
-} slot;
-
-typedef struct record {
-    td_application app; /* owns its arguments and results */
-    td_sources sources;
-    uint32_t first_result; /* the slots of the results follow one another */
-} record;
-
-struct td_tape {
-    td_runtime *runtime;
-    const char *name; /* of the op that was called */
-    uint64_t serial;
-    slot *slots; /* the first is unused */
-    size_t slot_count, slot_capacity;
-    record *records;
-    size_t record_count, record_capacity;
-    uint32_t *results;
-    size_t result_count;
-    int64_t work;
-    bool holds_tensors;
-};
-
-typedef struct td_tape_edge {
-    bool wanted;
-    td_tensor *gradient;
-} td_tape_edge;
-
-td_tape *td_tape_new(td_runtime *runtime, const char *name)
+td_tape *td_tape_new(const td_scope *s, const char *name)
 {
     td_tape *tape = TD_NEW(td_tape);
-    tape->runtime = runtime;
+    tape->runtime = s->runtime;
+    tape->registry = s->registry;
     tape->name = name;
-    tape->serial = td_runtime_serial(runtime);
+    tape->serial = td_runtime_serial(s->runtime);
     tape->slot_count = 1;
     return tape;
 }
@@ -58,7 +28,7 @@ static uint32_t slot_of(const td_tape *tape, const td_tensor *tensor)
 void td_tape_watch(td_tape *tape, td_tensor *tensor, uint32_t variable)
 {
     TD_RESERVE(tape->slots, tape->slot_capacity, tape->slot_count + 1);
-    tape->slots[tape->slot_count] = (slot){td_tensor_outline(tensor), variable};
+    tape->slots[tape->slot_count] = (td_tape_slot){td_tensor_outline(tensor), variable};
     tape->work = td_on_host(tensor) ? td_work_add(tape->work, tensor->count) : INT64_MAX;
     tensor->slot = (uint32_t)tape->slot_count++;
     tensor->tape = td_dtype_is_floating(tensor->dtype) ? tape->serial : 0;
@@ -147,7 +117,7 @@ static unsigned needed_tensors(const td_op *op, const td_sources *sources)
 void td_tape_record(td_tape *tape, td_application *app, const td_sources *sources)
 {
     unsigned saves = needed_tensors(app->op, sources);
-    record r = {*app, *sources, (uint32_t)tape->slot_count};
+    td_tape_entry r = {*app, *sources, (uint32_t)tape->slot_count};
     r.sources.slots = copy_of(sources->slots, sources->first[TD_MAX_PARAMETERS], sizeof(uint32_t));
     r.app.args = TD_NEW_ARRAY(td_arg, app->arg_count);
     tape->holds_tensors |= (saves & TD_SAVE_RESULTS) != 0;
@@ -160,7 +130,7 @@ void td_tape_record(td_tape *tape, td_application *app, const td_sources *source
     r.app.results = TD_NEW_ARRAY(td_tensor *, app->result_count);
     if (!tape->records) {
         /* Most tapes have no second record, and a graph may have millions of tapes. */
-        tape->records = TD_NEW(record);
+        tape->records = TD_NEW(td_tape_entry);
         tape->record_capacity = 1;
     }
     TD_RESERVE(tape->records, tape->record_capacity, tape->record_count + 1);
@@ -207,7 +177,7 @@ void td_tape_free(td_tape *tape)
     for (size_t i = 1; i < tape->slot_count; i++)
         td_tensor_unref(tape->slots[i].outline);
     for (size_t i = 0; i < tape->record_count; i++) {
-        record *r = &tape->records[i];
+        td_tape_entry *r = &tape->records[i];
         for (size_t p = 0; p < r->app.arg_count; p++)
             drop_arg(&r->app.args[p]);
         free(r->app.args);
@@ -218,99 +188,4 @@ void td_tape_free(td_tape *tape)
     free(tape->records);
     free(tape->results);
     free(tape);
-}
-
-bool td_wants_item(const td_gradients *g, size_t parameter, size_t item)
-{
-    size_t edge = g->first_edge[parameter] + item;
-    return edge < g->first_edge[parameter + 1] && g->edges[edge].wanted;
-}
-
-void td_give_item(td_gradients *g, size_t parameter, size_t item, td_tensor *gradient)
-{
-    if (td_wants_item(g, parameter, item))
-        g->edges[g->first_edge[parameter] + item].gradient = gradient;
-}
-
-/* Gives a gradient the shape, dtype and device of its tensor. */
-static td_tensor *conform(td_scope *s, td_tensor *gradient, td_tensor *like)
-{
-    if (!td_tensor_same_shape(gradient, like)) {
-        td_shape shape = td_broadcast(s, 2, (td_tensor *[]){gradient, like});
-        gradient = td_expand(s, gradient, shape.rank, shape.sizes);
-        gradient = td_sum_to(s, gradient, like->rank, like->shape);
-    }
-    return td_move(s, gradient, like->dtype, like->device);
-}
-
-/* `*total` is NULL or an owned reference. */
-static void accumulate(td_scope *s, td_tensor **total, td_tensor *gradient)
-{
-    td_tensor *sum = *total ? td_add(s, *total, gradient) : gradient;
-    if (td_failed(s))
-        return;
-    td_tensor_unref(*total);
-    *total = td_tensor_ref(sum);
-}
-
-static void differentiate(td_scope *s, const td_tape *tape, const record *r, td_tensor **gradients)
-{
-    td_tensor **arrived = &gradients[r->first_result];
-    bool reached = false;
-    for (size_t i = 0; i < r->app.result_count; i++)
-        if (arrived[i])
-            reached = td_scope_take(s, arrived[i]) != NULL;
-    if (!reached)
-        return;
-
-    const uint32_t *slots = r->sources.slots;
-    size_t edge_count = r->sources.first[TD_MAX_PARAMETERS];
-    td_tape_edge *edges = td_scope_allocate(s, edge_count, sizeof *edges);
-    for (size_t i = 0; i < edge_count; i++)
-        edges[i] = (td_tape_edge){slots[i] != 0};
-    r->app.op->backward(s, &r->app, &(td_gradients){arrived, edges, r->sources.first});
-    for (size_t i = 0; i < edge_count && !td_failed(s); i++)
-        if (edges[i].gradient)
-            accumulate(s, &gradients[slots[i]],
-                       conform(s, edges[i].gradient, tape->slots[slots[i]].outline));
-    memset((void *)arrived, 0, r->app.result_count * sizeof(td_tensor *));
-}
-
-static void seed(td_scope *s, const td_tape *tape, td_tensor *const *given, td_tensor **gradients)
-{
-    for (size_t i = 0; i < tape->result_count; i++) {
-        if (!given[i] || !tape->results[i])
-            continue;
-        td_tensor *result = tape->slots[tape->results[i]].outline;
-        if (TD_CHECK(s, td_tensor_same_shape(given[i], result),
-                     "the gradient has shape %s, but the result has shape %s", TD_SHAPE(given[i]),
-                     TD_SHAPE(result)))
-            accumulate(s, &gradients[tape->results[i]], conform(s, given[i], result));
-    }
-}
-
-td_status td_tape_backward(const td_tape *tape, td_tensor *const *result_gradients,
-                           td_tensor **input_gradients, td_error *err)
-{
-    td_scope s;
-    td_scope_open(&s, tape->runtime, err);
-    td_tensor **gradients = td_scope_allocate(&s, tape->slot_count, sizeof(td_tensor *));
-    memset((void *)gradients, 0, tape->slot_count * sizeof(td_tensor *));
-    td_mark mark = td_scope_mark(&s);
-    seed(&s, tape, result_gradients, gradients);
-    for (size_t i = tape->record_count; i-- > 0 && !td_failed(&s);) {
-        td_scope_release(&s, mark, 0, NULL);
-        differentiate(&s, tape, &tape->records[i], gradients);
-    }
-    for (size_t i = 1; i < tape->slot_count; i++) {
-        if (gradients[i] && tape->slots[i].variable)
-            accumulate(&s, &input_gradients[tape->slots[i].variable - 1], gradients[i]);
-        td_tensor_unref(gradients[i]);
-    }
-    if (td_scope_close(&s) == TD_OK)
-        return TD_OK;
-    for (size_t i = 1; i < tape->slot_count; i++)
-        if (tape->slots[i].variable)
-            td_tensor_unref(TD_TAKE(input_gradients[tape->slots[i].variable - 1]));
-    return td_error_prefix(err, "%s: backward", tape->name);
 }

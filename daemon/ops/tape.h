@@ -5,7 +5,7 @@
 #include "daemon/ops/call.h"
 #include "daemon/ops/op.h"
 
-td_tape *td_tape_new(td_runtime *runtime, const char *name);
+td_tape *td_tape_new(const td_scope *s, const char *name);
 
 /* Whether the tensor depends on a variable. The tape may be NULL. */
 bool td_tape_follows(const td_tape *tape, const td_tensor *tensor);
@@ -29,3 +29,31 @@ void td_tape_record(td_tape *tape, td_application *app, const td_sources *source
 
 /* Notes the call's results. Returns whether any depends on a variable. */
 bool td_tape_finish(td_tape *tape, size_t count, td_tensor *const *results);
+
+/* The rest is private to tape.c and backward.c. */
+
+typedef struct td_tape_slot {
+    td_tensor *outline;
+    uint32_t variable; /* 0 for the result of an application */
+} td_tape_slot;
+
+typedef struct td_tape_entry {
+    td_application app; /* owns its arguments and results */
+    td_sources sources;
+    uint32_t first_result; /* the slots of the results follow one another */
+} td_tape_entry;
+
+struct td_tape {
+    td_runtime *runtime;
+    const td_registry *registry;
+    const char *name; /* of the op that was called */
+    uint64_t serial;
+    td_tape_slot *slots; /* the first is unused */
+    size_t slot_count, slot_capacity;
+    td_tape_entry *records;
+    size_t record_count, record_capacity;
+    uint32_t *results;
+    size_t result_count;
+    int64_t work;
+    bool holds_tensors;
+};

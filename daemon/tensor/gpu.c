@@ -1,7 +1,9 @@
+/* Loads the CUDA module, finds devices by name, and accounts for their memory. */
 #include "daemon/tensor/gpu.h"
 
 #include <dlfcn.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "daemon/tensor/storage.h"
@@ -119,9 +121,48 @@ int td_gpu_count(const td_runtime *runtime)
     return td_runtime_gpus(runtime)->count;
 }
 
-const char *td_gpu_absence(const td_runtime *runtime)
+/* Whether the name is `type`, or `type` with a colon and a number. */
+static bool names_device(const char *name, const char *type)
 {
-    return td_runtime_gpus(runtime)->absence;
+    size_t length = strlen(type);
+    if (strncmp(name, type, length) != 0)
+        return false;
+    const char *rest = name + length;
+    return !*rest || (*rest == ':' && rest[1] && !rest[1 + strspn(rest + 1, "0123456789")]);
+}
+
+static td_status find_gpu(td_runtime *runtime, const char *name, td_device *device, td_error *err)
+{
+    const char *colon = strchr(name, ':');
+    long index = colon ? strtol(colon + 1, NULL, 10) : 0;
+    int count = td_gpu_count(runtime);
+    if (count == 0)
+        return td_fail(err, TD_UNSUPPORTED, "device %.40s is not available: %s", name,
+                       td_runtime_gpus(runtime)->absence);
+    if (index >= count)
+        return td_fail(err, TD_UNSUPPORTED,
+                       "device %.40s is not available: this worker's last device is cuda:%d", name,
+                       count - 1);
+    *device = (td_device){TD_CUDA, (int)index};
+    return TD_OK;
+}
+
+td_status td_device_find(td_runtime *runtime, const char *name, td_device *device, td_error *err)
+{
+    if (names_device(name, "cuda"))
+        return find_gpu(runtime, name, device, err);
+    if (!names_device(name, "cpu"))
+        return td_fail(err, TD_INVALID, "device '%.40s' is not cpu, cuda or cuda:N", name);
+    *device = TD_HOST;
+    return TD_OK;
+}
+
+td_device_words td_device_text(td_device device)
+{
+    td_device_words words = {"cpu"};
+    if (device.type == TD_CUDA)
+        snprintf(words.text, sizeof words.text, "cuda:%d", device.index);
+    return words;
 }
 
 const td_gpu_facts *td_gpu_describe(const td_runtime *runtime, td_device device)

@@ -7,8 +7,6 @@
 /* ---- Any thread */
 
 int td_gpu_count(const td_runtime *runtime);
-/* Why there are none, if so. */
-const char *td_gpu_absence(const td_runtime *runtime);
 const td_gpu_facts *td_gpu_describe(const td_runtime *runtime, td_device device);
 uint64_t td_gpu_tensor_bytes(const td_runtime *runtime, td_device device);
 

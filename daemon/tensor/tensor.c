@@ -1,55 +1,10 @@
 #include "daemon/tensor/tensor.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "daemon/tensor/gpu.h"
 #include "daemon/tensor/storage.h"
-
-/* Whether the name is `type`, or `type` with a colon and a number. */
-static bool names_device(const char *name, const char *type)
-{
-    size_t length = strlen(type);
-    if (strncmp(name, type, length) != 0)
-        return false;
-    const char *rest = name + length;
-    return !*rest || (*rest == ':' && rest[1] && !rest[1 + strspn(rest + 1, "0123456789")]);
-}
-
-static td_status find_gpu(td_runtime *runtime, const char *name, td_device *device, td_error *err)
-{
-    const char *colon = strchr(name, ':');
-    long index = colon ? strtol(colon + 1, NULL, 10) : 0;
-    int count = td_gpu_count(runtime);
-    if (count == 0)
-        return td_fail(err, TD_UNSUPPORTED, "device %.40s is not available: %s", name,
-                       td_gpu_absence(runtime));
-    if (index >= count)
-        return td_fail(err, TD_UNSUPPORTED,
-                       "device %.40s is not available: this worker's last device is cuda:%d", name,
-                       count - 1);
-    *device = (td_device){TD_CUDA, (int)index};
-    return TD_OK;
-}
-
-td_status td_device_find(td_runtime *runtime, const char *name, td_device *device, td_error *err)
-{
-    if (names_device(name, "cuda"))
-        return find_gpu(runtime, name, device, err);
-    if (!names_device(name, "cpu"))
-        return td_fail(err, TD_INVALID, "device '%.40s' is not cpu, cuda or cuda:N", name);
-    *device = TD_HOST;
-    return TD_OK;
-}
-
-td_device_words td_device_text(td_device device)
-{
-    td_device_words words = {"cpu"};
-    if (device.type == TD_CUDA)
-        snprintf(words.text, sizeof words.text, "cuda:%d", device.index);
-    return words;
-}
 
 static td_status check_size(const td_runtime *runtime, td_dtype dtype, size_t rank,
                             const int64_t *shape, uint64_t *bytes, td_error *err)

@@ -149,7 +149,7 @@ static td_tensor *random_tensor(td_scope *s, int rank, const int64_t *shape, int
 static td_tensor *evaluate(td_scope *s, const comparison *c, formula *f)
 {
     td_tensor *x[INPUTS] = {0}, *parts[INPUTS + 1] = {0};
-    td_tape *tape = td_tape_new(s->runtime, "test");
+    td_tape *tape = td_tape_new(s, "test");
     size_t count = 0;
     for (; count < INPUTS && c->shapes[count].rank > 0; count++) {
         x[count] = random_tensor(s, c->shapes[count].rank, c->shapes[count].sizes, (int)count);
