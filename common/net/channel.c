@@ -8,7 +8,7 @@ td_status td_channel_review(td_channel *channel, const td_tls *tls, td_error *er
 {
     if (channel->state == TD_CHANNEL_OPEN)
         return td_tls_review(tls, channel->socket.session, err);
-    channel->reviewer = tls;
+    channel->new_tls = tls;
     return TD_OK;
 }
 
@@ -35,7 +35,7 @@ static void choose_events(td_channel *channel)
     bool more = channel->state == TD_CHANNEL_OPEN &&
                 (td_buffer_size(&channel->out.frames) > 0 || td_sending_has_chunk(channel));
     set_added(&channel->writable, &channel->writing, blocked || more);
-    set_added(&channel->readable, &channel->reading, !td_channel_is_clogged(channel));
+    set_added(&channel->readable, &channel->reading, !td_channel_has_backpressure(channel));
 }
 
 /* The socket will not announce input that has left it already. A timer lets the loop poll the
@@ -43,18 +43,18 @@ static void choose_events(td_channel *channel)
 static void resume_if_input(td_channel *channel)
 {
     if (channel->state == TD_CHANNEL_OPEN && td_socket_has_input(&channel->socket) &&
-        !td_channel_is_clogged(channel))
+        !td_channel_has_backpressure(channel))
         event_add(&channel->resume, &(struct timeval){0});
 }
 
 static void write_queued(td_channel *channel)
 {
-    td_sending_seal(channel);
+    td_sending_encrypt(channel);
     size_t before = td_channel_queued(channel);
     td_socket_flush(&channel->socket);
     /* While this side does not read, a peer that takes bytes has no other way to show life. */
     if (!channel->reading && td_channel_queued(channel) < before)
-        channel->beat.heard = true;
+        channel->heartbeat.received = true;
 }
 
 static void after_writing(td_channel *channel)
@@ -91,7 +91,7 @@ void td_channel_flush(td_channel *channel)
 void td_channel_keepalive(td_channel *channel)
 {
     if (channel->state == TD_CHANNEL_OPEN && td_channel_queued(channel) == 0)
-        td_sending_signal(channel, TD__ENVELOPE__BODY_PONG);
+        td_sending_heartbeat(channel, TD__ENVELOPE__BODY_PONG);
     td_channel_flush(channel);
 }
 
@@ -100,22 +100,22 @@ bool td_channel_is_flushed(const td_channel *channel)
     return td_channel_backlog(channel) == 0 && td_socket_unacknowledged(&channel->socket) == 0;
 }
 
-static td_status shake_hands(td_channel *channel, td_error *err)
+static td_status run_handshake(td_channel *channel, td_error *err)
 {
     bool finished;
-    TD_TRY(td_socket_shake(&channel->socket, &finished, err));
+    TD_TRY(td_socket_handshake(&channel->socket, &finished, err));
     if (!finished) {
         td_socket_flush(&channel->socket);
         return TD_OK;
     }
     channel->state = TD_CHANNEL_OPEN;
-    if (channel->reviewer && td_channel_review(channel, channel->reviewer, err) != TD_OK) {
+    if (channel->new_tls && td_channel_review(channel, channel->new_tls, err) != TD_OK) {
         td_sending_error(channel, 0, err);
         return err->status;
     }
-    channel->beat.between_workers =
+    channel->heartbeat.between_workers =
         channel->own.role == TD_ROLE_WORKER && channel->socket.check.peer.role == TD_ROLE_WORKER;
-    channel->beat.ticking = false; /* so that the clock changes to its new pace */
+    channel->heartbeat.ticking = false; /* so that the timer gets its new interval */
     td_receiving_open(channel);
     td_channel_wake(channel);
     if (channel->handlers->opened)
@@ -129,11 +129,11 @@ static void on_readable(evutil_socket_t fd, short what, void *argument)
     td_channel_enter(channel);
     td_heartbeat_start(channel);
     td_error err;
-    td_status status = td_socket_fill(&channel->socket, &channel->beat.heard, &err);
-    if (channel->state == TD_CHANNEL_SHAKING && status != TD_OK)
+    td_status status = td_socket_fill(&channel->socket, &channel->heartbeat.received, &err);
+    if (channel->state == TD_CHANNEL_HANDSHAKING && status != TD_OK)
         td_error_set(&err, status, "%s during the handshake", err.message);
-    else if (channel->state == TD_CHANNEL_SHAKING)
-        status = shake_hands(channel, &err);
+    else if (channel->state == TD_CHANNEL_HANDSHAKING)
+        status = run_handshake(channel, &err);
     if (status != TD_OK)
         td_channel_end(channel, &err, false);
     if (channel->state == TD_CHANNEL_OPEN)
@@ -149,7 +149,7 @@ static void on_readable(evutil_socket_t fd, short what, void *argument)
 static void attach(td_channel *channel, int fd)
 {
     td_socket_attach(&channel->socket, fd);
-    channel->state = TD_CHANNEL_SHAKING;
+    channel->state = TD_CHANNEL_HANDSHAKING;
     event_assign(&channel->readable, channel->base, fd, EV_READ | EV_PERSIST, on_readable, channel);
     event_assign(&channel->writable, channel->base, fd, EV_WRITE | EV_PERSIST, on_writable,
                  channel);

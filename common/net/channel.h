@@ -108,4 +108,4 @@ void td_channel_watch(td_channel *channel, bool waiting);
  * connection, before the loop reports it. The second tells whether the loop stood still for long
  * during the handshake, so that a failure may be this side's fault. */
 bool td_channel_hung_up(const td_channel *channel);
-bool td_channel_was_neglected(const td_channel *channel);
+bool td_channel_was_stalled(const td_channel *channel);

@@ -31,7 +31,7 @@ typedef struct td_transfer {
 typedef struct td_sending {
     td_buffer frames; /* not yet encrypted, so that small ones share a record */
     td_transfer *by_id;
-    td_transfer *turns;
+    td_transfer *round_robin;
     uint64_t last_id;
     uint64_t credit;
     uint64_t unsent; /* of all transfers */
@@ -47,7 +47,7 @@ typedef struct td_receiving {
     td_transfer inline_transfer;
     td_transfer *by_id;
     uint64_t credit;                     /* what the peer may still send */
-    bool owes;                           /* some was used since the last grant */
+    bool needs_grant;                    /* some was used since the last grant */
     uint64_t wide_window, narrow_window; /* what a grant brings the credit up to */
     uint64_t narrow_for;                 /* so many more bytes of chunks */
     /* While `received` runs, until the payload is directed. */
@@ -60,21 +60,21 @@ typedef struct td_heartbeat {
     struct event timer;
     uint64_t silence_timeout;
     uint64_t handshake_timeout;
-    int64_t last_tick;  /* during the handshake */
-    unsigned age;       /* in ticks, as are the next two */
-    unsigned silence;   /* since the peer was heard */
-    unsigned reticence; /* since this side spoke */
-    bool heard;
-    bool spoke;
+    int64_t last_tick;   /* during the handshake */
+    unsigned age;        /* in ticks, as are the next two */
+    unsigned silence;    /* since bytes last arrived */
+    unsigned since_sent; /* since this side last sent */
+    bool received;
+    bool sent;
     bool ticking;
     bool waiting;
     bool between_workers;
-    bool neglected;
+    bool stalled;
 } td_heartbeat;
 
 typedef enum td_channel_state {
     TD_CHANNEL_DIALLING,
-    TD_CHANNEL_SHAKING,
+    TD_CHANNEL_HANDSHAKING,
     TD_CHANNEL_OPEN,
     TD_CHANNEL_ENDED,
 } td_channel_state;
@@ -84,7 +84,7 @@ struct td_channel {
     const td_channel_handlers *handlers;
     void *owner;
     td_identity own;
-    const td_tls *reviewer; /* it replaced the one with which the handshake began */
+    const td_tls *new_tls; /* it replaced the one with which the handshake began */
     char *address;
     td_channel_state state;
     bool accepted;
@@ -98,7 +98,7 @@ struct td_channel {
     bool reading, writing; /* whether those events are added */
     td_sending out;
     td_receiving in;
-    td_heartbeat beat;
+    td_heartbeat heartbeat;
 };
 
 static inline void td_channel_enter(td_channel *channel)
@@ -119,13 +119,13 @@ void td_transfer_finish(td_channel *channel, td_transfer *transfer, const td_err
 /* Tells the peer that a transfer is given up. `reason` may be NULL. */
 void td_sending_abandon(td_channel *channel, uint64_t id, bool by_receiver, const td_error *reason);
 /* Queues a small envelope with no tensors. */
-void td_sending_notice(td_channel *channel, const Td__Envelope *envelope);
+void td_sending_control(td_channel *channel, const Td__Envelope *envelope);
 /* `body` is that of a ping or a pong. */
-void td_sending_signal(td_channel *channel, Td__Envelope__BodyCase body);
+void td_sending_heartbeat(td_channel *channel, Td__Envelope__BodyCase body);
 /* An error response, or with a `reply_to` of 0 the reason for closing. */
 void td_sending_error(td_channel *channel, uint64_t reply_to, const td_error *error);
 /* Encrypts the queued frames. */
-void td_sending_seal(td_channel *channel);
+void td_sending_encrypt(td_channel *channel);
 bool td_sending_has_chunk(const td_channel *channel);
 /* Encrypts one chunk of the transfer whose turn it is. */
 void td_sending_chunk(td_channel *channel);
@@ -145,7 +145,7 @@ void td_heartbeat_init(td_channel *channel, const td_channel_options *options);
 /* Makes sure that the clock runs. It stops by itself on an idle channel. */
 void td_heartbeat_start(td_channel *channel);
 
-static inline bool td_channel_is_clogged(const td_channel *channel)
+static inline bool td_channel_has_backpressure(const td_channel *channel)
 {
     return channel->accepted && td_channel_queued(channel) > TD_MAX_QUEUED_BYTES;
 }

@@ -20,7 +20,7 @@ void td_transfer_finish(td_channel *channel, td_transfer *transfer, const td_err
         channel->in.target = NULL;
     if (transfer->outgoing) {
         channel->out.unsent -= payload->size - transfer->offset;
-        DL_DELETE(channel->out.turns, transfer);
+        DL_DELETE(channel->out.round_robin, transfer);
         HASH_DEL(channel->out.by_id, transfer);
         free(transfer);
     } else if (transfer->id) {
@@ -46,13 +46,13 @@ static void disconnect(td_channel *channel, bool orderly)
 {
     if (channel->state == TD_CHANNEL_ENDED)
         return;
-    td_sending_seal(channel);
+    td_sending_encrypt(channel);
     if (channel->state != TD_CHANNEL_DIALLING) {
         event_del(&channel->readable);
         event_del(&channel->writable);
         event_del(&channel->resume);
     }
-    event_del(&channel->beat.timer);
+    event_del(&channel->heartbeat.timer);
     channel->state = TD_CHANNEL_ENDED;
     td_dialer_free(TD_TAKE(channel->dialer));
     td_socket_close(&channel->socket, orderly);

@@ -8,36 +8,36 @@
 /* How long the worker has to answer a missed deadline itself. */
 #define GRACE (TD_SECOND / 2)
 
-/* ---- The end of a td_flight */
+/* ---- The end of a request */
 
-void td_flight_unpin(td_flight *self)
+void td_pending_unpin(td_pending *self)
 {
     if (--self->pins > 0 || self->exchange || self->unanswered || self->packed)
         return;
     td_link *link = self->link;
-    HASH_DEL(link->flights, self);
+    HASH_DEL(link->by_id, self);
     event_del(&self->timer);
     td_frame_free(self->response);
     free(self->failure);
     free(self);
-    if (!link->flights && link->channel)
+    if (!link->by_id && link->channel)
         td_channel_watch(link->channel, false);
 }
 
-uint8_t *td_flight_dequeue(td_flight *self)
+uint8_t *td_pending_dequeue(td_pending *self)
 {
     if (self->packed)
         DL_DELETE(self->link->queue, self);
     return TD_TAKE(self->packed);
 }
 
-void td_flight_mark_answered(td_flight *self)
+void td_pending_mark_answered(td_pending *self)
 {
     self->link->unanswered -= self->unanswered;
     self->unanswered = false;
 }
 
-static void send_cancel(td_flight *self)
+static void send_cancel(td_pending *self)
 {
     if (!self->unanswered || self->cancelled || !self->link->channel)
         return;
@@ -51,7 +51,7 @@ static void send_cancel(td_flight *self)
     td_channel_send(self->link->channel, &envelope, NULL, &err);
 }
 
-static void stop_relay(td_link *link, td_relay *self, const td_error *reason)
+static void stop_proxy(td_link *link, td_payload_proxy *self, const td_error *reason)
 {
     if (!self->inner)
         return;
@@ -61,31 +61,31 @@ static void stop_relay(td_link *link, td_relay *self, const td_error *reason)
     inner->done(inner, reason);
 }
 
-void td_flight_settle(td_flight *self, const td_error *failure)
+void td_pending_complete(td_pending *self, const td_error *failure)
 {
     td_error early;
     if (!failure && self->request.inner)
         td_error_set(&early, TD_FAILED, "the worker answered before the upload was over");
     self->pins++;
     event_del(&self->timer);
-    free(td_flight_dequeue(self));
+    free(td_pending_dequeue(self));
     send_cancel(self);
-    stop_relay(self->link, &self->request, failure ? failure : &early);
-    stop_relay(self->link, &self->reply, failure ? failure : &early);
+    stop_proxy(self->link, &self->request, failure ? failure : &early);
+    stop_proxy(self->link, &self->reply, failure ? failure : &early);
     td_exchange *exchange = TD_TAKE(self->exchange);
     if (exchange) {
-        exchange->flight = NULL;
+        exchange->pending = NULL;
         exchange->answered = failure && !self->failure && self->response &&
                              self->response->envelope->body_case == TD__ENVELOPE__BODY_ERROR;
         exchange->done(exchange, failure ? NULL : TD_TAKE(self->response), failure);
     }
-    td_flight_unpin(self);
+    td_pending_unpin(self);
 }
 
 /* For failures that are found where the owner's callback must not run. */
-static void fail_later(td_flight *self, const td_error *failure)
+static void fail_later(td_pending *self, const td_error *failure)
 {
-    free(td_flight_dequeue(self));
+    free(td_pending_dequeue(self));
     if (self->failure)
         return;
     self->failure = TD_NEW(td_error);
@@ -93,13 +93,13 @@ static void fail_later(td_flight *self, const td_error *failure)
     event_active(&self->timer, EV_TIMEOUT, 0);
 }
 
-void td_flight_fail_later(td_flight *self, td_error *err)
+void td_pending_fail_later(td_pending *self, td_error *err)
 {
     td_error_prefix(err, "%s", self->link->options.name);
     fail_later(self, err);
 }
 
-static void set_timer(td_flight *self, uint64_t duration)
+static void set_timer(td_pending *self, uint64_t duration)
 {
     struct timeval delay = td_timeval(duration);
     event_add(&self->timer, &delay);
@@ -107,9 +107,9 @@ static void set_timer(td_flight *self, uint64_t duration)
 
 static void on_timer(evutil_socket_t fd, short what, void *argument)
 {
-    td_flight *self = argument;
+    td_pending *self = argument;
     if (self->failure) {
-        td_flight_settle(self, self->failure);
+        td_pending_complete(self, self->failure);
     } else if (td_now() < self->deadline) {
         set_timer(self, td_time_remaining(self->deadline));
     } else if (!self->in_grace && !self->packed) {
@@ -122,33 +122,33 @@ static void on_timer(evutil_socket_t fd, short what, void *argument)
                      !self->packed                        ? "waiting for the answer"
                      : self->link->state == TD_LINK_READY ? "behind other requests"
                                                           : "connecting");
-        td_flight_settle(self, &err);
+        td_pending_complete(self, &err);
     }
 }
 
 /* ---- Payloads */
 
-static td_status relay_span(td_payload *outer, uint64_t offset, void **data, size_t *size,
+static td_status proxy_span(td_payload *outer, uint64_t offset, void **data, size_t *size,
                             td_error *err)
 {
-    td_relay *self = TD_CONTAINER(outer, td_relay, outer);
+    td_payload_proxy *self = TD_CONTAINER(outer, td_payload_proxy, outer);
     td_status status = self->inner->span(self->inner, offset, data, size, err);
     self->faulted = status != TD_OK;
     return status;
 }
 
-static td_status relay_filled(td_payload *outer, size_t size, td_error *err)
+static td_status proxy_filled(td_payload *outer, size_t size, td_error *err)
 {
-    td_relay *self = TD_CONTAINER(outer, td_relay, outer);
+    td_payload_proxy *self = TD_CONTAINER(outer, td_payload_proxy, outer);
     td_status status = self->inner->filled ? self->inner->filled(self->inner, size, err) : TD_OK;
     self->faulted = status != TD_OK;
     return status;
 }
 
-static void relay_done(td_payload *outer, const td_error *failure)
+static void proxy_done(td_payload *outer, const td_error *failure)
 {
-    td_relay *self = TD_CONTAINER(outer, td_relay, outer);
-    td_flight *owner = self->flight;
+    td_payload_proxy *self = TD_CONTAINER(outer, td_payload_proxy, outer);
+    td_pending *owner = self->pending;
     td_payload *inner = TD_TAKE(self->inner);
     if (!inner)
         return;
@@ -158,35 +158,35 @@ static void relay_done(td_payload *outer, const td_error *failure)
         fail_later(owner, failure);
     } else if (failure && is_reply) {
         td_error err = *failure;
-        td_flight_fail_later(owner, &err);
+        td_pending_fail_later(owner, &err);
     }
     owner->pins++;
     inner->done(inner, failure);
     if (is_reply && !failure)
-        td_flight_settle(owner, owner->failure);
-    td_flight_unpin(owner);
+        td_pending_complete(owner, owner->failure);
+    td_pending_unpin(owner);
 }
 
-static void relay_init(td_relay *self, td_flight *owner, td_payload *inner, uint64_t size)
+static void proxy_init(td_payload_proxy *self, td_pending *owner, td_payload *inner, uint64_t size)
 {
-    *self = (td_relay){{size, relay_span, relay_filled, relay_done}, inner, owner};
+    *self = (td_payload_proxy){{size, proxy_span, proxy_filled, proxy_done}, inner, owner};
 }
 
 /* ---- What the link and the owner ask for */
 
-td_flight *td_flight_new(td_link *link, td_payload *payload, int64_t deadline,
-                         td_exchange *exchange)
+td_pending *td_pending_new(td_link *link, td_payload *payload, int64_t deadline,
+                           td_exchange *exchange)
 {
-    td_flight *self = TD_NEW(td_flight);
+    td_pending *self = TD_NEW(td_pending);
     self->link = link;
     self->id = ++link->last_id;
     self->deadline = deadline;
     self->exchange = exchange;
     if (exchange)
-        exchange->flight = self;
+        exchange->pending = self;
     if (payload)
-        relay_init(&self->request, self, payload, payload->size);
-    HASH_ADD(hh, link->flights, id, sizeof self->id, self);
+        proxy_init(&self->request, self, payload, payload->size);
+    HASH_ADD(hh, link->by_id, id, sizeof self->id, self);
     event_assign(&self->timer, link->options.base, -1, 0, on_timer, self);
     if (deadline != TD_NO_DEADLINE)
         set_timer(self, td_time_remaining(deadline));
@@ -195,7 +195,7 @@ td_flight *td_flight_new(td_link *link, td_payload *payload, int64_t deadline,
 
 void td_link_cancel(td_link *link, td_exchange *exchange)
 {
-    td_flight *self = exchange->flight;
+    td_pending *self = exchange->pending;
     if (!self)
         return;
     td_error err;
@@ -203,26 +203,26 @@ void td_link_cancel(td_link *link, td_exchange *exchange)
     if (self->unanswered)
         send_cancel(self);
     else
-        td_flight_fail_later(self, &err);
+        td_pending_fail_later(self, &err);
 }
 
 void td_link_forget(td_link *link, td_exchange *exchange)
 {
-    td_flight *self = TD_TAKE(exchange->flight);
+    td_pending *self = TD_TAKE(exchange->pending);
     if (!self)
         return;
     self->exchange = NULL;
     td_error err;
     td_error_set(&err, TD_FAILED, "cancelled");
-    td_flight_settle(self, &err);
+    td_pending_complete(self, &err);
 }
 
-void td_flight_respond(td_flight *self, td_frame *frame)
+void td_pending_respond(td_pending *self, td_frame *frame)
 {
     td_error err;
     td_payload *payload = NULL;
     td_status status = TD_OK;
-    td_flight_mark_answered(self);
+    td_pending_mark_answered(self);
     self->response = frame;
     self->pins++;
     if (frame->envelope->body_case == TD__ENVELOPE__BODY_ERROR)
@@ -232,10 +232,10 @@ void td_flight_respond(td_flight *self, td_frame *frame)
         status = self->exchange->begin(self->exchange, frame, &payload, &err);
 
     if (payload)
-        relay_init(&self->reply, self, payload, frame->payload_size);
+        proxy_init(&self->reply, self, payload, frame->payload_size);
     if (payload && status == TD_OK && self->exchange)
         td_channel_receive(self->link->channel, &self->reply.outer);
     else
-        td_flight_settle(self, self->failure ? self->failure : status == TD_OK ? NULL : &err);
-    td_flight_unpin(self);
+        td_pending_complete(self, self->failure ? self->failure : status == TD_OK ? NULL : &err);
+    td_pending_unpin(self);
 }

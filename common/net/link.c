@@ -13,7 +13,7 @@ static void dial(td_link *link);
 
 /* ---- Sending */
 
-static void transmit(td_flight *self, Td__Envelope *envelope)
+static void transmit(td_pending *self, Td__Envelope *envelope)
 {
     td_link *link = self->link;
     td_error err;
@@ -23,24 +23,24 @@ static void transmit(td_flight *self, Td__Envelope *envelope)
     self->pins++;
     td_payload *payload = self->request.inner ? &self->request.outer : NULL;
     if (td_channel_send(link->channel, envelope, payload, &err) != TD_OK) {
-        td_flight_mark_answered(self);
-        td_flight_fail_later(self, &err);
+        td_pending_mark_answered(self);
+        td_pending_fail_later(self, &err);
     } else if (self->exchange) {
         self->exchange->has_left = true;
     }
-    td_flight_unpin(self);
+    td_pending_unpin(self);
 }
 
-static void refuse_when_full(td_flight *self)
+static void refuse_when_full(td_pending *self)
 {
     td_error err;
     td_error_set(&err, TD_LIMIT, "the connection is at its limit of %u requests in flight",
                  self->link->max_requests);
-    td_flight_fail_later(self, &err);
+    td_pending_fail_later(self, &err);
 }
 
 /* A request that nobody waits for cannot be part of a cycle, and its loss would go unseen. */
-static bool may_wait_for_room(const td_flight *self)
+static bool may_wait_for_room(const td_pending *self)
 {
     return self->link->options.queue_when_full || !self->exchange;
 }
@@ -50,12 +50,12 @@ void td_link_send_queued(td_link *link)
     if (td_renewal_holds_requests(link))
         return;
     while (link->queue && link->state == TD_LINK_READY && link->unanswered < link->max_requests) {
-        td_flight *self = link->queue;
-        TD_AUTO_FREE uint8_t *packed = td_flight_dequeue(self);
+        td_pending *self = link->queue;
+        TD_AUTO_FREE uint8_t *packed = td_pending_dequeue(self);
         td_frame *frame;
         td_error err;
         if (td_frame_decode(packed, self->packed_size, &frame, &err) != TD_OK) {
-            td_flight_fail_later(self, &err);
+            td_pending_fail_later(self, &err);
             continue;
         }
         transmit(self, frame->envelope);
@@ -63,7 +63,7 @@ void td_link_send_queued(td_link *link)
     }
 }
 
-static void enqueue(td_flight *self, const Td__Envelope *envelope)
+static void enqueue(td_pending *self, const Td__Envelope *envelope)
 {
     self->packed_size = td_envelope_size(envelope);
     self->packed = td_allocate(self->packed_size, 1);
@@ -84,7 +84,7 @@ static void check_after_pause(td_link *link)
 void td_link_send(td_link *link, Td__Envelope *envelope, td_payload *payload, int64_t deadline,
                   td_exchange *exchange)
 {
-    td_flight *self = td_flight_new(link, payload, deadline, exchange);
+    td_pending *self = td_pending_new(link, payload, deadline, exchange);
     envelope->id = self->id;
     check_after_pause(link);
     if (link->state == TD_LINK_DOWN && !link->freeing)
@@ -115,16 +115,16 @@ void td_link_keepalive(td_link *link)
 
 /* ---- The connection */
 
-/* Fails the flights up to `last_id`. Their callbacks may start and forget others. */
-static void fail_flights(td_link *link, uint64_t last_id, const td_error *failure)
+/* Fails the requests up to `last_id`. Their callbacks may start and forget others. */
+static void fail_requests(td_link *link, uint64_t last_id, const td_error *failure)
 {
-    td_flight *self = link->flights;
+    td_pending *self = link->by_id;
     while (self && self->id <= last_id) {
         self->pins++;
-        td_flight_mark_answered(self);
-        td_flight_settle(self, self->failure ? self->failure : failure);
-        td_flight *following = self->hh.next;
-        td_flight_unpin(self);
+        td_pending_mark_answered(self);
+        td_pending_complete(self, self->failure ? self->failure : failure);
+        td_pending *following = self->hh.next;
+        td_pending_unpin(self);
         self = following;
     }
 }
@@ -136,7 +136,7 @@ static void on_closed(void *owner, const td_error *reason, bool orderly)
     /* Requests that never left get another try if the loss says nothing about the worker now. */
     bool retry = link->state == TD_LINK_STALE ||
                  (!had_hello && !link->retrying && reason->status == TD_UNREACHABLE &&
-                  td_channel_was_neglected(link->channel));
+                  td_channel_was_stalled(link->channel));
     link->retrying = retry && !had_hello && link->queue;
     uint64_t last_id = retry && link->queue ? link->queue->id - 1 : link->last_id;
     td_error failure;
@@ -146,7 +146,7 @@ static void on_closed(void *owner, const td_error *reason, bool orderly)
     td_renewal_clear(link);
     td_channel_free(TD_TAKE(link->channel));
     link->state = TD_LINK_DOWN;
-    fail_flights(link, last_id, &failure);
+    fail_requests(link, last_id, &failure);
     if (had_hello && link->options.lost)
         link->options.lost(link->options.owner, link, &failure);
     if (link->queue && link->state == TD_LINK_DOWN)
@@ -166,15 +166,15 @@ static void on_hello(td_link *link, const Td__Hello *hello)
     link->max_requests = hello->max_requests ? hello->max_requests : UINT32_MAX;
     link->has_stopped = false;
     td_link_send_queued(link);
-    td_flight *self;
-    td_flight *following;
+    td_pending *self;
+    td_pending *following;
     DL_FOREACH_SAFE(link->queue, self, following) {
         if (!may_wait_for_room(self))
             refuse_when_full(self);
     }
 }
 
-static void on_response(td_flight *self, td_frame **frame)
+static void on_response(td_pending *self, td_frame **frame)
 {
     td_link *link = self->link;
     const Td__Envelope *envelope = (*frame)->envelope;
@@ -182,13 +182,13 @@ static void on_response(td_flight *self, td_frame **frame)
     if (envelope->profiling) {
         td_error err;
         td_error_set(&err, TD_FAILED, "the response claims to be a profiling request");
-        td_flight_fail_later(self, &err);
+        td_pending_fail_later(self, &err);
         exchange = NULL;
     }
     if (envelope->profile_events.len && exchange && exchange->events)
         exchange->events(exchange, envelope->profile_events.data, envelope->profile_events.len);
     if (!envelope->partial) {
-        td_flight_respond(self, TD_TAKE(*frame));
+        td_pending_respond(self, TD_TAKE(*frame));
         td_link_send_queued(link);
     } else if (exchange && exchange->progress && envelope->body_case) {
         exchange->progress(exchange, *frame);
@@ -199,8 +199,8 @@ static void on_received(void *owner, td_frame *frame)
 {
     td_link *link = owner;
     const Td__Envelope *envelope = frame->envelope;
-    td_flight *self = NULL;
-    HASH_FIND(hh, link->flights, &envelope->reply_to, sizeof envelope->reply_to, self);
+    td_pending *self = NULL;
+    HASH_FIND(hh, link->by_id, &envelope->reply_to, sizeof envelope->reply_to, self);
     if (link->state == TD_LINK_CONNECTING && envelope->body_case == TD__ENVELOPE__BODY_HELLO) {
         on_hello(link, envelope->hello);
     } else if (self && self->unanswered) {
@@ -252,7 +252,7 @@ void td_link_free(td_link *link)
     link->channel = NULL;
     td_error failure;
     td_error_set(&failure, TD_UNREACHABLE, "%s: the connection was closed", link->options.name);
-    fail_flights(link, UINT64_MAX, &failure);
+    fail_requests(link, UINT64_MAX, &failure);
     free((char *)link->options.name);
     free((char *)link->options.address);
     free(link);

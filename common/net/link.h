@@ -24,9 +24,9 @@ struct td_exchange {
     void (*progress)(td_exchange *exchange, const td_frame *news);
     /* Optional. The profile events of a response: partial, whole or an error. Runs first. */
     void (*events)(td_exchange *exchange, const uint8_t *frames, size_t size);
-    bool answered;            /* set for `done`: the failure is the worker's own error response */
-    bool has_left;            /* the request was written, so the worker may have acted on it */
-    struct td_flight *flight; /* the link's; NULL when not in flight */
+    bool answered;              /* set for `done`: the failure is the worker's own error response */
+    bool has_left;              /* the request was written, so the worker may have acted on it */
+    struct td_pending *pending; /* the link's; NULL when not in flight */
 };
 
 /* The message with which a worker ends its connections as it stops. Peers rely on the wording. */

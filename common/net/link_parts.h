@@ -1,5 +1,5 @@
-/* What the parts of a link share: link.c has its connection and queue, and exchange.c the life of
- * one request. */
+/* The private state of a link. link.c has its connection and queue, and exchange.c handles one
+ * request. */
 #pragma once
 
 #include <event2/event.h>
@@ -9,15 +9,15 @@
 #include "common/net/link.h"
 
 /* Stands between the channel and the owner's payload, so that the link sees it end. */
-typedef struct td_relay {
+typedef struct td_payload_proxy {
     td_payload outer;
     td_payload *inner; /* NULL when there is none, or once it is done */
-    struct td_flight *flight;
+    struct td_pending *pending;
     bool faulted; /* the owner's own callback failed */
-} td_relay;
+} td_payload_proxy;
 
-/* A request, until it is both settled for its owner and answered by the worker. */
-typedef struct td_flight {
+/* A request, until it is both complete for its owner and answered by the worker. */
+typedef struct td_pending {
     td_link *link;
     uint64_t id;
     int64_t deadline;
@@ -27,14 +27,14 @@ typedef struct td_flight {
     bool unanswered; /* sent, and counts toward the worker's limit */
     bool cancelled;
     bool in_grace;
-    unsigned pins; /* calls on the stack that use the flight after a callback */
-    td_relay request, reply;
+    unsigned pins; /* calls on the stack that use the request after a callback */
+    td_payload_proxy request, reply;
     td_frame *response; /* while its payload arrives */
     td_error *failure;  /* to deliver from the loop */
     struct event timer;
-    struct td_flight *prev, *next;
+    struct td_pending *prev, *next;
     UT_hash_handle hh;
-} td_flight;
+} td_pending;
 
 typedef enum td_link_state {
     TD_LINK_DOWN,
@@ -48,9 +48,9 @@ struct td_link {
     td_channel *channel;
     td_link_state state;
     bool freeing;
-    bool retrying;      /* this is the second try at connecting */
-    td_flight *flights; /* by id, oldest first */
-    td_flight *queue;
+    bool retrying;     /* this is the second try at connecting */
+    td_pending *by_id; /* oldest first */
+    td_pending *queue;
     uint64_t last_id;
     uint32_t unanswered;
     uint32_t max_requests;
@@ -72,23 +72,23 @@ bool td_renewal_holds_requests(const td_link *link);
 void td_renewal_clear(td_link *link);
 
 /* Gives it the next id, and starts its timer. */
-td_flight *td_flight_new(td_link *link, td_payload *payload, int64_t deadline,
-                         td_exchange *exchange);
+td_pending *td_pending_new(td_link *link, td_payload *payload, int64_t deadline,
+                           td_exchange *exchange);
 
-/* Undoes `pins++`, and frees the flight if nothing needs it any more. */
-void td_flight_unpin(td_flight *self);
+/* Undoes `pins++`, and frees the request if nothing needs it any more. */
+void td_pending_unpin(td_pending *self);
 
 /* Takes it out of the queue, and gives its packed envelope, or NULL. */
-uint8_t *td_flight_dequeue(td_flight *self);
+uint8_t *td_pending_dequeue(td_pending *self);
 
 /* It no longer counts toward the worker's limit. */
-void td_flight_mark_answered(td_flight *self);
+void td_pending_mark_answered(td_pending *self);
 
 /* Takes its response. */
-void td_flight_respond(td_flight *self, td_frame *frame);
+void td_pending_respond(td_pending *self, td_frame *frame);
 
 /* Ends it for its owner, with `failure` or else its response. */
-void td_flight_settle(td_flight *self, const td_error *failure);
+void td_pending_complete(td_pending *self, const td_error *failure);
 
-/* Puts the worker's name before `err`, and fails the flight with that from the loop. */
-void td_flight_fail_later(td_flight *self, td_error *err);
+/* Puts the worker's name before `err`, and fails the request with that from the loop. */
+void td_pending_fail_later(td_pending *self, td_error *err);

@@ -32,7 +32,7 @@ static void end_frame(td_channel *channel)
     in->prefix_count = 0;
     in->target = NULL;
     uint64_t window = in->narrow_for ? in->narrow_window : in->wide_window;
-    if (!in->owes || in->credit + TD_MIN(window / 2, TD_CHUNK_BYTES) > window)
+    if (!in->needs_grant || in->credit + TD_MIN(window / 2, TD_CHUNK_BYTES) > window)
         return;
     Td__Credit credit = TD__CREDIT__INIT;
     credit.bytes = window - in->credit;
@@ -40,8 +40,8 @@ static void end_frame(td_channel *channel)
     envelope.body_case = TD__ENVELOPE__BODY_CREDIT;
     envelope.credit = &credit;
     in->credit += credit.bytes;
-    in->owes = false;
-    td_sending_notice(channel, &envelope);
+    in->needs_grant = false;
+    td_sending_control(channel, &envelope);
 }
 
 static td_transfer *find(td_transfer *table, uint64_t id)
@@ -82,7 +82,7 @@ static td_status on_chunk(td_receiving *in, const Td__Chunk *chunk, td_error *er
         return td_fail(err, TD_INVALID, "a chunk of %u bytes is over the credit of %" PRIu64,
                        in->payload_left, in->credit);
     in->credit -= in->payload_left;
-    in->owes = true;
+    in->needs_grant = true;
     in->narrow_for -= TD_MIN(in->narrow_for, in->payload_left);
     /* Chunks of an abandoned transfer are still on their way for a while. */
     td_transfer *transfer = find(in->by_id, chunk->transfer);
@@ -125,7 +125,7 @@ static bool is_for_channel(const Td__Envelope *envelope)
     }
 }
 
-static td_status on_notice(td_channel *channel, const Td__Envelope *envelope, td_error *err)
+static td_status on_control(td_channel *channel, const Td__Envelope *envelope, td_error *err)
 {
     if (envelope->body_case == TD__ENVELOPE__BODY_CHUNK)
         return on_chunk(&channel->in, envelope->chunk, err);
@@ -140,7 +140,7 @@ static td_status on_notice(td_channel *channel, const Td__Envelope *envelope, td
     } else if (envelope->body_case == TD__ENVELOPE__BODY_PING) {
         /* Bytes that are already waiting will do as an answer, so pongs cannot pile up. */
         if (td_channel_queued(channel) == 0)
-            td_sending_signal(channel, TD__ENVELOPE__BODY_PONG);
+            td_sending_heartbeat(channel, TD__ENVELOPE__BODY_PONG);
     } else if (envelope->body_case == TD__ENVELOPE__BODY_ERROR) {
         td_error_from_wire(envelope->error, err);
         td_channel_end(channel, err, false);
@@ -210,7 +210,7 @@ static td_status on_envelope(td_channel *channel, td_error *err)
         return td_fail(err, TD_LIMIT, "an inline payload of %u bytes is over the limit of %d",
                        in->payload_left, TD_MAX_INLINE_BYTES);
     }
-    td_status status = on_notice(channel, frame->envelope, err);
+    td_status status = on_control(channel, frame->envelope, err);
     td_frame_free(frame);
     return status;
 }
@@ -291,7 +291,7 @@ void td_receiving_run(td_channel *channel)
     td_status status = TD_OK;
     for (int step = 0; step < STEPS_PER_TURN && status == TD_OK; step++) {
         if (channel->state != TD_CHANNEL_OPEN || !td_socket_has_input(&channel->socket) ||
-            td_channel_is_clogged(channel))
+            td_channel_has_backpressure(channel))
             return;
         if (in->prefix_count < TD_PREFIX_BYTES)
             status = read_prefix(channel, &err);
@@ -305,5 +305,5 @@ void td_receiving_run(td_channel *channel)
     if (status == TD_INVALID || status == TD_LIMIT)
         td_sending_error(channel, 0, &err);
     td_channel_end(channel, &err,
-                   channel->socket.said_goodbye && !td_receiving_is_mid_frame(channel));
+                   channel->socket.got_close_notify && !td_receiving_is_mid_frame(channel));
 }

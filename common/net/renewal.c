@@ -1,4 +1,6 @@
-/* A worker ends a caller's connections when the last certificate that it has seen from that caller
+/* Shows a worker a renewed certificate, over a second connection.
+ *
+ * A worker ends a caller's connections when the last certificate that it has seen from that caller
  * expires. TLS cannot change the certificate of a connection, and to replace the connection would
  * lose what rests on it. So a link shows a renewed certificate on a second one, and hangs up. */
 #include "common/clock.h"
@@ -51,7 +53,7 @@ void td_renewal_plan(td_link *link)
         return;
     td_renewal_clear(link);
     link->renewal_due = td_now();
-    if (!is_client(link) || link->flights)
+    if (!is_client(link) || link->by_id)
         td_renewal_start_if_due(link);
 }
 

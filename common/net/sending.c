@@ -9,7 +9,7 @@
 enum {
     /* Below this, copying a payload costs less than giving it a TLS record of its own. */
     MAX_COPIED_BYTES = 8 << 10,
-    SEAL_BYTES = 64 << 10,
+    ENCRYPT_BYTES = 64 << 10,
 };
 
 size_t td_channel_queued(const td_channel *channel)
@@ -26,13 +26,13 @@ void td_channel_wake(td_channel *channel)
 {
     if (channel->state != TD_CHANNEL_OPEN)
         return;
-    channel->beat.spoke = true;
+    channel->heartbeat.sent = true;
     td_heartbeat_start(channel);
     if (!channel->writing)
         event_active(&channel->writable, EV_WRITE, 0);
 }
 
-void td_sending_seal(td_channel *channel)
+void td_sending_encrypt(td_channel *channel)
 {
     td_buffer *frames = &channel->out.frames;
     size_t size = td_buffer_size(frames);
@@ -59,11 +59,11 @@ static void queue_bytes(td_channel *channel, const void *bytes, size_t size)
         td_buffer_append(&channel->out.frames, bytes, size);
         return;
     }
-    td_sending_seal(channel);
+    td_sending_encrypt(channel);
     td_socket_write(&channel->socket, bytes, size);
 }
 
-void td_sending_notice(td_channel *channel, const Td__Envelope *envelope)
+void td_sending_control(td_channel *channel, const Td__Envelope *envelope)
 {
     if (channel->state == TD_CHANNEL_ENDED)
         return;
@@ -71,7 +71,7 @@ void td_sending_notice(td_channel *channel, const Td__Envelope *envelope)
     td_channel_wake(channel);
 }
 
-void td_sending_signal(td_channel *channel, Td__Envelope__BodyCase body)
+void td_sending_heartbeat(td_channel *channel, Td__Envelope__BodyCase body)
 {
     Td__Empty empty = TD__EMPTY__INIT;
     Td__Envelope envelope = TD__ENVELOPE__INIT;
@@ -80,7 +80,7 @@ void td_sending_signal(td_channel *channel, Td__Envelope__BodyCase body)
         envelope.ping = &empty;
     else
         envelope.pong = &empty;
-    td_sending_notice(channel, &envelope);
+    td_sending_control(channel, &envelope);
 }
 
 void td_sending_error(td_channel *channel, uint64_t reply_to, const td_error *error)
@@ -90,7 +90,7 @@ void td_sending_error(td_channel *channel, uint64_t reply_to, const td_error *er
     envelope.reply_to = reply_to;
     envelope.body_case = TD__ENVELOPE__BODY_ERROR;
     envelope.error = &wire;
-    td_sending_notice(channel, &envelope);
+    td_sending_control(channel, &envelope);
 }
 
 void td_sending_abandon(td_channel *channel, uint64_t id, bool by_receiver, const td_error *reason)
@@ -106,7 +106,7 @@ void td_sending_abandon(td_channel *channel, uint64_t id, bool by_receiver, cons
     Td__Envelope envelope = TD__ENVELOPE__INIT;
     envelope.body_case = TD__ENVELOPE__BODY_ABANDON;
     envelope.abandon = &abandon;
-    td_sending_notice(channel, &envelope);
+    td_sending_control(channel, &envelope);
 }
 
 /* Copies an inline payload that comes in pieces, given the first of them. */
@@ -151,7 +151,7 @@ static void start_transfer(td_sending *out, uint64_t id, td_payload *payload)
     *transfer = (td_transfer){.id = id, .payload = payload, .outgoing = true};
     payload->transfer = transfer;
     HASH_ADD(hh, out->by_id, id, sizeof transfer->id, transfer);
-    DL_APPEND(out->turns, transfer);
+    DL_APPEND(out->round_robin, transfer);
     out->unsent += payload->size;
 }
 
@@ -179,8 +179,8 @@ td_status td_channel_send(td_channel *channel, Td__Envelope *envelope, td_payloa
     }
     if (status == TD_OK)
         status = queue_inline(channel, envelope, size, chunked ? NULL : payload, err);
-    if (td_buffer_size(&channel->out.frames) >= SEAL_BYTES)
-        td_sending_seal(channel);
+    if (td_buffer_size(&channel->out.frames) >= ENCRYPT_BYTES)
+        td_sending_encrypt(channel);
     td_channel_wake(channel);
     if (status == TD_OK && chunked)
         start_transfer(&channel->out, envelope->transfer, payload);
@@ -191,14 +191,14 @@ td_status td_channel_send(td_channel *channel, Td__Envelope *envelope, td_payloa
 
 bool td_sending_has_chunk(const td_channel *channel)
 {
-    return channel->state == TD_CHANNEL_OPEN && channel->out.turns && channel->out.credit > 0 &&
-           !channel->socket.broken;
+    return channel->state == TD_CHANNEL_OPEN && channel->out.round_robin &&
+           channel->out.credit > 0 && !channel->socket.broken;
 }
 
 void td_sending_chunk(td_channel *channel)
 {
     td_sending *out = &channel->out;
-    td_transfer *transfer = out->turns;
+    td_transfer *transfer = out->round_robin;
     td_payload *payload = transfer->payload;
     void *bytes;
     size_t size = TD_MIN(TD_MIN(payload->size - transfer->offset, out->credit), TD_CHUNK_BYTES);
@@ -216,7 +216,7 @@ void td_sending_chunk(td_channel *channel)
     envelope.chunk = &chunk;
     queue_head(channel, &envelope, td_envelope_size(&envelope), size);
     queue_bytes(channel, bytes, size);
-    channel->beat.spoke = true;
+    channel->heartbeat.sent = true;
 
     transfer->offset += size;
     out->credit -= size;
@@ -224,7 +224,7 @@ void td_sending_chunk(td_channel *channel)
     if (transfer->offset == payload->size) {
         td_transfer_finish(channel, transfer, NULL);
     } else if (transfer->next) {
-        DL_DELETE(out->turns, transfer);
-        DL_APPEND(out->turns, transfer);
+        DL_DELETE(out->round_robin, transfer);
+        DL_APPEND(out->round_robin, transfer);
     }
 }

@@ -111,10 +111,10 @@ bool td_socket_has_input(const td_socket *self)
     return td_buffer_size(&self->input) > 0 || (self->session && SSL_pending(self->session) > 0);
 }
 
-td_status td_socket_fill(td_socket *self, bool *heard, td_error *err)
+td_status td_socket_fill(td_socket *self, bool *received, td_error *err)
 {
     if (td_socket_has_input(self)) {
-        *heard = true;
+        *received = true;
         return TD_OK;
     }
     uint8_t *room = td_buffer_room(&self->input, self->read_size);
@@ -130,11 +130,11 @@ td_status td_socket_fill(td_socket *self, bool *heard, td_error *err)
         self->traffic->received += (size_t)count;
     if ((size_t)count == self->read_size)
         self->read_size = TD_MIN(self->read_size * 4, MAX_READ_BYTES);
-    *heard = true;
+    *received = true;
     return TD_OK;
 }
 
-td_status td_socket_shake(td_socket *self, bool *finished, td_error *err)
+td_status td_socket_handshake(td_socket *self, bool *finished, td_error *err)
 {
     if (!self->session)
         return td_fail(err, TD_LIMIT, "no memory is left for a TLS session");
@@ -164,8 +164,9 @@ td_status td_socket_read(td_socket *self, void *bytes, size_t size, size_t *coun
         unsigned long last = ERR_peek_last_error();
         bool alerted =
             ERR_GET_LIB(last) == ERR_LIB_SSL && ERR_GET_REASON(last) > SSL_AD_REASON_OFFSET;
-        self->said_goodbye = !alerted && (SSL_get_shutdown(self->session) & SSL_RECEIVED_SHUTDOWN);
-        if (self->said_goodbye)
+        self->got_close_notify =
+            !alerted && (SSL_get_shutdown(self->session) & SSL_RECEIVED_SHUTDOWN);
+        if (self->got_close_notify)
             return td_fail(err, TD_UNREACHABLE, "the connection was closed");
         return td_handshake_failure(&self->check, err);
     }

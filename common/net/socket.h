@@ -22,7 +22,7 @@ typedef struct td_socket {
     size_t read_size;
     uint32_t records; /* written under the present key */
     bool broken;      /* writing failed; reading will tell why */
-    bool said_goodbye;
+    bool got_close_notify;
 } td_socket;
 
 /* `expected` is the worker to dial, or NULL to accept. The socket must not move afterwards. If
@@ -40,10 +40,10 @@ void td_socket_close(td_socket *self, bool orderly);
 bool td_socket_has_input(const td_socket *self);
 
 /* Reads from the socket once, unless there still is input. Fails at the connection's end. */
-td_status td_socket_fill(td_socket *self, bool *heard, td_error *err);
+td_status td_socket_fill(td_socket *self, bool *received, td_error *err);
 
 /* Takes the handshake as far as the input allows. */
-td_status td_socket_shake(td_socket *self, bool *finished, td_error *err);
+td_status td_socket_handshake(td_socket *self, bool *finished, td_error *err);
 
 /* Decrypts up to `size` bytes, and fewer only when the input runs out. */
 td_status td_socket_read(td_socket *self, void *bytes, size_t size, size_t *count, td_error *err);

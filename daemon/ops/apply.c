@@ -16,7 +16,7 @@ td_tensor *td_yield(td_scope *s, td_application *app, td_tensor *result)
     if (app->result_count == TD_MAX_RESULTS)
         td_scope_fail(s, TD_LIMIT, "the results are over the limit of %d", TD_MAX_RESULTS);
     if (td_failed(s))
-        return &s->stand_in;
+        return &s->placeholder;
     if (app->result_count == app->result_capacity) {
         td_tensor **more = TD_NEW_ARRAY(td_tensor *, 2 * app->result_capacity);
         memcpy((void *)more, (void *)app->results, app->result_count * sizeof(td_tensor *));
@@ -84,7 +84,7 @@ static void run_composition(td_scope *s, td_application *app)
     run_rule(s, app, app->op->compose);
     s->tape = tape;
     for (size_t i = 0; app->op->constant && i < app->result_count; i++)
-        if (td_tape_follows(tape, app->results[i])) {
+        if (td_tape_tracks(tape, app->results[i])) {
             TD_AUTO_TENSOR td_tensor *variable = app->results[i];
             app->results[i] = td_tensor_alias(variable);
         }
@@ -182,6 +182,6 @@ td_results td_apply_all(td_scope *s, const char *name, size_t count, const td_ar
     size_t room = TD_MAX(results.count, (size_t)USUAL_RESULTS);
     td_tensor **at = td_scope_allocate(s, room, sizeof(td_tensor *));
     for (size_t i = 0; i < room; i++)
-        at[i] = i < results.count ? results.at[i] : &s->stand_in;
+        at[i] = i < results.count ? results.at[i] : &s->placeholder;
     return (td_results){at, results.count};
 }

@@ -1,4 +1,4 @@
-/* The one way that an op runs. */
+/* Running an op on bound arguments, and estimating its work. */
 #pragma once
 
 #include "daemon/ops/op.h"

@@ -62,7 +62,7 @@ static void differentiate(td_scope *s, const td_tape *tape, const td_tape_entry 
     for (size_t i = 0; i < edge_count && !td_failed(s); i++)
         if (edges[i].gradient)
             accumulate(s, &gradients[slots[i]],
-                       conform(s, edges[i].gradient, tape->slots[slots[i]].outline));
+                       conform(s, edges[i].gradient, tape->slots[slots[i]].meta));
     memset((void *)arrived, 0, r->app.result_count * sizeof(td_tensor *));
 }
 
@@ -71,7 +71,7 @@ static void seed(td_scope *s, const td_tape *tape, td_tensor *const *given, td_t
     for (size_t i = 0; i < tape->result_count; i++) {
         if (!given[i] || !tape->results[i])
             continue;
-        td_tensor *result = tape->slots[tape->results[i]].outline;
+        td_tensor *result = tape->slots[tape->results[i]].meta;
         if (TD_CHECK(s, td_tensor_same_shape(given[i], result),
                      "the gradient has shape %s, but the result has shape %s", TD_SHAPE(given[i]),
                      TD_SHAPE(result)))

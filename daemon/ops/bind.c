@@ -32,7 +32,7 @@ static bool holds_number(const fitting *f, const td_arg *arg)
     const td_tensor *tensor = arg->tensor;
     return f->loose && arg->kind == TD_ARG_TENSOR && tensor->count == 1 && tensor->storage &&
            tensor->role != TD_ROLE_LITERAL && tensor->device.type == TD_CPU &&
-           !td_tape_follows(f->s->tape, tensor);
+           !td_tape_tracks(f->s->tape, tensor);
 }
 
 static bool accepts_int(const fitting *f, const td_arg *arg)

@@ -244,7 +244,7 @@ bool td_call_is_small(const td_call *call, int leeway)
     return td_work_add(td_application_work(&app), call->setup_work) <= leeway * TD_SMALL_WORK;
 }
 
-static td_tensor *settle_literal(td_call *call, td_tensor *literal, td_type type)
+static td_tensor *resolve_literal(td_call *call, td_tensor *literal, td_type type)
 {
     td_scope *s = &call->scope;
     td_dtype dtype = literal->dtype == TD_FLOAT64 ? TD_FLOAT32 : literal->dtype;
@@ -264,10 +264,10 @@ static td_tensor *settle_literal(td_call *call, td_tensor *literal, td_type type
     return td_move(s, literal, dtype, call->device);
 }
 
-static td_tensor *settle(td_call *call, td_tensor *tensor, td_type type)
+static td_tensor *resolve(td_call *call, td_tensor *tensor, td_type type)
 {
     if (tensor->role == TD_ROLE_LITERAL)
-        return settle_literal(call, tensor, type);
+        return resolve_literal(call, tensor, type);
     if (call->moves && tensor->role == TD_ROLE_PLAIN)
         return td_move(&call->scope, tensor, tensor->dtype, call->device);
     return tensor;
@@ -281,7 +281,8 @@ static void settle_arguments(td_call *call)
         size_t count = td_arg_tensors(&call->args[p], &tensors);
         /* The lists are the call's own. */
         for (size_t i = 0; i < count; i++)
-            ((td_tensor **)tensors)[i] = settle(call, tensors[i], call->schema->parameters[p].type);
+            ((td_tensor **)tensors)[i] =
+                resolve(call, tensors[i], call->schema->parameters[p].type);
     }
 }
 
@@ -302,7 +303,7 @@ td_status td_call_run(td_call *call, td_value *results, td_tape **tape, td_error
         td_tensor *result = made.at[i];
         results->items[i] = (td_value){
             TD_VALUE_TENSOR,
-            .variable = td_tape_follows(s->tape, result),
+            .variable = td_tape_tracks(s->tape, result),
             .tensor = result->role ? td_tensor_alias(result) : td_tensor_ref(result),
         };
     }

@@ -58,7 +58,7 @@ static char *describe_arg(const td_scope *s, const td_arg *arg)
                              TD_SHAPE(arg->tensor));
         return td_format("a tensor of %s with shape %s%s", td_dtype_name(arg->tensor->dtype),
                          TD_SHAPE(arg->tensor),
-                         td_tape_follows(s->tape, arg->tensor) ? " that requires grad" : "");
+                         td_tape_tracks(s->tape, arg->tensor) ? " that requires grad" : "");
     case TD_ARG_DTYPE:
         return td_strdup(td_dtype_name(arg->dtype));
     case TD_ARG_DEVICE:

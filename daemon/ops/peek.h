@@ -1,4 +1,4 @@
-/* What a script may ask of ops and tensors without calling an op. Any thread. */
+/* Looking up an op's name, and reading one element of a tensor, for scripts. Any thread. */
 #pragma once
 
 #include "daemon/ops/value.h"

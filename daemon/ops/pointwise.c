@@ -58,7 +58,7 @@ td_tensor *td_map_formula(td_scope *s, td_formula formula, size_t count, const t
     for (size_t i = 0; i < count; i++)
         args[i] = operands[i];
     td_results results = td_apply_bound(s, &op, count, args, td_scope_mark(s));
-    return results.count ? results.at[0] : &s->stand_in;
+    return results.count ? results.at[0] : &s->placeholder;
 }
 
 void td_unary_backward(td_scope *s, const td_application *app, td_gradients *g)

@@ -11,7 +11,7 @@ struct td_scope_block {
 
 void td_scope_init(td_scope *s, td_runtime *runtime, const td_registry *registry, td_error *err)
 {
-    /* Field by field: the arrays and the stand-in are large, and are written before use. */
+    /* Field by field: the arrays and the placeholder are large, and are written before use. */
     s->runtime = runtime;
     s->err = err;
     s->status = TD_OK;
@@ -44,11 +44,11 @@ td_tensor *td_scope_note(td_scope *s, td_status status)
     if (status != TD_OK && !td_failed(s)) {
         s->status = status;
         /* Four sizes of 1, so that code may look at the last few, and divide by them. */
-        s->stand_in = (td_tensor){1, .dtype = TD_FLOAT32, .rank = 4, .count = 1};
+        s->placeholder = (td_tensor){1, .dtype = TD_FLOAT32, .rank = 4, .count = 1};
         for (size_t i = 0; i < TD_MAX_RANK; i++)
-            s->stand_in.shape[i] = 1;
+            s->placeholder.shape[i] = 1;
     }
-    return &s->stand_in;
+    return &s->placeholder;
 }
 
 td_tensor *td_scope_fail(td_scope *s, td_status status, const char *format, ...)
@@ -86,7 +86,7 @@ td_tensor *td_scope_take(td_scope *s, td_tensor *tensor)
 td_tensor *td_new(td_scope *s, td_dtype dtype, int rank, const int64_t *shape, td_device device)
 {
     if (td_failed(s))
-        return &s->stand_in;
+        return &s->placeholder;
     td_tensor *made;
     td_status status = td_tensor_new(s->runtime, dtype, (size_t)rank, shape, device, &made, s->err);
     return status == TD_OK ? td_scope_take(s, made) : td_scope_note(s, status);

@@ -1,7 +1,7 @@
 /* A scope is where ops run. It owns every tensor and buffer made in it, and frees an op's
  * temporaries when that op returns. Its first error sticks: from then on nothing runs, and whatever
- * would give a tensor gives a stand-in, whose shape can be read but which has no elements. So code
- * that only chains ops needs no checks, and code that touches elements asks td_failed() first.
+ * would give a tensor gives a placeholder, whose shape can be read but which has no elements. So
+ * code that only chains ops needs no checks, and code that touches elements asks td_failed() first.
  *
  * One thread at a time: the pieces of td_parallel_for() must not use it. */
 #pragma once
@@ -29,7 +29,7 @@ typedef struct td_scope {
     struct td_scope_block *blocks;
     size_t arena_used;
     td_tensor *first_held[TD_SCOPE_HELD];
-    td_tensor stand_in;
+    td_tensor placeholder;
     _Alignas(16) char arena[TD_SCOPE_ARENA];
 } td_scope;
 
@@ -51,7 +51,7 @@ static inline bool td_failed(const td_scope *s)
  * A kernel asks too, before it trusts an index or a count that a loop of its own was to make. */
 bool td_stopped(td_scope *s);
 
-/* Fails the scope, unless it has failed already. Returns the stand-in. */
+/* Fails the scope, unless it has failed already. Returns the placeholder. */
 td_tensor *td_scope_fail(td_scope *s, td_status status, const char *format, ...)
     __attribute__((format(printf, 3, 4), cold, returns_nonnull));
 
@@ -66,7 +66,7 @@ td_tensor *td_scope_note(td_scope *s, td_status status) __attribute__((returns_n
 #define TD_REQUIRE(s, condition, ...)               \
     do {                                            \
         if (!TD_CHECK((s), condition, __VA_ARGS__)) \
-            return &(s)->stand_in;                  \
+            return &(s)->placeholder;               \
     } while (0)
 
 /* Takes a reference, and returns the tensor. */
@@ -99,7 +99,7 @@ void td_scope_release(td_scope *s, td_mark mark, size_t count, td_tensor *const 
 #define td_do(s, name, ...) td_apply((s), (name), TD_ARGS(__VA_ARGS__))
 
 /* The same for every result. If the scope fails, `count` is 0 and `at[0]` to `at[3]` are the
- * stand-in. */
+ * placeholder. */
 typedef struct td_results {
     td_tensor *const *at;
     size_t count;

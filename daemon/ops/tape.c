@@ -15,20 +15,20 @@ td_tape *td_tape_new(const td_scope *s, const char *name)
     return tape;
 }
 
-bool td_tape_follows(const td_tape *tape, const td_tensor *tensor)
+bool td_tape_tracks(const td_tape *tape, const td_tensor *tensor)
 {
     return tape && tensor->tape == tape->serial;
 }
 
 static uint32_t slot_of(const td_tape *tape, const td_tensor *tensor)
 {
-    return td_tape_follows(tape, tensor) ? tensor->slot : 0;
+    return td_tape_tracks(tape, tensor) ? tensor->slot : 0;
 }
 
 void td_tape_watch(td_tape *tape, td_tensor *tensor, uint32_t variable)
 {
     TD_RESERVE(tape->slots, tape->slot_capacity, tape->slot_count + 1);
-    tape->slots[tape->slot_count] = (td_tape_slot){td_tensor_outline(tensor), variable};
+    tape->slots[tape->slot_count] = (td_tape_slot){td_tensor_meta(tensor), variable};
     tape->work = td_on_host(tensor) ? td_work_add(tape->work, tensor->count) : INT64_MAX;
     tensor->slot = (uint32_t)tape->slot_count++;
     tensor->tape = td_dtype_is_floating(tensor->dtype) ? tape->serial : 0;
@@ -47,7 +47,7 @@ bool td_tape_trace(td_scope *s, const td_application *app, td_sources *sources)
     for (size_t p = 0; p < app->arg_count; p++)
         for (size_t i = td_arg_tensors(&app->args[p], &tensors); i-- > 0;) {
             sources->slots[sources->first[p] + i] = slot_of(s->tape, tensors[i]);
-            any |= td_tape_follows(s->tape, tensors[i]);
+            any |= td_tape_tracks(s->tape, tensors[i]);
         }
     return any;
 }
@@ -62,8 +62,8 @@ static td_tensor *keep_tensor(const td_tape *tape, td_tensor *tensor, bool saved
 {
     if (saved || tensor->role == TD_ROLE_NUMBER)
         return td_tensor_ref(tensor);
-    return td_tape_follows(tape, tensor) ? td_tensor_ref(tape->slots[tensor->slot].outline)
-                                         : td_tensor_outline(tensor);
+    return td_tape_tracks(tape, tensor) ? td_tensor_ref(tape->slots[tensor->slot].meta)
+                                        : td_tensor_meta(tensor);
 }
 
 static td_tensor **keep_tensors(const td_tape *tape, size_t count, td_tensor *const *tensors,
@@ -142,8 +142,8 @@ void td_tape_record(td_tape *tape, td_application *app, const td_sources *source
         TD_AUTO_TENSOR td_tensor *unmarked = app->results[i];
         app->results[i] = td_tensor_alias(unmarked);
         td_tape_watch(tape, app->results[i], 0);
-        td_tensor *outline = tape->slots[r.first_result + i].outline;
-        r.app.results[i] = td_tensor_ref(saves & TD_SAVE_RESULTS ? unmarked : outline);
+        td_tensor *meta = tape->slots[r.first_result + i].meta;
+        r.app.results[i] = td_tensor_ref(saves & TD_SAVE_RESULTS ? unmarked : meta);
     }
 }
 
@@ -175,7 +175,7 @@ void td_tape_free(td_tape *tape)
     if (!tape)
         return;
     for (size_t i = 1; i < tape->slot_count; i++)
-        td_tensor_unref(tape->slots[i].outline);
+        td_tensor_unref(tape->slots[i].meta);
     for (size_t i = 0; i < tape->record_count; i++) {
         td_tape_entry *r = &tape->records[i];
         for (size_t p = 0; p < r->app.arg_count; p++)

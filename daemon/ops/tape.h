@@ -1,5 +1,5 @@
-/* The primitives that one call applied to its variables, in order. Each tensor that depends on a
- * variable has a slot on the tape, counted from 1. */
+/* The autograd tape of one call: the primitives that it applied to its variables, in order. Each
+ * tensor that depends on a variable has a slot on the tape, counted from 1. */
 #pragma once
 
 #include "daemon/ops/call.h"
@@ -8,7 +8,7 @@
 td_tape *td_tape_new(const td_scope *s, const char *name);
 
 /* Whether the tensor depends on a variable. The tape may be NULL. */
-bool td_tape_follows(const td_tape *tape, const td_tensor *tensor);
+bool td_tape_tracks(const td_tape *tape, const td_tensor *tensor);
 
 /* Makes a tensor that is not yet shared stand for that variable. */
 void td_tape_watch(td_tape *tape, td_tensor *tensor, uint32_t variable);
@@ -33,7 +33,7 @@ bool td_tape_finish(td_tape *tape, size_t count, td_tensor *const *results);
 /* The rest is private to tape.c and backward.c. */
 
 typedef struct td_tape_slot {
-    td_tensor *outline;
+    td_tensor *meta;
     uint32_t variable; /* 0 for the result of an application */
 } td_tape_slot;
 

@@ -126,7 +126,7 @@ static void record(const td_task *task, const Td__ProfileEvent *event, const pth
 static void free_span(td_span *span)
 {
     free(span->shapes);
-    free(span->laps);
+    free(span->timers);
     free(span);
 }
 
@@ -174,10 +174,10 @@ td_status td_span_run(td_span *span, td_continuation work, void *self, td_error 
 {
     span->thread = pthread_self();
     span->start = td_now_nanoseconds();
-    span->laps = span->gpus ? td_gpu_laps_start(span->gpus) : NULL;
+    span->timers = span->gpus ? td_gpu_timers_start(span->gpus) : NULL;
     td_status status = work(self, err);
-    if (span->laps)
-        td_gpu_laps_stop(span->gpus, span->laps);
+    if (span->timers)
+        td_gpu_timers_stop(span->gpus, span->timers);
     span->end = td_now_nanoseconds();
     if (status != TD_OK)
         span->outcome = TD__PROFILE_EVENT__OUTCOME__FAILED;
@@ -191,7 +191,7 @@ td_status td_span_run(td_span *span, td_continuation work, void *self, td_error 
 /* The work ended by waiting for its devices, so their events end with it. */
 static void record_devices(td_task *task, td_span *span)
 {
-    for (int i = 0; span->laps && i < td_gpu_count(span->gpus); i++) {
+    for (int i = 0; span->timers && i < td_gpu_count(span->gpus); i++) {
         td_device_words device = td_device_text((td_device){TD_CUDA, i});
         Td__ProfileEvent event = TD__PROFILE_EVENT__INIT;
         event.id = td_recording_next_id(task->recording);
@@ -199,7 +199,7 @@ static void record_devices(td_task *task, td_span *span)
         event.category = "device";
         event.name = span->name;
         event.thread = device.text;
-        event.duration = (uint64_t)TD_MIN(span->laps[i].nanoseconds, span->end - span->start);
+        event.duration = (uint64_t)TD_MIN(span->timers[i].nanoseconds, span->end - span->start);
         event.start = (uint64_t)span->end - event.duration;
         if (event.duration)
             record(task, &event, NULL);

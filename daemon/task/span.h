@@ -30,7 +30,7 @@ struct td_span {
     td_runtime *runtime; /* if its memory is to be measured */
     uint64_t memory;
     td_runtime *gpus; /* if it runs on an executor, where it may use them */
-    struct td_gpu_lap *laps;
+    struct td_gpu_timer *timers;
     bool wants_shapes;
     char *shapes;
     td_span *prev, *next;

@@ -30,9 +30,9 @@ struct td_executors {
     pthread_key_t cancelled; /* each executor's `cancelled` of the job that it works for */
     bool stopping;
 
-    void (*chore)(void *);
-    void *chore_context;
-    bool chore_due, chore_watched;
+    void (*idle_task)(void *);
+    void *idle_task_context;
+    bool idle_task_due, idle_task_watched;
     atomic_uint_fast64_t started; /* jobs and loops so far; it changes only under the lock */
 
     size_t pollers; /* executors that wait for `started` to change, and need no waking */
@@ -52,12 +52,12 @@ static bool has_pieces(loop *l)
     return atomic_load(&l->claimed) < l->pieces && !is_set(l->cancelled);
 }
 
-static void run_pieces(loop *l, size_t seat)
+static void run_pieces(loop *l, size_t thread_index)
 {
     for (int64_t index;
          !is_set(l->cancelled) && (index = atomic_fetch_add(&l->claimed, 1)) < l->pieces;) {
         int64_t begin = index * l->grain;
-        l->piece(l->context, begin, begin + TD_MIN(l->grain, l->count - begin), seat);
+        l->piece(l->context, begin, begin + TD_MIN(l->grain, l->count - begin), thread_index);
     }
 }
 
@@ -111,11 +111,11 @@ static bool help_loop(td_executors *pool)
         l = l->next;
     if (!l)
         return false;
-    size_t seat = l->seats_taken++;
+    size_t thread_index = l->seats_taken++;
     l->helpers++;
     pthread_mutex_unlock(&pool->lock);
     pthread_setspecific(pool->cancelled, l->cancelled);
-    run_pieces(l, seat);
+    run_pieces(l, thread_index);
     pthread_setspecific(pool->cancelled, NULL);
     pthread_mutex_lock(&pool->lock);
     if (--l->helpers == 0)
@@ -152,7 +152,7 @@ static void wait_for_helpers(td_executors *pool, loop *l)
 
 static void wait_for_work(td_executors *pool)
 {
-    if (!pool->chore_due || pool->chore_watched) {
+    if (!pool->idle_task_due || pool->idle_task_watched) {
         pthread_cond_wait(&pool->work, &pool->lock);
         return;
     }
@@ -160,14 +160,14 @@ static void wait_for_work(td_executors *pool)
     struct timespec until;
     clock_gettime(CLOCK_MONOTONIC, &until);
     until.tv_sec++;
-    pool->chore_watched = true;
+    pool->idle_task_watched = true;
     bool woken = pthread_cond_timedwait(&pool->work, &pool->lock, &until) == 0;
-    pool->chore_watched = false;
+    pool->idle_task_watched = false;
     if (woken || started != pool->started)
         return;
-    pool->chore_due = false;
+    pool->idle_task_due = false;
     pthread_mutex_unlock(&pool->lock);
-    pool->chore(pool->chore_context);
+    pool->idle_task(pool->idle_task_context);
     pthread_mutex_lock(&pool->lock);
 }
 
@@ -207,7 +207,7 @@ static int start_threads(td_executors *pool, size_t threads)
     return problem;
 }
 
-td_status td_executors_new(size_t threads, void (*chore)(void *), void *chore_context,
+td_status td_executors_new(size_t threads, void (*idle_task)(void *), void *idle_task_context,
                            td_executors **pool, td_error *err)
 {
     pthread_key_t key = 0;
@@ -216,8 +216,8 @@ td_status td_executors_new(size_t threads, void (*chore)(void *), void *chore_co
     td_executors *made = td_allocate(1, sizeof *made + threads * sizeof(pthread_t));
     made->cancelled = key;
     made->spin = td_spin_init();
-    made->chore = chore;
-    made->chore_context = chore_context;
+    made->idle_task = idle_task;
+    made->idle_task_context = idle_task_context;
     pthread_mutex_init(&made->lock, NULL);
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
@@ -297,11 +297,11 @@ void td_executors_for(td_executors *pool, int64_t count, int64_t grain, td_piece
     pthread_mutex_unlock(&pool->lock);
 }
 
-void td_executors_request_chore(td_executors *pool)
+void td_executors_request_idle_task(td_executors *pool)
 {
     pthread_mutex_lock(&pool->lock);
-    if (!pool->chore_due)
+    if (!pool->idle_task_due)
         pthread_cond_signal(&pool->work);
-    pool->chore_due = true;
+    pool->idle_task_due = true;
     pthread_mutex_unlock(&pool->lock);
 }

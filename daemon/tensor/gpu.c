@@ -11,7 +11,7 @@
 struct td_gpu_slot {
     const td_cuda_module *module;
     td_gpu *gpu;
-    td_gpu_facts facts;
+    td_gpu_properties properties;
     td_device device;
     uint64_t limit;
     atomic_uint_fast64_t tensor_bytes, launches;
@@ -51,10 +51,10 @@ static td_status open_all(td_gpus *gpus, const td_runtime_options *options, td_e
     gpus->slots = TD_NEW_ARRAY(td_gpu_slot, (size_t)count);
     for (; gpus->count < count; gpus->count++) {
         td_gpu_slot *slot = &gpus->slots[gpus->count];
-        TD_TRY(module->open(gpus->count, &slot->gpu, &slot->facts, err));
+        TD_TRY(module->open(gpus->count, &slot->gpu, &slot->properties, err));
         slot->module = module;
         slot->device = (td_device){TD_CUDA, gpus->count};
-        slot->limit = slot->facts.memory_bytes;
+        slot->limit = slot->properties.memory_bytes;
         if (options->max_device_bytes)
             slot->limit = TD_MIN(slot->limit, options->max_device_bytes);
     }
@@ -165,9 +165,9 @@ td_device_words td_device_text(td_device device)
     return words;
 }
 
-const td_gpu_facts *td_gpu_describe(const td_runtime *runtime, td_device device)
+const td_gpu_properties *td_gpu_describe(const td_runtime *runtime, td_device device)
 {
-    return &slot_of(runtime, device)->facts;
+    return &slot_of(runtime, device)->properties;
 }
 
 uint64_t td_gpu_tensor_bytes(const td_runtime *runtime, td_device device)
@@ -185,7 +185,7 @@ td_gpu *td_gpu_handle(const td_runtime *runtime, td_device device)
     return slot_of(runtime, device)->gpu;
 }
 
-/* Names the device in a failure, and fails a condemned device's work whatever the module said. */
+/* Names the device in a failure, and fails a faulted device's work whatever the module said. */
 static td_status outcome(td_gpu_slot *slot, td_status status, td_error *err)
 {
     const char *fault = atomic_load(&slot->fault);
@@ -194,7 +194,7 @@ static td_status outcome(td_gpu_slot *slot, td_status status, td_error *err)
     return status == TD_OK ? TD_OK : td_error_prefix(err, "%s", td_device_text(slot->device).text);
 }
 
-void td_gpu_condemn(td_runtime *runtime, td_device device, const td_error *cause)
+void td_gpu_set_fault(td_runtime *runtime, td_device device, const td_error *cause)
 {
     char *none = NULL, *fault = td_strdup(cause->message);
     if (!atomic_compare_exchange_strong(&slot_of(runtime, device)->fault, &none, fault))
@@ -283,27 +283,27 @@ td_status td_gpu_launch(td_runtime *runtime, td_device device, int kernel, const
     return outcome(slot, slot->module->launch(slot->gpu, kernel, job, err), err);
 }
 
-td_gpu_lap *td_gpu_laps_start(td_runtime *runtime)
+td_gpu_timer *td_gpu_timers_start(td_runtime *runtime)
 {
     td_gpus *gpus = td_runtime_gpus(runtime);
-    td_gpu_lap *laps = gpus->count ? TD_NEW_ARRAY(td_gpu_lap, (size_t)gpus->count) : NULL;
+    td_gpu_timer *timers = gpus->count ? TD_NEW_ARRAY(td_gpu_timer, (size_t)gpus->count) : NULL;
     for (int i = 0; i < gpus->count; i++) {
         td_gpu_slot *slot = &gpus->slots[i];
         if (atomic_load(&slot->zero))
-            laps[i] = (td_gpu_lap){slot->module->mark(slot->gpu), atomic_load(&slot->launches)};
+            timers[i] = (td_gpu_timer){slot->module->mark(slot->gpu), atomic_load(&slot->launches)};
     }
-    return laps;
+    return timers;
 }
 
-void td_gpu_laps_stop(td_runtime *runtime, td_gpu_lap *laps)
+void td_gpu_timers_stop(td_runtime *runtime, td_gpu_timer *timers)
 {
     td_gpus *gpus = td_runtime_gpus(runtime);
     for (int i = 0; i < gpus->count; i++) {
         td_gpu_slot *slot = &gpus->slots[i];
-        if (!laps[i].mark)
+        if (!timers[i].mark)
             continue;
-        if (laps[i].launches != atomic_load(&slot->launches))
-            laps[i].nanoseconds = slot->module->since(slot->gpu, laps[i].mark);
-        slot->module->forget(TD_TAKE(laps[i].mark));
+        if (timers[i].launches != atomic_load(&slot->launches))
+            timers[i].nanoseconds = slot->module->since(slot->gpu, timers[i].mark);
+        slot->module->forget(TD_TAKE(timers[i].mark));
     }
 }

@@ -1,4 +1,5 @@
-/* What the CUDA module gives the daemon, which loads it with dlopen. Both C and C++ include this.
+/* The interface of the CUDA module, which the daemon loads with dlopen. Both C and C++ include
+ * this.
  *
  * All work on a device goes through its one stream, in the order of the calls. Any thread may call,
  * but all calls after `open` may wait for the device, so the event loop makes none of them. */
@@ -17,18 +18,18 @@ enum {
 
 typedef struct td_gpu_mark td_gpu_mark;
 
-typedef struct td_gpu_facts {
+typedef struct td_gpu_properties {
     char model[256];
     uint64_t memory_bytes;
     unsigned char uuid[TD_GPU_UUID_SIZE];
-} td_gpu_facts;
+} td_gpu_properties;
 
 typedef struct td_cuda_module {
     const char *version; /* must be the daemon's */
 
     td_status (*count)(int *count, td_error *err);
     /* It takes nothing from the device until the first real work. */
-    td_status (*open)(int index, td_gpu **gpu, td_gpu_facts *facts, td_error *err);
+    td_status (*open)(int index, td_gpu **gpu, td_gpu_properties *properties, td_error *err);
     void (*close)(td_gpu *gpu);
 
     td_status (*allocate)(td_gpu *gpu, uint64_t bytes, void **data, td_error *err);

@@ -1,4 +1,4 @@
-/* What the CUDA module does with NCCL. Both C and C++ include this. */
+/* The CUDA module's interface to NCCL. Both C and C++ include this. */
 #pragma once
 
 #include <stdbool.h>

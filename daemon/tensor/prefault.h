@@ -1,5 +1,6 @@
-/* The first touch of a huge page takes a fraction of a millisecond, and on some virtual machines
- * several. So while the event loop fills fresh memory, an executor touches the pages ahead. */
+/* Prefaults the pages of a tensor that is being received. The first touch of a huge page takes a
+ * fraction of a millisecond, and on some virtual machines several. So while the event loop fills
+ * fresh memory, an executor touches the pages ahead. */
 #pragma once
 
 #include <sys/mman.h>

@@ -224,7 +224,7 @@ void td_storage_unref(td_storage *storage)
     td_runtime *runtime = storage->runtime;
     if (storage->gpu) {
         if (td_gpu_storage_drop(storage))
-            td_executors_request_chore(runtime->pool);
+            td_executors_request_idle_task(runtime->pool);
         return;
     }
     atomic_fetch_sub(&runtime->tensor_bytes, storage->bytes);
@@ -235,7 +235,7 @@ void td_storage_unref(td_storage *storage)
         ASAN_UNPOISON_MEMORY_REGION((char *)storage->data + storage->bytes,
                                     storage->block.size - storage->bytes);
         if (td_blocks_put(&runtime->blocks, storage->block, cache_room(runtime)))
-            td_executors_request_chore(runtime->pool);
+            td_executors_request_idle_task(runtime->pool);
     }
     free(storage);
 }

@@ -53,8 +53,9 @@ bool td_runtime_cancelled(const td_runtime *runtime);
 size_t td_runtime_threads(const td_runtime *runtime);
 
 /* Works on the items from `begin` up to `end`. No two pieces that run at once have the same
- * `seat`, which is below td_runtime_threads(): use it to pick scratch memory, and nothing else. */
-typedef void td_piece(void *context, int64_t begin, int64_t end, size_t seat);
+ * `thread_index`, which is below td_runtime_threads(): use it to pick scratch memory, and nothing
+ * else. */
+typedef void td_piece(void *context, int64_t begin, int64_t end, size_t thread_index);
 
 /* Cuts `count` items into pieces of `grain`, whatever the number of threads, and returns when all
  * are done. The caller works too and idle executors help, so any thread may call it, also from

@@ -104,10 +104,10 @@ td_status td_tensor_view(const td_tensor *base, size_t rank, const int64_t *shap
 
 td_tensor *td_tensor_alias(const td_tensor *tensor)
 {
-    return share_storage(td_tensor_outline(tensor), tensor, 0);
+    return share_storage(td_tensor_meta(tensor), tensor, 0);
 }
 
-td_tensor *td_tensor_outline(const td_tensor *tensor)
+td_tensor *td_tensor_meta(const td_tensor *tensor)
 {
     return describe(tensor->dtype, tensor->device, (size_t)tensor->rank, tensor->shape,
                     tensor->strides);

@@ -85,7 +85,7 @@ td_status td_tensor_view(const td_tensor *base, size_t rank, const int64_t *shap
 td_tensor *td_tensor_alias(const td_tensor *tensor);
 
 /* The shape, dtype and device alone, without storage. */
-td_tensor *td_tensor_outline(const td_tensor *tensor);
+td_tensor *td_tensor_meta(const td_tensor *tensor);
 
 /* Both accept NULL. */
 td_tensor *td_tensor_ref(td_tensor *tensor);

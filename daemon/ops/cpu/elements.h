@@ -40,7 +40,7 @@ void td_walk(td_runtime *runtime, size_t count, td_tensor *const *tensors, bool 
              td_run *run, void *context);
 
 /* Whether it is stored transposed and is so large that copying it beats reading it in order. */
-bool td_is_crosswise(const td_tensor *tensor);
+bool td_is_large_transpose(const td_tensor *tensor);
 
 /* Copies `source`, broadcast and converted, into `target`. */
 void td_cpu_copy(td_runtime *runtime, td_tensor *target, td_tensor *source);

@@ -1,6 +1,6 @@
-/* Folds work in rounds. A round joins short segments into partial results, and the next one joins
- * those. So rounding errors grow with the logarithm of the count, and the order of the additions
- * does not depend on the threads. */
+/* CPU reductions (folds), which work in rounds. A round joins short segments into partial results,
+ * and the next one joins those. So rounding errors grow with the logarithm of the count, and the
+ * order of the additions does not depend on the threads. */
 #include "daemon/ops/cpu/fold.h"
 
 #include <string.h>
@@ -81,7 +81,7 @@ static const void *read_mapped(const td_fold_plan *p, int64_t start, int64_t cou
     return buffer;
 }
 
-static void fold_rows(void *context, int64_t begin, int64_t end, size_t seat)
+static void fold_rows(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     const td_fold_plan *p = context;
     size_t size = td_dtype_size(p->compute);
@@ -104,7 +104,7 @@ static void fold_rows(void *context, int64_t begin, int64_t end, size_t seat)
 }
 
 /* For rows of which several fit a block. */
-static void fold_short_rows(void *context, int64_t begin, int64_t end, size_t seat)
+static void fold_short_rows(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     const td_fold_plan *p = context;
     td_block_buffer buffer;
@@ -117,7 +117,7 @@ static void fold_short_rows(void *context, int64_t begin, int64_t end, size_t se
     }
 }
 
-static void fold_columns(void *context, int64_t begin, int64_t end, size_t seat)
+static void fold_columns(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     const td_fold_plan *p = context;
     size_t size = td_dtype_size(p->compute);

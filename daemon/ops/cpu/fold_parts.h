@@ -1,4 +1,4 @@
-/* What folds, searches and scans share. */
+/* The plan and helpers that the CPU kernels of reductions, searches and scans share. */
 #pragma once
 
 #include "daemon/ops/cpu/elements.h"

@@ -60,7 +60,7 @@ static void run_block(plan *p, int64_t start, int64_t count, td_block_buffer *bu
         td_convert(count, target, dtype, 1, out, p->compute, 1);
 }
 
-static void run_piece(void *context, int64_t begin, int64_t end, size_t seat)
+static void run_piece(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     plan *p = context;
     td_block_buffer buffers[TD_MAX_OPERANDS + 1];
@@ -84,7 +84,7 @@ static void open_operand(td_scope *s, td_stream *stream, const td_arg *arg, cons
 {
     if (arg->kind == TD_ARG_TENSOR) {
         td_tensor *tensor =
-            td_is_crosswise(arg->tensor) ? td_contiguous(s, arg->tensor) : arg->tensor;
+            td_is_large_transpose(arg->tensor) ? td_contiguous(s, arg->tensor) : arg->tensor;
         td_stream_open(stream, td_failed(s) ? arg->tensor : tensor, result->rank, result->shape);
         return;
     }

@@ -34,7 +34,7 @@ static void scan_block(const scan *job, td_wide_block *values, int64_t rows, int
     }
 }
 
-static void scan_columns(void *context, int64_t begin, int64_t end, size_t seat)
+static void scan_columns(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     const scan *job = context;
     const td_fold_plan *p = &job->columns;

@@ -36,7 +36,7 @@ typedef struct search {
 DEFINE_SEARCH(search_reals, double, isnan(values[i]))
 DEFINE_SEARCH(search_ints, int64_t, false)
 
-static void search_rows(void *context, int64_t begin, int64_t end, size_t seat)
+static void search_rows(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     const search *job = context;
     const td_fold_plan *p = &job->rows;

@@ -102,7 +102,7 @@ typedef struct walk {
     void *context;
 } walk;
 
-static void walk_piece(void *context, int64_t begin, int64_t end, size_t seat)
+static void walk_piece(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     const walk *w = context;
     const td_stream *first = &w->streams[0];
@@ -157,7 +157,7 @@ static int crosswise_dim(const td_tensor *tensor)
     return -1;
 }
 
-bool td_is_crosswise(const td_tensor *tensor)
+bool td_is_large_transpose(const td_tensor *tensor)
 {
     return crosswise_dim(tensor) >= 0;
 }
@@ -169,7 +169,7 @@ typedef struct tiling {
     int64_t tiles[TD_MAX_RANK];
 } tiling;
 
-static void copy_tiles(void *context, int64_t begin, int64_t end, size_t seat)
+static void copy_tiles(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     const tiling *t = context;
     const td_tensor *target = t->target;

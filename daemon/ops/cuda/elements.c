@@ -122,5 +122,5 @@ void td_cuda_update(td_runtime *runtime, const td_update_work *work)
     /* An update cannot fail, and its result must not be read as if it had not. */
     td_error err;
     if (td_gpu_launch(runtime, result->device, TD_KERNEL_update, &job, &err) != TD_OK)
-        td_gpu_condemn(runtime, result->device, &err);
+        td_gpu_set_fault(runtime, result->device, &err);
 }

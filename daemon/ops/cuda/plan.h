@@ -1,4 +1,4 @@
-/* What the planners of jobs share. */
+/* Helpers that describe tensors to CUDA kernels, and launch those. */
 #pragma once
 
 #include "daemon/ops/compose.h"

@@ -254,7 +254,7 @@ static td_tensor *attention(td_scope *s, td_application *app)
     }
     td_shape shape = score_shape(s, x);
     if (td_failed(s))
-        return &s->stand_in;
+        return &s->placeholder;
     td_tensor *mask = a[MASK].tensor ? read_mask(s, a, shape) : NULL;
     int64_t width = td_size_from_end(x[QUERY], -1);
     double scale = a[SCALE].kind == TD_ARG_NONE ? 1 / sqrt((double)width) : a[SCALE].real;

@@ -1,6 +1,6 @@
-/* OpenBLAS reads its settings from the environment as it loads: linked in the usual way, it would
- * start a thread for each core before we could object. So we load it ourselves. Any other CBLAS is
- * simply linked. */
+/* Loads the BLAS library. OpenBLAS reads its settings from the environment as it loads: linked in
+ * the usual way, it would start a thread for each core before we could object. So we load it
+ * ourselves. Any other CBLAS is simply linked. */
 #include "daemon/ops/layers/blas_library.h"
 
 #include <dlfcn.h>

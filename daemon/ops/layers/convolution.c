@@ -170,7 +170,7 @@ static td_window read_window(td_scope *s, const call *c)
 static td_tensor *convolve(td_scope *s, const call *c)
 {
     if (!check_tensors(s, c))
-        return &s->stand_in;
+        return &s->placeholder;
     td_window window = read_window(s, c);
     bool batched = c->input->rank == c->dims + 2;
     td_tensor *x = td_widen(s, c->input), *weight = td_widen(s, c->weight);

@@ -25,7 +25,7 @@ typedef struct convolution {
     int64_t tile_size[2], tiles_across, tiles;
     bool direct; /* the image is its own unfolded matrix */
     void *scratch;
-    int64_t scratch_size; /* for each seat */
+    int64_t scratch_size; /* for each thread */
 } convolution;
 
 /* One matrix product's operands: features = weight @ matrix. */
@@ -37,7 +37,8 @@ typedef struct piece {
 } piece;
 
 /* `slab` counts the groups of all the examples. */
-static piece piece_at(const convolution *c, int64_t slab, int64_t block, int64_t tile, size_t seat)
+static piece piece_at(const convolution *c, int64_t slab, int64_t block, int64_t tile,
+                      size_t thread_index)
 {
     const td_window *w = &c->window;
     int64_t taps = td_window_taps(w), channel = block * c->block_channels;
@@ -58,8 +59,8 @@ static piece piece_at(const convolution *c, int64_t slab, int64_t block, int64_t
     if (c->direct)
         p.matrix = (td_matrix){td_offset(p.image, c->dtype, place), td_image_area(w), 1};
     else
-        p.matrix = (td_matrix){td_offset(c->scratch, c->dtype, (int64_t)seat * c->scratch_size),
-                               p.columns, 1};
+        p.matrix = (td_matrix){
+            td_offset(c->scratch, c->dtype, (int64_t)thread_index * c->scratch_size), p.columns, 1};
     return p;
 }
 
@@ -79,14 +80,14 @@ static void start_rows(const convolution *c, td_matrix rows, int64_t count, int6
                        c->bias ? td_offset(c->bias, c->dtype, first + i) : &zero, poll);
 }
 
-static void forward_tasks(void *context, int64_t begin, int64_t end, size_t seat)
+static void forward_tasks(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     const convolution *c = context;
     td_poll poll = {c->runtime};
     for (int64_t task = begin; task < end; task++) {
         int64_t slab = task / c->tiles;
         for (int64_t block = 0; block < c->blocks && !td_runtime_cancelled(c->runtime); block++) {
-            piece p = piece_at(c, slab, block, task % c->tiles, seat);
+            piece p = piece_at(c, slab, block, task % c->tiles, thread_index);
             if (block == 0)
                 start_rows(c, p.features, c->filters, p.columns, slab % c->groups * c->filters,
                            &poll);
@@ -98,7 +99,7 @@ static void forward_tasks(void *context, int64_t begin, int64_t end, size_t seat
     }
 }
 
-static void back_tasks(void *context, int64_t begin, int64_t end, size_t seat)
+static void back_tasks(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     const convolution *c = context;
     td_poll poll = {c->runtime};
@@ -106,7 +107,7 @@ static void back_tasks(void *context, int64_t begin, int64_t end, size_t seat)
     for (int64_t task = begin; task < end; task++) {
         int64_t slab = task / c->blocks, block = task % c->blocks;
         for (int64_t tile = 0; tile < c->tiles && !td_runtime_cancelled(c->runtime); tile++) {
-            piece p = piece_at(c, slab, block, tile, seat);
+            piece p = piece_at(c, slab, block, tile, thread_index);
             if (tile == 0)
                 start_rows(c, (td_matrix){p.image, area, 1}, p.patch.channels, area,
                            slab % c->groups * c->channels + block * c->block_channels, &poll);
@@ -121,7 +122,7 @@ static void back_tasks(void *context, int64_t begin, int64_t end, size_t seat)
 }
 
 /* A part of the result sums over every `parts`-th example. */
-static void weight_tasks(void *context, int64_t begin, int64_t end, size_t seat)
+static void weight_tasks(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     const convolution *c = context;
     td_poll poll = {c->runtime};
@@ -132,7 +133,7 @@ static void weight_tasks(void *context, int64_t begin, int64_t end, size_t seat)
             for (int64_t tile = 0; tile < c->tiles; tile++) {
                 if (td_runtime_cancelled(c->runtime))
                     return;
-                piece p = piece_at(c, slab, task % c->blocks, tile, seat);
+                piece p = piece_at(c, slab, task % c->blocks, tile, thread_index);
                 unfold(c, &p, &poll);
                 td_gemm_run(c->runtime,
                             &(td_gemm){c->dtype, c->filters, p.rows, p.columns, p.features,
@@ -187,8 +188,8 @@ static convolution plan(td_scope *s, const td_application *app, const td_tensor 
         .filters = features->shape[1] / groups,
     };
     choose_patches(&c);
-    int64_t seats = (int64_t)td_runtime_threads(s->runtime);
-    c.scratch = td_scratch(s, td_times(c.scratch_size, seats), td_dtype_size(c.dtype));
+    int64_t thread_count = (int64_t)td_runtime_threads(s->runtime);
+    c.scratch = td_scratch(s, td_times(c.scratch_size, thread_count), td_dtype_size(c.dtype));
     return c;
 }
 

@@ -45,7 +45,7 @@ static td_matrix matrix_at(const td_tensor *x, const td_tensor *out, int64_t ite
     return matrix;
 }
 
-static void multiply_tiles(void *context, int64_t begin, int64_t end, size_t seat)
+static void multiply_tiles(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     const product *p = context;
     td_dtype dtype = p->out->dtype;

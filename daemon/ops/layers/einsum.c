@@ -133,7 +133,7 @@ static td_tensor *einsum(td_scope *s, td_application *app)
     td_tensor *const *operands = app->args[1].tensors;
     td_equation equation;
     if (!td_equation_read(s, app->args[0].string, count, operands, &equation))
-        return &s->stand_in;
+        return &s->placeholder;
     td_dtype dtype = operands[0]->dtype;
     for (size_t i = 1; i < count; i++)
         dtype = td_promote(dtype, operands[i]->dtype);

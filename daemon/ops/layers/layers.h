@@ -1,4 +1,4 @@
-/* What the files of this folder share. */
+/* Size arithmetic and other helpers that the layer ops share. */
 #pragma once
 
 #include "daemon/ops/compose.h"

@@ -104,7 +104,7 @@ static void F(fold)(const td_patch *patch, void *matrix, void *image, td_poll *p
  * if the line is long, so the usual loops have none. */
 #define INLINED static inline __attribute__((always_inline))
 #define DEFINE_POOLING(name, clears)                                                      \
-    static void F(name)(void *context, int64_t begin, int64_t end, size_t seat)           \
+    static void F(name)(void *context, int64_t begin, int64_t end, size_t thread_index)           \
     {                                                                                     \
         const td_pool_planes job = *(td_pool_planes *)context;                            \
         const int64_t work = line_work(job.window.axes), area = td_image_area(&job.window); \
@@ -178,7 +178,7 @@ DEFINE_POOLING(mean, false)
 
 #if TD_IS_REAL
 
-static void F(max_backward)(void *context, int64_t begin, int64_t end, size_t seat)
+static void F(max_backward)(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     const td_pool_planes job = *(td_pool_planes *)context;
     const int64_t area = td_image_area(&job.window), count = td_window_count(&job.window);

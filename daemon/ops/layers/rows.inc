@@ -38,7 +38,7 @@ static void F(scaled_softmax)(const td_runtime *runtime, const S *x, int64_t len
     FOR_VECTORS(length, PUT(out, AT(out) * scale));
 }
 
-static void F(softmax)(void *context, int64_t begin, int64_t end, size_t seat)
+static void F(softmax)(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     const td_softmax_rows job = *(td_softmax_rows *)context;
     const td_runtime *runtime = job.runtime;
@@ -55,7 +55,7 @@ static void F(softmax)(void *context, int64_t begin, int64_t end, size_t seat)
     }
 }
 
-static void F(softmax_backward)(void *context, int64_t begin, int64_t end, size_t seat)
+static void F(softmax_backward)(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     const td_softmax_rows job = *(td_softmax_rows *)context;
     const td_runtime *runtime = job.runtime;
@@ -88,7 +88,7 @@ static S F(moments)(const td_norm_rows *job, const S *x, S *mean)
 #define WEIGHTED(vector) (weight ? (vector)*AT(weight) : (vector))
 #define NORMALIZED ((AT(x) - mean) * scale)
 
-static void F(norm)(void *context, int64_t begin, int64_t end, size_t seat)
+static void F(norm)(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     const td_norm_rows job = *(td_norm_rows *)context;
     const td_runtime *runtime = job.runtime;
@@ -111,7 +111,7 @@ static S *F(band_sums)(const td_runtime *runtime, void *sums, int64_t row, int64
     return band;
 }
 
-static void F(norm_backward)(void *context, int64_t begin, int64_t end, size_t seat)
+static void F(norm_backward)(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     const td_norm_rows job = *(td_norm_rows *)context;
     const td_runtime *runtime = job.runtime;
@@ -144,7 +144,7 @@ static S F(class_weight)(const td_class_rows *job, int64_t target)
     return job->weight ? ((const S *)job->weight)[target] : 1;
 }
 
-static void F(class_loss)(void *context, int64_t begin, int64_t end, size_t seat)
+static void F(class_loss)(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     const td_class_rows *job = context;
     const td_runtime *runtime = job->runtime;
@@ -162,7 +162,7 @@ static void F(class_loss)(void *context, int64_t begin, int64_t end, size_t seat
     }
 }
 
-static void F(class_loss_backward)(void *context, int64_t begin, int64_t end, size_t seat)
+static void F(class_loss_backward)(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     const td_class_rows *job = context;
     const td_runtime *runtime = job->runtime;

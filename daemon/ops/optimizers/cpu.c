@@ -34,7 +34,7 @@ static void *element(const td_tensor *tensor, int64_t position)
     return tensor ? (char *)tensor->data + (size_t)position * td_dtype_size(tensor->dtype) : NULL;
 }
 
-static void update_piece(void *context, int64_t begin, int64_t end, size_t seat)
+static void update_piece(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     const job *j = context;
     const td_update_work *work = j->work;

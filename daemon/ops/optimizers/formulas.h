@@ -1,4 +1,4 @@
-/* What formulas.inc needs, on every device. */
+/* The types and constants of the optimizers' formulas, for every device. */
 #pragma once
 
 #include <float.h>

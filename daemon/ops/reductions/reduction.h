@@ -1,4 +1,4 @@
-/* What reductions share. */
+/* A reduction's dimensions, and the shape of its result. */
 #pragma once
 
 #include "daemon/ops/pointwise.h"

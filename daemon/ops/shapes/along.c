@@ -138,7 +138,7 @@ static td_run *put_run(td_put_mode mode, td_dtype dtype)
     return combinations[dtype][mode == TD_PUT_MULTIPLY];
 }
 
-static void put_piece(void *context, int64_t begin, int64_t end, size_t seat)
+static void put_piece(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     job *j = context;
     td_tensor parts[OPERANDS], *operands[OPERANDS];

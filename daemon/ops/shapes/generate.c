@@ -8,7 +8,7 @@ typedef struct job {
     td_dtype given;
 } job;
 
-static void generate_piece(void *context, int64_t begin, int64_t end, size_t seat)
+static void generate_piece(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     const job *j = context;
     td_tensor *result = j->app->results[0];

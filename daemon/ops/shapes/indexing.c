@@ -142,7 +142,7 @@ static td_tensor *scatter_with(td_scope *s, const td_application *app, td_put_mo
         source = td_nothing_of(s, source, td_sizes(&none));
     }
     if (!check_within(s, index, "input", input, dim) || !check_within(s, index, "src", source, -1))
-        return &s->stand_in;
+        return &s->placeholder;
     TD_REQUIRE(s, input->count > 0 || index->count == 0, "input %s has no place for any index",
                TD_SHAPE(input));
     for (int d = 0; d < index->rank; d++) {
@@ -222,7 +222,7 @@ static td_tensor *embedding(td_scope *s, td_application *app)
         rows = td_where(s, td_do(s, "unsqueeze", padded, 1), td_detach(s, rows), rows);
     }
     if (!td_check_rank(s, (size_t)input->rank + 1))
-        return &s->stand_in;
+        return &s->placeholder;
     td_shape shape = td_shape_with(input, input->rank, weight->shape[1]);
     shape.rank++;
     return td_do(s, "reshape", rows, td_sizes(&shape));

@@ -11,7 +11,7 @@ typedef struct job {
     int64_t *coordinates;
 } job;
 
-static void count_piece(void *context, int64_t begin, int64_t end, size_t seat)
+static void count_piece(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     const job *j = context;
     const uint8_t *mask = j->mask->data;
@@ -21,7 +21,7 @@ static void count_piece(void *context, int64_t begin, int64_t end, size_t seat)
     j->rows[begin / PIECE] = count;
 }
 
-static void locate_piece(void *context, int64_t begin, int64_t end, size_t seat)
+static void locate_piece(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     const job *j = context;
     const uint8_t *mask = j->mask->data;

@@ -102,7 +102,7 @@ static td_tensor *split_sections(td_scope *s, td_application *app)
     const td_arg *sections = &app->args[1];
     int dim = cut_dim(s, x, app->args[2].integer);
     if (dim < 0 || !check_piece_count(s, (int64_t)sections->count))
-        return &s->stand_in;
+        return &s->placeholder;
     app->args[2] = td_int(dim);
     __int128 total = 0;
     for (size_t i = 0; i < sections->count; i++) {
@@ -136,7 +136,7 @@ static td_tensor *yield_pieces(td_scope *s, td_application *app, int dim, int64_
 {
     td_tensor *x = app->args[0].tensor;
     if (!check_piece_count(s, count))
-        return &s->stand_in;
+        return &s->placeholder;
     int64_t *sections = td_scope_allocate(s, (size_t)count, sizeof *sections);
     for (int64_t i = 0, left = x->shape[dim]; i < count; left -= sections[i++])
         sections[i] = TD_MIN(length, left);
@@ -157,7 +157,7 @@ static td_tensor *split_evenly(td_scope *s, td_application *app)
     int64_t length = app->args[1].integer;
     int dim = cut_dim(s, x, app->args[2].integer);
     if (dim < 0)
-        return &s->stand_in;
+        return &s->placeholder;
     int64_t size = x->shape[dim];
     TD_REQUIRE(s, length >= (size > 0), "cannot split %" PRId64 " into pieces of %" PRId64, size,
                length);
@@ -171,7 +171,7 @@ static td_tensor *chunk(td_scope *s, td_application *app)
     TD_REQUIRE(s, chunks > 0, "chunks %" PRId64 " is not positive", chunks);
     int dim = cut_dim(s, x, app->args[2].integer);
     if (dim < 0)
-        return &s->stand_in;
+        return &s->placeholder;
     int64_t size = x->shape[dim], length = divide_up(size, chunks);
     return yield_pieces(s, app, dim, length, length ? divide_up(size, length) : chunks, false);
 }
@@ -180,7 +180,7 @@ static td_tensor *unbind(td_scope *s, td_application *app)
 {
     const td_tensor *x = app->args[0].tensor;
     int dim = cut_dim(s, x, app->args[1].integer);
-    return dim < 0 ? &s->stand_in : yield_pieces(s, app, dim, 1, x->shape[dim], true);
+    return dim < 0 ? &s->placeholder : yield_pieces(s, app, dim, 1, x->shape[dim], true);
 }
 
 /* Making a view costs about as much as copying this many elements. */

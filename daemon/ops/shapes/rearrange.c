@@ -18,7 +18,7 @@ static td_tensor *repeat(td_scope *s, td_application *app)
                                  TD_SHAPE(x), TD_SHAPE_TEXT(repeats));
     }
     if (!td_check_shape(s, x->dtype, &shape))
-        return &s->stand_in;
+        return &s->placeholder;
     if (td_product(td_sizes(&shape)) == 0)
         return td_nothing_of(s, x, td_sizes(&shape));
 

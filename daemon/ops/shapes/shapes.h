@@ -1,4 +1,4 @@
-/* What the ops in this folder share. */
+/* Helpers that the shape, indexing and creation ops share. */
 #pragma once
 
 #include <inttypes.h>

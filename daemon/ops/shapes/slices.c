@@ -5,7 +5,7 @@
 static td_tensor *regroup(td_scope *s, td_tensor *x, int first, int end, td_arg sizes)
 {
     if (!td_check_rank(s, (size_t)(x->rank - (end - first)) + sizes.count))
-        return &s->stand_in;
+        return &s->placeholder;
     td_shape shape = {0};
     for (int d = 0; d < first; d++)
         shape.sizes[shape.rank++] = x->shape[d];

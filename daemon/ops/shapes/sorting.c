@@ -26,7 +26,7 @@ typedef struct job {
     uint64_t flip;
     entry *scratch;
     int64_t scratch_length;
-    bool by_seat; /* else each piece has scratch of its own, as there are fewer of those */
+    bool by_thread_index; /* else each piece has scratch of its own, as there are fewer of those */
     int64_t *result;
 } job;
 
@@ -102,11 +102,11 @@ static const entry *radix_sort(const job *j, int64_t row, entry *entries, td_pol
 }
 
 /* Once the poll stops one loop it stops all, so none reads what an earlier one left unwritten. */
-static void order_piece(void *context, int64_t begin, int64_t end, size_t seat)
+static void order_piece(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     const job *j = context;
-    entry *scratch =
-        j->scratch + (j->by_seat ? (int64_t)seat : begin / j->grain) * j->scratch_length;
+    entry *scratch = j->scratch + (j->by_thread_index ? (int64_t)thread_index : begin / j->grain) *
+                                      j->scratch_length;
     td_poll poll = {j->runtime};
     for (int64_t row = begin; row < end; row++) {
         const entry *sorted = j->kept > MOST_INSERTED ? radix_sort(j, row, scratch, &poll)
@@ -129,7 +129,7 @@ static void cpu_order(td_scope *s, td_application *app)
     j.grain = TD_MAX(td_grain(j.length) / 8, 1);
     int64_t rows = input->count / j.length, pieces = (rows - 1) / j.grain + 1;
     int64_t threads = (int64_t)td_runtime_threads(s->runtime);
-    j.by_seat = pieces > threads;
+    j.by_thread_index = pieces > threads;
     j.scratch_length = j.kept > MOST_INSERTED ? td_product(TD_INTS(2, j.length)) : j.kept;
     j.scratch = td_scratch(s, j.scratch_length, (size_t)TD_MIN(pieces, threads) * sizeof(entry));
     if (!td_failed(s))

@@ -424,7 +424,7 @@ START_TEST(a_frozen_client_is_kept_and_costs_no_buffers)
     round_trip(w);
     freeze(&w->caller);
     run_for(w, 2 * (int64_t)HASTY);
-    RUN_UNTIL(w, w->worker.closed || !w->worker.channel->beat.ticking);
+    RUN_UNTIL(w, w->worker.closed || !w->worker.channel->heartbeat.ticking);
     ck_assert(!w->worker.closed);
     const td_channel *idle = w->worker.channel;
     ck_assert(!idle->socket.input.bytes && !idle->socket.output.bytes && !idle->out.frames.bytes &&

@@ -294,7 +294,7 @@ void freeze(end *self)
 {
     td_channel_flush(self->channel);
     event_del(&self->channel->readable);
-    event_del(&self->channel->beat.timer);
+    event_del(&self->channel->heartbeat.timer);
 }
 
 static void on_alarm(evutil_socket_t fd, short what, void *argument)

@@ -41,7 +41,7 @@ static td_status on_begin(td_exchange *exchange, const td_frame *response, td_pa
 static void on_done(td_exchange *exchange, td_frame *response, const td_error *failure)
 {
     call *self = TD_CONTAINER(exchange, call, exchange);
-    ck_assert(!self->done++ && !response != !failure && !exchange->flight);
+    ck_assert(!self->done++ && !response != !failure && !exchange->pending);
     ck_assert(!self->result || self->result->done);
     if (failure)
         self->failure = *failure;
@@ -369,7 +369,7 @@ static void disturb(setup *s, unsigned *seed, size_t started)
     int choice = rand_r(seed) % 40;
     if (choice < 6) {
         td_link_cancel(s->link, victim);
-    } else if (choice < 12 && victim->flight) {
+    } else if (choice < 12 && victim->pending) {
         td_link_forget(s->link, victim);
         TD_CONTAINER(victim, call, exchange)->done++;
     } else if (choice == 12) {

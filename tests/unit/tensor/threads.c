@@ -31,19 +31,20 @@ typedef struct counting {
     atomic_int visits[ITEMS], faults;
 } counting;
 
-static void visit(void *context, int64_t begin, int64_t end, size_t seat)
+static void visit(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     for (atomic_int *visits = context; begin < end; begin++)
         visits[begin]++;
 }
 
-static void outer_piece(void *context, int64_t begin, int64_t end, size_t seat)
+static void outer_piece(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     counting *c = context;
     c->faults += begin % GRAIN != 0 || end != TD_MIN(begin + GRAIN, ITEMS);
-    c->faults += seat >= td_runtime_threads(c->runtime) || atomic_exchange(&c->seated[seat], true);
+    c->faults += thread_index >= td_runtime_threads(c->runtime) ||
+                 atomic_exchange(&c->seated[thread_index], true);
     td_parallel_for(c->runtime, end - begin, 2, visit, &c->visits[begin]);
-    c->seated[seat] = false;
+    c->seated[thread_index] = false;
 }
 
 static void count(td_work_item *job)
@@ -76,7 +77,7 @@ START_TEST(nested_loops_visit_each_item_once)
 }
 END_TEST
 
-static void meet(void *barrier, int64_t begin, int64_t end, size_t seat)
+static void meet(void *barrier, int64_t begin, int64_t end, size_t thread_index)
 {
     pthread_barrier_wait(barrier);
 }
@@ -142,7 +143,7 @@ typedef struct endless {
     atomic_int begun, told, visits[ITEMS];
 } endless;
 
-static void cancel_from_piece(void *context, int64_t begin, int64_t end, size_t seat)
+static void cancel_from_piece(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     endless *e = context;
     e->begun++;

@@ -49,16 +49,16 @@ static td_status count_devices(int *count, td_error *err)
                         cudaGetErrorString(result));
 }
 
-static td_status open_device(int index, td_gpu **gpu, td_gpu_facts *facts, td_error *err)
+static td_status open_device(int index, td_gpu **gpu, td_gpu_properties *properties, td_error *err)
 {
-    cudaDeviceProp properties;
-    TD_CUDA_TRY(cudaGetDeviceProperties, &properties, index);
-    snprintf(facts->model, sizeof facts->model, "%s", properties.name);
-    facts->memory_bytes = properties.totalGlobalMem;
-    memcpy(facts->uuid, properties.uuid.bytes, sizeof facts->uuid);
+    cudaDeviceProp found;
+    TD_CUDA_TRY(cudaGetDeviceProperties, &found, index);
+    snprintf(properties->model, sizeof properties->model, "%s", found.name);
+    properties->memory_bytes = found.totalGlobalMem;
+    memcpy(properties->uuid, found.uuid.bytes, sizeof properties->uuid);
     *gpu = new td_gpu();
     (*gpu)->index = index;
-    (*gpu)->processors = properties.multiProcessorCount;
+    (*gpu)->processors = found.multiProcessorCount;
     return TD_OK;
 }
 

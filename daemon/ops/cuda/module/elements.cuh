@@ -162,7 +162,7 @@ template <class T> __device__ inline T join_team(int64_t formula, int64_t team, 
 }
 
 /* A thread's place in its team, whose size is a power of two. */
-__device__ inline int64_t seat_in(int64_t team)
+__device__ inline int64_t lane_in(int64_t team)
 {
     return threadIdx.x & (team - 1);
 }

@@ -11,13 +11,13 @@ static __device__ __forceinline__ void fold_terms(const td_cuda_fold_job &job, i
         const int64_t end = TD_MIN(first + job.segment, job.folded.count);
         const int64_t base = offset_of(job.kept, job.by_kept, kept);
         Total total = identity<Total>(formula);
-        for (int64_t at = first + seat_in(job.team); at < end; at += job.team) {
+        for (int64_t at = first + lane_in(job.team); at < end; at += job.team) {
             int64_t offset = base + offset_of(job.folded, job.by_folded, at);
             total = join(formula, total,
                          term(load<T>(job.by_kept.data, job.by_kept.dtype, offset), at, kept));
         }
         total = join_team(formula, job.team, total);
-        if (seat_in(job.team) == 0)
+        if (lane_in(job.team) == 0)
             store(job.out, job.out_dtype, item, total);
     }
 }

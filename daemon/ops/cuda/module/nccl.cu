@@ -109,8 +109,8 @@ static td_status make_id(td_nccl_library *library, td_gpu *gpu, unsigned char *i
 }
 
 /* Waits until NCCL has done what it was last asked, and until `stream`, if any, is idle. */
-static td_status settle(const td_communicator *c, const td_nccl_job *job, cudaStream_t stream,
-                        td_error *err)
+static td_status resolve(const td_communicator *c, const td_nccl_job *job, cudaStream_t stream,
+                         td_error *err)
 {
     int state = nccl::SUCCESS;
     cudaError_t work = cudaSuccess;
@@ -137,7 +137,7 @@ static td_status form(td_communicator *c, td_gpu *gpu, const td_nccl_job *job, t
     td_cuda_trim(gpu); /* NCCL cannot use what the pool keeps */
     TD_TRY(check(c->library,
                  c->library->CommInitRankConfig(&c->comm, job->size, id, job->rank, &config), err));
-    return settle(c, job, nullptr, err);
+    return resolve(c, job, nullptr, err);
 }
 
 static int type_of(td_dtype dtype)
@@ -198,8 +198,8 @@ static td_status exchange(td_communicator *c, td_gpu *gpu, const td_nccl_job *jo
     TD_TRY(status);
     TD_TRY(check(library, result, err));
     /* Only after the first are the kernels on the stream. */
-    TD_TRY(settle(c, job, nullptr, err));
-    return settle(c, job, gpu->nccl_stream, err);
+    TD_TRY(resolve(c, job, nullptr, err));
+    return resolve(c, job, gpu->nccl_stream, err);
 }
 
 static td_status run(td_nccl_library *library, td_gpu *gpu, td_communicator **communicator,

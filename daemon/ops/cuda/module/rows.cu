@@ -3,7 +3,7 @@
 
 #define EACH_ROW(row) TD_TEAMS_OVER(row, job.rows, job.team)
 #define EACH_COLUMN(at) \
-    _Pragma("unroll 1") for (int64_t at = seat_in(job.team); at < job.length; at += job.team)
+    _Pragma("unroll 1") for (int64_t at = lane_in(job.team); at < job.length; at += job.team)
 #define ROW(field) ((T *)job.field + row * job.length)
 
 #define ROWS_RUNNER(name)                                                      \
@@ -116,7 +116,7 @@ template <class T> TD_KERNEL(norm_backward, rows)
             (T)(sum_of(job, [&](int64_t at) { return g(at) * m.normalize(x[at]); }) / job.length);
         EACH_COLUMN(at)
             ROW(out)[at] = (g(at) - level - m.normalize(x[at]) * slope) * m.scale;
-        if (seat_in(job.team) == 0)
+        if (lane_in(job.team) == 0)
             ((moments<T> *)job.moments)[row] = m;
     }
 }
@@ -158,7 +158,7 @@ template <class T> TD_KERNEL(class_loss, rows)
             T shift = largest(job, x);
             loss = (loss + shift) + std::log(sum_exp(job, x, shift));
         }
-        if (seat_in(job.team) == 0) {
+        if (lane_in(job.team) == 0) {
             T weight = counts ? weighted(job, (T)1, target) : 0;
             ((T *)job.out)[row] = (T)(loss * weight);
             ((T *)job.second)[row] = weight;
