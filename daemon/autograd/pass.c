@@ -4,7 +4,10 @@
 #include "daemon/ops/basic.h"
 
 enum {
-    SMALL_SUM = 1 << 15 /* elements */
+    SMALL_SUM = 1 << 15, /* elements */
+    /* So many early gradients of one input, of so many bytes, end the order by sequence number. */
+    CROWD = 4,
+    CROWD_BYTES = 4 << 20,
 };
 
 td_pass *td_pass_new(td_runtime *runtime, bool retain_graph, void *driver)
@@ -39,9 +42,7 @@ static void pass_node_free(td_pass *pass, pass_node *v)
     for (uint32_t i = 0; i < node->input_count; i++) {
         td_tensor_unref(v->visit.gradients[i]);
         td_tensor_unref(v->visit.kept ? v->visit.kept[i] : NULL);
-        for (uint32_t rank = 0; v->sums[i].early && rank < v->sums[i].expected; rank++)
-            td_tensor_unref(v->sums[i].early[rank].gradient);
-        free(v->sums[i].early);
+        td_sum_clear(&v->sums[i]);
     }
     for (uint32_t i = 0; i < node->next_count; i++)
         td_tensor_unref(v->visit.results[i]);
@@ -98,8 +99,8 @@ td_status td_pass_enlist(td_pass *pass, td_node *node, void (*met)(void *driver,
     return TD_OK;
 }
 
-td_status td_pass_discover(td_pass *pass, td_node *source, void (*met)(void *driver, td_node *node),
-                           td_error *err)
+td_status td_pass_discover(td_pass *pass, td_node *source, uint64_t stream,
+                           void (*met)(void *driver, td_node *node), td_error *err)
 {
     if (find(pass, source))
         return td_fail(err, TD_INVALID, "the pass reached a %s node twice", source->name);
@@ -107,6 +108,7 @@ td_status td_pass_discover(td_pass *pass, td_node *source, void (*met)(void *dri
     pass_node *v = find(pass, source);
     v->only_enlisted = false;
     v->is_source = true;
+    v->stream = stream;
     return TD_OK;
 }
 
@@ -206,6 +208,12 @@ td_visit *td_pass_take(td_pass *pass)
 {
     if (pass->ready_count == 0)
         return NULL;
+    if (pass->by_sequence && pass->crowded) {
+        size_t count = pass->ready_count;
+        pass->by_sequence = false;
+        for (pass->ready_count = 0; pass->ready_count < count;)
+            push_ready(pass, pass->ready[pass->ready_count]);
+    }
     pass_node *v = pop_ready(pass);
     td_node *node = v->visit.node;
     if (node->kind->derive && has_gradient(v)) {
@@ -248,23 +256,38 @@ static td_status add_part(td_runtime *runtime, td_tensor **sum, td_tensor *part,
     return td_basic_add(runtime, before, taken, sum, err);
 }
 
+/* Once every stream's sum is whole, they make the input's gradient. */
+static td_status join_streams(pass_node *target, uint32_t input, td_error *err)
+{
+    for (const input_sum *sum = &target->sums[input]; sum; sum = sum->next) {
+        if (sum->added < sum->expected)
+            return TD_OK;
+    }
+    for (input_sum *sum = &target->sums[input]; sum; sum = sum->next)
+        TD_TRY(add_part(target->pass->runtime, &target->visit.gradients[input], TD_TAKE(sum->total),
+                        err));
+    return TD_OK;
+}
+
 static td_status deliver(pass_node *v, uint32_t edge, td_error *err)
 {
     route to = v->routes[edge];
-    uint32_t input = v->visit.node->next[edge].input;
-    input_sum *sum = &to.target->sums[input];
-    td_tensor **total = &to.target->visit.gradients[input];
+    input_sum *sum = to.sum;
     td_tensor *part = TD_TAKE(v->visit.results[edge]);
     if (to.rank != sum->added) {
         if (!sum->early)
             sum->early = TD_NEW_ARRAY(early_part, sum->expected);
         sum->early[to.rank] = (early_part){part, true};
+        if (++sum->waiting >= CROWD && part && sum->waiting * td_tensor_bytes(part) >= CROWD_BYTES)
+            v->pass->crowded = true;
         return TD_OK;
     }
-    TD_TRY(add_part(v->pass->runtime, total, part, err));
-    while (++sum->added < sum->expected && sum->early && sum->early[sum->added].present)
-        TD_TRY(add_part(v->pass->runtime, total, TD_TAKE(sum->early[sum->added].gradient), err));
-    return TD_OK;
+    TD_TRY(add_part(v->pass->runtime, &sum->total, part, err));
+    for (; ++sum->added < sum->expected && sum->early && sum->early[sum->added].present;
+         sum->waiting--)
+        TD_TRY(
+            add_part(v->pass->runtime, &sum->total, TD_TAKE(sum->early[sum->added].gradient), err));
+    return join_streams(to.target, v->visit.node->next[edge].input, err);
 }
 
 void td_visit_keep_gradients(td_visit *visit)
@@ -320,7 +343,9 @@ bool td_visit_is_small(const td_visit *visit, int leeway)
     for (uint32_t i = 0; i < node->next_count; i++) {
         const input_sum *sum = &v->routes[i].target->sums[node->next[i].input];
         const td_tensor_type *type = td_edge_type(node->next[i]);
-        double count = sum->early ? sum->expected - sum->added : v->routes[i].rank > 0;
+        double count = v->routes[i].sum->waiting + (v->routes[i].rank > 0);
+        while ((sum = sum->next))
+            count++;
         if (count > 0 && type->device.type != TD_CPU)
             return false;
         for (int d = 0; d < type->rank; d++)

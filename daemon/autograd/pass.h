@@ -31,9 +31,13 @@ td_pass *td_pass_new(td_runtime *runtime, bool retain_graph, void *driver);
 void td_pass_free(td_pass *pass);
 
 /* Counts the dependencies of all that `source` reaches, and calls `met` with the driver for each
- * node that is new to the pass, in the planned order. No edge may lead to a source. */
-td_status td_pass_discover(td_pass *pass, td_node *source, void (*met)(void *driver, td_node *node),
-                           td_error *err);
+ * node that is new to the pass, in the planned order. No edge may lead to a source.
+ *
+ * Sources with the same `stream` are expected to be fed in the order of their discovery. Each
+ * stream has partial sums of its own, so that none waits for another. The nodes of stream 0
+ * run last: it is the root's, and the others' gradients would pile up meanwhile. */
+td_status td_pass_discover(td_pass *pass, td_node *source, uint64_t stream,
+                           void (*met)(void *driver, td_node *node), td_error *err);
 
 /* Gives a source its gradients, one for each input, after checking them. */
 td_status td_pass_feed(td_pass *pass, td_node *source, td_tensor *const *gradients, size_t count,
@@ -47,7 +51,8 @@ td_status td_pass_enlist(td_pass *pass, td_node *node, void (*met)(void *driver,
 void td_pass_call_up(td_pass *pass, td_node *node);
 
 /* Makes ready nodes run by their sequence numbers, highest first, and not in the planned order.
- * The sums stay the same. Only before the first feeding. */
+ * The sums stay the same, so it goes back to the plan if many gradients wait. Only before the first
+ * feeding. */
 void td_pass_follow_sequence(td_pass *pass);
 
 /* The ready node that is to run next, or NULL. */

@@ -13,16 +13,21 @@ typedef struct early_part {
     bool present;
 } early_part;
 
-/* How far the sum of one input is. */
+/* How far the sum is of those gradients of one input that come by way of one stream. */
 typedef struct input_sum {
+    uint64_t stream;
     uint32_t expected;
     uint32_t added;
+    uint32_t waiting;
     early_part *early; /* by rank; NULL until needed */
+    td_tensor *total;
+    struct input_sum *next; /* of another stream */
 } input_sum;
 
 /* Where one result goes, and its place in that sum. */
 typedef struct route {
     pass_node *target;
+    input_sum *sum;
     uint32_t rank;
 } route;
 
@@ -34,6 +39,7 @@ struct pass_node {
     size_t missing;     /* edges that have still to deliver */
     size_t unplanned;   /* while planning: those of them whose nodes have no place yet */
     size_t depth;       /* of the tree of nodes that only this one leads to */
+    uint64_t stream;    /* of a source */
     bool is_source;     /* and has not been fed */
     bool only_enlisted; /* no edge leads to it, and it has not been called up */
     bool started;
@@ -50,6 +56,7 @@ struct td_pass {
     void *driver;
     bool retain_graph;
     bool by_sequence;
+    bool crowded; /* too many gradients wait for their turn */
     bool fed;
     size_t walks;
     pass_node *visits; /* by node, in order of discovery */
@@ -63,3 +70,6 @@ struct td_pass {
 /* Gives `first` and the nodes that were discovered after it their places, and their edges ranks.
  * `met` is optional, and gets each node in that order. */
 void td_pass_plan(td_pass *pass, pass_node *first, void (*met)(void *driver, td_node *node));
+
+/* Frees what the sums of one input hold, and leaves the first zeroed. */
+void td_sum_clear(input_sum *first);

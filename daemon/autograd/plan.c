@@ -7,6 +7,20 @@
  * argument goes first, as it would by its sequence number. */
 #include "daemon/autograd/pass_parts.h"
 
+void td_sum_clear(input_sum *first)
+{
+    for (input_sum *sum = first, *following = NULL; sum; sum = following) {
+        following = sum->next;
+        for (uint32_t rank = 0; sum->early && rank < sum->expected; rank++)
+            td_tensor_unref(sum->early[rank].gradient);
+        free(sum->early);
+        td_tensor_unref(sum->total);
+        if (sum != first)
+            free(sum);
+    }
+    *first = (input_sum){0};
+}
+
 /* Backwards, since a node with one edge to it was discovered after the node of that edge. */
 static void reset(td_pass *pass, pass_node *first)
 {
@@ -17,7 +31,7 @@ static void reset(td_pass *pass, pass_node *first)
         v->place = v->depth = 0;
         v->unplanned = v->missing;
         for (uint32_t i = 0; i < node->input_count; i++)
-            v->sums[i].expected = 0;
+            td_sum_clear(&v->sums[i]);
         for (uint32_t i = 0; i < node->next_count; i++) {
             const pass_node *target = v->routes[i].target;
             if (target->missing == 1)
@@ -42,13 +56,24 @@ static int deepest_first(const void *left, const void *right)
     return (a->place > b->place) - (a->place < b->place);
 }
 
-static void rank_edges(td_pass *pass, pass_node *v)
+static input_sum *sum_of_stream(input_sum *sum, uint64_t stream)
+{
+    for (; sum->expected && sum->stream != stream; sum = sum->next) {
+        if (!sum->next)
+            sum->next = TD_NEW(input_sum);
+    }
+    sum->stream = stream;
+    return sum;
+}
+
+static void rank_edges(td_pass *pass, pass_node *v, uint64_t stream)
 {
     const td_node *node = v->visit.node;
     size_t before = pass->ready_count;
     for (uint32_t i = 0; i < node->next_count; i++) {
         pass_node *target = v->routes[i].target;
-        v->routes[i].rank = target->sums[node->next[i].input].expected++;
+        v->routes[i].sum = sum_of_stream(&target->sums[node->next[i].input], stream);
+        v->routes[i].rank = v->routes[i].sum->expected++;
         if (target->unplanned && --target->unplanned == 0)
             push(pass, target);
     }
@@ -66,10 +91,10 @@ void td_pass_plan(td_pass *pass, pass_node *first, void (*met)(void *driver, td_
         while (pass->ready_count) {
             pass_node *v = pass->ready[--pass->ready_count];
             td_graph_tick(v->visit.node->graph);
-            v->place = ++places;
+            v->place = ++places + (source->stream ? 0 : SIZE_MAX / 4);
             if (met)
                 met(pass->driver, v->visit.node);
-            rank_edges(pass, v);
+            rank_edges(pass, v, source->stream);
         }
     }
 }

@@ -236,9 +236,10 @@ static td_status fail_pass(td_backward *b, const td_error *err)
 
 td_status td_backward_discover(td_backward *b, td_node *source, td_error *err)
 {
-    td_status status = source->kind->has_partners
-                           ? td_pass_enlist(b->pass, source, note_node, err)
-                           : td_pass_discover(b->pass, source, note_node, err);
+    td_status status =
+        source->kind->has_partners
+            ? td_pass_enlist(b->pass, source, note_node, err)
+            : td_pass_discover(b->pass, source, td_send_peer(source), note_node, err);
     return status == TD_OK ? TD_OK : fail_pass(b, err);
 }
 

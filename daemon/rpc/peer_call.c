@@ -250,7 +250,7 @@ td_status td_peer_call_start(td_peer_call *call, td_task *task, const char *call
         return TD_OK;
     }
     TD_TRY(find_link(rpc, callee, &call->link, err));
-    TD_TRY(td_record_send(recording(request), request, err));
+    TD_TRY(td_record_send(recording(request), callee, request, err));
     TD_TRY(td_message_pack(request, task, send_packed, call, err));
     call->wait.subject = td_link_name(call->link);
     td_wait_begin(&call->wait, task);

@@ -63,7 +63,8 @@ td_status td_request_reply_values(td_request *request, const td_bundle *list, td
         return TD_OK;
     TD_TRY(check_size(request->reply, err));
     if (td_request_is_from_peer(request))
-        TD_TRY(td_record_send(td_request_recording(request), request->reply, err));
+        TD_TRY(td_record_send(td_request_recording(request), request->caller->identity.name,
+                              request->reply, err));
     return td_message_pack(request->reply, &request->task, NULL, NULL, err);
 }
 

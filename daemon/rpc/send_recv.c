@@ -11,6 +11,11 @@ const char *td_node_message(const td_node *node)
     return node->kind == &send_kind ? node->data : td_node_partners(node).message_id;
 }
 
+unsigned td_send_peer(const td_node *node)
+{
+    return node->kind == &send_kind ? TD_CONTAINER(node->data, td_send, message_id)->peer : 0;
+}
+
 bool td_message_id_is_valid(const char *message_id)
 {
     return td_key_is_id(message_id) && strlen(message_id) < TD_ID_SIZE;
@@ -27,7 +32,7 @@ char *td_send_add(td_context *context, const char *message_id, td_node *node)
     return s->message_id;
 }
 
-td_status td_record_send(td_context *context, td_message *message, td_error *err)
+td_status td_record_send(td_context *context, const char *peer, td_message *message, td_error *err)
 {
     uint64_t scope = td_context_scope(context);
     if (!scope || !message->count)
@@ -48,6 +53,7 @@ td_status td_record_send(td_context *context, td_message *message, td_error *err
     char message_id[TD_ID_SIZE];
     td_id_next(&context->store->ids, message_id);
     node->data = td_send_add(context, message_id, node);
+    HASH_VALUE(peer, strlen(peer), TD_CONTAINER(node->data, td_send, message_id)->peer);
     td_message_autograd(message)->context = td_message_text(message, context->id);
     td_message_autograd(message)->message = td_message_text(message, message_id);
     return TD_OK;

@@ -20,7 +20,7 @@ typedef struct td_partners {
 
 /* If any tensor of a message to be sent has an edge in `context`, which may be NULL, this adds a
  * send node, and marks the envelope. The context keeps the node until it closes. */
-td_status td_record_send(td_context *context, td_message *message, td_error *err);
+td_status td_record_send(td_context *context, const char *peer, td_message *message, td_error *err);
 
 /* If a message from `peer` is so marked, this gives its tensors edges to a new recv node. */
 td_status td_record_recv(td_context *context, const char *peer, td_message *message, td_error *err);
@@ -39,6 +39,9 @@ td_status td_send_find(const td_context *context, const char *message_id, td_nod
 
 /* The id by which other workers name it, or NULL. Only while its context is open. */
 const char *td_node_message(const td_node *node);
+
+/* A number for the worker whose gradients a send node gets, and 0 for another node. */
+unsigned td_send_peer(const td_node *node);
 
 /* None for a node of another kind. */
 static inline td_partners td_node_partners(const td_node *node)

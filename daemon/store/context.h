@@ -15,6 +15,7 @@ typedef enum td_context_state {
 typedef struct td_send {
     char message_id[TD_ID_SIZE];
     td_node *node;
+    unsigned peer; /* of a send node: a hash of the name of the worker that got its tensors */
     UT_hash_handle hh;
 } td_send;
 

@@ -13,6 +13,8 @@
 
 enum {
     TIME_SLICE = 500, /* the microseconds for which tasks may keep the loop from its sockets */
+    LONG_OVERRUN = 8000,
+    LONGEST_PAUSE = 50000,
     LEEWAY = 32,
 };
 
@@ -106,8 +108,13 @@ static void run_slice(evutil_socket_t fd, short events, void *self)
         run(task, until);
         scheduler->running = NULL;
         if (first_ready(scheduler) && td_now() > until) {
-            /* A timer, unlike an active event, lets the loop look at its sockets first. */
-            evtimer_add(scheduler->slice, &(struct timeval){0});
+            /* A timer, unlike an active event, lets the loop look at its sockets first. After a
+             * continuation that kept the loop for long, they get a share of that time. */
+            int64_t late = td_now() - until;
+            struct timeval pause =
+                td_timeval(late > LONG_OVERRUN ? TD_MIN(late / 8, LONGEST_PAUSE) : 0);
+            event_base_update_cache_time(scheduler->base);
+            evtimer_add(scheduler->slice, &pause);
             return;
         }
     }

@@ -55,7 +55,7 @@ def gradient(ctl, folder, model, loss):
 
 @pytest.fixture
 def small(new_cluster):
-    ctl = new_cluster(2, "--max-memory", "32M", "--threads", 2).ctl
+    ctl = new_cluster(3, "--max-memory", "32M", "--threads", 2).ctl
     ctl("remote", "w0", "randn", SIZE, SIZE, "seed=1", "--name", "w", "--requires-grad")
     return ctl
 
@@ -78,6 +78,33 @@ def test_a_hook_changes_neither_the_memory_nor_the_bits(small, tmp_path):
     plain = run()
     small("hook", "add", "w0:w", "neg")
     assert (-run()).tobytes() == plain.tobytes()
+
+
+def test_tied_weights_under_a_hook_fit_too(small):
+    script = f"""
+        local w = td.get("w")
+        local context <close> = td.context()
+        local inputs, total = {{}}, td.zeros({{}})
+        for i = 1, {USES} do inputs[i] = td.ones({{1, {SIZE}}}):matmul(w) end
+        for i = 1, {USES} do total = total + inputs[i]:matmul(w):sum() end
+        td.backward(total)
+        return td.grad(w)"""
+    plain = np.array(small.value("run", "w0", "-", stdin=script))
+    small("hook", "add", "w0:w", "neg")
+    assert plain.any() and (np.array(small.value("run", "w0", "-", stdin=script)) == -plain).all()
+
+
+@pytest.mark.parametrize("workers", [("w1", "w2"), ("w0", "w1")])
+def test_one_workers_gradients_do_not_wait_for_anothers(small, workers):
+    script = f"""
+        local w, a, b = ...
+        local context <close> = td.context()
+        local total = td.zeros({{}})
+        for i = 1, {USES} do total = total + td.call(i % 2 == 0 and a or b, "sum", w) * i end
+        td.backward(total)
+        return td.grad(w):max()"""
+    got = small.value("run", "w0", "-", "ref:w0:w", *workers, stdin=script)
+    assert got == USES * (USES + 1) // 2
 
 
 def test_gradients_for_another_workers_weight_do_not_pile_up(small):

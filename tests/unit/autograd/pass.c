@@ -97,7 +97,7 @@ static td_pass *begin(world *w, td_node *root, bool retain, bool has_gradient)
     td_error err;
     td_pass *pass = td_pass_new(w->runtime, retain, w);
     TD_AUTO_TENSOR td_tensor *one = has_gradient ? scalar(w, 1) : NULL;
-    ASSERT_OK(td_pass_discover(pass, root, ignore, &err));
+    ASSERT_OK(td_pass_discover(pass, root, 0, ignore, &err));
     if (w->by_sequence)
         td_pass_follow_sequence(pass);
     ASSERT_OK(td_pass_feed(pass, root, &one, 1, &err));
@@ -252,8 +252,8 @@ START_TEST(gradients_from_outside_are_checked)
     ASSERT_OK(td_tensor_new(w.runtime, TD_FLOAT64, 1, (int64_t[]){3}, TD_HOST, &bad, &err));
     td_pass *pass = td_pass_new(w.runtime, false, &w);
     ASSERT_FAILS(td_pass_feed(pass, root, &good, 1, &err), TD_INVALID, "does not expect");
-    ASSERT_OK(td_pass_discover(pass, root, ignore, &err));
-    ASSERT_FAILS(td_pass_discover(pass, root, ignore, &err), TD_INVALID, "twice");
+    ASSERT_OK(td_pass_discover(pass, root, 0, ignore, &err));
+    ASSERT_FAILS(td_pass_discover(pass, root, 0, ignore, &err), TD_INVALID, "twice");
     ASSERT_FAILS(td_pass_feed(pass, root, &bad, 1, &err), TD_INVALID, "shape [3]");
     ASSERT_FAILS(td_pass_feed(pass, root, &good, 0, &err), TD_INVALID, "0 gradients");
     ASSERT_OK(td_pass_feed(pass, root, &good, 1, &err));
@@ -285,7 +285,7 @@ START_TEST(walking_and_freeing_a_large_graph_each_give_signs_of_life)
         ASSERT_OK(td_node_new_identity(options, &top, &err));
     }
     td_pass *pass = td_pass_new(w.runtime, false, &w);
-    ASSERT_OK(td_pass_discover(pass, top, ignore_node, &err));
+    ASSERT_OK(td_pass_discover(pass, top, 0, ignore_node, &err));
     ck_assert_int_eq(w.keepalives, 30); /* one walk, and two for the plan */
     td_pass_free(pass);
     ck_assert_int_eq(w.keepalives, 40);
