@@ -95,7 +95,8 @@ td_status td_safetensors_header(const char *metadata, const td_array_info *tenso
         if (strcmp(info->name, TD_SAFETENSORS_METADATA) == 0)
             return td_fail(err, TD_INVALID, "safetensors reserves the name '%s'", info->name);
         if (!td_traits(info->dtype)->safetensors)
-            return td_fail(err, TD_UNSUPPORTED, "safetensors has no %s", td_dtype_name(info->dtype));
+            return td_fail(err, TD_UNSUPPORTED, "safetensors has no %s",
+                           td_dtype_name(info->dtype));
     }
     size_t length = 0;
     FILE *out = td_text_stream(header, &length);

@@ -27,7 +27,8 @@ td_status td_safetensors_read(const char *header, td_safetensors_visitor *visit,
                               td_error *err);
 
 /* Reads one description, which has no name. */
-td_status td_safetensors_describe(td_scanner *scanner, td_safetensors_tensor *tensor, td_error *err);
+td_status td_safetensors_describe(td_scanner *scanner, td_safetensors_tensor *tensor,
+                                  td_error *err);
 
 /* Works out `info.bytes`, and fails unless that is its size. Reading does so for known dtypes. */
 td_status td_safetensors_measure(td_safetensors_tensor *tensor, td_error *err);

@@ -3,9 +3,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/cli/output.h"
 #include "client/cli/words.h"
 #include "client/formats/literal.h"
+#include "client/formats/number.h"
 #include "common/memory.h"
 #include "common/names.h"
 
@@ -111,11 +111,7 @@ static td_status bound_number(const td_job *job, const char *word, double *numbe
     const tensord_tensor *tensor = tensord_value_tensor(bound.value);
     if (!tensor || tensor->rank > 0)
         return td_fail(err, TD_INVALID, "%s is not a number", word);
-    TD_CLEANUP(td_array_clear)
-    td_array array = {td_tensor_info(tensor), td_allocate(tensor->bytes, 1)};
-    memcpy(array.data, tensor->data, tensor->bytes);
-    TD_TRY(td_array_convert(&array, TD_FLOAT64, err));
-    *number = *(const double *)array.data;
+    *number = td_number_load((td_dtype)tensor->dtype, tensor->data).real;
     return TD_OK;
 }
 

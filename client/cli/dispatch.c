@@ -1,7 +1,5 @@
 #include "client/cli/dispatch.h"
 
-#include <string.h>
-
 #include "client/cli/arguments.h"
 #include "client/cli/words.h"
 #include "common/memory.h"

@@ -11,10 +11,3 @@ static inline uint64_t td_little_endian(const uint8_t *bytes, size_t size)
         value = value << 8 | bytes[size];
     return value;
 }
-
-static inline uint8_t *td_put_little_endian(uint8_t *out, uint64_t value, size_t size)
-{
-    for (size_t i = 0; i < size; i++, value >>= 8)
-        *out++ = (uint8_t)value;
-    return out;
-}

@@ -1,5 +1,6 @@
 #include "client/formats/npy.h"
 
+#include <endian.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -129,7 +130,7 @@ const td_decoder td_npy_decoder = {.open = open_npy};
 td_npy_header td_npy_header_for(const td_array_info *info)
 {
     td_npy_header header;
-    uint8_t *length = td_put_little_endian(mempcpy(header.bytes, magic, MAGIC_SIZE), 1, 2);
+    uint8_t *length = mempcpy(mempcpy(header.bytes, magic, MAGIC_SIZE), "\1\0", 2);
     char *text = (char *)length + 2;
     size_t start = (size_t)(length + 2 - header.bytes);
     size_t room = sizeof header.bytes - start;
@@ -144,7 +145,7 @@ td_npy_header td_npy_header_for(const td_array_info *info)
     header.size = ((start + (size_t)used) / ALIGNMENT + 1) * ALIGNMENT;
     memset(text + used, ' ', header.size - start - (size_t)used);
     header.bytes[header.size - 1] = '\n';
-    td_put_little_endian(length, header.size - start, 2);
+    memcpy(length, &(uint16_t){htole16((uint16_t)(header.size - start))}, 2);
     return header;
 }
 

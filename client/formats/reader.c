@@ -155,14 +155,9 @@ td_file_format td_reader_format(const td_reader *reader)
     return reader->format;
 }
 
-const char *td_reader_json(const td_reader *reader)
+const char *td_reader_text(const td_reader *reader, td_file_format format)
 {
-    return reader->format == TD_FILE_JSON ? reader->source.text : NULL;
-}
-
-const char *td_reader_header(const td_reader *reader)
-{
-    return reader->format == TD_FILE_SAFETENSORS ? reader->source.text : NULL;
+    return reader->format == format ? reader->source.text : NULL;
 }
 
 size_t td_reader_count(const td_reader *reader)
@@ -389,18 +384,4 @@ td_status td_reader_finish(td_reader *reader, td_error *err)
     uint64_t rest = reader->source.end - td_input_position(input);
     TD_TRY(blame(td_input_skip(input, rest, err), reader, NULL, err));
     return blame(td_input_expect_end(input, err), reader, NULL, err);
-}
-
-td_status td_array_read(const char *path, const td_read_options *options, td_array *array,
-                        td_error *err)
-{
-    *array = (td_array){0};
-    TD_CLEANUP(td_reader_cleanup) td_reader *reader = NULL;
-    TD_TRY(td_reader_open(path, options, &reader, err));
-    if (td_reader_count(reader) != 1)
-        return td_fail(err, TD_INVALID, "%s: it holds %zu tensors, not one; use 'load'",
-                       reader->label, td_reader_count(reader));
-    TD_TRY(td_reader_load(reader, 0, array, err));
-    array->info.name = NULL;
-    return TD_OK;
 }

@@ -62,11 +62,8 @@ static inline void td_reader_cleanup(td_reader **reader)
 /* Any table of text is TD_FILE_CSV. */
 td_file_format td_reader_format(const td_reader *reader);
 
-/* The text of a JSON file, or else NULL. */
-const char *td_reader_json(const td_reader *reader);
-
-/* The header of a safetensors file, or else NULL. */
-const char *td_reader_header(const td_reader *reader);
+/* The text of a JSON file or the header of a safetensors file. NULL unless it has that format. */
+const char *td_reader_text(const td_reader *reader, td_file_format format);
 
 /* How many tensors there are: 1 unless the format has names, and then possibly 0. */
 size_t td_reader_count(const td_reader *reader);
@@ -96,7 +93,3 @@ td_status td_reader_load(td_reader *reader, size_t index, td_array *array, td_er
 
 /* If the last tensors were passed over, reads on to where a gzip checksum or a cut shows. */
 td_status td_reader_finish(td_reader *reader, td_error *err);
-
-/* Reads a file of exactly one tensor into memory, without its name. The caller clears `*array`. */
-td_status td_array_read(const char *path, const td_read_options *options, td_array *array,
-                        td_error *err);

@@ -49,20 +49,10 @@ static td_status read_member(td_scanner *scanner, const char *key, void *state, 
 /* Anything else that is called "weight_map" is left for the reader to take as a tensor. */
 static bool read_index(const td_reader *reader, weight_map *map)
 {
-    const char *text = td_reader_json(reader);
+    const char *text = td_reader_text(reader, TD_FILE_JSON);
     td_scanner scanner = {text, text};
     td_error ignored;
     return text && td_scan_object(&scanner, read_member, map, &ignored) == TD_OK && map->count > 0;
-}
-
-static int compare_tensors(const void *a, const void *b)
-{
-    return strcmp(((const listing *)a)->tensor, ((const listing *)b)->tensor);
-}
-
-static int compare_texts(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
 static void add_tensor(td_shards *shards, td_shard_tensor tensor)
@@ -89,9 +79,9 @@ static void add_reader(td_shards *shards, td_reader *reader, const char *shard, 
     shards->readers[shards->reader_count++] = reader;
     for (size_t i = 0; i < td_reader_count(reader); i++) {
         listing key = {(char *)td_reader_name(reader, i)};
-        listing *listed = map && key.tensor
-                              ? bsearch(&key, map->items, map->count, sizeof key, compare_tensors)
-                              : NULL;
+        listing *listed = map && key.tensor ? bsearch(&key, map->items, map->count, sizeof key,
+                                                      td_tensor_names_compare)
+                                            : NULL;
         if (listed && strcmp(listed->shard, shard) != 0)
             continue;
         if (listed)
@@ -126,11 +116,11 @@ static td_status open_listed(const char *index, weight_map *map, const td_read_o
                        "standard input: it is an index of shards; give its path, or its folder");
     if (td_tensor_names_check_distinct(map->items, map->count, sizeof *map->items, err) != TD_OK)
         return td_error_prefix(err, "%s", index);
-    qsort(map->items, map->count, sizeof *map->items, compare_tensors);
+    qsort(map->items, map->count, sizeof *map->items, td_tensor_names_compare);
     TD_AUTO_FREE const char **names = TD_NEW_ARRAY(const char *, map->count);
     for (size_t i = 0; i < map->count; i++)
         names[i] = map->items[i].shard;
-    qsort(names, map->count, sizeof *names, compare_texts);
+    qsort(names, map->count, sizeof *names, td_tensor_names_compare);
     for (size_t i = 0; i < map->count; i++) {
         if (i > 0 && strcmp(names[i - 1], names[i]) == 0)
             continue;
@@ -198,7 +188,7 @@ td_status td_shards_open(const char *path, const td_read_options *options, td_sh
     TD_CLEANUP(weight_map_clear) weight_map map = {0};
     if (read_index(reader, &map))
         return open_listed(path, &map, options, shards, err);
-    const char *header = td_reader_header(reader);
+    const char *header = td_reader_text(reader, TD_FILE_SAFETENSORS);
     if (header && td_stored_views_find(header, &shards->views, err) != TD_OK)
         return td_error_prefix(err, "%s: in the checkpoint's state", path);
     add_reader(shards, TD_TAKE(reader), NULL, NULL);

@@ -20,7 +20,7 @@ td_status td_tensor_name_check(const char *name, td_error *err)
     return TD_OK;
 }
 
-static int compare_names(const void *a, const void *b)
+int td_tensor_names_compare(const void *a, const void *b)
 {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
@@ -31,7 +31,7 @@ td_status td_tensor_names_check_distinct(const void *items, size_t count, size_t
     TD_AUTO_FREE const char **names = TD_NEW_ARRAY(const char *, count);
     for (size_t i = 0; i < count; i++)
         memcpy(&names[i], (const char *)items + i * size, sizeof *names);
-    qsort(names, count, sizeof *names, compare_names);
+    qsort(names, count, sizeof *names, td_tensor_names_compare);
     for (size_t i = 1; i < count; i++)
         if (strcmp(names[i - 1], names[i]) == 0)
             return td_fail(err, TD_INVALID, "two tensors are named '%s'",

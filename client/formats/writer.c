@@ -188,11 +188,3 @@ void td_writer_free(td_writer *writer)
     free(writer->label);
     free(writer);
 }
-
-td_status td_array_write(const char *path, td_file_type type, const td_array *array, td_error *err)
-{
-    TD_CLEANUP(td_writer_cleanup) td_writer *writer = NULL;
-    TD_TRY(td_writer_open(path, type, &array->info, 1, &writer, err));
-    TD_TRY(td_writer_write(writer, array->data, writer->left, err));
-    return td_writer_commit(writer, err);
-}

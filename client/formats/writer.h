@@ -34,6 +34,3 @@ static inline void td_writer_cleanup(td_writer **writer)
 {
     td_writer_free(*writer);
 }
-
-/* All of the above, for one tensor in memory. */
-td_status td_array_write(const char *path, td_file_type type, const td_array *array, td_error *err);

@@ -4,6 +4,7 @@
 #include "client/cli/output.h"
 #include "client/cli/words.h"
 #include "client/formats/shards.h"
+#include "client/formats/tensor_names.h"
 #include "common/memory.h"
 #include "common/names.h"
 
@@ -38,11 +39,6 @@ static void loading_clear(loading *load)
     td_shards_clear(&load->files);
 }
 
-static int compare_names(const void *a, const void *b)
-{
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
 static td_status check_names(const loading *load, td_error *err)
 {
     TD_AUTO_FREE char **names = TD_NEW_ARRAY(char *, load->count);
@@ -51,7 +47,7 @@ static td_status check_names(const loading *load, td_error *err)
         if (td_name_check(names[i], err) != TD_OK)
             return td_error_prefix(err, "%s", load->path);
     }
-    qsort(names, load->count, sizeof *names, compare_names);
+    qsort(names, load->count, sizeof *names, td_tensor_names_compare);
     for (size_t i = 1; i < load->count; i++) {
         if (strcmp(names[i - 1], names[i]) == 0)
             return td_fail(err, TD_INVALID, "%s: two tensors would be called '%s'", load->path,

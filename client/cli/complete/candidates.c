@@ -15,18 +15,8 @@ enum {
 /* A worker's text may hold anything, and would go to a terminal. */
 static bool is_printable(const char *text)
 {
-    size_t left = strlen(text);
-    if (!td_text_is_utf8(text, left))
-        return false;
-    while (left > 0) {
-        uint32_t character = 0;
-        size_t size = td_utf8_read(text, left, &character);
-        if (td_character_is_control(character))
-            return false;
-        text += size;
-        left -= size;
-    }
-    return true;
+    TD_AUTO_FREE char *visible = td_text_visible(text, false);
+    return strcmp(visible, text) == 0;
 }
 
 bool td_candidates_are_full(const td_candidates *candidates)

@@ -271,6 +271,7 @@ static td_status read_view(const checkpoint_reader *r, stored *s, const json_t *
     td_tensor **block = &s->block;
     if (!*block) {
         TD_TRY(read_copy(r, s, NULL, device, block, err));
+        assert(*block);
         TD_AUTO_FREE char *key = storage_key(*block);
         json_object_set_new(r->shared, key, json_null());
     }

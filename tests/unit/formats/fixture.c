@@ -212,3 +212,24 @@ void td_test_suites(SRunner *runner)
     }
     srunner_add_suite(runner, suite);
 }
+
+td_status read_array(const char *path, const td_read_options *options, td_array *array,
+                     td_error *err)
+{
+    TD_CLEANUP(td_reader_cleanup) td_reader *reader = NULL;
+    TD_TRY(td_reader_open(path, options, &reader, err));
+    ck_assert_uint_eq(td_reader_count(reader), 1);
+    TD_TRY(td_reader_load(reader, 0, array, err));
+    array->info.name = NULL;
+    return TD_OK;
+}
+
+td_status write_array(const char *path, td_file_type type, const td_array *array, td_error *err)
+{
+    TD_CLEANUP(td_writer_cleanup) td_writer *writer = NULL;
+    uint64_t bytes = 0;
+    TD_TRY(td_shape_bytes(array->info.dtype, array->info.rank, array->info.shape, &bytes, err));
+    TD_TRY(td_writer_open(path, type, &array->info, 1, &writer, err));
+    TD_TRY(td_writer_write(writer, array->data, bytes, err));
+    return td_writer_commit(writer, err);
+}

@@ -36,6 +36,11 @@ blob safetensors_blob(const char *header, const void *data, size_t size);
 void save(const char *path, const void *bytes, size_t size);
 size_t count_files(const char *folder);
 
+/* A file of one tensor. The caller clears what was read. */
+td_status read_array(const char *path, const td_read_options *options, td_array *array,
+                     td_error *err);
+td_status write_array(const char *path, td_file_type type, const td_array *array, td_error *err);
+
 /* A sequence that is the same on every run. */
 uint64_t next_random(uint64_t *state);
 

@@ -97,9 +97,13 @@ static void expect_conversion(const char *text, td_dtype dtype, const char *want
     td_error err;
     TD_CLEANUP(td_array_clear) td_array array = {0};
     ASSERT_OK(td_literal_parse(text, TD_NO_DTYPE, &array, &err));
-    td_dtype before = array.info.dtype;
-    td_status status = td_array_convert(&array, dtype, &err);
-    ck_assert_int_eq(array.info.dtype, status == TD_OK ? dtype : before);
+    size_t count = array.info.bytes / td_dtype_size(array.info.dtype);
+    TD_AUTO_FREE void *before = array.data;
+    array.data = td_allocate(count, td_dtype_size(dtype));
+    td_status status =
+        td_elements_convert(before, array.info.dtype, false, array.data, dtype, count, &err);
+    array.info.dtype = dtype;
+    array.info.bytes = count * td_dtype_size(dtype);
     expect(outcome(status, &array, &err), wanted);
 }
 

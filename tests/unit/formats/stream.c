@@ -31,7 +31,7 @@ START_TEST(a_file_cut_anywhere_is_refused)
     td_file_type type;
     td_array array = {{.dtype = TD_INT16, .rank = 1, .shape = {3}}, (int16_t[]){1, 2, 3}};
     ASSERT_OK(td_file_type_choose(binary_names[_i], NULL, &type, &err));
-    ASSERT_OK(td_array_write("whole", type, &array, &err));
+    ASSERT_OK(write_array("whole", type, &array, &err));
     blob whole = blob_of_file("whole");
     for (size_t size = 0; size < whole.size; size++) {
         save("cut", whole.bytes, size);
@@ -51,7 +51,7 @@ static void write_counting(const char *path, td_file_type type)
         data[i] = i;
     td_error err;
     td_array array = {{.dtype = TD_INT32, .rank = 1, .shape = {ELEMENTS}}, data};
-    ASSERT_OK(td_array_write(path, type, &array, &err));
+    ASSERT_OK(write_array(path, type, &array, &err));
 }
 
 START_TEST(conversion_takes_chunks_of_any_size)

@@ -14,7 +14,7 @@ static td_status write_literal(const char *path, const char *literal, td_dtype d
     TD_CLEANUP(td_array_clear) td_array array = {0};
     TD_TRY(td_literal_parse_tensor(literal, dtype, &array, err));
     TD_TRY(td_file_type_choose(path, NULL, &type, err));
-    return td_array_write(path, type, &array, err);
+    return write_array(path, type, &array, err);
 }
 
 static void expect_content(const char *path, const char *wanted)
@@ -53,7 +53,7 @@ START_TEST(every_dtype_survives_every_format)
         bool keeps_dtype = i == 2 || (paths[i][2] == 'n' && dtype != TD_BFLOAT16);
         td_read_options options = {keeps_dtype ? TD_NO_DTYPE : dtype};
         TD_CLEANUP(td_array_clear) td_array after = {0};
-        expect(outcome(td_array_read(paths[i], &options, &after, &err), &after, &err), wanted);
+        expect(outcome(read_array(paths[i], &options, &after, &err), &after, &err), wanted);
     }
 }
 END_TEST
