@@ -18,7 +18,7 @@
 
 typedef struct td_pass td_pass;
 
-/* A node's turn in a pass. The tensors belong to the visit, and NULL stands for no gradient. */
+/* One run of a node in a pass. The tensors belong to the visit, and NULL stands for no gradient. */
 struct td_visit {
     td_node *node;
     td_tensor **gradients; /* one for each input */

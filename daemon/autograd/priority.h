@@ -1,4 +1,5 @@
-/* Lets a worker's transfers start before its other work. Loop thread only. */
+/* Raises sequence numbers, so that a worker's transfers start before its other work. Loop thread
+ * only. */
 #pragma once
 
 #include "daemon/autograd/node.h"

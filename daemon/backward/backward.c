@@ -310,10 +310,10 @@ static void free_shipment(shipment *s)
     free(s);
 }
 
-static void pass_prints(td_peer_call *call, const Td__Envelope *news)
+static void pass_prints(td_peer_call *call, const Td__Envelope *partial)
 {
     shipment *s = TD_CONTAINER(call, shipment, call);
-    td_print_relay_pass(&s->prints, call, &((td_backward *)s->visit->driver)->listener, news);
+    td_print_relay_pass(&s->prints, call, &((td_backward *)s->visit->driver)->listener, partial);
 }
 
 static void on_shipped(td_peer_call *call, const td_error *failure)

@@ -42,7 +42,7 @@ void td_discovery_report(td_backward *b, td_message *message, Td__Reached *reach
     reached->more = b->reported < b->reached_count;
 }
 
-/* Every member of a collective reports all the others. Says whether this one is news. */
+/* Every member of a collective reports all the others. Says whether this one is new. */
 static bool enlist(td_discovery *d, const char *name, const char *message_id)
 {
     enlisted *e = NULL;

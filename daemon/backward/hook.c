@@ -50,7 +50,7 @@ td_hook *td_hook_retaining(td_edge edge)
     return NULL;
 }
 
-/* Keeps the list in the order of firing. As in PyTorch, the hooks of one tensor stay together. */
+/* Keeps the list in the order of running. As in PyTorch, the hooks of one tensor stay together. */
 static void insert(td_hook *hook)
 {
     td_hook *last = NULL, *sibling = NULL;

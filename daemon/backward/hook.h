@@ -4,7 +4,7 @@
 
 #include "daemon/backward/node_info.h"
 
-/* In the order in which they fire. */
+/* In the order in which they run. */
 typedef enum td_hook_kind {
     TD_HOOK_TENSOR,
     TD_HOOK_RETAIN_GRAD,
@@ -65,7 +65,7 @@ td_hook *td_hook_find(const td_engine *engine, const char *id); /* or NULL */
 void td_hook_remove(td_hook *hook);
 void td_hooks_remove_all(td_hook **list);
 
-/* For a pass that is about to fire it. */
+/* For a pass that is about to run it. */
 td_hook *td_hook_ref(td_hook *hook);
 void td_hook_unref(td_hook *hook);
 

@@ -147,14 +147,14 @@ static td_status take_results(hook_runner *r, const td_value *results, td_error 
 
 /* ---- Calling it */
 
-static td_status fire(void *self, td_error *err);
+static td_status run_next(void *self, td_error *err);
 
 static td_status next_hook(void *self, td_error *err)
 {
     hook_runner *r = self;
     td_hook_unref(r->hooks[r->done++]);
     r->item = 0;
-    return td_task_then(&r->backward->task, fire, r);
+    return td_task_then(&r->backward->task, run_next, r);
 }
 
 static td_status inspect(hook_runner *r, td_tensor *const *items, uint32_t count,
@@ -199,10 +199,10 @@ static td_status await_closure(void *self, td_error *err)
     return td_task_then(&r->backward->task, await_closure, r);
 }
 
-static void pass_prints(td_peer_call *call, const Td__Envelope *news)
+static void pass_prints(td_peer_call *call, const Td__Envelope *partial)
 {
     hook_runner *r = TD_CONTAINER(call, hook_runner, call);
-    td_print_relay_pass(&r->prints, call, &r->backward->listener, news);
+    td_print_relay_pass(&r->prints, call, &r->backward->listener, partial);
 }
 
 static void on_called(td_peer_call *call, const td_error *failure)
@@ -230,11 +230,11 @@ static td_status read_response(void *self, td_error *err)
     td_span_end(&r->backward->task, hook);
     TD_AUTO_TENSOR td_tensor *before = TD_TAKE(r->retained_before);
     if (hook->retained != before) /* another pass got there first */
-        return td_task_then(&r->backward->task, fire, r);
+        return td_task_then(&r->backward->task, run_next, r);
     if (take_results(r, &results.value, err) != TD_OK)
         return blame_hook(r, err);
     if (hook->action.is_op && ++r->item < gradients_of(r).count)
-        return td_task_then(&r->backward->task, fire, r);
+        return td_task_then(&r->backward->task, run_next, r);
     return end_hook(r, err);
 }
 
@@ -264,7 +264,7 @@ static td_status call_hook(hook_runner *r, const td_bundle *arguments, td_error 
     return td_task_then(task, read_response, r);
 }
 
-static td_status fire(void *self, td_error *err)
+static td_status run_next(void *self, td_error *err)
 {
     hook_runner *r = self;
     if (r->done == r->count)
@@ -313,7 +313,7 @@ static td_status fire_stage(hook_runner *r, bool post, td_continuation after, td
     r->after = after;
     enlist(r, td_leaf_hooks(leaf), post);
     enlist(r, info ? info->hooks : NULL, post);
-    return fire(r, err);
+    return run_next(r, err);
 }
 
 static td_status hand_back(void *self, td_error *err)

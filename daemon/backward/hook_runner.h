@@ -1,4 +1,4 @@
-/* A node's turn in a pass that has hooks or looks for anomalies. Loop thread only.
+/* Runs a node's hooks, and its checks for anomalies. Loop thread only.
  *
  * The order is PyTorch's: tensor hooks, retained gradients, pre-hooks, the node, post-hooks. The
  * pass runs no other node meanwhile. */

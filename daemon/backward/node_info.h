@@ -1,4 +1,4 @@
-/* What users add to a node: an id, metadata and hooks. A node gets its notes when someone first
+/* What users add to a node: an id, metadata and hooks. A node gets these when someone first
  * looks at it, so recording pays nothing for them. Loop thread only. */
 #pragma once
 

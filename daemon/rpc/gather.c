@@ -50,7 +50,7 @@ void td_gather_acknowledged(td_gather *gather)
     count_pinned(gather);
 }
 
-static void on_found(td_peer_call *call, const Td__Envelope *news)
+static void on_found(td_peer_call *call, const Td__Envelope *partial)
 {
     td_owner_batch *fetch = TD_CONTAINER(call, td_owner_batch, call);
     if (!fetch->outcome) {

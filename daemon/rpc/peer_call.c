@@ -109,11 +109,11 @@ static void answer_locally(td_caller *caller, td_request *request, const td_erro
     finish(call, failure);
 }
 
-static void inform_locally(td_caller *caller, td_request *request, Td__Envelope *news)
+static void inform_locally(td_caller *caller, td_request *request, Td__Envelope *partial)
 {
     td_peer_call *call = TD_CONTAINER(caller, td_peer_call, caller);
     if (call->progress)
-        call->progress(call, news);
+        call->progress(call, partial);
 }
 
 static void start_locally(td_peer_call *call, td_rpc *rpc)
@@ -207,11 +207,11 @@ static void on_done(td_exchange *exchange, td_frame *response, const td_error *f
         td_message_unpack(call->response, call->task, on_unpacked, call);
 }
 
-static void on_progress(td_exchange *exchange, const td_frame *news)
+static void on_progress(td_exchange *exchange, const td_frame *partial)
 {
     td_peer_call *call = TD_CONTAINER(exchange, td_peer_call, exchange);
     if (call->progress)
-        call->progress(call, news->envelope);
+        call->progress(call, partial->envelope);
 }
 
 static void send_packed(void *self)

@@ -12,7 +12,7 @@ struct td_peer_call {
      * the call. Without it, a failure fails the task. */
     void (*done)(td_peer_call *call, const td_error *failure);
     /* A partial response, lent for the call. */
-    void (*progress)(td_peer_call *call, const Td__Envelope *news);
+    void (*progress)(td_peer_call *call, const Td__Envelope *partial);
     bool background;             /* the task's next continuation does not wait for it */
     td_attachments *attachments; /* for what this worker itself attaches */
     int64_t deadline;            /* 0 for the task's, which it never outlasts */

@@ -15,13 +15,13 @@ struct td_print_relay {
 
 void td_request_print(td_request *request, const char *text)
 {
-    TD_AUTO_MESSAGE td_message *news = td_message_new(request->rpc, TD__ENVELOPE__BODY_VALUES);
-    Td__Value *value = td_message_add_value(news);
+    TD_AUTO_MESSAGE td_message *partial = td_message_new(request->rpc, TD__ENVELOPE__BODY_VALUES);
+    Td__Value *value = td_message_add_value(partial);
     value->kind_case = TD__VALUE__KIND_TEXT;
     value->text = (char *)text;
-    news->envelope->values->values = news->values;
-    news->envelope->values->n_values = 1;
-    td_request_inform(request, news->envelope);
+    partial->envelope->values->values = partial->values;
+    partial->envelope->values->n_values = 1;
+    td_request_inform(request, partial->envelope);
 }
 
 bool td_request_is_congested(const td_request *request)
@@ -55,13 +55,13 @@ static void look_again(evutil_socket_t fd, short events, void *self)
 }
 
 void td_print_relay_pass(td_print_relay **relay, td_peer_call *call, td_request *const *request,
-                         const Td__Envelope *news)
+                         const Td__Envelope *partial)
 {
-    if (!*request || news->body_case != TD__ENVELOPE__BODY_VALUES)
+    if (!*request || partial->body_case != TD__ENVELOPE__BODY_VALUES)
         return;
-    for (size_t i = 0; i < news->values->n_values; i++) {
-        if (news->values->values[i]->kind_case == TD__VALUE__KIND_TEXT)
-            td_request_print(*request, news->values->values[i]->text);
+    for (size_t i = 0; i < partial->values->n_values; i++) {
+        if (partial->values->values[i]->kind_case == TD__VALUE__KIND_TEXT)
+            td_request_print(*request, partial->values->values[i]->text);
     }
     if (!td_request_is_congested(*request) || (*relay && (*relay)->timer))
         return;

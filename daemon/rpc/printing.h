@@ -1,4 +1,4 @@
-/* What user functions print, on its way to the first caller. Loop thread only. */
+/* Relays what user functions print to the first caller. Loop thread only. */
 #pragma once
 
 #include "daemon/rpc/peer_call.h"
@@ -18,7 +18,7 @@ typedef struct td_print_relay td_print_relay;
 /* For a peer call's `progress`: passes what the callee printed to `*request`, unless that is NULL,
  * and holds the callee back while the request is congested. `*relay` starts as NULL. */
 void td_print_relay_pass(td_print_relay **relay, td_peer_call *call, td_request *const *request,
-                         const Td__Envelope *news);
+                         const Td__Envelope *partial);
 
 /* No later than the call's end. Accepts NULL. */
 void td_print_relay_free(td_print_relay *relay);

@@ -22,16 +22,16 @@ void td_request_abandon(td_request *request, const td_error *cause)
     td_task_cancel(&request->task, cause);
 }
 
-void td_request_inform(td_request *request, Td__Envelope *news)
+void td_request_inform(td_request *request, Td__Envelope *partial)
 {
     if (request->caller)
-        request->caller->inform(request->caller, request, news);
+        request->caller->inform(request->caller, request, partial);
 }
 
 void td_request_acknowledge(td_request *request)
 {
-    TD_AUTO_MESSAGE td_message *news = td_message_new(request->rpc, TD__ENVELOPE__BODY_DONE);
-    td_request_inform(request, news->envelope);
+    TD_AUTO_MESSAGE td_message *partial = td_message_new(request->rpc, TD__ENVELOPE__BODY_DONE);
+    td_request_inform(request, partial->envelope);
 }
 
 void *td_request_reply(td_request *request, Td__Envelope__BodyCase body)

@@ -11,7 +11,7 @@ struct td_caller {
     /* Runs once for each request. On success, a NULL `request->reply` stands for `done`. */
     void (*answer)(td_caller *caller, td_request *request, const td_error *failure);
     /* Sends a partial response, which is borrowed. */
-    void (*inform)(td_caller *caller, td_request *request, Td__Envelope *news);
+    void (*inform)(td_caller *caller, td_request *request, Td__Envelope *partial);
     td_identity identity;
     bool local; /* messages pass as they are, with their edges */
     td_attachments *attachments;
@@ -99,7 +99,7 @@ static inline td_status td_request_then(td_request *request, td_continuation con
 }
 
 /* Sends a partial response, which is borrowed, if the caller is still there. */
-void td_request_inform(td_request *request, Td__Envelope *news);
+void td_request_inform(td_request *request, Td__Envelope *partial);
 /* Sends a partial `done`: the request's handles have been found. */
 void td_request_acknowledge(td_request *request);
 

@@ -11,9 +11,9 @@ enum {
 
 static void send_events(void *request, ProtobufCBinaryData page)
 {
-    Td__Envelope news = TD__ENVELOPE__INIT;
-    news.profile_events = page;
-    td_request_inform(request, &news);
+    Td__Envelope partial = TD__ENVELOPE__INIT;
+    partial.profile_events = page;
+    td_request_inform(request, &partial);
 }
 
 static bool caller_has_room(void *request)

@@ -1,4 +1,4 @@
-/* Values in a message: between the wire's flat lists and trees. Loop thread only. */
+/* Converts values between a message's flat lists and trees. Loop thread only. */
 #pragma once
 
 #include "daemon/autograd/bundle.h"

@@ -1,4 +1,4 @@
-/* Lists of numbers that came item by item, as the literals that ops take. */
+/* Packs nested lists of numbers into the literals that ops take. */
 #pragma once
 
 #include "daemon/ops/value.h"

@@ -1,4 +1,4 @@
-/* What time does to a task: its deadline ends it, and an alarm wakes it. */
+/* A task's timers: the deadline that ends it, and alarms that wake it. */
 #include <string.h>
 
 #include "common/clock.h"

@@ -1,4 +1,4 @@
-/* A task's work on an executor, and its way back to the loop. */
+/* Runs a task's work on an executor, and wakes the task when that is done. */
 #include <stdatomic.h>
 #include <sys/eventfd.h>
 #include <utlist.h>

@@ -1,4 +1,4 @@
-/* Tasks that wait together, or fail together. */
+/* Wait queues, and groups of tasks that are cancelled together. */
 #include <utlist.h>
 
 #include "common/memory.h"

@@ -1,4 +1,4 @@
-/* Where a worker's profile events go. Loop thread only; span.h makes the events.
+/* Buffers a worker's profile events, and sends them on. Loop thread only; span.h makes the events.
  *
  * A request with a profile id has a *recording*, which the tasks that it starts share. Events
  * gather there, with those that come back from other workers, and leave in the request's responses.

@@ -61,7 +61,7 @@ typedef struct td_task_kind {
 /* Its owner embeds it, and may set the first eight fields. */
 struct td_task {
     const char *subject; /* what it sleeps for, to be named before its waits' subjects */
-    const char *label;   /* the op or command, for messages; borrowed */
+    const char *label;   /* the op or request, for messages; borrowed */
     bool committed;      /* it must run to its end: td_task_cancel() has no effect */
     bool names_all;      /* a timeout names the subjects of all its waits, not only the first */
     bool passive;        /* it is no work that a drain must wait for */
@@ -159,7 +159,7 @@ struct td_executors;
 void td_task_offload_to(td_task *task, struct td_executors *pool, td_continuation work, void *self);
 
 /* How many times larger than usual small work may be. While the loop has nothing else to do or to
- * send, it may as well be the thread that computes, for about one turn. */
+ * send, it may as well be the thread that computes, for about one time slice. */
 int td_task_leeway(const td_task *task);
 
 /* Runs `work` now if it is small, and otherwise offloads it. */

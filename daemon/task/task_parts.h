@@ -1,4 +1,4 @@
-/* What the files of this folder share. */
+/* The scheduler's state, and the functions that only this folder calls. */
 #pragma once
 
 #include <event2/event.h>
