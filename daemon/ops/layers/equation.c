@@ -62,9 +62,9 @@ static void take_sizes(td_scope *s, const td_term *term, const td_tensor *x, int
                 sound = size == before;
             }
         }
+        const char *name = label < TD_LETTERS ? &alphabet[label] : "...";
         (void)TD_CHECK(s, sound, "subscript %.*s has size %" PRId64 " and, in shape %s, %" PRId64,
-                       label < TD_LETTERS ? 1 : 3, label < TD_LETTERS ? &alphabet[label] : "...",
-                       before, TD_SHAPE(x), size);
+                       label < TD_LETTERS ? 1 : 3, name, before, TD_SHAPE(x), size);
         sizes[label] = size == 1 ? sizes[label] : size;
     }
 }

@@ -108,7 +108,7 @@ START_TEST(shapes_from_outside_are_checked)
     ASSERT_FAILS(td_shape_bytes(TD_BOOL, 2, (int64_t[]){2, -1}, &size, &err), TD_INVALID, "[2,-1]");
     ASSERT_FAILS(td_shape_bytes(TD_INT32, 2, (int64_t[]){0, INT64_MAX}, &size, &err), TD_LIMIT,
                  "overflows");
-    ASSERT_FAILS(td_shape_bytes(TD_DTYPE_END, 0, NULL, &size, &err), TD_UNSUPPORTED, "11");
+    ASSERT_FAILS(td_shape_bytes(TD_DTYPE_END, 0, NULL, &size, &err), TD_UNSUPPORTED, "is unknown");
     int64_t widest[TD_MAX_RANK + 1];
     for (size_t i = 0; i < TD_COUNT(widest); i++)
         widest[i] = INT64_MIN;
