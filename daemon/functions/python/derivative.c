@@ -47,6 +47,7 @@ typedef struct derivation {
     td_visit *visit; /* only while the pass waits */
     td_node *node;
     char context[TD_CONTEXT_SIZE];
+    char pass[TD_ID_SIZE];
     bool retain_graph;
     td_reservation reservation;
 } derivation;
@@ -125,6 +126,7 @@ static td_status ask(void *self, td_error *err)
     td_python_add(&question, "gradients", gradients);
     td_python_add(&question, "count", td_python_number(d->node->next_count));
     td_python_add(&question, "context", td_tree_text(d->context));
+    td_python_add(&question, "pass", td_tree_text(d->pass));
     td_python_add(&question, "links", td_value_copy(&record->links));
     td_python_add(&question, "retain", td_python_number(d->retain_graph));
     if (record->generation != d->reservation.generation || !record->child) {
@@ -192,6 +194,7 @@ static td_status start(td_visit *visit, td_error *err)
     d->visit = visit;
     d->node = td_node_ref(node);
     memcpy(d->context, pass->context->id, sizeof d->context);
+    memcpy(d->pass, pass->id, sizeof d->pass);
     d->retain_graph = pass->retain_graph;
     td_task_start(&d->task, &kind, pass->task.scheduler, td_format("backward of %s", node->name),
                   TD_NO_DEADLINE, queue_up, d);

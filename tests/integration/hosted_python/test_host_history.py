@@ -52,6 +52,14 @@ def refused(context, result, cause):
         total(result).backward(context)
 
 
+def results_of(leaves, steps, wanted):
+    values = dict(leaves)
+    for index, step in enumerate(steps):
+        function, *arguments = step.split()
+        values[str(index)] = call(function, *(values[name] for name in arguments))
+    return [values[str(index)] for index in wanted]
+
+
 def assert_as_in_pytorch(context, leaves, steps, losses, times=1):
     found = tensord.get_gradients(context, leaves.values())
     found = {name: found[leaf] for name, leaf in leaves.items() if leaf in found}
@@ -74,21 +82,58 @@ def assert_as_in_pytorch(context, leaves, steps, losses, times=1):
         (["a.share x", "b.share y", "kept"], [2]),
         (["a y", "keep 0", "kept", "b 2"], [3]),
         (["keep x", "kept"], [1]),
+        (["a.expose x", "a.mask"], [0]),
+        (["a.expose x", "a.mask", "a.expose y"], [0, 2]),
+        (["a.expose x", "a.cut", "a.expose y"], [0, 2]),
+        (["a.add x", "a.add y", "b 0"], [0, 1, 2]),
+        (["a.average x", "a.average y"], [0, 1]),
+        (["a.store x", "a.store y"], [0, 1]),
+        (["a.adopt x", "a.mask", "a.add y", "b x"], [0, 2, 3]),
+        (["a.count x", "a.count y"], [0, 1]),
+        (["a x", "a.itself", "a.constant_view"], [0, 1, 2]),
+        (["a.expose x", "a.clip_state", "a y"], [2]),
+        (["a.expose x", "a.clip_in_function", "a y"], [2]),
+        (["a.expose x", "a.clip_and_undo", "a.expose y"], [0, 2]),
+        (["a.clip_weight", "a x", "a y", "a x"], [1, 2, 3]),
+        (["a.clip_weight", "a x", "a.itself", "a.itself"], [2, 3]),
+        (["a.clip_accumulated", "a x"], [1]),
     ],
     ids=str,
 )
 @pytest.mark.parametrize("passes", [1, 2])
 def test_kept_tensors_give_pytorchs_gradients(leaves, steps, losses, passes):
     with tensord.context() as context:
-        values = dict(leaves)
-        for index, step in enumerate(steps):
-            function, *arguments = step.split()
-            values[str(index)] = call(function, *(values[name] for name in arguments))
-        loss = total(*(values[str(index)] for index in losses)).wait()
-        del values
+        loss = total(*results_of(leaves, steps, losses)).wait()
         for left in reversed(range(passes)):
             loss.backward(context, retain_graph=left > 0)
         assert_as_in_pytorch(context, leaves, steps, losses, passes)
+
+
+@pytest.mark.parametrize(
+    ("steps", "losses", "cause"),
+    [
+        (["a.expose x", "a.clip_state", "a.expose y"], [0, 2], "a hook in"),
+        (["a.expose x", "a.penalty", "a.clip_state"], [0, 1], "a hook in"),
+        (["a.expose x", "a.clip_state", "a.add y"], [0, 2], "a hook in"),
+        (["a.expose x", "a.clip_before_node", "a.expose y"], [0, 2], "a hook in"),
+        (["a.expose x", "a.clip_after_node", "a.expose y"], [0, 2], "a hook in"),
+        (["a.expose x", "a.clip_in_function", "a.expose y"], [1, 2], "autograd.Function"),
+        (["a.clip_accumulated", "a x", "a y"], [1, 2], "a hook on a.weight"),
+    ],
+    ids=str,
+)
+def test_a_hook_that_would_get_its_gradient_in_parts_is_refused(leaves, steps, losses, cause):
+    with tensord.context() as context:
+        call("a", leaves["x"])
+        refused(context, total(*results_of(leaves, steps, losses)), cause)
+
+
+def test_a_retained_gradient_is_the_whole_one(leaves):
+    with tensord.context() as context:
+        (first,) = results_of(leaves, ["a.expose x", "a.retain"], [0])
+        _, second = tensord.remote("w0", "a.both", (leaves["y"],), results=2)
+        total(first, second).backward(context)
+        assert tensord.rpc_sync("w0", "a.retained").tolist() == [2, 2]
 
 
 def test_a_state_from_another_context_is_refused_until_it_is_detached(leaves):

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-torch: Any = importlib.import_module("torch")  # untyped, since checking must not need it
+from ._hooks import guard, torch
 
 # What the worker finds an edge by: a call's number with a variable, or a parameter's name.
 Link: TypeAlias = list[int] | str
@@ -53,7 +52,7 @@ def next_sequence_number() -> int:
     return int(torch.autograd._get_sequence_nr())
 
 
-def _link_of(leaf: Any) -> Link | None:
+def link_of(leaf: Any) -> Link | None:
     if hasattr(leaf, "tensord_input"):
         inputs, variable = leaf.tensord_input
         return [inputs.number, variable]
@@ -71,23 +70,19 @@ class History:
     outdated: list[Any] = field(default_factory=list)
 
     def _add_leaf(self, leaf: Any, known: set[int]) -> None:
-        if id(leaf) not in known and (link := _link_of(leaf)):
+        if id(leaf) not in known and (link := link_of(leaf)):
             known.add(id(leaf))
             self.leaves.append(leaf)
             self.links.append(link)
 
-    def trace(self, outputs: Iterable[Any], own_leaves: Iterable[Any], first_node: int) -> None:
+    def trace(self, roots: list[Any], own_leaves: Iterable[Any], first_node: int) -> None:
         known = set(map(id, own_leaves))
-        roots: dict[Any, None] = {}
-        for output in outputs:
-            if getattr(output, "grad_fn", None) is not None:
-                roots[output.grad_fn] = None
-            elif getattr(output, "requires_grad", False):
-                self._add_leaf(output, known)
         stack, seen, frozen_change = list(roots), set(roots), 0
         while stack:
             node = stack.pop()
             is_earlier = node._sequence_nr() < first_node
+            if is_earlier:
+                guard(node)
             if is_earlier and not self.is_shared:
                 self.is_shared = True
                 frozen_change = max((each.changed for each in _parameters.values()), default=0)

@@ -10,7 +10,8 @@ from typing import Any
 from .._errors import InvalidError
 from .._marks import mark_of
 from ._convert import Callee, unpack
-from ._history import Parameter, torch
+from ._history import Parameter
+from ._hooks import torch
 from ._torch import Graph, from_torch, to_torch
 from ._wire import Tensor
 

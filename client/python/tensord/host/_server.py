@@ -110,7 +110,7 @@ class Server:
         return "instance" not in call and self._find(call)[0].sort != "torch"
 
     def _call_torch(self, call: Question, hosted: HostedCall | None) -> list[Any]:
-        from . import _history, _torch
+        from . import _history, _hooks, _torch
 
         if "recipe" in call and call["instance"] not in self._instances:
             self._instances[call["instance"]] = self._build(call["recipe"])
@@ -124,6 +124,7 @@ class Server:
             hosted.wants_gradients = graph.wants_gradients
         if hosted and graph.differentiates:
             self._refusals(hosted.context)
+            graph.sums = _hooks.sums_of(hosted.context)
             random_state = _torch.random_state()
         results = self._run(call, instance, graph)
         if hosted:

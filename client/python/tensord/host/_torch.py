@@ -16,7 +16,8 @@ import numpy as np
 from .._arrays import BFLOAT16
 from .._errors import FailedError, UnsupportedError
 from ._convert import is_floating, plain_tensor, results_of, unpack
-from ._history import History, Inputs, next_sequence_number, torch
+from ._history import History, Inputs, link_of, next_sequence_number
+from ._hooks import Sums, running, torch
 from ._wire import Tensor, bytes_of
 
 
@@ -36,6 +37,14 @@ def from_torch(value: Any) -> Tensor:
             np.asarray(value.view(torch.int16).numpy().view(np.uint16), order="C"), BFLOAT16
         )
     return plain_tensor(value.resolve_conj().numpy())
+
+
+def _edge_of(value: Any) -> tuple[Any, Any] | None:
+    """A result's place in the graph, which later in-place writes leave alone, and its device."""
+    if not getattr(value, "requires_grad", False):
+        return None
+    with torch.enable_grad():  # a copy has a node of its own, even if the result is a leaf
+        return torch.autograd.graph.get_gradient_edge(value.clone()), value.device
 
 
 def _assign(values: list[tuple[Any, Any]]) -> None:
@@ -74,10 +83,11 @@ class Graph:
     inputs: Inputs | None = None  # None unless the worker records the call
     differentiates: bool = False
     leaves: dict[int, Any] = field(default_factory=dict)  # by variable
-    outputs: list[Any] = field(default_factory=list)  # one for each floating-point result
+    outputs: list[Any] = field(default_factory=list)  # _edge_of() each floating-point result
     checksum: int = 0  # of those
     values: list[tuple[Any, Any]] = field(default_factory=list)  # each parameter, and what it held
     history: History = field(default_factory=History)
+    sums: Sums | None = None  # its context's, which it keeps alive
 
     def wants_gradients(self) -> bool:
         """False inside the function's own no_grad(), or its torch.autograd.Function."""
@@ -97,8 +107,8 @@ class Graph:
         def describe(value: Any) -> Tensor:
             tensor = from_torch(value)
             if self.differentiates and is_floating(tensor):
-                tensor.variable = int(getattr(value, "requires_grad", False))
-                self.outputs.append(value)
+                self.outputs.append(_edge_of(value))
+                tensor.variable = int(self.outputs[-1] is not None)
                 self.checksum = zlib.crc32(bytes_of(tensor.array), self.checksum)
             return tensor
 
@@ -106,7 +116,8 @@ class Graph:
         with torch.set_grad_enabled(self.differentiates):
             args, kwargs = unpack(bound, take)
             results = results_of(target(*args, **kwargs), describe)
-        self.history.trace(self.outputs, self.leaves.values(), first_node)
+        roots = [edge.node for edge, _ in filter(None, self.outputs)]
+        self.history.trace(roots, self.leaves.values(), first_node)
         if self.history.is_shared:
             _sharing.add(self)
         for leaf, link in zip(self.history.leaves, self.history.links, strict=True):
@@ -144,13 +155,16 @@ class Graph:
 
     def backward(self, question: dict[str, Any]) -> list[Tensor | None]:
         reached = [
-            (output, to_torch(gradient).to(output.device))
+            (output[0], to_torch(gradient).to(output[1]))
             for output, gradient in zip(self.outputs, question["gradients"], strict=True)
             if gradient
         ]
         linked = list(zip(question["links"], self.history.leaves, strict=True))
         leaves = self.leaves | {variable: leaf for variable, leaf in linked if variable}
         strays = [leaf for variable, leaf in linked if not variable]
+        parameters = {
+            link: leaf for leaf in leaves.values() if isinstance(link := link_of(leaf), str)
+        }
         gradients: list[Tensor | None] = [None] * question["count"]
         try:
             for leaf in leaves.values():
@@ -158,7 +172,7 @@ class Graph:
             # torch.autograd.grad() would refuse modules that use reentrant checkpoints.
             outputs, given = zip(*reached, strict=True)
             retain = bool(question["retain"] or _sharing)
-            with self._earlier_values(), self._guarded(strays):
+            with self._earlier_values(), self._guarded(strays), running(question, parameters):
                 torch.autograd.backward(outputs, given, retain_graph=retain)
             for variable, leaf in leaves.items():
                 if leaf.grad is not None:
