@@ -1,4 +1,4 @@
-/* What a file needs to add to the Lua API, along with its row in parts.def. Loop thread only.
+/* What a file needs to add to the Lua API, along with its row in modules.def. Loop thread only.
  *
  * Any function that takes a lua_State may raise an error or yield, and both are a longjmp: keep
  * nothing in a local that needs freeing. Put it in an object, or in the script's scratch. */
@@ -12,17 +12,17 @@
 #include "daemon/store/op_run.h"
 
 /* Each list is optional, and ends with a row of NULLs. A name here hides the op of that name. */
-typedef struct td_lua_part {
+typedef struct td_lua_module {
     const luaL_Reg *functions;         /* td.NAME(...) */
     const luaL_Reg *tensor_methods;    /* x:NAME(...) */
     const luaL_Reg *tensor_properties; /* x.NAME; they get x, and cannot wait */
     const luaL_Reg *reference_methods;
-} td_lua_part;
+} td_lua_module;
 
-#define TD_LUA_PART(name) extern const td_lua_part td_lua_part_##name;
+#define TD_LUA_MODULE(name) extern const td_lua_module td_lua_module_##name;
 #include "daemon/functions/function.h"
-#include "daemon/functions/lua/parts.def"
-#undef TD_LUA_PART
+#include "daemon/functions/lua/modules.def"
+#undef TD_LUA_MODULE
 
 /* ---- The script that is running */
 
@@ -46,7 +46,7 @@ td_context *td_lua_require_context(lua_State *L, const char *what);
 td_bundle *td_lua_scratch(lua_State *L);
 
 /* Call it after work that may have been long: the script then soon lets others run. */
-void td_lua_breathe(lua_State *L);
+void td_lua_check_slice(lua_State *L);
 
 /* To wait for something other than a request: td_lua_check_can_wait(), begin a td_wait on the
  * script's task, and `return lua_yieldk(L, 0, 0, continuation)`. */
@@ -96,7 +96,7 @@ typedef struct td_lua_class {
     /* The script that made it is ending. It may still be used by a function that outlives the
      * script, so it stays valid, but lets go of edges, cells and what ends with the script. This
      * runs any number of times, and at least once before `release`. Neither may call Lua. */
-    void (*settle)(td_lua_object *object);
+    void (*detach)(td_lua_object *object);
     void (*release)(td_lua_object *object);
 } td_lua_class;
 
@@ -104,7 +104,7 @@ struct td_lua_object {
     const td_lua_class *class;
     struct td_lua_state *state;
     uint64_t serial;
-    uint64_t maker; /* the serial of its script */
+    uint64_t script_serial; /* the serial of its script */
     td_lua_object *prev, *next;
 };
 
@@ -194,10 +194,10 @@ struct td_lua_future {
     char worker[TD_WORKER_SIZE];
 
     const td_lua_reply *reply;
-    struct td_lua_loans *loans;
+    struct td_lua_temp_key *temp_keys;
     struct td_print_relay *prints;
     td_queue waiters;
-    int anchor;
+    int registry_ref;
     size_t charge;
     bool done, relayed;
     int result_count; /* -1 until they are decoded */

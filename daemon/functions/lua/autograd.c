@@ -153,7 +153,7 @@ static int clip_grad_norm(lua_State *L)
     return td_lua_await(L);
 }
 
-const td_lua_part td_lua_part_autograd = {
+const td_lua_module td_lua_module_autograd = {
     .functions =
         (const luaL_Reg[]){
             {"backward", backward},

@@ -1,4 +1,4 @@
-/* Callbacks. Each run is a script of its own, in the interpreter of the script that made it. */
+/* Runs a saved Lua function later, as a new script in the interpreter that it came from. */
 #include "daemon/functions/lua/script.h"
 #include "daemon/store/context.h"
 

@@ -1,4 +1,5 @@
-/* Calls to any worker. The first argument is its name, or a table of the name and options. */
+/* td.call, td.remote, td.put and td.define. The first argument is a worker's name, or a table of
+ * the name and options. */
 #include "daemon/functions/lua/references.h"
 #include "daemon/functions/lua/sending.h"
 #include "daemon/functions/lua/values.h"
@@ -184,7 +185,7 @@ static int define(lua_State *L)
     return td_lua_await(L);
 }
 
-const td_lua_part td_lua_part_calls = {
+const td_lua_module td_lua_module_calls = {
     .functions =
         (const luaL_Reg[]){
             {"call", call},

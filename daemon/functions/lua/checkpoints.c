@@ -1,4 +1,4 @@
-/* td.checkpoint, td.list_tags and td.remove_tag. The script's worker leads the others. */
+/* td.checkpoint, td.list_tags and td.remove_tag. The script's worker coordinates the others. */
 #include "daemon/functions/lua/api.h"
 
 static int decode_items(lua_State *L, td_lua_future *future)
@@ -37,7 +37,7 @@ static int remove_tag(lua_State *L)
     return ask(L, TD__ENVELOPE__BODY_REMOVE_TAG, &td_lua_done_reply);
 }
 
-const td_lua_part td_lua_part_checkpoints = {
+const td_lua_module td_lua_module_checkpoints = {
     .functions = (const luaL_Reg[]){{"checkpoint", checkpoint},
                                     {"list_tags", list_tags},
                                     {"remove_tag", remove_tag},

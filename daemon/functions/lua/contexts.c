@@ -117,36 +117,36 @@ static const td_lua_class context_class = {
 
 /* ---- The no_grad object */
 
-typedef struct pause_object {
+typedef struct no_grad_guard {
     td_lua_object object;
     bool active, before;
-} pause_object;
+} no_grad_guard;
 
-static const td_lua_class pause_class;
+static const td_lua_class guard_class;
 
-static int close_pause(lua_State *L)
+static int close_guard(lua_State *L)
 {
-    pause_object *pause = td_lua_object_check(L, 1, &pause_class, "the object of close");
+    no_grad_guard *guard = td_lua_object_check(L, 1, &guard_class, "the object of close");
     td_script *script = td_lua_script(L);
-    if (pause->active && pause->object.maker == script->serial)
-        script->no_grad = pause->before;
-    pause->active = false;
+    if (guard->active && guard->object.script_serial == script->serial)
+        script->no_grad = guard->before;
+    guard->active = false;
     return 0;
 }
 
-static const td_lua_class pause_class = {
+static const td_lua_class guard_class = {
     .name = "no_grad",
-    .size = sizeof(pause_object),
-    .methods = (const luaL_Reg[]){{"close", close_pause}, {NULL, NULL}},
-    .metamethods = (const luaL_Reg[]){{"__close", close_pause}, {NULL, NULL}},
+    .size = sizeof(no_grad_guard),
+    .methods = (const luaL_Reg[]){{"close", close_guard}, {NULL, NULL}},
+    .metamethods = (const luaL_Reg[]){{"__close", close_guard}, {NULL, NULL}},
 };
 
 void td_lua_push_no_grad(lua_State *L)
 {
     td_script *script = td_lua_script(L);
-    pause_object *pause = td_lua_object_new(L, &pause_class);
-    pause->active = true;
-    pause->before = script->no_grad;
+    no_grad_guard *guard = td_lua_object_new(L, &guard_class);
+    guard->active = true;
+    guard->before = script->no_grad;
     script->no_grad = true;
 }
 
@@ -163,7 +163,7 @@ void td_lua_check_body(lua_State *L)
         td_lua_fail_type(L, 1, "the argument", "a function");
 }
 
-int td_lua_give_or_enclose(lua_State *L)
+int td_lua_return_or_run_body(lua_State *L)
 {
     if (lua_gettop(L) == 1)
         return 1;
@@ -183,16 +183,16 @@ static int open_context(lua_State *L)
     c->context = td_context_ref(context);
     TD_RESERVE(own->open, own->open_capacity, own->open_count + 1);
     own->open[own->open_count++] = td_context_ref(context);
-    return td_lua_give_or_enclose(L);
+    return td_lua_return_or_run_body(L);
 }
 
 static int no_grad(lua_State *L)
 {
     td_lua_check_body(L);
     td_lua_push_no_grad(L);
-    return td_lua_give_or_enclose(L);
+    return td_lua_return_or_run_body(L);
 }
 
-const td_lua_part td_lua_part_contexts = {
+const td_lua_module td_lua_module_contexts = {
     .functions = (const luaL_Reg[]){{"context", open_context}, {"no_grad", no_grad}, {NULL, NULL}},
 };

@@ -169,7 +169,7 @@ static int call_forward(lua_State *L)
     return record(L, LUA_OK, count);
 }
 
-static void push_part(lua_State *L, const char *key)
+static void push_function_option(lua_State *L, const char *key)
 {
     if (!td_lua_push_option(L, 1, key) || !lua_isfunction(L, -1))
         td_lua_fail(L, TD_INVALID, "custom_function needs a table with a function as '%s'", key);
@@ -182,12 +182,12 @@ static int custom_function(lua_State *L)
     const char *name = td_lua_text_option(L, 1, "name");
     name = lua_pushstring(L, name ? name : "custom_function");
     TD_LUA_TRY(L, td_name_check(name, &err));
-    push_part(L, "forward");
-    push_part(L, "backward");
+    push_function_option(L, "forward");
+    push_function_option(L, "backward");
     lua_pushcclosure(L, call_forward, 3);
     return 1;
 }
 
-const td_lua_part td_lua_part_custom = {
+const td_lua_module td_lua_module_custom = {
     .functions = (const luaL_Reg[]){{"custom_function", custom_function}, {NULL, NULL}},
 };

@@ -1,4 +1,4 @@
-/* The end of a script's references: dropped in batches, or handed to its caller. */
+/* Drops a script's references in batches, and forks those that it returns for its caller. */
 #include <stdio.h>
 #include <string.h>
 
@@ -8,7 +8,7 @@
 
 enum {
     BATCH = 1000,
-    MAX_HANDED_OVER = 4096,
+    MAX_FORKS = 4096,
 };
 
 typedef struct td_lua_drops {
@@ -34,9 +34,9 @@ static bool has_room(const batch *b, const char *worker, bool siblings)
 
 static void drop(td_lua_state *state, const char *worker, const char *key, bool siblings)
 {
-    td_rpc *here = state->lua->functions->rpc;
-    if (td_is_this_worker(here->store, worker)) {
-        td_refs_drop(here->store, key, siblings);
+    td_rpc *rpc = state->lua->functions->rpc;
+    if (td_is_this_worker(rpc->store, worker)) {
+        td_refs_drop(rpc->store, key, siblings);
         return;
     }
     batch *b = state->drops;
@@ -45,7 +45,7 @@ static void drop(td_lua_state *state, const char *worker, const char *key, bool 
     if (!b) {
         b = TD_NEW(batch);
         snprintf(b->worker, sizeof b->worker, "%s", worker);
-        b->message = td_message_new(here, TD__ENVELOPE__BODY_DROP);
+        b->message = td_message_new(rpc, TD__ENVELOPE__BODY_DROP);
         b->message->envelope->drop->handles = td_message_pointers(b->message, BATCH);
         b->message->envelope->drop->missing_ok = true;
         b->message->envelope->drop->siblings = siblings;
@@ -103,66 +103,66 @@ void td_lua_send_drops(td_lua_state *state, td_script *script)
     }
 }
 
-/* ---- Handing over */
+/* ---- References in the results */
 
-typedef struct td_lua_handover {
+typedef struct td_lua_fork {
     td_peer_call call;
     char worker[TD_WORKER_SIZE];
     char id[TD_ID_SIZE];
-    struct td_lua_handover *next;
-} handover;
+    struct td_lua_fork *next;
+} result_fork;
 
 static td_status fork_result(td_script *script, td_value *value, td_error *err)
 {
-    td_rpc *here = script->state->lua->functions->rpc;
-    handover *h = TD_NEW(handover);
-    h->next = script->handover;
-    script->handover = h;
-    td_id_next(&here->store->ids, h->id);
+    td_rpc *rpc = script->state->lua->functions->rpc;
+    result_fork *f = TD_NEW(result_fork);
+    f->next = script->forks;
+    script->forks = f;
+    td_id_next(&rpc->store->ids, f->id);
     const char *key = NULL;
-    TD_TRY(td_reference_split(value->string, h->worker, &key, err));
+    TD_TRY(td_reference_split(value->string, f->worker, &key, err));
 
-    td_message *message = td_message_new(here, TD__ENVELOPE__BODY_FORK);
+    td_message *message = td_message_new(rpc, TD__ENVELOPE__BODY_FORK);
     td_message_set_context(message, script->context, true);
     Td__Fork *body = message->envelope->fork;
     body->handle = handle_for(message, key);
     body->keep = TD_MESSAGE_PART(message, Td__Keep, td__keep);
-    body->keep->id = td_message_text(message, h->id);
+    body->keep->id = td_message_text(message, f->id);
     free(value->string);
-    value->string = td_format("%s:%s", h->worker, h->id);
-    return td_peer_call_start(&h->call, script->task, h->worker, message, TD__ENVELOPE__BODY_KEPT,
+    value->string = td_format("%s:%s", f->worker, f->id);
+    return td_peer_call_start(&f->call, script->task, f->worker, message, TD__ENVELOPE__BODY_KEPT,
                               err);
 }
 
-static td_status hand_over(td_script *script, td_value *value, size_t *count, td_error *err)
+static td_status fork_results(td_script *script, td_value *value, size_t *count, td_error *err)
 {
     for (size_t i = 0; td_value_has_items(value) && i < value->count; i++)
-        TD_TRY(hand_over(script, &value->items[i], count, err));
+        TD_TRY(fork_results(script, &value->items[i], count, err));
     if (value->kind != TD_VALUE_REFERENCE || value->variable != TD_LUA_NEEDS_HOLDER)
         return TD_OK;
     value->variable = 0;
-    if (++*count > MAX_HANDED_OVER)
-        return td_fail(err, TD_LIMIT, "the results have over %d references", MAX_HANDED_OVER);
+    if (++*count > MAX_FORKS)
+        return td_fail(err, TD_LIMIT, "the results have over %d references", MAX_FORKS);
     return fork_result(script, value, err);
 }
 
-td_status td_lua_hand_over(td_script *script, td_error *err)
+td_status td_lua_fork_results(td_script *script, td_error *err)
 {
     size_t count = 0;
-    return hand_over(script, &script->results.value, &count, err);
+    return fork_results(script, &script->results.value, &count, err);
 }
 
-void td_lua_take_back(td_script *script)
+void td_lua_drop_forks(td_script *script)
 {
-    for (const handover *h = script->handover; h; h = h->next)
-        td_lua_drop(script->state, h->worker, h->id);
+    for (const result_fork *f = script->forks; f; f = f->next)
+        td_lua_drop(script->state, f->worker, f->id);
 }
 
-void td_lua_handover_free(handover *h)
+void td_lua_forks_free(result_fork *f)
 {
-    while (h) {
-        TD_AUTO_FREE handover *ended = h;
+    while (f) {
+        TD_AUTO_FREE result_fork *ended = f;
         td_peer_call_clear(&ended->call);
-        h = ended->next;
+        f = ended->next;
     }
 }

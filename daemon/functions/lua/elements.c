@@ -1,4 +1,4 @@
-/* A tensor's elements as Lua's numbers, lists and text. */
+/* item, tolist and tostring, which give a tensor's elements as Lua numbers, lists and text. */
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -79,7 +79,7 @@ static int tolist_now(lua_State *L, int status, lua_KContext copied)
 {
     luaL_checkstack(L, TD_MAX_RANK + 4, NULL);
     push_list(L, take_copy(L, copied), 0, 0);
-    td_lua_breathe(L);
+    td_lua_check_slice(L);
     return 1;
 }
 
@@ -151,11 +151,11 @@ int td_lua_tensor_text(lua_State *L)
     luaL_buffinit(L, &out);
     add_list(&out, tensor, 0, 0, &room);
     luaL_pushresult(&out);
-    td_lua_breathe(L);
+    td_lua_check_slice(L);
     return 1;
 }
 
-const td_lua_part td_lua_part_elements = {
+const td_lua_module td_lua_module_elements = {
     .tensor_methods =
         (const luaL_Reg[]){{"item", td_lua_tensor_item}, {"tolist", tolist}, {NULL, NULL}},
 };

@@ -1,4 +1,4 @@
-/* Lua functions, as the rest of the daemon sees them. Loop thread only. */
+/* Compiles and defines user functions in Lua, for the rest of the daemon. Loop thread only. */
 #pragma once
 
 #include "daemon/functions/function.h"

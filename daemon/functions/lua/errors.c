@@ -1,4 +1,4 @@
-/* Errors are strings, as Lua's own are. A script that ends with one fails with its traceback. */
+/* Raises errors, which are strings as Lua's own are, and fails a script with its traceback. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-/* A Lua source as a user function: its arguments are `...`, and what it returns is the result. */
+/* Runs Lua source as a user function. Its arguments are `...`, and it returns the results. */
 #include <inttypes.h>
 #include <stdio.h>
 

@@ -1,4 +1,4 @@
-/* Requests that a script sends. Each is a future, and a call that blocks waits for its own. */
+/* Sends a script's requests. Each is a future, and a call that blocks waits for its own. */
 #include <stdio.h>
 
 #include "common/clock.h"
@@ -14,7 +14,7 @@ static void uncharge(td_lua_future *future)
     future->charge = 0;
 }
 
-static void let_go(td_lua_future *future)
+static void clear_call(td_lua_future *future)
 {
     uncharge(future);
     td_peer_call_clear(&future->call);
@@ -25,7 +25,7 @@ static void on_done(td_peer_call *call, const td_error *failure)
     td_lua_future *future = TD_CONTAINER(call, td_lua_future, call);
     td_lua_state *state = future->object.state;
     future->done = true;
-    td_lua_loans_free(TD_TAKE(future->loans));
+    td_lua_temp_keys_free(TD_TAKE(future->temp_keys));
     td_print_relay_free(TD_TAKE(future->prints));
     if (failure) {
         future->status = failure->status;
@@ -33,22 +33,22 @@ static void on_done(td_peer_call *call, const td_error *failure)
         future->relayed = call->answered;
         if (!call->answered && future->reply->discard)
             future->reply->discard(future);
-        let_go(future);
+        clear_call(future);
     }
     for (size_t i = 0; call->response && i < call->response->count; i++)
-        state->debt += td_tensor_bytes(call->response->tensors[i]);
+        state->external_bytes += td_tensor_bytes(call->response->tensors[i]);
     td_queue_wake(&future->waiters, NULL);
-    luaL_unref(state->L, LUA_REGISTRYINDEX, future->anchor);
+    luaL_unref(state->L, LUA_REGISTRYINDEX, future->registry_ref);
 }
 
-static void on_news(td_peer_call *call, const Td__Envelope *news)
+static void on_progress(td_peer_call *call, const Td__Envelope *partial)
 {
     td_lua_future *future = TD_CONTAINER(call, td_lua_future, call);
-    td_print_relay_pass(&future->prints, call, &future->object.state->request, news);
+    td_print_relay_pass(&future->prints, call, &future->object.state->request, partial);
 }
 
-/* One in flight is anchored, and is settled again after its task has ended. */
-static void settle(td_lua_object *object)
+/* One in flight is in the registry, and is detached again after its task has ended. */
+static void detach(td_lua_object *object)
 {
     td_lua_future *future = (td_lua_future *)object;
     if (!future->done)
@@ -59,7 +59,7 @@ static void settle(td_lua_object *object)
         future->status = TD_NOT_FOUND;
         future->message = td_strdup("the future ended with the script that made it");
     }
-    let_go(future);
+    clear_call(future);
 }
 
 static void release(td_lua_object *object)
@@ -81,7 +81,7 @@ static void charge(lua_State *L, td_lua_future *future, const td_message *messag
     }
     future->charge = size;
     state->used += size;
-    state->debt += size;
+    state->external_bytes += size;
 }
 
 td_lua_future *td_lua_send(lua_State *L, const char *worker, const td_lua_reply *reply,
@@ -103,20 +103,20 @@ td_lua_future *td_lua_send(lua_State *L, const char *worker, const td_lua_reply 
     lua_setiuservalue(L, -2, 1);
     charge(L, future, script->message);
     lua_pushvalue(L, -1);
-    future->anchor = luaL_ref(L, LUA_REGISTRYINDEX);
+    future->registry_ref = luaL_ref(L, LUA_REGISTRYINDEX);
 
-    future->call = (td_peer_call){.done = on_done, .progress = on_news, .background = true};
+    future->call = (td_peer_call){.done = on_done, .progress = on_progress, .background = true};
     if (timeout > 0)
         future->call.deadline =
             td_deadline_after((uint64_t)(TD_MIN(timeout, 1e10) * TD_SECOND) + 1);
     td_error err;
     if (td_peer_call_start(&future->call, script->task, worker, TD_TAKE(script->message),
                            reply->body, &err) != TD_OK) {
-        luaL_unref(L, LUA_REGISTRYINDEX, future->anchor);
+        luaL_unref(L, LUA_REGISTRYINDEX, future->registry_ref);
         td_lua_raise(L, &err);
     }
     future->done = false;
-    future->loans = TD_TAKE(script->loans);
+    future->temp_keys = TD_TAKE(script->temp_keys);
     return future;
 }
 
@@ -134,7 +134,7 @@ static void decode(lua_State *L, td_lua_future *future)
     lua_setiuservalue(L, at, 1);
     lua_settop(L, at);
     future->result_count = count;
-    let_go(future);
+    clear_call(future);
 }
 
 /* Pushes the results of the future on top, which is done. */
@@ -232,10 +232,10 @@ static const td_lua_class future_class = {
     .name = "future",
     .size = sizeof(td_lua_future),
     .methods = (const luaL_Reg[]){{"wait", wait_method}, {"done", done_method}, {NULL, NULL}},
-    .settle = settle,
+    .detach = detach,
     .release = release,
 };
 
-const td_lua_part td_lua_part_futures = {
+const td_lua_module td_lua_module_futures = {
     .functions = (const luaL_Reg[]){{"wait_all", wait_all}, {NULL, NULL}},
 };

@@ -1,4 +1,4 @@
-/* Groups. Each method is a request to this worker, as a client's would be. */
+/* td.group, td.barrier and a group's collectives. Each method is a request to this worker. */
 #include <stdio.h>
 #include <string.h>
 
@@ -141,7 +141,7 @@ static lua_group *check_group(lua_State *L)
     return td_lua_object_check(L, 1, &group_class, "the object of a group's method");
 }
 
-/* A collective takes the next id even if it is never sent, so the members stay in step. */
+/* A collective takes the next id even if it is never sent, so that all members' ids agree. */
 static Td__Member *member_of(lua_State *L, td_message *message, bool is_collective)
 {
     lua_group *g = check_group(L);
@@ -350,7 +350,7 @@ static const td_lua_class group_class = {
     .release = release,
 };
 
-const td_lua_part td_lua_part_groups = {
+const td_lua_module td_lua_module_groups = {
     .functions =
         (const luaL_Reg[]){
             {"group", form_group},

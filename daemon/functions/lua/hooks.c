@@ -199,7 +199,7 @@ const td_lua_class td_lua_hook_class = {
 static const luaL_Reg methods[] = {
     {"register_hook", register_hook}, {"retain_grad", retain_grad}, {NULL, NULL}};
 
-const td_lua_part td_lua_part_hooks = {
+const td_lua_module td_lua_module_hooks = {
     .functions =
         (const luaL_Reg[]){{"hooks", list_hooks}, {"remove_hook", remove_hook}, {NULL, NULL}},
     .tensor_methods = methods,

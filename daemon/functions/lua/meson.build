@@ -1,5 +1,6 @@
 functions_sources += files(
   'autograd.c',
+  'bindings.c',
   'callback.c',
   'calls.c',
   'checkpoints.c',
@@ -18,7 +19,6 @@ functions_sources += files(
   'nodes.c',
   'objects.c',
   'ops.c',
-  'parts.c',
   'patterns.c',
   'profiles.c',
   'pushing.c',

@@ -1,22 +1,22 @@
-/* The message that a script is writing. */
+/* Builds the message of the request that a script is about to send. */
 #include "daemon/functions/lua/references.h"
 #include "daemon/functions/lua/values.h"
 #include "daemon/rpc/values.h"
 #include "daemon/store/refs.h"
 
 /* A key that a tensor has for the length of one request. */
-typedef struct td_lua_loans {
+typedef struct td_lua_temp_key {
     td_store *store;
     char key[TD_ID_SIZE];
-    struct td_lua_loans *next;
-} loan;
+    struct td_lua_temp_key *next;
+} temp_key;
 
-void td_lua_loans_free(loan *loans)
+void td_lua_temp_keys_free(temp_key *temp_keys)
 {
-    while (loans) {
-        td_refs_drop(loans->store, loans->key, false);
-        TD_AUTO_FREE loan *ended = loans;
-        loans = ended->next;
+    while (temp_keys) {
+        td_refs_drop(temp_keys->store, temp_keys->key, false);
+        TD_AUTO_FREE temp_key *ended = temp_keys;
+        temp_keys = ended->next;
     }
 }
 
@@ -25,8 +25,8 @@ td_message *td_lua_message(lua_State *L, Td__Envelope__BodyCase body)
     td_script *script = td_lua_script(L);
     td_lua_check_running(L);
     td_message_unref(TD_TAKE(script->message));
-    td_lua_loans_free(TD_TAKE(script->loans));
-    td_lua_pay_debt(L);
+    td_lua_temp_keys_free(TD_TAKE(script->temp_keys));
+    td_lua_maybe_collect(L);
     script->message = td_message_new(td_lua_functions(L)->rpc, body);
     td_message_set_context(script->message, td_lua_context(L), script->no_grad);
     return script->message;
@@ -54,7 +54,7 @@ void td_lua_add_values(lua_State *L, const td_bundle *list)
     }
 }
 
-static const char *lend_key(lua_State *L, const td_lua_tensor *x)
+static const char *bind_temp_key(lua_State *L, const td_lua_tensor *x)
 {
     td_script *script = td_lua_script(L);
     td_store *store = td_lua_store(L);
@@ -67,13 +67,13 @@ static const char *lend_key(lua_State *L, const td_lua_tensor *x)
         td_cell_fill(cell, &bundle, &bundle.value, context);
         td_bundle_clear(&bundle);
     }
-    loan *lent = TD_NEW(loan);
-    *lent = (loan){store, .next = script->loans};
-    script->loans = lent;
-    td_id_next(&store->ids, lent->key);
-    td_refs_bind(store, lent->key, cell, (td_lifetime){0});
+    temp_key *bound = TD_NEW(temp_key);
+    *bound = (temp_key){store, .next = script->temp_keys};
+    script->temp_keys = bound;
+    td_id_next(&store->ids, bound->key);
+    td_refs_bind(store, bound->key, cell, (td_lifetime){0});
     td_cell_unref(cell);
-    return lent->key;
+    return bound->key;
 }
 
 Td__Handle *td_lua_handle(lua_State *L, int index, const char *what)
@@ -85,6 +85,6 @@ Td__Handle *td_lua_handle(lua_State *L, int index, const char *what)
         td_lua_fail_type(L, index, what, "a tensor or a reference");
     Td__Handle *handle = TD_MESSAGE_PART(message, Td__Handle, td__handle);
     handle->worker = td_message_text(message, x ? message->rpc->store->name : reference->worker);
-    handle->key = td_message_text(message, x ? lend_key(L, x) : reference->key);
+    handle->key = td_message_text(message, x ? bind_temp_key(L, x) : reference->key);
     return handle;
 }

@@ -1,4 +1,4 @@
-/* The worker's named values, which are all that lasts from one call to the next. */
+/* td.get and td.set, for the worker's named values. Only those last from one call to the next. */
 #include "common/clock.h"
 #include "daemon/functions/lua/references.h"
 #include "daemon/store/gradient.h"
@@ -17,9 +17,9 @@ bool td_lua_push_local(lua_State *L, const char *key)
     td_bundle *copy = td_lua_scratch(L);
     TD_LUA_TRY(L, td_cell_read(cell, td_lua_recording(L), copy, &copy->value, &err));
     /* The worker keeps these tensors anyway, so they are no reason to collect. */
-    uint64_t debt = td_lua_state_of(L)->debt;
+    uint64_t external_bytes = td_lua_state_of(L)->external_bytes;
     td_lua_push_value(L, copy, &copy->value);
-    td_lua_state_of(L)->debt = debt;
+    td_lua_state_of(L)->external_bytes = external_bytes;
     td_lua_scratch(L);
     return true;
 }
@@ -81,7 +81,7 @@ static int set(lua_State *L)
     int64_t expires = td_deadline_after(td_lua_ttl_option(L, 3));
     const td_holder *earlier = td_refs_find(store, name);
     if (earlier && td_cell_tensor(earlier->cell))
-        td_lua_state_of(L)->debt += td_tensor_bytes(td_cell_tensor(earlier->cell));
+        td_lua_state_of(L)->external_bytes += td_tensor_bytes(td_cell_tensor(earlier->cell));
     if (lua_isnil(L, 2)) {
         td_refs_drop(store, name, false);
         return 0;
@@ -103,6 +103,6 @@ static int set(lua_State *L)
     return 1;
 }
 
-const td_lua_part td_lua_part_names = {
+const td_lua_module td_lua_module_names = {
     .functions = (const luaL_Reg[]){{"get", get}, {"set", set}, {NULL, NULL}},
 };

@@ -218,7 +218,7 @@ const td_lua_class td_lua_node_class = {
     .metamethods = td_lua_id_metamethods,
 };
 
-const td_lua_part td_lua_part_nodes = {
+const td_lua_module td_lua_module_nodes = {
     .functions = (const luaL_Reg[]){{"node", node}, {"prioritize", prioritize}, {NULL, NULL}},
     .tensor_properties = (const luaL_Reg[]){{"grad_fn", grad_fn}, {NULL, NULL}},
 };

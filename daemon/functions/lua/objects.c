@@ -1,19 +1,19 @@
-/* Objects. The interpreter lists them, so that what they hold goes when the script ends, without
- * waiting for the collector. A userdata holds only a pointer to its object, since Lua frees it even
- * when it has had no memory or stack left to run the finalizer. */
+/* The C objects behind userdata. The interpreter lists them, so that what they hold goes when the
+ * script ends, without waiting for the collector. A userdata holds only a pointer to its object,
+ * since Lua frees it even when it has had no memory or stack left to run the finalizer. */
 #include <utlist.h>
 
 #include "daemon/functions/lua/script.h"
 
-/* What is left waits among the shells for its userdata's end. */
+/* The struct itself stays in `released` until its userdata is collected. */
 static void release(td_lua_object *object)
 {
     const td_lua_class *class = TD_TAKE(object->class);
     td_lua_state *state = object->state;
     DL_DELETE(state->objects, object);
-    DL_APPEND(state->shells, object);
-    if (class->settle)
-        class->settle(object);
+    DL_APPEND(state->released, object);
+    if (class->detach)
+        class->detach(object);
     if (class->release)
         class->release(object);
     state->used -= class->size;
@@ -25,7 +25,7 @@ static int collect(lua_State *L)
     if (object->class)
         release(object);
     // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it is in that list, so has neighbours
-    DL_DELETE(object->state->shells, object);
+    DL_DELETE(object->state->released, object);
     free(object);
     return 0;
 }
@@ -101,11 +101,12 @@ td_lua_object *td_lua_object_before(const td_lua_state *state, const td_lua_obje
     return before->serial > since ? before : NULL;
 }
 
-void td_lua_objects_settle(td_lua_state *state, uint64_t maker)
+void td_lua_objects_detach(td_lua_state *state, uint64_t script_serial)
 {
-    for (td_lua_object *object = NULL; (object = td_lua_object_before(state, object, maker));) {
-        if (object->maker == maker && object->class->settle)
-            object->class->settle(object);
+    for (td_lua_object *object = NULL;
+         (object = td_lua_object_before(state, object, script_serial));) {
+        if (object->script_serial == script_serial && object->class->detach)
+            object->class->detach(object);
     }
 }
 
@@ -115,9 +116,9 @@ void td_lua_objects_release(td_lua_state *state)
         release(state->objects);
 }
 
-void td_lua_shells_free(td_lua_state *state)
+void td_lua_objects_free(td_lua_state *state)
 {
-    td_lua_object *shell = NULL, *following = NULL;
-    DL_FOREACH_SAFE(state->shells, shell, following)
-        free(shell);
+    td_lua_object *object = NULL, *following = NULL;
+    DL_FOREACH_SAFE(state->released, object, following)
+        free(object);
 }

@@ -14,7 +14,7 @@ static int finish(lua_State *L, int code, lua_KContext makes_leaves)
     td_op_run_clear(op_run);
     for (int i = 1; makes_leaves && i <= count; i++)
         td_lua_make_leaf(L, td_lua_check_tensor(L, i, "a leaf"));
-    td_lua_breathe(L);
+    td_lua_check_slice(L);
     return count;
 }
 
@@ -41,7 +41,7 @@ static int apply(lua_State *L, const char *op, const td_call_options *options)
     td_op_run *op_run = &script->op_run;
     td_lua_check_running(L);
     td_op_run_clear(op_run);
-    td_lua_pay_debt(L);
+    td_lua_maybe_collect(L);
     td_lua_read(L, 1, lua_gettop(L), TD_LUA_ARGUMENTS, td_lua_recording(L), &op_run->arguments);
     bool makes_leaves = take_requires_grad(L, &op_run->arguments.value);
     op_run->keeps_failure = true;
@@ -127,7 +127,7 @@ CONVERSION(int32, "int32")
 CONVERSION(boolean, "bool")
 CONVERSION(cpu, "cpu")
 
-const td_lua_part td_lua_part_ops = {
+const td_lua_module td_lua_module_ops = {
     .functions = (const luaL_Reg[]){{"tensor", tensor}, {"rep", rep}, {NULL, NULL}},
     .tensor_methods =
         (const luaL_Reg[]){

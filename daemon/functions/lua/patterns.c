@@ -9,7 +9,7 @@ enum {
     MAX_NESTING = 200,
 };
 
-typedef struct rehearsal {
+typedef struct dry_run {
     const td_search *search;
     int64_t steps; /* that are left */
     bool malformed;
@@ -19,28 +19,28 @@ typedef struct rehearsal {
         const char *start, *end; /* `end` is NULL while it is open */
         bool is_position;
     } captures[MAX_CAPTURES];
-} rehearsal;
+} dry_run;
 
-static const char *malformed(rehearsal *r)
+static const char *malformed(dry_run *r)
 {
     r->malformed = true;
     return NULL;
 }
 
-static bool goes_on(const rehearsal *r)
+static bool goes_on(const dry_run *r)
 {
     return r->steps > 0 && !r->malformed;
 }
 
-static bool is_in_class(unsigned char c, unsigned char message)
+static bool is_in_class(unsigned char c, unsigned char letter)
 {
-    static const char messages[] = "acdglpsuwx";
+    static const char letters[] = "acdglpsuwx";
     static int (*const tests[])(int) = {isalpha, iscntrl, isdigit, isgraph, islower,
                                         ispunct, isspace, isupper, isalnum, isxdigit};
-    const char *found = message ? strchr(messages, tolower(message)) : NULL;
+    const char *found = letter ? strchr(letters, tolower(letter)) : NULL;
     if (!found)
-        return c == message;
-    return (tests[found - messages](c) != 0) != (isupper(message) != 0);
+        return c == letter;
+    return (tests[found - letters](c) != 0) != (isupper(letter) != 0);
 }
 
 /* The set lies between `p` and `end`, without its brackets. */
@@ -63,7 +63,7 @@ static bool is_in_set(unsigned char c, const char *p, const char *end)
 }
 
 /* The end of the character, class or set at `p`. */
-static const char *item_end(rehearsal *r, const char *p)
+static const char *item_end(dry_run *r, const char *p)
 {
     const char *end = r->search->pattern_end;
     if (*p == '%')
@@ -79,7 +79,7 @@ static const char *item_end(rehearsal *r, const char *p)
     return malformed(r);
 }
 
-static bool item_matches(rehearsal *r, const char *s, const char *p, const char *end)
+static bool item_matches(dry_run *r, const char *s, const char *p, const char *end)
 {
     r->steps -= end - p;
     if (s == r->search->text_end || r->steps <= 0)
@@ -91,9 +91,9 @@ static bool item_matches(rehearsal *r, const char *s, const char *p, const char 
 }
 
 /* Each of these gives the end of a match of the rest of the pattern at `s`, or NULL. */
-static const char *match(rehearsal *r, const char *s, const char *p);
+static const char *match(dry_run *r, const char *s, const char *p);
 
-static const char *match_repeated(rehearsal *r, const char *s, const char *p, const char *end)
+static const char *match_repeated(dry_run *r, const char *s, const char *p, const char *end)
 {
     const char *found = NULL;
     if (*end == '-') {
@@ -109,7 +109,7 @@ static const char *match_repeated(rehearsal *r, const char *s, const char *p, co
     return found;
 }
 
-static const char *match_capture(rehearsal *r, const char *s, const char *p)
+static const char *match_capture(dry_run *r, const char *s, const char *p)
 {
     if (*p == '(') {
         if (r->capture_count == MAX_CAPTURES)
@@ -134,7 +134,7 @@ static const char *match_capture(rehearsal *r, const char *s, const char *p)
     return found;
 }
 
-static const char *skip_balanced(rehearsal *r, const char *s, char open, char close)
+static const char *skip_balanced(dry_run *r, const char *s, char open, char close)
 {
     if (s == r->search->text_end || *s != open)
         return NULL;
@@ -147,7 +147,7 @@ static const char *skip_balanced(rehearsal *r, const char *s, char open, char cl
     return NULL;
 }
 
-static const char *skip_copy(rehearsal *r, const char *s, int index)
+static const char *skip_copy(dry_run *r, const char *s, int index)
 {
     if (index < 0 || index >= r->capture_count || !r->captures[index].end)
         return malformed(r);
@@ -159,7 +159,7 @@ static const char *skip_copy(rehearsal *r, const char *s, int index)
 }
 
 /* Takes %b, %f or a back reference at `*p`, and gives the text after it. */
-static const char *skip_special(rehearsal *r, const char *s, const char **p)
+static const char *skip_special(dry_run *r, const char *s, const char **p)
 {
     char kind = (*p)[1];
     const char *rest = *p += 2;
@@ -179,7 +179,7 @@ static const char *skip_special(rehearsal *r, const char *s, const char **p)
                : NULL;
 }
 
-static const char *match_items(rehearsal *r, const char *s, const char *p)
+static const char *match_items(dry_run *r, const char *s, const char *p)
 {
     const char *last = r->search->pattern_end;
     for (r->steps--; s && goes_on(r); r->steps--) {
@@ -208,7 +208,7 @@ static const char *match_items(rehearsal *r, const char *s, const char *p)
     return NULL;
 }
 
-static const char *match(rehearsal *r, const char *s, const char *p)
+static const char *match(dry_run *r, const char *s, const char *p)
 {
     if (r->nesting > MAX_NESTING)
         return malformed(r);
@@ -220,7 +220,7 @@ static const char *match(rehearsal *r, const char *s, const char *p)
 
 bool td_search_is_bounded(const td_search *search, const char *start, int64_t steps)
 {
-    rehearsal r = {search, steps};
+    dry_run r = {search, steps};
     const char *previous = NULL; /* a match may not end where the last one did */
     for (int64_t matches = 0; goes_on(&r) && matches < search->most_matches;) {
         r.capture_count = 0;

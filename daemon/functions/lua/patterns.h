@@ -1,6 +1,6 @@
-/* Lua's matcher cannot be interrupted, and some patterns take it for ever. So a search is first
- * rehearsed here, counting the steps. A malformed pattern ends the rehearsal where the real search
- * will report it. */
+/* Bounds the cost of a pattern search. Lua's matcher cannot be interrupted, and some patterns take
+ * it for ever. So a search is first run here without results, counting the steps. A malformed
+ * pattern ends this dry run where the real search will report it. */
 #pragma once
 
 #include <stdbool.h>

@@ -118,7 +118,7 @@ static int push_result(lua_State *L)
 }
 
 /* Protected, since the script's memory limit does not count what is freed here. */
-static int give_result(lua_State *L, int code, lua_KContext unused)
+static int return_result(lua_State *L, int code, lua_KContext unused)
 {
     profile_object *p = td_lua_object_check(L, 1, &profile_class, "the profile");
     lua_pushcfunction(L, push_result);
@@ -126,7 +126,7 @@ static int give_result(lua_State *L, int code, lua_KContext unused)
     code = lua_pcall(L, 1, 1, 0);
     free_result(&p->object);
     p->busy = false;
-    td_lua_breathe(L);
+    td_lua_check_slice(L);
     return code == LUA_OK ? 1 : lua_error(L);
 }
 
@@ -145,7 +145,7 @@ static int start_result(lua_State *L, bool wants_text)
     p->busy = true;
     p->wants_text = wants_text;
     td_task_offload(td_lua_task(L), make_result, NULL, p);
-    return lua_yieldk(L, 0, 0, give_result);
+    return lua_yieldk(L, 0, 0, return_result);
 }
 
 static int summary(lua_State *L)
@@ -164,7 +164,7 @@ static const td_lua_class profile_class = {
     .methods =
         (const luaL_Reg[]){{"stop", stop}, {"summary", summary}, {"trace", trace}, {NULL, NULL}},
     .metamethods = (const luaL_Reg[]){{"__close", stop}, {NULL, NULL}},
-    .settle = end_recording,
+    .detach = end_recording,
     .release = free_result,
 };
 
@@ -230,9 +230,9 @@ static int start_span(lua_State *L)
     td_lua_check_body(L);
     check_open_spans(L);
     td_span_enter(td_lua_task(L), td_lua_object_new(L, &span_class), "span", name);
-    return td_lua_give_or_enclose(L);
+    return td_lua_return_or_run_body(L);
 }
 
-const td_lua_part td_lua_part_profiles = {
+const td_lua_module td_lua_module_profiles = {
     .functions = (const luaL_Reg[]){{"profile", start_profile}, {"span", start_span}, {NULL, NULL}},
 };

@@ -1,4 +1,4 @@
-/* Bundles into Lua's values. */
+/* Converts the worker's values to Lua values on the stack. */
 #include "daemon/functions/lua/references.h"
 #include "daemon/functions/lua/values.h"
 #include "daemon/ops/basic.h"
@@ -8,7 +8,7 @@ typedef struct pusher {
     const td_bundle *bundle;
     const td_invocation *invocation; /* for arguments */
     size_t leaves;                   /* of the invocation's, how many have been passed */
-    bool adopts;                     /* for results */
+    bool owns_references;            /* for results */
     td_context *context;
 } pusher;
 
@@ -60,7 +60,7 @@ static void push_reference(pusher *p, const td_value *value)
     bool is_new = false;
     td_lua_reference *reference = td_lua_push_reference(p->L, value->string, &is_new);
     reference->given |= p->invocation != NULL;
-    if (is_new && p->adopts)
+    if (is_new && p->owns_references)
         td_lua_reference_own(reference, p->context);
 }
 
@@ -118,7 +118,7 @@ int td_lua_push_items(lua_State *L, const td_bundle *list)
 
 int td_lua_push_results(lua_State *L, const td_bundle *list, td_context *context)
 {
-    return push_all(&(pusher){L, list, .adopts = true, .context = context});
+    return push_all(&(pusher){L, list, .owns_references = true, .context = context});
 }
 
 int td_lua_push_arguments(lua_State *L, const td_invocation *invocation)

@@ -1,4 +1,4 @@
-/* Lua's values into bundles. It runs no Lua code, so tables count for what they really hold. */
+/* Converts Lua values to the worker's. It runs no Lua code, so it ignores tables' metamethods. */
 #include <string.h>
 
 #include "common/text.h"
@@ -186,5 +186,5 @@ void td_lua_read(lua_State *L, int first, int last, td_lua_reading reading, td_c
         read_value(&r, i, 0, &list->value.items[list->value.count++]);
     if (keywords)
         read_items(&r, last, 0, &list->value);
-    td_lua_breathe(L);
+    td_lua_check_slice(L);
 }

@@ -62,10 +62,10 @@ void td_lua_reference_own(td_lua_reference *reference, td_context *context)
         return;
     reference->owned = true;
     reference->context = td_context_ref(context);
-    reference->object.state->debt += ASSUMED_BYTES;
+    reference->object.state->external_bytes += ASSUMED_BYTES;
 }
 
-static void settle(td_lua_object *object)
+static void detach(td_lua_object *object)
 {
     td_lua_reference *reference = (td_lua_reference *)object;
     if (reference->owned && (!reference->context || td_context_scope(reference->context)))
@@ -240,7 +240,7 @@ static const td_lua_class reference_class = {
     .metamethods = (const luaL_Reg[]){{"__index", index_reference},
                                       {"__tostring", reference_text},
                                       {NULL, NULL}},
-    .settle = settle,
+    .detach = detach,
     .release = release,
 };
 
@@ -260,7 +260,7 @@ static int is_reference(lua_State *L)
     return 1;
 }
 
-const td_lua_part td_lua_part_references = {
+const td_lua_module td_lua_module_references = {
     .functions =
         (const luaL_Reg[]){{"ref", make_reference}, {"is_ref", is_reference}, {NULL, NULL}},
     .reference_methods =

@@ -52,8 +52,8 @@ void td_lua_send_drops(td_lua_state *state, td_script *script);
 
 /* Gives the unnamed references in a script's results holders of their own, for whoever gets them.
  * That is done by the task's next continuation. */
-td_status td_lua_hand_over(td_script *script, td_error *err);
+td_status td_lua_fork_results(td_script *script, td_error *err);
 
 /* Drops those again, since nobody will get them. */
-void td_lua_take_back(td_script *script);
-void td_lua_handover_free(struct td_lua_handover *handover); /* accepts NULL */
+void td_lua_drop_forks(td_script *script);
+void td_lua_forks_free(struct td_lua_fork *forks); /* accepts NULL */

@@ -10,7 +10,7 @@
 int td_lua_original(lua_State *L)
 {
     int count = lua_tocfunction(L, lua_upvalueindex(1))(L);
-    td_lua_breathe(L);
+    td_lua_check_slice(L);
     return count;
 }
 
@@ -44,7 +44,7 @@ static int after_protected(lua_State *L, int code, lua_KContext unused)
     luaL_checkstack(L, 2, NULL);
     if (!succeeded) {
         check_not_stopped(L, code);
-        td_lua_breathe(L);
+        td_lua_check_slice(L);
     }
     lua_pushboolean(L, succeeded);
     if (succeeded || lua_isnil(L, 1)) {
@@ -129,7 +129,7 @@ static void open_base(lua_State *L)
     td_lua_replace(L, replacements);
 }
 
-/* ---- Libraries. A script gets an empty stand-in for each, so that a change can be noticed: the
+/* ---- Libraries. A script gets an empty proxy for each, so that a change can be noticed: the
  * interpreter then serves no other call. */
 
 static int change_library(lua_State *L)

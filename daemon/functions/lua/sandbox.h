@@ -27,4 +27,4 @@ int td_lua_print(lua_State *L);
 
 /* The function of that name in one list of the parts, or NULL. */
 lua_CFunction td_lua_find(size_t list, const char *name);
-#define TD_LUA_FIND(list, name) td_lua_find(offsetof(td_lua_part, list), (name))
+#define TD_LUA_FIND(list, name) td_lua_find(offsetof(td_lua_module, list), (name))

@@ -49,7 +49,7 @@ void td_script_adjust_hook(td_script *script)
         reset_period(script);
 }
 
-void td_lua_breathe(lua_State *L)
+void td_lua_check_slice(lua_State *L)
 {
     td_script *script = td_lua_script(L);
     if (td_now() > script->slice_end)
@@ -114,10 +114,10 @@ static td_status wait_for_drops(void *self, td_error *err)
 }
 
 /* Whoever gets the answer finds the script's references and contexts gone. */
-static td_status tidy(void *self, td_error *err)
+static td_status clean_up(void *self, td_error *err)
 {
     td_script *script = self;
-    td_lua_objects_settle(script->state, script->serial);
+    td_lua_objects_detach(script->state, script->serial);
     td_lua_send_drops(script->state, script);
     td_script_close_contexts(script, true);
     return td_task_then(script->task, wait_for_drops, script);
@@ -142,8 +142,8 @@ static td_status resume(void *self, td_error *err)
         td_script_stop_with_error(script, code);
         return TD_OK;
     }
-    TD_TRY(td_lua_hand_over(script, err));
-    return td_task_then(script->task, tidy, script);
+    TD_TRY(td_lua_fork_results(script, err));
+    return td_task_then(script->task, clean_up, script);
 }
 
 static void time_out(evutil_socket_t fd, short events, void *self)
@@ -159,7 +159,7 @@ static void on_ended(td_wait *watch)
     if (script->timer)
         event_free(TD_TAKE(script->timer));
     if (script->task->failure)
-        td_lua_take_back(script);
+        td_lua_drop_forks(script);
 }
 
 td_status td_script_start(td_script *script, lua_CFunction body, td_error *err)
@@ -168,7 +168,7 @@ td_status td_script_start(td_script *script, lua_CFunction body, td_error *err)
     td_lua *lua = state->lua;
     script->serial = ++lua->serial;
     script->thread = lua_newthread(state->L);
-    script->anchor = luaL_ref(state->L, LUA_REGISTRYINDEX);
+    script->registry_ref = luaL_ref(state->L, LUA_REGISTRYINDEX);
     *(td_script **)lua_getextraspace(script->thread) = script;
     lua_pushcfunction(script->thread, body);
     script->watch = (td_wait){.cancel = on_ended, .background = true};
@@ -185,13 +185,13 @@ void td_script_clear(td_script *script)
     td_bundle_clear(&script->scratch);
     td_bundle_clear(&script->results);
     td_message_unref(script->message);
-    td_lua_loans_free(script->loans);
-    td_lua_handover_free(script->handover);
+    td_lua_temp_keys_free(script->temp_keys);
+    td_lua_forks_free(script->forks);
     free(script->raised);
     if (script->thread) {
-        td_lua_objects_settle(state, script->serial);
+        td_lua_objects_detach(state, script->serial);
         td_script_close_contexts(script, false);
-        luaL_unref(state->L, LUA_REGISTRYINDEX, script->anchor);
+        luaL_unref(state->L, LUA_REGISTRYINDEX, script->registry_ref);
         /* Callbacks keep the interpreter, but should keep only the tensors that they use. */
         if (state->references > 1 && !state->request)
             lua_gc(state->L, LUA_GCCOLLECT);

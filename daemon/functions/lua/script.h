@@ -17,13 +17,14 @@ struct td_script {
     td_task *task;
     td_context *context; /* that it starts in, borrowed; may be NULL */
     bool no_grad;
-    td_continuation then; /* gets `self`, once the body has returned and all is tidy */
+    td_continuation
+        then; /* gets `self`, once the body has returned and has been cleaned up after */
     void *self;
     td_bundle results; /* the body puts them here */
 
     uint64_t serial;
     lua_State *thread;
-    int anchor;
+    int registry_ref;
     td_wait watch; /* tells when the task ends */
     struct event *timer;
     int64_t slice_end;
@@ -39,10 +40,10 @@ struct td_script {
     td_op_run op_run;
     td_bundle scratch;
     td_message *message;
-    struct td_lua_loans *loans;
+    struct td_lua_temp_key *temp_keys;
     size_t drops; /* in flight */
     td_queue dropped;
-    struct td_lua_handover *handover;
+    struct td_lua_fork *forks;
 };
 
 /* A continuation of the task. `body` runs in the coroutine, with no arguments. */
@@ -88,7 +89,7 @@ void td_lua_push_no_grad(lua_State *L);
 /* For a function that takes a body to run, or else gives a variable to close. */
 void td_lua_check_body(lua_State *L);
 /* Returns the object on top, or calls the function below it and closes the object after that. */
-int td_lua_give_or_enclose(lua_State *L);
+int td_lua_return_or_run_body(lua_State *L);
 
 /* ---- ops.c and tensors.c */
 
@@ -102,4 +103,4 @@ int td_lua_tensor_item(lua_State *L);
 /* ---- messages.c */
 
 /* Drops the keys that td_lua_handle() gave to tensors. Accepts NULL. */
-void td_lua_loans_free(struct td_lua_loans *loans);
+void td_lua_temp_keys_free(struct td_lua_temp_key *temp_keys);

@@ -26,18 +26,18 @@ typedef struct variable {
     int line; /* where a function starts */
 } variable;
 
-typedef struct parcel {
+typedef struct serializer {
     lua_State *L;
     const char *source;
     int held; /* a table with each variable's value, or the text that stands for it */
     int count;
     variable variables[MAX_VARIABLES];
-} parcel;
+} serializer;
 
 /* ---- Which variables go along */
 
 /* The name of the variable that has the function on top, or NULL. */
-static const char *find_function(const parcel *p)
+static const char *find_function(const serializer *p)
 {
     for (int i = 0; i < p->count; i++) {
         lua_rawgeti(p->L, p->held, i);
@@ -50,7 +50,7 @@ static const char *find_function(const parcel *p)
 }
 
 /* Takes the value on top. */
-static void add_variable(parcel *p, const char *name, void *id)
+static void add_variable(serializer *p, const char *name, void *id)
 {
     lua_State *L = p->L;
     for (const variable *v = p->variables; v < p->variables + p->count; v++) {
@@ -80,7 +80,7 @@ static void add_variable(parcel *p, const char *name, void *id)
     lua_rawseti(L, p->held, p->count++);
 }
 
-static void collect_variables(parcel *p)
+static void collect_variables(serializer *p)
 {
     lua_State *L = p->L;
     for (int i = 0; i < p->count; i++) {
@@ -99,7 +99,7 @@ static void collect_variables(parcel *p)
 }
 
 /* Pushes their declaration, and returns how many take their values from the arguments. */
-static int push_declaration(const parcel *p)
+static int push_declaration(const serializer *p)
 {
     luaL_Buffer text;
     luaL_buffinit(p->L, &text);
@@ -210,7 +210,7 @@ static const char *after_word(const char *source, const char *from, const char *
 }
 
 /* Pushes the text, or nil. */
-static void search_text(const parcel *p, int declaration, int original, const lua_Debug *info)
+static void search_text(const serializer *p, int declaration, int original, const lua_Debug *info)
 {
     lua_State *L = p->L;
     const char *start = find_line(p->source, info->linedefined);
@@ -238,7 +238,7 @@ static void search_text(const parcel *p, int declaration, int original, const lu
 }
 
 /* Replaces a function among the held values with its text. */
-static void find_text(parcel *p, int place, int declaration)
+static void find_text(serializer *p, int place, int declaration)
 {
     lua_State *L = p->L;
     int top = lua_gettop(L), original = top + 1, known = top + 2, key = top + 3;
@@ -271,7 +271,7 @@ static void find_text(parcel *p, int place, int declaration)
 /* ---- The script */
 
 /* The variable that is still to be written and comes first in the source, or NULL. */
-static variable *next_to_write(parcel *p)
+static variable *next_to_write(serializer *p)
 {
     variable *first = NULL;
     for (variable *v = p->variables; v < p->variables + p->count; v++) {
@@ -282,7 +282,7 @@ static variable *next_to_write(parcel *p)
 }
 
 /* Functions keep their line numbers where they can, for tracebacks. */
-static void push_script(parcel *p, int declaration, int values)
+static void push_script(serializer *p, int declaration, int values)
 {
     lua_State *L = p->L;
     luaL_Buffer text;
@@ -310,7 +310,7 @@ static void push_script(parcel *p, int declaration, int values)
 int td_lua_push_sendable(lua_State *L, int index)
 {
     luaL_checkstack(L, MAX_VARIABLES + 20, NULL);
-    parcel p = {L, td_lua_source(td_lua_state_of(L)->function)};
+    serializer p = {L, td_lua_source(td_lua_state_of(L)->function)};
     lua_newtable(L);
     p.held = lua_gettop(L);
     lua_pushvalue(L, index);
@@ -326,6 +326,6 @@ int td_lua_push_sendable(lua_State *L, int index)
     push_script(&p, declaration, values);
     lua_remove(L, declaration);
     lua_remove(L, p.held);
-    td_lua_breathe(L);
+    td_lua_check_slice(L);
     return values;
 }

@@ -10,10 +10,10 @@ enum {
     MAX_IDLE = 16,
     MAX_REUSED_BYTES = 256 << 10,
     SLOW_TO_CLOSE_BYTES = 4 << 20,
-    /* A collection takes time in proportion to the heap, so a larger heap waits for more debt. */
-    LEAST_DEBT = 1 << 20,
-    DEBT_FOR_EACH_BYTE = 16,
-    LEAST_BLOAT = 512 << 10,
+    /* A collection takes time in proportion to the heap, so a larger heap waits for more bytes. */
+    MIN_EXTERNAL_BYTES = 1 << 20,
+    EXTERNAL_BYTES_PER_BYTE = 16,
+    MIN_GARBAGE_BYTES = 512 << 10,
     MAX_UNCHECKED_BYTES = 64 << 10,
 };
 
@@ -85,7 +85,7 @@ static void close_state(td_work_item *job)
 {
     td_lua_state *state = TD_CONTAINER(job, td_lua_state, closing);
     lua_close(state->L);
-    td_lua_shells_free(state);
+    td_lua_objects_free(state);
     td_budget_note_release(state->budget);
     free(state);
 }
@@ -144,7 +144,7 @@ void td_lua_state_unref(td_lua_state *state)
     } else {
         forget(state->L, TD_LUA_REFERENCES);
         forget(state->L, TD_LUA_TEXTS);
-        state->largest = state->debt = state->settled = 0;
+        state->largest = state->external_bytes = state->live_bytes = 0;
         state->next = lua->idle;
         lua->idle = state;
         lua->idle_count++;
@@ -153,10 +153,11 @@ void td_lua_state_unref(td_lua_state *state)
 
 /* An object with a finalizer outlives one collection, and Lua paces the next as if it were alive.
  * Left to that, a loop that drops a tensor in each round would grow until it hit the limit. */
-static bool is_bloated(const td_lua_state *state)
+static bool has_much_garbage(const td_lua_state *state)
 {
-    uint64_t most = state->lua->limits.memory, room = most - TD_MIN(state->settled, most);
-    return state->used > state->settled + TD_MIN(state->settled + LEAST_BLOAT, room / 2);
+    uint64_t most = state->lua->limits.memory, room = most - TD_MIN(state->live_bytes, most);
+    return state->used >
+           state->live_bytes + TD_MIN(state->live_bytes + MIN_GARBAGE_BYTES, room / 2);
 }
 
 td_status td_lua_state_admit(td_lua_state *state, td_error *err)
@@ -168,18 +169,19 @@ td_status td_lua_state_admit(td_lua_state *state, td_error *err)
     return td_budget_admit(state->budget, TD_TO_CONTINUE, 0, err);
 }
 
-void td_lua_pay_debt(lua_State *L)
+void td_lua_maybe_collect(lua_State *L)
 {
     td_lua_state *state = td_lua_script(L)->state;
-    if (is_bloated(state)) {
+    if (has_much_garbage(state)) {
         lua_gc(L, LUA_GCCOLLECT);
         lua_gc(L, LUA_GCCOLLECT);
-        state->settled = state->used;
-        state->debt = 0;
+        state->live_bytes = state->used;
+        state->external_bytes = 0;
     }
-    if (state->debt < LEAST_DEBT + (uint64_t)state->used * DEBT_FOR_EACH_BYTE)
+    if (state->external_bytes <
+        MIN_EXTERNAL_BYTES + (uint64_t)state->used * EXTERNAL_BYTES_PER_BYTE)
         return;
-    state->debt = 0;
+    state->external_bytes = 0;
     lua_gc(L, LUA_GCCOLLECT);
 }
 

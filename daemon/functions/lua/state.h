@@ -28,15 +28,15 @@ struct td_lua_state {
     td_request *request;   /* that call, while it lasts */
     uint32_t depth;
     td_script *running;
-    td_lua_object *objects; /* oldest first */
-    td_lua_object *shells;  /* released, but perhaps not yet collected */
+    td_lua_object *objects;  /* oldest first */
+    td_lua_object *released; /* released, but perhaps not yet collected */
     struct td_lua_drops *drops;
     size_t used;
-    size_t largest;   /* allocation */
-    uint64_t debt;    /* bytes that the collector cannot see, since it last ran */
-    size_t settled;   /* `used`, when it last held no garbage */
-    size_t unchecked; /* allocated since the budget was last asked */
-    bool over_budget; /* the last refusal was the worker's limit, and not the script's */
+    size_t largest;          /* allocation */
+    uint64_t external_bytes; /* bytes that the collector cannot see, since it last ran */
+    size_t live_bytes;       /* `used`, when it last held no garbage */
+    size_t unchecked;        /* allocated since the budget was last asked */
+    bool over_budget;        /* the last refusal was the worker's limit, and not the script's */
     bool tainted;
     td_lua_state *next;
 };
@@ -55,16 +55,16 @@ td_lua_state *td_lua_state_of(lua_State *L);
 td_status td_lua_state_admit(td_lua_state *state, td_error *err);
 
 /* Collects garbage if the tensors that were made since the last time are worth it. */
-void td_lua_pay_debt(lua_State *L);
+void td_lua_maybe_collect(lua_State *L);
 
 /* Goes over the objects that are newer than the serial `since`, newest first. Start with NULL. */
 td_lua_object *td_lua_object_before(const td_lua_state *state, const td_lua_object *object,
                                     uint64_t since);
 
-/* Settles the objects that a script made. */
-void td_lua_objects_settle(td_lua_state *state, uint64_t maker);
+/* Detaches the objects that a script made. */
+void td_lua_objects_detach(td_lua_state *state, uint64_t script_serial);
 void td_lua_objects_release(td_lua_state *state);
-void td_lua_shells_free(td_lua_state *state); /* after lua_close() */
+void td_lua_objects_free(td_lua_state *state); /* after lua_close() */
 
 /* Pushes the registry's table of that name, which is made if need be. Returns whether it was. */
 bool td_lua_push_registered(lua_State *L, const char *name);

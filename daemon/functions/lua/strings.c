@@ -1,4 +1,4 @@
-/* Bounds on the string library. */
+/* Replaces the string library's slow functions by ones whose time is bounded. */
 #include <string.h>
 
 #include "daemon/functions/lua/patterns.h"

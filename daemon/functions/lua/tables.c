@@ -1,4 +1,4 @@
-/* The table library's loops are written in Lua here, so that they take turns and can be stopped. */
+/* Replaces the table library's loops by ones in Lua, which can yield and be stopped. */
 #include "daemon/functions/lua/sandbox.h"
 #include "daemon/functions/lua/state.h"
 
@@ -110,7 +110,7 @@ static int concat(lua_State *L)
         luaL_addlstring(&text, separator, size);
     }
     luaL_pushresult(&text);
-    td_lua_breathe(L);
+    td_lua_check_slice(L);
     return 1;
 }
 

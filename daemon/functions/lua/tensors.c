@@ -21,7 +21,7 @@ td_lua_tensor *td_lua_push_tensor(lua_State *L, td_tensor *tensor, td_edge edge)
     td_lua_tensor *x = td_lua_object_new(L, &td_lua_tensor_class);
     x->tensor = td_tensor_ref(tensor);
     x->edge = (td_edge){td_node_ref(edge.node), edge.input};
-    x->object.state->debt += td_tensor_bytes(tensor);
+    x->object.state->external_bytes += td_tensor_bytes(tensor);
     return x;
 }
 
@@ -282,11 +282,11 @@ const td_lua_class td_lua_tensor_class = {
             {NULL, NULL},
         },
     .open = add_operators,
-    .settle = make_constant,
+    .detach = make_constant,
     .release = release,
 };
 
-const td_lua_part td_lua_part_tensors = {
+const td_lua_module td_lua_module_tensors = {
     .functions = (const luaL_Reg[]){{"is_tensor", is_tensor}, {NULL, NULL}},
     .tensor_methods =
         (const luaL_Reg[]){

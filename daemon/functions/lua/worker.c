@@ -1,4 +1,4 @@
-/* print, and what a script can ask of its worker. */
+/* print, td.sleep, td.clock and td.workers. */
 #include "common/clock.h"
 #include "daemon/functions/lua/sandbox.h"
 #include "daemon/functions/lua/script.h"
@@ -8,7 +8,7 @@ enum {
     PIECE = 16 << 10
 };
 
-static int doze(lua_State *L, uint64_t time, lua_KContext state, lua_KFunction then)
+static int sleep_then(lua_State *L, uint64_t time, lua_KContext state, lua_KFunction then)
 {
     td_lua_check_can_wait(L);
     td_task_alarm(td_lua_task(L), time);
@@ -24,12 +24,12 @@ static int send_text(lua_State *L, int code, lua_KContext sent)
     td_request *request = td_lua_state_of(L)->request;
     while (request && (size_t)sent < length) {
         if (td_request_is_congested(request))
-            return doze(L, TD_CONGESTION_PAUSE, sent, send_text);
+            return sleep_then(L, TD_CONGESTION_PAUSE, sent, send_text);
         char piece[PIECE];
         sent += (lua_KContext)td_lua_copy_text(piece, PIECE, text + sent, length - (size_t)sent);
         td_request_print(request, piece);
     }
-    td_lua_breathe(L);
+    td_lua_check_slice(L);
     return 0;
 }
 
@@ -58,7 +58,7 @@ static int sleep_for(lua_State *L)
     double seconds = td_lua_check_number(L, 1, "the time to sleep");
     if (!(seconds >= 0))
         td_lua_fail(L, TD_INVALID, "cannot sleep for %g seconds", seconds);
-    return doze(L, (uint64_t)(TD_MIN(seconds, 1e9) * TD_SECOND), 0, return_nothing);
+    return sleep_then(L, (uint64_t)(TD_MIN(seconds, 1e9) * TD_SECOND), 0, return_nothing);
 }
 
 static int clock_seconds(lua_State *L)
@@ -78,7 +78,7 @@ static int workers(lua_State *L)
     return 1;
 }
 
-const td_lua_part td_lua_part_worker = {
+const td_lua_module td_lua_module_worker = {
     .functions =
         (const luaL_Reg[]){
             {"sleep", sleep_for}, {"clock", clock_seconds}, {"workers", workers}, {NULL, NULL}},

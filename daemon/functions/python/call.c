@@ -44,23 +44,23 @@ static td_status finish(void *self, td_error *err)
 {
     call *c = self;
     td_invocation *invocation = c->invocation;
-    td_value *parts = c->reservation.answer.items;
+    td_value *items = c->reservation.answer.items;
     if (c->function->instance)
         TD_TRY(
-            td_instance_settle(c->function->instance, c->reservation.generation, &parts[2], err));
+            td_instance_commit(c->function->instance, c->reservation.generation, &items[2], err));
     if (c->record && c->record->child) {
         td_context *context = invocation->request->context;
         td_child *child = c->record->child;
         if (child->generation == c->reservation.generation)
             td_inputs_hold(&child->inputs, c->record->number, context, &invocation->arguments,
                            c->inputs);
-        TD_TRY(td_inputs_link(child->inputs, context, &parts[3], &invocation->arguments,
+        TD_TRY(td_inputs_link(child->inputs, context, &items[3], &invocation->arguments,
                               &c->record->links, err));
     }
     td_reservation_end(&c->reservation);
-    invocation->results.value = td_python_take(&parts[0]);
+    invocation->results.value = td_python_take(&items[0]);
     if (c->record) {
-        c->record->saved = td_python_take(&parts[1]);
+        c->record->saved = td_python_take(&items[1]);
         TD_TRY(td_call_record_attach(TD_TAKE(c->record), invocation, err));
     } else {
         td_bundle_detach(&invocation->results);
@@ -106,7 +106,7 @@ static td_status start(td_invocation *invocation, td_error *err)
     td_python_function *function = (td_python_function *)invocation->function;
     td_request *request = invocation->request;
     call *c = invocation->state = TD_NEW(call);
-    *c = (call){invocation, function, {.audience = request}};
+    *c = (call){invocation, function, {.print_target = request}};
     if (function->instance)
         c->reservation.child = function->instance->child;
     TD_TRY(td_reservation_begin(&c->reservation, function->python, &request->task, err));

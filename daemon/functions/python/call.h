@@ -1,4 +1,4 @@
-/* The functions that Python processes run, and one call of one. Loop thread only. */
+/* Installs Python functions, and passes their calls to a process. Loop thread only. */
 #pragma once
 
 #include "daemon/functions/function.h"

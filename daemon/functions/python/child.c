@@ -21,7 +21,7 @@ static void enter(td_child *child, td_child_state state, uint64_t duration)
 static void lose(td_child *child, const td_error *cause)
 {
     td_python_socket_free(TD_TAKE(child->sock));
-    td_value_clear(&child->forgotten);
+    td_value_clear(&child->to_free);
     td_inputs_clear(&child->inputs);
     td_python_pool_lost(child, cause);
 }
@@ -42,7 +42,7 @@ static void back_off(td_child *child)
     child->deadline = td_now() + TD_MIN(pause, LONGEST_PAUSE);
 }
 
-/* Every answer comes with the numbers of the calls whose arguments the process has let go. */
+/* Every answer comes with the numbers of the calls whose arguments the process has freed. */
 static td_status unwrap(td_child *child, td_value *answer, td_error *err)
 {
     TD_TRY(td_python_expect(answer, "ll", err));
@@ -124,12 +124,12 @@ void td_child_ask(td_child *child, td_value question, const char *form)
     enter(child, TD_CHILD_BUSY, child->python->settings->max_time);
 }
 
-void td_child_desert(td_child *child)
+void td_child_abandon(td_child *child)
 {
     if (child->state != TD_CHILD_BUSY)
         return;
     td_python_socket_pause(child->sock, false);
-    enter(child, TD_CHILD_DESERTED, GRACE);
+    enter(child, TD_CHILD_ABANDONED, GRACE);
 }
 
 static td_status check_limits(const td_child *child, td_error *err)
@@ -149,7 +149,7 @@ static td_status check_limits(const td_child *child, td_error *err)
     case TD_CHILD_BUSY:
         return td_fail(err, TD_LIMIT, "the Python call ran for more than %g s (max-python-time)",
                        (double)settings->max_time / TD_SECOND);
-    case TD_CHILD_DESERTED:
+    case TD_CHILD_ABANDONED:
         return td_fail(err, TD_FAILED, "the Python process went on with a cancelled call");
     default:
         return td_fail(err, TD_FAILED, "the Python process closed its socket");
@@ -160,9 +160,9 @@ void td_child_watch(td_child *child)
 {
     td_error err;
     if (child->pid && td_python_reap(child->pid, &err)) {
-        bool is_news = child->state != TD_CHILD_KILLED;
+        bool unexpected = child->state != TD_CHILD_KILLED;
         back_off(child);
-        if (is_news)
+        if (unexpected)
             lose(child, &err);
     }
     if (child->state == TD_CHILD_ABSENT) {
@@ -175,7 +175,7 @@ void td_child_watch(td_child *child)
     }
 }
 
-void td_child_dismiss(td_child *child)
+void td_child_stop(td_child *child)
 {
     td_python_socket_free(TD_TAKE(child->sock));
     child->deadline = td_now() + (child->state == TD_CHILD_IDLE ? 2 * GRACE : 0);
@@ -184,7 +184,7 @@ void td_child_dismiss(td_child *child)
 void td_child_clear(td_child *child)
 {
     td_error how;
-    td_value_clear(&child->forgotten);
+    td_value_clear(&child->to_free);
     td_inputs_clear(&child->inputs);
     while (child->pid && !td_python_reap(child->pid, &how)) {
         if (td_now() >= child->deadline)

@@ -1,4 +1,5 @@
-/* A place for one Python process, which is replaced when it ends. Loop thread only. */
+/* Runs one Python process: starts it, enforces its limits, and replaces it when it ends. Loop
+ * thread only. */
 #pragma once
 
 #include <sys/types.h>
@@ -14,8 +15,8 @@ typedef enum td_child_state {
     TD_CHILD_STARTING,
     TD_CHILD_IDLE,
     TD_CHILD_BUSY,
-    TD_CHILD_DESERTED, /* busy with a call that was cancelled */
-    TD_CHILD_ENDING,   /* it has closed the socket, and how it ended is not yet known */
+    TD_CHILD_ABANDONED, /* busy with a call that was cancelled */
+    TD_CHILD_ENDING,    /* it has closed the socket, and how it ended is not yet known */
     TD_CHILD_KILLED,
 } td_child_state;
 
@@ -28,9 +29,9 @@ typedef struct td_child {
     const char *form;    /* of the answer that is due */
     uint64_t generation; /* counts its processes, from 1 */
     bool has_started;
-    unsigned failures;  /* processes that have ended since one last answered a call */
-    td_value forgotten; /* the numbers of what the process is still to free */
-    td_inputs *inputs;  /* of the calls on whose arguments its tensors may depend */
+    unsigned failures; /* processes that have ended since one last answered a call */
+    td_value to_free;  /* the numbers of what the process is still to free */
+    td_inputs *inputs; /* of the calls on whose arguments its tensors may depend */
 
     /* The pool's. */
     td_reservation *reservation;
@@ -38,16 +39,16 @@ typedef struct td_child {
 } td_child;
 
 /* Takes the question, for a child that is idle. A process whose answer does not have that form (see
- * td_python_expect()) is out of step, and is replaced. */
+ * td_python_expect()) is replaced. */
 void td_child_ask(td_child *child, td_value question, const char *form);
 
 /* Nobody waits for the answer any longer. Unless that comes soon, the process is replaced. */
-void td_child_desert(td_child *child);
+void td_child_abandon(td_child *child);
 
 /* Notices an end, enforces the limits, and starts a process when one is due. */
 void td_child_watch(td_child *child);
 
 /* Closes the socket, which asks the process to exit. The other waits for that, and kills it at the
  * deadline. */
-void td_child_dismiss(td_child *child);
+void td_child_stop(td_child *child);
 void td_child_clear(td_child *child);

@@ -86,7 +86,7 @@ typedef struct decoder {
     td_tensor_list *tensors;
 } decoder;
 
-td_status td_python_garbled(td_error *err)
+td_status td_python_protocol_error(td_error *err)
 {
     return td_fail(err, TD_FAILED, "the Python process sent a malformed message");
 }
@@ -94,7 +94,7 @@ td_status td_python_garbled(td_error *err)
 static td_status read_bytes(decoder *d, void *into, size_t size, td_error *err)
 {
     if (size > d->left)
-        return td_python_garbled(err);
+        return td_python_protocol_error(err);
     memcpy(into, d->next, size);
     d->next += size;
     d->left -= size;
@@ -106,7 +106,7 @@ static td_status read_text(decoder *d, char **text, td_error *err)
     uint32_t size = 0;
     TD_TRY(read_bytes(d, &size, sizeof size, err));
     if (size > d->left || memchr(d->next, 0, size) || !td_text_is_utf8(d->next, size))
-        return td_python_garbled(err);
+        return td_python_protocol_error(err);
     *text = td_allocate((size_t)size + 1, 1);
     return read_bytes(d, *text, size, err);
 }
@@ -117,7 +117,7 @@ static td_status read_tensor(decoder *d, td_value *value, td_error *err)
     int64_t shape[TD_MAX_RANK];
     TD_TRY(read_bytes(d, head, sizeof head, err));
     if (!td_dtype_is_valid(head[0]) || head[1] > TD_MAX_RANK)
-        return td_python_garbled(err);
+        return td_python_protocol_error(err);
     TD_TRY(read_bytes(d, &value->variable, sizeof value->variable, err));
     TD_TRY(read_bytes(d, shape, head[1] * sizeof *shape, err));
     TD_TRY(td_tensor_new(d->runtime, head[0], head[1], shape, TD_HOST, &value->tensor, err));
@@ -154,7 +154,7 @@ static td_status read_value(decoder *d, int depth, td_value *value, td_error *er
     if (byte == TD_VALUE_TENSOR)
         return read_tensor(d, value, err);
     if (byte == TD_VALUE_LITERAL || byte > TD_VALUE_MAP)
-        return td_python_garbled(err);
+        return td_python_protocol_error(err);
     value->kind = byte;
     char worker[TD_WORKER_SIZE];
     const char *key = NULL;
@@ -183,7 +183,7 @@ td_status td_python_decode(td_runtime *runtime, const uint8_t *bytes, size_t siz
 {
     decoder d = {runtime, bytes, size, 0, tensors};
     TD_TRY(read_value(&d, 0, value, err));
-    return d.left ? td_python_garbled(err) : TD_OK;
+    return d.left ? td_python_protocol_error(err) : TD_OK;
 }
 
 /* ---- Messages */
@@ -218,10 +218,10 @@ td_status td_python_expect(const td_value *value, const char *form, td_error *er
         [TD_VALUE_TENSOR] = 't', [TD_VALUE_LIST] = 'l', [TD_VALUE_MAP] = 'm',
     };
     if (value->kind != TD_VALUE_LIST || value->count != strlen(form))
-        return td_python_garbled(err);
+        return td_python_protocol_error(err);
     for (size_t i = 0; i < value->count; i++) {
         if (form[i] != '?' && form[i] != messages[value->items[i].kind])
-            return td_python_garbled(err);
+            return td_python_protocol_error(err);
     }
     return TD_OK;
 }

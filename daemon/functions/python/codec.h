@@ -42,9 +42,9 @@ static inline td_value td_python_number(uint64_t number)
 /* Leaves `none` in its place. */
 td_value td_python_take(td_value *value);
 
-/* Checks that a value is a list with one item for each message of `form`: b for a bool, i an
+/* Checks that a value is a list with one item for each character of `form`: b for a bool, i an
  * integer, s a string, t a tensor, l a list, m a map and ? anything. */
 td_status td_python_expect(const td_value *value, const char *form, td_error *err);
 
 /* The failure for an answer that the host would not have sent. */
-td_status td_python_garbled(td_error *err);
+td_status td_python_protocol_error(td_error *err);

@@ -41,7 +41,7 @@ void td_call_record_free(td_call_record *record)
 
 /* ---- The backward. It is a task of its own, since the pass goes on meanwhile. */
 
-typedef struct derivation {
+typedef struct backward_task {
     td_task task;
     td_wait of_pass;
     td_visit *visit; /* only while the pass waits */
@@ -50,21 +50,21 @@ typedef struct derivation {
     char pass[TD_ID_SIZE];
     bool retain_graph;
     td_reservation reservation;
-} derivation;
+} backward_task;
 
 static td_status finish(void *self, td_error *err)
 {
-    derivation *d = self;
+    backward_task *d = self;
     td_call_record *record = d->node->data;
     const td_value *gradients = &d->reservation.answer.items[0];
     if (gradients->count != d->node->next_count)
-        return td_python_garbled(err);
+        return td_python_protocol_error(err);
     for (size_t i = 0; i < gradients->count; i++) {
         const td_value *gradient = &gradients->items[i];
         if (gradient->kind == TD_VALUE_NONE)
             continue;
         if (gradient->kind != TD_VALUE_TENSOR)
-            return td_python_garbled(err);
+            return td_python_protocol_error(err);
         TD_TRY(td_tensor_type_check(td_edge_type(d->node->next[i]), gradient->tensor, err));
         d->visit->results[i] = td_tensor_ref(gradient->tensor);
     }
@@ -79,7 +79,7 @@ static td_status finish(void *self, td_error *err)
 /* Python's gradients are on the host, wherever its inputs were. */
 static td_status move_gradients(void *self, td_error *err)
 {
-    derivation *d = self;
+    backward_task *d = self;
     const td_call_record *record = d->node->data;
     const td_value *gradients = &d->reservation.answer.items[0];
     for (size_t i = 0; i < TD_MIN(gradients->count, d->node->next_count); i++) {
@@ -98,7 +98,7 @@ static td_status move_gradients(void *self, td_error *err)
 
 static td_status take_answer(void *self, td_error *err)
 {
-    derivation *d = self;
+    backward_task *d = self;
     for (uint32_t i = 0; i < d->node->next_count; i++) {
         if (td_edge_type(d->node->next[i])->device.type != TD_CPU) {
             td_task_offload(&d->task, move_gradients, NULL, d);
@@ -110,7 +110,7 @@ static td_status take_answer(void *self, td_error *err)
 
 static td_status ask(void *self, td_error *err)
 {
-    derivation *d = self;
+    backward_task *d = self;
     td_call_record *record = d->node->data;
     if (record->spent)
         return td_fail(err, TD_INVALID,
@@ -137,9 +137,9 @@ static td_status ask(void *self, td_error *err)
     return td_task_then(&d->task, take_answer, d);
 }
 
-static td_status queue_up(void *self, td_error *err)
+static td_status reserve_process(void *self, td_error *err)
 {
-    derivation *d = self;
+    backward_task *d = self;
     const td_call_record *record = d->node->data;
     /* Refusing it would throw away a whole pass, and max-nodes bounds how many there are. */
     d->reservation = (td_reservation){.child = record->child, .unlimited = true};
@@ -151,12 +151,12 @@ static void on_pass_ended(td_wait *wait)
 {
     td_error cause;
     td_error_set(&cause, TD_FAILED, "the pass was cancelled");
-    td_task_fail(&TD_CONTAINER(wait, derivation, of_pass)->task, &cause);
+    td_task_fail(&TD_CONTAINER(wait, backward_task, of_pass)->task, &cause);
 }
 
 static void on_ended(td_task *task, const td_error *failure)
 {
-    derivation *d = TD_CONTAINER(task, derivation, task);
+    backward_task *d = TD_CONTAINER(task, backward_task, task);
     if (!d->of_pass.task)
         return;
     if (failure)
@@ -166,9 +166,9 @@ static void on_ended(td_task *task, const td_error *failure)
     td_wait_end(&d->of_pass);
 }
 
-static void free_derivation(td_task *task)
+static void free_task(td_task *task)
 {
-    derivation *d = TD_CONTAINER(task, derivation, task);
+    backward_task *d = TD_CONTAINER(task, backward_task, task);
     td_reservation_clear(&d->reservation);
     td_node_unref(d->node);
     free((char *)task->label);
@@ -177,7 +177,7 @@ static void free_derivation(td_task *task)
 
 static td_status start(td_visit *visit, td_error *err)
 {
-    static const td_task_kind kind = {.ended = on_ended, .free = free_derivation};
+    static const td_task_kind kind = {.ended = on_ended, .free = free_task};
     td_node *node = visit->node;
     const td_call_record *record = node->data;
     if (td_backward_skip_unreached(visit))
@@ -189,7 +189,7 @@ static td_status start(td_visit *visit, td_error *err)
                        "%s has no backward; give it one, or call it with --no-grad", node->name);
 
     td_backward *pass = visit->driver;
-    derivation *d = TD_NEW(derivation);
+    backward_task *d = TD_NEW(backward_task);
     d->of_pass = (td_wait){on_pass_ended, "a Python backward", .background = true};
     d->visit = visit;
     d->node = td_node_ref(node);
@@ -197,7 +197,7 @@ static td_status start(td_visit *visit, td_error *err)
     memcpy(d->pass, pass->id, sizeof d->pass);
     d->retain_graph = pass->retain_graph;
     td_task_start(&d->task, &kind, pass->task.scheduler, td_format("backward of %s", node->name),
-                  TD_NO_DEADLINE, queue_up, d);
+                  TD_NO_DEADLINE, reserve_process, d);
     td_task_group_add(&pass->context->tasks, &d->task);
     td_wait_begin(&d->of_pass, &pass->task);
     return TD_OK;

@@ -17,7 +17,7 @@ typedef struct td_call_record {
     bool spent;
 } td_call_record;
 
-/* For a call that is about to be made in this turn. */
+/* For a call that is about to be made under this reservation. */
 td_call_record *td_call_record_new(td_python_function *function, const td_reservation *reservation);
 void td_call_record_free(td_call_record *record); /* accepts NULL */
 

@@ -13,69 +13,69 @@ static bool run_loop(td_python *python)
     return !python->start_failure && !event_base_got_break(python->store->base);
 }
 
-/* It is described by its name, its signature, its summary and its sort. */
+/* It is described by its name, its signature, its summary and its kind. */
 static td_status install(td_python *python, const td_value *described, td_error *err)
 {
     static const struct {
         const char *name;
         const td_function_kind *kind;
         td_python_derivative derivative;
-    } sorts[] = {
+    } kinds[] = {
         {"plain", &td_python_calling, TD_WITHOUT_BACKWARD},
         {"backward", &td_python_calling, TD_OWN_BACKWARD},
         {"torch", &td_python_calling, TD_TORCH_GRAPH},
         {"module", &td_python_creating},
     };
     TD_TRY(td_python_expect(described, "ssss", err));
-    const td_value *parts = described->items;
-    for (size_t i = 0; i < TD_COUNT(sorts); i++) {
-        td_python_description description = {sorts[i].kind, parts[0].string, parts[1].string,
-                                             parts[2].string, sorts[i].derivative};
-        if (strcmp(sorts[i].name, parts[3].string) == 0)
+    const td_value *items = described->items;
+    for (size_t i = 0; i < TD_COUNT(kinds); i++) {
+        td_python_description description = {kinds[i].kind, items[0].string, items[1].string,
+                                             items[2].string, kinds[i].derivative};
+        if (strcmp(kinds[i].name, items[3].string) == 0)
             return td_python_install(python, NULL, &description, err);
     }
-    return td_python_garbled(err);
+    return td_python_protocol_error(err);
 }
 
 /* ---- The config's instances */
 
-typedef struct founding {
+typedef struct creation_task {
     td_task task;
     td_creation creation;
-} founding;
+} creation_task;
 
-static td_status begin_founding(void *self, td_error *err)
+static td_status begin_creation(void *self, td_error *err)
 {
-    founding *f = self;
-    return td_creation_begin(&f->creation, &f->task, err);
+    creation_task *c = self;
+    return td_creation_begin(&c->creation, &c->task, err);
 }
 
-static void end_founding(td_task *task, const td_error *failure)
+static void end_creation(td_task *task, const td_error *failure)
 {
     if (failure)
-        td_python_pool_fail_start(TD_CONTAINER(task, founding, task)->creation.instance->python,
-                                  failure);
+        td_python_pool_fail_start(
+            TD_CONTAINER(task, creation_task, task)->creation.instance->python, failure);
 }
 
-static void free_founding(td_task *task)
+static void free_creation(td_task *task)
 {
-    founding *f = TD_CONTAINER(task, founding, task);
-    td_creation_clear(&f->creation);
-    free(f);
+    creation_task *c = TD_CONTAINER(task, creation_task, task);
+    td_creation_clear(&c->creation);
+    free(c);
 }
 
 /* It is described by its name and its recipe. */
-static td_status found(td_python *python, td_value *described, td_error *err)
+static td_status create_configured(td_python *python, td_value *described, td_error *err)
 {
-    static const td_task_kind kind = {.ended = end_founding, .free = free_founding};
+    static const td_task_kind kind = {.ended = end_creation, .free = free_creation};
     TD_TRY(td_python_expect(described, "sm", err));
     td_instance *instance =
         td_instance_new(python, described->items[0].string, td_python_take(&described->items[1]));
     instance->permanent = true;
-    founding *f = TD_NEW(founding);
-    f->creation = (td_creation){instance, .reservation.unlimited = true};
-    td_task_start(&f->task, &kind, python->store->scheduler, instance->name, TD_NO_DEADLINE,
-                  begin_founding, f);
+    creation_task *c = TD_NEW(creation_task);
+    c->creation = (td_creation){instance, .reservation.unlimited = true};
+    td_task_start(&c->task, &kind, python->store->scheduler, instance->name, TD_NO_DEADLINE,
+                  begin_creation, c);
     return TD_OK;
 }
 
@@ -100,7 +100,7 @@ static td_status start(td_python *python, td_error *err)
     for (size_t i = 0; i < functions->count; i++)
         TD_TRY(install(python, &functions->items[i], err));
     for (size_t i = 0; i < instances->count; i++)
-        TD_TRY(found(python, &instances->items[i], err));
+        TD_TRY(create_configured(python, &instances->items[i], err));
     while (td_scheduler_task_count(python->store->scheduler) && run_loop(python))
         continue;
     return TD_OK;

@@ -1,4 +1,4 @@
-/* The edges of earlier calls' arguments. Loop thread only.
+/* Keeps the autograd edges of earlier Python calls' arguments. Loop thread only.
  *
  * A PyTorch call may keep a tensor that a later call uses. The later call's gradient then reaches
  * the earlier one's arguments, so its node needs their edges too. They are held until the context

@@ -66,7 +66,7 @@ static td_holder *newest_holder(const td_store *store, const td_slot *slot)
 }
 
 /* Points a slot's names at a cell: all of them, or those that have not been dropped. */
-static void point(td_store *store, const td_slot *slot, td_cell *cell, bool all)
+static void rebind(td_store *store, const td_slot *slot, td_cell *cell, bool all)
 {
     for (size_t i = 0; i < slot->names.count; i++) {
         const char *name = slot->names.items[i].string;
@@ -77,12 +77,12 @@ static void point(td_store *store, const td_slot *slot, td_cell *cell, bool all)
 }
 
 /* The same for a new cell, which the names keep alive. */
-static td_cell *renew(td_store *store, const td_slot *slot, td_tensor *tensor, bool all)
+static td_cell *bind_new_cell(td_store *store, const td_slot *slot, td_tensor *tensor, bool all)
 {
     td_cell *cell = td_cell_new();
     td_cell_fill_leaf(cell, tensor);
     cell->leaf = slot->trainable;
-    point(store, slot, cell, all);
+    rebind(store, slot, cell, all);
     td_cell_unref(cell);
     return cell;
 }
@@ -98,14 +98,14 @@ static td_status read_slot(td_instance *instance, const td_value *described, td_
         TD_TRY(td_leaf_check(&described->items[1], err));
     for (size_t i = 0; i < names->count; i++) {
         if (names->items[i].kind != TD_VALUE_STRING)
-            return td_python_garbled(err);
+            return td_python_protocol_error(err);
         TD_AUTO_FREE char *name = td_format("%s.%s", instance->name, names->items[i].string);
         TD_TRY(td_name_check(name, err));
         if (td_refs_find(store, name))
             return td_fail(err, TD_INVALID, "reference %s:%s already exists", store->name, name);
         td_python_add(&slot->names, NULL, td_tree_text(name));
     }
-    return names->count ? TD_OK : td_python_garbled(err);
+    return names->count ? TD_OK : td_python_protocol_error(err);
 }
 
 td_status td_instance_bind(td_instance *instance, const td_value *slots, td_error *err)
@@ -121,7 +121,8 @@ td_status td_instance_bind(td_instance *instance, const td_value *slots, td_erro
     TD_TRY(td_refs_reserve(store, names, err));
     for (size_t i = 0; i < slots->count; i++) {
         td_slot *slot = &instance->slots[i];
-        slot->held = stamp_of(store, renew(store, slot, slots->items[i].items[1].tensor, true));
+        slot->held =
+            stamp_of(store, bind_new_cell(store, slot, slots->items[i].items[1].tensor, true));
     }
     return TD_OK;
 }
@@ -152,9 +153,9 @@ static td_status find_cell(td_store *store, const td_slot *slot, td_cell **cell,
                                                          : "holds no tensor");
     if (slot->trainable && !(*cell)->leaf && !(*cell)->recorded_in &&
         td_dtype_is_floating(tensor->dtype))
-        *cell = renew(store, slot, tensor, false);
+        *cell = bind_new_cell(store, slot, tensor, false);
     else
-        point(store, slot, *cell, false);
+        rebind(store, slot, *cell, false);
     return TD_OK;
 }
 
@@ -219,13 +220,13 @@ static td_status write_slot(td_store *store, td_slot *slot, td_tensor *tensor, t
                            store->name, holder->key);
         td_cell_replace(cell, td_tensor_ref(tensor));
     } else {
-        cell = renew(store, slot, tensor, false);
+        cell = bind_new_cell(store, slot, tensor, false);
     }
     slot->held = stamp_of(store, cell);
     return TD_OK;
 }
 
-td_status td_instance_settle(td_instance *instance, uint64_t generation, const td_value *changes,
+td_status td_instance_commit(td_instance *instance, uint64_t generation, const td_value *changes,
                              td_error *err)
 {
     for (size_t i = 0; i < instance->slot_count; i++)
@@ -234,7 +235,7 @@ td_status td_instance_settle(td_instance *instance, uint64_t generation, const t
         TD_TRY(td_python_expect(&changes->items[i], "it", err));
         const td_value *change = changes->items[i].items;
         if ((uint64_t)change[0].integer >= instance->slot_count)
-            return td_python_garbled(err);
+            return td_python_protocol_error(err);
         TD_TRY(write_slot(instance->python->store, &instance->slots[change[0].integer],
                           change[1].tensor, err));
     }

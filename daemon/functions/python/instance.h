@@ -48,10 +48,10 @@ td_status td_instance_read(td_instance *instance, td_context *context, td_bundle
                            td_value *state, td_error *err);
 
 /* Adds the instance and its state to a call: all of it, or what its process lacks. After the second
- * the process's copy counts as unknown, until td_instance_settle(). */
+ * the process's copy counts as unknown, until td_instance_commit(). */
 void td_instance_describe(const td_instance *instance, const td_value *state, td_value *call);
 void td_instance_describe_changes(td_instance *instance, const td_value *state, td_value *call);
 
 /* A call has succeeded. `changes` lists a slot's index and its tensor for each that it wrote to. */
-td_status td_instance_settle(td_instance *instance, uint64_t generation, const td_value *changes,
+td_status td_instance_commit(td_instance *instance, uint64_t generation, const td_value *changes,
                              td_error *err);

@@ -102,9 +102,9 @@ td_status td_instance_install(td_instance *instance, const td_value *methods, td
 {
     for (size_t i = 0; i < methods->count; i++) {
         TD_TRY(td_python_expect(&methods->items[i], "sss", err));
-        const td_value *parts = methods->items[i].items;
-        td_python_description method = {&td_python_calling, parts[0].string, parts[1].string,
-                                        parts[2].string, TD_TORCH_GRAPH};
+        const td_value *items = methods->items[i].items;
+        td_python_description method = {&td_python_calling, items[0].string, items[1].string,
+                                        items[2].string, TD_TORCH_GRAPH};
         TD_TRY(td_python_install(instance->python, instance, &method, err));
     }
     for (size_t i = 0; i < TD_COUNT(built_in); i++)
@@ -174,7 +174,7 @@ static td_status run_create(td_invocation *invocation, td_error *err)
     TD_TRY(td_python_describe_call(invocation, 1, &recipe, err));
     td_python *python = ((td_python_function *)invocation->function)->python;
     *creation = (td_creation){td_instance_new(python, given->items[0].string, recipe), on_created,
-                              invocation, .reservation.audience = invocation->request};
+                              invocation, .reservation.print_target = invocation->request};
     return td_creation_begin(creation, &invocation->request->task, err);
 }
 

@@ -1,4 +1,4 @@
-/* Creating an instance, and the functions that come with one. Loop thread only. */
+/* Creates an instance of a PyTorch module, and installs its methods. Loop thread only. */
 #pragma once
 
 #include "daemon/functions/python/instance.h"

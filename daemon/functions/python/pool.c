@@ -10,9 +10,9 @@
 
 #define TICK (TD_SECOND / 20)
 
-/* ---- Giving turns */
+/* ---- Granting reservations */
 
-static void reconsider(td_python *python)
+static void schedule_grants(td_python *python)
 {
     event_active(python->reservations_due, EV_TIMEOUT, 0);
 }
@@ -24,11 +24,11 @@ static void dequeue(td_reservation *reservation)
     reservation->queued = false;
 }
 
-static void occupy(td_child *child)
+static void assign_work(td_child *child)
 {
-    if (child->forgotten.count) {
+    if (child->to_free.count) {
         td_value question = td_python_question("forget");
-        td_python_add(&question, "numbers", td_python_take(&child->forgotten));
+        td_python_add(&question, "numbers", td_python_take(&child->to_free));
         td_child_ask(child, question, "");
         return;
     }
@@ -51,19 +51,19 @@ static void grant_reservations(evutil_socket_t fd, short events, void *self)
     for (size_t i = 0; i < python->settings->processes; i++) {
         td_child *child = &python->children[i];
         if (child->state == TD_CHILD_IDLE && !child->reservation)
-            occupy(child);
+            assign_work(child);
     }
 }
 
-static void leave(td_wait *wait)
+static void release_child(td_wait *wait)
 {
     td_reservation *reservation = TD_CONTAINER(wait, td_reservation, wait);
     if (reservation->queued) {
         dequeue(reservation);
     } else if (reservation->child->reservation == reservation) {
         reservation->child->reservation = NULL;
-        td_child_desert(reservation->child);
-        reconsider(reservation->python);
+        td_child_abandon(reservation->child);
+        schedule_grants(reservation->python);
     }
 }
 
@@ -74,7 +74,7 @@ td_status td_reservation_begin(td_reservation *reservation, td_python *python, t
         return td_fail(err, TD_LIMIT, "%zu calls are waiting for Python (max-python-queue)",
                        python->waiting_count);
     reservation->python = python;
-    reservation->wait = (td_wait){leave, "a free Python process", .background = true};
+    reservation->wait = (td_wait){release_child, "a free Python process", .background = true};
     reservation->queued = true;
     DL_APPEND(python->waiting, reservation);
     python->waiting_count++;
@@ -87,7 +87,7 @@ td_status td_reservation_begin(td_reservation *reservation, td_python *python, t
 void td_reservation_end(td_reservation *reservation)
 {
     td_wait_end(&reservation->wait);
-    leave(&reservation->wait);
+    release_child(&reservation->wait);
 }
 
 void td_reservation_clear(td_reservation *reservation)
@@ -98,8 +98,8 @@ void td_reservation_clear(td_reservation *reservation)
 
 void td_python_pool_forget(td_child *child, uint64_t number)
 {
-    td_python_add(&child->forgotten, NULL, td_python_number(number));
-    reconsider(child->python);
+    td_python_add(&child->to_free, NULL, td_python_number(number));
+    schedule_grants(child->python);
 }
 
 /* ---- Asking */
@@ -171,7 +171,7 @@ void td_python_pool_answered(td_child *child, td_value *answer, const td_error *
     if (!reservation) {
         if (!child->has_started && !python->serving && python->catalogue.kind == TD_VALUE_NONE)
             python->catalogue = td_python_take(answer);
-        reconsider(python);
+        schedule_grants(python);
     } else if (failure) {
         td_task_fail(reservation->wait.task, failure);
     } else {
@@ -181,22 +181,22 @@ void td_python_pool_answered(td_child *child, td_value *answer, const td_error *
     }
 }
 
-static td_request *audience_of(const td_child *child)
+static td_request *print_target_of(const td_child *child)
 {
-    return child->reservation && child->sock ? child->reservation->audience : NULL;
+    return child->reservation && child->sock ? child->reservation->print_target : NULL;
 }
 
 void td_python_pool_printed(td_child *child, const char *text)
 {
-    td_request *audience = audience_of(child);
-    if (audience) {
-        td_request_print(audience, text);
-        td_python_socket_pause(child->sock, td_request_is_congested(audience));
+    td_request *print_target = print_target_of(child);
+    if (print_target) {
+        td_request_print(print_target, text);
+        td_python_socket_pause(child->sock, td_request_is_congested(print_target));
     }
 }
 
 /* So that no call waits for a process that may never come. */
-static void fail_stranded(const td_child *child, const td_error *cause)
+static void fail_waiting(const td_child *child, const td_error *cause)
 {
     const td_python *python = child->python;
     bool others = false;
@@ -223,7 +223,7 @@ void td_python_pool_lost(td_child *child, const td_error *cause)
             td_format("%.*s; starting another", (int)strcspn(cause->message, "\n"), cause->message);
         python->log.warn(python->log.owner, text);
         if (!child->has_started)
-            fail_stranded(child, cause);
+            fail_waiting(child, cause);
     } else {
         td_python_pool_fail_start(python, cause);
     }
@@ -245,7 +245,7 @@ static void watch(evutil_socket_t fd, short events, void *self)
     for (size_t i = 0; i < python->settings->processes; i++) {
         td_child *child = &python->children[i];
         td_child_watch(child);
-        if (audience_of(child) && !td_request_is_congested(audience_of(child)))
+        if (print_target_of(child) && !td_request_is_congested(print_target_of(child)))
             td_python_socket_pause(child->sock, false);
     }
 }
@@ -274,7 +274,7 @@ void td_python_free(td_python *python)
     if (!python)
         return;
     for (size_t i = 0; i < python->settings->processes; i++)
-        td_child_dismiss(&python->children[i]);
+        td_child_stop(&python->children[i]);
     for (size_t i = 0; i < python->settings->processes; i++)
         td_child_clear(&python->children[i]);
     event_free(python->tick);

@@ -30,9 +30,9 @@ void td_python_pool_fail_start(td_python *python, const td_error *cause);
 /* The sole use of a child, until td_reservation_end() or the task's end. Its owner embeds it,
  * zeroed, and may set the first three fields. */
 struct td_reservation {
-    td_child *child;      /* the one that it needs, or NULL for any; then the one that it got */
-    td_request *audience; /* gets what is printed */
-    bool unlimited;       /* a full queue does not refuse it */
+    td_child *child;          /* the one that it needs, or NULL for any; then the one that it got */
+    td_request *print_target; /* gets what is printed */
+    bool unlimited;           /* a full queue does not refuse it */
 
     uint64_t generation; /* of that child */
     td_value answer;

@@ -1,4 +1,4 @@
-/* A Python process, as the system sees it. */
+/* Spawns, kills and reaps a Python process, and measures its memory. */
 #pragma once
 
 #include <stdbool.h>

@@ -76,20 +76,20 @@ td_status td_instances_check_name(const td_functions *functions, const char *nam
     return TD_OK;
 }
 
-static bool is_sound(const td_value *saved)
+static bool is_valid(const td_value *saved)
 {
     td_error ignored;
     const td_value *methods = td_tree_get(saved, "methods", TD_VALUE_LIST);
     const td_value *slots = td_tree_get(saved, "slots", TD_VALUE_LIST);
-    bool sound = methods && methods->count && slots;
-    for (size_t i = 0; sound && i < methods->count; i++)
-        sound = td_python_expect(&methods->items[i], "sss", &ignored) == TD_OK;
-    for (size_t i = 0; sound && i < slots->count; i++) {
+    bool valid = methods && methods->count && slots;
+    for (size_t i = 0; valid && i < methods->count; i++)
+        valid = td_python_expect(&methods->items[i], "sss", &ignored) == TD_OK;
+    for (size_t i = 0; valid && i < slots->count; i++) {
         const td_value *slot = &slots->items[i];
-        sound = td_python_expect(slot, "lb", &ignored) == TD_OK && slot->items[0].count &&
+        valid = td_python_expect(slot, "lb", &ignored) == TD_OK && slot->items[0].count &&
                 td_tree_holds_only(&slot->items[0], TD_VALUE_STRING);
     }
-    return sound;
+    return valid;
 }
 
 td_status td_instances_check(const td_functions *functions, const td_python *python,
@@ -99,7 +99,7 @@ td_status td_instances_check(const td_functions *functions, const td_python *pyt
         const td_value *item = &saved->items[n];
         const char *name = td_tree_get_text(item, "name");
         const td_value *recipe = td_tree_get(item, "recipe", TD_VALUE_MAP);
-        if (!name || (recipe && !is_sound(item)))
+        if (!name || (recipe && !is_valid(item)))
             return td_fail(err, TD_INVALID, "damaged: an instance is incomplete");
         if (!recipe || find_configured(functions, name))
             continue;
@@ -169,8 +169,8 @@ static td_status restore_instance(td_python *python, const td_value *saved, td_e
         instance->slots = TD_NEW_ARRAY(td_slot, slots->count);
         instance->slot_count = slots->count;
         for (size_t i = 0; i < slots->count; i++) {
-            const td_value *parts = slots->items[i].items;
-            instance->slots[i] = (td_slot){td_value_copy(&parts[0]), parts[1].boolean};
+            const td_value *items = slots->items[i].items;
+            instance->slots[i] = (td_slot){td_value_copy(&items[0]), items[1].boolean};
         }
         status = td_instance_install(instance, td_tree_find(saved, "methods"), err);
     }

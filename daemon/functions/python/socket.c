@@ -14,7 +14,7 @@ enum {
     MAX_HEADER = 16 << 20,
     MAX_TEXT = 64 << 10,
     BURST = 1 << 20, /* the bytes that one direction may move before the loop goes on */
-    SCRAP = 16 << 10,
+    DISCARDED_BYTES = 16 << 10,
 };
 
 typedef struct prefix {
@@ -138,7 +138,7 @@ static td_status read_prefix(td_python_socket *sock, td_error *err)
     bool fits = head->type == VALUE ? head->header <= MAX_HEADER
                                     : head->header <= MAX_TEXT && head->payload == 0;
     if (!sock->asked || is_sending(sock) || head->type > PRINTED || !fits)
-        return td_python_garbled(err);
+        return td_python_protocol_error(err);
     return TD_OK;
 }
 
@@ -152,11 +152,11 @@ static td_status read_header(td_python_socket *sock, td_error *err)
     if (sock->arriving.type != VALUE) {
         bool is_text = td_text_is_utf8(header, size);
         td_buffer_append(&f->bytes, "", 1);
-        return is_text ? TD_OK : td_python_garbled(err);
+        return is_text ? TD_OK : td_python_protocol_error(err);
     }
     td_status status = td_python_decode(sock->runtime, header, size, &f->value, &f->tensors, err);
     if (status == TD_OK)
-        return f->tensors.bytes == sock->arriving.payload ? TD_OK : td_python_garbled(err);
+        return f->tensors.bytes == sock->arriving.payload ? TD_OK : td_python_protocol_error(err);
     if (status == TD_FAILED)
         return status;
     frame_clear(f);
@@ -213,7 +213,8 @@ static uint8_t *next_room(td_python_socket *sock, size_t *size)
 {
     if (sock->in_payload && !sock->refusal)
         return next_elements(&sock->incoming, size);
-    *size = sock->in_payload ? TD_MIN(sock->arriving.payload, SCRAP) : header_missing(sock);
+    *size =
+        sock->in_payload ? TD_MIN(sock->arriving.payload, DISCARDED_BYTES) : header_missing(sock);
     return td_buffer_room(&sock->incoming.bytes, *size);
 }
 
@@ -238,9 +239,9 @@ static void on_readable(evutil_socket_t fd, short events, void *self)
     deliver(sock);
 }
 
-void td_python_socket_pause(td_python_socket *sock, bool held)
+void td_python_socket_pause(td_python_socket *sock, bool paused)
 {
-    if ((held ? event_del(sock->readable) : event_add(sock->readable, NULL)) != 0)
+    if ((paused ? event_del(sock->readable) : event_add(sock->readable, NULL)) != 0)
         abort();
 }
 

@@ -27,5 +27,5 @@ void td_python_socket_free(td_python_socket *sock); /* accepts NULL */
 /* Takes the question, whose tensors must be contiguous and in host memory. */
 void td_python_socket_ask(td_python_socket *sock, td_value question);
 
-/* While it is held, it reads nothing. */
-void td_python_socket_pause(td_python_socket *sock, bool held);
+/* While it is paused, it reads nothing. */
+void td_python_socket_pause(td_python_socket *sock, bool paused);

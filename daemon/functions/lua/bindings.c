@@ -4,16 +4,16 @@
 #include "daemon/functions/lua/sandbox.h"
 #include "daemon/functions/lua/script.h"
 
-static const td_lua_part *const parts[] = {
-#define TD_LUA_PART(name) &td_lua_part_##name,
-#include "daemon/functions/lua/parts.def"
-#undef TD_LUA_PART
+static const td_lua_module *const modules[] = {
+#define TD_LUA_MODULE(name) &td_lua_module_##name,
+#include "daemon/functions/lua/modules.def"
+#undef TD_LUA_MODULE
 };
 
 lua_CFunction td_lua_find(size_t list, const char *name)
 {
-    for (size_t i = 0; i < TD_COUNT(parts); i++) {
-        const luaL_Reg *row = *(const luaL_Reg *const *)((const char *)parts[i] + list);
+    for (size_t i = 0; i < TD_COUNT(modules); i++) {
+        const luaL_Reg *row = *(const luaL_Reg *const *)((const char *)modules[i] + list);
         for (; row && row->name; row++) {
             if (strcmp(row->name, name) == 0)
                 return row->func;
