@@ -1,7 +1,6 @@
 /* backward, grad, step and clip_grad_norm, for tensors and references alike. */
 #include "daemon/backward/hook.h"
-#include "daemon/functions/lua/script.h"
-#include "daemon/functions/lua/values.h"
+#include "daemon/functions/lua/api.h"
 #include "daemon/store/context.h"
 #include "daemon/store/gradient.h"
 #include "daemon/store/literals.h"
@@ -35,12 +34,9 @@ static int backward(lua_State *L)
         td_bundle *given = td_lua_scratch(L);
         td_lua_read(L, gradient, gradient, TD_LUA_ARGUMENTS, NULL, given);
         TD_LUA_TRY(L, td_literals_pack(td_lua_store(L)->runtime, &given->value, true, &err));
-        td_lua_add_values(L, given);
-        body->gradient = message->values;
-        body->n_gradient = message->value_count;
+        td_lua_add_values(L, given, &body->gradient, &body->n_gradient);
     }
-    td_lua_send(L, body->root->worker, &td_lua_done_reply, 0);
-    return td_lua_await(L);
+    return td_lua_request(L, body->root->worker, &td_lua_done_reply);
 }
 
 static int grad(lua_State *L)
@@ -48,8 +44,7 @@ static int grad(lua_State *L)
     td_lua_require_context(L, "grad");
     td_message *message = td_lua_message(L, TD__ENVELOPE__BODY_GRADIENT);
     message->envelope->gradient = td_lua_handle(L, 1, "the argument of grad");
-    td_lua_send(L, message->envelope->gradient->worker, &td_lua_values_reply, 0);
-    return td_lua_await(L);
+    return td_lua_request(L, message->envelope->gradient->worker, &td_lua_values_reply);
 }
 
 /* x.grad is nil where td.grad(x) is an error. */
@@ -129,12 +124,9 @@ static int step(lua_State *L)
     if (td_lua_has_keywords(L, 3)) {
         td_bundle *settings = td_lua_scratch(L);
         td_lua_read(L, 3, 3, TD_LUA_ARGUMENTS, NULL, settings);
-        td_lua_add_values(L, settings);
-        body->settings = message->values;
-        body->n_settings = message->value_count;
+        td_lua_add_values(L, settings, &body->settings, &body->n_settings);
     }
-    td_lua_send(L, context->home, &td_lua_done_reply, 0);
-    return td_lua_await(L);
+    return td_lua_request(L, context->home, &td_lua_done_reply);
 }
 
 /* td.clip_grad_norm(parameters, max_norm, {norm_type=, error_if_nonfinite=}) */
@@ -149,20 +141,13 @@ static int clip_grad_norm(lua_State *L)
     body->norm_type = td_lua_number_option(L, 3, "norm_type", 2);
     body->error_if_nonfinite = td_lua_flag_option(L, 3, "error_if_nonfinite");
     body->parameters = td_lua_parameters(L, 1, message, &body->n_parameters);
-    td_lua_send(L, context->home, &td_lua_values_reply, 0);
-    return td_lua_await(L);
+    return td_lua_request(L, context->home, &td_lua_values_reply);
 }
 
 const td_lua_module td_lua_module_autograd = {
-    .functions =
-        (const luaL_Reg[]){
-            {"backward", backward},
-            {"grad", grad},
-            {"step", step},
-            {"clip_grad_norm", clip_grad_norm},
-            {NULL, NULL},
-        },
-    .tensor_methods = (const luaL_Reg[]){{"backward", backward}, {NULL, NULL}},
-    .tensor_properties = (const luaL_Reg[]){{"grad", grad_property}, {NULL, NULL}},
-    .reference_methods = (const luaL_Reg[]){{"backward", backward}, {NULL, NULL}},
+    .functions = TD_LUA_FUNCTIONS({"backward", backward}, {"grad", grad}, {"step", step},
+                                  {"clip_grad_norm", clip_grad_norm}),
+    .tensor_methods = TD_LUA_FUNCTIONS({"backward", backward}),
+    .tensor_properties = TD_LUA_FUNCTIONS({"grad", grad_property}),
+    .reference_methods = TD_LUA_FUNCTIONS({"backward", backward}),
 };

@@ -1,5 +1,5 @@
 /* Runs a saved Lua function later, as a new script in the interpreter that it came from. */
-#include "daemon/functions/lua/script.h"
+#include "daemon/functions/lua/api.h"
 #include "daemon/store/context.h"
 
 struct td_lua_callback {
@@ -14,7 +14,7 @@ typedef struct run {
     td_lua_callback *callback;
     td_bundle arguments;
     td_wait wait; /* the waiter's */
-    td_lua_callback_done *done;
+    td_closure_done *done;
     void *self;
     bool admitted;
 } run;
@@ -30,8 +30,9 @@ td_lua_callback *td_lua_callback_new(lua_State *L, int index)
     return callback;
 }
 
-void td_lua_callback_free(td_lua_callback *callback)
+void td_lua_callback_free(void *closure)
 {
+    td_lua_callback *callback = closure;
     if (!callback || --callback->references)
         return;
     luaL_unref(callback->state->L, LUA_REGISTRYINDEX, callback->function);
@@ -99,10 +100,11 @@ static void free_run(td_task *task)
     free(r);
 }
 
-void td_lua_callback_run(td_lua_callback *callback, td_task *waiter, td_context *context,
-                         td_bundle *arguments, td_lua_callback_done *done, void *self)
+void td_lua_callback_run(void *closure, td_task *waiter, td_context *context, td_bundle *arguments,
+                         td_closure_done *done, void *self)
 {
     static const td_task_kind kind = {.ended = end, .free = free_run};
+    td_lua_callback *callback = closure;
     td_lua_state *state = td_lua_state_ref(callback->state);
     run *r = TD_NEW(run);
     r->script = (td_script){state, &r->task, td_context_ref(context), .no_grad = true};

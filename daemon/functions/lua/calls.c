@@ -1,8 +1,6 @@
 /* td.call, td.remote, td.put and td.define. The first argument is a worker's name, or a table of
  * the name and options. */
-#include "daemon/functions/lua/references.h"
-#include "daemon/functions/lua/sending.h"
-#include "daemon/functions/lua/values.h"
+#include "daemon/functions/lua/api.h"
 #include "daemon/rpc/values.h"
 
 static const char *read_worker(lua_State *L, const char *const *options)
@@ -18,9 +16,7 @@ static const char *read_worker(lua_State *L, const char *const *options)
 
 static void send_to(lua_State *L, const char *worker, const td_lua_reply *reply)
 {
-    double timeout = td_lua_number_option(L, 1, "timeout", 0);
-    if (!(timeout >= 0))
-        td_lua_fail(L, TD_INVALID, "timeout must not be negative");
+    uint64_t timeout = td_lua_duration_option(L, 1, "timeout");
     TD_LUA_TRY(L, td_worker_check(worker, &err));
     td_lua_send(L, worker, reply, timeout);
 }
@@ -57,9 +53,7 @@ int td_lua_fill_call(lua_State *L, td_message *message, Td__Call *call)
         td_lua_fail_type(L, 2, "what is called", "a function, or the name of one or of an op");
     }
     td_lua_read(L, 3, last, TD_LUA_ARGUMENTS, td_lua_recording(L), arguments);
-    td_lua_add_values(L, arguments);
-    call->arguments = message->values;
-    call->n_arguments = message->value_count;
+    td_lua_add_values(L, arguments, &call->arguments, &call->n_arguments);
     call->depth = state->depth + 1;
     call->dtype = read_dtype(L);
     if (td_lua_push_option(L, 1, "device"))
@@ -95,7 +89,7 @@ static void discard_results(td_lua_future *future)
             value->kind_case == TD__VALUE__KIND_REFERENCE ? value->reference : NULL;
         if (handle && td_key_is_id(handle->key) && !mentions(future->call.request, handle))
             td_lua_drop(future->object.state, *handle->worker ? handle->worker : future->worker,
-                        handle->key);
+                        handle->key, false);
     }
 }
 
@@ -186,14 +180,6 @@ static int define(lua_State *L)
 }
 
 const td_lua_module td_lua_module_calls = {
-    .functions =
-        (const luaL_Reg[]){
-            {"call", call},
-            {"call_async", call_async},
-            {"remote", remote},
-            {"remote_async", remote_async},
-            {"put", put},
-            {"define", define},
-            {NULL, NULL},
-        },
+    .functions = TD_LUA_FUNCTIONS({"call", call}, {"call_async", call_async}, {"remote", remote},
+                                  {"remote_async", remote_async}, {"put", put}, {"define", define}),
 };

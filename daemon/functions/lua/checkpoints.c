@@ -18,8 +18,7 @@ static int ask(lua_State *L, Td__Envelope__BodyCase body, const td_lua_reply *re
         td_lua_fail(L, TD_INVALID, "a tag cannot be empty");
     td_message *message = td_lua_message(L, body);
     ((Td__Tag *)td_message_body(message))->name = td_message_text(message, tag ? tag : "");
-    td_lua_send(L, td_lua_store(L)->name, reply, 0);
-    return td_lua_await(L);
+    return td_lua_request(L, td_lua_store(L)->name, reply);
 }
 
 static int checkpoint(lua_State *L)
@@ -38,8 +37,6 @@ static int remove_tag(lua_State *L)
 }
 
 const td_lua_module td_lua_module_checkpoints = {
-    .functions = (const luaL_Reg[]){{"checkpoint", checkpoint},
-                                    {"list_tags", list_tags},
-                                    {"remove_tag", remove_tag},
-                                    {NULL, NULL}},
+    .functions = TD_LUA_FUNCTIONS({"checkpoint", checkpoint}, {"list_tags", list_tags},
+                                  {"remove_tag", remove_tag}),
 };

@@ -1,8 +1,9 @@
 /* Checks of the API's arguments and options. */
 #include <string.h>
 
+#include "common/clock.h"
 #include "common/suggest.h"
-#include "daemon/functions/lua/api.h"
+#include "daemon/functions/lua/state.h"
 
 void td_lua_fail_type(lua_State *L, int index, const char *what, const char *expected)
 {
@@ -88,4 +89,12 @@ bool td_lua_flag_option(lua_State *L, int index, const char *key)
     bool flag = lua_toboolean(L, -1);
     lua_pop(L, 1);
     return flag;
+}
+
+uint64_t td_lua_duration_option(lua_State *L, int index, const char *key)
+{
+    double seconds = td_lua_number_option(L, index, key, 0);
+    if (!(seconds >= 0))
+        td_lua_fail(L, TD_INVALID, "%s must not be negative", key);
+    return seconds > 0 ? (uint64_t)(TD_MIN(seconds, 1e10) * TD_SECOND) + 1 : 0;
 }

@@ -1,8 +1,7 @@
 /* td.custom_function: a forward function that is recorded as one node, with its own backward. */
 #include "daemon/autograd/record.h"
 #include "daemon/backward/backward.h"
-#include "daemon/functions/lua/script.h"
-#include "daemon/ops/basic.h"
+#include "daemon/functions/lua/api.h"
 #include "daemon/store/context.h"
 
 /* The upvalues of a custom function. */
@@ -76,18 +75,13 @@ static void free_custom(td_node *node)
 
 static const td_node_kind kind = {.start = start, .free = free_custom};
 
-static int return_all(lua_State *L, int code, lua_KContext unused)
-{
-    return lua_gettop(L);
-}
-
 /* Its upvalues are the user's backward and the table that forward got. */
 static int call_backward(lua_State *L)
 {
     lua_pushvalue(L, lua_upvalueindex(1));
     lua_pushvalue(L, lua_upvalueindex(2));
     lua_rotate(L, 1, 2);
-    lua_callk(L, lua_gettop(L) - 1, LUA_MULTRET, 0, return_all);
+    lua_callk(L, lua_gettop(L) - 1, LUA_MULTRET, 0, td_lua_return_stack);
     return lua_gettop(L);
 }
 
@@ -189,5 +183,5 @@ static int custom_function(lua_State *L)
 }
 
 const td_lua_module td_lua_module_custom = {
-    .functions = (const luaL_Reg[]){{"custom_function", custom_function}, {NULL, NULL}},
+    .functions = TD_LUA_FUNCTIONS({"custom_function", custom_function}),
 };

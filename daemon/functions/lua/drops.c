@@ -2,8 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "daemon/functions/lua/references.h"
-#include "daemon/functions/lua/values.h"
+#include "daemon/functions/lua/script.h"
 #include "daemon/store/refs.h"
 
 enum {
@@ -32,11 +31,10 @@ static bool has_room(const batch *b, const char *worker, bool siblings)
     return strcmp(b->worker, worker) == 0 && body->siblings == siblings && body->n_handles < BATCH;
 }
 
-static void drop(td_lua_state *state, const char *worker, const char *key, bool siblings)
+void td_lua_drop(td_lua_state *state, const char *worker, const char *key, bool siblings)
 {
-    td_rpc *rpc = state->lua->functions->rpc;
-    if (td_is_this_worker(rpc->store, worker)) {
-        td_refs_drop(rpc->store, key, siblings);
+    if (td_is_this_worker(state->store, worker)) {
+        td_refs_drop(state->store, key, siblings);
         return;
     }
     batch *b = state->drops;
@@ -45,7 +43,7 @@ static void drop(td_lua_state *state, const char *worker, const char *key, bool 
     if (!b) {
         b = TD_NEW(batch);
         snprintf(b->worker, sizeof b->worker, "%s", worker);
-        b->message = td_message_new(rpc, TD__ENVELOPE__BODY_DROP);
+        b->message = td_message_new(state->rpc, TD__ENVELOPE__BODY_DROP);
         b->message->envelope->drop->handles = td_message_pointers(b->message, BATCH);
         b->message->envelope->drop->missing_ok = true;
         b->message->envelope->drop->siblings = siblings;
@@ -56,14 +54,13 @@ static void drop(td_lua_state *state, const char *worker, const char *key, bool 
     body->handles[body->n_handles++] = handle_for(b->message, key);
 }
 
-void td_lua_drop(td_lua_state *state, const char *worker, const char *key)
+void td_lua_temp_keys_free(td_lua_temp_key *keys)
 {
-    drop(state, worker, key, false);
-}
-
-void td_lua_drop_results(td_lua_state *state, const char *worker, const char *id)
-{
-    drop(state, worker, id, true);
+    while (keys) {
+        TD_AUTO_FREE td_lua_temp_key *ended = keys;
+        td_refs_drop(ended->store, ended->key, false);
+        keys = ended->next;
+    }
 }
 
 static void free_batch(batch *b)
@@ -114,15 +111,15 @@ typedef struct td_lua_fork {
 
 static td_status fork_result(td_script *script, td_value *value, td_error *err)
 {
-    td_rpc *rpc = script->state->lua->functions->rpc;
+    td_lua_state *state = script->state;
     result_fork *f = TD_NEW(result_fork);
     f->next = script->forks;
     script->forks = f;
-    td_id_next(&rpc->store->ids, f->id);
+    td_id_next(&state->store->ids, f->id);
     const char *key = NULL;
     TD_TRY(td_reference_split(value->string, f->worker, &key, err));
 
-    td_message *message = td_message_new(rpc, TD__ENVELOPE__BODY_FORK);
+    td_message *message = td_message_new(state->rpc, TD__ENVELOPE__BODY_FORK);
     td_message_set_context(message, script->context, true);
     Td__Fork *body = message->envelope->fork;
     body->handle = handle_for(message, key);
@@ -155,7 +152,7 @@ td_status td_lua_fork_results(td_script *script, td_error *err)
 void td_lua_drop_forks(td_script *script)
 {
     for (const result_fork *f = script->forks; f; f = f->next)
-        td_lua_drop(script->state, f->worker, f->id);
+        td_lua_drop(script->state, f->worker, f->id, false);
 }
 
 void td_lua_forks_free(result_fork *f)

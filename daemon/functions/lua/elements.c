@@ -3,8 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "daemon/functions/lua/script.h"
-#include "daemon/ops/basic.h"
+#include "daemon/functions/lua/api.h"
 #include "daemon/ops/peek.h"
 
 enum {
@@ -156,6 +155,5 @@ int td_lua_tensor_text(lua_State *L)
 }
 
 const td_lua_module td_lua_module_elements = {
-    .tensor_methods =
-        (const luaL_Reg[]){{"item", td_lua_tensor_item}, {"tolist", tolist}, {NULL, NULL}},
+    .tensor_methods = TD_LUA_FUNCTIONS({"item", td_lua_tensor_item}, {"tolist", tolist}),
 };

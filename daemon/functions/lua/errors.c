@@ -111,7 +111,7 @@ static bool add_line(td_error *err, const char *line)
 
 static void add_traceback(const td_script *script, td_error *err)
 {
-    const char *worker = script->state->lua->store->name;
+    const char *worker = script->state->store->name;
     lua_Debug frame;
     int shown = 0;
     for (int level = 0; level < 4 * MAX_FRAMES && lua_getstack(script->thread, level, &frame);

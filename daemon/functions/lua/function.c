@@ -3,7 +3,6 @@
 #include <stdio.h>
 
 #include "daemon/functions/lua/sandbox.h"
-#include "daemon/functions/lua/script.h"
 #include "daemon/functions/lua/values.h"
 #include "daemon/ops/basic.h"
 
@@ -46,7 +45,7 @@ static void push_chunk(lua_State *L, const lua_function *function)
         compile_or_raise(L, function);
         return;
     }
-    td_lua_push_registered(L, "td.compiled");
+    luaL_getsubtable(L, LUA_REGISTRYINDEX, "td.compiled");
     if (lua_rawgeti(L, -1, (lua_Integer)function->serial) == LUA_TNIL) {
         lua_pop(L, 1);
         compile_or_raise(L, function);

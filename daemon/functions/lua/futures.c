@@ -2,21 +2,16 @@
 #include <stdio.h>
 
 #include "common/clock.h"
-#include "daemon/functions/lua/script.h"
+#include "daemon/functions/lua/api.h"
 #include "daemon/rpc/printing.h"
 #include "daemon/rpc/values.h"
 
 static const td_lua_class future_class;
 
-static void uncharge(td_lua_future *future)
+static void clear_call(td_lua_future *future)
 {
     future->object.state->used -= future->charge;
     future->charge = 0;
-}
-
-static void clear_call(td_lua_future *future)
-{
-    uncharge(future);
     td_peer_call_clear(&future->call);
 }
 
@@ -85,7 +80,7 @@ static void charge(lua_State *L, td_lua_future *future, const td_message *messag
 }
 
 td_lua_future *td_lua_send(lua_State *L, const char *worker, const td_lua_reply *reply,
-                           double timeout)
+                           uint64_t timeout)
 {
     td_script *script = td_lua_script(L);
     int count = lua_gettop(L);
@@ -107,8 +102,7 @@ td_lua_future *td_lua_send(lua_State *L, const char *worker, const td_lua_reply 
 
     future->call = (td_peer_call){.done = on_done, .progress = on_progress, .background = true};
     if (timeout > 0)
-        future->call.deadline =
-            td_deadline_after((uint64_t)(TD_MIN(timeout, 1e10) * TD_SECOND) + 1);
+        future->call.deadline = td_deadline_after(timeout);
     td_error err;
     if (td_peer_call_start(&future->call, script->task, worker, TD_TAKE(script->message),
                            reply->body, &err) != TD_OK) {
@@ -175,6 +169,12 @@ int td_lua_await(lua_State *L)
     return await_top(L, LUA_OK, 0);
 }
 
+int td_lua_request(lua_State *L, const char *worker, const td_lua_reply *reply)
+{
+    td_lua_send(L, worker, reply, 0);
+    return td_lua_await(L);
+}
+
 static int decode_values(lua_State *L, td_lua_future *future)
 {
     td_bundle *values = td_lua_scratch(L);
@@ -231,11 +231,11 @@ static int wait_all(lua_State *L)
 static const td_lua_class future_class = {
     .name = "future",
     .size = sizeof(td_lua_future),
-    .methods = (const luaL_Reg[]){{"wait", wait_method}, {"done", done_method}, {NULL, NULL}},
+    .methods = TD_LUA_FUNCTIONS({"wait", wait_method}, {"done", done_method}),
     .detach = detach,
     .release = release,
 };
 
 const td_lua_module td_lua_module_futures = {
-    .functions = (const luaL_Reg[]){{"wait_all", wait_all}, {NULL, NULL}},
+    .functions = TD_LUA_FUNCTIONS({"wait_all", wait_all}),
 };

@@ -1,9 +1,8 @@
 /* td.group, td.barrier and a group's collectives. Each method is a request to this worker. */
 #include <stdio.h>
-#include <string.h>
 
 #include "daemon/collectives/plan.h"
-#include "daemon/functions/lua/values.h"
+#include "daemon/functions/lua/api.h"
 #include "daemon/store/literals.h"
 
 typedef struct lua_group {
@@ -34,9 +33,7 @@ static uint32_t check_natural(lua_State *L, int index, const char *what)
 
 static void send_to(lua_State *L, const char *worker, const td_lua_reply *reply, int options)
 {
-    double timeout = td_lua_number_option(L, options, "timeout", 0);
-    if (!(timeout >= 0))
-        td_lua_fail(L, TD_INVALID, "timeout must not be negative");
+    uint64_t timeout = td_lua_duration_option(L, options, "timeout");
     td_lua_send(L, worker, reply, timeout);
 }
 
@@ -49,7 +46,7 @@ static int push_group(lua_State *L, const Td__Meet *meet, const char *id)
     snprintf(g->id, sizeof g->id, "%s", id);
     Td__Member member = {
         .id = g->id, .n_workers = meet->n_workers, .workers = meet->workers, .rank = meet->rank};
-    TD_LUA_TRY(L, td_group_new(td_lua_functions(L)->rpc, &member, &g->group, &err));
+    TD_LUA_TRY(L, td_group_new(td_lua_rpc(L), &member, &g->group, &err));
     return 1;
 }
 
@@ -73,19 +70,18 @@ static void read_members(lua_State *L, td_message *message)
         lua_rawgeti(L, 1, (lua_Integer)meet->n_workers + 1);
         const char *name = td_lua_check_text(L, -1, "a member");
         TD_LUA_TRY(L, td_worker_check(name, &err));
-        if (td_is_this_worker(message->rpc->store, name)) {
+        if (td_is_this_worker(td_lua_store(L), name)) {
             meet->rank = (uint32_t)meet->n_workers;
             places++;
         }
         meet->workers[meet->n_workers++] = td_message_text(message, name);
     }
     if (places == 0)
-        td_lua_fail(L, TD_INVALID, "%s is not among the members", message->rpc->store->name);
+        td_lua_fail(L, TD_INVALID, "%s is not among the members", td_lua_store(L)->name);
     if (td_lua_push_option(L, 2, "rank"))
         meet->rank = check_natural(L, -1, "rank");
     else if (places > 1)
-        td_lua_fail(L, TD_INVALID, "%s has several ranks, so give `rank`",
-                    message->rpc->store->name);
+        td_lua_fail(L, TD_INVALID, "%s has several ranks, so give `rank`", td_lua_store(L)->name);
 }
 
 static char *meeting_name(lua_State *L, td_message *message, const char *name)
@@ -205,12 +201,10 @@ static void start_collective(lua_State *L, td_operation operation)
     if (options == 3 && !lua_isnil(L, 2)) {
         td_bundle *input = td_lua_scratch(L);
         td_lua_read(L, 2, 2, TD_LUA_ARGUMENTS, td_lua_recording(L), input);
-        TD_LUA_TRY(L, td_literals_pack(message->rpc->store->runtime, &input->value, true, &err));
-        td_lua_add_values(L, input);
-        body->input = message->values;
-        body->n_input = message->value_count;
+        TD_LUA_TRY(L, td_literals_pack(td_lua_store(L)->runtime, &input->value, true, &err));
+        td_lua_add_values(L, input, &body->input, &body->n_input);
     }
-    send_to(L, message->rpc->store->name, &td_lua_values_reply, options);
+    send_to(L, td_lua_store(L)->name, &td_lua_values_reply, options);
 }
 
 static int64_t read_tag(lua_State *L, int options)
@@ -230,10 +224,8 @@ static void start_send(lua_State *L)
     body->tag = read_tag(L, 4);
     td_bundle *value = td_lua_scratch(L);
     td_lua_read(L, 2, 2, TD_LUA_VALUES, td_lua_recording(L), value);
-    td_lua_add_values(L, value);
-    body->values = message->values;
-    body->n_values = message->value_count;
-    send_to(L, message->rpc->store->name, &td_lua_done_reply, 4);
+    td_lua_add_values(L, value, &body->values, &body->n_values);
+    send_to(L, td_lua_store(L)->name, &td_lua_done_reply, 4);
 }
 
 /* The sender's rank comes first on the wire, and last here. */
@@ -258,7 +250,7 @@ static void start_recv(lua_State *L)
         body->source = check_natural(L, 2, "the source");
     }
     body->tag = read_tag(L, options);
-    send_to(L, message->rpc->store->name, &reply, options);
+    send_to(L, td_lua_store(L)->name, &reply, options);
 }
 
 /* group:average_gradients(parameters, {timeout=}) */
@@ -271,7 +263,7 @@ static void start_average(lua_State *L)
     td_lua_require_context(L, "average_gradients");
     td_lua_check_options(L, 3, (const char *const[]){"timeout", NULL});
     body->parameters = td_lua_parameters(L, 2, message, &body->n_parameters);
-    send_to(L, message->rpc->store->name, &td_lua_done_reply, 3);
+    send_to(L, td_lua_store(L)->name, &td_lua_done_reply, 3);
 }
 
 /* ---- The class */
@@ -343,19 +335,12 @@ static void release(td_lua_object *object)
 static const td_lua_class group_class = {
     .name = "group",
     .size = sizeof(lua_group),
-    .methods =
-        (const luaL_Reg[]){
-            {"rank", rank_method}, {"size", size_method}, {"id", id_method}, {NULL, NULL}},
+    .methods = TD_LUA_FUNCTIONS({"rank", rank_method}, {"size", size_method}, {"id", id_method}),
     .open = add_request_methods,
     .release = release,
 };
 
 const td_lua_module td_lua_module_groups = {
-    .functions =
-        (const luaL_Reg[]){
-            {"group", form_group},
-            {"new_group_id", new_group_id},
-            {"barrier", named_barrier},
-            {NULL, NULL},
-        },
+    .functions = TD_LUA_FUNCTIONS({"group", form_group}, {"new_group_id", new_group_id},
+                                  {"barrier", named_barrier}),
 };

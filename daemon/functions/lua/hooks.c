@@ -1,22 +1,8 @@
 /* register_hook, retain_grad, td.hooks and td.remove_hook. */
-#include "daemon/backward/hook.h"
 #include "daemon/functions/lua/nodes.h"
-#include "daemon/functions/lua/script.h"
-#include "daemon/functions/lua/sending.h"
 #include "daemon/store/context.h"
 
 /* ---- A function for this worker stays a closure, and shares its variables with the script. */
-
-static void run_closure(void *closure, td_task *waiter, td_context *context, td_bundle *arguments,
-                        td_closure_done *done, void *self)
-{
-    td_lua_callback_run(closure, waiter, context, arguments, done, self);
-}
-
-static void free_closure(void *closure)
-{
-    td_lua_callback_free(closure);
-}
 
 /* Whether the object at index 1 is a tensor, or a node of this worker. */
 static bool is_here(lua_State *L)
@@ -31,7 +17,7 @@ static td_status find_here(lua_State *L, td_hook_target *target, td_error *err)
     const td_lua_tensor *x = td_lua_object_test(L, 1, &td_lua_tensor_class);
     const td_lua_id *node = td_lua_object_test(L, 1, &td_lua_node_class);
     if (node)
-        target->edge.node = td_node_find(td_lua_functions(L)->engine, td_lua_context(L), node->key);
+        target->edge.node = td_node_find(td_lua_engine(L), td_lua_context(L), node->key);
     else if (x->leaf)
         target->leaf = x->leaf;
     else
@@ -46,7 +32,7 @@ static td_status find_here(lua_State *L, td_hook_target *target, td_error *err)
 
 static int add_closure(lua_State *L, td_hook_kind kind)
 {
-    static const td_closure_kind closure_kind = {run_closure, free_closure};
+    static const td_closure_kind closure_kind = {td_lua_callback_run, td_lua_callback_free};
     td_store *store = td_lua_store(L);
     td_hook_action action = {td_lua_state_of(L)->function->name, .closure_kind = &closure_kind};
     td_lua_read(L, 3, lua_gettop(L), TD_LUA_VALUES, NULL, td_lua_scratch(L));
@@ -57,7 +43,7 @@ static int add_closure(lua_State *L, td_hook_kind kind)
     td_hook *hook = NULL;
     td_error err;
     if (find_here(L, &target, &err) != TD_OK ||
-        td_hook_add(td_lua_functions(L)->engine, target, kind, &action, &hook, &err) != TD_OK) {
+        td_hook_add(td_lua_engine(L), target, kind, &action, &hook, &err) != TD_OK) {
         td_lua_callback_free(action.closure);
         td_lua_raise(L, &err);
     }
@@ -96,8 +82,7 @@ static int add_hook(lua_State *L, td_hook_kind kind)
     body->source = call.source;
     body->arguments = call.arguments;
     body->n_arguments = call.n_arguments;
-    td_lua_send(L, body->target->worker, &reply, 0);
-    return td_lua_await(L);
+    return td_lua_request(L, body->target->worker, &reply);
 }
 
 static int register_hook(lua_State *L)
@@ -122,8 +107,7 @@ static int retain_grad(lua_State *L)
     Td__AddHook *body = message->envelope->add_hook;
     body->kind = TD__ADD_HOOK__KIND__RETAIN_GRAD;
     body->target = td_lua_handle(L, 1, "the object of retain_grad");
-    td_lua_send(L, body->target->worker, &td_lua_done_reply, 0);
-    return td_lua_await(L);
+    return td_lua_request(L, body->target->worker, &td_lua_done_reply);
 }
 
 /* handle:remove(), or td.remove_hook(handle or id) */
@@ -135,8 +119,7 @@ static int remove_hook(lua_State *L)
     td_message *message = td_lua_message(L, TD__ENVELOPE__BODY_REMOVE_HOOK);
     message->envelope->remove_hook->id = td_message_text(message, hook->key);
     message->envelope->remove_hook->missing_ok = true;
-    td_lua_send(L, hook->worker, &td_lua_done_reply, 0);
-    return td_lua_await(L);
+    return td_lua_request(L, hook->worker, &td_lua_done_reply);
 }
 
 /* Gets a worker's name or a target, and the last page's `next`. */
@@ -149,8 +132,7 @@ static int ask_for_page(lua_State *L)
     const char *worker = body->target ? body->target->worker : lua_tostring(L, 1);
     TD_LUA_TRY(L, td_worker_check(worker, &err));
     body->after = td_message_text(message, td_lua_check_text(L, 2, "the place"));
-    td_lua_send(L, worker, &td_lua_values_reply, 0);
-    return td_lua_await(L);
+    return td_lua_request(L, worker, &td_lua_values_reply);
 }
 
 /* The stack has the argument, the list so far, and a page. */
@@ -192,7 +174,7 @@ static int list_hooks(lua_State *L)
 const td_lua_class td_lua_hook_class = {
     .name = "hook",
     .size = sizeof(td_lua_id),
-    .methods = (const luaL_Reg[]){{"remove", remove_hook}, {NULL, NULL}},
+    .methods = TD_LUA_FUNCTIONS({"remove", remove_hook}),
     .metamethods = td_lua_id_metamethods,
 };
 
@@ -200,8 +182,7 @@ static const luaL_Reg methods[] = {
     {"register_hook", register_hook}, {"retain_grad", retain_grad}, {NULL, NULL}};
 
 const td_lua_module td_lua_module_hooks = {
-    .functions =
-        (const luaL_Reg[]){{"hooks", list_hooks}, {"remove_hook", remove_hook}, {NULL, NULL}},
+    .functions = TD_LUA_FUNCTIONS({"hooks", list_hooks}, {"remove_hook", remove_hook}),
     .tensor_methods = methods,
     .reference_methods = methods,
 };

@@ -31,6 +31,7 @@ functions_sources += files(
   'strings.c',
   'tables.c',
   'tensors.c',
+  'values.c',
   'worker.c',
 )
 functions_needs += dependency('lua5.4', 'lua-5.4', 'lua54', 'lua', version: ['>= 5.4.3', '< 5.5'])

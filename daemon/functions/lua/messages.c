@@ -1,24 +1,7 @@
 /* Builds the message of the request that a script is about to send. */
-#include "daemon/functions/lua/references.h"
-#include "daemon/functions/lua/values.h"
+#include "daemon/functions/lua/requests.h"
 #include "daemon/rpc/values.h"
 #include "daemon/store/refs.h"
-
-/* A key that a tensor has for the length of one request. */
-typedef struct td_lua_temp_key {
-    td_store *store;
-    char key[TD_ID_SIZE];
-    struct td_lua_temp_key *next;
-} temp_key;
-
-void td_lua_temp_keys_free(temp_key *temp_keys)
-{
-    while (temp_keys) {
-        td_refs_drop(temp_keys->store, temp_keys->key, false);
-        TD_AUTO_FREE temp_key *ended = temp_keys;
-        temp_keys = ended->next;
-    }
-}
 
 td_message *td_lua_message(lua_State *L, Td__Envelope__BodyCase body)
 {
@@ -27,7 +10,7 @@ td_message *td_lua_message(lua_State *L, Td__Envelope__BodyCase body)
     td_message_unref(TD_TAKE(script->message));
     td_lua_temp_keys_free(TD_TAKE(script->temp_keys));
     td_lua_maybe_collect(L);
-    script->message = td_message_new(td_lua_functions(L)->rpc, body);
+    script->message = td_message_new(td_lua_rpc(L), body);
     td_message_set_context(script->message, td_lua_context(L), script->no_grad);
     return script->message;
 }
@@ -43,7 +26,7 @@ static Td__Value **mark_stored(const td_value *value, Td__Value **wire)
     return wire;
 }
 
-void td_lua_add_values(lua_State *L, const td_bundle *list)
+void td_lua_add_values(lua_State *L, const td_bundle *list, Td__Value ***field, size_t *count)
 {
     td_message *message = td_lua_script(L)->message;
     for (size_t i = 0; i < list->value.count; i++) {
@@ -52,6 +35,8 @@ void td_lua_add_values(lua_State *L, const td_bundle *list)
         TD_LUA_TRY(L, td_values_write(message, list, item, item->key, &err));
         mark_stored(item, message->values + start);
     }
+    *field = message->values;
+    *count = message->value_count;
 }
 
 static const char *bind_temp_key(lua_State *L, const td_lua_tensor *x)
@@ -67,8 +52,8 @@ static const char *bind_temp_key(lua_State *L, const td_lua_tensor *x)
         td_cell_fill(cell, &bundle, &bundle.value, context);
         td_bundle_clear(&bundle);
     }
-    temp_key *bound = TD_NEW(temp_key);
-    *bound = (temp_key){store, .next = script->temp_keys};
+    td_lua_temp_key *bound = TD_NEW(td_lua_temp_key);
+    *bound = (td_lua_temp_key){store, .next = script->temp_keys};
     script->temp_keys = bound;
     td_id_next(&store->ids, bound->key);
     td_refs_bind(store, bound->key, cell, (td_lifetime){0});
@@ -84,7 +69,7 @@ Td__Handle *td_lua_handle(lua_State *L, int index, const char *what)
     if (!x && !reference)
         td_lua_fail_type(L, index, what, "a tensor or a reference");
     Td__Handle *handle = TD_MESSAGE_PART(message, Td__Handle, td__handle);
-    handle->worker = td_message_text(message, x ? message->rpc->store->name : reference->worker);
+    handle->worker = td_message_text(message, x ? td_lua_store(L)->name : reference->worker);
     handle->key = td_message_text(message, x ? bind_temp_key(L, x) : reference->key);
     return handle;
 }

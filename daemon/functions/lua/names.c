@@ -1,28 +1,7 @@
 /* td.get and td.set, for the worker's named values. Only those last from one call to the next. */
 #include "common/clock.h"
-#include "daemon/functions/lua/references.h"
-#include "daemon/store/gradient.h"
+#include "daemon/functions/lua/api.h"
 #include "daemon/store/refs.h"
-
-bool td_lua_push_local(lua_State *L, const char *key)
-{
-    const td_holder *holder = td_refs_find(td_lua_store(L), key);
-    if (!holder || holder->cell->state != TD_CELL_READY)
-        return false;
-    td_cell *cell = holder->cell;
-    if (cell->leaf) {
-        td_lua_push_leaf(L, cell);
-        return true;
-    }
-    td_bundle *copy = td_lua_scratch(L);
-    TD_LUA_TRY(L, td_cell_read(cell, td_lua_recording(L), copy, &copy->value, &err));
-    /* The worker keeps these tensors anyway, so they are no reason to collect. */
-    uint64_t external_bytes = td_lua_state_of(L)->external_bytes;
-    td_lua_push_value(L, copy, &copy->value);
-    td_lua_state_of(L)->external_bytes = external_bytes;
-    td_lua_scratch(L);
-    return true;
-}
 
 static const char *check_name(lua_State *L)
 {
@@ -78,7 +57,7 @@ static int set(lua_State *L)
     if (lua_istable(L, 3))
         td_lua_check_options(L, 3, (const char *const[]){"requires_grad", "ttl", NULL});
     bool requires_grad = td_lua_flag_option(L, 3, "requires_grad");
-    int64_t expires = td_deadline_after(td_lua_ttl_option(L, 3));
+    int64_t expires = td_deadline_after(td_lua_duration_option(L, 3, "ttl"));
     const td_holder *earlier = td_refs_find(store, name);
     if (earlier && td_cell_tensor(earlier->cell))
         td_lua_state_of(L)->external_bytes += td_tensor_bytes(td_cell_tensor(earlier->cell));
@@ -104,5 +83,5 @@ static int set(lua_State *L)
 }
 
 const td_lua_module td_lua_module_names = {
-    .functions = (const luaL_Reg[]){{"get", get}, {"set", set}, {NULL, NULL}},
+    .functions = TD_LUA_FUNCTIONS({"get", get}, {"set", set}),
 };

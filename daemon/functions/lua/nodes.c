@@ -74,8 +74,7 @@ static int info(lua_State *L)
     body->nodes = td_message_pointers(message, 1);
     body->nodes[0] = td_lua_target(L, 1, message);
     body->n_nodes = body->limit = 1;
-    td_lua_send(L, body->nodes[0]->worker, &td_lua_values_reply, 0);
-    return td_lua_await(L);
+    return td_lua_request(L, body->nodes[0]->worker, &td_lua_values_reply);
 }
 
 /* The stack has the object and its description. */
@@ -139,7 +138,7 @@ static int grad_fn(lua_State *L)
     td_store *store = td_lua_store(L);
     if (found)
         push_node(L, lua_pushfstring(L, "%s:%s", store->name,
-                                     td_node_info_of(td_lua_functions(L)->engine, found)->id));
+                                     td_node_info_of(td_lua_engine(L), found)->id));
     else
         lua_pushnil(L);
     return 1;
@@ -155,12 +154,6 @@ static td_message *begin_change(lua_State *L)
     return message;
 }
 
-static int send_change(lua_State *L, const td_message *message)
-{
-    td_lua_send(L, message->envelope->set_node->node->worker, &td_lua_done_reply, 0);
-    return td_lua_await(L);
-}
-
 static int set_sequence_nr(lua_State *L)
 {
     int whole = 0;
@@ -170,7 +163,7 @@ static int set_sequence_nr(lua_State *L)
     td_message *message = begin_change(L);
     message->envelope->set_node->order_case = TD__SET_NODE__ORDER_SEQUENCE_NR;
     message->envelope->set_node->sequence_nr = number;
-    return send_change(L, message);
+    return td_lua_request(L, message->envelope->set_node->node->worker, &td_lua_done_reply);
 }
 
 /* node:set_metadata(key, value), where nil removes the key */
@@ -182,10 +175,9 @@ static int set_metadata(lua_State *L)
     td_bundle *change = td_lua_scratch(L);
     td_lua_read(L, 3, 3, TD_LUA_VALUES, NULL, change);
     change->value.items[0].key = td_strdup(key);
-    td_lua_add_values(L, change);
-    message->envelope->set_node->metadata = message->values;
-    message->envelope->set_node->n_metadata = message->value_count;
-    return send_change(L, message);
+    td_lua_add_values(L, change, &message->envelope->set_node->metadata,
+                      &message->envelope->set_node->n_metadata);
+    return td_lua_request(L, message->envelope->set_node->node->worker, &td_lua_done_reply);
 }
 
 static int prioritize(lua_State *L)
@@ -193,32 +185,22 @@ static int prioritize(lua_State *L)
     td_lua_require_context(L, "prioritize");
     td_message *message = td_lua_message(L, TD__ENVELOPE__BODY_PRIORITIZE);
     message->envelope->prioritize = td_lua_target(L, 1, message);
-    td_lua_send(L, message->envelope->prioritize->worker, &td_lua_values_reply, 0);
-    return td_lua_await(L);
+    return td_lua_request(L, message->envelope->prioritize->worker, &td_lua_values_reply);
 }
 
 const td_lua_class td_lua_node_class = {
     .name = "node",
     .size = sizeof(td_lua_id),
-    .methods =
-        (const luaL_Reg[]){
-            {"info", info},
-            {"name", get_name},
-            {"requires_grad", get_requires_grad},
-            {"next_functions", get_next_functions},
-            {"partners", get_partners},
-            {"sequence_nr", get_sequence_nr},
-            {"set_sequence_nr", set_sequence_nr},
-            {"metadata", get_metadata},
-            {"set_metadata", set_metadata},
-            {"register_prehook", td_lua_register_prehook},
-            {"register_hook", td_lua_register_posthook},
-            {NULL, NULL},
-        },
+    .methods = TD_LUA_FUNCTIONS(
+        {"info", info}, {"name", get_name}, {"requires_grad", get_requires_grad},
+        {"next_functions", get_next_functions}, {"partners", get_partners},
+        {"sequence_nr", get_sequence_nr}, {"set_sequence_nr", set_sequence_nr},
+        {"metadata", get_metadata}, {"set_metadata", set_metadata},
+        {"register_prehook", td_lua_register_prehook}, {"register_hook", td_lua_register_posthook}),
     .metamethods = td_lua_id_metamethods,
 };
 
 const td_lua_module td_lua_module_nodes = {
-    .functions = (const luaL_Reg[]){{"node", node}, {"prioritize", prioritize}, {NULL, NULL}},
-    .tensor_properties = (const luaL_Reg[]){{"grad_fn", grad_fn}, {NULL, NULL}},
+    .functions = TD_LUA_FUNCTIONS({"node", node}, {"prioritize", prioritize}),
+    .tensor_properties = TD_LUA_FUNCTIONS({"grad_fn", grad_fn}),
 };

@@ -1,7 +1,13 @@
-/* Nodes in scripts. An object has only the node's id, and asks its worker for the rest. */
+/* Autograd nodes and hooks in scripts. An object has only the node's id, and asks its worker for
+ * the rest. */
 #pragma once
 
 #include "daemon/functions/lua/api.h"
+
+static inline td_engine *td_lua_engine(lua_State *L)
+{
+    return td_lua_state_of(L)->lua->functions->engine;
+}
 
 /* A node, or a hook. */
 typedef struct td_lua_id {

@@ -1,8 +1,7 @@
 /* Ops as functions and methods. A small one runs at once; for another the script waits. */
 #include <string.h>
 
-#include "daemon/functions/lua/script.h"
-#include "daemon/functions/lua/values.h"
+#include "daemon/functions/lua/api.h"
 #include "daemon/ops/peek.h"
 
 static int finish(lua_State *L, int code, lua_KContext makes_leaves)
@@ -128,19 +127,9 @@ CONVERSION(boolean, "bool")
 CONVERSION(cpu, "cpu")
 
 const td_lua_module td_lua_module_ops = {
-    .functions = (const luaL_Reg[]){{"tensor", tensor}, {"rep", rep}, {NULL, NULL}},
-    .tensor_methods =
-        (const luaL_Reg[]){
-            {"where", where},
-            {"rep", rep},
-            {"float", to_float32},
-            {"double", to_float64},
-            {"half", to_float16},
-            {"bfloat16", to_bfloat16},
-            {"long", to_int64},
-            {"int", to_int32},
-            {"bool", to_boolean},
-            {"cpu", to_cpu},
-            {NULL, NULL},
-        },
+    .functions = TD_LUA_FUNCTIONS({"tensor", tensor}, {"rep", rep}),
+    .tensor_methods = TD_LUA_FUNCTIONS({"where", where}, {"rep", rep}, {"float", to_float32},
+                                       {"double", to_float64}, {"half", to_float16},
+                                       {"bfloat16", to_bfloat16}, {"long", to_int64},
+                                       {"int", to_int32}, {"bool", to_boolean}, {"cpu", to_cpu}),
 };

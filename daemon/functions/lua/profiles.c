@@ -1,6 +1,6 @@
 /* td.profile and td.span. */
 #include "common/profile/trace.h"
-#include "daemon/functions/lua/script.h"
+#include "daemon/functions/lua/api.h"
 #include "daemon/task/span.h"
 
 /* Once it has stopped, its user value has the events, which so count as the script's memory. */
@@ -161,9 +161,8 @@ static int trace(lua_State *L)
 static const td_lua_class profile_class = {
     .name = "profile",
     .size = sizeof(profile_object),
-    .methods =
-        (const luaL_Reg[]){{"stop", stop}, {"summary", summary}, {"trace", trace}, {NULL, NULL}},
-    .metamethods = (const luaL_Reg[]){{"__close", stop}, {NULL, NULL}},
+    .methods = TD_LUA_FUNCTIONS({"stop", stop}, {"summary", summary}, {"trace", trace}),
+    .metamethods = TD_LUA_FUNCTIONS({"__close", stop}),
     .detach = end_recording,
     .release = free_result,
 };
@@ -205,8 +204,8 @@ static int close_span(lua_State *L)
 static const td_lua_class span_class = {
     .name = "span",
     .size = sizeof(td_lua_object),
-    .methods = (const luaL_Reg[]){{"close", close_span}, {NULL, NULL}},
-    .metamethods = (const luaL_Reg[]){{"__close", close_span}, {NULL, NULL}},
+    .methods = TD_LUA_FUNCTIONS({"close", close_span}),
+    .metamethods = TD_LUA_FUNCTIONS({"__close", close_span}),
 };
 
 /* The task owns a span, so those that a script never closes need a bound. */
@@ -234,5 +233,5 @@ static int start_span(lua_State *L)
 }
 
 const td_lua_module td_lua_module_profiles = {
-    .functions = (const luaL_Reg[]){{"profile", start_profile}, {"span", start_span}, {NULL, NULL}},
+    .functions = TD_LUA_FUNCTIONS({"profile", start_profile}, {"span", start_span}),
 };

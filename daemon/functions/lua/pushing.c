@@ -1,7 +1,8 @@
 /* Converts the worker's values to Lua values on the stack. */
-#include "daemon/functions/lua/references.h"
 #include "daemon/functions/lua/values.h"
 #include "daemon/ops/basic.h"
+#include "daemon/store/gradient.h"
+#include "daemon/store/refs.h"
 
 typedef struct pusher {
     lua_State *L;
@@ -106,11 +107,6 @@ static int push_all(pusher *p)
     return (int)list->count;
 }
 
-void td_lua_push_value(lua_State *L, const td_bundle *bundle, const td_value *value)
-{
-    push(&(pusher){L, bundle}, value);
-}
-
 int td_lua_push_items(lua_State *L, const td_bundle *list)
 {
     return push_all(&(pusher){L, list});
@@ -139,4 +135,24 @@ int td_lua_push_arguments(lua_State *L, const td_invocation *invocation)
     if (keywords)
         lua_rotate(L, keywords, -1);
     return lua_gettop(L) - below;
+}
+
+bool td_lua_push_local(lua_State *L, const char *key)
+{
+    const td_holder *holder = td_refs_find(td_lua_store(L), key);
+    if (!holder || holder->cell->state != TD_CELL_READY)
+        return false;
+    td_cell *cell = holder->cell;
+    if (cell->leaf) {
+        td_lua_push_leaf(L, cell);
+        return true;
+    }
+    td_bundle *copy = td_lua_scratch(L);
+    TD_LUA_TRY(L, td_cell_read(cell, td_lua_recording(L), copy, &copy->value, &err));
+    /* The worker keeps these tensors anyway, so they are no reason to collect. */
+    uint64_t external_bytes = td_lua_state_of(L)->external_bytes;
+    push(&(pusher){L, copy}, &copy->value);
+    td_lua_state_of(L)->external_bytes = external_bytes;
+    td_lua_scratch(L);
+    return true;
 }

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "common/text.h"
-#include "daemon/functions/lua/references.h"
 #include "daemon/functions/lua/values.h"
 #include "daemon/store/context.h"
 

@@ -1,9 +1,6 @@
 #include "daemon/functions/lua/sandbox.h"
 
 #include <lualib.h>
-#include <string.h>
-
-#include "daemon/functions/lua/script.h"
 
 #define GLOBALS_METATABLE "td.globals"
 
@@ -14,11 +11,16 @@ int td_lua_original(lua_State *L)
     return count;
 }
 
-void td_lua_replace(lua_State *L, const luaL_Reg *replacements)
+/* In the table on top. */
+static void replace(lua_State *L, const luaL_Reg *replacements)
 {
-    for (const luaL_Reg *row = replacements; row->name; row++) {
-        lua_getfield(L, -1, row->name);
-        lua_pushcclosure(L, row->func, 1);
+    for (const luaL_Reg *row = replacements; row && row->name; row++) {
+        if (row->func) {
+            lua_getfield(L, -1, row->name);
+            lua_pushcclosure(L, row->func, 1);
+        } else {
+            lua_pushnil(L);
+        }
         lua_setfield(L, -2, row->name);
     }
 }
@@ -30,11 +32,6 @@ static void check_not_stopped(lua_State *L, int code)
     if (code == LUA_ERRMEM)
         td_script_stop_with_error(td_lua_script(L), code);
     td_lua_check_running(L);
-}
-
-static int return_all(lua_State *L, int code, lua_KContext unused)
-{
-    return lua_gettop(L);
 }
 
 /* The stack has the handler or nil, and then the results or the error. */
@@ -55,7 +52,7 @@ static int after_protected(lua_State *L, int code, lua_KContext unused)
     }
     /* Only now, since Lua would run a handler with the count hook off. */
     lua_insert(L, 1);
-    lua_callk(L, 1, 1, 0, return_all);
+    lua_callk(L, 1, 1, 0, td_lua_return_stack);
     return 2;
 }
 
@@ -107,26 +104,26 @@ static int collectgarbage(lua_State *L)
     return td_lua_original(L);
 }
 
-static void open_base(lua_State *L)
+static void open_base(lua_State *L, lua_CFunction print)
 {
-    static const char *const removed[] = {"dofile", "loadfile", "load", "warn", "_G"};
-    static const luaL_Reg replacements[] = {
+    const luaL_Reg replacements[] = {
         {"pcall", pcall},
         {"xpcall", xpcall},
         {"setmetatable", setmetatable},
         {"rawset", rawset},
         {"collectgarbage", collectgarbage},
         {"tostring", td_lua_original},
-        {"print", td_lua_print},
+        {"print", print},
+        {"dofile"},
+        {"loadfile"},
+        {"load"},
+        {"warn"},
+        {"_G"},
         {NULL, NULL},
     };
     lua_pushcfunction(L, luaopen_base);
     lua_call(L, 0, 1);
-    for (size_t i = 0; i < TD_COUNT(removed); i++) {
-        lua_pushnil(L);
-        lua_setfield(L, -2, removed[i]);
-    }
-    td_lua_replace(L, replacements);
+    replace(L, replacements);
 }
 
 /* ---- Libraries. A script gets an empty proxy for each, so that a change can be noticed: the
@@ -162,19 +159,11 @@ static void push_lookup(lua_State *L)
     protect_metatable(L);
 }
 
-static void add_library(lua_State *L, const char *name, lua_CFunction open,
-                        void (*adapt)(lua_State *L))
+/* Makes a global for the library on top, which it pops. */
+static void add_proxy(lua_State *L, const char *name)
 {
     static const luaL_Reg watchers[] = {
         {"__newindex", change_library}, {"__pairs", list_library}, {NULL, NULL}};
-    if (open) {
-        lua_pushcfunction(L, open);
-        lua_call(L, 0, 1);
-    } else {
-        lua_newtable(L);
-    }
-    if (adapt)
-        adapt(L);
     push_lookup(L);
     lua_pushvalue(L, -2);
     luaL_setfuncs(L, watchers, 1);
@@ -183,6 +172,15 @@ static void add_library(lua_State *L, const char *name, lua_CFunction open,
     lua_setmetatable(L, -2);
     lua_setglobal(L, name);
     lua_pop(L, 1);
+}
+
+static void add_library(lua_State *L, const char *name, lua_CFunction open,
+                        const luaL_Reg *replacements)
+{
+    lua_pushcfunction(L, open);
+    lua_call(L, 0, 1);
+    replace(L, replacements);
+    add_proxy(L, name);
 }
 
 /* The original has its generator as an upvalue, so it needs a real call. */
@@ -195,19 +193,19 @@ static int randomseed(lua_State *L)
     return lua_gettop(L);
 }
 
-static void adapt_math(lua_State *L)
+void td_lua_sandbox_open(lua_State *L, lua_CFunction print, lua_CFunction find_in_td)
 {
-    td_lua_replace(L, (const luaL_Reg[]){{"randomseed", randomseed}, {NULL, NULL}});
-}
-
-void td_lua_sandbox_open(lua_State *L)
-{
-    open_base(L);
-    add_library(L, "string", luaopen_string, td_lua_bound_strings);
-    add_library(L, "table", luaopen_table, td_lua_bound_tables);
-    add_library(L, "math", luaopen_math, adapt_math);
+    open_base(L, print);
+    add_library(L, "string", luaopen_string, td_lua_string_replacements);
+    add_library(L, "table", luaopen_table, td_lua_table_replacements);
+    add_library(L, "math", luaopen_math, TD_LUA_FUNCTIONS({"randomseed", randomseed}));
     add_library(L, "utf8", luaopen_utf8, NULL);
-    add_library(L, "td", NULL, td_lua_open_td);
+    lua_newtable(L);
+    lua_createtable(L, 0, 1);
+    lua_pushcfunction(L, find_in_td);
+    lua_setfield(L, -2, "__index");
+    lua_setmetatable(L, -2);
+    add_proxy(L, "td");
     push_lookup(L);
     lua_setfield(L, LUA_REGISTRYINDEX, GLOBALS_METATABLE);
     lua_pushliteral(L, "");

@@ -1,7 +1,6 @@
 #include "daemon/functions/lua/script.h"
 
-#include "daemon/functions/lua/references.h"
-#include "daemon/store/context.h"
+#include "daemon/rpc/contexts.h"
 #include "daemon/task/timer.h"
 
 enum {
@@ -102,6 +101,72 @@ void td_lua_check_can_wait(lua_State *L)
                     "a function that gsub or another library function called cannot wait");
 }
 
+/* ---- Contexts */
+
+td_context *td_lua_context(lua_State *L)
+{
+    const td_script *script = td_lua_script(L);
+    const td_script_contexts *own = &script->contexts;
+    return own->open_count ? own->open[own->open_count - 1] : script->context;
+}
+
+td_context *td_lua_recording(lua_State *L)
+{
+    return td_lua_script(L)->no_grad ? NULL : td_lua_context(L);
+}
+
+td_context *td_lua_require_context(lua_State *L, const char *what)
+{
+    td_context *context = td_lua_context(L);
+    if (!context)
+        td_lua_fail(L, TD_INVALID, "%s needs a context: put 'local c <close> = td.context()' first",
+                    what);
+    return context;
+}
+
+static bool is_freed(const td_context *context)
+{
+    return td_context_find(context->store, context->id) != context;
+}
+
+/* The script goes on while its members free it, which saves each training step a round trip. */
+void td_script_leave_context(td_script *script, size_t place)
+{
+    td_script_contexts *own = &script->contexts;
+    td_context *context = own->open[place];
+    memmove((void *)&own->open[place], (void *)&own->open[place + 1],
+            (--own->open_count - place) * sizeof(td_context *));
+    td_context_close(script->state->rpc, context, NULL);
+    size_t kept = 0;
+    for (size_t i = 0; i < own->left_count; i++) {
+        if (is_freed(own->left[i]))
+            td_context_unref(own->left[i]);
+        else
+            own->left[kept++] = own->left[i];
+    }
+    own->left_count = kept + 1;
+    TD_RESERVE(own->left, own->left_capacity, own->left_count);
+    own->left[kept] = context;
+}
+
+/* With `wait`, the task's next continuation comes after they are freed. */
+static void close_contexts(td_script *script, bool wait)
+{
+    td_script_contexts *own = &script->contexts;
+    TD_RESERVE(own->left, own->left_capacity, own->left_count + own->open_count + 1);
+    while (own->open_count)
+        own->left[own->left_count++] = own->open[--own->open_count];
+    for (size_t i = 0; i < own->left_count; i++) {
+        td_context_close(script->state->rpc, own->left[i], NULL);
+        if (wait && !is_freed(own->left[i]))
+            td_queue_wait(&own->left[i]->freed, script->task, "a context to close");
+        td_context_unref(own->left[i]);
+    }
+    free((void *)own->open);
+    free((void *)own->left);
+    *own = (td_script_contexts){0};
+}
+
 /* ---- Continuations */
 
 static td_status wait_for_drops(void *self, td_error *err)
@@ -119,7 +184,7 @@ static td_status clean_up(void *self, td_error *err)
     td_script *script = self;
     td_lua_objects_detach(script->state, script->serial);
     td_lua_send_drops(script->state, script);
-    td_script_close_contexts(script, true);
+    close_contexts(script, true);
     return td_task_then(script->task, wait_for_drops, script);
 }
 
@@ -174,7 +239,7 @@ td_status td_script_start(td_script *script, lua_CFunction body, td_error *err)
     script->watch = (td_wait){.cancel = on_ended, .background = true};
     td_wait_begin(&script->watch, script->task);
     if (td_deadline_after(lua->limits.time) < script->task->deadline)
-        script->timer = td_timer_start(lua->store->base, lua->limits.time, time_out, script);
+        script->timer = td_timer_start(state->store->base, lua->limits.time, time_out, script);
     return resume(script, err);
 }
 
@@ -190,7 +255,7 @@ void td_script_clear(td_script *script)
     free(script->raised);
     if (script->thread) {
         td_lua_objects_detach(state, script->serial);
-        td_script_close_contexts(script, false);
+        close_contexts(script, false);
         luaL_unref(state->L, LUA_REGISTRYINDEX, script->registry_ref);
         /* Callbacks keep the interpreter, but should keep only the tensors that they use. */
         if (state->references > 1 && !state->request)
@@ -200,26 +265,14 @@ void td_script_clear(td_script *script)
     td_lua_state_unref(state);
 }
 
-/* ---- For the API */
-
-td_functions *td_lua_functions(lua_State *L)
-{
-    return td_lua_script(L)->state->lua->functions;
-}
-
-td_store *td_lua_store(lua_State *L)
-{
-    return td_lua_script(L)->state->lua->store;
-}
-
-td_task *td_lua_task(lua_State *L)
-{
-    return td_lua_script(L)->task;
-}
-
 td_bundle *td_lua_scratch(lua_State *L)
 {
     td_bundle *scratch = &td_lua_script(L)->scratch;
     td_bundle_clear(scratch);
     return scratch;
+}
+
+int td_lua_return_stack(lua_State *L, int code, lua_KContext skipped)
+{
+    return lua_gettop(L) - (int)skipped;
 }

@@ -1,7 +1,8 @@
-/* A script: a coroutine that a task runs in slices. */
+/* Runs a script: a coroutine that a task resumes for one time slice after another. */
 #pragma once
 
 #include "daemon/functions/lua/state.h"
+#include "daemon/store/op_run.h"
 
 /* The contexts that a script has opened. The last that it has not left is the current one. */
 typedef struct td_script_contexts {
@@ -17,8 +18,7 @@ struct td_script {
     td_task *task;
     td_context *context; /* that it starts in, borrowed; may be NULL */
     bool no_grad;
-    td_continuation
-        then; /* gets `self`, once the body has returned and has been cleaned up after */
+    td_continuation then; /* gets `self`, after the body and the clean-up */
     void *self;
     td_bundle results; /* the body puts them here */
 
@@ -55,10 +55,58 @@ void td_script_clear(td_script *script);
 /* The interpreter's largest allocation has grown. */
 void td_script_adjust_hook(td_script *script);
 
-/* ---- errors.c */
+/* ---- The script that is running */
 
-/* Raises another task's or worker's failure, which names its own origin. */
-_Noreturn void td_lua_relay(lua_State *L, const td_error *failure);
+static inline td_script *td_lua_script(lua_State *L)
+{
+    return *(td_script **)lua_getextraspace(L);
+}
+
+static inline td_lua_state *td_lua_state_of(lua_State *L)
+{
+    return td_lua_script(L)->state;
+}
+
+static inline td_store *td_lua_store(lua_State *L)
+{
+    return td_lua_state_of(L)->store;
+}
+
+static inline td_rpc *td_lua_rpc(lua_State *L)
+{
+    return td_lua_state_of(L)->rpc;
+}
+
+static inline td_task *td_lua_task(lua_State *L)
+{
+    return td_lua_script(L)->task;
+}
+
+/* The current context, or NULL. The second gives NULL also inside td.no_grad(). */
+td_context *td_lua_context(lua_State *L);
+td_context *td_lua_recording(lua_State *L);
+td_context *td_lua_require_context(lua_State *L, const char *what);
+
+/* Closes the open context at that place, without waiting. */
+void td_script_leave_context(td_script *script, size_t place);
+
+/* An empty bundle that the script frees. It is good until the next call of this, or a yield. */
+td_bundle *td_lua_scratch(lua_State *L);
+
+/* Call it after work that may have been long: the script then soon lets others run. */
+void td_lua_check_slice(lua_State *L);
+
+/* To wait for something other than a request: td_lua_check_can_wait(), begin a td_wait on the
+ * script's task, and `return lua_yieldk(L, 0, 0, continuation)`. */
+void td_lua_check_can_wait(lua_State *L);
+
+/* Unwinds a script that has been stopped, and does nothing to another. */
+void td_lua_check_running(lua_State *L);
+
+/* A continuation that returns the whole stack but for its first `skipped` values. */
+int td_lua_return_stack(lua_State *L, int code, lua_KContext skipped);
+
+/* ---- errors.c */
 
 /* Fails the task with a cause and the script's traceback. No pcall can undo that. */
 void td_script_stop(td_script *script, td_status status, const char *format, ...)
@@ -70,37 +118,34 @@ void td_script_stop_with_error(td_script *script, int code);
 /* The status that the error at `index` stands for. */
 td_status td_script_status_of(const td_script *script, int index);
 
-/* Unwinds a script that has been stopped, and does nothing to another. */
-void td_lua_check_running(lua_State *L);
+/* ---- drops.c */
 
-/* Copies at most `size` - 1 bytes of whole characters, with '?' for NUL and for what is not UTF-8.
- * Returns how many it took. */
-size_t td_lua_copy_text(char *to, size_t size, const char *from, size_t length);
+/* Drops a key now if it is here, and otherwise with td_lua_send_drops(). With `siblings`, the key
+ * is a request's id and stands for all its results. */
+void td_lua_drop(td_lua_state *state, const char *worker, const char *key, bool siblings);
 
-/* ---- contexts.c */
+/* With a script, its `drops` counts the answers to come, each of which wakes `dropped`. */
+void td_lua_send_drops(td_lua_state *state, td_script *script);
 
-/* Closes those that are open. With `wait`, the task's next continuation comes after they are freed.
- */
-void td_script_close_contexts(td_script *script, bool wait);
+/* A reference in a bundle has no edge, so td_lua_read() uses its `variable` for these. */
+enum {
+    TD_LUA_STANDS_FOR_VALUE = 1, /* in arguments */
+    TD_LUA_NEEDS_HOLDER = 2,     /* in results: it is unnamed, and was not among the arguments */
+};
 
-/* Pushes a variable that stops the recording of edges until it is closed. */
-void td_lua_push_no_grad(lua_State *L);
+/* Gives the unnamed references in a script's results holders of their own, for whoever gets them.
+ * That is done by the task's next continuation. */
+td_status td_lua_fork_results(td_script *script, td_error *err);
 
-/* For a function that takes a body to run, or else gives a variable to close. */
-void td_lua_check_body(lua_State *L);
-/* Returns the object on top, or calls the function below it and closes the object after that. */
-int td_lua_return_or_run_body(lua_State *L);
+/* Drops those again, since nobody will get them. */
+void td_lua_drop_forks(td_script *script);
+void td_lua_forks_free(struct td_lua_fork *forks); /* accepts NULL */
 
-/* ---- ops.c and tensors.c */
+/* A key that a tensor has for the length of one request. */
+typedef struct td_lua_temp_key {
+    td_store *store;
+    char key[TD_ID_SIZE];
+    struct td_lua_temp_key *next;
+} td_lua_temp_key;
 
-/* Pushes the function of an op. An unknown name is an error, with a suggestion. */
-void td_lua_push_op(lua_State *L, const char *name);
-
-void td_lua_make_leaf(lua_State *L, td_lua_tensor *x);
-int td_lua_tensor_text(lua_State *L);
-int td_lua_tensor_item(lua_State *L);
-
-/* ---- messages.c */
-
-/* Drops the keys that td_lua_handle() gave to tensors. Accepts NULL. */
-void td_lua_temp_keys_free(struct td_lua_temp_key *temp_keys);
+void td_lua_temp_keys_free(td_lua_temp_key *keys); /* drops them; accepts NULL */

@@ -1,10 +1,10 @@
-#include "daemon/functions/lua/sending.h"
-
+/* Sends a Lua function to another worker as text: its own lines from the script's source, those of
+ * the local functions that it uses, and the values of the other locals that it uses. */
 #include <ctype.h>
 #include <string.h>
 
+#include "daemon/functions/lua/api.h"
 #include "daemon/functions/lua/sandbox.h"
-#include "daemon/functions/lua/state.h"
 
 enum {
     MAX_VARIABLES = 190, /* Lua allows a function 200 */
@@ -248,7 +248,7 @@ static void find_text(serializer *p, int place, int declaration)
     lua_getinfo(L, ">Su", &info);
     p->variables[place].line = info.linedefined;
     dump(L);
-    td_lua_push_registered(L, TD_LUA_TEXTS);
+    luaL_getsubtable(L, LUA_REGISTRYINDEX, TD_LUA_TEXTS);
     lua_pushvalue(L, declaration);
     lua_pushvalue(L, original);
     lua_concat(L, 2);

@@ -2,8 +2,6 @@
 
 #include <inttypes.h>
 
-#include "common/clock.h"
-#include "daemon/functions/lua/sandbox.h"
 #include "daemon/functions/lua/script.h"
 
 enum {
@@ -62,22 +60,17 @@ static void *allocate(void *self, void *block, size_t old_size, size_t size)
     return block;
 }
 
-td_lua_state *td_lua_state_of(lua_State *L)
-{
-    void *state = NULL;
-    lua_getallocf(L, &state);
-    return state;
-}
-
 static td_lua_state *state_new(td_lua *lua)
 {
     td_lua_state *state = TD_NEW(td_lua_state);
     state->lua = lua;
-    state->budget = td_runtime_budget(lua->store->runtime);
+    state->store = lua->functions->store;
+    state->rpc = lua->functions->rpc;
+    state->budget = td_runtime_budget(state->store->runtime);
     state->L = lua_newstate(allocate, state);
     if (!state->L)
         abort();
-    td_lua_sandbox_open(state->L);
+    lua->bindings->open_globals(state->L);
     return state;
 }
 
@@ -138,7 +131,7 @@ void td_lua_state_unref(td_lua_state *state)
     if (state->used > SLOW_TO_CLOSE_BYTES) {
         /* With its objects released, it touches nothing of the worker's. */
         state->closing.run = close_state;
-        td_runtime_submit(lua->store->runtime, &state->closing);
+        td_runtime_submit(state->store->runtime, &state->closing);
     } else if (state->tainted || state->used > MAX_REUSED_BYTES || lua->idle_count == MAX_IDLE) {
         close_state(&state->closing);
     } else {
@@ -171,7 +164,7 @@ td_status td_lua_state_admit(td_lua_state *state, td_error *err)
 
 void td_lua_maybe_collect(lua_State *L)
 {
-    td_lua_state *state = td_lua_script(L)->state;
+    td_lua_state *state = td_lua_state_of(L);
     if (has_much_garbage(state)) {
         lua_gc(L, LUA_GCCOLLECT);
         lua_gc(L, LUA_GCCOLLECT);
@@ -183,18 +176,6 @@ void td_lua_maybe_collect(lua_State *L)
         return;
     state->external_bytes = 0;
     lua_gc(L, LUA_GCCOLLECT);
-}
-
-bool td_lua_push_registered(lua_State *L, const char *name)
-{
-    return !luaL_getsubtable(L, LUA_REGISTRYINDEX, name);
-}
-
-td_lua *td_lua_new(td_functions *functions, td_lua_limits limits)
-{
-    td_lua *lua = TD_NEW(td_lua);
-    *lua = (td_lua){functions, functions->store, td_now(), limits};
-    return lua;
 }
 
 void td_lua_free(td_lua *lua)

@@ -102,14 +102,8 @@ static int rep(lua_State *L)
     return 1;
 }
 
-void td_lua_bound_strings(lua_State *L)
-{
-    static const luaL_Reg replacements[] = {
-        {"find", find}, {"match", match}, {"gmatch", gmatch},
-        {"gsub", gsub}, {"rep", rep},     {"format", td_lua_original},
-        {NULL, NULL},
-    };
-    td_lua_replace(L, replacements);
-    lua_pushnil(L);
-    lua_setfield(L, -2, "dump");
-}
+const luaL_Reg td_lua_string_replacements[] = {
+    {"find", find}, {"match", match}, {"gmatch", gmatch},
+    {"gsub", gsub}, {"rep", rep},     {"format", td_lua_original},
+    {"dump"},       {NULL, NULL},
+};

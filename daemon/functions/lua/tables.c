@@ -1,6 +1,5 @@
 /* Replaces the table library's loops by ones in Lua, which can yield and be stopped. */
 #include "daemon/functions/lua/sandbox.h"
-#include "daemon/functions/lua/state.h"
 
 static const char source[] =
     "local table, integer, error = {}, math.tointeger, error\n"
@@ -47,11 +46,6 @@ static const char source[] =
     "function table.sort(t, less) merge_sort(t, 1, #t, less or ascending, {}) end\n"
     "return table\n";
 
-static int return_all(lua_State *L, int code, lua_KContext unused)
-{
-    return lua_gettop(L);
-}
-
 static int call_in_lua(lua_State *L, const char *name)
 {
     luaL_checktype(L, 1, LUA_TTABLE);
@@ -66,7 +60,7 @@ static int call_in_lua(lua_State *L, const char *name)
     lua_getfield(L, -1, name);
     lua_insert(L, 1);
     lua_pop(L, 1);
-    lua_callk(L, lua_gettop(L) - 1, LUA_MULTRET, 0, return_all);
+    lua_callk(L, lua_gettop(L) - 1, LUA_MULTRET, 0, td_lua_return_stack);
     return lua_gettop(L);
 }
 
@@ -114,11 +108,7 @@ static int concat(lua_State *L)
     return 1;
 }
 
-void td_lua_bound_tables(lua_State *L)
-{
-    static const luaL_Reg replacements[] = {
-        {"insert", insert}, {"remove", remove_item},     {"move", move}, {"sort", sort},
-        {"concat", concat}, {"unpack", td_lua_original}, {NULL, NULL},
-    };
-    td_lua_replace(L, replacements);
-}
+const luaL_Reg td_lua_table_replacements[] = {
+    {"insert", insert}, {"remove", remove_item},     {"move", move}, {"sort", sort},
+    {"concat", concat}, {"unpack", td_lua_original}, {NULL, NULL},
+};

@@ -1,69 +1,9 @@
-/* The tensor object: its operators, and what can be asked of it without reading its elements. */
-#include <inttypes.h>
-
-#include "daemon/functions/lua/sandbox.h"
-#include "daemon/functions/lua/script.h"
-#include "daemon/store/context.h"
-#include "daemon/store/gradient.h"
-
-td_lua_tensor *td_lua_check_tensor(lua_State *L, int index, const char *what)
-{
-    return td_lua_object_check(L, index, &td_lua_tensor_class, what);
-}
+/* A tensor's operators, and its properties and methods that read no elements. */
+#include "daemon/functions/lua/api.h"
 
 static td_lua_tensor *self(lua_State *L)
 {
     return td_lua_check_tensor(L, 1, "the object of a method (x:name, not x.name)");
-}
-
-td_lua_tensor *td_lua_push_tensor(lua_State *L, td_tensor *tensor, td_edge edge)
-{
-    td_lua_tensor *x = td_lua_object_new(L, &td_lua_tensor_class);
-    x->tensor = td_tensor_ref(tensor);
-    x->edge = (td_edge){td_node_ref(edge.node), edge.input};
-    x->object.state->external_bytes += td_tensor_bytes(tensor);
-    return x;
-}
-
-void td_lua_push_leaf(lua_State *L, td_cell *leaf)
-{
-    td_lua_tensor *x = td_lua_object_new(L, &td_lua_tensor_class);
-    x->leaf = td_cell_ref(leaf);
-}
-
-void td_lua_make_leaf(lua_State *L, td_lua_tensor *x)
-{
-    TD_LUA_TRY(L, td_leaf_check(&(td_value){TD_VALUE_TENSOR, .tensor = x->tensor}, &err));
-    x->leaf = td_cell_new();
-    td_cell_fill_leaf(x->leaf, x->tensor);
-    td_tensor_unref(TD_TAKE(x->tensor));
-    td_node_unref(TD_TAKE(x->edge.node));
-}
-
-td_edge td_lua_tensor_edge(lua_State *L, const td_lua_tensor *x, td_context *context)
-{
-    uint64_t scope = td_context_scope(context);
-    td_edge edge = {0};
-    if (scope && x->leaf)
-        TD_LUA_TRY(L, td_gradient_edge(context, x->leaf, &edge, &err));
-    else if (x->edge.node && x->edge.node->scope == scope)
-        edge = x->edge;
-    return edge;
-}
-
-static void make_constant(td_lua_object *object)
-{
-    td_lua_tensor *x = (td_lua_tensor *)object;
-    td_node_unref(TD_TAKE(x->edge.node));
-    if (x->leaf) {
-        x->tensor = td_tensor_ref(td_cell_tensor(x->leaf));
-        td_cell_unref(TD_TAKE(x->leaf));
-    }
-}
-
-static void release(td_lua_object *object)
-{
-    td_tensor_unref(((td_lua_tensor *)object)->tensor);
 }
 
 /* ---- Properties and methods */
@@ -147,7 +87,7 @@ static int set_requires_grad(lua_State *L)
 {
     td_lua_tensor *x = self(L);
     if (!lua_isnone(L, 2) && !lua_toboolean(L, 2))
-        make_constant(&x->object);
+        td_lua_make_constant(&x->object);
     else if (!wants_gradient(L, x))
         td_lua_make_leaf(L, x);
     lua_settop(L, 1);
@@ -161,36 +101,6 @@ static int is_tensor(lua_State *L)
 }
 
 /* ---- Operators */
-
-/* Its upvalue has the methods that were looked up before. */
-static int index_tensor(lua_State *L)
-{
-    lua_pushvalue(L, 2);
-    if (lua_rawget(L, lua_upvalueindex(1)) != LUA_TNIL)
-        return 1;
-    lua_settop(L, 2);
-    if (lua_type(L, 2) != LUA_TSTRING) {
-        const td_lua_tensor *indices = td_lua_object_test(L, 2, &td_lua_tensor_class);
-        bool by_tensor = indices && td_lua_tensor_value(indices)->rank > 0;
-        lua_pushinteger(L, 0);
-        lua_insert(L, 2);
-        return td_lua_apply(L, by_tensor || lua_istable(L, 3) ? "index_select" : "select");
-    }
-    const char *name = td_lua_check_text(L, 2, "a method's name");
-    lua_CFunction found = TD_LUA_FIND(tensor_properties, name);
-    if (found) {
-        lua_settop(L, 1);
-        return found(L);
-    }
-    if ((found = TD_LUA_FIND(tensor_methods, name)))
-        lua_pushcfunction(L, found);
-    else
-        td_lua_push_op(L, name);
-    lua_pushvalue(L, 2);
-    lua_pushvalue(L, -2);
-    lua_rawset(L, lua_upvalueindex(1));
-    return 1;
-}
 
 static int refuse_change(lua_State *L)
 {
@@ -249,8 +159,19 @@ static int concatenate(lua_State *L)
     return 1;
 }
 
-static void add_operators(lua_State *L)
+void td_lua_add_operators(lua_State *L)
 {
+    static const luaL_Reg metamethods[] = {
+        {"__newindex", refuse_change},
+        {"__unm", negate},
+        {"__bnot", invert},
+        {"__lt", less},
+        {"__le", less_or_equal},
+        {"__len", length},
+        {"__concat", concatenate},
+        {"__tostring", td_lua_tensor_text},
+        {NULL, NULL},
+    };
     static const char *const operators[][2] = {
         {"__add", "add"},           {"__sub", "sub"},          {"__mul", "mul"},
         {"__div", "div"},           {"__pow", "pow"},          {"__mod", "remainder"},
@@ -261,49 +182,14 @@ static void add_operators(lua_State *L)
         td_lua_push_op(L, operators[i][1]);
         lua_setfield(L, -2, operators[i][0]);
     }
-    lua_newtable(L);
-    lua_pushcclosure(L, index_tensor, 1);
-    lua_setfield(L, -2, "__index");
+    luaL_setfuncs(L, metamethods, 0);
 }
 
-const td_lua_class td_lua_tensor_class = {
-    .name = "tensor",
-    .size = sizeof(td_lua_tensor),
-    .metamethods =
-        (const luaL_Reg[]){
-            {"__newindex", refuse_change},
-            {"__unm", negate},
-            {"__bnot", invert},
-            {"__lt", less},
-            {"__le", less_or_equal},
-            {"__len", length},
-            {"__concat", concatenate},
-            {"__tostring", td_lua_tensor_text},
-            {NULL, NULL},
-        },
-    .open = add_operators,
-    .detach = make_constant,
-    .release = release,
-};
-
 const td_lua_module td_lua_module_tensors = {
-    .functions = (const luaL_Reg[]){{"is_tensor", is_tensor}, {NULL, NULL}},
-    .tensor_methods =
-        (const luaL_Reg[]){
-            {"size", size},
-            {"dim", rank},
-            {"numel", numel},
-            {"requires_grad_", set_requires_grad},
-            {NULL, NULL},
-        },
+    .functions = TD_LUA_FUNCTIONS({"is_tensor", is_tensor}),
+    .tensor_methods = TD_LUA_FUNCTIONS({"size", size}, {"dim", rank}, {"numel", numel},
+                                       {"requires_grad_", set_requires_grad}),
     .tensor_properties =
-        (const luaL_Reg[]){
-            {"shape", shape},
-            {"ndim", rank},
-            {"dtype", dtype},
-            {"device", device},
-            {"T", transposed},
-            {"requires_grad", requires_grad},
-            {NULL, NULL},
-        },
+        TD_LUA_FUNCTIONS({"shape", shape}, {"ndim", rank}, {"dtype", dtype}, {"device", device},
+                         {"T", transposed}, {"requires_grad", requires_grad}),
 };

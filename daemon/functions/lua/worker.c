@@ -1,7 +1,6 @@
 /* print, td.sleep, td.clock and td.workers. */
 #include "common/clock.h"
-#include "daemon/functions/lua/sandbox.h"
-#include "daemon/functions/lua/script.h"
+#include "daemon/functions/lua/api.h"
 #include "daemon/rpc/printing.h"
 
 enum {
@@ -48,28 +47,24 @@ int td_lua_print(lua_State *L)
     return send_text(L, LUA_OK, 0);
 }
 
-static int return_nothing(lua_State *L, int code, lua_KContext unused)
-{
-    return 0;
-}
-
 static int sleep_for(lua_State *L)
 {
     double seconds = td_lua_check_number(L, 1, "the time to sleep");
     if (!(seconds >= 0))
         td_lua_fail(L, TD_INVALID, "cannot sleep for %g seconds", seconds);
-    return sleep_then(L, (uint64_t)(TD_MIN(seconds, 1e9) * TD_SECOND), 0, return_nothing);
+    return sleep_then(L, (uint64_t)(TD_MIN(seconds, 1e9) * TD_SECOND), lua_gettop(L),
+                      td_lua_return_stack);
 }
 
 static int clock_seconds(lua_State *L)
 {
-    lua_pushnumber(L, (double)(td_now() - td_lua_script(L)->state->lua->started) / TD_SECOND);
+    lua_pushnumber(L, (double)(td_now() - td_lua_state_of(L)->lua->started) / TD_SECOND);
     return 1;
 }
 
 static int workers(lua_State *L)
 {
-    const td_cluster *cluster = td_lua_functions(L)->rpc->cluster;
+    const td_cluster *cluster = td_lua_rpc(L)->cluster;
     lua_createtable(L, (int)cluster->count, 0);
     for (size_t i = 0; i < cluster->count; i++) {
         lua_pushstring(L, cluster->workers[i].name);
@@ -80,6 +75,5 @@ static int workers(lua_State *L)
 
 const td_lua_module td_lua_module_worker = {
     .functions =
-        (const luaL_Reg[]){
-            {"sleep", sleep_for}, {"clock", clock_seconds}, {"workers", workers}, {NULL, NULL}},
+        TD_LUA_FUNCTIONS({"sleep", sleep_for}, {"clock", clock_seconds}, {"workers", workers}),
 };

@@ -25,7 +25,7 @@ td_status td_python_describe_call(const td_invocation *invocation, size_t first,
         return td_fail(err, TD_UNSUPPORTED, "a Python function gets its tensors on the CPU");
 
     const td_value *given = &invocation->arguments.value;
-    td_value arguments = {.kind = TD_VALUE_LIST}, keywords = {.kind = TD_VALUE_LIST};
+    td_value arguments = TD_EMPTY_LIST, keywords = TD_EMPTY_LIST;
     for (size_t i = first; i < given->count; i++) {
         td_python_add(&arguments, NULL, td_value_copy(&given->items[i]));
         td_python_add(&keywords, NULL, td_tree_text(given->items[i].key));
@@ -34,7 +34,7 @@ td_status td_python_describe_call(const td_invocation *invocation, size_t first,
     td_python_add(map, "function", td_tree_text(function->target));
     td_python_add(map, "arguments", arguments);
     td_python_add(map, "keywords", keywords);
-    td_python_add(map, "dtype", td_python_number(options->dtype));
+    td_python_add(map, "dtype", td_tree_integer(options->dtype));
     return TD_OK;
 }
 
@@ -78,7 +78,7 @@ static td_status ask(void *self, td_error *err)
     td_instance *instance = c->function->instance;
     td_context *context = td_request_recording(invocation->request);
     TD_CLEANUP(td_value_clear) td_value question = td_python_question("call");
-    TD_CLEANUP(td_value_clear) td_value state = {.kind = TD_VALUE_LIST};
+    TD_CLEANUP(td_value_clear) td_value state = TD_EMPTY_LIST;
     TD_TRY(td_python_describe_call(invocation, 0, &question, err));
     c->inputs = invocation->arguments.edge_count;
     if (instance)
@@ -87,9 +87,9 @@ static td_status ask(void *self, td_error *err)
     /* Even with no input that requires grad, it may use a kept tensor or a remote parameter. */
     if (context) {
         c->record = td_call_record_new(c->function, &c->reservation);
-        td_python_add(&question, "record", td_python_number(c->record->number));
+        td_python_add(&question, "record", td_tree_integer(c->record->number));
         td_python_add(&question, "context", td_tree_text(context->id));
-        td_python_add(&question, "count", td_python_number(invocation->arguments.edge_count));
+        td_python_add(&question, "count", td_tree_integer(invocation->arguments.edge_count));
         if (c->function->derivative != TD_WITHOUT_BACKWARD)
             c->record->call = td_value_copy(&question);
         if (instance)

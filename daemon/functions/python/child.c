@@ -91,7 +91,7 @@ static void describe_client(const td_cluster *cluster, td_value *question)
     bool usable = cluster->key && access(cluster->key, R_OK) == 0;
     td_python_add(question, "library", td_tree_text(library));
     td_python_add(question, "cluster", td_tree_text(cluster->path));
-    td_python_add(question, "has_client_key", td_python_number(usable));
+    td_python_add(question, "has_client_key", td_tree_integer(usable));
 }
 
 static void start(td_child *child)
@@ -112,7 +112,7 @@ static void start(td_child *child)
     td_python_add(&question, "modules", td_tree_text(settings->modules));
     td_python_add(&question, "path", td_tree_text(settings->path));
     td_python_add(&question, "instances", td_tree_text(settings->instances));
-    describe_client(child->python->functions->rpc->cluster, &question);
+    describe_client(child->python->rpc->cluster, &question);
     td_child_ask(child, question, "ll");
     enter(child, TD_CHILD_STARTING, settings->start_timeout);
 }
@@ -167,8 +167,7 @@ void td_child_watch(td_child *child)
     }
     if (child->state == TD_CHILD_ABSENT) {
         const td_python *python = child->python;
-        if (td_now() >= child->deadline && !python->functions->rpc->stopping &&
-            !python->start_failure)
+        if (td_now() >= child->deadline && !python->rpc->stopping && !python->start_failure)
             start(child);
     } else if (child->state != TD_CHILD_KILLED && check_limits(child, &err) != TD_OK) {
         kill_for(child, &err);

@@ -198,12 +198,6 @@ void td_python_add(td_value *to, const char *key, td_value item)
     to->items[to->count++] = item;
 }
 
-td_value td_python_tensor(td_tensor *tensor)
-{
-    return tensor ? (td_value){.kind = TD_VALUE_TENSOR, .tensor = td_tensor_ref(tensor)}
-                  : (td_value){0};
-}
-
 td_value td_python_take(td_value *value)
 {
     td_value taken = *value;
@@ -213,14 +207,14 @@ td_value td_python_take(td_value *value)
 
 td_status td_python_expect(const td_value *value, const char *form, td_error *err)
 {
-    static const char messages[TD_VALUE_MAP + 1] = {
+    static const char letters[TD_VALUE_MAP + 1] = {
         [TD_VALUE_BOOL] = 'b',   [TD_VALUE_INT] = 'i',  [TD_VALUE_STRING] = 's',
         [TD_VALUE_TENSOR] = 't', [TD_VALUE_LIST] = 'l', [TD_VALUE_MAP] = 'm',
     };
     if (value->kind != TD_VALUE_LIST || value->count != strlen(form))
         return td_python_protocol_error(err);
     for (size_t i = 0; i < value->count; i++) {
-        if (form[i] != '?' && form[i] != messages[value->items[i].kind])
+        if (form[i] != '?' && form[i] != letters[value->items[i].kind])
             return td_python_protocol_error(err);
     }
     return TD_OK;

@@ -31,14 +31,6 @@ td_status td_python_decode(td_runtime *runtime, const uint8_t *bytes, size_t siz
 /* Appends `item`, which it takes, to a list, or with a key to a map. */
 void td_python_add(td_value *to, const char *key, td_value item);
 
-/* `none` for NULL. */
-td_value td_python_tensor(td_tensor *tensor);
-
-static inline td_value td_python_number(uint64_t number)
-{
-    return (td_value){.kind = TD_VALUE_INT, .integer = (int64_t)number};
-}
-
 /* Leaves `none` in its place. */
 td_value td_python_take(td_value *value);
 

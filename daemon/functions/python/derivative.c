@@ -118,17 +118,20 @@ static td_status ask(void *self, td_error *err)
                        d->node->name);
     record->spent = !d->retain_graph;
 
-    td_value gradients = {.kind = TD_VALUE_LIST};
-    for (uint32_t i = 0; i < d->node->input_count; i++)
-        td_python_add(&gradients, NULL, td_python_tensor(d->visit->gradients[i]));
+    td_value gradients = TD_EMPTY_LIST;
+    for (uint32_t i = 0; i < d->node->input_count; i++) {
+        td_tensor *given = td_tensor_ref(d->visit->gradients[i]);
+        td_python_add(&gradients, NULL,
+                      (td_value){given ? TD_VALUE_TENSOR : TD_VALUE_NONE, .tensor = given});
+    }
     td_value question = td_python_question("backward");
-    td_python_add(&question, "record", td_python_number(record->number));
+    td_python_add(&question, "record", td_tree_integer(record->number));
     td_python_add(&question, "gradients", gradients);
-    td_python_add(&question, "count", td_python_number(d->node->next_count));
+    td_python_add(&question, "count", td_tree_integer(d->node->next_count));
     td_python_add(&question, "context", td_tree_text(d->context));
     td_python_add(&question, "pass", td_tree_text(d->pass));
     td_python_add(&question, "links", td_value_copy(&record->links));
-    td_python_add(&question, "retain", td_python_number(d->retain_graph));
+    td_python_add(&question, "retain", td_tree_integer(d->retain_graph));
     if (record->generation != d->reservation.generation || !record->child) {
         td_python_add(&question, "call", td_value_copy(&record->call));
         td_python_add(&question, "saved", td_value_copy(&record->saved));

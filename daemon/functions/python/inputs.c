@@ -92,11 +92,11 @@ static td_status find_edge(td_inputs *table, td_context *context, const td_value
 td_status td_inputs_link(td_inputs *table, td_context *context, const td_value *links,
                          td_bundle *arguments, td_value *variables, td_error *err)
 {
-    *variables = (td_value){.kind = TD_VALUE_LIST};
+    *variables = TD_EMPTY_LIST;
     for (size_t i = 0; i < links->count; i++) {
         td_edge edge = {0};
         TD_TRY(find_edge(table, context, &links->items[i], &edge, err));
-        td_python_add(variables, NULL, td_python_number(edge.node ? add_edge(arguments, edge) : 0));
+        td_python_add(variables, NULL, td_tree_integer(edge.node ? add_edge(arguments, edge) : 0));
     }
     return TD_OK;
 }

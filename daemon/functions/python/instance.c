@@ -180,14 +180,14 @@ td_status td_instance_read(td_instance *instance, td_context *context, td_bundle
 /* In place of a tensor that the process has goes only its `variable`. */
 static void describe(const td_instance *instance, const td_value *state, bool whole, td_value *call)
 {
-    td_value sent = {.kind = TD_VALUE_LIST};
+    td_value sent = TD_EMPTY_LIST;
     for (size_t i = 0; i < state->count; i++) {
         const td_value *tensor = &state->items[i];
         bool needed = whole || instance->slots[i].read != instance->slots[i].held;
         td_python_add(&sent, NULL,
-                      needed ? td_value_copy(tensor) : td_python_number(tensor->variable));
+                      needed ? td_value_copy(tensor) : td_tree_integer(tensor->variable));
     }
-    td_python_add(call, "instance", td_python_number(instance->number));
+    td_python_add(call, "instance", td_tree_integer(instance->number));
     td_python_add(call, "training", instance->training);
     td_python_add(call, "state", sent);
     if (whole)

@@ -20,7 +20,7 @@ static td_status return_nothing(td_invocation *invocation)
 
 static td_status return_parameters(td_invocation *invocation, const td_instance *instance)
 {
-    td_value list = {.kind = TD_VALUE_LIST};
+    td_value list = TD_EMPTY_LIST;
     for (const td_slot *s = instance->slots; s < instance->slots + instance->slot_count; s++) {
         if (!s->trainable)
             continue;
@@ -42,7 +42,7 @@ static td_status run_parameters(td_invocation *invocation, td_error *err)
 static td_status set_training(td_invocation *invocation, bool training, td_error *err)
 {
     TD_TRY(expect_no_arguments(invocation, err));
-    instance_of(invocation)->training = (td_value){.kind = TD_VALUE_BOOL, .boolean = training};
+    instance_of(invocation)->training = td_tree_boolean(training);
     return return_nothing(invocation);
 }
 
@@ -132,7 +132,7 @@ static td_status ask_for_instance(void *self, td_error *err)
 {
     td_creation *creation = self;
     td_value question = td_python_question("create");
-    td_python_add(&question, "instance", td_python_number(creation->instance->number));
+    td_python_add(&question, "instance", td_tree_integer(creation->instance->number));
     td_python_add(&question, "recipe", td_value_copy(&creation->instance->recipe));
     td_reservation_ask(&creation->reservation, question, "ll");
     return td_task_then(creation->reservation.wait.task, finish_creation, creation);

@@ -98,7 +98,7 @@ void td_reservation_clear(td_reservation *reservation)
 
 void td_python_pool_forget(td_child *child, uint64_t number)
 {
-    td_python_add(&child->to_free, NULL, td_python_number(number));
+    td_python_add(&child->to_free, NULL, td_tree_integer(number));
     schedule_grants(child->python);
 }
 
@@ -254,7 +254,11 @@ td_python *td_python_pool_new(td_functions *functions, const td_python_settings 
                               td_python_log log)
 {
     td_python *python = TD_NEW(td_python);
-    *python = (td_python){functions, functions->store, settings, log,
+    *python = (td_python){functions,
+                          functions->store,
+                          functions->rpc,
+                          settings,
+                          log,
                           TD_NEW_ARRAY(td_child, settings->processes)};
     python->tick = event_new(functions->store->base, -1, EV_PERSIST, watch, python);
     python->child_ended = evsignal_new(functions->store->base, SIGCHLD, watch, python);

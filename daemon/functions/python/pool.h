@@ -7,6 +7,7 @@
 struct td_python {
     td_functions *functions;
     td_store *store;
+    td_rpc *rpc;
     const td_python_settings *settings;
     td_python_log log;
     td_child *children;

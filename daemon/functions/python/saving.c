@@ -1,7 +1,6 @@
 #include "daemon/functions/python/saving.h"
 
 #include "daemon/functions/python/methods.h"
-#include "daemon/store/tree.h"
 
 static td_instance *instance_behind(const td_function *function)
 {
