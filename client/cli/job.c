@@ -1,7 +1,6 @@
 #include "client/cli/job.h"
 
 #include <stdio.h>
-#include <string.h>
 
 #include "client/cli/output.h"
 #include "common/memory.h"

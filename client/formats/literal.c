@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "client/formats/values.h"
-#include "common/memory.h"
 
 td_literal_kind td_literal_classify(const char *text)
 {

@@ -1,6 +1,5 @@
 /* Groups, and the requests of their members. */
 #include <stdio.h>
-#include <string.h>
 
 #include "client/lib/keep.h"
 #include "common/groups.h"

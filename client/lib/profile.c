@@ -3,7 +3,6 @@
 
 #include "client/lib/loop.h"
 #include "client/lib/request.h"
-#include "client/lib/spool.h"
 #include "common/clock.h"
 #include "common/memory.h"
 

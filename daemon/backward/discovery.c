@@ -4,7 +4,6 @@
 
 #include "common/clock.h"
 #include "daemon/rpc/peer_call.h"
-#include "daemon/store/context.h"
 
 enum {
     PAGE = 4096 /* message ids in one envelope */

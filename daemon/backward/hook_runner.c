@@ -4,7 +4,6 @@
 #include "daemon/backward/hook.h"
 #include "daemon/rpc/printing.h"
 #include "daemon/rpc/values.h"
-#include "daemon/store/context.h"
 #include "daemon/store/gradient.h"
 #include "daemon/task/span.h"
 

@@ -1,6 +1,5 @@
 /* The messages for arguments that fit no overload. */
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "common/suggest.h"

@@ -1,7 +1,5 @@
 #include "daemon/rpc/idle.h"
 
-#include <string.h>
-
 #include "daemon/rpc/contexts.h"
 #include "daemon/rpc/peer_call.h"
 #include "daemon/task/timer.h"

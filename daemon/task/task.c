@@ -3,9 +3,7 @@
 #include <string.h>
 #include <utlist.h>
 
-#include "common/clock.h"
 #include "common/memory.h"
-#include "daemon/task/span.h"
 #include "daemon/task/task_parts.h"
 
 void td_wait_detach(td_wait *wait)

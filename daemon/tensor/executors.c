@@ -6,7 +6,6 @@
 #include <stdbool.h>
 #include <string.h>
 
-#include "common/clock.h"
 #include "common/memory.h"
 #include "common/spin.h"
 

@@ -2,7 +2,6 @@
 #include <strings.h>
 
 #include "client/cli/cert/editing.h"
-#include "client/cli/output.h"
 #include "common/memory.h"
 #include "common/net/address.h"
 

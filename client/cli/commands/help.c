@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "client/cli/job.h"
-#include "client/formats/print.h"
 #include "common/memory.h"
 
 static void print_flags(const char *heading, td_flag_set set)

@@ -1,6 +1,5 @@
 #include "client/cli/arguments.h"
 #include "client/formats/literal.h"
-#include "common/memory.h"
 
 static td_status read_bound(td_job *job, const char *word, tensord_input *input, td_error *err)
 {

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "client/cli/job.h"
-#include "client/cli/output.h"
 #include "client/cli/screen.h"
 #include "client/cli/signals.h"
 #include "client/cli/worker_row.h"

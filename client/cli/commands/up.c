@@ -5,7 +5,6 @@
 
 #include "client/cli/folder.h"
 #include "client/cli/job.h"
-#include "client/cli/output.h"
 #include "client/cli/process.h"
 #include "client/cli/signals.h"
 #include "common/clock.h"

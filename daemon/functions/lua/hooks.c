@@ -1,6 +1,5 @@
 /* register_hook, retain_grad, td.hooks and td.remove_hook. */
 #include "daemon/functions/lua/nodes.h"
-#include "daemon/store/context.h"
 
 /* ---- A function for this worker stays a closure, and shares its variables with the script. */
 

@@ -1,7 +1,6 @@
 /* Attention. It works on a block of queries at a time, and its derivative computes each block's
  * probabilities again, so the scores of all queries against all keys are never held at once. It is
  * written in other ops throughout, and so needs no kernel. */
-#include <inttypes.h>
 #include <math.h>
 
 #include "daemon/ops/layers/kernels.h"

@@ -1,5 +1,4 @@
 /* Losses that compare an input and a target element by element. */
-#include "daemon/ops/layers/layers.h"
 #include "daemon/ops/layers/reduction.h"
 #include "daemon/ops/pointwise.h"
 

@@ -1,6 +1,5 @@
 /* Sorting. It is always stable, NaN is above every number, and the two zeros are equal. */
 #include <math.h>
-#include <string.h>
 
 #include "daemon/ops/cpu/elements.h"
 #include "daemon/ops/cpu/poll.h"
