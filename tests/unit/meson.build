@@ -15,3 +15,13 @@ subdir('client')
 subdir('tensor')
 subdir('ops')
 subdir('autograd')
+
+# Each of these links the whole of its layer, and of the others only those below it. So a layer that
+# calls upwards does not link.
+subdir('fixture')
+subdir('task')
+subdir('store')
+subdir('rpc')
+subdir('backward')
+subdir('functions')
+subdir('server')

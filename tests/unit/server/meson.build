@@ -1,0 +1,10 @@
+test(
+  'server',
+  executable(
+    'test_server',
+    'server.c',
+    link_whole: server_lib,
+    dependencies: [fixture_dep, server_dep],
+  ),
+  timeout: 600,
+)
