@@ -1,8 +1,8 @@
 /* One member's part of one collective. Loop thread only.
  *
  * Each member sends each other one a proposal: its terms, and any part of its input that goes
- * straight there. Once all the proposals have come and agree, a small collective is done, and a
- * large one goes round the ring, or through NCCL. A member answers the proposals only when it has
+ * straight there. Once all the proposals have come and agree, one of the algorithms in algorithm.h
+ * does the rest. A member answers the proposals only when it has
  * all that it needs and its own large ones have arrived, or with its failure. So while a member
  * still waits for another, it has a request in flight there, and learns at once if that one fails
  * or dies. Only a small proposal can be overtaken by its sender's answer: if it is late, a `linger`
@@ -15,6 +15,7 @@
 #include "daemon/collectives/plan.h"
 #include "daemon/rpc/peer_call.h"
 
+typedef struct td_algorithm td_algorithm;
 typedef struct td_collective td_collective;
 
 /* A task's wait for a collective. Its owner embeds it, zeroed, and may set the first three. */
@@ -36,8 +37,7 @@ struct td_collective_call {
 void td_collective_start(td_collective_call *call, td_task *task, td_collectives *collectives,
                          const td_plan *plan);
 
-/* A proposal, a chunk or a ticket has come for a collective that is running. */
-void td_collective_hear(td_collective *collective, td_message *proposal);
+/* A chunk or a ticket has come for a collective that is running. */
 td_status td_collective_take_chunk(td_collective *collective, td_message *chunk, td_error *err);
 td_status td_collective_take_ticket(td_collective *collective, td_message *ticket, td_error *err);
 
@@ -67,12 +67,11 @@ struct td_collective {
     size_t heard;
     size_t unanswered;
     bool is_large;
-    int64_t
-        watch_from; /* when to watch those whose proposals were overtaken; 0 if there are none */
-    struct td_ring *ring;
-    struct td_nccl_run *nccl;
-    td_message *tickets[2]; /* by their `start` */
-    td_message **chunks;    /* that have come and wait to be used */
+    int64_t watch_from;            /* when to watch those whose proposals were overtaken, or 0 */
+    const td_algorithm *algorithm; /* NULL until all proposals have come */
+    void *state;                   /* the algorithm's own, or NULL */
+    td_message *tickets[2];        /* by their `start` */
+    td_message **chunks;           /* that have come and wait to be used */
     size_t chunk_count;
     size_t chunk_capacity;
     td_tensor *result;
@@ -92,11 +91,3 @@ static inline td_tensor *td_collective_part(const td_collective *collective, siz
     const td_member *member = &collective->members[rank];
     return member->proposal->count == 1 ? member->proposal->tensors[0] : member->part;
 }
-
-/* Sends another member the one message that may follow the proposal, and takes it in any case. */
-td_status td_collective_follow_up(td_collective *collective, size_t rank, td_message *message,
-                                  td_error *err);
-
-/* The last continuations: for when all parts have come, and for when the result is there. */
-td_status td_collective_combine(td_collective *collective, td_error *err);
-td_status td_collective_conclude(void *self, td_error *err);

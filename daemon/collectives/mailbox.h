@@ -1,7 +1,6 @@
 /* Where the proposals for one member of one collective arrive, also before that member has. A
  * mailbox whose collective failed stays for a while, so that latecomers fail at once too. Loop
- * thread only.
- */
+ * thread only. */
 #pragma once
 
 #include <uthash.h>

@@ -1,5 +1,6 @@
 collectives_lib = static_library(
   'td_collectives',
+  'algorithm.c',
   'collective.c',
   'communicators.c',
   'derivative.c',

@@ -1,12 +1,23 @@
-#include "daemon/collectives/nccl.h"
-
+/* The algorithm that hands a collective to NCCL. Loop thread only.
+ *
+ * NCCL hangs unless all members make their calls in the same order, and may hang if a GPU works for
+ * two communicators at once. So a worker gives one collective at a time its ticket. The members
+ * take their tickets in the order of their names, by passing a message along, so no two collectives
+ * can each hold a ticket that the other waits for. The message also finds out whether they all
+ * still have the same communicator. The last member then tells all to start, with that one's id or
+ * a new one.
+ *
+ * A member keeps its ticket until all have answered its proposals. If it fails meanwhile, it drops
+ * the communicator, whose members may be out of step. Nor does it succeed before those answers:
+ * another member's abort can let its kernel end with wrong values. */
 #include <stdio.h>
 
 #include "daemon/collectives/communicators.h"
+#include "daemon/collectives/direct.h"
 #include "daemon/collectives/nccl_job.h"
 #include "daemon/task/span.h"
 
-struct td_nccl_run {
+typedef struct td_nccl_run {
     td_nccl_work work;
     td_collective *collective;
     td_nccl *nccl;
@@ -14,19 +25,21 @@ struct td_nccl_run {
     size_t before, after, last; /* ranks in the order of names; its own where there is none */
     td_nccl_slot *slot;         /* while it has the ticket */
     atomic_bool cancelled;
-};
+} td_nccl_run;
 
-/* ---- The verdict */
+/* ---- Whether it applies */
 
-void td_nccl_proposal(const td_collective *c, Td__Offer *proposal)
+static td_status propose(td_collective *c, size_t rank, td_message *message, td_error *err)
 {
+    Td__Offer *proposal = message->envelope->offer;
     const td_nccl *nccl = c->collectives->nccl;
     const td_tensor *input = c->plan.input;
     if (!nccl)
-        return;
+        return TD_OK;
     proposal->gpus = (ProtobufCBinaryData){nccl->gpus_size, nccl->gpus};
     proposal->wants_nccl =
         input && !td_on_host(input) && td_plan_is_large(&c->plan, td_tensor_bytes(input));
+    return TD_OK;
 }
 
 /* A member without an input gets its result on the device with the root's number. */
@@ -139,7 +152,7 @@ static td_status collect(void *self, td_error *err)
     td_nccl_run *r = self;
     td_collective *c = r->collective;
     if (!r->work.is_whole)
-        return td_collective_combine(c, err);
+        return td_direct_combine(c, err);
     td_task_then(&c->task, td_collective_conclude, c);
     bool is_final =
         !td_operation_find(c->plan.operation)->reduces ||
@@ -205,12 +218,12 @@ static td_status start_all(void *self, td_error *err)
     return exchange(r);
 }
 
-static td_status sleep_for(td_nccl_run *r, size_t rank, td_continuation step)
+static td_status sleep_for(td_nccl_run *r, size_t rank, td_continuation then)
 {
     td_collective *c = r->collective;
     snprintf(c->awaited, sizeof c->awaited, "a turn at NCCL from %s", c->plan.group->names[rank]);
     td_task_sleep(&c->task);
-    return td_task_then(&c->task, step, r);
+    return td_task_then(&c->task, then, r);
 }
 
 static td_status await_start(void *self, td_error *err)
@@ -269,12 +282,12 @@ static void find_neighbours(td_nccl_run *r, const td_group *group)
     }
 }
 
-td_status td_nccl_start(td_collective *c, td_error *err)
+static td_status begin(void *self, td_error *err)
 {
-    if (!applies(c))
-        return TD_OK;
+    td_collective *c = self;
     const td_group *group = c->plan.group;
-    td_nccl_run *r = c->nccl = TD_NEW(td_nccl_run);
+    td_nccl_run *r = c->state = TD_NEW(td_nccl_run);
+    c->is_large = true;
     r->collective = r->work.collective = c;
     r->nccl = c->collectives->nccl;
     r->work.job.is_cancelled = is_cancelled;
@@ -289,16 +302,14 @@ td_status td_nccl_start(td_collective *c, td_error *err)
     return td_task_then(&c->task, take_ticket, r);
 }
 
-void td_nccl_cancel(td_nccl_run *r)
+static void cancel(void *self)
 {
-    if (r)
-        atomic_store(&r->cancelled, true);
+    atomic_store(&((td_nccl_run *)self)->cancelled, true);
 }
 
-void td_nccl_run_free(td_nccl_run *r)
+static void free_run(void *self)
 {
-    if (!r)
-        return;
+    td_nccl_run *r = self;
     if (r->slot) {
         if (atomic_load(&r->cancelled) && r->slot->key == r->key)
             td_nccl_vacate(r->nccl, r->slot);
@@ -308,3 +319,5 @@ void td_nccl_run_free(td_nccl_run *r)
     td_nccl_work_clear(&r->work);
     free(r);
 }
+
+const td_algorithm td_algorithm_nccl = {propose, applies, begin, cancel, free_run};

@@ -1,12 +1,17 @@
 #include "daemon/collectives/proposals.h"
 
 #include "common/clock.h"
-#include "daemon/collectives/direct.h"
-#include "daemon/collectives/nccl.h"
+#include "daemon/collectives/algorithm.h"
 
 enum {
-    CLOCK_SLACK = 20000 /* microseconds */
+    CLOCK_SLACK = 20000, /* microseconds */
+    WATCH_DELAY = 100000,
 };
+
+#define ROW(name) &td_algorithm_##name,
+static const td_algorithm *const algorithms[] = {TD_ALGORITHMS(ROW) NULL};
+
+/* ---- Receiving */
 
 static td_status check_proposal(const td_collective *c, const Td__Offer *proposal, td_error *err)
 {
@@ -27,19 +32,71 @@ static td_status check_proposal(const td_collective *c, const Td__Offer *proposa
                    group->names[ranks[1]], ranks[1], is_first ? proposal->terms : c->terms);
 }
 
-void td_collective_hear(td_collective *c, td_message *proposal)
+void td_proposals_hear(td_collective *c, td_message *proposal)
 {
+    const Td__Offer *body = proposal->envelope->offer;
     td_error err;
-    if (check_proposal(c, proposal->envelope->offer, &err) != TD_OK) {
+    if (check_proposal(c, body, &err) != TD_OK) {
         td_task_fail(&c->task, &err);
         return;
     }
-    c->members[proposal->envelope->offer->from].proposal = td_message_ref(proposal);
+    c->members[body->from].proposal = td_message_ref(proposal);
     c->heard++;
-    if (!proposal->envelope->offer->widens && c->plan.input)
+    if (!body->widens && c->plan.input)
         c->plan.narrow = td_plan_uses_ring(&c->plan, td_tensor_bytes(c->plan.input));
     td_task_wake(&c->task);
 }
+
+static bool has_not_proposed(const td_collective *c, size_t rank)
+{
+    return !c->members[rank].proposal;
+}
+
+static void on_watch_ended(td_peer_call *call, const td_error *failure)
+{
+    const td_member *member = TD_CONTAINER(call, td_member, watch);
+    const td_collective *c = member->collective;
+    if (failure && failure->status == TD_UNREACHABLE && c->heard < c->plan.group->size &&
+        !member->proposal)
+        td_peer_call_fail_task(call, failure);
+}
+
+/* A member that has answered could die before its own proposal has left. */
+static td_status watch_overtaken(td_collective *c, td_error *err)
+{
+    for (size_t rank = 0; rank < c->plan.group->size; rank++) {
+        td_member *member = &c->members[rank];
+        if (member->proposal || member->call.wait.task || member->watch.request)
+            continue;
+        if (!c->watch_from)
+            c->watch_from = td_now() + WATCH_DELAY;
+        if (td_now() < c->watch_from) {
+            td_task_alarm(&c->task, td_time_remaining(c->watch_from));
+            break;
+        }
+        member->watch = (td_peer_call){.done = on_watch_ended, .background = true};
+        TD_TRY(td_peer_call_start(&member->watch, &c->task, c->plan.group->names[rank],
+                                  td_message_new(c->rpc, TD__ENVELOPE__BODY_LINGER),
+                                  TD__ENVELOPE__BODY_DONE, err));
+    }
+    return TD_OK;
+}
+
+static td_status await_proposals(void *self, td_error *err)
+{
+    td_collective *c = self;
+    if (c->heard < c->plan.group->size) {
+        TD_TRY(watch_overtaken(c, err));
+        return td_collective_await(c, has_not_proposed, await_proposals);
+    }
+    const td_algorithm *const *row = algorithms;
+    while (!(*row)->applies(c))
+        row++;
+    c->algorithm = *row;
+    return c->algorithm->begin(c, err);
+}
+
+/* ---- Sending */
 
 static void on_acknowledged(td_peer_call *call, const Td__Envelope *news)
 {
@@ -48,8 +105,7 @@ static void on_acknowledged(td_peer_call *call, const Td__Envelope *news)
         td_task_wake(call->task);
 }
 
-/* A proposal has this member's deadline, and may time out first at a member that is not to blame.
- */
+/* A proposal has this member's deadline, and may time out first at a blameless member. */
 static void fail_as_answered(td_collective *c, td_peer_call *call, const td_error *failure)
 {
     if (failure->status != TD_TIMEOUT || c->task.deadline - td_now() > CLOCK_SLACK) {
@@ -78,8 +134,6 @@ static void on_answered(td_peer_call *call, const td_error *failure)
 static td_status write_proposal(td_collective *c, size_t rank, td_message **message, td_error *err)
 {
     const td_plan *plan = &c->plan;
-    TD_AUTO_TENSOR td_tensor *part = NULL;
-    TD_TRY(td_direct_part(c, rank, &part, err));
     td_message *made = *message = td_message_new(c->rpc, TD__ENVELOPE__BODY_OFFER);
     Td__Offer *proposal = made->envelope->offer;
     proposal->id = td_message_text(made, plan->id);
@@ -96,29 +150,25 @@ static td_status write_proposal(td_collective *c, size_t rank, td_message **mess
         proposal->node = td_message_text(made, plan->node);
     }
     proposal->widens = true;
-    td_nccl_proposal(c, proposal);
-    if (part && proposal->wants_nccl && rank != plan->group->rank) {
-        proposal->withheld = td_message_describe(made, part);
-        c->members[rank].withheld = TD_TAKE(part);
+    for (const td_algorithm *const *row = algorithms; *row; row++) {
+        if ((*row)->propose)
+            TD_TRY((*row)->propose(c, rank, made, err));
     }
-    if (part)
-        td_message_add_tensor(made, part, (td_edge){0});
-    proposal->acknowledge = part && td_tensor_bytes(part) > TD_SMALL_PART_BYTES;
-    c->is_large |= proposal->acknowledge;
     return TD_OK;
 }
 
-td_status td_proposals_send(td_collective *c, td_error *err)
+td_status td_proposals_exchange(void *self, td_error *err)
 {
+    td_collective *c = self;
     const td_group *group = c->plan.group;
     /* Each member starts with its neighbour, so that they do not all send to rank 0 first. */
-    for (size_t step = 0; step < group->size; step++) {
-        size_t rank = (group->rank + step) % group->size;
+    for (size_t i = 0; i < group->size; i++) {
+        size_t rank = (group->rank + i) % group->size;
         td_member *member = &c->members[rank];
         TD_AUTO_MESSAGE td_message *message = NULL;
         TD_TRY(write_proposal(c, rank, &message, err));
         if (rank == group->rank) {
-            td_collective_hear(c, message);
+            td_proposals_hear(c, message);
             continue;
         }
         member->collective = c;
@@ -129,5 +179,5 @@ td_status td_proposals_send(td_collective *c, td_error *err)
                                   TD__ENVELOPE__BODY_DONE, err));
         c->unanswered++;
     }
-    return TD_OK;
+    return td_task_then(&c->task, await_proposals, c);
 }

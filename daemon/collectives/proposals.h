@@ -1,13 +1,12 @@
-/* The proposals of a collective: writing and sending this member's, and checking those of the
- * others. Loop thread only. */
+/* The first round of a collective: the members exchange proposals, check that they agree, and
+ * choose an algorithm. Loop thread only. */
 #pragma once
 
 #include "daemon/collectives/collective.h"
 
-enum {
-    /* A larger part is acknowledged as it arrives, and is not combined on the loop. */
-    TD_SMALL_PART_BYTES = 128 << 10
-};
+/* The collective's continuation: sends its proposals, awaits the others', and begins an algorithm.
+ */
+td_status td_proposals_exchange(void *self, td_error *err);
 
-/* Sends every other member its proposal, in the background, and hears this member's own. */
-td_status td_proposals_send(td_collective *collective, td_error *err);
+/* A proposal has come for a collective that is running. One that disagrees fails it. */
+void td_proposals_hear(td_collective *collective, td_message *proposal);

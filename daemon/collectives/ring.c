@@ -1,8 +1,17 @@
-#include "daemon/collectives/ring.h"
-
+/* The algorithm for large tensors: chunks travel round the ring of ranks, many at a time.
+ *
+ * Each chunk has an owner. To be reduced, it starts at the rank after its owner, and each rank adds
+ * its own part and passes it on, until it arrives at the owner. To be spread, it goes from the
+ * owner to every other rank. all_reduce does both, so a member sends under twice the tensor's size
+ * however many there are. A chunk is always reduced in the same order, and only once, so every
+ * member gets the same bits, run after run. Partial results travel in the wider dtype that
+ * td_plan_reduce() gives them. Loop thread only. */
 #include <utlist.h>
 
+#include "daemon/collectives/algorithm.h"
 #include "daemon/ops/compose.h"
+
+typedef struct td_ring td_ring;
 
 enum {
     CHUNK_BYTES = 512 << 10,
@@ -118,27 +127,21 @@ static td_status find_input_type(const td_collective *c, td_tensor_type *type, t
     return *input->device ? td_device_find(c->runtime, input->device, &type->device, err) : TD_OK;
 }
 
-td_status td_ring_new(td_collective *c, td_ring **ring, td_error *err)
+static td_status measure_input(const td_collective *c, td_tensor_type *type, uint64_t *bytes,
+                               td_error *err)
 {
-    const td_operation_traits *traits = td_operation_find(c->plan.operation);
+    TD_TRY(find_input_type(c, type, err));
+    return td_shape_bytes(type->dtype, (size_t)type->rank, type->shape, bytes, err);
+}
+
+/* It also takes a collective whose root describes no valid tensor, for begin() to refuse. */
+static bool applies(const td_collective *c)
+{
     td_tensor_type type;
     uint64_t bytes = 0;
-    if (!traits->has_ring)
-        return TD_OK;
-    TD_TRY(find_input_type(c, &type, err));
-    TD_TRY(td_shape_bytes(type.dtype, (size_t)type.rank, type.shape, &bytes, err));
-    if (!td_plan_uses_ring(&c->plan, bytes))
-        return TD_OK;
-    /* Before the chunks are listed, so that the memory limits bound their number. */
-    if (!c->plan.input)
-        TD_TRY(td_tensor_reserve(c->runtime, type.dtype, (size_t)type.rank, type.shape, type.device,
-                                 &c->result, err));
-    td_ring *r = *ring = TD_NEW(td_ring);
-    *r = (td_ring){c, &c->plan, traits, !traits->to_root && !traits->cuts, type};
-    if (traits->reduces)
-        r->type.dtype = td_plan_result_dtype(&c->plan);
-    lay_out(r, (int64_t)(bytes / td_dtype_size(type.dtype)));
-    return TD_OK;
+    td_error err;
+    return td_operation_find(c->plan.operation)->has_ring &&
+           (measure_input(c, &type, &bytes, &err) != TD_OK || td_plan_uses_ring(&c->plan, bytes));
 }
 
 static void free_hop(hop *h)
@@ -148,10 +151,9 @@ static void free_hop(hop *h)
     free(h);
 }
 
-void td_ring_free(td_ring *r)
+static void free_ring(void *self)
 {
-    if (!r)
-        return;
+    td_ring *r = self;
     hop *h = NULL, *following = NULL;
     DL_FOREACH_SAFE(r->waiting, h, following)
         free_hop(h);
@@ -194,14 +196,6 @@ static td_status prepare(void *self, td_error *err)
     return td_scope_finish(&s, flat, &r->flat);
 }
 
-td_status td_ring_prepare(td_ring *r, td_error *err)
-{
-    const td_tensor *input = r->plan->input;
-    bool copies = input && (r->traits->joins || !td_tensor_is_contiguous(input));
-    return td_task_compute(&r->collective->task, !copies && r->type.device.type == TD_CPU, prepare,
-                           r, err);
-}
-
 /* ---- Receiving */
 
 static td_status work(void *self, td_error *err)
@@ -234,7 +228,8 @@ static bool may_have_dtype(const td_ring *r, bool final, td_dtype dtype)
     return dtype == r->plan->input->dtype || dtype == TD_FLOAT32 || dtype == TD_FLOAT64;
 }
 
-td_status td_ring_work(td_ring *r, td_message *message, td_error *err)
+/* Takes the message. An executor may work on it until the next continuation. */
+static td_status receive(td_ring *r, td_message *message, td_error *err)
 {
     const Td__Piece *body = message->envelope->piece;
     chunk *p = body->index < r->count ? &r->chunks[body->index] : NULL;
@@ -322,13 +317,8 @@ static td_status fill_window(td_ring *r, td_error *err)
         TD_TRY(next_hop(r, &h, err));
         if (!h)
             break;
-        td_message *message = td_message_new(r->collective->rpc, TD__ENVELOPE__BODY_PIECE);
-        Td__Piece *body = message->envelope->piece;
-        body->id = td_message_text(message, r->plan->id);
-        body->to = (uint32_t)rank;
-        body->index = h->index;
-        body->final = h->final;
-        td_message_add_tensor(message, h->tensor, (td_edge){0});
+        td_message *message = td_collective_chunk_new(r->collective, rank, h->index, h->tensor);
+        message->envelope->piece->final = h->final;
         h->call = (td_peer_call){.done = on_sent, .background = true};
         if (td_peer_call_start(&h->call, &r->collective->task, r->plan->group->names[rank], message,
                                TD__ENVELOPE__BODY_DONE, err) != TD_OK) {
@@ -340,22 +330,53 @@ static td_status fill_window(td_ring *r, td_error *err)
     return TD_OK;
 }
 
-td_status td_ring_send(td_ring *r, td_error *err)
-{
-    if (r->arrived)
-        pass_on(r);
-    return fill_window(r, err);
-}
+/* ---- The loop */
 
-bool td_ring_is_done(const td_ring *r)
+static bool waits_for(const td_collective *c, size_t rank)
 {
-    return r->expected == 0 && r->in_flight == 0;
-}
-
-bool td_ring_waits_for(const td_collective *c, size_t rank)
-{
-    const td_ring *r = c->ring;
+    const td_ring *r = c->state;
     size_t own = r->plan->group->rank;
     return (r->expected && next_rank(r, rank) == own) ||
            (r->in_flight && rank == next_rank(r, own));
 }
+
+static td_status circulate(void *self, td_error *err)
+{
+    td_collective *c = self;
+    td_ring *r = c->state;
+    if (r->arrived)
+        pass_on(r);
+    TD_TRY(fill_window(r, err));
+    if (c->chunk_count) {
+        td_task_then(&c->task, circulate, c);
+        return receive(r, c->chunks[--c->chunk_count], err);
+    }
+    if (r->expected || r->in_flight)
+        return td_collective_await(c, waits_for, circulate);
+    return td_collective_conclude(c, err);
+}
+
+static td_status begin(void *self, td_error *err)
+{
+    td_collective *c = self;
+    const td_operation_traits *traits = td_operation_find(c->plan.operation);
+    const td_tensor *input = c->plan.input;
+    td_tensor_type type;
+    uint64_t bytes = 0;
+    TD_TRY(measure_input(c, &type, &bytes, err));
+    /* Before the chunks are listed, so that the memory limits bound their number. */
+    if (!input)
+        TD_TRY(td_tensor_reserve(c->runtime, type.dtype, (size_t)type.rank, type.shape, type.device,
+                                 &c->result, err));
+    td_ring *r = c->state = TD_NEW(td_ring);
+    *r = (td_ring){c, &c->plan, traits, !traits->to_root && !traits->cuts, type};
+    if (traits->reduces)
+        r->type.dtype = td_plan_result_dtype(&c->plan);
+    lay_out(r, (int64_t)(bytes / td_dtype_size(type.dtype)));
+    c->is_large = true;
+    td_task_then(&c->task, circulate, c);
+    bool copies = input && (traits->joins || !td_tensor_is_contiguous(input));
+    return td_task_compute(&c->task, !copies && type.device.type == TD_CPU, prepare, r, err);
+}
+
+const td_algorithm td_algorithm_ring = {.applies = applies, .begin = begin, .free = free_ring};

@@ -1,5 +1,6 @@
 /* Collective: one member's part. Offer, Piece and Turn: what the other members send it. */
 #include "daemon/collectives/derivative.h"
+#include "daemon/collectives/proposals.h"
 #include "daemon/rpc/gather.h"
 #include "daemon/server/handlers.h"
 #include "daemon/server/handling/keep.h"
@@ -154,7 +155,7 @@ static td_status take_proposal(void *self, td_error *err)
     if (!c->mailbox)
         return TD_OK;
     if (c->mailbox->collective)
-        td_collective_hear(c->mailbox->collective, request->message);
+        td_proposals_hear(c->mailbox->collective, request->message);
     else
         TD_TRY(td_mailbox_put(c->mailbox, request->message, err));
     if (body->acknowledge) {
