@@ -6,9 +6,9 @@
 #include "common/clock.h"
 #include "daemon/rpc/membership.h"
 #include "daemon/rpc/peer_call.h"
-#include "daemon/server/connection_parts.h"
 #include "daemon/server/expiry.h"
 #include "daemon/server/monitoring/metrics.h"
+#include "daemon/server/serving.h"
 
 static void greet(const td_connection *connection)
 {

@@ -3,7 +3,7 @@
 #include <uthash.h>
 #include <utlist.h>
 
-#include "daemon/server/connection_parts.h"
+#include "daemon/server/serving.h"
 #include "daemon/task/timer.h"
 
 /* Seconds. Timers do not follow a clock that is set, or a host that sleeps. */

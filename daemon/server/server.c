@@ -10,10 +10,10 @@
 #include "common/net/address.h"
 #include "common/net/link.h"
 #include "daemon/server/connection.h"
-#include "daemon/server/connection_parts.h"
 #include "daemon/server/drain.h"
 #include "daemon/server/expiry.h"
 #include "daemon/server/machine.h"
+#include "daemon/server/serving.h"
 #include "daemon/task/timer.h"
 
 #define ACCEPT_PAUSE (TD_SECOND / 4)

@@ -1,5 +1,5 @@
 /* A connection's requests, from their arrival to their answers. */
-#include "daemon/server/connection_parts.h"
+#include "daemon/server/serving.h"
 
 #include <inttypes.h>
 #include <uthash.h>

@@ -7,7 +7,7 @@
 #include "daemon/collectives/collective.h"
 #include "daemon/ops/compose.h"
 #include "daemon/server/handlers.h"
-#include "daemon/server/handling/cells_request.h"
+#include "daemon/server/handlers/support/cells_request.h"
 #include "daemon/store/gradient.h"
 
 enum {

@@ -1,6 +1,6 @@
 /* Call: runs an op, and returns its results. */
 #include "daemon/server/handlers.h"
-#include "daemon/server/handling/evaluate.h"
+#include "daemon/server/handlers/support/evaluate.h"
 
 typedef struct call_request {
     td_request request;

@@ -3,7 +3,7 @@
 
 #include "daemon/ops/basic.h"
 #include "daemon/server/handlers.h"
-#include "daemon/server/handling/updates.h"
+#include "daemon/server/handlers/support/updates.h"
 
 static td_status check_order(double order, td_error *err)
 {

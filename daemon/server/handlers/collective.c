@@ -3,7 +3,7 @@
 #include "daemon/collectives/proposals.h"
 #include "daemon/rpc/gather.h"
 #include "daemon/server/handlers.h"
-#include "daemon/server/handling/keep.h"
+#include "daemon/server/handlers/support/keep.h"
 #include "daemon/store/context.h"
 
 typedef struct collective_request {
@@ -131,13 +131,13 @@ const td_handler td_handler_collective = {
 
 /* ---- From the other members */
 
-typedef struct proposal_request {
+typedef struct mailbox_request {
     td_request request;
     td_mailbox *mailbox;
-} proposal_request;
+} mailbox_request;
 
 /* It leaves no mailbox if the collective has failed: the request then has that failure. */
-static td_status open_mailbox(proposal_request *c, const char *id, size_t rank, td_error *err)
+static td_status open_mailbox(mailbox_request *c, const char *id, size_t rank, td_error *err)
 {
     if (!td_collective_id_is_valid(id, TD_COLLECTIVE_ID_SIZE))
         return td_fail(err, TD_INVALID, "the id is malformed");
@@ -148,7 +148,7 @@ static td_status open_mailbox(proposal_request *c, const char *id, size_t rank, 
 
 static td_status take_proposal(void *self, td_error *err)
 {
-    proposal_request *c = self;
+    mailbox_request *c = self;
     td_request *request = &c->request;
     const Td__Offer *body = request->message->envelope->offer;
     TD_TRY(open_mailbox(c, body->id, body->to, err));
@@ -166,14 +166,14 @@ static td_status take_proposal(void *self, td_error *err)
     return TD_OK;
 }
 
-static void clear_proposal(void *self)
+static void clear_mailbox(void *self)
 {
-    td_mailbox_unref(((proposal_request *)self)->mailbox);
+    td_mailbox_unref(((mailbox_request *)self)->mailbox);
 }
 
 static td_status take_chunk(void *self, td_error *err)
 {
-    proposal_request *c = self;
+    mailbox_request *c = self;
     td_request *request = &c->request;
     const Td__Piece *body = request->message->envelope->piece;
     TD_TRY(open_mailbox(c, body->id, body->to, err));
@@ -186,7 +186,7 @@ static td_status take_chunk(void *self, td_error *err)
 
 static td_status take_ticket(void *self, td_error *err)
 {
-    proposal_request *c = self;
+    mailbox_request *c = self;
     const Td__Turn *body = c->request.message->envelope->turn;
     TD_TRY(open_mailbox(c, body->id, body->to, err));
     if (!c->mailbox)
@@ -200,24 +200,24 @@ const td_handler td_handler_offer = {
     .name = "collective",
     .role = TD_ROLE_WORKER,
     .passive = true,
-    .size = sizeof(proposal_request),
+    .size = sizeof(mailbox_request),
     .run = take_proposal,
-    .clear = clear_proposal,
+    .clear = clear_mailbox,
 };
 
 const td_handler td_handler_piece = {
     .name = "collective",
     .role = TD_ROLE_WORKER,
     .passive = true,
-    .size = sizeof(proposal_request),
+    .size = sizeof(mailbox_request),
     .run = take_chunk,
-    .clear = clear_proposal,
+    .clear = clear_mailbox,
 };
 
 const td_handler td_handler_turn = {
     .name = "collective",
     .role = TD_ROLE_WORKER,
-    .size = sizeof(proposal_request),
+    .size = sizeof(mailbox_request),
     .run = take_ticket,
-    .clear = clear_proposal,
+    .clear = clear_mailbox,
 };

@@ -1,7 +1,7 @@
 /* DescribeWorker: what must agree between workers, as this one has it in use. */
 #include "common/clock.h"
 #include "daemon/server/handlers.h"
-#include "daemon/server/handling/running.h"
+#include "daemon/server/handlers/support/running.h"
 
 static td_status run(void *self, td_error *err)
 {

@@ -1,6 +1,6 @@
 /* Drop: releases holders, all or none. */
 #include "daemon/server/handlers.h"
-#include "daemon/server/handling/cells_request.h"
+#include "daemon/server/handlers/support/cells_request.h"
 #include "daemon/store/refs.h"
 
 static td_status drop_all(void *self, td_error *err)

@@ -1,6 +1,6 @@
 /* Fetch: returns the values behind references. */
 #include "daemon/server/handlers.h"
-#include "daemon/server/handling/cells_request.h"
+#include "daemon/server/handlers/support/cells_request.h"
 #include "daemon/store/gradient.h"
 
 static td_status reply(void *self, td_error *err)

@@ -1,7 +1,7 @@
 /* Fork: gives a cell one more holder, or makes a new leaf from its value. */
 #include "daemon/server/handlers.h"
-#include "daemon/server/handling/cells_request.h"
-#include "daemon/server/handling/keep.h"
+#include "daemon/server/handlers/support/cells_request.h"
+#include "daemon/server/handlers/support/keep.h"
 
 static td_status keep_fork(void *self, td_error *err)
 {

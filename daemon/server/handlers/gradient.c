@@ -2,7 +2,7 @@
 #include "daemon/store/gradient.h"
 #include "daemon/backward/hook.h"
 #include "daemon/server/handlers.h"
-#include "daemon/server/handling/cells_request.h"
+#include "daemon/server/handlers/support/cells_request.h"
 #include "daemon/store/context.h"
 
 static td_status reply(void *self, td_error *err)

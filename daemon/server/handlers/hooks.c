@@ -5,9 +5,9 @@
 #include "daemon/backward/hook.h"
 #include "daemon/functions/lua/engine.h"
 #include "daemon/server/handlers.h"
-#include "daemon/server/handling/evaluate.h"
-#include "daemon/server/handling/fields.h"
-#include "daemon/server/handling/target.h"
+#include "daemon/server/handlers/support/evaluate.h"
+#include "daemon/server/handlers/support/fields.h"
+#include "daemon/server/handlers/support/target.h"
 #include "daemon/store/context.h"
 #include "daemon/store/gradient.h"
 

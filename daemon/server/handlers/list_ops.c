@@ -2,7 +2,7 @@
 #include "common/suggest.h"
 #include "daemon/ops/call.h"
 #include "daemon/server/handlers.h"
-#include "daemon/server/handling/evaluate.h"
+#include "daemon/server/handlers/support/evaluate.h"
 
 static Td__OpInfo *describe_op(td_message *reply, const td_op_summary *op)
 {

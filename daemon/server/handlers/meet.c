@@ -5,7 +5,7 @@
 
 #include "daemon/collectives/group.h"
 #include "daemon/server/handlers.h"
-#include "daemon/server/handling/wait_queue.h"
+#include "daemon/server/handlers/support/wait_queue.h"
 
 enum {
     MAX_COUNT = 4096

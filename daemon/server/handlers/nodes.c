@@ -6,8 +6,8 @@
 #include "daemon/rpc/send_recv.h"
 #include "daemon/rpc/values.h"
 #include "daemon/server/handlers.h"
-#include "daemon/server/handling/fields.h"
-#include "daemon/server/handling/target.h"
+#include "daemon/server/handlers/support/fields.h"
+#include "daemon/server/handlers/support/target.h"
 #include "daemon/store/gradient.h"
 
 /* A page ends once it is this heavy. The largest node then still fits the envelope. */
@@ -193,12 +193,12 @@ static td_status prioritize(void *self, td_error *err)
     return find(c, &c->request.message->envelope->prioritize, 1, raise_remote_nodes, err);
 }
 
-#define NODES_COMMAND(label, step)                                            \
+#define NODES_HANDLER(label, first)                                           \
     {                                                                         \
         .name = (label), .role = TD_ROLE_CLIENT, .context = TD_NEEDS_CONTEXT, \
-        .size = sizeof(nodes_request), .run = (step), .clear = clear          \
+        .size = sizeof(nodes_request), .run = (first), .clear = clear         \
     }
 
-const td_handler td_handler_describe_nodes = NODES_COMMAND("graph", describe);
-const td_handler td_handler_set_node = NODES_COMMAND("node set", set);
-const td_handler td_handler_prioritize = NODES_COMMAND("prioritize", prioritize);
+const td_handler td_handler_describe_nodes = NODES_HANDLER("graph", describe);
+const td_handler td_handler_set_node = NODES_HANDLER("node set", set);
+const td_handler td_handler_prioritize = NODES_HANDLER("prioritize", prioritize);

@@ -1,8 +1,8 @@
 /* Put: keeps the tensor that came with the request. */
 #include "daemon/ops/basic.h"
 #include "daemon/server/handlers.h"
-#include "daemon/server/handling/evaluate.h"
-#include "daemon/server/handling/keep.h"
+#include "daemon/server/handlers/support/evaluate.h"
+#include "daemon/server/handlers/support/keep.h"
 
 enum {
     SMALL_CONVERSION = 1 << 14 /* elements */

@@ -4,8 +4,8 @@
  * no caller, does the work and settles the cells. */
 #include "common/clock.h"
 #include "daemon/server/handlers.h"
-#include "daemon/server/handling/evaluate.h"
-#include "daemon/server/handling/keep.h"
+#include "daemon/server/handlers/support/evaluate.h"
+#include "daemon/server/handlers/support/keep.h"
 
 /* A caller may drop an argument as soon as it has its answer, so the answer waits until the
  * arguments' owners have found them. It is still "at once" when an owner is frozen. */

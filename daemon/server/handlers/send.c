@@ -10,8 +10,8 @@
 #include "daemon/rpc/gather.h"
 #include "daemon/rpc/values.h"
 #include "daemon/server/handlers.h"
-#include "daemon/server/handling/keep.h"
-#include "daemon/server/handling/wait_queue.h"
+#include "daemon/server/handlers/support/keep.h"
+#include "daemon/server/handlers/support/wait_queue.h"
 #include "daemon/store/context.h"
 
 typedef struct queue_key {

@@ -3,7 +3,7 @@
 
 #include "common/clock.h"
 #include "daemon/server/handlers.h"
-#include "daemon/server/handling/running.h"
+#include "daemon/server/handlers/support/running.h"
 #include "daemon/server/machine.h"
 #include "daemon/store/context.h"
 #include "daemon/store/refs.h"

@@ -1,7 +1,7 @@
 /* Step, on the context's home, and local_step, on each owner of parameters. */
 #include "daemon/rpc/values.h"
 #include "daemon/server/handlers.h"
-#include "daemon/server/handling/updates.h"
+#include "daemon/server/handlers/support/updates.h"
 
 static td_status read_optimizer(const td_request *request, td_optimizer **optimizer, td_error *err)
 {

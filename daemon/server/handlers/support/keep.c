@@ -1,4 +1,4 @@
-#include "daemon/server/handling/keep.h"
+#include "daemon/server/handlers/support/keep.h"
 
 #include <stdio.h>
 

@@ -1,10 +1,10 @@
-#include "daemon/server/handling/wait_queue.h"
+#include "daemon/server/handlers/support/wait_queue.h"
 
 #include <uthash.h>
 #include <utlist.h>
 
 typedef struct td_wait_queue {
-    td_waiter *places;
+    td_waiter *waiters;
     UT_hash_handle hh;
     char key[];
 } td_wait_queue;
@@ -27,7 +27,7 @@ void td_wait_queue_join(td_waiter *waiter, td_request *request, const char *key)
     }
     waiter->request = request;
     waiter->queue = queue;
-    DL_APPEND(queue->places, waiter);
+    DL_APPEND(queue->waiters, waiter);
 }
 
 void td_wait_queue_leave(td_waiter *waiter)
@@ -35,8 +35,8 @@ void td_wait_queue_leave(td_waiter *waiter)
     td_wait_queue *queue = TD_TAKE(waiter->queue);
     if (!queue)
         return;
-    DL_DELETE(queue->places, waiter);
-    if (!queue->places) {
+    DL_DELETE(queue->waiters, waiter);
+    if (!queue->waiters) {
         HASH_DEL(td_worker_of(waiter->request)->wait_queues, queue);
         free(queue);
     }
@@ -45,5 +45,5 @@ void td_wait_queue_leave(td_waiter *waiter)
 td_waiter *td_wait_queue_first(const td_worker *worker, const char *key)
 {
     const td_wait_queue *queue = find(worker, key);
-    return queue ? queue->places : NULL;
+    return queue ? queue->waiters : NULL;
 }

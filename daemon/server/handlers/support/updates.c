@@ -1,4 +1,4 @@
-#include "daemon/server/handling/updates.h"
+#include "daemon/server/handlers/support/updates.h"
 
 #include <stdio.h>
 

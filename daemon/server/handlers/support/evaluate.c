@@ -1,4 +1,4 @@
-#include "daemon/server/handling/evaluate.h"
+#include "daemon/server/handlers/support/evaluate.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "daemon/server/handling/target.h"
+#include "daemon/server/handlers/support/target.h"
 
 #include "daemon/backward/node_info.h"
 #include "daemon/store/context.h"

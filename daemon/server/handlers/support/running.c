@@ -1,4 +1,4 @@
-#include "daemon/server/handling/running.h"
+#include "daemon/server/handlers/support/running.h"
 
 #include "common/clock.h"
 

@@ -1,4 +1,4 @@
-#include "daemon/server/handling/fields.h"
+#include "daemon/server/handlers/support/fields.h"
 
 #include <stdio.h>
 
