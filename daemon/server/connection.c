@@ -6,18 +6,16 @@
 #include "common/clock.h"
 #include "daemon/rpc/membership.h"
 #include "daemon/rpc/peer_call.h"
-#include "daemon/server/expiry.h"
 #include "daemon/server/monitoring/metrics.h"
 #include "daemon/server/serving.h"
 
 static void greet(const td_connection *connection)
 {
     const td_server *server = connection->server;
-    TD_AUTO_MESSAGE td_message *message =
-        td_message_new(server->worker->rpc, TD__ENVELOPE__BODY_HELLO);
+    TD_AUTO_MESSAGE td_message *message = td_message_new(server->rpc, TD__ENVELOPE__BODY_HELLO);
     Td__Hello *hello = message->envelope->hello;
     hello->protocol = TD_PROTOCOL;
-    hello->name = td_message_text(message, server->worker->store->name);
+    hello->name = td_message_text(message, server->store->name);
     hello->epoch = server->epoch;
     hello->version = td_message_text(message, TD_VERSION);
     hello->max_envelope_bytes = TD_MAX_ENVELOPE_BYTES;
@@ -28,7 +26,7 @@ static void greet(const td_connection *connection)
     td_channel_send(connection->channel, message->envelope, NULL, &ignored);
 }
 
-void td_connection_expel(td_connection *connection, const td_error *reason)
+static void expel(td_connection *connection, const td_error *reason)
 {
     td_log_write(connection->server->log, TD_LOG_WARNING, "disconnected %s at %s: %s",
                  td_channel_peer(connection->channel)->name,
@@ -39,27 +37,43 @@ void td_connection_expel(td_connection *connection, const td_error *reason)
 /* Whether the connection may go on. If not, it is gone. */
 static bool review(td_connection *connection)
 {
-    const td_worker *worker = connection->server->worker;
+    td_rpc *rpc = connection->server->rpc;
     const td_identity *peer = td_channel_peer(connection->channel);
     td_error reason;
-    if (td_channel_review(connection->channel, worker->rpc->tls, &reason) == TD_OK) {
+    if (td_channel_review(connection->channel, rpc->tls, &reason) == TD_OK) {
         if (!connection->open || peer->role != TD_ROLE_WORKER ||
-            !td_membership_has_left(worker->rpc, peer->name))
+            !td_membership_has_left(rpc, peer->name))
             return true;
-        td_membership_explain(worker->rpc, peer->name, &reason);
+        td_membership_explain(rpc, peer->name, &reason);
     }
-    td_connection_expel(connection, &reason);
+    expel(connection, &reason);
     return false;
 }
 
 void td_connections_review(td_server *server)
 {
-    server->revoked = td_tls_describe(server->worker->rpc->tls).revoked;
+    server->revoked = td_tls_describe(server->rpc->tls).revoked;
     td_connection *connection = NULL, *following = NULL;
     DL_FOREACH_SAFE(server->shaking, connection, following)
         review(connection);
     DL_FOREACH_SAFE(server->open, connection, following)
         review(connection);
+}
+
+static void disconnect_expired(void *self, time_t now)
+{
+    td_server *server = self;
+    td_connection *connection = NULL, *following = NULL;
+    DL_FOREACH_SAFE(server->open, connection, following) {
+        const td_identity *caller = &connection->caller.identity;
+        time_t not_after = td_expiry_of(server->expiry, caller);
+        if (now <= not_after)
+            continue;
+        td_error reason;
+        td_error_set(&reason, TD_DENIED, "the certificate of '%s' expired on %s", caller->name,
+                     td_date_text(not_after).text);
+        expel(connection, &reason);
+    }
 }
 
 static void on_opened(void *owner)
@@ -70,12 +84,14 @@ static void on_opened(void *owner)
     const char *address = td_channel_address(connection->channel);
     if (server->revoked && !review(connection))
         return;
-    td_expiry_note(server, peer, td_channel_peer_expiry(connection->channel));
+    if (!server->expiry)
+        server->expiry = td_expiry_new(server->store->base, disconnect_expired, server);
+    td_expiry_note(server->expiry, peer, td_channel_peer_expiry(connection->channel));
     if (peer->role == TD_ROLE_WORKER)
-        td_peer_call_note_return(server->worker->rpc, peer->name);
+        td_peer_call_note_return(server->rpc, peer->name);
     /* Clients must not be able to crowd out the workers that they need. */
     uint64_t most = server->max_connections;
-    uint64_t spare = peer->role == TD_ROLE_WORKER ? server->worker->rpc->cluster->count : 0;
+    uint64_t spare = peer->role == TD_ROLE_WORKER ? server->rpc->cluster->count : 0;
     if (server->worker->connections >= most + spare) {
         td_error reason;
         td_error_set(&reason, TD_LIMIT, "the worker has %" PRIu64 " connections (max-connections)",
@@ -95,6 +111,16 @@ static void on_opened(void *owner)
     connection->caller.id = td_random_bits();
     td_log_write(server->log, TD_LOG_DEBUG, "%s connected from %s", peer->name, address);
     greet(connection);
+}
+
+static void on_received(void *owner, td_frame *frame)
+{
+    td_connection *connection = owner;
+    td_error reason;
+    if (connection->parting)
+        td_frame_free(frame);
+    else if (td_serving_receive(connection, frame, &reason) != TD_OK)
+        td_connection_close(connection, &reason);
 }
 
 static void on_closed(void *owner, const td_error *reason, bool orderly)
@@ -118,7 +144,7 @@ static void on_closed(void *owner, const td_error *reason, bool orderly)
 
 void td_connection_accept(td_server *server, int fd)
 {
-    static const td_channel_handlers handlers = {on_opened, td_serving_receive, on_closed};
+    static const td_channel_handlers handlers = {on_opened, on_received, on_closed};
     td_connection *connection = TD_NEW(td_connection);
     connection->server = server;
     connection->accepted = td_now();
@@ -126,11 +152,11 @@ void td_connection_accept(td_server *server, int fd)
     server->shaking_count++;
     server->worker->stats.accepted++;
     td_channel_options options = {
-        .base = server->worker->store->base,
-        .tls = server->worker->rpc->tls,
+        .base = server->store->base,
+        .tls = server->rpc->tls,
         .handlers = &handlers,
         .owner = connection,
-        .traffic = &server->worker->rpc->traffic,
+        .traffic = &server->rpc->traffic,
         .handshake_timeout = server->config->handshake_timeout,
     };
     connection->channel = td_channel_accept(&options, fd);
@@ -157,7 +183,7 @@ void td_connection_close(td_connection *connection, const td_error *reason)
         td_channel_refuse(connection->channel, reason);
     else
         td_channel_free(connection->channel);
-    td_serving_end(connection);
+    td_serving_end(connection, false);
     free(connection);
 }
 
@@ -179,19 +205,6 @@ void td_connection_part(td_connection *connection, const td_error *outcome)
     td_error reason;
     td_error_set(&reason, TD_UNREACHABLE, "the worker has stopped");
     td_connection_close(connection, &reason);
-}
-
-uint64_t td_connection_age(const td_connection *connection)
-{
-    return (uint64_t)(td_now() - connection->accepted);
-}
-
-bool td_connections_are_flushed(const td_server *server)
-{
-    const td_connection *connection = server->open;
-    while (connection && td_channel_is_flushed(connection->channel))
-        connection = connection->next;
-    return !connection;
 }
 
 void td_connections_keepalive(td_server *server)

@@ -1,8 +1,21 @@
-/* One caller's connection: turns its messages into requests, and sends their answers. Loop thread
- * only. */
+/* Opens, checks and closes the connections of callers. Loop thread only. */
 #pragma once
 
+#include "common/net/channel.h"
 #include "daemon/server/server.h"
+
+struct td_connection {
+    td_server *server;
+    td_channel *channel;
+    td_caller caller;
+    td_attachments attachments;
+    struct td_in_flight *requests;
+    uint64_t unread; /* what its requests own */
+    int64_t accepted;
+    bool open;
+    bool parting;
+    td_connection *prev, *next;
+};
 
 /* Takes the socket. The connection is in the server's lists until it closes. */
 void td_connection_accept(td_server *server, int fd);
@@ -14,16 +27,10 @@ void td_connection_close(td_connection *connection, const td_error *reason);
  * and those of workers that have left the list. */
 void td_connections_review(td_server *server);
 
-/* The same, as the worker stops. One that has asked for that stays open in `parting`, and serves
+/* Closes it as the worker stops. One that has asked for that stays open in `parting`, and serves
  * nothing more, until td_connection_part() answers and closes it. */
 void td_connection_dismiss(td_connection *connection, const td_error *reason);
 void td_connection_part(td_connection *connection, const td_error *outcome);
-
-/* Microseconds since it was accepted. */
-uint64_t td_connection_age(const td_connection *connection);
-
-/* Whether every answer has reached its caller's host. */
-bool td_connections_are_flushed(const td_server *server);
 
 /* See daemon/rpc/keepalive.h. */
 void td_connections_keepalive(td_server *server);

@@ -17,28 +17,32 @@ struct td_drain {
 bool td_drain_admits(const td_drain *drain, const td_handler *handler, const Td__Envelope *envelope,
                      td_role caller)
 {
-    const td_worker *worker = drain->server->worker;
+    const td_store *store = drain->server->store;
     const char *context = envelope->autograd ? envelope->autograd->context : "";
     if (handler->always_served || handler->passive)
         return true;
-    if (handler->context != TD_IGNORES_CONTEXT && td_context_find(worker->store, context))
+    if (handler->context != TD_IGNORES_CONTEXT && td_context_find(store, context))
         return true;
     /* Clients fetch outside any context, also the loss of a step that has begun. */
     if (handler == &td_handler_fetch && !*context)
         return true;
     /* Work in flight here may have called that worker, which now calls back. */
     return caller == TD_ROLE_WORKER &&
-           td_scheduler_oldest_work(worker->store->scheduler) < drain->first_new_task;
+           td_scheduler_oldest_work(store->scheduler) < drain->first_new_task;
 }
 
 /* What is left to finish, in words, or NULL. */
 static const char *unfinished(const td_server *server)
 {
-    if (td_scheduler_oldest_work(server->worker->store->scheduler) != TD_NO_TASK)
+    if (td_scheduler_oldest_work(server->store->scheduler) != TD_NO_TASK)
         return "requests in flight";
-    if (server->worker->store->contexts)
+    if (server->store->contexts)
         return "open contexts";
-    return td_connections_are_flushed(server) ? NULL : "unread answers";
+    for (const td_connection *c = server->open; c; c = c->next) {
+        if (!td_channel_is_flushed(c->channel))
+            return "unread answers";
+    }
+    return NULL;
 }
 
 static void look(evutil_socket_t fd, short events, void *self)
@@ -48,23 +52,22 @@ static void look(evutil_socket_t fd, short events, void *self)
     const char *left = unfinished(server);
     event_free(TD_TAKE(drain->timer));
     if (left && td_now() < drain->deadline) {
-        drain->timer = td_timer_start(server->worker->store->base, LOOK_INTERVAL, look, drain);
+        drain->timer = td_timer_start(server->store->base, LOOK_INTERVAL, look, drain);
         return;
     }
     if (left)
         td_log_write(server->log, TD_LOG_WARNING, "giving up on %s after %g s (stop-timeout)", left,
                      (double)server->config->stop_timeout / TD_SECOND);
-    event_base_loopbreak(server->worker->store->base);
+    event_base_loopbreak(server->store->base);
 }
 
 td_drain *td_drain_start(td_server *server)
 {
-    td_worker *worker = server->worker;
     td_drain *drain = TD_NEW(td_drain);
-    *drain = (td_drain){server, td_scheduler_next_number(worker->store->scheduler),
+    *drain = (td_drain){server, td_scheduler_next_number(server->store->scheduler),
                         td_deadline_after(server->config->stop_timeout),
-                        td_timer_start(worker->store->base, 0, look, drain)};
-    worker->rpc->draining = true;
+                        td_timer_start(server->store->base, 0, look, drain)};
+    server->rpc->draining = true;
     return drain;
 }
 

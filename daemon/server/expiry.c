@@ -1,9 +1,9 @@
 #include "daemon/server/expiry.h"
 
+#include <stdio.h>
 #include <uthash.h>
-#include <utlist.h>
 
-#include "daemon/server/serving.h"
+#include "common/memory.h"
 #include "daemon/task/timer.h"
 
 /* Seconds. Timers do not follow a clock that is set, or a host that sleeps. */
@@ -16,9 +16,19 @@ typedef struct term {
 } term;
 
 struct td_expiry {
+    struct event_base *base;
+    void (*check)(void *self, time_t now);
+    void *self;
     term *terms;
     struct event *timer; /* NULL without terms */
 };
+
+td_expiry *td_expiry_new(struct event_base *base, void (*check)(void *self, time_t now), void *self)
+{
+    td_expiry *expiry = TD_NEW(td_expiry);
+    *expiry = (td_expiry){base, check, self};
+    return expiry;
+}
 
 static term *find(td_expiry *expiry, const td_identity *caller)
 {
@@ -33,27 +43,16 @@ static term *find(td_expiry *expiry, const td_identity *caller)
     return found;
 }
 
-static void disconnect_expired(td_server *server, time_t now)
+time_t td_expiry_of(td_expiry *expiry, const td_identity *caller)
 {
-    td_connection *connection = NULL, *following = NULL;
-    DL_FOREACH_SAFE(server->open, connection, following) {
-        const td_identity *caller = &connection->caller.identity;
-        time_t not_after = find(server->expiry, caller)->not_after;
-        if (now <= not_after)
-            continue;
-        td_error reason;
-        td_error_set(&reason, TD_DENIED, "the certificate of '%s' expired on %s", caller->name,
-                     td_date_text(not_after).text);
-        td_connection_expel(connection, &reason);
-    }
+    return find(expiry, caller)->not_after;
 }
 
 static void look(evutil_socket_t fd, short events, void *self)
 {
-    td_server *server = self;
-    td_expiry *expiry = server->expiry;
+    td_expiry *expiry = self;
     time_t now = time(NULL), next = now + LONGEST_SLEEP;
-    disconnect_expired(server, now);
+    expiry->check(expiry->self, now);
     term *t = NULL, *following = NULL;
     HASH_ITER(hh, expiry->terms, t, following) {
         if (now <= t->not_after) {
@@ -65,23 +64,20 @@ static void look(evutil_socket_t fd, short events, void *self)
     }
     event_free(TD_TAKE(expiry->timer));
     if (expiry->terms)
-        expiry->timer = td_timer_start(server->worker->store->base,
-                                       (uint64_t)(next - now) * TD_SECOND, look, server);
+        expiry->timer =
+            td_timer_start(expiry->base, (uint64_t)(next - now) * TD_SECOND, look, expiry);
 }
 
-void td_expiry_note(td_server *server, const td_identity *caller, time_t not_after)
+void td_expiry_note(td_expiry *expiry, const td_identity *caller, time_t not_after)
 {
-    if (!server->expiry)
-        server->expiry = TD_NEW(td_expiry);
-    td_expiry *expiry = server->expiry;
     term *known = find(expiry, caller);
     bool is_urgent = !known->not_after && not_after - time(NULL) <= LONGEST_SLEEP;
     known->not_after = TD_MAX(known->not_after, not_after);
     if (is_urgent && expiry->timer)
         event_free(TD_TAKE(expiry->timer));
     if (!expiry->timer)
-        expiry->timer = td_timer_start(server->worker->store->base,
-                                       is_urgent ? 0 : LONGEST_SLEEP * TD_SECOND, look, server);
+        expiry->timer =
+            td_timer_start(expiry->base, is_urgent ? 0 : LONGEST_SLEEP * TD_SECOND, look, expiry);
 }
 
 void td_expiry_free(td_expiry *expiry)

@@ -9,9 +9,7 @@
 
 #include "common/net/address.h"
 #include "common/net/link.h"
-#include "daemon/server/connection.h"
 #include "daemon/server/drain.h"
-#include "daemon/server/expiry.h"
 #include "daemon/server/machine.h"
 #include "daemon/server/serving.h"
 #include "daemon/task/timer.h"
@@ -32,7 +30,7 @@ static void pause_accepting(td_server *server, uint64_t duration)
     evconnlistener_disable(server->listener);
     if (server->pause)
         event_free(server->pause);
-    server->pause = td_timer_start(server->worker->store->base, duration, resume_accepting, server);
+    server->pause = td_timer_start(server->store->base, duration, resume_accepting, server);
 }
 
 /* Whoever opens sockets and never finishes a handshake cannot keep others out: the oldest makes
@@ -43,7 +41,7 @@ static bool make_room(td_server *server)
     if (server->shaking_count <= server->max_shaking)
         return true;
     uint64_t fair = TD_MIN(TD_MAX(server->max_shaking, 100), 1000) * (TD_SECOND / 1000);
-    uint64_t age = td_connection_age(server->shaking);
+    uint64_t age = (uint64_t)(td_now() - server->shaking->accepted);
     if (age >= fair)
         td_connection_close(server->shaking, NULL);
     else
@@ -82,8 +80,8 @@ static void share_files(td_server *server)
 {
     const td_config *config = server->config;
     uint64_t files = td_machine_files();
-    uint64_t own = OWN_FILES + 2 * server->worker->rpc->cluster->count +
-                   FILES_PER_PYTHON * config->python.processes;
+    uint64_t own =
+        OWN_FILES + 2 * server->rpc->cluster->count + FILES_PER_PYTHON * config->python.processes;
     uint64_t left = files > own + 8 ? files - own : 8;
     uint64_t least_shaking = TD_MIN(left / 4, (uint64_t)MIN_SHAKING);
     server->max_connections = TD_MIN(config->max_connections, left - least_shaking);
@@ -101,7 +99,7 @@ td_status td_server_new(td_worker *worker, const td_config *config, const td_log
 {
     TD_TRY(td_address_adopt(fd, err));
     td_server *made = TD_NEW(td_server);
-    *made = (td_server){worker, config, log, td_wall_time(), owner};
+    *made = (td_server){worker, config, log, td_wall_time(), owner, worker->store, worker->rpc};
     made->listener = evconnlistener_new(worker->store->base, on_accepted, made,
                                         LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd);
     if (!made->listener) {
@@ -118,7 +116,7 @@ td_status td_server_new(td_worker *worker, const td_config *config, const td_log
 void td_server_resume(td_server *server, const td_error *failure)
 {
     td_drain_free(TD_TAKE(server->drain));
-    server->worker->rpc->draining = false;
+    server->rpc->draining = false;
     for (td_connection *connection = server->open; connection; connection = connection->next)
         td_serving_answer_stops(connection, failure);
 }

@@ -2,12 +2,12 @@
 #pragma once
 
 #include "daemon/server/config.h"
+#include "daemon/server/expiry.h"
 #include "daemon/server/log.h"
 #include "daemon/server/worker.h"
 
 typedef struct td_connection td_connection;
 typedef struct td_drain td_drain;
-typedef struct td_expiry td_expiry;
 
 /* Whoever runs the server. */
 typedef struct td_server_owner {
@@ -22,6 +22,8 @@ typedef struct td_server {
     const td_log *log;
     uint64_t epoch;
     td_server_owner owner;
+    td_store *store; /* these two are the worker's */
+    td_rpc *rpc;
     size_t max_connections; /* the config's, or fewer if open files are short */
     size_t max_shaking;
     struct evconnlistener *listener;

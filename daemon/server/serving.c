@@ -1,4 +1,3 @@
-/* A connection's requests, from their arrival to their answers. */
 #include "daemon/server/serving.h"
 
 #include <inttypes.h>
@@ -42,7 +41,7 @@ static void send_error(td_connection *connection, uint64_t id, const td_error *f
 
 static void refuse(td_connection *connection, uint64_t id, const char *label, td_error *cause)
 {
-    td_error_prefix(cause, "%s: %s", connection->server->worker->store->name, label);
+    td_error_prefix(cause, "%s: %s", connection->server->store->name, label);
     send_error(connection, id, cause, (ProtobufCBinaryData){0});
 }
 
@@ -180,9 +179,9 @@ static td_request *find_request(const td_caller *caller, uint64_t id)
 static td_status admit(const td_connection *connection, const td_handler *handler,
                        const Td__Envelope *envelope, td_error *err)
 {
-    const td_drain *drain = connection->server->drain;
+    const td_server *server = connection->server;
     const td_identity *peer = &connection->caller.identity;
-    uint64_t most = connection->server->config->max_requests;
+    uint64_t most = server->config->max_requests;
     if (!handler)
         return td_fail(err, TD_UNSUPPORTED, "this type of request is unsupported in version %s",
                        TD_VERSION);
@@ -192,12 +191,11 @@ static td_status admit(const td_connection *connection, const td_handler *handle
     if (HASH_COUNT(connection->requests) >= most)
         return td_fail(err, TD_LIMIT,
                        "the connection has %" PRIu64 " requests in flight (max-requests)", most);
-    if (drain && !td_drain_admits(drain, handler, envelope, peer->role))
+    if (server->drain && !td_drain_admits(server->drain, handler, envelope, peer->role))
         return td_fail(err, TD_UNREACHABLE, "the worker is stopping");
-    const td_worker *worker = connection->server->worker;
-    td_budget_set_connections(td_runtime_budget(worker->store->runtime),
-                              worker->connections + connection->server->shaking_count);
-    TD_TRY(td_request_admit(worker->rpc, handler, envelope, err));
+    td_budget_set_connections(td_runtime_budget(server->store->runtime),
+                              server->worker->connections + server->shaking_count);
+    TD_TRY(td_request_admit(server->rpc, handler, envelope, err));
     return handler->always_served ? TD_OK : check_unread(connection, err);
 }
 
@@ -252,28 +250,19 @@ static void cancel(td_connection *connection, uint64_t id)
     }
 }
 
-void td_serving_receive(void *owner, td_frame *frame)
+td_status td_serving_receive(td_connection *connection, td_frame *frame, td_error *err)
 {
-    td_connection *connection = owner;
     const Td__Envelope *envelope = frame->envelope;
-    if (connection->parting) {
-        td_frame_free(frame);
-        return;
-    }
-    if (envelope->id && !find_in_flight(connection, envelope->id)) {
+    uint64_t id = envelope->id;
+    if (id && !find_in_flight(connection, id)) {
         serve(connection, frame);
-        return;
+        return TD_OK;
     }
     /* A notice that this version does not know is ignored. */
-    if (envelope->id) {
-        td_error reason;
-        td_error_set(&reason, TD_INVALID, "request id %" PRIu64 " is already in flight",
-                     envelope->id);
-        td_connection_close(connection, &reason);
-    } else if (envelope->body_case == TD__ENVELOPE__BODY_CANCEL) {
+    if (!id && envelope->body_case == TD__ENVELOPE__BODY_CANCEL)
         cancel(connection, envelope->cancel->id);
-    }
     td_frame_free(frame);
+    return id ? td_fail(err, TD_INVALID, "request id %" PRIu64 " is already in flight", id) : TD_OK;
 }
 
 /* ---- Beginning and ending */
@@ -284,8 +273,7 @@ void td_serving_begin(td_connection *connection, const td_identity *peer)
         (td_caller){answer, inform, *peer, false, &connection->attachments, unread, find_request};
 }
 
-/* Every payload must be over, so that only unanswered requests are left. */
-static void end_requests(td_connection *connection, bool keep_stops)
+void td_serving_end(td_connection *connection, bool keep_stops)
 {
     td_error cause;
     td_error_set(&cause, TD_UNREACHABLE, "the caller has gone");
@@ -299,12 +287,7 @@ static void end_requests(td_connection *connection, bool keep_stops)
         if (!f->is_stop || !keep_stops)
             free_in_flight(f);
     }
-    td_attachments_release(connection->server->worker->rpc, &connection->attachments);
-}
-
-void td_serving_end(td_connection *connection)
-{
-    end_requests(connection, false);
+    td_attachments_release(connection->server->rpc, &connection->attachments);
 }
 
 bool td_serving_keep_stops(td_connection *connection, const td_error *reason)
@@ -316,7 +299,7 @@ bool td_serving_keep_stops(td_connection *connection, const td_error *reason)
         return false;
     HASH_ITER(hh, connection->requests, f, following)
         td_channel_abandon(connection->channel, &f->payload.base, reason);
-    end_requests(connection, true);
+    td_serving_end(connection, true);
     return true;
 }
 
