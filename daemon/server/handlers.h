@@ -3,7 +3,7 @@
 
 #include "daemon/server/worker.h"
 
-#define TD_HANDLER(BODY, name) extern const td_handler td_handler_##name;
+#define TD_HANDLER(BODY, name, file) extern const td_handler td_handler_##name;
 #include "daemon/server/handlers.def"
 #undef TD_HANDLER
 

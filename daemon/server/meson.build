@@ -5,39 +5,16 @@ server_needs = [
   dependency('libevent_extra'),
   dependency('zlib'),
 ]
+handlers = []
+foreach row : import('fs').read('handlers.def').split('\nTD_HANDLER(')
+  if not row.startswith('/*')
+    handlers += 'handlers' / row.split(')')[0].split(',')[2].strip() + '.c'
+  endif
+endforeach
 server_lib = static_library(
   'td_server',
+  handlers,
   'handlers.c',
-  'handlers/average.c',
-  'handlers/backward.c',
-  'handlers/call.c',
-  'handlers/checkpoint.c',
-  'handlers/clip.c',
-  'handlers/collective.c',
-  'handlers/context.c',
-  'handlers/define.c',
-  'handlers/describe_worker.c',
-  'handlers/drop.c',
-  'handlers/fetch.c',
-  'handlers/fork.c',
-  'handlers/gradient.c',
-  'handlers/hold_prints.c',
-  'handlers/hooks.c',
-  'handlers/list.c',
-  'handlers/list_ops.c',
-  'handlers/meet.c',
-  'handlers/send.c',
-  'handlers/nodes.c',
-  'handlers/pass.c',
-  'handlers/probe.c',
-  'handlers/profile.c',
-  'handlers/put.c',
-  'handlers/remote_call.c',
-  'handlers/state.c',
-  'handlers/status.c',
-  'handlers/step.c',
-  'handlers/stop.c',
-  'handlers/tags.c',
   'config.c',
   'connection.c',
   'daemon.c',

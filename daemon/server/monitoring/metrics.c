@@ -15,7 +15,7 @@
 /* The label of each type of request. Unlike a command's own name, it is unique. */
 static const char *const type_names[TD_STATS_TYPES] = {
     [TD_STATS_UNKNOWN_TYPE] = "unknown",
-#define TD_HANDLER(BODY, name) [TD__ENVELOPE__BODY_##BODY] = #name,
+#define TD_HANDLER(BODY, name, file) [TD__ENVELOPE__BODY_##BODY] = #name,
 #include "daemon/server/handlers.def"
 #undef TD_HANDLER
 };

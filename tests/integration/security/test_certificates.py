@@ -11,27 +11,21 @@ from wire import Wire
 
 DENIED = 6
 ROLES = ["viewer", "client", "worker", "admin"]
-# The least role for each request. A new request needs a place here.
-LEAST = {
-    "viewer": """status list_references list_contexts list_ops collect_profile probe list_tags
-        describe_worker""",
-    "client": """call remote_call define undefine hold_prints put fetch fork drop open_context
-        close_context backward gradient describe_nodes set_node prioritize add_hook remove_hook
-        list_hooks step clip_gradients collective send receive meet average_gradients
-        profile_worker checkpoint restore remove_tag""",
-    "worker": """join_context release_context check_context discover propagate abort_pass
-        local_step local_norm local_scale offer piece deliver linger turn hold_state local_state
-        list_saves""",
-    "admin": "stop",
-}
+
+
+def least_roles():
+    """Each request's least role, as the protocol's headings promise it."""
+    protocol = (ROOT / "proto/tensord.proto").read_text()
+    sections = re.findall(r"// Requests that take the role (\w+)\.\n((?:    .*\n)+)", protocol)
+    return {name: role for role, fields in sections for name in re.findall(r"(\w+) = \d", fields)}
 
 
 @pytest.mark.quick
 def test_every_request_is_refused_below_its_role_and_no_further(new_cluster):
     cluster = new_cluster(2)
     table = (ROOT / "daemon/server/handlers.def").read_text()
-    requests = re.findall(r"^TD_HANDLER\(\w+, (\w+)\)", table, re.M)
-    least = {request: role for role, names in LEAST.items() for request in names.split()}
+    requests = re.findall(r"^TD_HANDLER\(\w+, (\w+),", table, re.M)
+    least = least_roles()
     assert len(requests) > 40 and set(requests) - set(least) == set()
     requests.sort(key=lambda request: request == "stop")
     for role in ("viewer", "client"):

@@ -180,14 +180,14 @@ def random_message(rng, descriptor, words, depth=0):
 
 
 def request_fields():
-    """The envelope's fields that the command table has a row for."""
+    """The envelope's fields that the handler table has a row for."""
     table = (ROOT / "daemon/server/handlers.def").read_text()
     by_name = messages().Envelope.DESCRIPTOR.fields_by_name
-    return [by_name[name] for name in re.findall(r"^TD_HANDLER\(\w+, (\w+)\)", table, re.M)]
+    return [by_name[name] for name in re.findall(r"^TD_HANDLER\(\w+, (\w+),", table, re.M)]
 
 
 @pytest.mark.quick
-def test_every_request_of_the_protocol_has_a_command():
+def test_every_request_of_the_protocol_has_a_handler():
     fields = messages().Envelope.DESCRIPTOR.fields
     requests = {field.name for field in fields if field.number >= 64} | {"call"}
     assert requests == {field.name for field in request_fields()}
