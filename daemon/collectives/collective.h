@@ -1,4 +1,4 @@
-/* One member's part of one collective. Loop thread only.
+/* Runs one member's part of one collective. Loop thread only.
  *
  * Each member sends each other one a proposal: its terms, and any part of its input that goes
  * straight there. Once all the proposals have come and agree, one of the algorithms in algorithm.h

@@ -110,7 +110,8 @@ static void compute_and_resume(backward_run *run)
         resume(run);
 }
 
-static void start_step(backward_run *run, td_plan *plan, void (*done)(td_collective_call *call))
+static void start_collective(backward_run *run, td_plan *plan,
+                             void (*done)(td_collective_call *call))
 {
     run->call = (td_collective_call){.done = done, .background = true};
     plan->id = run->id;
@@ -142,7 +143,7 @@ static void on_adjoint_done(td_collective_call *call)
     size_t length = strlen(run->id);
     snprintf(run->id + length, sizeof run->id - length, ".i");
     td_plan plan = {forward->group, .operation = TD_OPERATION(ALL_GATHER), .input = forward->input};
-    start_step(run, &plan, on_inputs_gathered);
+    start_collective(run, &plan, on_inputs_gathered);
 }
 
 /* The others need this member's part even where no gradient has reached it. */
@@ -172,7 +173,7 @@ static td_status start(td_visit *visit, td_error *err)
         .uneven = traits->cuts,
         .wide_result = scales_gradient(&r->plan),
     };
-    start_step(run, &plan, on_adjoint_done);
+    start_collective(run, &plan, on_adjoint_done);
     return TD_OK;
 }
 

@@ -140,7 +140,7 @@ td_request *td_request_start(td_rpc *rpc, const td_handler *handler, td_message 
                              td_caller *caller, int64_t deadline)
 {
     static const td_task_kind kind = {.ended = end, .free = free_request};
-    td_request *request = td_allocate(1, handler->size);
+    td_request *request = td_allocate(1, handler->size ? handler->size : sizeof *request);
     request->rpc = rpc;
     request->store = rpc->store;
     request->handler = handler;

@@ -39,7 +39,7 @@ struct td_handler {
     td_context_use context;
     bool always_served; /* it frees things or only looks, so a full worker serves it too */
     bool passive;       /* it only serves other requests: a drain admits it, and ignores it */
-    size_t size;
+    size_t size;        /* 0 for a bare td_request */
     /* Optional. Runs as the envelope arrives, so in order of arrival, and before any tensor has. */
     void (*arrived)(void *self);
     /* The first continuation. The request is answered when the task ends. */

@@ -1,7 +1,6 @@
 #include "daemon/server/daemon.h"
 
 #include <signal.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "common/net/address.h"
@@ -13,7 +12,6 @@
 #include "daemon/server/machine.h"
 #include "daemon/server/monitoring/monitor.h"
 #include "daemon/server/rendezvous.h"
-#include "daemon/server/server.h"
 #include "daemon/server/state/state.h"
 #include "daemon/server/trust.h"
 #include "daemon/task/timer.h"
@@ -38,11 +36,6 @@ typedef struct process {
     bool out_of_patience;
     td_error outcome; /* of stopping, for those who asked for it */
 } process;
-
-static td_status load_identity(process *p, td_error *err)
-{
-    return td_trust_load(&p->trust, p->config, &p->log, err);
-}
 
 /* Whether a save that fails would call the stop off. */
 static bool may_resume(const process *p)
@@ -79,7 +72,7 @@ static void on_hangup(evutil_socket_t number, short events, void *self)
 {
     process *p = self;
     if (!p->worker->rpc->stopping)
-        td_trust_reload(&p->trust, p->worker, p->server);
+        td_trust_reload(&p->trust, p->worker->rpc, p->server);
 }
 
 static td_status start_loop(process *p, td_error *err)
@@ -150,7 +143,7 @@ static td_status start(process *p, td_error *err)
 {
     TD_TRY(td_systemd_open(&p->systemd, err));
     td_machine_allow_more_files();
-    TD_TRY(load_identity(p, err));
+    TD_TRY(td_trust_load(&p->trust, p->config, &p->log, err));
     TD_TRY(start_loop(p, err));
     if (p->config->pid_file)
         TD_TRY(td_machine_lock_pid_file(p->config->pid_file, err));
@@ -214,7 +207,7 @@ static void free_server(const process *p)
     td_server_free(p->server, &answer);
 }
 
-/* A step, or a kernel on a GPU, cannot be interrupted. */
+/* An optimizer's step, or a kernel on a GPU, cannot be interrupted. */
 static void give_up(const process *p)
 {
     td_log_write(&p->log, TD_LOG_WARNING, "stopped while a kernel was still running");
@@ -278,7 +271,7 @@ td_status td_daemon_check(const td_config *config, td_error *err)
     if (config->metrics_listen && td_address_check_listenable(config->metrics_listen, err) != TD_OK)
         return td_error_prefix(err, "metrics-listen");
     process p = new_process(config);
-    td_status status = config->rendezvous ? TD_OK : load_identity(&p, err);
+    td_status status = config->rendezvous ? TD_OK : td_trust_load(&p.trust, config, &p.log, err);
     free_process(&p);
     return status;
 }

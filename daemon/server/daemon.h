@@ -1,4 +1,4 @@
-/* The life of a worker's process, from its config to its last freed byte. */
+/* Starts a worker from its config, runs its event loop, and stops it. */
 #pragma once
 
 #include "daemon/server/config.h"

@@ -4,7 +4,6 @@
  * and to stop between them would step the parameters of some workers but not of others. */
 #pragma once
 
-#include "daemon/rpc/request.h"
 #include "daemon/server/server.h"
 
 /* Breaks the loop once nothing is left to finish, or after stop-timeout. */

@@ -1,4 +1,4 @@
-/* A process's place among those that a cluster's launcher started. */
+/* Reads a process's rank from the variables that a cluster's launcher sets. */
 #pragma once
 
 #include <stddef.h>

@@ -1,4 +1,4 @@
-/* What this process may use of the machine. */
+/* Asks the system for the memory, processors and files that this process may use, and uses. */
 #pragma once
 
 #include <stddef.h>

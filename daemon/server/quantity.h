@@ -1,4 +1,4 @@
-/* Positive quantities, as people write them in settings. */
+/* Parses the positive counts, sizes and durations of settings. */
 #pragma once
 
 #include <stdint.h>

@@ -117,17 +117,17 @@ static void warn_of_changes(const td_trust *trust, const td_trust *fresh)
                      after);
 }
 
-static void review_links(const td_trust *trust, const td_worker *worker)
+static void review_links(const td_trust *trust, const td_rpc *rpc)
 {
     for (size_t i = 0; i < trust->cluster->count; i++) {
         td_error reason;
-        if (worker->rpc->links[i] && td_link_review(worker->rpc->links[i], &reason) != TD_OK)
+        if (rpc->links[i] && td_link_review(rpc->links[i], &reason) != TD_OK)
             td_log_write(trust->log, TD_LOG_WARNING, "disconnected from %s: %s",
                          trust->cluster->workers[i].name, reason.message);
     }
 }
 
-void td_trust_reload(td_trust *trust, td_worker *worker, td_server *server)
+void td_trust_reload(td_trust *trust, td_rpc *rpc, td_server *server)
 {
     TD_CLEANUP(td_trust_clear) td_trust fresh = {.config = trust->config};
     td_error err;
@@ -139,8 +139,8 @@ void td_trust_reload(td_trust *trust, td_worker *worker, td_server *server)
     warn_of_changes(trust, &fresh);
     td_tls_replace(trust->tls, TD_TAKE(fresh.tls));
     trust->entry = fresh.entry;
-    td_membership_replace(worker->rpc, trust->cluster, TD_TAKE(fresh.cluster));
-    review_links(trust, worker);
+    td_membership_replace(rpc, trust->cluster, TD_TAKE(fresh.cluster));
+    review_links(trust, rpc);
     if (server)
         td_connections_review(server);
     remind(trust);

@@ -24,4 +24,4 @@ void td_trust_watch(td_trust *trust, struct event_base *base);
 
 /* Takes all of the files as they now are, or none, and logs which. Then it ends the connections
  * that may not go on. `server` may be NULL. */
-void td_trust_reload(td_trust *trust, td_worker *worker, td_server *server);
+void td_trust_reload(td_trust *trust, td_rpc *rpc, td_server *server);

@@ -16,7 +16,7 @@ typedef struct td_worker {
     struct td_server *server; /* NULL until it listens */
     struct td_state *state;   /* NULL without a state directory */
 
-    bool stepping; /* one step at a time updates parameters */
+    bool stepping; /* one optimizer step at a time updates parameters */
     td_queue waiting_to_step;
     size_t steps_led;       /* that this worker has sent out to owners, as a context's home */
     bool steps_held;        /* by a checkpoint: it may lead no new ones */

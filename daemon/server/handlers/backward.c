@@ -72,20 +72,20 @@ static td_status discover(void *self, td_error *err)
 static td_status read_root(void *self, td_error *err)
 {
     backward_request *c = self;
-    td_worker *worker = td_worker_of(&c->request);
+    td_store *store = c->request.store;
     td_context *context = c->request.context;
     TD_TRY(td_cell_read(c->cell, context, &c->root, &c->root.value, err));
     if (c->root.value.kind != TD_VALUE_TENSOR || !c->root.value.variable)
         return td_fail(err, TD_INVALID,
                        "%s:%s does not require grad: it was not computed in this context from a "
                        "tensor that does",
-                       worker->store->name, body_of(c)->root->key);
+                       store->name, body_of(c)->root->key);
     TD_TRY(td_gather_read(&c->gather, &c->given, err));
     if (c->given.value.count > 1)
         return td_fail(err, TD_INVALID, "there are %zu gradients for one root",
                        c->given.value.count);
 
-    td_node_options options = {&worker->store->graph, &td_root_kind, "root", context->serial};
+    td_node_options options = {&store->graph, &td_root_kind, "root", context->serial};
     options.next = c->root.edges;
     options.next_count = 1;
     TD_TRY(td_node_new_identity(options, &c->source, err));

@@ -1,4 +1,5 @@
-/* Collective: one member's part. Offer, Piece and Turn: what the other members send it. */
+/* Collective: one member's part. Offer, Piece and Turn: the proposals, chunks and tickets that the
+ * other members send it. */
 #include "daemon/collectives/derivative.h"
 #include "daemon/collectives/proposals.h"
 #include "daemon/rpc/gather.h"
@@ -171,29 +172,21 @@ static void clear_mailbox(void *self)
     td_mailbox_unref(((mailbox_request *)self)->mailbox);
 }
 
-static td_status take_chunk(void *self, td_error *err)
+static td_status take_chunk_or_ticket(void *self, td_error *err)
 {
     mailbox_request *c = self;
-    td_request *request = &c->request;
-    const Td__Piece *body = request->message->envelope->piece;
-    TD_TRY(open_mailbox(c, body->id, body->to, err));
+    td_message *message = c->request.message;
+    const Td__Envelope *e = message->envelope;
+    bool is_chunk = e->body_case == TD__ENVELOPE__BODY_PIECE;
+    TD_TRY(is_chunk ? open_mailbox(c, e->piece->id, e->piece->to, err)
+                    : open_mailbox(c, e->turn->id, e->turn->to, err));
     if (!c->mailbox)
         return TD_OK;
     if (!c->mailbox->collective)
-        return td_fail(err, TD_FAILED, "a piece came for a collective that is not running here");
-    return td_collective_take_chunk(c->mailbox->collective, request->message, err);
-}
-
-static td_status take_ticket(void *self, td_error *err)
-{
-    mailbox_request *c = self;
-    const Td__Turn *body = c->request.message->envelope->turn;
-    TD_TRY(open_mailbox(c, body->id, body->to, err));
-    if (!c->mailbox)
-        return TD_OK;
-    if (!c->mailbox->collective)
-        return td_fail(err, TD_FAILED, "a turn came for a collective that is not running here");
-    return td_collective_take_ticket(c->mailbox->collective, c->request.message, err);
+        return td_fail(err, TD_FAILED, "a %s came for a collective that is not running here",
+                       is_chunk ? "piece" : "turn");
+    return is_chunk ? td_collective_take_chunk(c->mailbox->collective, message, err)
+                    : td_collective_take_ticket(c->mailbox->collective, message, err);
 }
 
 const td_handler td_handler_offer = {
@@ -210,7 +203,7 @@ const td_handler td_handler_piece = {
     .role = TD_ROLE_WORKER,
     .passive = true,
     .size = sizeof(mailbox_request),
-    .run = take_chunk,
+    .run = take_chunk_or_ticket,
     .clear = clear_mailbox,
 };
 
@@ -218,6 +211,6 @@ const td_handler td_handler_turn = {
     .name = "collective",
     .role = TD_ROLE_WORKER,
     .size = sizeof(mailbox_request),
-    .run = take_ticket,
+    .run = take_chunk_or_ticket,
     .clear = clear_mailbox,
 };

@@ -65,7 +65,6 @@ static td_status check_context(void *self, td_error *err)
 const td_handler td_handler_open_context = {
     .name = "context new",
     .role = TD_ROLE_CLIENT,
-    .size = sizeof(td_request),
     .run = open_context,
 };
 
@@ -73,7 +72,6 @@ const td_handler td_handler_close_context = {
     .name = "context close",
     .role = TD_ROLE_CLIENT,
     .always_served = true,
-    .size = sizeof(td_request),
     .run = close_context,
 };
 
@@ -81,7 +79,6 @@ const td_handler td_handler_join_context = {
     .name = "context",
     .role = TD_ROLE_WORKER,
     .always_served = true,
-    .size = sizeof(td_request),
     .run = join_context,
 };
 
@@ -89,7 +86,6 @@ const td_handler td_handler_release_context = {
     .name = "context close",
     .role = TD_ROLE_WORKER,
     .always_served = true,
-    .size = sizeof(td_request),
     .run = release_context,
 };
 
@@ -97,6 +93,5 @@ const td_handler td_handler_check_context = {
     .name = "context",
     .role = TD_ROLE_WORKER,
     .always_served = true,
-    .size = sizeof(td_request),
     .run = check_context,
 };

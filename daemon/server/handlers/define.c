@@ -1,5 +1,4 @@
 /* Define and Undefine: a worker's Lua functions. */
-#include "daemon/functions/lua/engine.h"
 #include "daemon/server/handlers.h"
 
 static td_status define(void *self, td_error *err)
@@ -19,7 +18,6 @@ static td_status undefine(void *self, td_error *err)
 const td_handler td_handler_define = {
     .name = "define",
     .role = TD_ROLE_CLIENT,
-    .size = sizeof(td_request),
     .run = define,
 };
 
@@ -27,6 +25,5 @@ const td_handler td_handler_undefine = {
     .name = "undefine",
     .role = TD_ROLE_CLIENT,
     .always_served = true,
-    .size = sizeof(td_request),
     .run = undefine,
 };

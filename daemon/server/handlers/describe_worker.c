@@ -33,6 +33,5 @@ const td_handler td_handler_describe_worker = {
     .name = "describe",
     .role = TD_ROLE_VIEWER,
     .always_served = true,
-    .size = sizeof(td_request),
     .run = run,
 };

@@ -16,6 +16,5 @@ const td_handler td_handler_hold_prints = {
     .name = "print",
     .role = TD_ROLE_CLIENT,
     .always_served = true,
-    .size = sizeof(td_request),
     .run = hold_prints,
 };

@@ -3,7 +3,6 @@
 #include <stdio.h>
 
 #include "daemon/backward/hook.h"
-#include "daemon/functions/lua/engine.h"
 #include "daemon/server/handlers.h"
 #include "daemon/server/handlers/support/evaluate.h"
 #include "daemon/server/handlers/support/fields.h"
@@ -266,7 +265,6 @@ const td_handler td_handler_remove_hook = {
     .name = "hook remove",
     .role = TD_ROLE_CLIENT,
     .always_served = true,
-    .size = sizeof(td_request),
     .run = remove_hook,
 };
 

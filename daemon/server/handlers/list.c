@@ -117,7 +117,6 @@ const td_handler td_handler_list_references = {
     .name = "ls",
     .role = TD_ROLE_VIEWER,
     .always_served = true,
-    .size = sizeof(td_request),
     .run = list_references,
 };
 
@@ -125,6 +124,5 @@ const td_handler td_handler_list_contexts = {
     .name = "context ls",
     .role = TD_ROLE_VIEWER,
     .always_served = true,
-    .size = sizeof(td_request),
     .run = list_contexts,
 };

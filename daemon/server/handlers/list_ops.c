@@ -35,19 +35,18 @@ static td_status list_ops(void *self, td_error *err)
 {
     td_request *request = self;
     td_runtime *runtime = request->store->runtime;
-    const char *name = td_builtin_name(request->message->envelope->list_ops->name);
+    const td_functions *functions = &td_worker_of(request)->functions;
+    const char *asked = request->message->envelope->list_ops->name, *name = td_builtin_name(asked);
     if (*name)
         TD_TRY(td_name_check(name, err));
-    const td_function *function = td_functions_find(&td_worker_of(request)->functions,
-                                                    request->message->envelope->list_ops->name);
+    const td_function *function = td_functions_find(functions, asked);
     td_op_summary op;
     size_t count = 0;
     while (td_op_describe(runtime, count, &op))
         count++;
 
     Td__OpList *list = td_request_reply(request, TD__ENVELOPE__BODY_OP_LIST);
-    list->ops = td_message_pointers(request->reply,
-                                    count + HASH_COUNT(td_worker_of(request)->functions.table));
+    list->ops = td_message_pointers(request->reply, count + HASH_COUNT(functions->table));
     if (function) {
         list->ops[list->n_ops++] = describe_function(request->reply, function);
         return TD_OK;
@@ -59,8 +58,7 @@ static td_status list_ops(void *self, td_error *err)
         else
             td_suggestion_offer(&suggestion, op.name);
     }
-    for (function = td_worker_of(request)->functions.table; function;
-         function = function->hh.next) {
+    for (function = functions->table; function; function = function->hh.next) {
         if (*name)
             td_suggestion_offer(&suggestion, function->name);
         else
@@ -76,6 +74,5 @@ const td_handler td_handler_list_ops = {
     .name = "ops",
     .role = TD_ROLE_VIEWER,
     .always_served = true,
-    .size = sizeof(td_request),
     .run = list_ops,
 };

@@ -34,7 +34,7 @@ static size_t fill_seats(const meet_request *c, td_waiter **seats)
 {
     const Td__Meet *body = body_of(&c->request);
     size_t filled = 0;
-    td_waiter *waiter = td_wait_queue_first(td_worker_of(&c->request), c->key);
+    td_waiter *waiter = td_wait_queue_first(&c->request, c->key);
     for (; waiter && filled < size_of(body); waiter = waiter->next) {
         size_t seat = body->n_workers ? body_of(waiter->request)->rank : filled;
         if (!seats[seat] && (waiter == &c->waiter || !td_task_is_over(&waiter->request->task))) {
@@ -55,7 +55,7 @@ static td_status reply(void *self, td_error *err)
 /* A disagreement fails all who wait. */
 static td_status check_agreement(const meet_request *c, td_error *err)
 {
-    td_waiter *waiter = td_wait_queue_first(td_worker_of(&c->request), c->key);
+    td_waiter *waiter = td_wait_queue_first(&c->request, c->key);
     if (!waiter)
         return TD_OK;
     const meet_request *first = (meet_request *)waiter->request;
@@ -67,7 +67,7 @@ static td_status check_agreement(const meet_request *c, td_error *err)
         td_error_set(err, TD_INVALID, "those who meet disagree on who the members are");
     else
         return TD_OK;
-    for (; waiter; waiter = td_wait_queue_first(td_worker_of(&c->request), c->key)) {
+    for (; waiter; waiter = td_wait_queue_first(&c->request, c->key)) {
         td_task_fail(&waiter->request->task, err);
         td_wait_queue_leave(waiter);
     }

@@ -1,5 +1,4 @@
-/* Discover, Propagate and AbortPass: this worker's part in a backward pass that any worker leads.
- */
+/* Discover, Propagate and AbortPass: this worker's part in a backward pass, whoever leads it. */
 #include <string.h>
 
 #include "daemon/backward/discovery.h"
@@ -77,7 +76,6 @@ const td_handler td_handler_discover = {
     .name = "backward",
     .role = TD_ROLE_WORKER,
     .context = TD_CONTINUES_CONTEXT,
-    .size = sizeof(td_request),
     .run = discover,
 };
 
@@ -85,7 +83,6 @@ const td_handler td_handler_propagate = {
     .name = "backward",
     .role = TD_ROLE_WORKER,
     .context = TD_CONTINUES_CONTEXT,
-    .size = sizeof(td_request),
     .run = propagate,
 };
 
@@ -94,6 +91,5 @@ const td_handler td_handler_abort_pass = {
     .role = TD_ROLE_WORKER,
     .context = TD_CONTINUES_CONTEXT,
     .always_served = true,
-    .size = sizeof(td_request),
     .run = abort_pass,
 };

@@ -59,7 +59,6 @@ static td_status collect(void *self, td_error *err)
 const td_handler td_handler_profile_worker = {
     .name = "profile",
     .role = TD_ROLE_CLIENT,
-    .size = sizeof(td_request),
     .run = watch,
 };
 

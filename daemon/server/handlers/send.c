@@ -54,7 +54,7 @@ static td_status pass_on(void *self, td_error *err)
     td_request *request = &c->request;
     const Td__Send *send = request->message->envelope->send;
     const char *destination = c->group->names[send->destination];
-    if (td_wait_queue_first(td_worker_of(request), c->key.text) != &c->waiter) {
+    if (td_wait_queue_first(request, c->key.text) != &c->waiter) {
         request->task.subject = destination;
         td_task_sleep(&request->task);
         return td_request_then(request, pass_on);
@@ -94,7 +94,7 @@ static void end_send(void *self, td_error *failure)
 {
     send_request *c = self;
     td_wait_queue_leave(&c->waiter);
-    const td_waiter *next = td_wait_queue_first(td_worker_of(&c->request), c->key.text);
+    const td_waiter *next = td_wait_queue_first(&c->request, c->key.text);
     if (next)
         td_task_wake(&next->request->task);
 }
@@ -142,8 +142,7 @@ static bool match_or_wait(meeting_request *c, const Td__Member *member, uint32_t
 {
     bool receives = c->request.handler == &td_handler_receive;
     queue_key others = key_of(receives ? "deliver" : "receive", member, rank, tag);
-    for (td_waiter *p = td_wait_queue_first(td_worker_of(&c->request), others.text); p;
-         p = p->next) {
+    for (td_waiter *p = td_wait_queue_first(&c->request, others.text); p; p = p->next) {
         meeting_request *other = (meeting_request *)p->request;
         meeting_request *receive = receives ? c : other, *deliver = receives ? other : c;
         if (matches(&receive->request, &deliver->request)) {
@@ -203,18 +202,17 @@ static void on_watch_ended(td_peer_call *call, const td_error *failure)
 /* A request in flight to each possible sender's worker tells at once if that one dies. */
 static td_status watch_senders(meeting_request *c, td_error *err)
 {
-    td_worker *worker = td_worker_of(&c->request);
     const Td__Receive *body = c->request.message->envelope->receive;
     bool from_any = body->from_case != TD__RECEIVE__FROM_SOURCE;
     c->request.task.subject = from_any ? "any member" : c->group->names[body->source];
     c->watches = TD_NEW_ARRAY(td_peer_call, c->group->size);
     for (size_t rank = 0; rank < c->group->size; rank++) {
         if ((!from_any && rank != body->source) ||
-            td_is_this_worker(worker->store, c->group->names[rank]))
+            td_is_this_worker(c->request.store, c->group->names[rank]))
             continue;
         c->watches[rank] = (td_peer_call){.done = on_watch_ended, .background = true};
         TD_TRY(td_peer_call_start(&c->watches[rank], &c->request.task, c->group->names[rank],
-                                  td_message_new(worker->rpc, TD__ENVELOPE__BODY_LINGER),
+                                  td_message_new(c->request.rpc, TD__ENVELOPE__BODY_LINGER),
                                   TD__ENVELOPE__BODY_DONE, err));
     }
     return TD_OK;
@@ -283,6 +281,5 @@ const td_handler td_handler_linger = {
     .name = "recv",
     .role = TD_ROLE_WORKER,
     .passive = true,
-    .size = sizeof(td_request),
     .run = linger,
 };

@@ -29,18 +29,19 @@ static td_status run(void *self, td_error *err)
 {
     td_request *request = self;
     const td_worker *worker = td_worker_of(request);
+    const td_store *store = request->store;
     Td__WorkerStatus *status = td_request_reply(request, TD__ENVELOPE__BODY_WORKER_STATUS);
-    status->name = td_message_text(request->reply, worker->store->name);
+    status->name = td_message_text(request->reply, store->name);
     status->pid = (uint32_t)getpid();
     status->version = td_message_text(request->reply, TD_VERSION);
     status->uptime = (uint64_t)(td_now() - worker->started);
-    status->refs = HASH_COUNT(worker->store->holders);
-    status->contexts = HASH_COUNT(worker->store->contexts);
-    status->tensor_bytes = td_runtime_tensor_bytes(worker->store->runtime);
-    status->nodes = worker->store->graph.nodes;
-    status->requests = td_scheduler_task_count(worker->store->scheduler) - 1;
+    status->refs = HASH_COUNT(store->holders);
+    status->contexts = HASH_COUNT(store->contexts);
+    status->tensor_bytes = td_runtime_tensor_bytes(store->runtime);
+    status->nodes = store->graph.nodes;
+    status->requests = td_scheduler_task_count(store->scheduler) - 1;
     status->connections = (uint32_t)worker->connections;
-    status->threads = (uint32_t)td_runtime_threads(worker->store->runtime);
+    status->threads = (uint32_t)td_runtime_threads(store->runtime);
     status->stopping = worker->rpc->draining;
     status->requests_total = worker->stats.answered;
     status->errors_total = worker->stats.failed;
@@ -57,6 +58,5 @@ const td_handler td_handler_status = {
     .name = "status",
     .role = TD_ROLE_VIEWER,
     .always_served = true,
-    .size = sizeof(td_request),
     .run = run,
 };

@@ -134,7 +134,7 @@ typedef struct local_request {
     bool has_lock;
 } local_request;
 
-/* Nothing else changes a leaf's value or state while this request has the turn. */
+/* Nothing else changes a leaf's value or state while this request has the lock. */
 static td_status update(void *self, td_error *err)
 {
     local_request *c = self;
@@ -161,11 +161,12 @@ static td_status take_lock(void *self, td_error *err)
 {
     local_request *c = self;
     td_request *request = self;
-    if (td_worker_of(request)->stepping) {
-        td_queue_wait(&td_worker_of(request)->waiting_to_step, &request->task, "an earlier step");
+    td_worker *worker = td_worker_of(request);
+    if (worker->stepping) {
+        td_queue_wait(&worker->waiting_to_step, &request->task, "an earlier step");
         return td_request_then(request, take_lock);
     }
-    td_worker_of(request)->stepping = c->has_lock = true;
+    worker->stepping = c->has_lock = true;
     TD_TRY(td_parameters_select(&c->base, err));
     c->updates = TD_NEW_ARRAY(td_update *, c->base.count);
     /* The state advances in place, so from here the values must follow, whatever else happens. */

@@ -16,6 +16,5 @@ const td_handler td_handler_stop = {
     .name = "stop",
     .role = TD_ROLE_ADMIN,
     .always_served = true,
-    .size = sizeof(td_request),
     .run = run,
 };

@@ -1,6 +1,5 @@
 #include "daemon/server/monitoring/metrics.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "common/clock.h"
@@ -12,7 +11,7 @@
 #include "daemon/store/refs.h"
 #include "daemon/tensor/gpu.h"
 
-/* The label of each type of request. Unlike a command's own name, it is unique. */
+/* The label of each type of request. Unlike a handler's own name, it is unique. */
 static const char *const type_names[TD_STATS_TYPES] = {
     [TD_STATS_UNKNOWN_TYPE] = "unknown",
 #define TD_HANDLER(BODY, name, file) [TD__ENVELOPE__BODY_##BODY] = #name,
@@ -47,11 +46,10 @@ void td_metrics_count_refusal(td_worker *worker, const td_error *refusal)
     }
 }
 
-static bool is_own(const td_worker *worker, const td_error *failure)
+static bool is_own(const td_store *store, const td_error *failure)
 {
-    size_t length = strlen(worker->store->name);
-    return strncmp(failure->message, worker->store->name, length) == 0 &&
-           failure->message[length] == ':';
+    size_t length = strlen(store->name);
+    return strncmp(failure->message, store->name, length) == 0 && failure->message[length] == ':';
 }
 
 void td_metrics_count_answer(td_worker *worker, unsigned type, const td_error *failure,
@@ -61,7 +59,7 @@ void td_metrics_count_answer(td_worker *worker, unsigned type, const td_error *f
     td_stats_request(&worker->stats,
                      type < TD_STATS_TYPES && type_names[type] ? type : TD_STATS_UNKNOWN_TYPE,
                      outcome <= TD_UNSUPPORTED ? outcome : TD_FAILED, td_now() - arrived);
-    if (failure && failure->status == TD_LIMIT && is_own(worker, failure))
+    if (failure && failure->status == TD_LIMIT && is_own(worker->store, failure))
         td_metrics_count_refusal(worker, failure);
 }
 
@@ -140,17 +138,15 @@ static void write_requests(FILE *out, const td_stats *stats)
         SAMPLE(f, "", stats->refusals[i], "limit", td_config_limit(i));
 }
 
-static void write_holdings(FILE *out, const td_worker *worker, const td_config *config)
+static void write_holdings(FILE *out, const td_store *store, const td_config *config)
 {
-    GAUGE(out, "tensord_tasks", td_scheduler_task_count(worker->store->scheduler),
-          "Requests in flight.");
+    GAUGE(out, "tensord_tasks", td_scheduler_task_count(store->scheduler), "Requests in flight.");
     GAUGE(out, "tensord_tasks_limit", config->max_tasks, "The setting max-tasks.");
-    GAUGE(out, "tensord_references", HASH_COUNT(worker->store->holders), "References.");
+    GAUGE(out, "tensord_references", HASH_COUNT(store->holders), "References.");
     GAUGE(out, "tensord_references_limit", config->max_references, "The setting max-references.");
-    GAUGE(out, "tensord_contexts", HASH_COUNT(worker->store->contexts),
-          "Contexts opened or joined.");
+    GAUGE(out, "tensord_contexts", HASH_COUNT(store->contexts), "Contexts opened or joined.");
     GAUGE(out, "tensord_contexts_limit", config->max_contexts, "The setting max-contexts.");
-    GAUGE(out, "tensord_nodes", worker->store->graph.nodes, "Autograd nodes.");
+    GAUGE(out, "tensord_nodes", store->graph.nodes, "Autograd nodes.");
     GAUGE(out, "tensord_nodes_limit", config->max_nodes, "The setting max-nodes.");
 }
 
@@ -175,6 +171,7 @@ static void write_memory(FILE *out, const td_runtime *runtime, const td_config *
 
 static void write_network(FILE *out, td_worker *worker, const td_config *config)
 {
+    td_rpc *rpc = worker->rpc;
     const td_stats *stats = &worker->stats;
     GAUGE(out, "tensord_connections", worker->connections, "Connections from callers.");
     GAUGE(out, "tensord_connections_limit", config->max_connections,
@@ -182,16 +179,15 @@ static void write_network(FILE *out, td_worker *worker, const td_config *config)
     COUNTER(out, "tensord_accepted_connections_total", stats->accepted, "Sockets accepted.");
     COUNTER(out, "tensord_failed_handshakes_total", stats->failed_handshakes,
             "Sockets that ended before their TLS handshake had succeeded.");
-    COUNTER(out, "tensord_received_bytes_total", worker->rpc->traffic.received, "Bytes read.");
-    COUNTER(out, "tensord_sent_bytes_total", worker->rpc->traffic.sent, "Bytes written.");
+    COUNTER(out, "tensord_received_bytes_total", rpc->traffic.received, "Bytes read.");
+    COUNTER(out, "tensord_sent_bytes_total", rpc->traffic.sent, "Bytes written.");
     family f = begin(out, "tensord_peer_up", "gauge", "Whether this worker reaches that one.");
-    for (size_t i = 0; i < worker->rpc->cluster->count; i++) {
-        const char *peer = worker->rpc->cluster->workers[i].name;
-        if (!td_is_this_worker(worker->store, peer) && !td_peer_call_has_stopped(worker->rpc, peer))
-            SAMPLE(f, "", td_peer_call_is_connected(worker->rpc, peer), "peer", peer);
+    for (size_t i = 0; i < rpc->cluster->count; i++) {
+        const char *peer = rpc->cluster->workers[i].name;
+        if (!td_is_this_worker(worker->store, peer) && !td_peer_call_has_stopped(rpc, peer))
+            SAMPLE(f, "", td_peer_call_is_connected(rpc, peer), "peer", peer);
     }
-    GAUGE(out, "tensord_certificate_expiry_timestamp_seconds",
-          td_tls_describe(worker->rpc->tls).not_after,
+    GAUGE(out, "tensord_certificate_expiry_timestamp_seconds", td_tls_describe(rpc->tls).not_after,
           "When the worker's certificate expires, or its CA's if that is earlier.");
 }
 
@@ -218,7 +214,7 @@ static void write_process(FILE *out, const td_worker *worker)
 void td_metrics_write(FILE *out, td_worker *worker, const td_config *config)
 {
     write_requests(out, &worker->stats);
-    write_holdings(out, worker, config);
+    write_holdings(out, worker->store, config);
     write_memory(out, worker->store->runtime, config);
     write_network(out, worker, config);
     if (worker->state)

@@ -84,14 +84,13 @@ static td_status open_port(td_monitor *monitor, td_error *err)
  * One that was stopped is left alone, or else its socket unit would start it again. */
 static void dial_peers(td_monitor *monitor)
 {
-    td_worker *worker = monitor->worker;
+    td_rpc *rpc = monitor->worker->rpc;
     monitor->next_dial = td_now() + REDIAL;
-    for (size_t i = 0; i < worker->rpc->cluster->count; i++) {
-        const char *peer = worker->rpc->cluster->workers[i].name;
-        if (!td_is_this_worker(worker->store, peer) &&
-            !td_peer_call_is_connected(worker->rpc, peer) &&
-            !td_peer_call_has_stopped(worker->rpc, peer))
-            td_peer_call_notify(peer, td_message_new(worker->rpc, TD__ENVELOPE__BODY_STATUS));
+    for (size_t i = 0; i < rpc->cluster->count; i++) {
+        const char *peer = rpc->cluster->workers[i].name;
+        if (!td_is_this_worker(rpc->store, peer) && !td_peer_call_is_connected(rpc, peer) &&
+            !td_peer_call_has_stopped(rpc, peer))
+            td_peer_call_notify(peer, td_message_new(rpc, TD__ENVELOPE__BODY_STATUS));
     }
 }
 

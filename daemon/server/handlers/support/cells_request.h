@@ -2,7 +2,6 @@
 #pragma once
 
 #include "daemon/rpc/request.h"
-#include "daemon/server/worker.h"
 #include "daemon/store/lookup.h"
 
 typedef struct td_cells_request {

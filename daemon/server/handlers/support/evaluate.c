@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "daemon/functions/lua/engine.h"
 #include "daemon/rpc/values.h"
 
 const char *td_builtin_name(const char *function)

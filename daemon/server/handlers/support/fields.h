@@ -2,7 +2,6 @@
 #pragma once
 
 #include "daemon/backward/node_info.h"
-#include "daemon/rpc/request.h"
 #include "daemon/server/worker.h"
 
 /* Gives the request such a reply, to be ended once all its values are there. */

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "daemon/rpc/request.h"
-#include "daemon/server/worker.h"
 #include "daemon/store/cell.h"
 
 /* What can be checked before the work is done. */

@@ -1,4 +1,4 @@
-/* What the executors work on, for a reply. */
+/* Lists the kernels that the executors are running, for a reply. */
 #pragma once
 
 #include "daemon/rpc/message.h"

@@ -1,7 +1,6 @@
-/* What a request about the graph names: a node by its id, or a tensor by its reference. */
+/* Finds what a request about the graph names: a node by its id, or a tensor by its reference. */
 #pragma once
 
-#include "daemon/rpc/request.h"
 #include "daemon/server/worker.h"
 #include "daemon/store/cell.h"
 
@@ -12,8 +11,7 @@ typedef struct td_target {
     td_cell *cell; /* otherwise */
 } td_target;
 
-/* It is found by the request's next continuation. The handle is the request's, and may be missing.
- */
+/* It is found by the request's next continuation. The handle is the request's, or NULL. */
 td_status td_target_find(td_target *target, td_request *request, const Td__Handle *handle,
                          td_error *err);
 

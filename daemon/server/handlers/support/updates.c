@@ -1,7 +1,5 @@
 #include "daemon/server/handlers/support/updates.h"
 
-#include <stdio.h>
-
 #include "daemon/task/span.h"
 
 enum outcome {

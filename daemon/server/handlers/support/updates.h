@@ -4,7 +4,6 @@
 
 #include "daemon/rpc/owner_batch.h"
 #include "daemon/server/handlers/support/cells_request.h"
-#include "daemon/server/worker.h"
 #include "daemon/store/gradient.h"
 
 /* ---- On the context's home */
@@ -41,7 +40,7 @@ typedef struct td_parameters_request {
 /* Once the parameters' cells are ready. */
 td_status td_parameters_select(td_parameters_request *request, td_error *err);
 
-/* Runs `work` on the command, on an executor unless the gradients are small, and then `then`. */
+/* Runs `work` on the request, on an executor unless the gradients are small, and then `then`. */
 td_status td_parameters_compute(td_parameters_request *request, td_continuation work,
                                 td_continuation then, td_error *err);
 

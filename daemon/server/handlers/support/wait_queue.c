@@ -9,16 +9,16 @@ typedef struct td_wait_queue {
     char key[];
 } td_wait_queue;
 
-static td_wait_queue *find(const td_worker *worker, const char *key)
+static td_wait_queue *find(const td_request *request, const char *key)
 {
     td_wait_queue *queue = NULL;
-    HASH_FIND_STR(worker->wait_queues, key, queue);
+    HASH_FIND_STR(td_worker_of(request)->wait_queues, key, queue);
     return queue;
 }
 
 void td_wait_queue_join(td_waiter *waiter, td_request *request, const char *key)
 {
-    td_wait_queue *queue = find(td_worker_of(request), key);
+    td_wait_queue *queue = find(request, key);
     if (!queue) {
         size_t length = strlen(key);
         queue = td_allocate(1, sizeof(td_wait_queue) + length + 1);
@@ -42,8 +42,8 @@ void td_wait_queue_leave(td_waiter *waiter)
     }
 }
 
-td_waiter *td_wait_queue_first(const td_worker *worker, const char *key)
+td_waiter *td_wait_queue_first(const td_request *request, const char *key)
 {
-    const td_wait_queue *queue = find(worker, key);
+    const td_wait_queue *queue = find(request, key);
     return queue ? queue->waiters : NULL;
 }

@@ -1,6 +1,5 @@
 /* Queues of requests that wait for each other, in order of arrival, under any key. Loop thread
- * only.
- */
+ * only. */
 #pragma once
 
 #include "daemon/server/worker.h"
@@ -16,5 +15,5 @@ struct td_waiter {
 void td_wait_queue_join(td_waiter *waiter, td_request *request, const char *key);
 void td_wait_queue_leave(td_waiter *waiter); /* does nothing unless it is in one */
 
-/* NULL if the queue is empty. The rest follow by `next`. */
-td_waiter *td_wait_queue_first(const td_worker *worker, const char *key);
+/* The first on that request's worker, or NULL. The rest follow by `next`. */
+td_waiter *td_wait_queue_first(const td_request *request, const char *key);
