@@ -1,4 +1,5 @@
 subdir('formats')
+subdir('model')
 subdir('lib')
 if get_option('wheel')
   subdir('python')

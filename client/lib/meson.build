@@ -43,17 +43,17 @@ client_lib = static_library(
   'transfer.c',
   'value.c',
   'wait.c',
-  dependencies: [common_dep, formats_dep],
+  dependencies: [model_dep],
 )
 client_dep = declare_dependency(
   link_with: client_lib,
   include_directories: include_directories('../include'),
-  dependencies: [common_dep, formats_dep],
+  dependencies: [model_dep],
 )
 
 client_shared_parts = {
   'link_whole': client_lib,
-  'dependencies': [common_dep, formats_dep],
+  'dependencies': [model_dep],
   'link_args': '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
   'link_depends': files('exports.map'),
 }

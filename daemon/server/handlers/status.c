@@ -49,6 +49,9 @@ static td_status run(void *self, td_error *err)
     status->sent_bytes = worker->rpc->traffic.sent;
     status->cpu_time = (uint64_t)td_machine_cpu_time();
     status->resident_bytes = td_machine_resident_bytes();
+    td_budget *budget = td_runtime_budget(store->runtime);
+    uint64_t used = td_budget_used(budget), limit = td_budget_limit(budget);
+    status->free_bytes = limit > used ? limit - used : 1;
     list_devices(request->reply, status);
     status->queued = td_list_running(request->reply, &status->running, &status->n_running);
     return TD_OK;
