@@ -1,0 +1,48 @@
+/* Finishes an imported model's program: cuts the batch into parts, the graphs into stages and the
+ * stages into blocks, and gives each weight a worker. */
+#pragma once
+
+#include "client/model/model.h"
+
+typedef enum td_pipeline_schedule {
+    TD_PIPELINE_AUTO, /* 1F1B if the model allows it */
+    TD_PIPELINE_GPIPE,
+    TD_PIPELINE_1F1B,
+} td_pipeline_schedule;
+
+typedef struct td_place_options {
+    size_t worker_count;
+    const char *const *workers;
+    const uint64_t *free_bytes; /* for each worker, UINT64_MAX if it has no limit; or NULL */
+    size_t split_count;         /* 0, or one less than the workers */
+    const char *const *split_at;
+    uint32_t micro_batches; /* 0 and 1 leave the batch whole */
+    td_pipeline_schedule schedule;
+    bool recompute;
+} td_place_options;
+
+/* What one worker gets. Figures of a call are those of the first graph at the example's sizes. */
+typedef struct td_worker_share {
+    /* The paths of the submodules with which its share begins and ends. They may be empty. */
+    const char *first_module, *last_module;
+    size_t stages, instructions, blocks;
+    size_t weights;
+    uint64_t parameters; /* elements of its trainable weights */
+    uint64_t weight_bytes;
+    double work;             /* its fraction of the estimated work */
+    uint64_t received_bytes; /* from other workers' stages, in a forward pass */
+} td_worker_share;
+
+/* Everything in it is in the model's pool. */
+typedef struct td_placement {
+    td_worker_share *shares;       /* for each worker */
+    td_pipeline_schedule schedule; /* the one chosen, or TD_PIPELINE_AUTO for a whole batch */
+    size_t warning_count;
+    const char *warnings[4]; /* sentences without a final stop, as an error's are */
+} td_placement;
+
+/* Also sets `program->workers`. A weight's bytes follow from its `dtype` and `shape`, so those must
+ * already be as it is kept. Fails with TD_LIMIT if the weights do not fit, with TD_UNSUPPORTED if
+ * the batch cannot be cut, and otherwise with TD_INVALID. The model is then only good to clear. */
+td_status td_model_place(td_model *model, const td_place_options *options, td_placement *placement,
+                         td_error *err);
