@@ -17,6 +17,7 @@ enum {
     BASE_BYTES = 16 << 20,       /* beside the limit, so that tensors alone can reach it */
     THREAD_BYTES = 8 << 20,      /* the same for an executor's stack, arena and BLAS buffer */
     CONNECTION_BYTES = 64 << 10, /* and for a connection's TLS session */
+    GPU_BYTES = 1 << 30,         /* and for what a GPU's driver, cuBLAS and NCCL load later */
     USE_BYTES = 8 << 20,         /* between one td_memory_use and the next */
     ARENA_SPARE_BYTES = 4 << 20, /* that malloc may keep at the end of each arena */
     MEASURE_PERIOD = 1000,       /* microseconds */
@@ -25,18 +26,19 @@ enum {
 
 struct td_budget {
     uint64_t max_memory, base_limit;
+    uint64_t initial_bytes; /* resident when the budget was made */
     atomic_size_t connections;
     td_blocks *cache;
     atomic_bool enforced, released;
     atomic_int exemptions;
     atomic_uint_fast64_t used; /* at the last measure, plus what has been committed since */
     atomic_int_fast64_t next_measure;
-    /* A restore leaves holes in the heap, so a worker may start above its limit. It then counts as
+    /* A restore leaves holes in the heap, so a worker may be above its limit. It then counts as
      * just full. This is by how much it has been above ever since. */
     atomic_uint_fast64_t excess;
 
     pthread_mutex_t lock;
-    int statm;
+    int statm, statm_errno;
     td_commitment *incomplete; /* those with missing bytes */
     uint64_t committed, missing;
     int64_t next_trim;
@@ -53,26 +55,6 @@ static void keep_arenas_short(void)
     mallopt(M_MXFAST, 0);
     mallopt(M_TRIM_THRESHOLD, ARENA_SPARE_BYTES);
     mallopt(M_MMAP_THRESHOLD, ARENA_SPARE_BYTES); /* it no longer adapts either */
-}
-
-td_budget *td_budget_new(const td_runtime_options *options, td_blocks *cache)
-{
-    keep_arenas_short();
-    td_budget *budget = TD_NEW(td_budget);
-    budget->max_memory = options->max_memory_bytes;
-    budget->base_limit =
-        TD_MIN(budget->max_memory, INT64_MAX) + BASE_BYTES + options->threads * THREAD_BYTES;
-    budget->cache = cache;
-    pthread_mutex_init(&budget->lock, NULL);
-    return budget;
-}
-
-void td_budget_free(td_budget *budget)
-{
-    if (budget->enforced)
-        close(budget->statm);
-    pthread_mutex_destroy(&budget->lock);
-    free(budget);
 }
 
 /* ---- Measuring, with the lock held */
@@ -150,30 +132,67 @@ static bool make_room(td_budget *budget, uint64_t most)
     return measure_exactly(budget) <= most;
 }
 
+/* ---- Setting up */
+
+td_budget *td_budget_new(const td_runtime_options *options, td_blocks *cache)
+{
+    keep_arenas_short();
+    td_budget *budget = TD_NEW(td_budget);
+    budget->max_memory = options->max_memory_bytes;
+    budget->base_limit =
+        TD_MIN(budget->max_memory, INT64_MAX) + BASE_BYTES + options->threads * THREAD_BYTES;
+    budget->cache = cache;
+    pthread_mutex_init(&budget->lock, NULL);
+    budget->statm = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
+    budget->statm_errno = errno;
+    budget->initial_bytes = resident_bytes(budget);
+    return budget;
+}
+
+void td_budget_allow_gpus(td_budget *budget, int count)
+{
+    uint64_t now = resident_bytes(budget);
+    if (count > 0)
+        budget->base_limit +=
+            now - TD_MIN(now, budget->initial_bytes) + (uint64_t)count * GPU_BYTES;
+}
+
+void td_budget_free(td_budget *budget)
+{
+    if (budget->statm >= 0)
+        close(budget->statm);
+    pthread_mutex_destroy(&budget->lock);
+    free(budget);
+}
+
 /* ---- Admitting */
 
 td_status td_budget_enforce(td_budget *budget, td_error *err)
 {
     if (budget->enforced)
         return TD_OK;
-    budget->statm = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
     if (budget->statm < 0)
-        return td_fail(err, TD_FAILED, "/proc/self/statm: %s", strerror(errno));
-    pthread_mutex_lock(&budget->lock);
-    budget->excess = UINT64_MAX;
-    make_room(budget, budget->base_limit);
-    pthread_mutex_unlock(&budget->lock);
+        return td_fail(err, TD_FAILED, "/proc/self/statm: %s", strerror(budget->statm_errno));
     budget->enforced = true;
+    td_budget_note_restore(budget);
     return TD_OK;
 }
 
-td_status td_budget_admit(td_budget *budget, td_memory_use use, uint64_t bytes, td_error *err)
+void td_budget_note_restore(td_budget *budget)
+{
+    if (!budget->enforced)
+        return;
+    pthread_mutex_lock(&budget->lock);
+    budget->excess = INT64_MAX / 2; /* each measure lowers it */
+    budget->released = true;
+    make_room(budget, budget->base_limit);
+    pthread_mutex_unlock(&budget->lock);
+}
+
+static td_status admit_within(td_budget *budget, uint64_t most, uint64_t bytes, td_error *err)
 {
     if (!budget->enforced)
         return TD_OK;
-    uint64_t most = td_budget_limit(budget);
-    if (use != TD_TO_KEEP)
-        most += budget->excess + (uint64_t)use * USE_BYTES;
     most -= TD_MIN(bytes, most);
     if (budget->used <= most && td_now() < budget->next_measure)
         return TD_OK;
@@ -187,6 +206,23 @@ td_status td_budget_admit(td_budget *budget, td_memory_use use, uint64_t bytes, 
                        " bytes, over the limit of %" PRIu64 " (max-memory)",
                        wanted, budget->max_memory);
     return TD_OK;
+}
+
+static uint64_t limit_for(const td_budget *budget, td_memory_use use)
+{
+    uint64_t margin = use == TD_TO_KEEP ? 0 : budget->excess + (uint64_t)use * USE_BYTES;
+    return td_budget_limit(budget) + margin;
+}
+
+td_status td_budget_admit(td_budget *budget, td_memory_use use, uint64_t bytes, td_error *err)
+{
+    return admit_within(budget, limit_for(budget, use), bytes, err);
+}
+
+td_status td_budget_admit_restore(td_budget *budget, uint64_t allowance, td_error *err)
+{
+    uint64_t full = TD_MIN(limit_for(budget, TD_TO_READ), INT64_MAX / 2);
+    return admit_within(budget, 2 * full + allowance, 0, err);
 }
 
 td_status td_budget_admit_tensor(td_budget *budget, td_error *err)

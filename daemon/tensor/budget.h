@@ -23,6 +23,13 @@ td_status td_budget_enforce(td_budget *budget, td_error *err);
  * millisecond old. */
 td_status td_budget_admit(td_budget *budget, td_memory_use use, uint64_t bytes, td_error *err);
 
+/* For a restore that is reading its state beside the worker's own. Fails with TD_LIMIT once the
+ * worker holds `allowance` more than two full workers. */
+td_status td_budget_admit_restore(td_budget *budget, uint64_t allowance, td_error *err);
+
+/* A worker that a restore has left above its limit counts as just full, and so still computes. */
+void td_budget_note_restore(td_budget *budget);
+
 /* Each connection raises the limit by what an idle one takes, so that they crowd out no work. */
 void td_budget_set_connections(td_budget *budget, size_t count);
 
@@ -49,6 +56,10 @@ typedef struct td_commitment {
 
 td_budget *td_budget_new(const td_runtime_options *options, td_blocks *cache);
 void td_budget_free(td_budget *budget);
+
+/* Raises the limit by what the process has grown since td_budget_new(), and by a constant for each
+ * GPU, since what their libraries take cannot be dropped. Before other threads use the budget. */
+void td_budget_allow_gpus(td_budget *budget, int count);
 
 void td_budget_commit(td_budget *budget, td_commitment *commitment, void *start, uint64_t bytes);
 void td_budget_uncommit(td_budget *budget, td_commitment *commitment);

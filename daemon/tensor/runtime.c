@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "daemon/tensor/executors.h"
+#include "daemon/tensor/gpu.h"
 #include "daemon/tensor/storage.h"
 
 /* Under AddressSanitizer, the slack around a tensor's bytes is out of bounds too. */
@@ -51,6 +52,7 @@ td_status td_runtime_new(const td_runtime_options *options, td_runtime **runtime
     td_blocks_init(&made->blocks);
     made->budget = td_budget_new(options, &made->blocks);
     made->gpus = td_gpus_new(options);
+    td_budget_allow_gpus(made->budget, td_gpu_count(made));
     if (td_executors_new(options->threads, empty_cache, made, &made->pool, err) != TD_OK) {
         td_runtime_free(made);
         return err->status;
