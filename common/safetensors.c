@@ -7,10 +7,6 @@
 #include "common/json.h"
 #include "common/memory.h"
 
-enum {
-    ALIGNMENT = 8
-};
-
 typedef struct tensor_fields {
     td_safetensors_tensor *tensor;
     bool has_shape;
@@ -88,35 +84,39 @@ td_status td_safetensors_read(const char *header, td_safetensors_visitor *visit,
     return td_scan_end(&scanner, err);
 }
 
+td_status td_safetensors_print_tensor(FILE *out, const td_array_info *info, uint64_t *offset,
+                                      td_error *err)
+{
+    const char *code = td_traits(info->dtype)->safetensors;
+    if (strcmp(info->name, TD_SAFETENSORS_METADATA) == 0)
+        return td_fail(err, TD_INVALID, "safetensors reserves the name '%s'", info->name);
+    if (!code)
+        return td_fail(err, TD_UNSUPPORTED, "safetensors has no %s", td_dtype_name(info->dtype));
+    fputc(',', out);
+    td_print_json_string(out, info->name);
+    fprintf(out, ":{\"dtype\":\"%s\",\"shape\":%s,\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}",
+            code, td_shape_text(info->rank, info->shape).text, *offset, *offset + info->bytes);
+    *offset += info->bytes;
+    return TD_OK;
+}
+
 td_status td_safetensors_header(const char *metadata, const td_array_info *tensors, size_t count,
                                 char **header, td_error *err)
 {
-    for (const td_array_info *info = tensors; info < tensors + count; info++) {
-        if (strcmp(info->name, TD_SAFETENSORS_METADATA) == 0)
-            return td_fail(err, TD_INVALID, "safetensors reserves the name '%s'", info->name);
-        if (!td_traits(info->dtype)->safetensors)
-            return td_fail(err, TD_UNSUPPORTED, "safetensors has no %s",
-                           td_dtype_name(info->dtype));
-    }
     size_t length = 0;
     FILE *out = td_text_stream(header, &length);
     fprintf(out, "{\"" TD_SAFETENSORS_METADATA "\":%s", metadata);
     uint64_t offset = 0;
-    for (const td_array_info *info = tensors; info < tensors + count; info++) {
-        fputc(',', out);
-        td_print_json_string(out, info->name);
-        fprintf(out, ":{\"dtype\":\"%s\",\"shape\":%s,\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}",
-                td_traits(info->dtype)->safetensors, td_shape_text(info->rank, info->shape).text,
-                offset, offset + info->bytes);
-        offset += info->bytes;
-    }
+    td_status status = TD_OK;
+    for (size_t i = 0; i < count && status == TD_OK; i++)
+        status = td_safetensors_print_tensor(out, &tensors[i], &offset, err);
     fputc('}', out);
-    while (ftell(out) % ALIGNMENT > 0 && !ferror(out))
+    while (ftell(out) % TD_SAFETENSORS_ALIGNMENT > 0 && !ferror(out))
         fputc(' ', out);
     bool failed = ferror(out);
     if (fclose(out) != 0 || failed || length > TD_SAFETENSORS_MAX_HEADER)
         return td_fail(err, TD_LIMIT, "the header for %zu tensors is too long", count);
-    return TD_OK;
+    return status;
 }
 
 void td_safetensors_write(FILE *out, const char *header)

@@ -10,7 +10,8 @@
 #define TD_SAFETENSORS_METADATA "__metadata__"
 
 enum {
-    TD_SAFETENSORS_MAX_HEADER = 100000000
+    TD_SAFETENSORS_MAX_HEADER = 100000000,
+    TD_SAFETENSORS_ALIGNMENT = 8, /* spaces pad the header to a multiple of it */
 };
 
 typedef struct td_safetensors_tensor {
@@ -32,6 +33,10 @@ td_status td_safetensors_describe(td_scanner *scanner, td_safetensors_tensor *te
 
 /* Works out `info.bytes`, and fails unless that is its size. Reading does so for known dtypes. */
 td_status td_safetensors_measure(td_safetensors_tensor *tensor, td_error *err);
+
+/* Prints a comma and a tensor's member of the header, and moves `offset` past its bytes. */
+td_status td_safetensors_print_tensor(FILE *out, const td_array_info *info, uint64_t *offset,
+                                      td_error *err);
 
 /* Makes the header for tensors that will lie in this order. `metadata` is a JSON object, and comes
  * first. The caller frees `*header`, also after a failure. */

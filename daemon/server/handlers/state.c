@@ -23,7 +23,7 @@ static void free_if_unused(td_lease *lease)
     td_state *state = lease->state;
     unlink(state->dir.draft);
     td_save_label_clear(&lease->label);
-    td_value_clear(&lease->image);
+    td_image_clear(&lease->image);
     free(TD_TAKE(state->lease));
     td_queue_wake(&state->waiting, NULL);
 }
@@ -125,7 +125,7 @@ static td_status save(void *self, td_error *err)
     }
     worker->stepping = c->has_lock = true;
     td_lease *lease = c->lease;
-    lease->image = td_image_capture(worker, &c->omissions);
+    TD_TRY(td_image_capture(worker, &c->omissions, &lease->image, err));
     lease->label = (td_save_label){.time = c->body->time, .workers = td_strdup(c->body->workers)};
     memcpy(lease->label.id, lease->round, TD_ID_SIZE);
     return on_disk(c, td_lease_save, report_save);
@@ -134,7 +134,8 @@ static td_status save(void *self, td_error *err)
 static td_status check_loaded(void *self, td_error *err)
 {
     td_lease *lease = ((action_request *)self)->lease;
-    if (td_image_check(lease->state->worker, lease->state->python, &lease->image, err) != TD_OK)
+    if (td_image_check(lease->state->worker, lease->state->python, &lease->image.tree, err) !=
+        TD_OK)
         return td_error_prefix(err, "tag '%s'", lease->tag);
     lease->readiness = TD_LOAD_READY;
     return TD_OK;
@@ -149,8 +150,10 @@ static td_status roll_back(td_lease *lease, td_error *err)
     td_scheduler_cancel_all(worker->store->scheduler, &reason);
     for (td_context *context = worker->store->contexts; context; context = context->hh.next)
         td_context_close(worker->rpc, context, &reason);
-    TD_TRY(td_image_install(worker, lease->state->python, &lease->image, err));
-    td_value_clear(&lease->image);
+    td_status status = td_image_install(worker, lease->state->python, &lease->image.tree, err);
+    td_image_clear(&lease->image);
+    td_budget_note_restore(td_runtime_budget(worker->store->runtime));
+    TD_TRY(status);
     lease->state->figures.restores++;
     return TD_OK;
 }
@@ -191,7 +194,7 @@ static td_status act(void *self, td_error *err)
     lease->actor = &c->request;
     lease->whole = body->whole;
     td_request_reply(&c->request, TD__ENVELOPE__BODY_SAVE_LIST);
-    bool is_fresh = !lease->label.workers && lease->image.kind == TD_VALUE_NONE;
+    bool is_fresh = !lease->label.workers && lease->image.tree.kind == TD_VALUE_NONE;
     if (body->action == TD__LOCAL_STATE__ACTION__SAVE && is_fresh)
         return save(c, err);
     if (body->action == TD__LOCAL_STATE__ACTION__LOAD && is_fresh && *lease->tag)
@@ -223,7 +226,7 @@ static void clear_action(void *self)
 {
     action_request *c = self;
     if (c->has_lock) {
-        td_value_clear(&c->lease->image);
+        td_image_clear(&c->lease->image);
         td_worker_of(&c->request)->stepping = false;
         td_queue_wake(&td_worker_of(&c->request)->waiting_to_step, NULL);
     }

@@ -1,12 +1,15 @@
+#include <malloc.h>
 #include <math.h>
 #include <string.h>
 
 #include "common/clock.h"
+#include "common/safetensors.h"
 #include "daemon/backward/hook.h"
 #include "daemon/functions/lua/engine.h"
 #include "daemon/functions/python/saving.h"
 #include "daemon/ops/optimizers/rules.h"
 #include "daemon/server/state/image.h"
+#include "daemon/server/state/manifest.h"
 #include "daemon/store/refs.h"
 #include "daemon/store/tree.h"
 
@@ -59,6 +62,12 @@ static td_value describe_hooks(const td_holder *holder, td_omissions *omissions)
     return hooks;
 }
 
+/* A step replaces a cell's tensor, but nothing changes any other value. */
+static bool is_borrowed(const td_cell *cell)
+{
+    return cell->content.value.kind != TD_VALUE_TENSOR;
+}
+
 /* The holders are those of one cell. */
 static td_value describe_cell(const td_holder *const *holders, size_t count,
                               td_omissions *omissions)
@@ -73,7 +82,9 @@ static td_value describe_cell(const td_holder *const *holders, size_t count,
                         td_tree_integer((int64_t)td_time_remaining(expires)));
     }
     td_tree_add(&item, "names", names);
-    td_tree_add(&item, "value", td_value_copy(&cell->content.value));
+    td_value value = cell->content.value;
+    value.key = NULL;
+    td_tree_add(&item, "value", is_borrowed(cell) ? value : td_value_copy(&value));
     td_tree_add(&item, "requires_grad", td_tree_boolean(cell->leaf));
     if (ttls.count)
         td_tree_add(&item, "ttl", ttls);
@@ -86,7 +97,7 @@ static td_value describe_cell(const td_holder *const *holders, size_t count,
 
 /* The names of one cell. */
 typedef struct family {
-    const td_cell *cell;
+    td_cell *cell;
     const td_holder **holders;
     size_t count, capacity;
     UT_hash_handle hh;
@@ -105,7 +116,9 @@ static void add_name(family **families, const td_holder *holder)
     found->holders[found->count++] = holder;
 }
 
-static td_value describe_cells(const td_worker *worker, td_omissions *omissions)
+/* Adds to `bytes`, and describes no more once that is too much for a header. */
+static void describe_cells(const td_worker *worker, td_omissions *omissions, td_image *image,
+                           uint64_t *bytes)
 {
     family *families = NULL;
     for (const td_holder *holder = worker->store->holders; holder; holder = holder->hh.next) {
@@ -118,29 +131,51 @@ static td_value describe_cells(const td_worker *worker, td_omissions *omissions)
         else
             omit(omissions, holder, "holds a failure");
     }
-    td_value cells = TD_EMPTY_LIST;
+    td_value *cells = td_tree_add(&image->tree, "cells", TD_EMPTY_LIST);
+    image->lenders = TD_NEW_ARRAY(td_cell *, HASH_COUNT(families));
     family *next = families;
     HASH_CLEAR(hh, families);
     while (next) {
         TD_AUTO_FREE family *f = next;
         next = f->hh.next;
-        td_tree_add(&cells, NULL, describe_cell(f->holders, f->count, omissions));
+        if (*bytes <= TD_SAFETENSORS_MAX_HEADER) {
+            td_value cell = describe_cell(f->holders, f->count, omissions);
+            *bytes += td_manifest_least_size(td_tree_add(cells, NULL, cell));
+            image->lenders[image->count++] = is_borrowed(f->cell) ? td_cell_ref(f->cell) : NULL;
+        }
         free((void *)f->holders);
     }
-    return cells;
 }
 
-td_value td_image_capture(const td_worker *worker, td_omissions *omissions)
+td_status td_image_capture(const td_worker *worker, td_omissions *omissions, td_image *image,
+                           td_error *err)
 {
-    td_value image = TD_EMPTY_MAP;
-    td_tree_add(&image, "cells", describe_cells(worker, omissions));
-    td_value *functions = td_tree_add(&image, "functions", TD_EMPTY_MAP);
+    uint64_t bytes = 0;
+    *image = (td_image){TD_EMPTY_MAP};
+    describe_cells(worker, omissions, image, &bytes);
+    for (const td_function *f = worker->functions.table; f; f = f->hh.next)
+        bytes += td_lua_source(f) ? strlen(td_lua_source(f)) : 0;
+    TD_TRY(td_manifest_check_size(bytes, err));
+    td_value *functions = td_tree_add(&image->tree, "functions", TD_EMPTY_MAP);
     for (const td_function *f = worker->functions.table; f; f = f->hh.next) {
         if (td_lua_source(f))
             td_tree_add(functions, f->name, td_tree_text(td_lua_source(f)));
     }
-    td_tree_add(&image, "instances", td_instances_describe(&worker->functions));
-    return image;
+    td_tree_add(&image->tree, "instances", td_instances_describe(&worker->functions));
+    return TD_OK;
+}
+
+void td_image_clear(td_image *image)
+{
+    const td_value *cells = td_tree_find(&image->tree, "cells");
+    for (size_t i = 0; i < image->count; i++) {
+        if (image->lenders[i])
+            ((td_value *)td_tree_find(&cells->items[i], "value"))->kind = TD_VALUE_NONE;
+    }
+    td_value_clear(&image->tree);
+    td_cells_free(image->lenders, image->count);
+    *image = (td_image){0};
+    malloc_trim(0);
 }
 
 static bool is_same_text(const char *a, const char *b)

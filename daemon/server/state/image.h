@@ -1,10 +1,11 @@
 /* An image is all that a checkpoint holds of a worker, as one tree of values, laid out as
- * docs/checkpoints.md says. It shares the worker's tensors. Loop thread only. */
+ * docs/checkpoints.md says. It shares the worker's values. Loop thread only. */
 #pragma once
 
 #include "daemon/functions/python/host.h"
 #include "daemon/ops/value.h"
 #include "daemon/server/worker.h"
+#include "daemon/store/cell.h"
 
 /* What has a name, or is on something that has, and cannot be saved. */
 typedef struct td_omissions {
@@ -15,8 +16,21 @@ typedef struct td_omissions {
 /* "w0:x is still being computed, and 2 more", to be freed. NULL if there are none. */
 char *td_omissions_text(const td_omissions *omissions);
 
-/* Steps change optimizer state in place, so none may run until the image has been written. */
-td_value td_image_capture(const td_worker *worker, td_omissions *omissions);
+typedef struct td_image {
+    td_value tree;
+    /* Of a capture, for each cell in the tree: the worker's cell whose value it borrows, or NULL.
+     */
+    td_cell **lenders;
+    size_t count;
+} td_image;
+
+/* Also gives back to the system the memory that saving or restoring has left free. */
+void td_image_clear(td_image *image);
+
+/* Steps change optimizer state in place, so none may run until the image has been written. It fails
+ * with TD_LIMIT as soon as no header could hold the image. The caller clears that in any case. */
+td_status td_image_capture(const td_worker *worker, td_omissions *omissions, td_image *image,
+                           td_error *err);
 
 /* Whether nothing but time has changed between two captures. */
 bool td_image_equal(const td_value *a, const td_value *b);

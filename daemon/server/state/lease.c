@@ -44,7 +44,7 @@ td_status td_lease_save(void *self, td_error *err)
     }
     TD_TRY(td_state_dir_begin_draft(dir, err));
     TD_TRY(td_save_write(lease->state->worker->store->runtime, dir->draft, &lease->label,
-                         &lease->image, &lease->abandoned, err));
+                         &lease->image.tree, &lease->abandoned, err));
     lease->readiness = TD_SAVE_READY;
     return *lease->tag ? td_state_dir_replace(dir, dir->draft, pending, err) : TD_OK;
 }
@@ -56,8 +56,8 @@ td_status td_lease_load(void *self, td_error *err)
     TD_AUTO_FREE char *path = pending_if_whole(lease);
     if (!path)
         path = td_state_dir_tag_path(dir, lease->tag, false);
-    TD_TRY(td_save_read(lease->state->worker->store->runtime, path, &lease->label, &lease->image,
-                        &lease->abandoned, err));
+    TD_TRY(td_save_read(lease->state->worker->store->runtime, path, &lease->label,
+                        &lease->image.tree, &lease->abandoned, err));
     if (strcmp(lease->label.id, lease->whole) != 0)
         return td_fail(err, TD_INVALID, "%s was replaced meanwhile", path);
     return td_state_dir_draft_from(dir, path, err);

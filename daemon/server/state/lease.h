@@ -22,7 +22,7 @@ typedef struct td_lease {
     td_readiness readiness;
     const char *whole; /* as in the actor's request */
     td_save_label label;
-    td_value image;
+    td_image image;
 } td_lease;
 
 /* The work on the disk, for an executor. Each gets the lease. */

@@ -4,11 +4,14 @@
 #include <openssl/crypto.h>
 #include <string.h>
 
+#include "common/safetensors.h"
 #include "common/text.h"
+#include "daemon/store/tree.h"
 
 enum {
     /* A user's value lies a few levels down. */
-    MAX_DEPTH = 2 * TD_MAX_VALUE_DEPTH
+    MAX_DEPTH = 2 * TD_MAX_VALUE_DEPTH,
+    CHECK_PERIOD = 16 << 10, /* bytes of text between calls of may_continue */
 };
 
 /* ---- Encoding */
@@ -50,28 +53,34 @@ static bool is_plain(const td_value *value)
     return true;
 }
 
-static json_t *encode_items(const td_value *value, const td_tensor_codec *codec)
+/* Takes the JSON. */
+static void print_json(FILE *out, json_t *json)
 {
-    bool plain = is_plain(value), is_map = value->kind == TD_VALUE_MAP;
-    json_t *json = plain && is_map ? json_object() : json_array();
-    for (size_t i = 0; i < value->count; i++) {
-        const char *key = value->items[i].key;
-        json_t *item = td_manifest_encode(&value->items[i], codec);
-        if (!plain)
-            item = json_pack("[oo]", key ? encode_text(key) : json_null(), item);
-        if (plain && is_map)
-            json_object_set_new(json, key, item);
-        else
-            json_array_append_new(json, item);
-    }
-    return plain ? json : tagged(is_map ? "$map" : "$list", json);
+    json_dumpf(json, out, JSON_COMPACT | JSON_ENCODE_ANY);
+    json_decref(json);
 }
 
-json_t *td_manifest_encode(const td_value *value, const td_tensor_codec *codec)
+static void encode_items(FILE *out, const td_value *value, const td_tensor_codec *codec)
+{
+    bool plain = is_plain(value), is_map = value->kind == TD_VALUE_MAP;
+    fputs(plain ? (is_map ? "{" : "[") : (is_map ? "{\"$map\":[" : "{\"$list\":["), out);
+    for (size_t i = 0; i < value->count && !ferror(out); i++) {
+        const char *key = value->items[i].key;
+        fputs(i ? "," : "", out);
+        fputs(plain ? "" : "[", out);
+        if (is_map || !plain) {
+            print_json(out, key ? encode_text(key) : json_null());
+            fputc(plain ? ':' : ',', out);
+        }
+        td_manifest_encode(out, &value->items[i], codec);
+        fputs(plain ? "" : "]", out);
+    }
+    fputs(plain ? (is_map ? "}" : "]") : "]}", out);
+}
+
+static json_t *encode_leaf(const td_value *value, const td_tensor_codec *codec)
 {
     switch (value->kind) {
-    case TD_VALUE_NONE:
-        return json_null();
     case TD_VALUE_BOOL:
         return json_boolean(value->boolean);
     case TD_VALUE_INT:
@@ -87,102 +96,168 @@ json_t *td_manifest_encode(const td_value *value, const td_tensor_codec *codec)
     case TD_VALUE_LITERAL:
         return tagged("$literal", codec->encode(codec->self, value));
     default:
-        return encode_items(value, codec);
+        return json_null();
     }
+}
+
+void td_manifest_encode(FILE *out, const td_value *value, const td_tensor_codec *codec)
+{
+    if (td_value_has_items(value))
+        encode_items(out, value, codec);
+    else
+        print_json(out, encode_leaf(value, codec));
+}
+
+uint64_t td_manifest_least_size(const td_value *value)
+{
+    enum {
+        TENSOR_BYTES = 96 /* its place, and either its view or its entry in the header */
+    };
+    uint64_t bytes = 1 + (value->key ? strlen(value->key) + strlen("\\\"\\\":") : 0);
+    if (value->kind == TD_VALUE_STRING || value->kind == TD_VALUE_REFERENCE)
+        bytes += strlen(value->string);
+    if (value->kind == TD_VALUE_TENSOR || value->kind == TD_VALUE_LITERAL)
+        bytes += TENSOR_BYTES;
+    for (size_t i = 0; td_value_has_items(value) && i < value->count; i++)
+        bytes += td_manifest_least_size(&value->items[i]);
+    return bytes;
+}
+
+td_status td_manifest_check_size(uint64_t bytes, td_error *err)
+{
+    if (bytes > TD_SAFETENSORS_MAX_HEADER)
+        return td_fail(err, TD_LIMIT,
+                       "the names and functions need more than the %d bytes of a header",
+                       TD_SAFETENSORS_MAX_HEADER);
+    return TD_OK;
 }
 
 /* ---- Decoding */
 
 typedef struct decoder {
+    td_scanner scanner;
+    const char *end, *checked;
     const td_tensor_codec *codec;
+    bool keeps_items;
     int depth;
 } decoder;
 
-static td_status decode(decoder d, const json_t *json, td_value *value, td_error *err);
+static td_status decode(decoder *d, td_value *value, td_error *err);
 
-static td_status decode_text(const json_t *json, char **text, td_error *err)
+static td_status require(bool sound, td_error *err)
 {
-    if (json_is_string(json)) {
-        *text = td_strdup(json_string_value(json));
-        return TD_OK;
-    }
-    const char *digits = json_string_value(json_object_get(json, "$bytes"));
-    size_t size = digits ? strlen(digits) / 2 + 1 : 1;
-    *text = td_allocate(size, 1);
-    if (!digits || !OPENSSL_hexstr2buf_ex((unsigned char *)*text, size - 1, NULL, digits, '\0'))
-        return td_damaged(err, "a text is misspelt");
-    return TD_OK;
+    return sound ? TD_OK : td_damaged(err, "a value is missing, misspelt or nested too deeply");
 }
 
-static void make_room(td_value *value, td_value_kind kind, size_t count)
+static td_status expect(decoder *d, char wanted, td_error *err)
 {
-    value->kind = kind;
-    value->items = TD_NEW_ARRAY(td_value, count);
-    value->count = count;
+    return require(td_scan_take(&d->scanner, wanted), err);
 }
 
-static td_status decode_pairs(decoder d, const json_t *pairs, td_value_kind kind, td_value *value,
+static td_status decode_string(decoder *d, char **text, td_error *err)
+{
+    return require(td_scan_long_string(&d->scanner, text, err) == TD_OK, err);
+}
+
+/* For a scalar or a tensor's place. NULL if it is no JSON. */
+static json_t *decode_json(decoder *d)
+{
+    json_error_t outcome;
+    json_t *json = json_loadb(d->scanner.at, (size_t)(d->end - d->scanner.at),
+                              JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK, &outcome);
+    d->scanner.at += json ? outcome.position : 0;
+    return json;
+}
+
+/* A string or `$bytes`, or else null where that is allowed. */
+static td_status decode_text(decoder *d, bool may_be_null, char **text, td_error *err)
+{
+    TD_CLEANUP(td_value_clear) td_value value = {0};
+    TD_TRY(decode(d, &value, err));
+    *text = value.kind == TD_VALUE_STRING ? TD_TAKE(value.string) : NULL;
+    return require(*text || (may_be_null && value.kind == TD_VALUE_NONE), err);
+}
+
+/* From after the opening bracket. */
+static td_status decode_items(decoder *d, td_value_kind kind, bool as_pairs, td_value *value,
                               td_error *err)
 {
-    make_room(value, kind, json_array_size(pairs));
-    for (size_t i = 0; i < value->count; i++) {
-        const json_t *pair = json_array_get(pairs, i);
-        if (kind == TD_VALUE_MAP || !json_is_null(json_array_get(pair, 0)))
-            TD_TRY(decode_text(json_array_get(pair, 0), &value->items[i].key, err));
-        TD_TRY(decode(d, json_array_get(pair, 1), &value->items[i], err));
+    bool is_object = kind == TD_VALUE_MAP && !as_pairs;
+    char close = is_object ? '}' : ']';
+    value->kind = kind;
+    for (bool more = !td_scan_take(&d->scanner, close); more;) {
+        TD_CLEANUP(td_value_clear) td_value discarded = {0};
+        td_value *item = d->keeps_items ? td_tree_add(value, NULL, discarded) : &discarded;
+        if (as_pairs) {
+            TD_TRY(expect(d, '[', err));
+            TD_TRY(decode_text(d, kind == TD_VALUE_LIST, &item->key, err));
+            TD_TRY(expect(d, ',', err));
+        } else if (is_object) {
+            TD_TRY(decode_string(d, &item->key, err));
+            TD_TRY(expect(d, ':', err));
+        }
+        TD_TRY(decode(d, item, err));
+        TD_TRY(as_pairs ? expect(d, ']', err) : TD_OK);
+        TD_TRY(require(td_scan_next_item(&d->scanner, close, &more, err) == TD_OK, err));
     }
+    td_value *fitted = value->count ? realloc(value->items, value->count * sizeof *fitted) : NULL;
+    value->items = fitted ? fitted : value->items;
     return TD_OK;
 }
 
-static td_status decode_tagged(decoder d, const json_t *json, const char *tag, td_value *value,
-                               td_error *err)
+static td_status decode_tagged(decoder *d, const char *tag, td_value *value, td_error *err)
 {
-    const json_t *content = json_object_get(json, tag);
     bool is_literal = strcmp(tag, "$literal") == 0, is_map = strcmp(tag, "$map") == 0;
     if (is_literal || strcmp(tag, "$tensor") == 0) {
-        TD_TRY(d.codec->decode(d.codec->self, content, &value->tensor, err));
+        json_auto_t *place = decode_json(d);
+        TD_TRY(require(place, err));
+        TD_TRY(d->codec->decode(d->codec->self, place, &value->tensor, err));
         value->kind = is_literal ? TD_VALUE_LITERAL : TD_VALUE_TENSOR;
         return TD_OK;
     }
-    if (is_map || strcmp(tag, "$list") == 0)
-        return decode_pairs(d, content, is_map ? TD_VALUE_MAP : TD_VALUE_LIST, value, err);
-    if (strcmp(tag, "$float") == 0 && json_is_string(content)) {
+    if (is_map || strcmp(tag, "$list") == 0) {
+        TD_TRY(expect(d, '[', err));
+        return decode_items(d, is_map ? TD_VALUE_MAP : TD_VALUE_LIST, true, value, err);
+    }
+    if (strcmp(tag, "$reference") == 0) {
+        value->kind = TD_VALUE_REFERENCE;
+        return decode_text(d, false, &value->string, err);
+    }
+    TD_AUTO_FREE char *text = NULL;
+    TD_TRY(decode_string(d, &text, err));
+    if (strcmp(tag, "$float") == 0) {
         value->kind = TD_VALUE_FLOAT;
-        value->real = strtod(json_string_value(content), NULL);
+        value->real = strtod(text, NULL);
         return TD_OK;
     }
-    bool is_reference = strcmp(tag, "$reference") == 0;
-    value->kind = is_reference ? TD_VALUE_REFERENCE : TD_VALUE_STRING;
-    return decode_text(is_reference ? content : json, &value->string, err);
+    size_t length = strlen(text) / 2;
+    value->kind = TD_VALUE_STRING;
+    value->string = td_allocate(length + 1, 1);
+    return require(
+        strcmp(tag, "$bytes") == 0 &&
+            OPENSSL_hexstr2buf_ex((unsigned char *)value->string, length, NULL, text, '\0'),
+        err);
 }
 
-static td_status decode_object(decoder d, json_t *json, td_value *value, td_error *err)
+static td_status decode_object(decoder *d, td_value *value, td_error *err)
 {
-    void *at = json_object_iter(json);
-    if (at && *json_object_iter_key(at) == '$')
-        return decode_tagged(d, json, json_object_iter_key(at), value, err);
-    make_room(value, TD_VALUE_MAP, json_object_size(json));
-    for (td_value *item = value->items; at; at = json_object_iter_next(json, at), item++) {
-        item->key = td_strdup(json_object_iter_key(at));
-        TD_TRY(decode(d, json_object_iter_value(at), item, err));
-    }
-    return TD_OK;
+    if (td_scan_peek(&d->scanner) != '"' || d->scanner.at[1] != '$')
+        return decode_items(d, TD_VALUE_MAP, false, value, err);
+    TD_AUTO_FREE char *tag = NULL;
+    TD_TRY(decode_string(d, &tag, err));
+    TD_TRY(expect(d, ':', err));
+    TD_TRY(decode_tagged(d, tag, value, err));
+    return expect(d, '}', err);
 }
 
-static td_status decode(decoder d, const json_t *json, td_value *value, td_error *err)
+static td_status decode_scalar(decoder *d, td_value *value, td_error *err)
 {
-    if (!json || ++d.depth > MAX_DEPTH)
-        return td_damaged(err, "a value is missing, or nested too deeply");
-    if (json_is_object(json))
-        return decode_object(d, (json_t *)json, value, err);
-    if (json_is_array(json)) {
-        make_room(value, TD_VALUE_LIST, json_array_size(json));
-        for (size_t i = 0; i < value->count; i++)
-            TD_TRY(decode(d, json_array_get(json, i), &value->items[i], err));
-    } else if (json_is_string(json)) {
+    if (td_scan_peek(&d->scanner) == '"') {
         value->kind = TD_VALUE_STRING;
-        value->string = td_strdup(json_string_value(json));
-    } else if (json_is_integer(json)) {
+        return decode_string(d, &value->string, err);
+    }
+    json_auto_t *json = decode_json(d);
+    if (json_is_integer(json)) {
         value->kind = TD_VALUE_INT;
         value->integer = json_integer_value(json);
     } else if (json_is_real(json)) {
@@ -192,11 +267,31 @@ static td_status decode(decoder d, const json_t *json, td_value *value, td_error
         value->kind = TD_VALUE_BOOL;
         value->boolean = json_is_true(json);
     }
+    return require(json, err);
+}
+
+static td_status decode(decoder *d, td_value *value, td_error *err)
+{
+    if (d->scanner.at - d->checked > CHECK_PERIOD) {
+        d->checked = d->scanner.at;
+        TD_TRY(d->codec->may_continue(d->codec->self, err));
+    }
+    TD_TRY(require(++d->depth <= MAX_DEPTH, err));
+    if (td_scan_take(&d->scanner, '{'))
+        TD_TRY(decode_object(d, value, err));
+    else if (td_scan_take(&d->scanner, '['))
+        TD_TRY(decode_items(d, TD_VALUE_LIST, false, value, err));
+    else
+        TD_TRY(decode_scalar(d, value, err));
+    d->depth--;
     return TD_OK;
 }
 
-td_status td_manifest_decode(const json_t *json, const td_tensor_codec *codec, td_value *value,
+td_status td_manifest_decode(const char *text, const td_tensor_codec *codec, td_value *value,
                              td_error *err)
 {
-    return decode((decoder){codec}, json, value, err);
+    TD_CLEANUP(td_value_clear) td_value discarded = {0};
+    decoder d = {{text, text}, text + strlen(text), text, codec, value != NULL};
+    TD_TRY(decode(&d, value ? value : &discarded, err));
+    return require(td_scan_peek(&d.scanner) == '\0', err);
 }

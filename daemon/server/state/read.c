@@ -14,7 +14,12 @@
 #include "daemon/server/state/file.h"
 #include "daemon/server/state/manifest.h"
 #include "daemon/store/tree.h"
+#include "daemon/tensor/budget.h"
 #include "daemon/tensor/gpu.h"
+
+enum {
+    TENSOR_ALLOWANCE = 1 << 10 /* bytes of bookkeeping; docs/limits.md states it */
+};
 
 typedef struct stored {
     td_array_info info;
@@ -25,7 +30,9 @@ typedef struct stored {
 
 typedef struct checkpoint_reader {
     int fd;
-    json_t *metadata;
+    char *header;
+    const char *state; /* where the manifest is in that, as a JSON string */
+    json_t *metadata;  /* the other entries */
     stored *tensors;
     size_t count, capacity;
     json_t *indexes;     /* of those, by key; it owns their names */
@@ -33,7 +40,9 @@ typedef struct checkpoint_reader {
     uint64_t start, end; /* of the listed tensors' bytes */
     td_runtime *runtime;
     const atomic_bool *abandoned;
-    json_t *shared; /* the addresses of the blocks' storage */
+    json_t *shared;  /* the addresses of the blocks' storage */
+    td_value loaded; /* a list of the manifest's tensors, in its order */
+    size_t next_loaded;
 } checkpoint_reader;
 
 static td_status read_at(const checkpoint_reader *r, uint64_t offset, void *to, size_t size,
@@ -105,12 +114,27 @@ static td_status index_tensors(checkpoint_reader *r, const char *text, uint64_t 
     return TD_OK;
 }
 
+static td_status read_entry(td_scanner *scanner, const char *key, void *state, td_error *err)
+{
+    checkpoint_reader *r = state;
+    bool is_state = strcmp(key, "tensord.state") == 0;
+    if (is_state)
+        r->state = scanner->at;
+    if (is_state || td_scan_peek(scanner) != '"')
+        return td_scan_skip(scanner, err);
+    TD_AUTO_FREE char *text = NULL;
+    TD_TRY(td_scan_long_string(scanner, &text, err));
+    json_object_set_new(r->metadata, key, json_string(text));
+    return TD_OK;
+}
+
 /* The version goes first: a later one may be summed in another way. */
 static td_status read_metadata(checkpoint_reader *r, const char *text, size_t length, td_error *err)
 {
     td_scanner scanner = {text, text};
-    if (strlen(text) == length && td_scan_find(&scanner, TD_SAFETENSORS_METADATA))
-        r->metadata = json_loads(scanner.at, JSON_REJECT_DUPLICATES | JSON_DISABLE_EOF_CHECK, NULL);
+    r->metadata = json_object();
+    bool sound = strlen(text) == length && td_scan_find(&scanner, TD_SAFETENSORS_METADATA) &&
+                 td_scan_object(&scanner, read_entry, r, err) == TD_OK;
     long version = strtol(metadata(r, "tensord.version"), NULL, 10);
     if (version > strtol(TD_SAVE_VERSION, NULL, 10))
         return td_fail(err, TD_UNSUPPORTED,
@@ -119,7 +143,7 @@ static td_status read_metadata(checkpoint_reader *r, const char *text, size_t le
                        version);
     const char *start = version == 1 ? TD_SAVE_PREFIX("1") : TD_SAVE_PREFIX(TD_SAVE_VERSION);
     size_t prefix = strlen(start), summed = prefix + TD_SAVE_CRC_DIGITS;
-    if (!r->metadata || length < summed || memcmp(text, start, prefix) != 0)
+    if (!sound || !r->state || length < summed || memcmp(text, start, prefix) != 0)
         return td_damaged(err, "its header is not that of a checkpoint");
     TD_AUTO_FREE char *sum =
         td_format("%08lx", crc32_z(0, (const Bytef *)text + summed, length - summed));
@@ -143,7 +167,7 @@ static td_status open_reader(checkpoint_reader *r, const char *path, td_save_lab
     r->start = sizeof length + length;
     if (length > TD_SAFETENSORS_MAX_HEADER || r->start > label->bytes)
         return td_damaged(err, "its header claims %" PRIu64 " bytes", length);
-    TD_AUTO_FREE char *text = td_allocate(length + 1, 1);
+    char *text = r->header = td_allocate(length + 1, 1);
     TD_TRY(read_at(r, sizeof length, text, length, err));
     TD_TRY(read_metadata(r, text, length, err));
     TD_TRY(index_tensors(r, text, label->bytes, err));
@@ -158,6 +182,7 @@ static td_status close_reader(checkpoint_reader *r, const char *path, td_status 
 {
     if (r->fd >= 0)
         close(r->fd);
+    free(r->header);
     free(r->tensors);
     json_decref(r->indexes);
     json_decref(r->metadata);
@@ -294,9 +319,9 @@ static td_status read_view(const checkpoint_reader *r, stored *s, const json_t *
     return td_tensor_view(*block, rank, shape, strides, offset, tensor, err);
 }
 
-static td_status decode_tensor(void *self, const json_t *place, td_tensor **tensor, td_error *err)
+static td_status load_tensor(void *self, const json_t *place, td_tensor **tensor, td_error *err)
 {
-    const checkpoint_reader *r = self;
+    checkpoint_reader *r = self;
     const char *key = json_string_value(json_object_get(place, "key"));
     const char *device_name = json_string_value(json_object_get(place, "device"));
     const json_t *view = json_object_get(place, "view");
@@ -306,8 +331,27 @@ static td_status decode_tensor(void *self, const json_t *place, td_tensor **tens
     stored *s = &r->tensors[json_integer_value(index)];
     td_device device = TD_HOST;
     TD_TRY(td_device_find(r->runtime, device_name ? device_name : "cpu", &device, err));
-    return view ? read_view(r, s, view, device, tensor, err)
-                : read_copy(r, s, place, device, tensor, err);
+    TD_TRY(view ? read_view(r, s, view, device, tensor, err)
+                : read_copy(r, s, place, device, tensor, err));
+    td_tree_add(&r->loaded, NULL, (td_value){TD_VALUE_TENSOR, .tensor = td_tensor_ref(*tensor)});
+    return TD_OK;
+}
+
+static td_status take_loaded(void *self, const json_t *place, td_tensor **tensor, td_error *err)
+{
+    checkpoint_reader *r = self;
+    *tensor = td_tensor_ref(r->loaded.items[r->next_loaded++].tensor);
+    return TD_OK;
+}
+
+/* There is room for a full worker's state beside a full worker, but not for a larger worker's. */
+static td_status may_continue(void *self, td_error *err)
+{
+    const checkpoint_reader *r = self;
+    if (r->abandoned && atomic_load(r->abandoned))
+        return td_fail(err, TD_FAILED, "cancelled");
+    return td_budget_admit_restore(td_runtime_budget(r->runtime),
+                                   2 * r->start + r->loaded.count * TENSOR_ALLOWANCE, err);
 }
 
 /* Steps write to it, and would change the other views. */
@@ -329,17 +373,27 @@ static td_status check_optimizer_state(const checkpoint_reader *r, const td_valu
     return TD_OK;
 }
 
+/* The tensors come first, in a pass of their own. They outlive the rest of the image, which would
+ * otherwise leave holes between them that count toward max-memory. */
 static td_status read_image(checkpoint_reader *r, td_value *image, td_error *err)
 {
-    json_auto_t *manifest = json_loads(metadata(r, "tensord.state"), 0, NULL);
+    TD_AUTO_FREE char *manifest = NULL;
+    if (td_scan_long_string(&(td_scanner){r->state, r->state}, &manifest, err) != TD_OK)
+        return td_damaged(err, "its state is not a text");
+    free(TD_TAKE(r->header));
     r->shared = json_object();
-    td_tensor_codec codec = {.decode = decode_tensor, .self = r};
-    td_status status = td_manifest_decode(manifest, &codec, image, err);
+    r->loaded = TD_EMPTY_LIST;
+    td_tensor_codec codec = {.decode = load_tensor, .may_continue = may_continue, .self = r};
+    td_status status = td_manifest_decode(manifest, &codec, NULL, err);
+    codec.decode = take_loaded;
+    if (status == TD_OK)
+        status = td_manifest_decode(manifest, &codec, image, err);
     if (status == TD_OK)
         status = check_optimizer_state(r, image, err);
     for (size_t i = 0; i < r->count; i++)
         td_tensor_unref(r->tensors[i].block);
     json_decref(r->shared);
+    td_value_clear(&r->loaded);
     return status;
 }
 

@@ -32,14 +32,14 @@ static td_status explain_refusal(td_error *err)
 typedef struct transfer {
     const td_state *state;
     td_error *err;
-    td_value image;
+    td_image image;
     td_save_label label;
     td_status status;
 } transfer;
 
 static void clear_transfer(transfer *t)
 {
-    td_value_clear(&t->image);
+    td_image_clear(&t->image);
     td_save_label_clear(&t->label);
 }
 
@@ -57,7 +57,7 @@ static void *read_latest(void *self)
 {
     transfer *t = self;
     t->status = td_save_read(t->state->worker->store->runtime, t->state->dir.latest, &t->label,
-                             &t->image, NULL, t->err);
+                             &t->image.tree, NULL, t->err);
     return NULL;
 }
 
@@ -73,8 +73,8 @@ static td_status restore_latest(td_state *state, td_error *err)
         return TD_OK;
     if (t.status != TD_OK)
         return explain_refusal(err);
-    if (td_image_check(worker, state->python, &t.image, err) != TD_OK ||
-        td_image_install(worker, state->python, &t.image, err) != TD_OK) {
+    if (td_image_check(worker, state->python, &t.image.tree, err) != TD_OK ||
+        td_image_install(worker, state->python, &t.image.tree, err) != TD_OK) {
         td_error_prefix(err, "%s", path);
         return explain_refusal(err);
     }
@@ -112,7 +112,7 @@ static void *write_latest(void *self)
     t->status = td_state_dir_begin_draft(dir, t->err);
     if (t->status == TD_OK)
         t->status = td_save_write(t->state->worker->store->runtime, dir->draft, &t->label,
-                                  &t->image, NULL, t->err);
+                                  &t->image.tree, NULL, t->err);
     if (t->status == TD_OK)
         t->status = td_state_dir_replace(dir, dir->draft, dir->latest, t->err);
     return NULL;
@@ -163,8 +163,9 @@ static td_status save_latest(td_state *state, td_error *err)
 {
     td_worker *worker = state->worker;
     td_omissions omissions = {0};
-    TD_CLEANUP(clear_transfer) transfer t = {state, err, td_image_capture(worker, &omissions)};
-    if (td_image_equal(&t.image, &state->saved))
+    TD_CLEANUP(clear_transfer) transfer t = {state, err};
+    TD_TRY(td_image_capture(worker, &omissions, &t.image, err));
+    if (td_image_equal(&t.image.tree, &state->saved.tree))
         return TD_OK;
     t.label = (td_save_label){.time = time(NULL), .workers = td_strdup(worker->store->name)};
     td_id_next(&worker->store->ids, t.label.id);
@@ -181,9 +182,9 @@ static td_status save_latest(td_state *state, td_error *err)
         td_log_write(state->dir.log, TD_LOG_WARNING, "not saved: %s", left_out);
     td_log_write(state->dir.log, TD_LOG_INFO, "saved %s (%" PRIu64 " bytes)", state->dir.latest,
                  t.label.bytes);
-    td_value_clear(&state->saved);
+    td_image_clear(&state->saved);
     state->saved = t.image;
-    t.image = (td_value){0};
+    t.image = (td_image){0};
     return TD_OK;
 }
 
@@ -211,7 +212,7 @@ void td_state_free(td_state *state)
 {
     if (!state)
         return;
-    td_value_clear(&state->saved);
+    td_image_clear(&state->saved);
     td_state_dir_close(&state->dir);
     free(state);
 }

@@ -20,7 +20,7 @@ typedef struct td_state {
     struct td_lease *lease; /* NULL unless a leader has the state */
     bool stop_saves;        /* a stop has it, or is next */
     td_queue waiting;       /* for either to end */
-    td_value saved;         /* the image that a stop has written, if it has */
+    td_image saved;         /* the image that a stop has written, if it has */
     td_state_figures figures;
 } td_state;
 

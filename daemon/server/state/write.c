@@ -1,4 +1,5 @@
 /* Writes an image to a checkpoint's file. */
+#include <endian.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
@@ -6,6 +7,7 @@
 #include <zlib.h>
 
 #include "common/file.h"
+#include "common/json.h"
 #include "common/safetensors.h"
 #include "daemon/ops/basic.h"
 #include "daemon/server/state/file.h"
@@ -17,7 +19,6 @@
 /* A tensor in the image. */
 typedef struct tensor_use {
     const td_value *value;
-    json_t *place;   /* in the manifest, which owns it */
     const char *key; /* of what it stores, if anything */
 } tensor_use;
 
@@ -38,11 +39,12 @@ typedef struct checkpoint_writer {
     size_t spare;     /* the last number that served as a key */
     tensor_use *uses;
     td_alias *aliases; /* one for each of those */
-    size_t use_count, use_capacity;
+    size_t use_count, use_capacity, next_use;
     file_tensor *entries;
     size_t count;
-    char *manifest;
     FILE *out;
+    uint64_t tail_bytes; /* of the header, from the manifest on */
+    uLong tail_crc;
     char *chunk;
 } checkpoint_writer;
 
@@ -118,17 +120,24 @@ static json_t *order_of(const td_tensor *tensor)
     return order;
 }
 
-/* The place stays empty until all tensors are known. */
-static json_t *note_tensor(void *self, const td_value *value)
+/* In the manifest's order. */
+static void note_tensors(checkpoint_writer *w, const td_value *value)
 {
-    checkpoint_writer *w = self;
-    TD_RESERVE(w->uses, w->use_capacity, w->use_count + 1);
-    w->uses[w->use_count] = (tensor_use){value, json_object()};
-    return w->uses[w->use_count++].place;
+    if (value->kind == TD_VALUE_TENSOR || value->kind == TD_VALUE_LITERAL) {
+        TD_RESERVE(w->uses, w->use_capacity, w->use_count + 1);
+        w->uses[w->use_count++] = (tensor_use){value};
+    }
+    for (size_t i = 0; td_value_has_items(value) && i < value->count; i++)
+        note_tensors(w, &value->items[i]);
 }
 
-static td_tensor *without_broadcast(const td_tensor *tensor)
+static td_tensor *without_broadcast(td_tensor *tensor)
 {
+    bool is_broadcast = false;
+    for (int i = 0; i < tensor->rank; i++)
+        is_broadcast |= tensor->strides[i] == 0;
+    if (!is_broadcast)
+        return td_tensor_ref(tensor);
     td_tensor *stored = td_tensor_alias(tensor);
     for (int i = 0; i < stored->rank && stored->count; i++) {
         if (stored->strides[i] == 0) {
@@ -160,7 +169,7 @@ static void describe_view(json_t *place, const td_tensor *tensor, const td_alias
                                   "offset", (json_int_t)alias->offset));
 }
 
-/* Decides what is stored, and fills in the places. */
+/* Decides what is stored, and under which keys. */
 static td_status place_tensors(checkpoint_writer *w, td_error *err)
 {
     size_t count = w->use_count;
@@ -181,19 +190,21 @@ static td_status place_tensors(checkpoint_writer *w, td_error *err)
         w->entries[w->count] = (file_tensor){key_for(w, preferred), stored, i};
         w->uses[i].key = w->entries[w->count++].key;
     }
-    for (size_t i = 0; i < count; i++) {
-        const tensor_use *m = &w->uses[i];
-        const td_alias *alias = &w->aliases[i];
-        const char *key = alias->keeper ? w->uses[alias->keeper - w->aliases].key : m->key;
-        json_object_set_new(m->place, "key", json_string(key));
-        json_object_set_new(m->place, "device",
-                            json_string(td_device_text(alias->tensor->device).text));
-        if (alias->keeper)
-            describe_view(m->place, m->value->tensor, alias);
-        else
-            describe_copy(m->place, m->value->tensor, alias->tensor);
-    }
     return TD_OK;
+}
+
+static json_t *describe_place(void *self, const td_value *value)
+{
+    checkpoint_writer *w = self;
+    const td_alias *alias = &w->aliases[w->next_use++];
+    const char *key = w->uses[(alias->keeper ? alias->keeper : alias) - w->aliases].key;
+    json_t *place =
+        json_pack("{ss ss}", "key", key, "device", td_device_text(alias->tensor->device).text);
+    if (alias->keeper)
+        describe_view(place, value->tensor, alias);
+    else
+        describe_copy(place, value->tensor, alias->tensor);
+    return place;
 }
 
 /* The widest elements first, so that all are aligned in the file. */
@@ -204,48 +215,94 @@ static int compare_entries(const void *left, const void *right)
     return wider ? wider : a->number < b->number ? -1 : 1;
 }
 
-static char *make_metadata(const checkpoint_writer *w, const td_save_label *label)
+/* The header up to the manifest. Its length does not depend on the checksums. */
+static char *make_head(const checkpoint_writer *w, const td_save_label *label)
 {
-    TD_AUTO_FREE char *sums = td_allocate(w->count + 1, TD_SAVE_CRC_DIGITS);
+    char *head = NULL;
+    size_t length = 0;
+    FILE *out = td_text_stream(&head, &length);
+    fputs(TD_SAVE_PREFIX(TD_SAVE_VERSION) "00000000\",\"format\":\"pt\",\"tensord.id\":", out);
+    td_print_json_string(out, label->id);
+    fprintf(out, ",\"tensord.time\":\"%" PRId64 "\",\"tensord.workers\":", label->time);
+    td_print_json_string(out, label->workers);
+    fputs(",\"tensord.tensor_crc32\":\"", out);
     for (size_t i = 0; i < w->count; i++)
-        snprintf(sums + i * TD_SAVE_CRC_DIGITS, TD_SAVE_CRC_DIGITS + 1, "%08x", w->entries[i].crc);
-    TD_AUTO_FREE char *time = td_format("%" PRId64, label->time);
-    json_auto_t *metadata =
-        json_pack("{ss ss ss ss ss ss ss ss}", "tensord.version", TD_SAVE_VERSION,
-                  "tensord.header_crc32", "00000000", "format", "pt", "tensord.id", label->id,
-                  "tensord.time", time, "tensord.workers", label->workers, "tensord.tensor_crc32",
-                  sums, "tensord.state", w->manifest);
-    return json_dumps(metadata, JSON_COMPACT);
+        fprintf(out, "%08x", w->entries[i].crc);
+    fputs("\",\"tensord.state\":\"", out);
+    fclose(out);
+    return head;
 }
 
-/* Its length does not depend on the checksums. */
-static td_status write_header(const checkpoint_writer *w, const td_save_label *label, td_error *err)
+static td_status write_head(const checkpoint_writer *w, const td_save_label *label, td_error *err)
 {
-    TD_AUTO_FREE td_array_info *infos = TD_NEW_ARRAY(td_array_info, w->count);
+    TD_AUTO_FREE char *head = make_head(w, label);
+    char *digits = head + strlen(TD_SAVE_PREFIX(TD_SAVE_VERSION));
+    const char *rest = digits + TD_SAVE_CRC_DIGITS;
+    uLong crc = crc32_z(0, (const Bytef *)rest, strlen(rest));
+    TD_AUTO_FREE char *sum =
+        td_format("%08lx", crc32_combine(crc, w->tail_crc, (z_off_t)w->tail_bytes));
+    memcpy(digits, sum, TD_SAVE_CRC_DIGITS);
+    uint64_t length = htole64(strlen(head) + w->tail_bytes);
+    bool written = fseeko(w->out, 0, SEEK_SET) == 0 &&
+                   fwrite(&length, sizeof length, 1, w->out) == 1 && fputs(head, w->out) >= 0;
+    return written ? TD_OK : td_file_fail(w->path, err);
+}
+
+/* These two are the write functions of streams, and give 0 for an error. */
+
+static ssize_t append_to_tail(void *self, const char *bytes, size_t size)
+{
+    checkpoint_writer *w = self;
+    w->tail_bytes += size;
+    w->tail_crc = crc32_z(w->tail_crc, (const Bytef *)bytes, size);
+    bool goes_on = w->tail_bytes <= TD_SAFETENSORS_MAX_HEADER && !ferror(w->out);
+    return goes_on ? (ssize_t)fwrite(bytes, 1, size, w->out) : 0;
+}
+
+/* The manifest lies in a JSON string. Being compact JSON, it has no control characters. */
+static ssize_t append_escaped(void *tail, const char *bytes, size_t size)
+{
+    for (size_t i = 0; i < size; i++) {
+        if (bytes[i] == '"' || bytes[i] == '\\')
+            fputc_unlocked('\\', tail);
+        fputc_unlocked(bytes[i], tail);
+    }
+    return ferror(tail) ? 0 : (ssize_t)size;
+}
+
+static td_status print_tail(checkpoint_writer *w, FILE *tail, const td_value *image, td_error *err)
+{
+    FILE *escaped = fopencookie(tail, "w", (cookie_io_functions_t){.write = append_escaped});
+    if (!escaped)
+        return td_file_fail(w->path, err);
+    td_manifest_encode(escaped, image, &(td_tensor_codec){describe_place, .self = w});
+    fclose(escaped);
+    fputs("\"}", tail);
+    uint64_t offset = 0;
     for (size_t i = 0; i < w->count; i++) {
         const td_tensor *tensor = w->entries[i].tensor;
-        infos[i] = (td_array_info){w->entries[i].key, tensor->dtype, (size_t)tensor->rank,
-                                   .bytes = td_tensor_bytes(tensor)};
-        memcpy(infos[i].shape, tensor->shape, infos[i].rank * sizeof(int64_t));
+        td_array_info info = {w->entries[i].key, tensor->dtype, (size_t)tensor->rank,
+                              .bytes = td_tensor_bytes(tensor)};
+        memcpy(info.shape, tensor->shape, info.rank * sizeof(int64_t));
+        TD_TRY(td_safetensors_print_tensor(tail, &info, &offset, err));
     }
-    TD_AUTO_FREE char *header = NULL, *metadata = strlen(w->manifest) < TD_SAFETENSORS_MAX_HEADER
-                                                      ? make_metadata(w, label)
-                                                      : NULL;
-    td_status status =
-        metadata ? td_safetensors_header(metadata, infos, w->count, &header, err) : TD_LIMIT;
-    if (status == TD_LIMIT)
-        return td_fail(err, TD_LIMIT,
-                       "the names and functions need more than the %d bytes of a header",
-                       TD_SAFETENSORS_MAX_HEADER);
-    TD_TRY(status);
-    char *digits = header + strlen(TD_SAVE_PREFIX(TD_SAVE_VERSION));
-    const char *rest = digits + TD_SAVE_CRC_DIGITS;
-    TD_AUTO_FREE char *sum = td_format("%08lx", crc32_z(0, (const Bytef *)rest, strlen(rest)));
-    memcpy(digits, sum, TD_SAVE_CRC_DIGITS);
-    if (fseeko(w->out, 0, SEEK_SET) != 0)
+    fputc('}', tail);
+    return TD_OK;
+}
+
+static td_status write_tail(checkpoint_writer *w, const td_value *image, td_error *err)
+{
+    uint64_t head_bytes = (uint64_t)ftello(w->out) - sizeof(uint64_t);
+    FILE *tail = fopencookie(w, "w", (cookie_io_functions_t){.write = append_to_tail});
+    if (!tail)
         return td_file_fail(w->path, err);
-    td_safetensors_write(w->out, header);
-    return ferror(w->out) ? td_file_fail(w->path, err) : TD_OK;
+    td_status status = print_tail(w, tail, image, err);
+    fclose(tail);
+    TD_TRY(status);
+    while ((head_bytes + w->tail_bytes) % TD_SAFETENSORS_ALIGNMENT)
+        append_to_tail(w, " ", 1);
+    return ferror(w->out) ? td_file_fail(w->path, err)
+                          : td_manifest_check_size(head_bytes + w->tail_bytes, err);
 }
 
 /* ---- The tensors */
@@ -280,23 +337,26 @@ static td_status write_tensor(const checkpoint_writer *w, file_tensor *e, td_err
     return TD_OK;
 }
 
-static td_status fill(const checkpoint_writer *w, td_save_label *label, td_error *err)
+static td_status fill(checkpoint_writer *w, td_save_label *label, const td_value *image,
+                      td_error *err)
 {
-    TD_TRY(write_header(w, label, err));
+    TD_TRY(write_head(w, label, err));
+    TD_TRY(write_tail(w, image, err));
     for (size_t i = 0; i < w->count; i++)
         TD_TRY(write_tensor(w, &w->entries[i], err));
     label->bytes = (uint64_t)ftello(w->out);
-    TD_TRY(write_header(w, label, err));
+    TD_TRY(write_head(w, label, err));
     return fflush(w->out) == 0 && fsync(fileno(w->out)) == 0 ? TD_OK : td_file_fail(w->path, err);
 }
 
-static td_status write_file(checkpoint_writer *w, td_save_label *label, td_error *err)
+static td_status write_file(checkpoint_writer *w, td_save_label *label, const td_value *image,
+                            td_error *err)
 {
     int fd = open(w->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return td_file_fail(w->path, err);
     w->out = fdopen(fd, "w");
-    td_status status = w->out ? fill(w, label, err) : td_file_fail(w->path, err);
+    td_status status = w->out ? fill(w, label, image, err) : td_file_fail(w->path, err);
     if ((w->out ? fclose(w->out) : close(fd)) != 0 && status == TD_OK)
         status = td_file_fail(w->path, err);
     if (status != TD_OK)
@@ -311,15 +371,13 @@ td_status td_save_write(td_runtime *runtime, const char *path, td_save_label *la
     TD_AUTO_FREE char *chunk = td_allocate(TD_SAVE_CHUNK, 1);
     checkpoint_writer w = {runtime, path, abandoned, taken, reserved, .chunk = chunk};
     reserve_keys(&w, td_tree_find(image, "cells"));
-    json_t *manifest = td_manifest_encode(image, &(td_tensor_codec){note_tensor, .self = &w});
+    note_tensors(&w, image);
     td_status status = place_tensors(&w, err);
-    w.manifest = json_dumps(manifest, JSON_COMPACT);
-    json_decref(manifest);
     if (w.count)
         qsort(w.entries, w.count, sizeof(file_tensor), compare_entries);
 
     if (status == TD_OK)
-        status = write_file(&w, label, err);
+        status = write_file(&w, label, image, err);
     for (size_t i = 0; i < w.count; i++)
         free(w.entries[i].key);
     for (size_t i = 0; i < w.use_count; i++) {
@@ -329,6 +387,5 @@ td_status td_save_write(td_runtime *runtime, const char *path, td_save_label *la
     free(w.uses);
     free(w.aliases);
     free(w.entries);
-    free(w.manifest);
     return status;
 }

@@ -1,5 +1,6 @@
 """However a client fills a worker, max-memory bounds it: the answer is code 7, and it lives."""
 
+import json
 import os
 import random
 import resource
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from checkpoints import split_file, write_file
 from harness import wait_until
 from scripts import lua, lua_fails
 from wire import Wire, handle, stored
@@ -140,6 +142,7 @@ WAYS = {
         "local t = {}; for i = 1, count + 100 do t['k' .. i] = {i} end "
         "for i = 1, 1e5 do td.set('t' .. i, t) end"
     ),
+    "named tensors": script("for i = 1, 1e6 do td.set('t' .. i, td.ones(1)) end"),
     "lists of views": script(
         "local x = td.ones(count + 100); for i = 1, 1e5 do td.set('v' .. i, {x:unbind()}) end"
     ),
@@ -197,13 +200,22 @@ def empty(cluster, wire):
         wire.ask(drop={"handles": [handle(name) for name in names]})
 
 
-def test_a_worker_that_is_filled_in_every_way_refuses_and_lives(new_cluster):
-    cluster = new_cluster(1, *FLAGS, *OTHER_LIMITS)
+def cap_address_space(cluster):
     pid = cluster.pid("w0")
     assert cluster.ctl.value("call", "w0", "matmul", "[[2.0]]", "[[3.0]]") == [[6]]
     if not SANITIZED:
         cap = kernel_figure(pid, "VmSize") + 256 * MIB
         resource.prlimit(pid, resource.RLIMIT_AS, (cap, cap))
+    return pid
+
+
+def peak_of(pid):
+    return kernel_figure(pid, "VmHWM") - kernel_figure(pid, "RssFile")
+
+
+def test_a_worker_that_is_filled_in_every_way_refuses_and_lives(new_cluster):
+    cluster = new_cluster(1, *FLAGS, *OTHER_LIMITS)
+    pid = cap_address_space(cluster)
     rng = random.Random(SEED)
     for way in rng.sample(sorted(WAYS), len(WAYS)):
         with Wire(cluster) as wire:
@@ -212,8 +224,7 @@ def test_a_worker_that_is_filled_in_every_way_refuses_and_lives(new_cluster):
             assert cluster.status("w0")["up"], way
             empty(cluster, wire)
         cluster.assert_empty()
-        peak = kernel_figure(pid, "VmHWM") - kernel_figure(pid, "RssFile")
-        assert SANITIZED or peak < LIMIT + CONSTANT, way
+        assert SANITIZED or peak_of(pid) < LIMIT + CONSTANT, way
         whole = f"td.set('x', td.ones({LIMIT // 4 - 1024})); td.set('x', nil)"
         wait_until(
             lambda whole=whole: cluster.ctl.run("run", "w0", "-", stdin=whole).returncode == 0,
@@ -221,6 +232,79 @@ def test_a_worker_that_is_filled_in_every_way_refuses_and_lives(new_cluster):
         )
     if SANITIZED:
         pytest.skip("all passed, but a sanitizer's resident size and address space say nothing")
+
+
+def save_and_restore(cluster, pid, way):
+    """The bounds are those of docs/limits.md."""
+    ctl = cluster.ctl
+    names = [ref["key"] for ref in ctl.json("ls") if not ref["key"][0].isdigit()]
+    bookkeeping = cluster.status("w0")["refs"] << 10
+    Path(f"/proc/{pid}/clear_refs").write_text("5")  # resets the peak
+    saved = ctl.run("--json", "checkpoint", "full")
+    if saved.returncode == 7 and not names:
+        return  # waiting requests can leave no room for a checkpoint, until their client goes
+    assert saved.returncode == 0, saved.stderr
+    file_size = json.loads(saved.stdout)[0]["bytes"]
+    sources = file_size if way == "functions" else 0
+    assert SANITIZED or peak_of(pid) < LIMIT + CONSTANT + bookkeeping + sources, way
+    if way == "optimizer state":
+        cluster.drop_names()  # the tensors of both states must fit max-memory
+    ctl("restore", "full")
+    assert SANITIZED or peak_of(pid) < 2 * (LIMIT + CONSTANT + file_size) + bookkeeping, way
+    if way == "named strings":  # smaller values may leave holes
+        assert SANITIZED or kernel_figure(pid, "RssAnon") < LIMIT + CONSTANT
+    assert sorted(ref["key"] for ref in ctl.json("ls")) == sorted(names), way
+    assert ctl.value("call", "w0", "sum", "[1,2]") == 3, way
+
+
+def test_a_worker_that_is_filled_in_every_way_saves_and_restores(new_saving):
+    cluster = new_saving(1, *FLAGS, *OTHER_LIMITS)
+    ctl, pid = cluster.ctl, cap_address_space(cluster)
+    ctl("checkpoint", "empty")
+    rng = random.Random(SEED)
+    for way in rng.sample(sorted(WAYS), len(WAYS)):
+        with Wire(cluster) as wire:
+            assert WAYS[way](cluster, wire, rng)[0] == 7, way
+            save_and_restore(cluster, pid, way)
+        wait_until(lambda: ctl.run("restore", "empty").returncode == 0, f"a restore after {way}")
+        ctl("checkpoint", "full")
+        cluster.assert_empty()
+        assert SANITIZED or kernel_figure(pid, "RssAnon") < LIMIT + 24 * MIB, way
+
+
+def test_a_worker_that_kept_new_values_before_a_restore_does_so_after_it(new_saving):
+    cluster = new_saving(1, *FLAGS)
+    fill = "local n = 0; while n < 1e6 and pcall(td.set, 't' .. n, td.ones(1)) do n = n + 1 end "
+    lua(cluster.ctl, fill + "for i = n * 4 // 5, n - 1 do td.set('t' .. i, nil) end return n")
+    cluster.ctl("checkpoint", "most")
+    cluster.ctl("restore", "most")
+    lua(cluster.ctl, "for i = 1, 1000 do td.set('new' .. i, td.ones(1)) end")
+
+
+def test_the_state_of_a_much_larger_worker_is_refused(new_saving):
+    cluster = new_saving(1, *FLAGS)
+    cluster.ctl("put", "w0", "7", "--name", "x")
+    cluster.ctl("checkpoint", "t")
+    file = cluster.state / "w0" / "tags" / "t.safetensors"
+    header, data = split_file(file)
+    cell = {"names": ["x"], "value": [[[[[["a"]]]]]] * 1_000_000}
+    state = {"cells": [cell], "functions": {}, "instances": []}
+    header["__metadata__"]["tensord.state"] = json.dumps(state, separators=(",", ":"))
+    write_file(file, header, data)
+    assert "(max-memory)" in cluster.ctl.fails(7, "restore", "t")
+    assert cluster.ctl.value("call", "w0", "add", "w0:x", 1) == 8
+
+
+@pytest.mark.parametrize(("character", "count"), [("x", 101), ('"', 26)])
+def test_what_no_header_can_hold_is_refused_without_a_copy(new_saving, character, count):
+    """Quotes are escaped twice, so their size shows only while they are written."""
+    cluster = new_saving(1)
+    lua(cluster.ctl, f"for i = 1, {count} do td.set('s' .. i, ('{character}'):rep(1e6)) end")
+    before = peak_of(cluster.pid("w0"))
+    assert "bytes of a header" in cluster.ctl.fails(7, "checkpoint")
+    assert SANITIZED or peak_of(cluster.pid("w0")) < before + 16 * MIB
+    assert not (cluster.state / "w0" / "draft").exists()
+    cluster.drop_names()
 
 
 FILL = """
