@@ -69,7 +69,7 @@ static void convolve_back_backward(td_scope *s, const td_application *app, td_gr
 
 /* A call of any of the public ops. */
 typedef struct call {
-    int dims; /* 1 or 2 */
+    int dims; /* 1, 2 or 3 */
     bool transposed;
     td_tensor *input, *weight, *bias;
     const td_arg *stride, *padding, *dilation, *output_padding;
@@ -150,70 +150,113 @@ static void fit_transposed(td_scope *s, const call *c, int i, td_axis *axis)
                    TD_SHAPE(c->input), TD_SHAPE(c->weight), axis->padding, axis->size);
 }
 
-/* One dimension is taken as two, with an image of one row. */
-static td_window read_window(td_scope *s, const call *c)
+static td_axis read_axis(td_scope *s, const call *c, int i)
 {
-    td_window window = {
-        .axes[0] = {.size = 1, .count = 1, .kernel = 1, .stride = 1, .dilation = 1}};
     td_arg kernel = td_ints((size_t)c->dims, c->weight->shape + 2);
-    for (int i = 0; i < c->dims; i++) {
-        td_axis *axis = &window.axes[2 - c->dims + i];
-        axis->size = td_axis_size(s, c->input, c->input->rank - c->dims + i);
-        axis->kernel = td_axis_setting(s, "the kernel's size", &kernel, i, 1);
-        axis->stride = td_axis_setting(s, "stride", c->stride, i, 1);
-        axis->dilation = td_axis_setting(s, "dilation", c->dilation, i, 1);
-        (c->transposed ? fit_transposed : fit_forward)(s, c, i, axis);
-    }
-    return window;
+    td_axis axis = {.size = td_axis_size(s, c->input, c->input->rank - c->dims + i)};
+    axis.kernel = td_axis_setting(s, "the kernel's size", &kernel, i, 1);
+    axis.stride = td_axis_setting(s, "stride", c->stride, i, 1);
+    axis.dilation = td_axis_setting(s, "dilation", c->dilation, i, 1);
+    (c->transposed ? fit_transposed : fit_forward)(s, c, i, &axis);
+    return axis;
+}
+
+static td_tensor *convolve_planes(td_scope *s, const call *c, td_tensor *x, td_tensor *weight,
+                                  td_tensor *bias, const td_axis axes[2])
+{
+    td_window window = {.axes = {axes[0], axes[1]}};
+    return td_do(s, c->transposed ? "convolve_back" : "convolve", x, weight, bias,
+                 td_window_arg(&window), c->groups);
+}
+
+/* For each window along the depth, channel and tap: its plane among the padded [channels,depth]. */
+static td_tensor *plane_positions(td_scope *s, const td_axis *depth, int64_t channels,
+                                  td_device device)
+{
+    td_tensor *firsts =
+        td_mul(s, td_do(s, "arange", channels, TD_KEY("device", device)), td_axis_extent(depth));
+    td_tensor *taps = td_do(s, "unsqueeze", td_axis_taps(s, depth, device), 1);
+    return td_do(s, "flatten", td_add(s, td_do(s, "unsqueeze", firsts, 1), taps));
+}
+
+/* Volumes are convolved as planes: the windows along the depth join the batch, and their taps join
+ * the channels. */
+static td_tensor *convolve_volumes(td_scope *s, const call *c, td_tensor *x, td_tensor *weight,
+                                   td_tensor *bias, const td_axis axes[3])
+{
+    int64_t batch = x->shape[0];
+    td_tensor *positions = plane_positions(s, &axes[0], x->shape[1], x->device);
+    x = td_do(s, "flatten", td_axes_pad(s, x, 2, 1, axes), 1, 2);
+    x = td_do(s, "index_select", x, 1, positions);
+    x = td_do(s, "flatten", td_do(s, "unflatten", x, 1, TD_INTS(axes[0].count, -1)), 0, 1);
+    x = convolve_planes(s, c, x, td_do(s, "flatten", weight, 1, 2), bias, axes + 1);
+    return td_swapped(s, td_do(s, "unflatten", x, 0, TD_INTS(batch, axes[0].count)), 1, 2);
+}
+
+/* The transpose of each of those steps, from the last to the first. */
+static td_tensor *spread_volumes(td_scope *s, const call *c, td_tensor *x, td_tensor *weight,
+                                 td_tensor *bias, const td_axis axes[3])
+{
+    int64_t batch = x->shape[0], channels = weight->shape[1] * c->groups;
+    x = td_do(s, "flatten", td_swapped(s, x, 1, 2), 0, 1);
+    x = convolve_planes(s, c, x, td_do(s, "flatten", weight, 1, 2), NULL, axes + 1);
+    x = td_do(s, "flatten", td_do(s, "unflatten", x, 0, TD_INTS(batch, axes[0].count)), 1, 2);
+    x = td_add_at(s, TD_INTS(batch, channels, td_axis_extent(&axes[0]), axes[1].size, axes[2].size),
+                  1, plane_positions(s, &axes[0], channels, x->device), x);
+    x = td_axes_crop(s, x, 2, 1, axes);
+    return bias ? td_add(s, x, td_reshaped(s, bias, TD_INTS(channels, 1, 1, 1))) : x;
 }
 
 static td_tensor *convolve(td_scope *s, const call *c)
 {
     if (!check_tensors(s, c))
         return &s->placeholder;
-    td_window window = read_window(s, c);
+    /* One dimension is taken as two, with an image of one row. */
+    td_axis axes[3] = {[1] = td_axis_unchanged(1)};
+    for (int i = 0; i < c->dims; i++)
+        axes[3 - c->dims + i] = read_axis(s, c, i);
     bool batched = c->input->rank == c->dims + 2;
     td_tensor *x = td_widen(s, c->input), *weight = td_widen(s, c->weight);
+    td_tensor *bias = td_widen(s, c->bias);
     if (!batched)
         x = td_do(s, "unsqueeze", x, 0);
     if (c->dims == 1) {
         x = td_do(s, "unsqueeze", x, 2);
         weight = td_do(s, "unsqueeze", weight, 2);
     }
-    x = td_do(s, c->transposed ? "convolve_back" : "convolve", x, weight, td_widen(s, c->bias),
-              td_window_arg(&window), c->groups);
+    if (td_failed(s))
+        return &s->placeholder;
+    if (c->dims == 3)
+        x = (c->transposed ? spread_volumes : convolve_volumes)(s, c, x, weight, bias, axes);
+    else
+        x = convolve_planes(s, c, x, weight, bias, axes + 1);
     if (c->dims == 1)
         x = td_do(s, "squeeze", x, 2);
     return td_cast(s, batched ? x : td_do(s, "squeeze", x, 0), c->input->dtype);
 }
 
-static td_tensor *convolve_plainly(td_scope *s, const td_arg *a, int dims)
-{
-    return convolve(s, &(call){dims, false, a[0].tensor, a[1].tensor, a[2].tensor, .stride = &a[3],
-                               .padding = &a[4], .dilation = &a[5], .groups = a[6].integer});
-}
-
-static td_tensor *conv1d(td_scope *s, td_application *app)
-{
-    return convolve_plainly(s, app->args, 1);
-}
-
-static td_tensor *conv2d(td_scope *s, td_application *app)
-{
-    return convolve_plainly(s, app->args, 2);
-}
-
-static td_tensor *conv_transpose2d(td_scope *s, td_application *app)
+static td_tensor *conv(td_scope *s, td_application *app)
 {
     const td_arg *a = app->args;
-    return convolve(s, &(call){2, true, a[0].tensor, a[1].tensor, a[2].tensor, .stride = &a[3],
-                               .padding = &a[4], .output_padding = &a[5], .groups = a[6].integer,
-                               .dilation = &a[7]});
+    return convolve(s, &(call){td_dims_of(app), false, a[0].tensor, a[1].tensor, a[2].tensor,
+                               .stride = &a[3], .padding = &a[4], .dilation = &a[5],
+                               .groups = a[6].integer});
+}
+
+static td_tensor *conv_transpose(td_scope *s, td_application *app)
+{
+    const td_arg *a = app->args;
+    return convolve(s, &(call){td_dims_of(app), true, a[0].tensor, a[1].tensor, a[2].tensor,
+                               .stride = &a[3], .padding = &a[4], .output_padding = &a[5],
+                               .groups = a[6].integer, .dilation = &a[7]});
 }
 
 #define TENSORS "(Tensor input, Tensor weight, Tensor? bias=None, "
 #define SCHEMA(ints, padding) \
     TENSORS ints " stride=1, " padding ", " ints " dilation=1, int groups=1) -> Tensor"
+#define TRANSPOSED(ints)                                                                         \
+    TENSORS ints " stride=1, " ints " padding=0, " ints " output_padding=0, int groups=1, " ints \
+                 " dilation=1) -> Tensor"
 #define PRIMITIVE(first, second) \
     "(Tensor " first ", Tensor " second ", Tensor? bias, int[] window, int groups) -> Tensor"
 
@@ -221,30 +264,51 @@ static const td_op ops[] = {
     {.name = "conv1d",
      .schema = SCHEMA("int[1]", "int[1] padding=0"),
      .summary = "Convolves signals of shape [batch,channels,length] with a bank of filters.",
-     .compose = conv1d,
+     TD_IN_DIMS(conv, 1),
      .samples = "f[2,2,5] f[3,2,2] f[3]; f[4,7] f[2,2,2] null 2 1 2 2"},
     {.name = "conv1d",
      .schema = SCHEMA("int[1]", "str padding='valid'"),
-     .compose = conv1d,
+     TD_IN_DIMS(conv, 1),
      .samples = "f[1,2,4] f[2,2,2] padding=same; f[2,4] f[1,2,3] padding=valid"},
     {.name = "conv2d",
      .schema = SCHEMA("int[2]", "int[2] padding=0"),
      .summary = "Convolves images of shape [batch,channels,height,width] with a bank of filters.",
-     .compose = conv2d,
+     TD_IN_DIMS(conv, 2),
      .samples =
          "f[2,2,3,3] f[2,2,3,3] f[2] padding=1; f[2,5,4] f[4,1,2,2] null [2,1] [1,0] [1,2] 2;"
          "f[2,3,2,2] f[2,3,1,1] f[2]; f[0,1,3,3] f[2,1,2,2] f[2]"},
     {.name = "conv2d",
      .schema = SCHEMA("int[2]", "str padding='valid'"),
-     .compose = conv2d,
+     TD_IN_DIMS(conv, 2),
      .samples = "f[1,1,3,4] f[2,1,2,3] padding=same dilation=[1,2]"},
+    {.name = "conv3d",
+     .schema = SCHEMA("int[3]", "int[3] padding=0"),
+     .summary = "Convolves volumes of shape [batch,channels,depth,height,width].",
+     TD_IN_DIMS(conv, 3),
+     .samples =
+         "f[2,2,3,2,2] f[2,2,2,1,2] f[2]; f[2,5,2,2] f[4,1,2,2,1] null [2,1,1] [1,0,1] [2,1,1] 2;"
+         "f[0,1,2,2,2] f[1,1,1,1,1]"},
+    {.name = "conv3d",
+     .schema = SCHEMA("int[3]", "str padding='valid'"),
+     TD_IN_DIMS(conv, 3),
+     .samples = "f[1,1,3,2,2] f[2,1,2,2,1] padding=same"},
+    {.name = "conv_transpose1d",
+     .schema = TRANSPOSED("int[1]"),
+     .summary = "The transpose of conv1d.",
+     TD_IN_DIMS(conv_transpose, 1),
+     .samples = "f[2,2,3] f[2,3,2] f[3]; f[2,3] f[2,2,3] f[4] 2 1 1 2 2"},
     {.name = "conv_transpose2d",
-     .schema = TENSORS "int[2] stride=1, int[2] padding=0, int[2] output_padding=0, int groups=1, "
-                       "int[2] dilation=1) -> Tensor",
+     .schema = TRANSPOSED("int[2]"),
      .summary = "The transpose of conv2d, which spreads each input value over a window.",
-     .compose = conv_transpose2d,
+     TD_IN_DIMS(conv_transpose, 2),
      .samples = "f[2,2,2,3] f[2,3,2,2] f[3]; f[2,3,2] f[2,2,2,3] f[4] 2 1 [1,0] 2 [1,2];"
                 "f[1,2,2,2] f[2,3,1,1] f[3]"},
+    {.name = "conv_transpose3d",
+     .schema = TRANSPOSED("int[3]"),
+     .summary = "The transpose of conv3d.",
+     TD_IN_DIMS(conv_transpose, 3),
+     .samples = "f[2,2,2,1,2] f[2,1,2,2,1] f[1]; f[2,2,2,1] f[2,2,3,1,2] f[4] 2 [1,0,0] [1,0,1] 2;"
+                "f[0,1,2,1,1] f[1,1,2,1,1]"},
     /* These take 4 dimensions of float32, float64 or int64, and a td_window. */
     {.name = "convolve",
      .schema = PRIMITIVE("image", "weight"),

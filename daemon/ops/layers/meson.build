@@ -29,10 +29,14 @@ ops_sources += files(
   'einsum.c',
   'equation.c',
   'gemm.c',
+  'interpolation.c',
   'losses.c',
   'norms.c',
+  'patches.c',
   'pooling.c',
   'products.c',
+  'recurrent.c',
+  'sampling.c',
   'window.c',
 )
 ops_simd_sources += files('planes.c', 'rows.c', 'vectors.c')

@@ -171,25 +171,67 @@ static td_tensor *batch_norm(td_scope *s, td_application *app)
                          input);
 }
 
-static td_tensor *batch_norm_stats(td_scope *s, td_application *app)
+/* Moves the running statistics towards the batch's. With `by_instance`, those are the means of each
+ * example's own. */
+static void yield_running(td_scope *s, td_application *app, bool empty, bool by_instance)
 {
     static const char *const names[] = {"running_mean", "running_var"};
     static const char *const statistics[] = {"mean", "var"};
-    td_tensor *input = app->args[0].tensor;
+    td_tensor *input = app->args[0].tensor, *x = by_channel(s, input);
     double momentum = app->args[3].real;
-    if (!check_channels(s, input))
-        return NULL;
-    bool empty = sample_size(s, input) == 0;
-    td_tensor *x = by_channel(s, input);
     for (size_t i = 0; i < TD_COUNT(names); i++) {
         td_tensor *old = app->args[1 + i].tensor;
         td_tensor *running = parameter(s, names[i], old, input, TD_INTS(input->shape[1]));
         if (!empty) {
-            td_tensor *batch = td_do(s, statistics[i], x, TD_KEY("dim", TD_INTS(0, 2)));
+            td_tensor *batch = by_instance
+                                   ? td_do(s, "mean", td_do(s, statistics[i], x, TD_INTS(2)), 0)
+                                   : td_do(s, statistics[i], x, TD_KEY("dim", TD_INTS(0, 2)));
             running = td_add(s, td_mul(s, running, 1 - momentum), td_mul(s, batch, momentum));
         }
         td_yield(s, app, td_cast(s, running, old->dtype));
     }
+}
+
+static td_tensor *batch_norm_stats(td_scope *s, td_application *app)
+{
+    td_tensor *input = app->args[0].tensor;
+    if (check_channels(s, input))
+        yield_running(s, app, sample_size(s, input) == 0, false);
+    return NULL;
+}
+
+static bool check_instances(td_scope *s, const td_tensor *input)
+{
+    return check_channels(s, input) &&
+           TD_CHECK(s, td_span(input, 2, input->rank) != 1,
+                    "input %s has only one value in each channel of an example", TD_SHAPE(input));
+}
+
+static td_tensor *instance_norm(td_scope *s, td_application *app)
+{
+    const td_arg *a = app->args;
+    td_tensor *input = a[0].tensor;
+    if (!a[5].integer) {
+        TD_REQUIRE(s, a[1].tensor && a[2].tensor,
+                   "use_input_stats=false needs running_mean and running_var");
+        return td_do(s, "batch_norm", input, a[1], a[2], a[3], a[4], TD_KEY("eps", a[7]));
+    }
+    if (!check_instances(s, input))
+        return &s->placeholder;
+    per_channel(s, "running_mean", a[1].tensor, input);
+    per_channel(s, "running_var", a[2].tensor, input);
+    td_tensor *weight = per_channel(s, "weight", a[3].tensor, input);
+    td_tensor *bias = per_channel(s, "bias", a[4].tensor, input);
+    td_tensor *x = standardize(s, by_channel(s, input), td_span(input, 0, 2),
+                               td_span(input, 2, input->rank), a[7].real);
+    return affine_result(s, x, weight, bias, input);
+}
+
+static td_tensor *instance_norm_stats(td_scope *s, td_application *app)
+{
+    td_tensor *input = app->args[0].tensor;
+    if (check_instances(s, input))
+        yield_running(s, app, input->count == 0, true);
     return NULL;
 }
 
@@ -267,6 +309,24 @@ static const td_op ops[] = {
      .constant = true,
      .work = td_work_inputs,
      .samples = "F[2,3,2] F[3] P[3]; F[4,2] F[2] P[2] 0.5; F[0,2] F[2] P[2]"},
+    {.name = "instance_norm",
+     .schema = "(Tensor input, Tensor? running_mean=None, Tensor? running_var=None, "
+               "Tensor? weight=None, Tensor? bias=None, bool use_input_stats=True, "
+               "float momentum=0.1, float eps=1e-05) -> Tensor",
+     .summary = "Normalises each channel of each example by its own statistics, or by the running "
+                "ones; instance_norm_stats gives the new running ones.",
+     .compose = instance_norm,
+     .work = td_work_inputs,
+     .samples =
+         "f[2,2,5]; f[1,2,2,3] null null f[2] f[2] eps=0.5; f[2,2,1] F[2] P[2] f[2] null false"},
+    {.name = "instance_norm_stats",
+     .schema = "(Tensor input, Tensor running_mean, Tensor running_var, float momentum=0.1) "
+               "-> (Tensor running_mean, Tensor running_var)",
+     .summary = "The running mean and variance of instance_norm after training on this batch.",
+     .compose = instance_norm_stats,
+     .constant = true,
+     .work = td_work_inputs,
+     .samples = "F[2,3,2] F[3] P[3]; F[0,2,2] F[2] P[2] 0.5"},
     {.name = "normalize",
      .schema = "(Tensor input, float p=2.0, int[]? dim=1, float eps=1e-12) -> Tensor",
      .summary = "Divides the vectors along a dimension by their norms.",

@@ -6,6 +6,20 @@
 #include "daemon/ops/layers/axis.h"
 #include "daemon/ops/op.h"
 
+/* In a descriptor: a composition that serves one, two or three dimensions. */
+#define TD_IN_DIMS(rule, dims) .compose = (rule), .data = (&(const int){dims})
+
+static inline int td_dims_of(const td_application *app)
+{
+    return *(const int *)app->op->data;
+}
+
+/* An axis along which each element is a window of its own. */
+static inline td_axis td_axis_unchanged(int64_t size)
+{
+    return (td_axis){.size = size, .count = size, .kernel = 1, .stride = 1, .dilation = 1};
+}
+
 /* It travels between ops as a list of ints. */
 typedef union td_window {
     td_axis axes[2]; /* down, then across */
@@ -40,3 +54,25 @@ int64_t td_axis_size(td_scope *s, const td_tensor *x, int dim);
 /* Sets `count` to the windows that fit the padded image, and returns whether there are any. With
  * `ceil`, the last may hang over the end. */
 bool td_axis_fit(td_axis *axis, bool ceil);
+
+/* The rest is for compositions, which pick the taps out of an image that they have padded. */
+
+/* The size of the padded image, up to the last tap if that hangs over its end. */
+static inline int64_t td_axis_extent(const td_axis *axis)
+{
+    return TD_MAX(axis->size + axis->padding,
+                  (axis->count - 1) * axis->stride + td_axis_reach(axis));
+}
+
+/* The position of each tap in the padded image, as [windows,taps]. */
+td_tensor *td_axis_taps(td_scope *s, const td_axis *axis, td_device device);
+
+/* Pads with zeros the `count` dimensions from `first` on, each to its axis's extent. */
+td_tensor *td_axes_pad(td_scope *s, td_tensor *x, int first, int count, const td_axis *axes);
+
+/* Takes that padding off again. */
+td_tensor *td_axes_crop(td_scope *s, td_tensor *x, int first, int count, const td_axis *axes);
+
+/* Zeros of that shape, with `source` added at `positions` in the dimensions `first` and `first + 1`
+ * taken as one. */
+td_tensor *td_add_at(td_scope *s, td_arg shape, int first, td_tensor *positions, td_tensor *source);

@@ -7,9 +7,15 @@
 #define ENDLESS " float32:[" TERA "]{*}"
 #define SQUARE(dtype, side) " " dtype ":[" side "," side "]{?}"
 #define IMAGE " float32:[1,1,4096,4096]{?}"
+#define VOLUME " float32:[1,1,1,4096,4096]{?}"
+#define SIGNAL " float32:[1,1,8000000]{?}"
 #define FEATURES " float32:[1,1,2049,2049]{?}"
 #define FILTER " float32:[1,1,2048,2048]{?}"
 #define WINDOW " [4096,2049,2048,1,0,1,4096,2049,2048,1,0,1]"
+#define SEQUENCE " float32:[16384,1,1]{*}"
+#define STATE " float32:[1,1,2048]{*}"
+#define RECURRENCE(rows) \
+    " float32:[" rows ",1]{*},float32:[" rows ",2048]{*} false 1 0 false false false"
 #define SCATTERED " float32:[2]{*} 0 int64:[" TERA "]{*}" ENDLESS
 
 /* Calls that would take minutes or more, and touch little memory. A derivative is made of
@@ -50,6 +56,9 @@ static const char *const long_calls[] = {
     "conv1d float32:[1,1,8000000]{?} float32:[1,1,4000000]{?}",
     "conv2d" IMAGE FILTER,
     "conv_transpose2d" FEATURES FILTER,
+    "conv3d" VOLUME " float32:[1,1,1,2048,2048]{?}",
+    "conv_transpose1d float32:[1,1,4000000]{?} float32:[1,1,4000000]{?}",
+    "conv_transpose3d float32:[1,1,1,2049,2049]{?} float32:[1,1,1,2048,2048]{?}",
     "convolve" IMAGE FILTER " null" WINDOW " 1",
     "convolve_back" FEATURES FILTER " null" WINDOW " 1",
     "convolve_weight" IMAGE FEATURES " null" WINDOW " 1",
@@ -57,6 +66,15 @@ static const char *const long_calls[] = {
     "max_pool2d float32:[1,1,8000000]{?} [1,4000000] 1",
     "avg_pool2d" IMAGE " 2048 1",
     "adaptive_avg_pool2d float32:[1,8000000,1]{?} [1,8000000]",
+    "max_pool1d" SIGNAL " 4000000 1",
+    "max_pool3d" VOLUME " [1,2048,2048] 1",
+    "avg_pool1d" SIGNAL " 4000000 1",
+    "avg_pool3d" VOLUME " [1,2048,2048] 1",
+    "adaptive_avg_pool3d float32:[1,1,8000000,1]{?} [1,1,8000000]",
+    "lstm" SEQUENCE STATE ",float32:[1,1,2048]{*}" RECURRENCE("8192"),
+    "gru" SEQUENCE STATE RECURRENCE("6144"),
+    "rnn_tanh" SEQUENCE STATE RECURRENCE("2048"),
+    "rnn_relu" SEQUENCE STATE RECURRENCE("2048"),
     "window_max" IMAGE WINDOW,
     "window_mean" IMAGE WINDOW " true 0",
     "window_mean_backward" FEATURES WINDOW " true 0",
@@ -70,6 +88,11 @@ static const char views[] =
 /* These take a few passes over as many elements as they need memory for, and otherwise only call
  * the ops above. They stop between the pieces of td_parallel_for(), or as `undivided_calls` do. */
 static const char bounded_by_memory[] =
+    "adaptive_avg_pool1d adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d affine_grid "
+    "celu feature_dropout fold glu grid_sample gru_cell hardsigmoid hardswish hardtanh "
+    "instance_norm instance_norm_stats interpolate logsigmoid lstm_cell mish pixel_shuffle "
+    "pixel_unshuffle prelu relu6 rnn_relu_cell rnn_tanh_cell scaled_elu selu sloped_relu softsign "
+    "threshold unfold unfold_dim "
     "abs acos add addcdiv addcmul arange argsort asin atan atan2 batch_norm batch_norm_stats "
     "binary_cross_entropy binary_cross_entropy_with_logits binary_entropy bitwise_and "
     "bitwise_not bitwise_or bitwise_xor cat ceil clamp class_loss class_loss_backward clone "
