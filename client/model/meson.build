@@ -1,5 +1,13 @@
 model_sources = files(
   'model.c',
+  'place/blocks.c',
+  'place/cuts.c',
+  'place/instructions.c',
+  'place/place.c',
+  'place/sequence.c',
+  'place/stages.c',
+  'place/ties.c',
+  'place/work.c',
 )
 
 model_needs = [common_dep, formats_dep]

@@ -12,6 +12,7 @@ test_dep = declare_dependency(
 subdir('common')
 subdir('formats')
 subdir('client')
+subdir('place')
 subdir('tensor')
 subdir('ops')
 subdir('autograd')

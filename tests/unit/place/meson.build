@@ -1,0 +1,10 @@
+test(
+  'place',
+  executable(
+    'test_place',
+    'cuts.c',
+    'fixture.c',
+    dependencies: [test_dep, model_dep],
+  ),
+  timeout: 120,
+)
