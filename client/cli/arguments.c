@@ -211,8 +211,8 @@ static bool names_value(const td_job *job, const char *word)
 /* Strings such as einsum's have commas too, and so may a file's name. */
 static bool starts_list(const td_job *job, const char *word, const char *first)
 {
-    if (word[0] == '@')
-        return access(word + 1, F_OK) != 0;
+    if (first[0] == '@')
+        return word[0] != '@' || access(word + 1, F_OK) != 0;
     return first[0] == '[' || names_value(job, first);
 }
 
@@ -252,7 +252,12 @@ static char **python_items(const td_job *job, const char *word, size_t *count)
 static char **bare_items(const td_job *job, const char *word, size_t *count)
 {
     TD_AUTO_FREE char **items = strchr(word, ',') ? td_split_commas(word, true, count) : NULL;
-    return items && *count > 1 && starts_list(job, word, items[0]) ? TD_TAKE(items) : NULL;
+    if (!items || *count < 2)
+        return NULL;
+    size_t first = 0;
+    while (first + 1 < *count && td_literal_classify(items[first]) == TD_LITERAL_NULL)
+        first++;
+    return starts_list(job, word, items[first]) ? TD_TAKE(items) : NULL;
 }
 
 td_status td_argument_add(td_job *job, tensord_args *args, const char *key, const char *word,

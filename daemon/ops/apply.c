@@ -54,6 +54,8 @@ static void check_arguments(td_scope *s, td_application *app)
         size_t count = td_arg_tensors(arg, &tensors);
         for (size_t i = 0; i < count; i++) {
             const td_tensor *tensor = tensors[i];
+            if (!tensor)
+                continue;
             if (!tensor->storage)
                 td_scope_fail(s, TD_FAILED, "a derivative reads a tensor that was not saved");
             check_dtype(s, app->op, tensor->dtype);

@@ -51,6 +51,17 @@ static bool accepts_ints(const fitting *f, const td_parameter *parameter, const 
     return parameter->length == 0 || count <= 1 || count == parameter->length;
 }
 
+/* Nested numbers could be one tensor of indices or several, so they are refused. */
+static bool accepts_tensors(const td_parameter *parameter, const td_arg *arg)
+{
+    if (arg->kind == TD_ARG_TENSOR)
+        return !parameter->optional_items || arg->tensor->role != TD_ROLE_LITERAL;
+    bool fits = arg->kind == TD_ARG_TENSORS;
+    for (size_t i = 0; fits && i < arg->count; i++)
+        fits = arg->tensors[i] || parameter->optional_items;
+    return fits;
+}
+
 static bool accepts(const fitting *f, const td_parameter *parameter, const td_arg *arg)
 {
     bool is_string = arg->kind == TD_ARG_STRING;
@@ -58,7 +69,7 @@ static bool accepts(const fitting *f, const td_parameter *parameter, const td_ar
         return parameter->optional;
     switch (parameter->type) {
     case TD_TYPE_TENSORS:
-        return arg->kind == TD_ARG_TENSORS || arg->kind == TD_ARG_TENSOR;
+        return accepts_tensors(parameter, arg);
     case TD_TYPE_SCALAR:
     case TD_TYPE_FLOAT:
         return td_arg_is_number(arg) || holds_number(f, arg);

@@ -111,6 +111,9 @@ static td_arg adopt_list(td_call *call, const char *name, const td_value *list)
     td_tensor **tensors = td_scope_allocate(s, list->count, sizeof(td_tensor *));
     for (size_t i = 0; i < list->count; i++) {
         const td_value *item = &list->items[i];
+        tensors[i] = NULL;
+        if (item->kind == TD_VALUE_NONE && numbers == 0)
+            continue;
         if (!TD_CHECK(s, item->kind == TD_VALUE_TENSOR || item->kind == TD_VALUE_LITERAL,
                       "a list must hold only tensors or only numbers, and item %zu does not fit",
                       i))
@@ -165,26 +168,15 @@ static void apply_defaults(td_call *call)
 static const char *usual_name(const char *name)
 {
     static const char *const names[][2] = {
-        {"absolute", "abs"},
-        {"argwhere", "nonzero"},
-        {"clip", "clamp"},
-        {"concat", "cat"},
-        {"concatenate", "cat"},
-        {"divide", "div"},
-        {"double", "to"},
-        {"expand_as", "expand"},
-        {"float", "to"},
-        {"half", "to"},
-        {"long", "to"},
-        {"movedim", "permute"},
-        {"multiply", "mul"},
-        {"negative", "neg"},
-        {"normal", "randn"},
-        {"subtract", "sub"},
-        {"swapaxes", "transpose"},
-        {"tile", "repeat"},
-        {"true_divide", "div"},
-        {"type_as", "to"},
+        {"absolute", "abs"},     {"argwhere", "nonzero"},
+        {"clip", "clamp"},       {"concat", "cat"},
+        {"concatenate", "cat"},  {"divide", "div"},
+        {"double", "to"},        {"float", "to"},
+        {"half", "to"},          {"long", "to"},
+        {"moveaxis", "movedim"}, {"multiply", "mul"},
+        {"negative", "neg"},     {"normal", "randn"},
+        {"subtract", "sub"},     {"swapaxes", "transpose"},
+        {"true_divide", "div"},  {"type_as", "to"},
         {"view_as", "view"},
     };
     const char *dot = strrchr(name, '.');
@@ -288,10 +280,12 @@ static void settle_arguments(td_call *call)
     for (size_t p = 0; p < call->schema->count; p++) {
         td_tensor *const *tensors;
         size_t count = td_arg_tensors(&call->args[p], &tensors);
+        const td_parameter *parameter = &call->schema->parameters[p];
+        td_type type = parameter->optional_items ? TD_TYPE_LONG_TENSOR : parameter->type;
         /* The lists are the call's own. */
         for (size_t i = 0; i < count; i++)
-            ((td_tensor **)tensors)[i] =
-                resolve(call, tensors[i], call->schema->parameters[p].type);
+            if (tensors[i])
+                ((td_tensor **)tensors)[i] = resolve(call, tensors[i], type);
     }
 }
 

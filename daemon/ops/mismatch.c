@@ -12,7 +12,7 @@ static const char *describe_type(const td_parameter *parameter)
     case TD_TYPE_OPERAND:
         return "a tensor or a number";
     case TD_TYPE_TENSORS:
-        return "a list of tensors";
+        return parameter->optional_items ? "a list of tensors and nulls" : "a list of tensors";
     case TD_TYPE_SCALAR:
     case TD_TYPE_FLOAT:
         return "a number";
@@ -33,6 +33,14 @@ static const char *describe_type(const td_parameter *parameter)
     default:
         return "a tensor";
     }
+}
+
+static bool has_null(const td_arg *list)
+{
+    bool found = list->kind == TD_ARG_SOME_INTS;
+    for (size_t i = 0; list->kind == TD_ARG_TENSORS && i < list->count; i++)
+        found |= !list->tensors[i];
+    return found;
 }
 
 static char *describe_arg(const td_scope *s, const td_arg *arg)
@@ -62,9 +70,9 @@ static char *describe_arg(const td_scope *s, const td_arg *arg)
         return td_strdup(td_dtype_name(arg->dtype));
     case TD_ARG_DEVICE:
         return td_strdup(td_device_text(arg->device).text);
-    case TD_ARG_SOME_INTS:
-        return td_format("a list of %zu with a null", arg->count);
     default:
+        if (has_null(arg))
+            return td_format("a list of %zu with a null", arg->count);
         return td_format("a list of %zu %s", arg->count,
                          arg->kind == TD_ARG_TENSORS ? "tensors" : "numbers");
     }

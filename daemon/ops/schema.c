@@ -40,9 +40,10 @@ static bool parse_type(char *word, td_parameter *parameter)
     parameter->variadic = cut_suffix(word, "...");
     if (parameter->variadic)
         memcpy(word + strlen(word), "[]", sizeof "[]");
-    parameter->optional_items = strncmp(word, "int?[", 5) == 0;
-    if (parameter->optional_items)
-        memmove(word + 3, word + 4, strlen(word + 3));
+    char *mark = strstr(word, "?[");
+    parameter->optional_items = mark != NULL;
+    if (mark)
+        memmove(mark, mark + 1, strlen(mark));
     if (strncmp(word, "int[", 4) == 0 && word[4] != ']') {
         parameter->length = strtoul(word + 4, NULL, 10);
         memcpy(word + 4, "]", sizeof "]");

@@ -4,6 +4,8 @@
  *   LongTensor, BoolTensor  the same, but a literal keeps its dtype whatever the call's `dtype`
  *   Tensor|Scalar           the same, but a bare number stays weak in dtype promotion
  *   Tensor[]                a list, or one tensor as a list of one
+ *   Tensor?[]               indices: the same, but an item may be NULL, and literals are as in
+ *                           LongTensor; only for compositions
  *   Scalar                  a bool, an int or a float, which keeps its kind
  *   int, float, bool, str, dtype, Device
  *   int[], float[]          a list, or one number as a list of one

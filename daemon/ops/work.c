@@ -28,7 +28,7 @@ int64_t td_work_inputs(const td_application *app)
         for (size_t i = td_arg_tensors(&app->args[p], &tensors); i-- > 0;) {
             /* Reducing an empty tensor can give a large one, so a size of 0 counts as 1. */
             int64_t count = 1;
-            for (int d = 0; d < tensors[i]->rank; d++)
+            for (int d = 0; tensors[i] && d < tensors[i]->rank; d++)
                 count *= TD_MAX(tensors[i]->shape[d], 1);
             work = td_work_add(work, count);
         }

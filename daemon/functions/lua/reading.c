@@ -68,8 +68,29 @@ bool td_lua_has_keywords(lua_State *L, int index)
     lua_pushnil(L);
     if (!lua_next(L, index))
         return false;
+    bool named = lua_type(L, -2) == LUA_TSTRING;
     lua_pop(L, 2);
-    return true;
+    return named;
+}
+
+/* An argument's list may have a few gaps, which stand for null, as in x:index({nil, columns}).
+ * Gives the length of such a list, and 0 for any other table. */
+static size_t length_with_gaps(lua_State *L, int index)
+{
+    if (luaL_getmetafield(L, index, "__mode") != LUA_TNIL) {
+        lua_pop(L, 1);
+        return 0;
+    }
+    lua_Integer count = 0, last = 0;
+    for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1), count++) {
+        lua_Integer place = lua_isinteger(L, -2) ? lua_tointeger(L, -2) : 0;
+        if (place < 1) {
+            lua_pop(L, 2);
+            return 0;
+        }
+        last = TD_MAX(last, place);
+    }
+    return last - count <= TD_MAX_RANK ? (size_t)last : 0;
 }
 
 static char *copy_text(reader *r, const char *text)
@@ -106,8 +127,8 @@ static bool read_items(reader *r, int index, int depth, td_value *list)
         td_lua_fail(L, TD_LIMIT, "tables are nested more than %d deep, or one contains itself",
                     TD_MAX_VALUE_DEPTH);
     luaL_checkstack(L, 6, NULL);
-    size_t count = 0;
-    const char **keys = td_lua_table_keys(L, index, &count);
+    size_t count = r->reading == TD_LUA_ARGUMENTS && depth == 1 ? length_with_gaps(L, index) : 0;
+    const char **keys = count ? NULL : td_lua_table_keys(L, index, &count);
     reserve(r, list, count);
     for (size_t i = 0; i < count; i++) {
         td_value *item = &list->items[list->count++];

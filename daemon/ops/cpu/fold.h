@@ -16,6 +16,6 @@ void td_cpu_map_and_fold(td_scope *s, td_formula map, td_formula join, td_tensor
 void td_cpu_find_extreme(td_scope *s, bool greatest, td_tensor *input, unsigned mask,
                          td_tensor *result);
 
-/* Running sums or products along `dim`, from the far end if `reverse`. */
+/* Running sums, products or extremes along `dim`, from the far end if `reverse`. */
 void td_cpu_scan(td_scope *s, td_formula join, bool reverse, td_tensor *input, int dim,
                  td_tensor *result);

@@ -1,13 +1,48 @@
-/* Running sums and products. */
+/* Running sums, products and extremes. */
+#include <math.h>
 #include <string.h>
 
 #include "daemon/ops/cpu/fold_parts.h"
 
 typedef struct scan {
     td_fold_plan columns;
-    bool multiplies, reverse;
+    td_formula join;
+    bool reverse;
     const td_runtime *runtime;
 } scan;
+
+static double join_reals(td_formula join, double total, double value)
+{
+    if (join == TD_FORMULA_plus)
+        return total + value;
+    if (join == TD_FORMULA_mul)
+        return total * value;
+    return isnan(value) || (join == TD_FORMULA_maximum ? value > total : value < total) ? value
+                                                                                        : total;
+}
+
+/* Sums and products are unsigned, to wrap. */
+static int64_t join_ints(td_formula join, int64_t total, int64_t value)
+{
+    if (join == TD_FORMULA_plus)
+        return (int64_t)((uint64_t)total + (uint64_t)value);
+    if (join == TD_FORMULA_mul)
+        return (int64_t)((uint64_t)total * (uint64_t)value);
+    return join == TD_FORMULA_maximum ? TD_MAX(total, value) : TD_MIN(total, value);
+}
+
+static void start_totals(const scan *job, int64_t width, td_wide_block *totals)
+{
+    bool up = job->join == TD_FORMULA_maximum, down = job->join == TD_FORMULA_minimum;
+    int64_t whole = up ? INT64_MIN : down ? INT64_MAX : job->join == TD_FORMULA_mul;
+    double real = up ? -INFINITY : down ? INFINITY : (double)whole;
+    for (int64_t column = 0; column < width; column++) {
+        if (job->columns.compute == TD_FLOAT64)
+            totals->reals[column] = real;
+        else
+            totals->ints[column] = whole;
+    }
+}
 
 /* Replaces each of `rows` rows of `width` values with the totals so far. */
 static void scan_block(const scan *job, td_wide_block *values, int64_t rows, int64_t width,
@@ -19,18 +54,14 @@ static void scan_block(const scan *job, td_wide_block *values, int64_t rows, int
         if (job->columns.compute == TD_FLOAT64) {
             double total = totals->reals[column];
             for (int64_t row = 0; row < rows; row++, at += step)
-                values->reals[at] = total =
-                    job->multiplies ? total * values->reals[at] : total + values->reals[at];
+                values->reals[at] = total = join_reals(job->join, total, values->reals[at]);
             totals->reals[column] = total;
             continue;
         }
-        uint64_t total = (uint64_t)totals->ints[column]; /* unsigned, to wrap */
-        for (int64_t row = 0; row < rows; row++, at += step) {
-            uint64_t value = (uint64_t)values->ints[at];
-            total = job->multiplies ? total * value : total + value;
-            values->ints[at] = (int64_t)total;
-        }
-        totals->ints[column] = (int64_t)total;
+        int64_t total = totals->ints[column];
+        for (int64_t row = 0; row < rows; row++, at += step)
+            values->ints[at] = total = join_ints(job->join, total, values->ints[at]);
+        totals->ints[column] = total;
     }
 }
 
@@ -38,7 +69,6 @@ static void scan_columns(void *context, int64_t begin, int64_t end, size_t threa
 {
     const scan *job = context;
     const td_fold_plan *p = &job->columns;
-    int64_t identity = job->multiplies;
     td_wide_block values;
     td_wide_block totals;
     td_poll poll = {job->runtime};
@@ -46,7 +76,7 @@ static void scan_columns(void *context, int64_t begin, int64_t end, size_t threa
         int64_t column = item % p->tiles * TD_WIDE_BLOCK;
         int64_t width = TD_MIN(TD_WIDE_BLOCK, p->inner - column);
         int64_t height = p->tiles == 1 ? TD_WIDE_BLOCK / width : 1;
-        td_convert(width, &totals, p->compute, 1, &identity, TD_INT64, 0);
+        start_totals(job, width, &totals);
         for (int64_t done = 0; done < p->length; done += height) {
             int64_t rows = TD_MIN(height, p->length - done);
             if (td_poll_stops(&poll, rows * width))
@@ -65,10 +95,8 @@ static void scan_columns(void *context, int64_t begin, int64_t end, size_t threa
 void td_cpu_scan(td_scope *s, td_formula join, bool reverse, td_tensor *input, int dim,
                  td_tensor *result)
 {
-    scan job = {{.compute = td_wide_dtype(result->dtype), .target = result},
-                join == TD_FORMULA_mul,
-                reverse,
-                s->runtime};
+    scan job = {
+        {.compute = td_wide_dtype(result->dtype), .target = result}, join, reverse, s->runtime};
     td_fold_plan *p = &job.columns;
     td_fold_arrange(p, input, 1U << dim, dim, false);
     p->tiles = (p->inner - 1) / TD_WIDE_BLOCK + 1;

@@ -122,6 +122,7 @@ typedef td_vector_i64 td_mask_i64;
 #define COSH(x) TD_SLEEF(cosh, u10, x)
 #define TANH(x) TD_SLEEF(tanh, u10, x)
 #define ERF(x) F(td_erf)(x)
+#define ERFC(x) TD_SLEEF(erfc, u15, x)
 #define FLOOR(x) TD_SLEEF(floor, , x)
 #define CEIL(x) TD_SLEEF(ceil, , x)
 #define TRUNC(x) TD_SLEEF(trunc, , x)

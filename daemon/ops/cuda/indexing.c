@@ -57,7 +57,9 @@ void td_cuda_put_along(td_scope *s, td_application *app)
         return;
     td_put_mode mode = (td_put_mode)app->args[4].integer;
     if (mode != TD_PUT_REPLACE) {
-        job.join = mode == TD_PUT_ADD ? TD_FORMULA_plus : TD_FORMULA_mul;
+        static const td_formula joins[] = {TD_FORMULA_plus, TD_FORMULA_mul, TD_FORMULA_maximum,
+                                           TD_FORMULA_minimum};
+        job.join = joins[mode - TD_PUT_ADD];
         job.compute = job.dense.dtype = job.indexed.dtype = result->dtype;
     }
     int dim = (int)job.dim, last = result->rank - 1;

@@ -31,3 +31,14 @@ TD_INLINE int64_t td_power(int64_t base, int64_t exponent)
     }
     return (int64_t)result;
 }
+
+/* A negative distance, like a long one, shifts every bit out. */
+TD_INLINE int64_t td_shift_left(int64_t a, int64_t distance)
+{
+    return (uint64_t)distance < 64 ? (int64_t)((uint64_t)a << distance) : 0;
+}
+
+TD_INLINE int64_t td_shift_right(int64_t a, int64_t distance)
+{
+    return a >> ((uint64_t)distance < 64 ? distance : 63);
+}

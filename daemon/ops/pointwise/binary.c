@@ -107,6 +107,22 @@ static void atan2_backward(td_scope *s, const td_application *app, td_gradients 
     td_give(g, 1, td_map(s, atan2_by_first, g->of[0], app->args[1], app->args[0], -1));
 }
 
+static void logaddexp_backward(td_scope *s, const td_application *app, td_gradients *g)
+{
+    td_give(g, 0, td_map(s, logaddexp_by_first, g->of[0], app->args[0], app->args[1]));
+    td_give(g, 1, td_map(s, logaddexp_by_first, g->of[0], app->args[1], app->args[0]));
+}
+
+static void xlogy_backward(td_scope *s, const td_application *app, td_gradients *g)
+{
+    td_tensor *x = app->args[0].tensor, *y = app->args[1].tensor;
+    if (td_wants(g, 0)) {
+        td_tensor *flat = td_do(s, "logical_and", td_do(s, "eq", x, 0), td_do(s, "le", y, 0));
+        td_give(g, 0, td_where(s, flat, 0, td_map(s, xlogy, g->of[0], y)));
+    }
+    td_give(g, 1, td_div(s, td_mul(s, g->of[0], x), y));
+}
+
 /* At a tie each side gets half. */
 static void extreme_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
@@ -197,6 +213,20 @@ static const td_op ops[] = {
      .backward = atan2_backward,
      .saves = BOTH,
      .samples = PAIRS},
+    {.name = "logaddexp",
+     .schema = OPERANDS ") -> Tensor",
+     .summary = "log(exp(input) + exp(other)), without overflow.",
+     TD_POINTWISE(logaddexp, TD_ONLY_FLOATS),
+     .backward = logaddexp_backward,
+     .saves = BOTH,
+     .samples = PAIRS},
+    {.name = "xlogy",
+     .schema = OPERANDS ") -> Tensor",
+     .summary = "input * log(other), and 0 where input is 0.",
+     TD_POINTWISE(xlogy, TD_TO_FLOATING),
+     .backward = xlogy_backward,
+     .saves = BOTH,
+     .samples = QUOTIENTS},
     {.name = "maximum",
      .schema = OPERANDS ") -> Tensor",
      .summary = "The greater of each pair, or NaN if either is.",

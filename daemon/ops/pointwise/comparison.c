@@ -25,6 +25,11 @@ static td_tensor *logical(td_scope *s, td_application *app)
     TWO_INPUTS(bitwise_##word, sentence), TD_POINTWISE(bitwise_##word, TD_NO_FLOATS), \
         .samples = "i9[2,5] i9[5]; b[4] b[4]; i9[4] 5"
 
+#define SHIFT(side, sentence)                                             \
+    TWO_INPUTS(bitwise_##side##_shift, sentence),                         \
+        TD_POINTWISE(bitwise_##side##_shift, TD_NO_FLOATS | TD_NO_BOOLS), \
+        .samples = "i99[2,5] i9[5]; i9[4] 2; 64 i9[3]"
+
 static const td_op ops[] = {
     {COMPARISON(eq, "Whether input equals other.")},
     {COMPARISON(ne, "Whether input differs from other.")},
@@ -38,5 +43,7 @@ static const td_op ops[] = {
     {BITWISE(and, "The bits that both have.")},
     {BITWISE(or, "The bits that either has.")},
     {BITWISE(xor, "The bits that just one has.")},
+    {SHIFT(left, "Shifts the input's bits up by other.")},
+    {SHIFT(right, "Shifts the input's bits down by other, and keeps the sign.")},
 };
 TD_OP_TABLE(comparison, "Two inputs", ops);

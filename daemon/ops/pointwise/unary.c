@@ -35,6 +35,13 @@ static td_tensor *nan_to_num_infer(td_scope *s, td_application *app)
     return td_pointwise_infer(s, app);
 }
 
+static td_tensor *logit_infer(td_scope *s, td_application *app)
+{
+    if (app->args[1].kind == TD_ARG_NONE)
+        app->args[1] = td_float(-1);
+    return td_pointwise_infer(s, app);
+}
+
 static td_tensor *bitwise_not(td_scope *s, td_application *app)
 {
     td_tensor *x = app->args[0].tensor;
@@ -77,6 +84,26 @@ static const td_op ops[] = {
     {ONE_INPUT(cosh, "The hyperbolic cosine.", "f"), TD_UNARY(cosh, TD_TO_FLOATING, TD_SAVE(0))},
     {ONE_INPUT(tanh, "The hyperbolic tangent.", "f"),
      TD_UNARY(tanh, TD_TO_FLOATING, TD_SAVE_RESULTS)},
+    {ONE_INPUT(asinh, "The inverse hyperbolic sine.", "f"),
+     TD_UNARY(asinh, TD_TO_FLOATING, TD_SAVE(0))},
+    {.name = "acosh",
+     .schema = "(Tensor input) -> Tensor",
+     .summary = "The inverse hyperbolic cosine.",
+     TD_UNARY(acosh, TD_TO_FLOATING, TD_SAVE(0)),
+     .samples = "float64:[1.25,2,7]; p[0,2]"},
+    {ONE_INPUT(atanh, "The inverse hyperbolic tangent.", "u"),
+     TD_UNARY(atanh, TD_TO_FLOATING, TD_SAVE(0))},
+    {ONE_INPUT(erfc, "1 - erf(input), accurate for large inputs.", "f"),
+     TD_UNARY(erfc, TD_TO_FLOATING, TD_SAVE(0))},
+    {ONE_INPUT(erfinv, "The inverse of erf.", "u"),
+     TD_UNARY(erfinv, TD_TO_FLOATING, TD_SAVE_RESULTS)},
+    {.name = "logit",
+     .schema = "(Tensor input, float? eps=None) -> Tensor",
+     .summary = "The inverse of sigmoid. With eps, the input is first clamped to [eps, 1 - eps].",
+     TD_POINTWISE_WITH(logit_infer, logit, TD_TO_FLOATING, TD_FORMULA_logit_backward),
+     .backward = td_unary_backward,
+     .saves = TD_SAVE(0),
+     .samples = "u[3,7]; f[9] 0.125"},
     {ONE_INPUT(erf, "The error function.", "f"), TD_UNARY(erf, TD_TO_FLOATING, TD_SAVE(0))},
     {ONE_INPUT(sigmoid, "The logistic function, 1 / (1 + exp(-input)).", "f"),
      TD_UNARY(sigmoid, TD_TO_FLOATING, TD_SAVE_RESULTS)},

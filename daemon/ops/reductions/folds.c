@@ -48,11 +48,6 @@ static void prod_kernel(td_scope *s, td_application *app)
     TD_ON_DEVICE(app, fold)(s, TD_FORMULA_mul, r.input, r.mask, app->results[0]);
 }
 
-static td_tensor *scan(td_scope *s, td_tensor *x, int dim, bool multiplies, bool reverse)
-{
-    return td_do(s, "scan", x, dim, td_dtype_arg(x->dtype), multiplies, reverse);
-}
-
 /* For each element, the product of those before it, or after it. */
 static td_tensor *product_so_far(td_scope *s, td_tensor *x, int dim, bool reverse)
 {
@@ -60,7 +55,7 @@ static td_tensor *product_so_far(td_scope *s, td_tensor *x, int dim, bool revers
     td_tensor *shifted = td_full_like(s, x, 1);
     td_copy_into(s, td_do(s, "narrow", shifted, dim, (int)!reverse, others),
                  td_do(s, "narrow", x, dim, (int)reverse, others));
-    return scan(s, shifted, dim, true, reverse);
+    return td_scan(s, shifted, dim, TD_FORMULA_mul, reverse);
 }
 
 /* For each element, the product of all the others, without dividing. */
@@ -101,8 +96,8 @@ static void scan_kernel(td_scope *s, td_application *app)
 {
     const td_arg *args = app->args;
     TD_ON_DEVICE(app, scan)
-    (s, args[3].integer ? TD_FORMULA_mul : TD_FORMULA_plus, args[4].integer, args[0].tensor,
-     (int)args[1].integer, app->results[0]);
+    (s, (td_formula)args[3].integer, args[4].integer, args[0].tensor, (int)args[1].integer,
+     app->results[0]);
 }
 
 static void cumsum_kernel(td_scope *s, td_application *app)
@@ -113,7 +108,7 @@ static void cumsum_kernel(td_scope *s, td_application *app)
 
 static void cumsum_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
-    td_give(g, 0, scan(s, g->of[0], (int)app->args[1].integer, false, true));
+    td_give(g, 0, td_scan(s, g->of[0], (int)app->args[1].integer, TD_FORMULA_plus, true));
 }
 
 static td_tensor *count_nonzero(td_scope *s, td_application *app)
@@ -178,7 +173,7 @@ static const td_op ops[] = {
      .work = td_work_inputs,
      .samples = "f[2,3,4] 1; f[2,5] -1; f[] 0; f[0,2] 0"},
     {.name = "scan",
-     .schema = "(Tensor input, int dim, dtype dtype, bool multiplies, bool reverse) -> Tensor",
+     .schema = "(Tensor input, int dim, dtype dtype, int join, bool reverse) -> Tensor",
      .infer = scan_infer,
      .kernel = TD_EVERYWHERE(scan_kernel)},
     {.name = "count_nonzero",

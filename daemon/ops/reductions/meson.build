@@ -1,1 +1,8 @@
-ops_sources += files('extremes.c', 'folds.c', 'reduction.c', 'statistics.c')
+ops_sources += files(
+  'contractions.c',
+  'extremes.c',
+  'folds.c',
+  'reduction.c',
+  'scans.c',
+  'statistics.c',
+)

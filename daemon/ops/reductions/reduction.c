@@ -34,3 +34,8 @@ bool td_reduction_check_length(td_scope *s, const td_reduction *r, const td_arg 
     return TD_CHECK(s, r->length > 0, "shape %s has no elements%s", TD_SHAPE(r->input),
                     named ? " along the given dim" : "");
 }
+
+td_tensor *td_scan(td_scope *s, td_tensor *x, int dim, td_formula join, bool reverse)
+{
+    return td_do(s, "scan", x, dim, td_dtype_arg(x->dtype), (int)join, reverse);
+}

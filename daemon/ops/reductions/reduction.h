@@ -26,6 +26,10 @@ td_tensor *td_reduction_spread(td_scope *s, const td_reduction *r, td_tensor *re
 /* For reductions that have no value for no elements. */
 bool td_reduction_check_length(td_scope *s, const td_reduction *r, const td_arg *dims);
 
+/* Joins each element with those before it along `dim`, or after it, by plus, mul, maximum or
+ * minimum. It has no gradient. */
+td_tensor *td_scan(td_scope *s, td_tensor *x, int dim, td_formula join, bool reverse);
+
 /* The function of cpu/fold.h, or its namesake for the application's device. */
 #define TD_ON_DEVICE(step, name) ((step)->device.type == TD_CPU ? td_cpu_##name : td_cuda_##name)
 

@@ -46,16 +46,25 @@ static void spread_backward(td_scope *s, const td_application *app, td_gradients
     td_give(g, 0, td_mul(s, gradient, offsets));
 }
 
+typedef struct spread_kind {
+    bool root, with_mean;
+} spread_kind;
+
 static td_tensor *spread_over_dims(td_scope *s, td_application *app)
 {
     const td_arg *args = app->args;
     double correction = args[2].kind == TD_ARG_NONE ? 1 : args[2].real;
-    return td_do(s, "spread", args[0], args[1], args[3], correction, *(const bool *)app->op->data);
+    const spread_kind *kind = app->op->data;
+    td_yield(s, app, td_do(s, "spread", args[0], args[1], args[3], correction, kind->root));
+    return kind->with_mean ? td_do(s, "mean", args[0], args[1], args[3]) : NULL;
 }
 
 static td_tensor *spread_of_all(td_scope *s, td_application *app)
 {
-    return td_do(s, app->op->name, app->args[0], TD_NONE, app->args[1]);
+    td_results results = td_do_all(s, app->op->name, app->args[0], TD_NONE, app->args[1]);
+    for (size_t i = 0; i < results.count; i++)
+        td_yield(s, app, results.at[i]);
+    return NULL;
 }
 
 /* The norms that are one fold of one formula. The host needs no tensor in between for them. */
@@ -157,10 +166,11 @@ static void logsumexp_backward(td_scope *s, const td_application *app, td_gradie
 
 #define SPREAD(op, parameters, rule, root)                                                 \
     .name = (op), .schema = "(Tensor input, " parameters ") -> Tensor", .compose = (rule), \
-    .work = td_work_inputs, .data = &(const bool)                                          \
-    {                                                                                      \
-        root                                                                               \
-    }
+    .work = td_work_inputs, .data = (&(const spread_kind){root, false})
+#define WITH_MEAN(op, parameters, rule, root)                                                      \
+    .name = op "_mean",                                                                            \
+    .schema = "(Tensor input, " parameters ") -> (Tensor " op ", Tensor mean)", .compose = (rule), \
+    .work = td_work_inputs, .data = (&(const spread_kind){root, true})
 #define CORRECTED "int[]? dim=None, *, float? correction=1, bool keepdim=False"
 #define UNBIASED "int[]? dim=None, bool unbiased=True, bool keepdim=False"
 #define SPREAD_SAMPLES \
@@ -177,6 +187,14 @@ static const td_op ops[] = {
      .summary = "The standard deviation, which is the root of var."},
     {SPREAD("std", UNBIASED, spread_over_dims, true)},
     {SPREAD("std", "bool unbiased", spread_of_all, true)},
+    {WITH_MEAN("var", CORRECTED, spread_over_dims, false), .samples = SPREAD_SAMPLES,
+     .summary = "The results of var and mean."},
+    {WITH_MEAN("var", UNBIASED, spread_over_dims, false)},
+    {WITH_MEAN("var", "bool unbiased", spread_of_all, false)},
+    {WITH_MEAN("std", CORRECTED, spread_over_dims, true), .samples = SPREAD_SAMPLES,
+     .summary = "The results of std and mean."},
+    {WITH_MEAN("std", UNBIASED, spread_over_dims, true)},
+    {WITH_MEAN("std", "bool unbiased", spread_of_all, true)},
     {.name = "spread",
      .schema = "(Tensor input, int[]? dim, bool keepdim, float correction, bool root) -> Tensor",
      .infer = spread_infer,

@@ -1,6 +1,7 @@
 #include "daemon/ops/shapes/along.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "daemon/ops/cpu/elements.h"
@@ -116,6 +117,15 @@ DEFINE_COMBINATIONS(f32, float)
 DEFINE_COMBINATIONS(f64, double)
 DEFINE_COMBINATIONS(i64, uint64_t)
 
+#define KEEP_IF(order) \
+    *indexed = *dense order * indexed || isnan((double)*dense) ? *dense : *indexed
+#define DEFINE_EXTREMES(suffix, type)              \
+    DEFINE_RUN(maximum_##suffix, type, KEEP_IF(>)) \
+    DEFINE_RUN(minimum_##suffix, type, KEEP_IF(<))
+DEFINE_EXTREMES(f32, float)
+DEFINE_EXTREMES(f64, double)
+DEFINE_EXTREMES(i64, int64_t)
+
 void td_cpu_take_along(td_scope *s, td_application *app)
 {
     static td_run *const by_size[] = {[1] = take_8, [2] = take_16, [4] = take_32, [8] = take_64};
@@ -128,14 +138,14 @@ void td_cpu_take_along(td_scope *s, td_application *app)
 static td_run *put_run(td_put_mode mode, td_dtype dtype)
 {
     static td_run *const by_size[] = {[1] = put_8, [2] = put_16, [4] = put_32, [8] = put_64};
-    static td_run *const combinations[TD_DTYPE_END][2] = {
-        [TD_FLOAT32] = {add_f32, multiply_f32},
-        [TD_FLOAT64] = {add_f64, multiply_f64},
-        [TD_INT64] = {add_i64, multiply_i64},
+    static td_run *const combinations[TD_DTYPE_END][4] = {
+        [TD_FLOAT32] = {add_f32, multiply_f32, maximum_f32, minimum_f32},
+        [TD_FLOAT64] = {add_f64, multiply_f64, maximum_f64, minimum_f64},
+        [TD_INT64] = {add_i64, multiply_i64, maximum_i64, minimum_i64},
     };
     if (mode == TD_PUT_REPLACE)
         return by_size[td_dtype_size(dtype)];
-    return combinations[dtype][mode == TD_PUT_MULTIPLY];
+    return combinations[dtype][mode - TD_PUT_ADD];
 }
 
 static void put_piece(void *context, int64_t begin, int64_t end, size_t thread_index)

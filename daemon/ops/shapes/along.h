@@ -10,6 +10,8 @@ typedef enum td_put_mode {
     TD_PUT_REPLACE, /* of equal indices, the last wins */
     TD_PUT_ADD,
     TD_PUT_MULTIPLY,
+    TD_PUT_MAXIMUM, /* these two keep NaN */
+    TD_PUT_MINIMUM,
 } td_put_mode;
 
 #define TD_INDEX_OUT_OF_RANGE "index %" PRId64 " is out of range for dim %d, whose size is %" PRId64

@@ -1,6 +1,5 @@
 /* Ops that read or write where a tensor of indices says. */
-#include "daemon/ops/shapes/along.h"
-#include "daemon/ops/shapes/shapes.h"
+#include "daemon/ops/shapes/indices.h"
 
 static td_tensor *infer_take(td_scope *s, td_application *app)
 {
@@ -14,20 +13,12 @@ static td_tensor *infer_put(td_scope *s, td_application *app)
     return td_new(s, input->dtype, input->rank, input->shape, input->device);
 }
 
-static td_tensor *put(td_scope *s, td_tensor *input, int64_t dim, td_tensor *index,
-                      td_tensor *source, td_put_mode mode)
-{
-    td_dtype dtype = mode == TD_PUT_REPLACE ? input->dtype : td_compute_dtype(input->dtype);
-    source = td_expand(s, td_cast(s, source, dtype), index->rank, index->shape);
-    td_tensor *result = td_do(s, "put_along", td_cast(s, input, dtype), dim, index, source, mode);
-    return td_cast(s, result, input->dtype);
-}
-
 static void take_backward(td_scope *s, const td_application *app, td_gradients *g)
 {
     td_tensor *gradient = td_widen(s, g->of[0]);
     td_tensor *zeros = td_constant(s, td_int(0), gradient, td_shape_of(app->args[0].tensor));
-    td_give(g, 0, put(s, zeros, app->args[1].integer, app->args[2].tensor, gradient, TD_PUT_ADD));
+    td_give(g, 0,
+            td_put(s, zeros, app->args[1].integer, app->args[2].tensor, gradient, TD_PUT_ADD));
 }
 
 static void put_backward(td_scope *s, const td_application *app, td_gradients *g)
@@ -42,33 +33,10 @@ static void put_backward(td_scope *s, const td_application *app, td_gradients *g
     if (mode == TD_PUT_ADD)
         td_give(g, 0, gradient);
     else
-        td_give(g, 0,
-                put(s, gradient, dim, index, td_constant(s, td_int(0), gradient, TD_NONE), mode));
+        td_give(
+            g, 0,
+            td_put(s, gradient, dim, index, td_constant(s, td_int(0), gradient, TD_NONE), mode));
     td_give(g, 3, td_do(s, "take_along", gradient, dim, index));
-}
-
-/* As in PyTorch, an index with no elements may have any dtype. */
-static td_tensor *as_index(td_scope *s, td_tensor *index)
-{
-    TD_REQUIRE(s, index->dtype == TD_INT64 || index->dtype == TD_INT32 || index->count == 0,
-               "indices must be int64 or int32, not %s", td_dtype_name(index->dtype));
-    return td_cast(s, index, TD_INT64);
-}
-
-/* Whether `index` has the rank of `other`, and is no larger in any dimension but `except`. */
-static bool check_within(td_scope *s, const td_tensor *index, const char *what,
-                         const td_tensor *other, int except)
-{
-    if (!TD_CHECK(s, index->rank == other->rank, "index %s and %s %s differ in rank",
-                  TD_SHAPE(index), what, TD_SHAPE(other)))
-        return false;
-    for (int d = 0; d < index->rank; d++) {
-        if (!TD_CHECK(s, d == except || index->shape[d] <= other->shape[d],
-                      "index %s is larger than %s %s in dim %d", TD_SHAPE(index), what,
-                      TD_SHAPE(other), d))
-            return false;
-    }
-    return true;
 }
 
 static td_tensor *shaped_as(td_scope *s, td_tensor *x, const td_tensor *like)
@@ -84,8 +52,8 @@ static td_tensor *gather(td_scope *s, td_application *app)
         return td_scope_fail(s, TD_UNSUPPORTED, "sparse_grad is not supported");
     if (given->count == 0)
         return td_nothing_of(s, input, td_shape_of(given));
-    td_tensor *index = td_at_least_1d(s, as_index(s, given));
-    check_within(s, index, "input", input, dim);
+    td_tensor *index = td_at_least_1d(s, td_as_index(s, given));
+    td_check_within(s, index, "input", input, dim);
     return shaped_as(s, td_do(s, "take_along", input, dim, index), given);
 }
 
@@ -104,7 +72,7 @@ static void check_range(td_scope *s, const td_tensor *input, int dim, td_tensor 
 static td_tensor *spread(td_scope *s, const td_tensor *input, int dim, td_tensor *index)
 {
     TD_REQUIRE(s, index->rank <= 1, "index %s is not a vector", TD_SHAPE(index));
-    index = as_index(s, index);
+    index = td_as_index(s, index);
     if (input->count == 0 && index->count > 0)
         check_range(s, input, dim, index);
     td_shape shape = td_shape_with(input, dim, index->count);
@@ -126,30 +94,8 @@ static td_tensor *index_select(td_scope *s, td_application *app)
 
 static td_tensor *scatter_with(td_scope *s, const td_application *app, td_put_mode mode)
 {
-    td_tensor *given = app->args[0].tensor, *input = td_at_least_1d(s, given), *source;
-    td_tensor *index = td_at_least_1d(s, as_index(s, app->args[2].tensor));
-    int dim = td_dim(s, app->args[1].integer, input->rank);
-    if (td_arg_is_number(&app->args[3])) {
-        td_check_fits(s, "value", &app->args[3], input->dtype);
-        source = td_constant(s, app->args[3], input, td_shape_of(index));
-    } else {
-        td_check_same_dtype(s, input, app->args[3].tensor);
-        source = td_at_least_1d(s, app->args[3].tensor);
-    }
-    if (index->count == 0) {
-        td_shape none = td_shape_with(input, dim, 0);
-        index = td_nothing_of(s, index, td_sizes(&none));
-        source = td_nothing_of(s, source, td_sizes(&none));
-    }
-    if (!check_within(s, index, "input", input, dim) || !check_within(s, index, "src", source, -1))
-        return &s->placeholder;
-    TD_REQUIRE(s, input->count > 0 || index->count == 0, "input %s has no place for any index",
-               TD_SHAPE(input));
-    for (int d = 0; d < index->rank; d++) {
-        if (source->shape[d] != index->shape[d])
-            source = td_do(s, "narrow", source, d, 0, index->shape[d]);
-    }
-    return shaped_as(s, put(s, input, dim, index, source, mode), given);
+    td_scatter c = td_scatter_of(s, app);
+    return shaped_as(s, td_put(s, c.input, c.dim, c.index, c.source, mode), app->args[0].tensor);
 }
 
 static td_tensor *scatter(td_scope *s, td_application *app)
@@ -166,11 +112,10 @@ static td_tensor *scatter_add(td_scope *s, td_application *app)
     return scatter_with(s, app, TD_PUT_ADD);
 }
 
-static td_tensor *index_add(td_scope *s, td_application *app)
+static td_tensor *put_slices(td_scope *s, const td_application *app, td_arg alpha, td_put_mode mode)
 {
     td_tensor *given = app->args[0].tensor, *input = td_at_least_1d(s, given);
     td_tensor *source = td_at_least_1d(s, app->args[3].tensor);
-    td_arg alpha = app->args[4];
     int dim = td_dim(s, app->args[1].integer, input->rank);
     td_tensor *index = spread(s, input, dim, app->args[2].tensor);
     td_check_same_dtype(s, input, source);
@@ -182,7 +127,56 @@ static td_tensor *index_add(td_scope *s, td_application *app)
         source = td_dtype_is_floating(source->dtype) ? td_widen(s, source) : source;
         source = td_mul(s, source, td_constant(s, alpha, source, TD_NONE));
     }
-    return shaped_as(s, put(s, input, dim, index, source, TD_PUT_ADD), given);
+    return shaped_as(s, td_put(s, input, dim, index, source, mode), given);
+}
+
+static td_tensor *index_add(td_scope *s, td_application *app)
+{
+    return put_slices(s, app, app->args[4], TD_PUT_ADD);
+}
+
+static td_tensor *index_copy(td_scope *s, td_application *app)
+{
+    return put_slices(s, app, td_int(1), TD_PUT_REPLACE);
+}
+
+/* Through a mask, so that an index that is repeated counts once in the value's gradient. */
+static td_tensor *index_fill(td_scope *s, td_application *app)
+{
+    td_tensor *given = app->args[0].tensor, *input = td_at_least_1d(s, given);
+    td_tensor *index = app->args[2].tensor;
+    int dim = td_dim(s, app->args[1].integer, input->rank);
+    TD_REQUIRE(s, index->rank <= 1, "index %s is not a vector", TD_SHAPE(index));
+    index = td_at_least_1d(s, td_wrap_index(s, index, dim, input->shape[dim]));
+    td_shape line = {input->rank};
+    for (int d = 0; d < line.rank; d++)
+        line.sizes[d] = d == dim ? input->shape[d] : 1;
+    td_tensor *mask = td_filled(s, td_bool(false), TD_BOOL, 1, &input->shape[dim], input->device);
+    mask = td_do(s, "reshape", td_do(s, "scatter", mask, 0, index, 1), td_sizes(&line));
+    return shaped_as(s, td_do(s, "masked_fill", input, mask, app->args[3]), given);
+}
+
+static td_tensor *take_along_dim(td_scope *s, td_application *app)
+{
+    bool flat = app->args[2].kind == TD_ARG_NONE;
+    td_tensor *both[] = {app->args[0].tensor, app->args[1].tensor}, *lines[2];
+    TD_REQUIRE(s, flat || both[0]->rank == both[1]->rank, "input %s and indices %s differ in rank",
+               TD_SHAPE(both[0]), TD_SHAPE(both[1]));
+    int dim = td_dim(s, app->args[2].integer, both[0]->rank);
+    for (size_t i = 0; i < 2; i++) {
+        both[i] = flat ? td_do(s, "flatten", both[i]) : td_at_least_1d(s, both[i]);
+        td_shape line = td_shape_with(both[i], dim, 1);
+        lines[i] = td_constant(s, td_int(0), both[i], td_sizes(&line));
+    }
+    both[1] = td_wrap_index(s, both[1], dim, both[0]->shape[dim]);
+    td_shape shape = td_broadcast(s, 2, lines);
+    for (size_t i = 0; i < 2; i++) {
+        shape.sizes[dim] = both[i]->shape[dim];
+        both[i] = td_expand(s, both[i], shape.rank, shape.sizes);
+    }
+    td_tensor *result = td_do(s, "gather", both[0], dim, both[1]);
+    return flat || app->args[1].tensor->rank > 0 ? result
+                                                 : shaped_as(s, result, app->args[1].tensor);
 }
 
 static td_tensor *one_hot(td_scope *s, td_application *app)
@@ -197,17 +191,17 @@ static td_tensor *one_hot(td_scope *s, td_application *app)
         int64_t most = td_read_back(s, td_do(s, "amax", input)).integer;
         classes = TD_MIN(TD_MAX(most, 0), INT64_MAX - 1) + 1;
     }
-    td_tensor *index = td_do(s, "unsqueeze", as_index(s, input), -1);
+    td_tensor *index = td_do(s, "unsqueeze", td_as_index(s, input), -1);
     td_shape shape = td_shape_with(index, TD_MAX(index->rank - 1, 0), classes);
     td_tensor *zeros = td_constant(s, td_int(0), index, td_sizes(&shape));
-    return put(s, zeros, input->rank, index, td_constant(s, td_int(1), index, TD_NONE),
-               TD_PUT_REPLACE);
+    return td_put(s, zeros, input->rank, index, td_constant(s, td_int(1), index, TD_NONE),
+                  TD_PUT_REPLACE);
 }
 
 static td_tensor *embedding(td_scope *s, td_application *app)
 {
     const td_arg *args = app->args;
-    td_tensor *input = as_index(s, args[0].tensor), *weight = args[1].tensor;
+    td_tensor *input = td_as_index(s, args[0].tensor), *weight = args[1].tensor;
     if (args[3].kind != TD_ARG_NONE || args[5].integer || args[6].integer)
         return td_scope_fail(s, TD_UNSUPPORTED,
                              "max_norm, scale_grad_by_freq and sparse are not supported");
@@ -286,6 +280,23 @@ static const td_op ops[] = {
      .compose = index_add,
      .work = td_work_inputs,
      .samples = "f[3,2] 0 i3[5] f[5,2]; f[2,4] -1 i4[3] f[2,3] alpha=2; f[] 0 [0] f[]"},
+    {.name = "index_copy",
+     .schema = "(Tensor input, int dim, LongTensor index, Tensor source) -> Tensor",
+     .summary = "A copy of the input, with slices written where index_select would read.",
+     .compose = index_copy,
+     .work = td_work_inputs,
+     .samples = "f[3,2] 0 [2,0] f[2,2]; f[2,4] -1 i4[] f[2,1]; f[] 0 [0] f[]"},
+    {.name = "index_fill",
+     .schema = "(Tensor input, int dim, LongTensor index, Tensor|Scalar value) -> Tensor",
+     .summary = "A copy of the input, with one value where index_select would read.",
+     .compose = index_fill,
+     .work = td_work_inputs,
+     .samples = "f[3,2] 0 [2,-1,0] f[]; f[2,4] -1 i4[] 2; f[] 0 [0] f[]; f[2] 0 i2[0] 1"},
+    {.name = "take_along_dim",
+     .schema = "(Tensor input, LongTensor indices, int? dim=None) -> Tensor",
+     .summary = "As gather, but the two broadcast outside dim. Without dim, both are flattened.",
+     .compose = take_along_dim,
+     .samples = "f[2,3] i3[1,4] 1; f[1,3] [[-1],[0]] -1; f[2,3] i6[2,2]; f[] i1[] 0"},
     {.name = "one_hot",
      .schema = "(LongTensor input, int num_classes=-1) -> Tensor",
      .summary = "Each class as a vector of zeros with a one at its position.",

@@ -79,16 +79,38 @@ static td_tensor *nonzero(td_scope *s, td_application *app)
     return NULL;
 }
 
-static td_tensor *masked_select(td_scope *s, td_application *app)
+/* Broadcasts and flattens an input and its mask, and gives the shape that they broadcast to. */
+static td_shape flatten_with_mask(td_scope *s, td_tensor *both[2])
 {
-    td_tensor *both[] = {app->args[0].tensor, app->args[1].tensor};
-    TD_REQUIRE(s, both[1]->dtype == TD_BOOL, "mask must be bool, not %s",
-               td_dtype_name(both[1]->dtype));
+    if (!TD_CHECK(s, both[1]->dtype == TD_BOOL, "mask must be bool, not %s",
+                  td_dtype_name(both[1]->dtype)))
+        return (td_shape){0};
     td_shape shape = td_broadcast(s, 2, both);
     for (size_t i = 0; i < 2; i++)
         both[i] = td_do(s, "flatten", td_expand(s, both[i], shape.rank, shape.sizes));
+    return shape;
+}
+
+static td_tensor *masked_select(td_scope *s, td_application *app)
+{
+    td_tensor *both[] = {app->args[0].tensor, app->args[1].tensor};
+    flatten_with_mask(s, both);
     td_tensor *positions = td_do(s, "flatten", td_do(s, "true_positions", both[1]));
     return td_do(s, "take_along", both[0], 0, positions);
+}
+
+static td_tensor *masked_scatter(td_scope *s, td_application *app)
+{
+    td_tensor *both[] = {app->args[0].tensor, app->args[1].tensor};
+    td_tensor *source = td_do(s, "flatten", app->args[2]);
+    td_shape shape = flatten_with_mask(s, both);
+    td_tensor *positions = td_do(s, "flatten", td_do(s, "true_positions", both[1]));
+    TD_REQUIRE(s, source->count >= positions->count,
+               "the mask has %" PRId64 " places, but source has %" PRId64 " elements",
+               positions->count, source->count);
+    td_tensor *result = td_do(s, "index_copy", both[0], 0, positions,
+                              td_do(s, "narrow", source, 0, 0, positions->count));
+    return td_do(s, "reshape", result, td_sizes(&shape));
 }
 
 static const td_op ops[] = {
@@ -106,6 +128,11 @@ static const td_op ops[] = {
      .compose = masked_select,
      .work = td_work_broadcast,
      .samples = "f[3,4] b[3,4]; f[2,1] b[3]; f[] b[4]"},
+    {.name = "masked_scatter",
+     .schema = "(Tensor input, BoolTensor mask, Tensor source) -> Tensor",
+     .summary = "A copy of the input, with the source's elements in turn where the mask is true.",
+     .compose = masked_scatter,
+     .samples = "f[2,3] b[2,3] f[2,4]; f[2,1] b[3] f[6]; f[] b[] f[]; f[0] b[0] f[2]"},
     {.name = "true_positions",
      .schema = "(Tensor input) -> Tensor",
      .infer = infer_true_positions,

@@ -183,6 +183,67 @@ static td_tensor *unbind(td_scope *s, td_application *app)
     return dim < 0 ? &s->placeholder : yield_pieces(s, app, dim, 1, x->shape[dim], true);
 }
 
+static td_tensor *yield_all(td_scope *s, td_application *app, td_results pieces)
+{
+    for (size_t i = 0; i < pieces.count; i++)
+        td_yield(s, app, pieces.at[i]);
+    return NULL;
+}
+
+static td_tensor *split_into(td_scope *s, td_application *app)
+{
+    const td_tensor *x = app->args[0].tensor;
+    int64_t count = app->args[1].integer;
+    TD_REQUIRE(s, count > 0, "sections %" PRId64 " is not positive", count);
+    int dim = cut_dim(s, x, app->args[2].integer);
+    if (dim < 0 || !check_piece_count(s, count))
+        return &s->placeholder;
+    int64_t *sizes = td_scope_allocate(s, (size_t)count, sizeof *sizes);
+    for (int64_t i = 0; i < count; i++)
+        sizes[i] = x->shape[dim] / count + (i < x->shape[dim] % count);
+    return yield_all(
+        s, app, td_do_all(s, "split_with_sizes", app->args[0], td_ints((size_t)count, sizes), dim));
+}
+
+/* The pieces are Python's slices between the indices. They overlap unless the indices rise. */
+static td_tensor *split_at(td_scope *s, td_application *app)
+{
+    td_tensor *x = app->args[0].tensor;
+    const td_arg *indices = &app->args[1];
+    size_t count = indices->count + 1;
+    int dim = cut_dim(s, x, app->args[2].integer);
+    if (dim < 0 || !check_piece_count(s, (int64_t)count))
+        return &s->placeholder;
+    int64_t *sizes = td_scope_allocate(s, count, sizeof *sizes), size = x->shape[dim];
+    bool rising = true;
+    int64_t start = 0;
+    for (size_t i = 0; i < count; start += sizes[i++]) {
+        int64_t end = i < indices->count ? indices->ints[i] : size;
+        sizes[i] = (end < 0 ? TD_MAX(end + size, 0) : TD_MIN(end, size)) - start;
+        rising &= sizes[i] >= 0;
+    }
+    if (rising)
+        return yield_all(s, app, td_do_all(s, "split_with_sizes", x, td_ints(count, sizes), dim));
+    start = 0;
+    for (size_t i = 0; i < count; start += sizes[i++])
+        td_yield(s, app, td_do(s, "narrow", x, dim, start, TD_MAX(sizes[i], 0)));
+    return NULL;
+}
+
+static td_tensor *split_by_tensor(td_scope *s, td_application *app)
+{
+    td_tensor *how = app->args[1].tensor;
+    TD_REQUIRE(s, how->dtype == TD_INT64 && how->rank <= 1,
+               "indices or sections must be int64 and 0-d or a vector, not %s %s",
+               td_dtype_name(how->dtype), TD_SHAPE(how));
+    check_piece_count(s, how->count);
+    how = td_contiguous(s, td_move(s, how, TD_INT64, TD_HOST));
+    if (td_failed(s))
+        return &s->placeholder;
+    app->args[1] = how->rank ? td_ints((size_t)how->count, how->data) : td_item(how);
+    return how->rank ? split_at(s, app) : split_into(s, app);
+}
+
 /* Making a view costs about as much as copying this many elements. */
 enum {
     PIECE_WORK = 512
@@ -242,6 +303,22 @@ static const td_op ops[] = {
      .compose = chunk,
      .work = chunk_work,
      .samples = "f[5,2] 2; f[2,4] 3 -1; f[0] 2"},
+    {.name = "tensor_split",
+     .schema = "(Tensor input, int sections, int dim=0) -> Tensor[]",
+     .summary = "Views along dim: that many of nearly one size, or those between the indices.",
+     .compose = split_into,
+     .work = chunk_work,
+     .samples = "f[5,2] 3; f[2,2] 3 -1"},
+    {.name = "tensor_split",
+     .schema = "(Tensor input, int[] indices, int dim=0) -> Tensor[]",
+     .compose = split_at,
+     .work = cutting_work,
+     .samples = "f[2,5] [1,-1,9] 1; f[4] [3,1]; f[2] []"},
+    {.name = "tensor_split",
+     .schema = "(Tensor input, LongTensor tensor_indices_or_sections, int dim=0) -> Tensor[]",
+     .compose = split_by_tensor,
+     .mixes_devices = true,
+     .samples = "f[4] i5[2]"},
     {.name = "unbind",
      .schema = "(Tensor input, int dim=0) -> Tensor[]",
      .summary = "A view of each slice along dim, without that dimension.",

@@ -134,21 +134,6 @@ static td_tensor *randperm(td_scope *s, td_application *app)
     return td_cast(s, td_do(s, "argsort", keys), dtype);
 }
 
-/* For each target, the first position whose running total is above it: a binary search of all
- * targets at once. The last total is above them all. */
-static td_tensor *search(td_scope *s, td_tensor *totals, td_tensor *targets, int64_t count)
-{
-    td_tensor *found = td_do(s, "zeros_like", targets, TD_KEY("dtype", td_dtype_arg(TD_INT64)));
-    td_mark mark = td_scope_mark(s);
-    for (int64_t jump = (int64_t)1 << (63 - __builtin_clzll((uint64_t)count)); jump; jump /= 2) {
-        td_tensor *probe = td_do(s, "minimum", td_add(s, found, jump - 1), count - 1);
-        td_tensor *passed = td_do(s, "le", td_do(s, "gather", totals, -1, probe), targets);
-        found = td_add(s, found, td_mul(s, passed, jump));
-        td_scope_release(s, mark, 1, &found);
-    }
-    return found;
-}
-
 /* In float64 and with 1 as each row's largest, so that no sum or quotient leaves the range. */
 static td_tensor *scaled_weights(td_scope *s, td_tensor *input)
 {
@@ -187,12 +172,30 @@ static td_tensor *multinomial(td_scope *s, td_application *app)
     if (replacement) {
         td_tensor *totals = td_do(s, "cumsum", weights, -1);
         td_tensor *total = td_do(s, "narrow", totals, -1, count - 1, 1);
-        return search(s, totals, td_mul(s, fractions, total), count);
+        return td_do(s, "searchsorted", totals, td_mul(s, fractions, total),
+                     TD_KEY("right", td_bool(true)));
     }
     /* Of exponential waiting times with these rates, each is the shortest as often as its weight
      * says. */
     td_tensor *speeds = td_div(s, weights, td_do(s, "neg", td_do(s, "log", fractions)));
     return td_do(s, "order", speeds, wanted, td_bool(true));
+}
+
+static td_tensor *bernoulli(td_scope *s, td_application *app)
+{
+    td_tensor *input = app->args[0].tensor, *chances = input;
+    if (app->arg_count == 3)
+        chances = td_number(s, app->args[1]);
+    td_check_floating(s, "input", chances->dtype);
+    if (chances->count > 0) {
+        double least = td_read_back(s, td_do(s, "amin", chances)).real;
+        double most = td_read_back(s, td_do(s, "amax", chances)).real;
+        TD_REQUIRE(s, least >= 0 && most <= 1, "the chance %g is not between 0 and 1",
+                   least < 0 ? least : most);
+    }
+    request r = {td_shape_of(input), app->args[app->arg_count - 1], TD_FLOAT64, input->device};
+    td_tensor *fractions = draw(s, r, TD_UNIFORM, td_int(0), td_int(1));
+    return td_cast(s, td_do(s, "lt", fractions, chances), input->dtype);
 }
 
 static td_tensor *dropout(td_scope *s, td_application *app)
@@ -282,6 +285,17 @@ static const td_op ops[] = {
      .summary = "Draws positions from each row, with chances in proportion to its weights.",
      RANDOM(multinomial),
      .samples = "p[5] 3 seed=1; p[2,3] 6 true seed=1"},
+    {.name = "bernoulli",
+     .schema = "(Tensor input, *, int? seed=None) -> Tensor",
+     .summary = "For each element 1 or 0. The chance of 1 is the element, or else p.",
+     RANDOM(bernoulli),
+     .work = drawing_work,
+     .samples = "u[2,3] seed=1; u[0] seed=1"},
+    {.name = "bernoulli",
+     .schema = "(Tensor input, float p, *, int? seed=None) -> Tensor",
+     RANDOM(bernoulli),
+     .work = drawing_work,
+     .samples = "f[2,3] 0.3 seed=1"},
     {.name = "dropout",
      .schema = "(Tensor input, float p=0.5, bool training=True, bool inplace=False, *, "
                "int? seed=None) -> Tensor",

@@ -39,6 +39,15 @@ static int64_t repeat_work(const td_application *app)
     return td_product(TD_INTS(app->args[0].tensor->count, td_product(app->args[1])));
 }
 
+static td_tensor *tile(td_scope *s, td_application *app)
+{
+    td_shape given = td_shape_from(s, app->args[1]);
+    td_shape repeats = {TD_MAX(given.rank, app->args[0].tensor->rank)};
+    for (int d = 0, own = given.rank - repeats.rank; d < repeats.rank; d++, own++)
+        repeats.sizes[d] = own < 0 ? 1 : given.sizes[own];
+    return td_do(s, "repeat", app->args[0], td_sizes(&repeats));
+}
+
 static td_tensor *flip(td_scope *s, td_application *app)
 {
     td_tensor *x = app->args[0].tensor;
@@ -114,6 +123,12 @@ static const td_op ops[] = {
      .compose = repeat,
      .work = repeat_work,
      .samples = "f[2,3] 2 1; f[2,1] [2,3,2]; f[] [3]; f[2] [0,2]; f[] []"},
+    {.name = "tile",
+     .schema = "(Tensor input, int... dims) -> Tensor",
+     .summary = "As repeat, but leading dimensions may be left out.",
+     .compose = tile,
+     .work = repeat_work,
+     .samples = "f[2,3] 2; f[2] [2,2]; f[2] []"},
     {.name = "flip",
      .schema = "(Tensor input, int... dims) -> Tensor",
      .summary = "Reverses the order along these dimensions.",

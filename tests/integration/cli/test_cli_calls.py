@@ -24,6 +24,8 @@ from harness import PATIENCE
         ("sum [[1,2],[3,4]] dim=-1 keepdim=true", "[[3], [7]]"),
         ("sum [[1,2],[3,4]] dim=[0,1]", "10"),
         ("clamp [1,5] null 3", "[1, 3]"),
+        ("index [[1,2],[3,4]] null,[-1]", "[[2], [4]]"),
+        ("index [[1,2],[3,4]] [0,1],[1,0] --dtype float64", "[2.0, 3.0]"),
         ("div [7] 2 rounding_mode=floor", "[3]"),
         ("div [7] 2 'rounding_mode=\"floor\"'", "[3]"),
         ("to [1.5] int64", "[1]"),

@@ -21,6 +21,17 @@ def test_calls_take_what_pytorch_takes(rpc):
     assert tensord.rpc_sync("w0", "reshape", (np.arange(6), (2, -1))).shape == (2, 3)
 
 
+def test_indices_may_be_none_arrays_lists_and_references(rpc):
+    x, rows = np.arange(24).reshape(2, 3, 4), np.array([1, 0])
+    stored = tensord.put("w1", rows)
+    for indices, expected in [
+        ([None, rows], x[:, rows]),
+        ([rows, rows], x[rows, rows]),
+        (([1, 0], None, stored), x[rows, :, rows]),
+    ]:
+        assert tensord.rpc_sync("w0", "index", (x, indices)).tolist() == expected.tolist()
+
+
 def test_each_failure_has_its_class(rpc):
     with pytest.raises(tensord.InvalidError, match=r"^w1: add: .*\[2\].*\[3\]") as caught:
         tensord.rpc_sync("w1", "add", ([1, 2], [1, 2, 3]))

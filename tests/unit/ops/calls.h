@@ -3,7 +3,7 @@
  * Words are those of samples (docs/extending.md). Besides, `DTYPE:LITERAL` is a tensor, and a
  * floating one is a variable, unless it starts with `!`. `~DTYPE:LITERAL` is not contiguous, and
  * `DTYPE:SHAPE{VALUES}` gives the values flat. With `{?}` its memory is left untouched, and with
- * `{*}` it is one zero, broadcast. Tensors joined by commas are a list. */
+ * `{*}` it is one zero, broadcast. Tensors and nulls joined by commas are a list. */
 #pragma once
 
 #include "daemon/ops/call.h"

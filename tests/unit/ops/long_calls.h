@@ -41,6 +41,16 @@ static const char *const long_calls[] = {
     "scatter_add float32:[2,2]{*} 1 int64:[2," TERA "]{*} float32:[2," TERA "]{*}",
     "put_along" SCATTERED " 0",
     "index_add float32:[2," MEGA "]{*} 0 int64:[" MEGA "]{*} float32:[" MEGA "," MEGA "]{*}",
+    "index_copy float32:[2," MEGA "]{*} 0 int64:[" MEGA "]{*} float32:[" MEGA "," MEGA "]{*}",
+    "index_put float32:[2," MEGA "]{*} int64:[" MEGA "]{*} float32:[1]{*}",
+    "scatter_reduce" SCATTERED " amax",
+    "reduce_along" SCATTERED " 3 true",
+    "bincount int64:[" TERA "]{*}",
+    "diff !float32:[" MEGA "]{?} 1000000",
+    "cdist" SQUARE("float32", "4096") SQUARE("float32", "4096") " 1",
+    "distances" SQUARE("float32", "4096") SQUARE("float32", "4096") " 1.0 false",
+    "baddbmm int64:[1]{*} int64:[2,6000,6000]{?} int64:[2,6000,6000]{?}",
+    "tensordot" SQUARE("int64", "8192") SQUARE("int64", "8192") " 1",
     "mm" SQUARE("float32", "16384") SQUARE("float32", "16384"),
     "mm" SQUARE("int64", "8192") SQUARE("int64", "8192"),
     "addmm int64:[1]{*}" SQUARE("int64", "8192") SQUARE("int64", "8192") " beta=0",
@@ -82,33 +92,38 @@ static const char *const long_calls[] = {
 
 /* These make views, and touch no elements. */
 static const char views[] =
-    "chunk detach diagonal expand narrow permute select slice split split_with_sizes squeeze t "
-    "transpose unbind unflatten unsqueeze view";
+    "broadcast_tensors chunk detach diagonal expand expand_as meshgrid movedim narrow permute "
+    "select slice split split_with_sizes squeeze t tensor_split transpose unbind unflatten "
+    "unsqueeze view";
 
 /* These take a few passes over as many elements as they need memory for, and otherwise only call
  * the ops above. They stop between the pieces of td_parallel_for(), or as `undivided_calls` do. */
 static const char bounded_by_memory[] =
-    "adaptive_avg_pool1d adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d affine_grid "
-    "celu feature_dropout fold glu grid_sample gru_cell hardsigmoid hardswish hardtanh "
-    "instance_norm instance_norm_stats interpolate logsigmoid lstm_cell mish pixel_shuffle "
-    "pixel_unshuffle prelu relu6 rnn_relu_cell rnn_tanh_cell scaled_elu selu sloped_relu softsign "
-    "threshold unfold unfold_dim "
-    "abs acos add addcdiv addcmul arange argsort asin atan atan2 batch_norm batch_norm_stats "
-    "binary_cross_entropy binary_cross_entropy_with_logits binary_entropy bitwise_and "
-    "bitwise_not bitwise_or bitwise_xor cat ceil clamp class_loss class_loss_backward clone "
-    "contiguous convert copy_into cos cosh cosine_similarity count_nonzero cross_entropy cubed "
-    "cumsum div dot draw dropout elu embedding eq erf exp exp2 expm1 eye flatten flip floor "
-    "floor_divide fmod full full_like gather ge gelu gelu_exact gelu_tanh greatest group_norm "
-    "gt huber huber_loss index_select isclose isfinite isinf isnan kl_div l1_loss layer_norm le "
-    "leaky_relu least lerp linspace log log10 log1p log2 log_softmax logical_and logical_not "
-    "logical_or logical_xor logit_entropy logsumexp lt masked_fill masked_select maximum "
-    "minimum mse_loss mul multinomial mv nan_to_num ne neg nll_loss nonzero normalize one_hot "
-    "ones ones_like outer pad pad_constant pow power rand rand_like randint randint_like randn "
-    "randn_like randperm reciprocal relu remainder repeat reshape rms_norm roll round row_norm "
-    "row_norm_backward row_softmax row_softmax_backward rsqrt scan sequence sigmoid sign silu "
-    "sin sinh smooth_l1 smooth_l1_loss softmax softplus sort spread sqrt square squared stack "
-    "std sub take_along tan tanh to tril triu true_positions trunc trunc_divide var where "
-    "window_max_backward x_log_x zeros zeros_like";
+    "abs acos acosh adaptive_avg_pool1d adaptive_max_pool1d adaptive_max_pool2d "
+    "adaptive_max_pool3d add addcdiv addcmul affine_grid arange argsort as_strided asin asinh "
+    "atan atan2 atanh batch_norm batch_norm_stats bernoulli binary_cross_entropy "
+    "binary_cross_entropy_with_logits binary_entropy bitwise_and bitwise_left_shift bitwise_not "
+    "bitwise_or bitwise_right_shift bitwise_xor bucketize cat ceil celu clamp class_loss "
+    "class_loss_backward clone contiguous convert copy_into cos cosh cosine_similarity "
+    "count_nonzero cross_entropy cubed cummax cummin cumprod cumsum diag diag_embed "
+    "diagonal_scatter div dot draw dropout elu embedding eq erf erfc erfinv exp exp2 expm1 eye "
+    "feature_dropout flatten flip floor floor_divide fmod fold full full_like gather ge gelu "
+    "gelu_exact gelu_tanh glu greatest grid_sample group_norm gru_cell gt hardsigmoid hardswish "
+    "hardtanh histc huber huber_loss index index_fill index_select instance_norm "
+    "instance_norm_stats interpolate isclose isfinite isin isinf isnan kl_div l1_loss layer_norm "
+    "le leaky_relu least lerp linspace log log10 log1p log2 log_softmax logaddexp logical_and "
+    "logical_not logical_or logical_xor logit logit_entropy logsigmoid logsumexp lstm_cell lt "
+    "masked_fill masked_scatter masked_select maximum minimum mish mse_loss mul multinomial mv "
+    "nan_to_num ne neg nll_loss nonzero normalize one_hot ones ones_like outer pad pad_constant "
+    "pixel_shuffle pixel_unshuffle pow power prelu rand rand_like randint randint_like randn "
+    "randn_like randperm reciprocal relu relu6 remainder repeat repeat_interleave reshape "
+    "rms_norm rnn_relu_cell rnn_tanh_cell roll round row_norm row_norm_backward row_softmax "
+    "row_softmax_backward rsqrt running_product scaled_elu scan searchsorted select_scatter selu "
+    "sequence sigmoid sign silu sin sinh slice_scatter sloped_relu smooth_l1 smooth_l1_loss "
+    "softmax softplus softsign sort spread sqrt square squared stack std std_mean sub take_along "
+    "take_along_dim tan tanh threshold tile to tril tril_indices triu triu_indices "
+    "true_positions trunc trunc_divide unfold unfold_dim unique_consecutive var var_mean where "
+    "window_max_backward x_log_x xlogy zeros zeros_like";
 
 #define ROW " float32:[1," MEGA "]{?}"
 #define LINE " float32:[" MEGA "]{?}"

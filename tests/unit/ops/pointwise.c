@@ -111,6 +111,30 @@ START_TEST(bad_operands)
 }
 END_TEST
 
+START_TEST(special_functions_over_their_range)
+{
+    expect_results("asinh [0.75,-1e38,inf]", "float32:[0.69314718,-88.191381,inf]");
+    expect_results("acosh [1,1.25,1e38,0.5,-1e20]", "float32:[0,0.69314718,88.191381,nan,nan]");
+    expect_results("atanh [0.6,-1,2]", "float32:[0.69314718,-inf,nan]");
+    expect_results("erfc float64:[-1,0,inf]", "float64:[1.8427007929497148,1,0]");
+    expect_results("erfinv float64:[0,0.5,-0.999,1,2]",
+                   "float64:[0,0.4769362762044699,-2.326753765513524,inf,nan]");
+    expect_results("logit [0,0.8,2]", "float32:[-inf,1.3862944,nan]");
+    expect_results("logit [0.0,1] 0.2", "float32:[-1.3862944,1.3862944]");
+    expect_gradients("logit float32:[0.5,0.1] 0.2", "float32:[4,0]");
+    expect_results("xlogy [0.0,0,2] [0,nan,0.5]", "float32:[0,nan,-1.3862944]");
+    expect_results("logaddexp [-inf,inf,1000,nan] [-inf,inf,1000,0]",
+                   "float32:[-inf,inf,1000.6931,nan]");
+}
+END_TEST
+
+START_TEST(long_shifts_leave_only_the_sign)
+{
+    expect_results("bitwise_left_shift int8:[3] int8:[1,7,8,64,-1]", "int8:[6,-128,0,0,0]");
+    expect_results("bitwise_right_shift [[-8],[8]] [1,64,-1]", "int64:[[-4,-1,-1],[4,0,0]]");
+}
+END_TEST
+
 void td_test_suites(SRunner *runner)
 {
     TCase *tests = test_suite_add(runner, "pointwise");
@@ -121,4 +145,6 @@ void td_test_suites(SRunner *runner)
     tcase_add_test(tests, non_finite_values);
     tcase_add_test(tests, gradients_at_kinks);
     tcase_add_test(tests, bad_operands);
+    tcase_add_test(tests, special_functions_over_their_range);
+    tcase_add_test(tests, long_shifts_leave_only_the_sign);
 }

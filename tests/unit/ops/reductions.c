@@ -71,6 +71,38 @@ START_TEST(gradients_at_ties_and_zeros)
 }
 END_TEST
 
+START_TEST(running_products_and_extremes)
+{
+    expect_results("cumprod int8:[100,3,-1] 0", "int64:[100,300,-300]");
+    expect_gradients("cumprod float32:[2,3,0,5,0,7] 0", "float32:[4,2,36,0,0,0]");
+    expect_results("cummax [-inf,2,2,1,nan,3,nan] 0",
+                   "float32:[-inf,2,2,2,nan,nan,nan] int64:[0,1,2,2,4,4,6]");
+    expect_results("cummin [[3,1],[2,4]] 0", "int64:[[3,1],[2,1]] int64:[[0,0],[1,0]]");
+    expect_gradients("cummax float32:[1,3,2,3] 0", "float32:[1,2,0,1]");
+    expect_results("diff [1,4,9] 2 prepend=[0]", "int64:[2,2]");
+    expect_results("diff [true,true,false]", "bool:[false,true]");
+    expect_results("var_mean [1.0,3]", "float32:2 float32:2");
+    expect_results("std_mean [1.0,3] false", "float32:1 float32:2");
+}
+END_TEST
+
+START_TEST(contractions)
+{
+    expect_results("baddbmm [nan] [[[1.0,2]]] [[[3.0],[4]]] beta=0 alpha=2", "float32:[[[22]]]");
+    expect_results("baddbmm [1] [[[2]]] [[[3]]] beta=2.5", "int64:[[[8]]]");
+    expect_results("tensordot [[1,2],[3,4]] [[1,0],[10,0]] [[0,1],[1,0]]", "int64:21");
+    expect_results("tensordot [[1,2],[3,4]] [1,10] 1", "int64:[21,43]");
+    expect_error("tensordot f[2,3] f[2,3] 1", TD_INVALID, "dim 1 of shape [2,3] and dim 0");
+    expect_results("cdist [[0.0,0]] [[3.0,4],[0,0]]", "float32:[[5,0]]");
+    expect_gradients("cdist float32:[[0,0]] float32:[[3,4],[0,0]] 2 use_mm_for_euclid_dist",
+                     "float32:[[-0.6,-0.8]] float32:[[0.6,0.8],[0,0]]");
+    expect_gradients("cdist float32:[[2,-2,1]] !float32:[[0,0,0]] inf", "float32:[[1,-1,0]]");
+    /* The second tensor is so large that each row of the first is taken by itself. */
+    expect_gradients("cdist float32:[[1],[-2]] !float32:[200000,1]{*} 1",
+                     "float32:[[200000],[-200000]]");
+}
+END_TEST
+
 void td_test_suites(SRunner *runner)
 {
     TCase *tests = test_suite_add(runner, "reductions");
@@ -79,4 +111,6 @@ void td_test_suites(SRunner *runner)
     tcase_add_test(tests, dims);
     tcase_add_test(tests, non_finite_values);
     tcase_add_test(tests, gradients_at_ties_and_zeros);
+    tcase_add_test(tests, running_products_and_extremes);
+    tcase_add_test(tests, contractions);
 }

@@ -20,6 +20,8 @@ static const char introduction[] =
     "| `Tensor\\|Scalar` | The same, but a bare number adapts to the tensor beside it. |\n"
     "| `Scalar` | A bool, an integer or a float. |\n"
     "| `int[]`, `Tensor[]` | A list, or one item as a list of one. |\n"
+    "| `Tensor?[]` | A list of `LongTensor`s, `BoolTensor`s and nulls. One literal alone is "
+    "refused. |\n"
     "| `int[2]` | Two integers, or one for both. |\n"
     "| `int?[2]` | The same, but either may be `null`. |\n"
     "| `int...`, `Tensor...` | A list, or all the remaining arguments: `reshape w0:x 2 3`. |\n"
@@ -39,6 +41,8 @@ static const char introduction[] =
     "- `lstm`, `gru`, `rnn_tanh` and `rnn_relu` take at most 65,536 steps, and no packed "
     "sequence.\n"
     "- `norm` has no `p=nuc`, and `embedding` no `max_norm`, `sparse` or `scale_grad_by_freq`.\n"
+    "- `as_strided` counts in the input's row-major elements, not in its storage.\n"
+    "- Of equal indices in `index_put` and `index_copy`, the last wins. PyTorch leaves that open.\n"
     "- Of equal elements, `topk` takes the first. PyTorch leaves that open.\n"
     "- For uint8, `clamp` ignores a negative `min` and refuses a negative `max`. PyTorch wraps "
     "them.\n"
@@ -50,7 +54,9 @@ static const char introduction[] =
     "  overflow.\n"
     "- A bare number is taken for a tensor in more places, as in `maximum w0:x 0`.\n"
     "\n"
-    "For `x[:, 1:-1]`, `x[:, 0]` and `x[rows]`, use `slice`, `select` and `index_select`.\n";
+    "For `x[:, 1:-1]` and `x[:, 0]`, use `slice` and `select`. `x[:, columns]` is\n"
+    "`index w0:x null,w0:columns`, and `x[mask]` is `index w0:x w0:mask`. In place of assignments\n"
+    "there are `slice_scatter`, `select_scatter` and `index_put`.\n";
 
 /* The first group after `previous` in the alphabet, or NULL. */
 static const char *next_group(td_runtime *runtime, const char *previous)

@@ -196,6 +196,8 @@ static td_value read_tensor(reader *r)
 {
     numbers n = {0};
     td_value value = {TD_VALUE_TENSOR};
+    if (skip(r, "null"))
+        return (td_value){TD_VALUE_NONE};
     bool constant = skip(r, "!") || strchr("FPU", *r->at);
     if (*r->at == '[') {
         read_nested(r, &n, 0);
@@ -227,7 +229,8 @@ static void append(td_value *list, size_t *capacity, td_value item)
 static td_value read_value(reader *r)
 {
     char *word = r->at;
-    if (*word == '[' || is_random(word) || (strchr(word, ':') && strncmp(word, "cuda", 4) != 0)) {
+    if (*word == '[' || is_random(word) || strncmp(word, "null,", 5) == 0 ||
+        (strchr(word, ':') && strncmp(word, "cuda", 4) != 0)) {
         td_value first = read_tensor(r);
         if (!*r->at)
             return first;

@@ -36,6 +36,7 @@
 #define COSH std::cosh
 #define TANH std::tanh
 #define ERF std::erf
+#define ERFC std::erfc
 #define FLOOR std::floor
 #define CEIL std::ceil
 #define TRUNC std::trunc

@@ -9,6 +9,7 @@ Suite *suite_of(const char *name, const TTest *const *tests);
 
 Suite *shapes_suite(void);
 Suite *indexing_suite(void);
+Suite *advanced_indexing_suite(void);
 Suite *sorting_suite(void);
 Suite *creation_suite(void);
 Suite *random_suite(void);

@@ -41,6 +41,7 @@ void td_test_suites(SRunner *runner)
 {
     srunner_add_suite(runner, shapes_suite());
     srunner_add_suite(runner, indexing_suite());
+    srunner_add_suite(runner, advanced_indexing_suite());
     srunner_add_suite(runner, sorting_suite());
     srunner_add_suite(runner, creation_suite());
     srunner_add_suite(runner, random_suite());

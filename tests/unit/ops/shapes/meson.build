@@ -1,4 +1,5 @@
 shapes_tests = files(
+  'advanced_indexing.c',
   'creation.c',
   'extremes.c',
   'indexing.c',

@@ -63,6 +63,7 @@ START_TEST(distributions_are_right)
     expect_share("randint -2 3 [40000] seed=1", 2, 2, 0.2);
     expect_share("randint -9223372036854775807 9223372036854775807 [40000] seed=1", 0, INFINITY,
                  0.5);
+    expect_share("bernoulli P[40000] 0.3 seed=1", 1, 1, 0.3);
     expect_share("dropout P[40000] 0.2 seed=1", 0, 0, 0.2);
     expect_share("dropout P[40000] 0.75 seed=1", 2, 8, 0.25);
     expect_share("multinomial [0,1,0,3,6,0.0] 40000 true seed=1", 3, 3, 0.3);
@@ -112,6 +113,8 @@ START_TEST(edges_and_refusals)
     expect_results("dropout [1,2] training=false", "int64:[1,2]");
     expect_results("dropout [1,inf] 1", "float32:[0,nan]");
     expect_results("randint 7 8 [] dtype=float16", "float16:7");
+    expect_results("bernoulli [0.0,1]", "float32:[0,1]");
+    expect_error("bernoulli [0.5,nan]", TD_INVALID, "the chance nan is not between 0 and 1");
     expect_error("dropout f[2] 1.5", TD_INVALID, "p 1.5 is not between 0 and 1");
     expect_error("dropout f[2] inplace=true", TD_UNSUPPORTED, "inplace");
     expect_error("rand 2 dtype=int32", TD_INVALID, "must be floating point, not int32");
