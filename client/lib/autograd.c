@@ -82,7 +82,7 @@ tensord_future *tensord_gradient_async(tensord_client *client, tensord_ref *leaf
 static void explain_step(const tensord_future *future, td_error *failure)
 {
     td_error_set(failure, failure->status, "%s; %s", failure->message,
-                 future->exchange.has_left ? "unknown which workers applied it"
+                 future->exchange.was_sent ? "unknown which workers applied it"
                                            : "applied on no worker");
 }
 

@@ -74,6 +74,6 @@ void td_refresh_run(tensord_client *client)
     td_tls_replace(client->tls, fresh);
     for (size_t i = 0; i < client->cluster->count; i++) {
         if (client->peers[i].link)
-            td_link_review(client->peers[i].link, &err);
+            td_link_revalidate(client->peers[i].link, &err);
     }
 }

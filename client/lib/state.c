@@ -27,7 +27,7 @@ tensord_future *tensord_checkpoint_async(tensord_client *client, const char *tag
 static void explain_restore(const tensord_future *future, td_error *failure)
 {
     td_error_set(failure, failure->status, "%s; %s", failure->message,
-                 future->exchange.has_left ? "unknown which workers were restored: run it again"
+                 future->exchange.was_sent ? "unknown which workers were restored: run it again"
                                            : "no worker was restored");
 }
 

@@ -4,10 +4,10 @@
 #include "common/memory.h"
 #include "common/net/channel_parts.h"
 
-td_status td_channel_review(td_channel *channel, const td_tls *tls, td_error *err)
+td_status td_channel_revalidate(td_channel *channel, const td_tls *tls, td_error *err)
 {
     if (channel->state == TD_CHANNEL_OPEN)
-        return td_tls_review(tls, channel->socket.session, err);
+        return td_tls_revalidate(tls, channel->socket.session, err);
     channel->new_tls = tls;
     return TD_OK;
 }
@@ -109,7 +109,7 @@ static td_status run_handshake(td_channel *channel, td_error *err)
         return TD_OK;
     }
     channel->state = TD_CHANNEL_OPEN;
-    if (channel->new_tls && td_channel_review(channel, channel->new_tls, err) != TD_OK) {
+    if (channel->new_tls && td_channel_revalidate(channel, channel->new_tls, err) != TD_OK) {
         td_sending_error(channel, 0, err);
         return err->status;
     }

@@ -52,12 +52,12 @@ void td_channel_refuse(td_channel *channel, const td_error *reason);
 
 /* Tells the peer why, and ends the connection. `closed` runs before this returns, so it is not for
  * use inside this channel's handlers. */
-void td_channel_dismiss(td_channel *channel, const td_error *reason);
+void td_channel_disconnect(td_channel *channel, const td_error *reason);
 
 /* After `tls` was replaced: fails if the connection rests on a certificate that is now revoked, or
  * on a CA that is gone. One in its handshake passes, and is checked as that ends; `tls` must
  * outlive it. */
-td_status td_channel_review(td_channel *channel, const td_tls *tls, td_error *err);
+td_status td_channel_revalidate(td_channel *channel, const td_tls *tls, td_error *err);
 
 /* Whether `tls` has another certificate than the one with which this side began. */
 bool td_channel_is_outdated(const td_channel *channel, const td_tls *tls);

@@ -99,7 +99,7 @@ void td_channel_refuse(td_channel *channel, const td_error *reason)
     td_channel_free(channel);
 }
 
-void td_channel_dismiss(td_channel *channel, const td_error *reason)
+void td_channel_disconnect(td_channel *channel, const td_error *reason)
 {
     td_channel_enter(channel);
     td_sending_error(channel, 0, reason);

@@ -21,7 +21,7 @@ int td_handshake_verify(int trusted, X509_STORE_CTX *chain);
 
 /* Whether an open session may go on under `tls`: neither certificate is revoked, and the peer's CA
  * is still trusted. Dates count only in a handshake. */
-td_status td_tls_review(const td_tls *tls, const SSL *session, td_error *err);
+td_status td_tls_revalidate(const td_tls *tls, const SSL *session, td_error *err);
 
 /* Whether `tls` now has another certificate than the session has shown. */
 bool td_tls_is_renewed(const td_tls *tls, const SSL *session);

@@ -26,7 +26,7 @@ static void transmit(td_pending *self, Td__Envelope *envelope)
         td_pending_mark_answered(self);
         td_pending_fail_later(self, &err);
     } else if (self->exchange) {
-        self->exchange->has_left = true;
+        self->exchange->was_sent = true;
     }
     td_pending_unpin(self);
 }
@@ -142,7 +142,7 @@ static void on_closed(void *owner, const td_error *reason, bool orderly)
     td_error failure;
     td_error_set(&failure, reason->status == TD_INVALID ? TD_UNREACHABLE : reason->status, "%s: %s",
                  link->options.name, reason->message);
-    link->has_stopped |= strcmp(reason->message, TD_FAREWELL) == 0;
+    link->has_stopped |= strcmp(reason->message, TD_STOPPING_MESSAGE) == 0;
     td_renewal_clear(link);
     td_channel_free(TD_TAKE(link->channel));
     link->state = TD_LINK_DOWN;
@@ -284,18 +284,18 @@ void td_link_move(td_link *link, const char *address)
     link->options.address = td_strdup(address);
 }
 
-void td_link_dismiss(td_link *link, const td_error *reason)
+void td_link_disconnect(td_link *link, const td_error *reason)
 {
     if (link->channel)
-        td_channel_dismiss(link->channel, reason);
+        td_channel_disconnect(link->channel, reason);
 }
 
-td_status td_link_review(td_link *link, td_error *err)
+td_status td_link_revalidate(td_link *link, td_error *err)
 {
     if (!link->channel)
         return TD_OK;
-    if (td_channel_review(link->channel, link->options.tls, err) != TD_OK) {
-        td_link_dismiss(link, err);
+    if (td_channel_revalidate(link->channel, link->options.tls, err) != TD_OK) {
+        td_link_disconnect(link, err);
         return err->status;
     }
     td_renewal_plan(link);

@@ -25,12 +25,12 @@ struct td_exchange {
     /* Optional. The profile events of a response: partial, whole or an error. Runs first. */
     void (*events)(td_exchange *exchange, const uint8_t *frames, size_t size);
     bool answered;              /* set for `done`: the failure is the worker's own error response */
-    bool has_left;              /* the request was written, so the worker may have acted on it */
+    bool was_sent;              /* the request was written, so the worker may have acted on it */
     struct td_pending *pending; /* the link's; NULL when not in flight */
 };
 
 /* The message with which a worker ends its connections as it stops. Peers rely on the wording. */
-#define TD_FAREWELL "the worker is stopping"
+#define TD_STOPPING_MESSAGE "the worker is stopping"
 
 typedef struct td_link_options {
     struct event_base *base;
@@ -59,16 +59,16 @@ void td_link_move(td_link *link, const char *address);
 
 /* Ends the connection, if any, and fails its exchanges with `reason`. Their callbacks run inside
  * this call, so it is not for use inside one. The link dials again when it is next used. */
-void td_link_dismiss(td_link *link, const td_error *reason);
+void td_link_disconnect(td_link *link, const td_error *reason);
 
-/* Dismisses the connection, and says why, if td_channel_review() fails for the link's `tls`.
+/* Disconnects, and says why, if td_channel_revalidate() fails for the link's `tls`.
  * Otherwise it sees to it that the worker is shown a certificate that has been renewed. */
-td_status td_link_review(td_link *link, td_error *err);
+td_status td_link_revalidate(td_link *link, td_error *err);
 
 /* Whether the worker has said hello, and has not been lost since. */
 bool td_link_is_ready(const td_link *link);
 
-/* Whether the worker has said farewell, and has neither said hello nor been noted back since. */
+/* Whether the worker announced its stop, and has neither said hello nor been noted back since. */
 bool td_link_has_stopped(const td_link *link);
 void td_link_note_return(td_link *link);
 

@@ -171,7 +171,7 @@ bool td_tls_keeps_certificate(const td_tls *tls, const td_tls *fresh)
            (verify_own(fresh, TD_CHAIN_WHENEVER, &facts, &ignored) == TD_OK || facts.revoked);
 }
 
-td_status td_tls_review(const td_tls *tls, const SSL *session, td_error *err)
+td_status td_tls_revalidate(const td_tls *tls, const SSL *session, td_error *err)
 {
     td_certificate_facts facts = {0};
     TD_TRY(verify(tls, SSL_get0_peer_certificate(session), SSL_get_peer_cert_chain(session),

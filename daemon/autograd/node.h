@@ -56,7 +56,7 @@ typedef struct td_node_kind {
     td_status (*derive)(const td_node *node, td_tensor *const *gradients, td_tensor **results,
                         td_error *err);
     /* Whether `derive` is too quick to be worth a thread hop; see td_call_is_small(). */
-    bool (*is_small)(const td_node *node, int leeway);
+    bool (*is_small)(const td_node *node, int size_factor);
     /* Instead of `derive`, for a node that may finish later; see td_pass_resume(). It runs also
      * when no gradient has reached the node. */
     td_status (*start)(td_visit *visit, td_error *err);

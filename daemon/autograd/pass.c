@@ -332,12 +332,12 @@ td_status td_visit_compute(td_visit *visit, td_error *err)
     return TD_OK;
 }
 
-bool td_visit_is_small(const td_visit *visit, int leeway)
+bool td_visit_is_small(const td_visit *visit, int size_factor)
 {
     const pass_node *v = (const pass_node *)visit;
     const td_node *node = visit->node;
     if (td_visit_must_derive(visit) &&
-        !(node->kind->is_small && node->kind->is_small(node, leeway)))
+        !(node->kind->is_small && node->kind->is_small(node, size_factor)))
         return false;
     double added = 0;
     for (uint32_t i = 0; i < node->next_count; i++) {
@@ -352,7 +352,7 @@ bool td_visit_is_small(const td_visit *visit, int leeway)
             count *= (double)type->shape[d];
         added += count;
     }
-    return added <= (double)SMALL_SUM * leeway;
+    return added <= (double)SMALL_SUM * size_factor;
 }
 
 void td_pass_finish(td_pass *pass, td_visit *visit)

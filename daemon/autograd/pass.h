@@ -74,7 +74,7 @@ bool td_visit_must_derive(const td_visit *visit); /* it has a derivative that ha
 
 /* Runs the node's derivative, and adds the results to the inputs that its edges lead to. */
 td_status td_visit_compute(td_visit *visit, td_error *err);
-bool td_visit_is_small(const td_visit *visit, int leeway);
+bool td_visit_is_small(const td_visit *visit, int size_factor);
 
 /* Frees a computed visit, and readies the nodes that waited only for it. */
 void td_pass_finish(td_pass *pass, td_visit *visit);

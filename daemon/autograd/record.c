@@ -6,9 +6,9 @@ static td_status derive(const td_node *node, td_tensor *const *gradients, td_ten
     return td_tape_backward(node->data, gradients, results, err);
 }
 
-static bool is_small(const td_node *node, int leeway)
+static bool is_small(const td_node *node, int size_factor)
 {
-    return td_tape_is_small(node->data, leeway);
+    return td_tape_is_small(node->data, size_factor);
 }
 
 static void free_tape(td_node *node)

@@ -51,7 +51,7 @@ td_status td_accumulate(td_visit *visit, td_error *err)
     addition *a = TD_NEW(addition);
     *a = (addition){visit, td_tensor_ref(gradient->sum)};
     td_task *task = td_backward_task(visit);
-    if (!td_gradients_are_small(&gradient, 1, td_task_leeway(task))) {
+    if (!td_gradients_are_small(&gradient, 1, td_task_size_factor(task))) {
         td_task_offload(task, add, added, a);
         return TD_OK;
     }

@@ -109,7 +109,7 @@ td_status td_backward_compute(td_backward *b, td_continuation work, td_error *er
     td_visit *visit = b->visit;
     if (TD_PROFILED(b->task.recording) && td_visit_must_derive(visit))
         describe(td_span_work(&b->task, "backward", td_node_title(visit->node).text), visit);
-    bool small = td_visit_is_small(visit, td_task_leeway(&b->task));
+    bool small = td_visit_is_small(visit, td_task_size_factor(&b->task));
     return td_task_compute(&b->task, small, work, visit, err);
 }
 

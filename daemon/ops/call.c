@@ -235,14 +235,14 @@ void td_call_free(td_call *call)
     free(call);
 }
 
-bool td_call_is_small(const td_call *call, int leeway)
+bool td_call_is_small(const td_call *call, int size_factor)
 {
     td_application app = {call->schema->op, (td_arg *)call->args, call->schema->count,
                           call->device};
     for (size_t i = 0; i < app.arg_count; i++)
         if (app.args[i].kind == TD_ARG_DEVICE && app.args[i].device.type != TD_CPU)
             return false;
-    return td_work_add(td_application_work(&app), call->setup_work) <= leeway * TD_SMALL_WORK;
+    return td_work_add(td_application_work(&app), call->setup_work) <= size_factor * TD_SMALL_WORK;
 }
 
 static td_tensor *resolve_literal(td_call *call, td_tensor *literal, td_type type)

@@ -25,8 +25,8 @@ td_status td_call_new(td_runtime *runtime, const char *name, const td_value *arg
                       const td_call_options *options, td_call **call, td_error *err);
 void td_call_free(td_call *call);
 
-/* Whether the call is surely too small to be worth a thread hop: `leeway` times 20 microseconds. */
-bool td_call_is_small(const td_call *call, int leeway);
+/* Whether the call is surely not worth a thread hop: under `size_factor` times 20 microseconds. */
+bool td_call_is_small(const td_call *call, int size_factor);
 
 /* Runs the call, once. `results` becomes a list of tensors. If a result depends differentiably on
  * an argument whose `variable` is set, the result's `variable` is not 0 and `*tape` holds what
@@ -39,7 +39,7 @@ td_status td_call_run(td_call *call, td_value *results, td_tape **tape, td_error
  * run again, also on several threads at once. */
 td_status td_tape_backward(const td_tape *tape, td_tensor *const *result_gradients,
                            td_tensor **input_gradients, td_error *err);
-bool td_tape_is_small(const td_tape *tape, int leeway);
+bool td_tape_is_small(const td_tape *tape, int size_factor);
 
 /* Whether it saved the elements of any tensor. */
 bool td_tape_holds_tensors(const td_tape *tape);

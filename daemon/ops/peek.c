@@ -4,12 +4,12 @@
 #include "daemon/ops/cpu/elements.h"
 #include "daemon/ops/registry.h"
 
-td_status td_op_lasting_name(td_runtime *runtime, const char *name, const char **lasting,
-                             td_error *err)
+td_status td_op_registered_name(td_runtime *runtime, const char *name, const char **registered,
+                                td_error *err)
 {
     const td_op_entry *entry = td_registry_find(td_registry_of(runtime), name);
     if (td_entry_is_public(entry)) {
-        *lasting = entry->name;
+        *registered = entry->name;
         return TD_OK;
     }
     td_call *none = NULL;

@@ -159,10 +159,10 @@ bool td_tape_finish(td_tape *tape, size_t count, td_tensor *const *results)
     return any;
 }
 
-bool td_tape_is_small(const td_tape *tape, int leeway)
+bool td_tape_is_small(const td_tape *tape, int size_factor)
 {
     /* Inputs and results are counted as well as the applications' own work. */
-    return tape->work <= 2 * TD_SMALL_WORK * leeway;
+    return tape->work <= 2 * TD_SMALL_WORK * size_factor;
 }
 
 bool td_tape_holds_tensors(const td_tape *tape)

@@ -59,11 +59,11 @@ void td_membership_replace(td_rpc *rpc, td_cluster *cluster, td_cluster *fresh)
         td_error reason;
         td_membership_explain(rpc, former->name, &reason);
         if (former->link)
-            td_link_dismiss(former->link, &reason);
+            td_link_disconnect(former->link, &reason);
     }
 }
 
-bool td_membership_has_left(const td_rpc *rpc, const char *name)
+bool td_membership_was_removed(const td_rpc *rpc, const char *name)
 {
     return find(rpc, name) != NULL;
 }

@@ -12,7 +12,7 @@
 void td_membership_replace(td_rpc *rpc, td_cluster *cluster, td_cluster *fresh);
 
 /* Whether a worker was on the list, and is not now. */
-bool td_membership_has_left(const td_rpc *rpc, const char *name);
+bool td_membership_was_removed(const td_rpc *rpc, const char *name);
 
 /* What to tell those who wait on such a worker. */
 void td_membership_explain(const td_rpc *rpc, const char *name, td_error *reason);

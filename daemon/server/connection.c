@@ -35,14 +35,14 @@ static void expel(td_connection *connection, const td_error *reason)
 }
 
 /* Whether the connection may go on. If not, it is gone. */
-static bool review(td_connection *connection)
+static bool revalidate(td_connection *connection)
 {
     td_rpc *rpc = connection->server->rpc;
     const td_identity *peer = td_channel_peer(connection->channel);
     td_error reason;
-    if (td_channel_review(connection->channel, rpc->tls, &reason) == TD_OK) {
+    if (td_channel_revalidate(connection->channel, rpc->tls, &reason) == TD_OK) {
         if (!connection->open || peer->role != TD_ROLE_WORKER ||
-            !td_membership_has_left(rpc, peer->name))
+            !td_membership_was_removed(rpc, peer->name))
             return true;
         td_membership_explain(rpc, peer->name, &reason);
     }
@@ -50,14 +50,14 @@ static bool review(td_connection *connection)
     return false;
 }
 
-void td_connections_review(td_server *server)
+void td_connections_revalidate(td_server *server)
 {
     server->revoked = td_tls_describe(server->rpc->tls).revoked;
     td_connection *connection = NULL, *following = NULL;
     DL_FOREACH_SAFE(server->shaking, connection, following)
-        review(connection);
+        revalidate(connection);
     DL_FOREACH_SAFE(server->open, connection, following)
-        review(connection);
+        revalidate(connection);
 }
 
 static void disconnect_expired(void *self, time_t now)
@@ -82,7 +82,7 @@ static void on_opened(void *owner)
     td_server *server = connection->server;
     const td_identity *peer = td_channel_peer(connection->channel);
     const char *address = td_channel_address(connection->channel);
-    if (server->revoked && !review(connection))
+    if (server->revoked && !revalidate(connection))
         return;
     if (!server->expiry)
         server->expiry = td_expiry_new(server->store->base, disconnect_expired, server);
@@ -187,7 +187,7 @@ void td_connection_close(td_connection *connection, const td_error *reason)
     free(connection);
 }
 
-void td_connection_dismiss(td_connection *connection, const td_error *reason)
+void td_connection_disconnect(td_connection *connection, const td_error *reason)
 {
     if (!td_serving_keep_stops(connection, reason)) {
         td_connection_close(connection, reason);

@@ -25,11 +25,11 @@ void td_connection_close(td_connection *connection, const td_error *reason);
 
 /* After a reload: ends the connections that rest on a revoked certificate or on a CA that is gone,
  * and those of workers that have left the list. */
-void td_connections_review(td_server *server);
+void td_connections_revalidate(td_server *server);
 
 /* Closes it as the worker stops. One that has asked for that stays open in `parting`, and serves
  * nothing more, until td_connection_part() answers and closes it. */
-void td_connection_dismiss(td_connection *connection, const td_error *reason);
+void td_connection_disconnect(td_connection *connection, const td_error *reason);
 void td_connection_part(td_connection *connection, const td_error *outcome);
 
 /* See daemon/rpc/keepalive.h. */

@@ -123,7 +123,7 @@ void td_server_resume(td_server *server, const td_error *failure)
 void td_server_stop(td_server *server)
 {
     td_error reason;
-    td_error_set(&reason, TD_UNREACHABLE, TD_FAREWELL);
+    td_error_set(&reason, TD_UNREACHABLE, TD_STOPPING_MESSAGE);
     evconnlistener_free(TD_TAKE(server->listener));
     if (server->pause)
         event_free(TD_TAKE(server->pause));
@@ -133,7 +133,7 @@ void td_server_stop(td_server *server)
     while (server->shaking)
         td_connection_close(server->shaking, NULL);
     while (server->open)
-        td_connection_dismiss(server->open, &reason);
+        td_connection_disconnect(server->open, &reason);
 }
 
 void td_server_free(td_server *server, const td_error *outcome)

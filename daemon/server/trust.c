@@ -117,11 +117,11 @@ static void warn_of_changes(const td_trust *trust, const td_trust *fresh)
                      after);
 }
 
-static void review_links(const td_trust *trust, const td_rpc *rpc)
+static void revalidate_links(const td_trust *trust, const td_rpc *rpc)
 {
     for (size_t i = 0; i < trust->cluster->count; i++) {
         td_error reason;
-        if (rpc->links[i] && td_link_review(rpc->links[i], &reason) != TD_OK)
+        if (rpc->links[i] && td_link_revalidate(rpc->links[i], &reason) != TD_OK)
             td_log_write(trust->log, TD_LOG_WARNING, "disconnected from %s: %s",
                          trust->cluster->workers[i].name, reason.message);
     }
@@ -140,9 +140,9 @@ void td_trust_reload(td_trust *trust, td_rpc *rpc, td_server *server)
     td_tls_replace(trust->tls, TD_TAKE(fresh.tls));
     trust->entry = fresh.entry;
     td_membership_replace(rpc, trust->cluster, TD_TAKE(fresh.cluster));
-    review_links(trust, rpc);
+    revalidate_links(trust, rpc);
     if (server)
-        td_connections_review(server);
+        td_connections_revalidate(server);
     remind(trust);
 
     td_certificate_facts own = td_tls_describe(trust->tls);

@@ -103,9 +103,9 @@ td_status td_gradients_select(const td_context *context, td_cell *const *paramet
     return TD_OK;
 }
 
-bool td_gradients_are_small(td_gradient *const *gradients, size_t count, int leeway)
+bool td_gradients_are_small(td_gradient *const *gradients, size_t count, int size_factor)
 {
-    int64_t left = (int64_t)SMALL_ELEMENTS * leeway;
+    int64_t left = (int64_t)SMALL_ELEMENTS * size_factor;
     for (size_t i = 0; i < count && left >= 0; i++)
         left = td_on_host(gradients[i]->sum) ? left - gradients[i]->sum->count - SMALL_ELEMENTS / 64
                                              : -1;

@@ -41,6 +41,6 @@ td_status td_gradients_select(const td_context *context, td_cell *const *paramet
                               size_t *selected_count, td_error *err);
 
 /* Whether it is not worth a thread hop to go over all their elements. */
-bool td_gradients_are_small(td_gradient *const *gradients, size_t count, int leeway);
+bool td_gradients_are_small(td_gradient *const *gradients, size_t count, int size_factor);
 
 void td_gradients_free(td_context *context);

@@ -28,7 +28,7 @@ td_status td_op_run_begin(td_op_run *a, td_store *store, td_task *task, const ch
         span->results = &a->results.value;
         td_span_add_shapes(span, &a->arguments.value);
     }
-    return td_task_compute(task, td_call_is_small(a->call, td_task_leeway(task)), run, a, err);
+    return td_task_compute(task, td_call_is_small(a->call, td_task_size_factor(task)), run, a, err);
 }
 
 td_status td_op_run_finish(td_op_run *a, td_error *err)

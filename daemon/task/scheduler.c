@@ -15,7 +15,7 @@ enum {
     TIME_SLICE = 500, /* the microseconds for which tasks may keep the loop from its sockets */
     LONG_OVERRUN = 8000,
     LONGEST_PAUSE = 50000,
-    LEEWAY = 32,
+    IDLE_SIZE_FACTOR = 32,
 };
 
 static void end(td_task *task)
@@ -121,12 +121,12 @@ static void run_slice(evutil_socket_t fd, short events, void *self)
     scheduler->slice_is_due = false;
 }
 
-int td_task_leeway(const td_task *task)
+int td_task_size_factor(const td_task *task)
 {
     const td_scheduler *scheduler = task->scheduler;
     bool alone = !first_ready(scheduler) &&
                  event_base_get_num_events(scheduler->base, EVENT_BASE_COUNT_ACTIVE) == 0;
-    return alone ? LEEWAY : 1;
+    return alone ? IDLE_SIZE_FACTOR : 1;
 }
 
 td_status td_scheduler_new(struct event_base *base, td_runtime *runtime, const char *worker,

@@ -160,7 +160,7 @@ void td_task_offload_to(td_task *task, struct td_executors *pool, td_continuatio
 
 /* How many times larger than usual small work may be. While the loop has nothing else to do or to
  * send, it may as well be the thread that computes, for about one time slice. */
-int td_task_leeway(const td_task *task);
+int td_task_size_factor(const td_task *task);
 
 /* Runs `work` now if it is small, and otherwise offloads it. */
 td_status td_task_compute(td_task *task, bool small, td_continuation work, void *self,

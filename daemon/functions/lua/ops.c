@@ -70,7 +70,7 @@ static int call_op(lua_State *L)
 
 void td_lua_push_op(lua_State *L, const char *name)
 {
-    TD_LUA_TRY(L, td_op_lasting_name(td_lua_store(L)->runtime, name, &name, &err));
+    TD_LUA_TRY(L, td_op_registered_name(td_lua_store(L)->runtime, name, &name, &err));
     lua_pushlightuserdata(L, (void *)name);
     lua_pushcclosure(L, call_op, 1);
 }

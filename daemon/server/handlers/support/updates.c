@@ -20,8 +20,8 @@ static void note_failure(td_change *change, const td_error *failure, bool answer
 static void on_answered(td_peer_call *call, const td_error *failure)
 {
     td_owner_batch *owner = TD_CONTAINER(call, td_owner_batch, call);
-    bool never_left = call->link && !call->exchange.has_left;
-    owner->outcome = !failure ? APPLIED : call->answered || never_left ? NOT_APPLIED : UNKNOWN;
+    bool never_sent = call->link && !call->exchange.was_sent;
+    owner->outcome = !failure ? APPLIED : call->answered || never_sent ? NOT_APPLIED : UNKNOWN;
     if (failure)
         note_failure(owner->owner, failure, call->answered);
 }
@@ -98,7 +98,8 @@ td_status td_parameters_compute(td_parameters_request *c, td_continuation work,
         span->bytes += td_tensor_bytes(c->before[i]);
         td_span_add_shape(span, c->before[i]);
     }
-    bool small = td_gradients_are_small(c->gradients, c->count, td_task_leeway(&request->task));
+    bool small =
+        td_gradients_are_small(c->gradients, c->count, td_task_size_factor(&request->task));
     return td_task_compute(&request->task, small, work, c, err);
 }
 
