@@ -159,13 +159,9 @@ static td_status parse_file(parser *self, const char *path, td_error *err)
         self->line++;
         status = parse_line(self, strsep(&rest, "\n"), err);
     }
-    setting *item = self->seen;
-    HASH_CLEAR(hh, self->seen);
-    while (item) {
-        setting *following = item->hh.next;
+    TD_HASH_DRAIN(item, self->seen) {
         free(item->name);
         free(item);
-        item = following;
     }
     return status == TD_OK ? TD_OK : td_error_prefix(err, "%s:%zu", path, self->line);
 }

@@ -33,6 +33,13 @@ FILE *td_text_stream(char **text, size_t *size) __attribute__((returns_nonnull))
 
 #define TD_CLEANUP(function) __attribute__((cleanup(function)))
 
+/* Defines `name` for TD_CLEANUP, which passes a variable of the pointer `type` to `release`. */
+#define TD_DEFINE_CLEANUP(name, type, release)          \
+    static inline void name(__typeof__(type) *variable) \
+    {                                                   \
+        release(*variable);                             \
+    }
+
 static inline void td_free_pointer(void *pointer)
 {
     free(*(void **)pointer);
@@ -40,6 +47,14 @@ static inline void td_free_pointer(void *pointer)
 
 /* `TD_AUTO_FREE char *text = ...;` frees it at the end of the scope. */
 #define TD_AUTO_FREE TD_CLEANUP(td_free_pointer)
+
+/* Empties a uthash table, then runs the next statement for each `item`, which may free it. */
+#define TD_HASH_DRAIN(item, table)                                    \
+    for (__typeof__(table) item = (table), td_next_ = __extension__({ \
+                                               HASH_CLEAR(hh, table); \
+                                               NULL;                  \
+                                           });                        \
+         (item) && (td_next_ = (item)->hh.next, 1); (item) = td_next_)
 
 /* Yields the pointer and leaves NULL in its place, to move it out of a cleaned-up variable. */
 #define TD_TAKE(pointer)                           \

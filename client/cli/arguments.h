@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/cli/job.h"
+#include "common/memory.h"
 
 /* The VALUE of a word "KEY=VALUE", or NULL for any other word. */
 const char *td_keyword_value(const char *word);
@@ -35,8 +36,4 @@ td_status td_argument_number(const td_job *job, const char *word, double *number
 /* The context that the job's options or the session give, or NULL. */
 td_status td_job_context(const td_job *job, const char **context, td_error *err);
 
-/* For TD_CLEANUP. */
-static inline void td_args_cleanup(tensord_args **args)
-{
-    tensord_args_free(*args);
-}
+TD_DEFINE_CLEANUP(td_args_cleanup, tensord_args *, tensord_args_free)

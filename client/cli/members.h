@@ -3,6 +3,7 @@
 
 #include "client/cli/job.h"
 #include "common/groups.h"
+#include "common/memory.h"
 
 /* Start with it zeroed. It borrows all that it points to. */
 typedef struct td_members {
@@ -17,8 +18,4 @@ typedef struct td_members {
  * none, and every name has the value that it had. */
 td_status td_members_run(td_job *job, const td_members *members, td_error *err);
 
-/* For TD_CLEANUP. */
-static inline void td_group_cleanup(tensord_group **group)
-{
-    tensord_group_free(*group);
-}
+TD_DEFINE_CLEANUP(td_group_cleanup, tensord_group *, tensord_group_free)

@@ -5,6 +5,7 @@
 
 #include "client/cli/batch/bindings.h"
 #include "client/cli/command_line.h"
+#include "common/memory.h"
 
 typedef struct td_session {
     tensord_client *client; /* NULL until td_session_connect() */
@@ -79,8 +80,4 @@ td_status td_check_interrupt(td_error *err);
 td_status td_error_import(tensord_status status, const tensord_error *error, td_error *err);
 tensord_status td_error_export(td_status status, const td_error *err, tensord_error *error);
 
-/* For TD_CLEANUP. */
-static inline void td_result_cleanup(tensord_value **result)
-{
-    tensord_value_free(*result);
-}
+TD_DEFINE_CLEANUP(td_result_cleanup, tensord_value *, tensord_value_free)

@@ -20,6 +20,7 @@
 
 #include "client/formats/array.h"
 #include "client/formats/format.h"
+#include "common/memory.h"
 
 typedef enum td_header_choice {
     TD_HEADER_DETECT,
@@ -53,11 +54,7 @@ td_status td_reader_open(const char *path, const td_read_options *options, td_re
                          td_error *err);
 void td_reader_free(td_reader *reader); /* takes NULL */
 
-/* For TD_CLEANUP. */
-static inline void td_reader_cleanup(td_reader **reader)
-{
-    td_reader_free(*reader);
-}
+TD_DEFINE_CLEANUP(td_reader_cleanup, td_reader *, td_reader_free)
 
 /* Any table of text is TD_FILE_CSV. */
 td_file_format td_reader_format(const td_reader *reader);

@@ -8,6 +8,7 @@
 
 #include "client/formats/array.h"
 #include "client/formats/format.h"
+#include "common/memory.h"
 
 typedef struct td_writer td_writer;
 
@@ -29,8 +30,4 @@ td_status td_writer_commit(td_writer *writer, td_error *err);
 /* Discards the file unless it was committed. Takes NULL. */
 void td_writer_free(td_writer *writer);
 
-/* For TD_CLEANUP. */
-static inline void td_writer_cleanup(td_writer **writer)
-{
-    td_writer_free(*writer);
-}
+TD_DEFINE_CLEANUP(td_writer_cleanup, td_writer *, td_writer_free)

@@ -2,6 +2,7 @@
  * and the CA's. Messages go after "the certificate ". */
 #pragma once
 
+#include "common/memory.h"
 #include "common/net/revocations.h"
 
 /* A store of the CAs in the file `ca`, and of the lists in `revocations`, which may be NULL. Those
@@ -28,7 +29,4 @@ td_status td_chain_verify(X509_STORE *store, X509 *certificate, td_certificates 
 /* Whether the key usages allow what the role needs: dialling, and for a worker accepting too. */
 td_status td_chain_check_usage(X509 *certificate, td_role role, td_error *err);
 
-static inline void td_store_cleanup(X509_STORE **store)
-{
-    X509_STORE_free(*store);
-}
+TD_DEFINE_CLEANUP(td_store_cleanup, X509_STORE *, X509_STORE_free)

@@ -3,6 +3,7 @@
 
 #include <openssl/x509.h>
 
+#include "common/memory.h"
 #include "common/net/tls.h"
 
 typedef STACK_OF(X509) td_certificates;
@@ -32,7 +33,4 @@ static inline void td_certificates_cleanup(td_certificates **list)
     sk_X509_pop_free(*list, X509_free);
 }
 
-static inline void td_key_cleanup(EVP_PKEY **key)
-{
-    EVP_PKEY_free(*key);
-}
+TD_DEFINE_CLEANUP(td_key_cleanup, EVP_PKEY *, EVP_PKEY_free)

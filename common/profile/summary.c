@@ -76,13 +76,8 @@ void td_trace_summarize(td_trace *trace)
         row->self_time += duration - covers[slice - trace->slices].time;
         row->bytes += slice->bytes;
     }
-    total *left = totals;
-    HASH_CLEAR(hh, totals);
-    while (left) {
-        total *following = left->hh.next;
+    TD_HASH_DRAIN(left, totals)
         free(left);
-        left = following;
-    }
     if (trace->rows)
         qsort(trace->rows, trace->row_count, sizeof *trace->rows, compare_rows);
 }

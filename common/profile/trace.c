@@ -205,13 +205,9 @@ void td_trace_free(td_trace *trace)
 {
     if (!trace)
         return;
-    td_word *word = trace->words;
-    HASH_CLEAR(hh, trace->words);
-    while (word) {
-        td_word *following = word->hh.next;
+    TD_HASH_DRAIN(word, trace->words) {
         free(word->json);
         free(word);
-        word = following;
     }
     for (size_t i = 0; i < trace->process_count; i++)
         free((void *)trace->processes[i].threads);

@@ -117,10 +117,7 @@ td_status td_node_new_identity(td_node_options options, td_node **node, td_error
 td_node *td_node_ref(td_node *node);
 void td_node_unref(td_node *node);
 
-static inline void td_node_cleanup(td_node **node)
-{
-    td_node_unref(*node);
-}
+TD_DEFINE_CLEANUP(td_node_cleanup, td_node *, td_node_unref)
 #define TD_AUTO_NODE TD_CLEANUP(td_node_cleanup)
 
 /* Its name in PyTorch's style: "MulBackward0". `.text` lives to the end of the statement. */

@@ -48,15 +48,12 @@ size_t td_prioritize_remote(td_node *root)
         }
     }
     size_t remote_nodes = 0;
-    entry *e = seen;
-    HASH_CLEAR(hh, seen);
-    while (e) {
-        TD_AUTO_FREE entry *left = e;
-        e = left->hh.next;
+    TD_HASH_DRAIN(left, seen) {
         td_graph_tick(left->node->graph);
         remote_nodes += left->node->kind->has_partners;
         if (left->leads_across && left->node->sequence < RAISE)
             left->node->sequence += RAISE;
+        free(left);
     }
     return remote_nodes;
 }

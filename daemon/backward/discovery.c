@@ -188,12 +188,8 @@ void td_discovery_clear(td_discovery *d)
         free(d->participants[i]);
     }
     free(d->participants);
-    enlisted *e = d->enlisted;
-    HASH_CLEAR(hh, d->enlisted);
-    while (e) {
-        enlisted *following = e->hh.next;
+    TD_HASH_DRAIN(e, d->enlisted) {
         td_node_unref(e->caller);
         free(e);
-        e = following;
     }
 }

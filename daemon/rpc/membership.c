@@ -76,12 +76,9 @@ void td_membership_explain(const td_rpc *rpc, const char *name, td_error *reason
 
 void td_membership_free(td_rpc *rpc)
 {
-    td_former *former = rpc->former;
-    HASH_CLEAR(hh, rpc->former);
-    while (former) {
-        TD_AUTO_FREE td_former *done = former;
-        former = former->hh.next;
+    TD_HASH_DRAIN(done, rpc->former) {
         td_link_free(done->link);
         free(done->name);
+        free(done);
     }
 }

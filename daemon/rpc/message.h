@@ -46,10 +46,7 @@ void td_message_drop_uploads(td_message *message);
 td_message *td_message_ref(td_message *message);
 void td_message_unref(td_message *message); /* accepts NULL */
 
-static inline void td_message_cleanup(td_message **message)
-{
-    td_message_unref(*message);
-}
+TD_DEFINE_CLEANUP(td_message_cleanup, td_message *, td_message_unref)
 #define TD_AUTO_MESSAGE TD_CLEANUP(td_message_cleanup)
 
 /* The message in the envelope's `body`, whichever it is. */

@@ -84,13 +84,8 @@ void td_expiry_free(td_expiry *expiry)
 {
     if (!expiry)
         return;
-    term *t = expiry->terms;
-    HASH_CLEAR(hh, expiry->terms);
-    while (t) {
-        term *following = t->hh.next;
+    TD_HASH_DRAIN(t, expiry->terms)
         free(t);
-        t = following;
-    }
     if (expiry->timer)
         event_free(expiry->timer);
     free(expiry);

@@ -175,13 +175,9 @@ td_log td_log_open(td_log_level level, td_log_format format)
 void td_log_close(td_log *log)
 {
     for (size_t level = 0; level < TD_COUNT(log->limiter->kinds); level++) {
-        line_kind *kind = log->limiter->kinds[level];
-        HASH_CLEAR(hh, log->limiter->kinds[level]);
-        while (kind) {
-            line_kind *following = kind->hh.next;
+        TD_HASH_DRAIN(kind, log->limiter->kinds[level]) {
             end_period(log, kind);
             free(kind);
-            kind = following;
         }
     }
     pthread_mutex_destroy(&log->limiter->mutex);

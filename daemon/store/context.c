@@ -81,13 +81,9 @@ void td_context_note_expiry(const td_context *context)
 
 static void free_sends(td_context *context)
 {
-    td_send *s = context->sends;
-    HASH_CLEAR(hh, context->sends);
-    while (s) {
-        td_send *following = s->hh.next;
+    TD_HASH_DRAIN(s, context->sends) {
         td_node_unref(s->node);
         free(s);
-        s = following;
     }
 }
 

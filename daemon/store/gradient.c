@@ -114,15 +114,11 @@ bool td_gradients_are_small(td_gradient *const *gradients, size_t count, int siz
 
 void td_gradients_free(td_context *context)
 {
-    td_gradient *gradient = context->gradients;
-    HASH_CLEAR(hh, context->gradients);
-    while (gradient) {
-        td_gradient *following = gradient->hh.next;
+    TD_HASH_DRAIN(gradient, context->gradients) {
         gradient->node->data = NULL;
         td_node_unref(gradient->node);
         td_tensor_unref(gradient->sum);
         td_cell_unref(gradient->leaf);
         free(gradient);
-        gradient = following;
     }
 }

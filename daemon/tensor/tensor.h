@@ -91,10 +91,7 @@ td_tensor *td_tensor_meta(const td_tensor *tensor);
 td_tensor *td_tensor_ref(td_tensor *tensor);
 void td_tensor_unref(td_tensor *tensor);
 
-static inline void td_tensor_cleanup(td_tensor **tensor)
-{
-    td_tensor_unref(*tensor);
-}
+TD_DEFINE_CLEANUP(td_tensor_cleanup, td_tensor *, td_tensor_unref)
 #define TD_AUTO_TENSOR TD_CLEANUP(td_tensor_cleanup)
 
 bool td_tensor_is_contiguous(const td_tensor *tensor);

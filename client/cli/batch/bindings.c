@@ -87,13 +87,9 @@ bool td_bindings_await_value(const td_bindings *bindings, const char *word)
 
 void td_bindings_clear(td_bindings *bindings)
 {
-    td_binding *binding = bindings->table;
-    HASH_CLEAR(hh, bindings->table);
-    while (binding) {
-        td_binding *next = binding->hh.next;
+    TD_HASH_DRAIN(binding, bindings->table) {
         release(binding);
         free(binding->name);
         free(binding);
-        binding = next;
     }
 }

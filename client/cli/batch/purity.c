@@ -76,12 +76,8 @@ void td_purity_learn(td_purity *purity)
 void td_purity_clear(td_purity *purity)
 {
     forget_question(purity);
-    pure_op *op = purity->ops;
-    HASH_CLEAR(hh, purity->ops);
-    while (op) {
-        pure_op *following = op->hh.next;
+    TD_HASH_DRAIN(op, purity->ops) {
         free(op->key);
         free(op);
-        op = following;
     }
 }

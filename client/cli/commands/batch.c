@@ -90,10 +90,7 @@ static bool awaits_value(const td_job *job)
     return false;
 }
 
-static void job_cleanup(td_job **job)
-{
-    td_job_unref(*job);
-}
+TD_DEFINE_CLEANUP(job_cleanup, td_job *, td_job_unref)
 
 static td_status run_line(batch *run, char *text, td_error *err)
 {

@@ -106,13 +106,9 @@ bool td_walk_is_complete(const td_walk *walk)
 
 void td_walk_clear(td_walk *walk)
 {
-    td_vertex *vertex = walk->vertices;
-    HASH_CLEAR(hh, walk->vertices);
-    while (vertex) {
-        td_vertex *following = vertex->hh.next;
+    TD_HASH_DRAIN(vertex, walk->vertices) {
         free(vertex->shown);
         free(vertex);
-        vertex = following;
     }
 }
 

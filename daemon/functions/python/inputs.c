@@ -63,13 +63,8 @@ void td_inputs_release(td_inputs **table, const td_value *numbers)
 
 void td_inputs_clear(td_inputs **table)
 {
-    td_inputs *next = *table;
-    HASH_CLEAR(hh, *table);
-    while (next) {
-        td_inputs *inputs = next;
-        next = inputs->hh.next;
+    TD_HASH_DRAIN(inputs, *table)
         free_inputs(inputs);
-    }
 }
 
 /* The edge is borrowed, and stays as it is if the context has none. */

@@ -133,17 +133,14 @@ static void describe_cells(const td_worker *worker, td_omissions *omissions, td_
     }
     td_value *cells = td_tree_add(&image->tree, "cells", TD_EMPTY_LIST);
     image->lenders = TD_NEW_ARRAY(td_cell *, HASH_COUNT(families));
-    family *next = families;
-    HASH_CLEAR(hh, families);
-    while (next) {
-        TD_AUTO_FREE family *f = next;
-        next = f->hh.next;
+    TD_HASH_DRAIN(f, families) {
         if (*bytes <= TD_SAFETENSORS_MAX_HEADER) {
             td_value cell = describe_cell(f->holders, f->count, omissions);
             *bytes += td_manifest_least_size(td_tree_add(cells, NULL, cell));
             image->lenders[image->count++] = is_borrowed(f->cell) ? td_cell_ref(f->cell) : NULL;
         }
         free((void *)f->holders);
+        free(f);
     }
 }
 
