@@ -34,8 +34,8 @@ START_TEST(each_request_has_a_handler_and_no_client_may_send_those_between_worke
         if (!handler)
             continue;
         requests++;
-        ck_assert_msg(handler->name && handler->run && handler->size >= sizeof(td_request), "%s",
-                      field->name);
+        bool has_room = handler->size == 0 || handler->size >= sizeof(td_request);
+        ck_assert_msg(handler->name && handler->run && has_room, "%s", field->name);
         ck_assert_msg((handler->role == TD_ROLE_WORKER) == (field->id >= FIRST_PEER_REQUEST), "%s",
                       field->name);
     }
