@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "common/error.h"
+#include "common/memory.h"
 
 enum {
     TD_INPUT_BUFFER = 64 * 1024
@@ -24,6 +25,8 @@ td_input *td_input_of_region(td_region region);
 td_input *td_input_take_file(int fd, uint64_t size);
 td_input *td_input_take_memory(void *bytes, size_t size);
 void td_input_free(td_input *input); /* takes NULL */
+
+TD_DEFINE_CLEANUP(td_input_cleanup, td_input *, td_input_free)
 
 /* Replaces `*input` with its inflation: that of a gzip file, or of zip's bare stream. */
 td_status td_input_inflate(td_input **input, bool gzip, td_error *err);

@@ -43,6 +43,7 @@ formats_sources = files(
   'values.c',
   'views.c',
   'writer.c',
+  'zip_read.c',
 ) + [powers_of_ten]
 
 formats_needs = [base_dep, dependency('zlib'), math_dep, threads_dep]

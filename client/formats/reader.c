@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "client/formats/bytes.h"
 #include "client/formats/detect.h"
 #include "client/formats/number.h"
 #include "client/formats/source.h"
@@ -238,10 +239,20 @@ static td_status describe_tensor(td_reader *reader, size_t index, td_error *err)
     return td_shape_bytes(info->dtype, info->rank, info->shape, &info->bytes, err);
 }
 
-td_status td_reader_check(td_reader *reader, size_t index, bool *is_unsigned, td_error *err)
+td_status td_reader_describe(td_reader *reader, size_t index, td_array_info *info, td_error *err)
 {
     assert(reader->next == 0);
-    TD_TRY(blame(describe_tensor(reader, index, err), reader, td_reader_name(reader, index), err));
+    const char *name = td_reader_name(reader, index);
+    TD_TRY(blame(describe_tensor(reader, index, err), reader, name, err));
+    *info = reader->info;
+    info->name = name;
+    return TD_OK;
+}
+
+td_status td_reader_check(td_reader *reader, size_t index, bool *is_unsigned, td_error *err)
+{
+    td_array_info info;
+    TD_TRY(td_reader_describe(reader, index, &info, err));
     *is_unsigned = reader->source.stored.is_unsigned;
     return TD_OK;
 }
@@ -285,17 +296,6 @@ static td_status read_stored(td_reader *reader, void *buffer, size_t size, td_er
     return reader->unread == 0 ? check_ends(&reader->source, err) : TD_OK;
 }
 
-static void swap_bytes(uint8_t *elements, size_t count, size_t size)
-{
-    for (; count > 0; count--, elements += size) {
-        for (size_t i = 0; i < size / 2; i++) {
-            uint8_t byte = elements[i];
-            elements[i] = elements[size - 1 - i];
-            elements[size - 1 - i] = byte;
-        }
-    }
-}
-
 /* A bool may be stored as any byte, and the worker wants 0 or 1. */
 static bool needs_conversion(const td_reader *reader)
 {
@@ -313,7 +313,7 @@ static td_status stage(td_reader *reader, td_error *err)
     uint8_t *elements = needs_conversion(reader) ? unconverted : reader->staged;
     TD_TRY(read_stored(reader, elements, count * size, err));
     if (stored->big_endian)
-        swap_bytes(elements, count, size);
+        td_swap_bytes(elements, count, size);
     reader->staged_start = 0;
     reader->staged_stop = count * td_dtype_size(reader->info.dtype);
     if (elements == reader->staged)

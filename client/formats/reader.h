@@ -73,6 +73,9 @@ const char *td_reader_name(const td_reader *reader, size_t index);
  * as uint16, uint32 or uint64. Only before any tensor is selected. */
 td_status td_reader_check(td_reader *reader, size_t index, bool *is_unsigned, td_error *err);
 
+/* The same check, which also describes the tensor as it would be delivered. */
+td_status td_reader_describe(td_reader *reader, size_t index, td_array_info *info, td_error *err);
+
 /* From now on, the dtype of the options applies to such unsigned tensors alone. */
 void td_reader_convert_unsigned_only(td_reader *reader);
 

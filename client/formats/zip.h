@@ -1,4 +1,4 @@
-/* As much of zip as .npz needs: zip64, members that are stored or deflated, and one disk.
+/* As much of zip as .npz and .pt2 need: zip64, members that are stored or deflated, and one disk.
  *
  * We do without libzip because it cannot stream: it pulls each member's bytes when the archive
  * closes, and seeks in its output, while ours arrive from the network and may go to a pipe. For
