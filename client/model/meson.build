@@ -1,4 +1,7 @@
 model_sources = files(
+  'archive/export.c',
+  'archive/members.c',
+  'archive/table.c',
   'model.c',
   'place/blocks.c',
   'place/cuts.c',
@@ -8,6 +11,12 @@ model_sources = files(
   'place/stages.c',
   'place/ties.c',
   'place/work.c',
+  'prepare.c',
+  'weights/names.c',
+  'weights/precision.c',
+  'weights/stream.c',
+  'weights/supply.c',
+  'weights/uses.c',
 )
 
 model_needs = [common_dep, formats_dep]

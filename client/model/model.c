@@ -1,5 +1,6 @@
 #include "client/model/model.h"
 
+#include <stdarg.h>
 #include <string.h>
 
 #include "common/memory.h"
@@ -10,6 +11,16 @@ void td_model_clear(td_model *model)
         free(model->graphs[i].values);
     td_pool_clear(&model->pool);
     *model = (td_model){0};
+}
+
+void td_model_warn(td_model *model, const char *format, ...)
+{
+    char text[TD_ERROR_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    TD_MODEL_ADD(model, model, warnings, td_pool_text(&model->pool, text));
 }
 
 void *td_model_message(td_model *model, const ProtobufCMessageDescriptor *descriptor)

@@ -41,9 +41,22 @@ typedef struct td_model {
     td_pool pool; /* holds the program, and the values' sizes */
     Td__Program *program;
     td_model_graph graphs[TD_MAX_GRAPHS];
+    const char **warnings; /* sentences without a final stop, as an error's are */
+    size_t n_warnings;
 } td_model;
 
 void td_model_clear(td_model *model);
+
+void td_model_warn(td_model *model, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+#define TD_NO_WEIGHT UINT32_MAX
+
+/* The index of the weight that an operand is, or TD_NO_WEIGHT. */
+static inline uint32_t td_operand_weight(const Td__Program *program, const Td__Operand *operand)
+{
+    bool is_value = operand->kind_case == TD__OPERAND__KIND_VALUE;
+    return is_value && operand->value <= program->n_weights ? operand->value - 1 : TD_NO_WEIGHT;
+}
 
 /* An initialised message in the pool: `TD_MODEL_NEW(model, Td__Stage, td__stage)`. */
 void *td_model_message(td_model *model, const ProtobufCMessageDescriptor *descriptor);
