@@ -19,6 +19,7 @@ endif
 ops_sources += files(
   'activations.c',
   'attention.c',
+  'bags.c',
   'blas_library.c',
   'class_losses.c',
   'convolution.c',

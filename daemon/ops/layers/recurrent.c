@@ -14,13 +14,18 @@ typedef void cell_step(td_scope *s, const cell_weights *w, td_tensor *gates, td_
 typedef struct cell_kind {
     cell_step *step;
     int64_t gates;
-    size_t states;   /* the hidden one, and for an LSTM the cell's too */
+    bool has_cell;   /* a second state, after the hidden one */
     bool keeps_bias; /* the step adds `hidden_bias` itself, so it cannot join the input's */
 } cell_kind;
 
 enum {
     MAX_STATES = 2
 };
+
+static size_t states_of(const cell_kind *kind)
+{
+    return kind->has_cell ? 2 : 1;
+}
 
 static void tanh_step(td_scope *s, const cell_weights *w, td_tensor *gates, td_tensor **state)
 {
@@ -58,8 +63,9 @@ static void gru_step(td_scope *s, const cell_weights *w, td_tensor *gates, td_te
     state[0] = td_do(s, "addcmul", candidate, update, td_sub(s, state[0], candidate));
 }
 
-static const cell_kind tanh_kind = {tanh_step, 1, 1}, relu_kind = {relu_step, 1, 1};
-static const cell_kind lstm_kind = {lstm_step, 4, 2}, gru_kind = {gru_step, 3, 1, true};
+static const cell_kind tanh_kind = {tanh_step, 1}, relu_kind = {relu_step, 1};
+static const cell_kind lstm_kind = {lstm_step, 4, .has_cell = true};
+static const cell_kind gru_kind = {gru_step, 3, .keeps_bias = true};
 
 /* A tensor that must have this shape and dtype, in the dtype that is computed in. */
 static td_tensor *checked(td_scope *s, const char *what, td_tensor *x, td_dtype dtype, td_arg shape)
@@ -79,7 +85,8 @@ static bool read_state(td_scope *s, const cell_kind *kind, const td_arg *hx, td_
 {
     td_tensor *const *given;
     size_t count = td_arg_tensors(hx, &given);
-    if (!TD_CHECK(s, count == kind->states, "hx must be %zu tensors, not %zu", kind->states, count))
+    if (!TD_CHECK(s, count == states_of(kind), "hx must be %zu tensors, not %zu", states_of(kind),
+                  count))
         return false;
     for (size_t i = 0; i < count; i++) {
         leading.sizes[leading.rank] = td_size_from_end(given[i], -1);
@@ -94,7 +101,7 @@ static void read_weights(td_scope *s, const cell_kind *kind, cell_weights *w, td
                          const td_tensor *input, td_tensor *const *state)
 {
     int64_t output = td_size_from_end(state[0], -1);
-    int64_t size = td_size_from_end(state[kind->states - 1], -1);
+    int64_t size = td_size_from_end(state[states_of(kind) - 1], -1);
     int64_t rows = td_times(kind->gates, size);
     (void)TD_CHECK(s, w->projection || output == size,
                    "hx has sizes %" PRId64 " and %" PRId64 ", but there is no projection", output,
@@ -127,7 +134,7 @@ static td_tensor *cell(td_scope *s, td_application *app)
     cell_weights w = {a[2].tensor, a[3].tensor, a[4].tensor, a[5].tensor};
     read_weights(s, kind, &w, input->dtype, input, state);
     kind->step(s, &w, input_gates(s, kind, &w, td_widen(s, input)), state);
-    for (size_t i = 0; i < kind->states; i++)
+    for (size_t i = 0; i < states_of(kind); i++)
         td_yield(s, app, td_cast(s, state[i], input->dtype));
     return NULL;
 }
@@ -166,7 +173,7 @@ static td_tensor *run_steps(td_scope *s, const cell_kind *kind, const cell_weigh
         size_t time = reverse ? gates.count - 1 - done : done;
         td_mark mark = td_scope_mark(s);
         kind->step(s, w, gates.at[time], state);
-        td_scope_release(s, mark, kind->states, state);
+        td_scope_release(s, mark, states_of(kind), state);
         outputs[time] = state[0];
     }
     return td_do(s, "stack", td_tensors(done, outputs));
@@ -181,12 +188,12 @@ static td_tensor *run_direction(td_scope *s, const recurrence *r, size_t run, td
                       r->params_per_run % 2 ? params[r->params_per_run - 1] : NULL};
     td_mark mark = td_scope_mark(s);
     td_tensor *kept[1 + MAX_STATES], **state = kept + 1;
-    for (size_t i = 0; i < kind->states; i++)
+    for (size_t i = 0; i < states_of(kind); i++)
         state[i] = td_do(s, "select", r->initial[i], 0, (int64_t)run);
     read_weights(s, kind, &w, r->args[INPUT].tensor->dtype, input, state);
     kept[0] = run_steps(s, kind, &w, input, run % r->directions == 1, state);
-    td_scope_release(s, mark, 1 + kind->states, kept);
-    for (size_t i = 0; i < kind->states; i++)
+    td_scope_release(s, mark, 1 + states_of(kind), kept);
+    for (size_t i = 0; i < states_of(kind); i++)
         r->final[i][run] = state[i];
     return kept[0];
 }
@@ -216,7 +223,7 @@ static bool count_runs(td_scope *s, recurrence *r)
     r->directions = a[BIDIRECTIONAL].integer ? 2 : 1;
     r->runs = (size_t)a[LAYERS].integer * r->directions;
     r->params_per_run = count / r->runs;
-    bool projects = r->kind == &lstm_kind && r->params_per_run == least + 1;
+    bool projects = r->kind->has_cell && r->params_per_run == least + 1;
     return TD_CHECK(s, count % r->runs == 0 && (r->params_per_run == least || projects),
                     "params has %zu tensors, but needs %zu for each of %zu layers and directions",
                     count, least, r->runs);
@@ -237,14 +244,14 @@ static td_tensor *recur(td_scope *s, td_application *app)
         !read_state(s, r.kind, &a[HX], input->dtype,
                     (td_shape){2, {(int64_t)r.runs, input->shape[1 - time]}}, r.initial))
         return NULL;
-    for (size_t i = 0; i < r.kind->states; i++)
+    for (size_t i = 0; i < states_of(r.kind); i++)
         r.final[i] = td_scope_allocate(s, r.runs, sizeof(td_tensor *));
 
     td_tensor *x = td_swapped(s, td_widen(s, input), 0, time);
     for (size_t layer = 0; layer < r.runs / r.directions; layer++)
         x = run_layer(s, &r, layer, x);
     td_yield(s, app, td_cast(s, td_swapped(s, x, 0, time), input->dtype));
-    for (size_t i = 0; i < r.kind->states; i++)
+    for (size_t i = 0; i < states_of(r.kind); i++)
         td_yield(s, app,
                  td_cast(s, td_do(s, "stack", td_tensors(r.runs, r.final[i])), input->dtype));
     return NULL;
@@ -256,9 +263,8 @@ static td_tensor *recur(td_scope *s, td_application *app)
 #define SIMPLE_LAYER(kind)                                                                      \
     .schema = LAYER("Tensor") "(Tensor output, Tensor h_n)", .compose = recur, .data = &(kind), \
     .random = true
-#define CELL(hx)                                                                                 \
-    "(Tensor input, " hx " hx, Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, Tensor? b_hh=None) " \
-                         "-> "
+#define CELL_WEIGHTS "Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, Tensor? b_hh=None"
+#define CELL(hx) "(Tensor input, " hx " hx, " CELL_WEIGHTS ") -> "
 #define SIMPLE_CELL(kind) .schema = CELL("Tensor") "Tensor", .compose = cell, .data = &(kind)
 
 static const td_op ops[] = {

@@ -4,8 +4,9 @@
 #include "daemon/ops/blas.h"
 #include "tests/unit/ops/layers/tables.h"
 
-static const call_tables *const tables[] = {&products_tables, &layers_tables, &windows_tables,
-                                            &losses_tables};
+static const call_tables *const tables[] = {
+    &products_tables,    &layers_tables,     &windows_tables,   &losses_tables,
+    &activations_tables, &resampling_tables, &sequences_tables, &volumes_tables};
 
 START_TEST(calls_give_pytorchs_values)
 {
@@ -34,6 +35,11 @@ START_TEST(huge_results_are_over_the_limit)
     expect_error("matmul f[4000000000,0] f[0,4000000000]", TD_LIMIT, "[4000000000,4000000000]");
     expect_error("conv2d f[1,2,2] f[1,1,1,1] padding=1000000000", TD_LIMIT, "2000000002");
     expect_error("adaptive_avg_pool2d f[1,2,2] 1000000000", TD_LIMIT, "1000000000");
+    expect_error("interpolate f[1,1,2,2] 1000000000 mode=bilinear", TD_LIMIT, "1000000000");
+    expect_error("conv3d f[1,2,2,2] f[1,1,1,1,1] padding=1000000000", TD_LIMIT, "2000000002");
+    expect_error("unfold f[1,2,2] 1 padding=1000000000", TD_LIMIT, "2000000002");
+    expect_error("rnn_tanh f[65537,1,1] f[1,1,1] f[1,1],f[1,1] false 1 0 false false false",
+                 TD_LIMIT, "65536");
     expect_error("einsum abcdefg,hijklm f[1,1,1,1,1,1,1] f[1,1,1,1,1,1]", TD_LIMIT, "12");
 }
 
@@ -43,6 +49,39 @@ START_TEST(a_dilated_window_can_miss_the_image)
     const char *call = "max_pool2d float32:[[[1,2],[3,4]]] 2 1 1 3 return_indices=true";
     expect_results(call, "float32:[[[-inf]]] int64:[[[-1]]]");
     expect_gradients(call, "float32:[[[0,0],[0,0]]]");
+    expect_results("max_pool3d float32:[[[[1]],[[2]]]] [2,1,1] 1 [1,0,0] 3 return_indices=true",
+                   "float32:[[[[-inf]]]] int64:[[[[-1]]]]");
+}
+
+START_TEST(feature_dropout_treats_a_channel_as_one)
+{
+    TD_AUTO_TENSOR td_tensor *x = run_call("feature_dropout P[4,50,3] 0.75 seed=3");
+    TD_AUTO_TENSOR td_tensor *input = run_call("clone P[4,50,3]");
+    int kept = 0;
+    for (int64_t i = 0; i < x->count; i++) {
+        bool keeps = element_at(x, i - i % 3) != 0;
+        ck_assert_double_eq(element_at(x, i), keeps ? 4 * element_at(input, i) : 0);
+        kept += keeps;
+    }
+    ck_assert(kept > 3 * 25 && kept < 3 * 75);
+}
+
+/* Each of three layers passes its input on, so only what both dropouts keep is left, times 4. */
+START_TEST(each_recurrent_layer_drops_other_elements)
+{
+    const char *call =
+        "rnn_relu P[400,1,1] F[3,1,1] float32:[[1]],float32:[[0]],float32:[[1]],"
+        "float32:[[0]],float32:[[1]],float32:[[0]] false 3 0.5 true false false seed=5";
+    TD_AUTO_TENSOR td_tensor *x = run_call(call);
+    TD_AUTO_TENSOR td_tensor *again = run_call(call);
+    TD_AUTO_TENSOR td_tensor *input = run_call("clone P[400]");
+    int kept = 0;
+    for (int64_t i = 0; i < x->count; i++) {
+        bool keeps = element_at(again, i) != 0;
+        ck_assert_double_eq(element_at(x, i), keeps ? 4 * element_at(input, i) : 0);
+        kept += keeps;
+    }
+    ck_assert(kept > 60 && kept < 140);
 }
 
 static int thread_count(void)
@@ -76,6 +115,8 @@ void td_test_suites(SRunner *runner)
     tcase_add_test(calls, deprecated_arguments_are_unsupported);
     tcase_add_test(calls, huge_results_are_over_the_limit);
     tcase_add_test(calls, a_dilated_window_can_miss_the_image);
+    tcase_add_test(calls, feature_dropout_treats_a_channel_as_one);
+    tcase_add_test(calls, each_recurrent_layer_drops_other_elements);
     tcase_add_test(calls, blas_is_loaded_and_starts_no_threads);
     suite_add_tcase(suite, calls);
     suite_add_tcase(suite, large_calls());
