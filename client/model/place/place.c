@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "client/model/place/batch.h"
 #include "client/model/place/instructions.h"
 #include "client/model/place/sequence.h"
 #include "common/memory.h"
@@ -150,6 +151,25 @@ static size_t deciding_graph(const Td__Program *program)
     return program->n_graphs > 1 && program->graphs[1]->mode == TD__GRAPH__MODE__TRAIN;
 }
 
+static td_status cut_batches(placing *job, td_error *err)
+{
+    const Td__Program *program = job->model->program;
+    td_batch_notes notes[TD_MAX_GRAPHS] = {0};
+    for (size_t g = 0; g < program->n_graphs; g++)
+        TD_TRY(td_cut_batch(job->model, &job->model->graphs[g], job->options, &notes[g], err));
+    const char *why_gpipe = notes[deciding_graph(program)].why_gpipe;
+    if (why_gpipe && job->options->schedule == TD_PIPELINE_1F1B)
+        return td_fail(err, TD_UNSUPPORTED, "--schedule 1f1b: %s", why_gpipe);
+    job->placement->schedule = why_gpipe ? TD_PIPELINE_GPIPE : TD_PIPELINE_1F1B;
+    if (notes[0].has_batch_norm || notes[1].has_batch_norm)
+        warn(job->placement, "in train mode, batch norm takes its statistics from each "
+                             "micro-batch, so results differ from the whole batch's");
+    if (notes[0].loses_gradients || notes[1].loses_gradients)
+        warn(job->placement, "with the schedule 1f1b only the loss has a gradient; --schedule "
+                             "gpipe gives the other results theirs");
+    return TD_OK;
+}
+
 static td_status choose_workers(placing *job, td_error *err)
 {
     size_t graphs = job->model->program->n_graphs, deciding = deciding_graph(job->model->program);
@@ -177,7 +197,7 @@ td_status td_model_place(td_model *model, const td_place_options *options, td_pl
     placing job = {.model = model, .options = options, .placement = placement};
     start_placement(&job);
     if (options->micro_batches > 1)
-        return td_fail(err, TD_UNSUPPORTED, "this client cannot cut a batch");
+        TD_TRY(cut_batches(&job, err));
     TD_TRY(choose_workers(&job, err));
     sum_up_instructions(&job.sequences[0], placement->shares);
     warn_of_frozen_shares(&job);

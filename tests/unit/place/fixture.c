@@ -8,6 +8,7 @@
 void td_test_suites(SRunner *runner)
 {
     srunner_add_suite(runner, cuts_suite());
+    srunner_add_suite(runner, micro_batches_suite());
 }
 
 void start_graph(test_model *t, Td__Graph__Mode mode)

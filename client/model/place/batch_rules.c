@@ -1,0 +1,612 @@
+/* What each op does with the batch. An op that has no row here is refused.
+ *
+ * The export's shapes do much of the work: each result must have the batch in just one dimension,
+ * as large as in the operands. A row says what they cannot show, such as the dimension of a flip.
+ */
+#include <math.h>
+#include <string.h>
+
+#include "client/model/place/batch.h"
+#include "client/model/place/instructions.h"
+#include "common/memory.h"
+
+typedef struct batch_rule batch_rule;
+
+typedef struct rule_use {
+    td_batch *batch;
+    const Td__Instruction *instruction;
+    const batch_rule *rule;
+    const td_batch_value *rows; /* the first operand that is cut, or NULL */
+    td_batch_role role;         /* of the results */
+    td_batch_place place;
+} rule_use;
+
+enum {
+    BROADCASTS = 1 << 0, /* its operands line up at their last dimensions, and so does its result */
+    KEEPS_RANK = 1 << 1, /* its result has the batch where the operands have it */
+    MOVES = 1 << 2,      /* it changes no element, so positions stay positions */
+    LEADING = 1 << 3,    /* the batch must be dimension 0 */
+    SIZED = 1 << 4,      /* its lists may hold the batch's size, which the result then shows */
+    CREATES = 1 << 5,    /* given that size, it makes rows that are all alike */
+    RESHAPES = 1 << 6, /* it keeps the row-major order, but not the size of the batch's dimension */
+    ANY_SIZE = 1 << 7, /* its check has looked at the operands that hold the batch's size */
+    ALIGNED = 1 << 8,  /* its operands have the batch in the same place */
+    INDEXES = 1 << 9,  /* its check has looked at the operands that are positions */
+
+    EVERY_DIM = INT32_MIN,
+};
+
+#define ALL_BUT_FIRST (~1u)
+
+struct batch_rule {
+    const char *ops;
+    unsigned flags;
+    unsigned whole;  /* a bit for each argument that must not be cut */
+    size_t trailing; /* it works along so many last dimensions */
+    struct {
+        const char *key;
+        size_t position;
+        int64_t absent;
+    } along; /* the argument that names the dimensions along which it works on its first argument */
+    size_t reduction; /* the position of a loss's */
+    bool (*check)(rule_use *use);
+};
+
+static const char mixes[] = "mixes the examples of a batch";
+
+static const td_batch_value *value_at(const rule_use *use, const Td__Operand *operand)
+{
+    return &use->batch->values[operand->kind_case == TD__OPERAND__KIND_VALUE ? operand->value : 0];
+}
+
+static const td_batch_value *argument(const rule_use *use, size_t position, const char *key)
+{
+    return &use->batch->values[td_argument_value(use->instruction, position, key)];
+}
+
+static const td_model_value *known_of(const rule_use *use, const td_batch_value *value)
+{
+    return &use->batch->graph->values[value - use->batch->values];
+}
+
+static Td__Operand **end_of(const rule_use *use)
+{
+    return use->instruction->operands + use->instruction->n_operands;
+}
+
+static bool is_integer(Td__Operand *const *operand, int64_t number)
+{
+    return (*operand)->kind_case == TD__OPERAND__KIND_INTEGER && (*operand)->integer == number;
+}
+
+/* Also true if it cannot be told. */
+static bool may_name_batch(const td_batch_value *rows, int64_t dim)
+{
+    if (dim == EVERY_DIM)
+        return true;
+    return dim < 0 ? (size_t)(-1 - dim) == rows->from_end
+                   : !rows->rank || (size_t)dim + rows->from_end + 1 == rows->rank;
+}
+
+static bool works_along(const rule_use *use, const td_batch_value *rows, size_t position,
+                        const char *key, int64_t absent)
+{
+    Td__Operand **dims = td_argument_at(use->instruction, position, key);
+    if (!dims)
+        return may_name_batch(rows, absent);
+    Td__Operand **end = td_operand_after(dims, end_of(use));
+    if ((*dims)->kind_case == TD__OPERAND__KIND_LIST && ++dims == end)
+        return true;
+    for (; dims < end; dims++)
+        if ((*dims)->kind_case != TD__OPERAND__KIND_INTEGER ||
+            may_name_batch(rows, (*dims)->integer))
+            return true;
+    return false;
+}
+
+/* ---- Checks of single ops */
+
+static bool check_size(rule_use *use)
+{
+    Td__Operand **dim = td_argument_at(use->instruction, 1, "dim");
+    if (dim && ((*dim)->kind_case != TD__OPERAND__KIND_INTEGER ||
+                ((*dim)->integer >= 0 && !use->rows->rank)))
+        return false;
+    if (works_along(use, use->rows, 1, "dim", EVERY_DIM))
+        use->role = TD_BATCH_MULTIPLE, use->place = TD_IN_EITHER;
+    else
+        use->role = TD_BATCH_SHARED;
+    return true;
+}
+
+/* Along the batch, only x[:] is allowed. `dim` is the position of that argument. */
+static bool check_range(rule_use *use, size_t dim)
+{
+    Td__Operand **start = td_argument_at(use->instruction, dim + 1, "start");
+    Td__Operand **end = td_argument_at(use->instruction, dim + 2, "end");
+    Td__Operand **step = td_argument_at(use->instruction, dim + 3, "step");
+    if (!use->rows || (start && value_at(use, *start)->role) ||
+        (step && value_at(use, *step)->role))
+        return false;
+    if (!works_along(use, use->rows, dim, "dim", 0))
+        return !end || !value_at(use, *end)->role;
+    const td_model_value *known = end ? known_of(use, value_at(use, *end)) : NULL;
+    return (!start || is_integer(start, 0)) && (!step || is_integer(step, 1)) &&
+           (!end ||
+            ((*end)->kind_case == TD__OPERAND__KIND_INTEGER && (*end)->integer >= INT32_MAX) ||
+            (value_at(use, *end)->role == TD_BATCH_MULTIPLE && known->known &&
+             known->sizes->example == use->rows->size));
+}
+
+static bool check_slice(rule_use *use)
+{
+    return check_range(use, 1);
+}
+
+static bool check_slice_scatter(rule_use *use)
+{
+    return check_range(use, 2);
+}
+
+static bool check_normalized_shape(rule_use *use)
+{
+    Td__Operand **shape = td_argument_at(use->instruction, 1, "normalized_shape");
+    return shape && use->rows->from_end >=
+                        ((*shape)->kind_case == TD__OPERAND__KIND_LIST ? (*shape)->list : 1);
+}
+
+static bool check_pad(rule_use *use)
+{
+    Td__Operand **pad = td_argument_at(use->instruction, 1, "pad");
+    if (!pad || (*pad)->kind_case != TD__OPERAND__KIND_LIST)
+        return false;
+    size_t count = (size_t)(td_operand_after(pad, end_of(use)) - pad) - 1,
+           at = 2 * use->rows->from_end;
+    return at >= count ||
+           (at + 1 < count && is_integer(pad + 1 + at, 0) && is_integer(pad + 2 + at, 0));
+}
+
+/* It would remove the dimension of a part with one row. */
+static bool check_squeeze(rule_use *use)
+{
+    Td__Graph *graph = use->batch->graph->graph;
+    if (works_along(use, use->rows, 1, "dim", EVERY_DIM) || td_argument_at(use->instruction, 2, ""))
+        graph->least_rows = TD_MAX(graph->least_rows, 2);
+    return true;
+}
+
+static bool check_flip(rule_use *use)
+{
+    return !td_argument_at(use->instruction, 2, "");
+}
+
+static bool check_one_hot(rule_use *use)
+{
+    Td__Operand **classes = td_argument_at(use->instruction, 1, "num_classes");
+    return classes && !is_integer(classes, -1);
+}
+
+/* These pair their operands' elements by position, without broadcasting. */
+static bool check_all_cut(rule_use *use)
+{
+    EACH_READ(number, use->instruction) {
+        const td_model_value *known = &use->batch->graph->values[number];
+        if (!use->batch->values[number].role && number != use->instruction->condition &&
+            (!known->known || known->dtype))
+            return false;
+    }
+    return true;
+}
+
+/* From a table, it may look up along the batch alone. */
+static bool check_gather(rule_use *use)
+{
+    return argument(use, 0, "input")->role ||
+           (use->rows->rank && works_along(use, use->rows, 1, "dim", 0));
+}
+
+static bool check_interleave(rule_use *use)
+{
+    return use->rows && !argument(use, 1, "repeats")->role &&
+           (td_argument_at(use->instruction, 2, "dim") ||
+            use->rows->from_end + 1 == use->rows->rank);
+}
+
+static bool check_arange(rule_use *use)
+{
+    Td__Operand **first = td_argument_at(use->instruction, 0, "start");
+    Td__Operand **end = td_argument_at(use->instruction, 1, "end");
+    Td__Operand **step = td_argument_at(use->instruction, 2, "step");
+    use->role = TD_BATCH_POSITIONS;
+    return !use->rows && (first || end) && (!first || !end || is_integer(first, 0)) &&
+           (!step || is_integer(step, 1)) &&
+           value_at(use, end ? *end : *first)->role == TD_BATCH_MULTIPLE;
+}
+
+static bool is_mask(const rule_use *use, const td_batch_value *value)
+{
+    const td_model_value *known = known_of(use, value);
+    return known->known && (known->dtype == TD_BOOL || known->dtype == TD_UINT8);
+}
+
+/* The batch's dimension is left alone, or is indexed by its own positions, as in x[arange(b), i].
+ */
+static bool check_indices(rule_use *use)
+{
+    const td_batch_value *input = argument(use, 0, "input"), *values = argument(use, 2, "values");
+    Td__Operand **list = td_argument_at(use->instruction, 1, "indices");
+    if (!list || input->role == TD_BATCH_POSITIONS || values->role == TD_BATCH_POSITIONS ||
+        (input->role && !input->rank))
+        return false;
+    size_t count = (size_t)(td_operand_after(list, end_of(use)) - list) - 1;
+    if (count == 1 && is_mask(use, value_at(use, list[1]))) {
+        /* x[mask] = number. The shape of x[mask] does not show the batch, so that is refused. */
+        const td_batch_value *mask = value_at(use, list[1]);
+        const td_model_value *known = known_of(use, values);
+        return input->role && mask->role &&
+               mask->rank - mask->from_end == input->rank - input->from_end &&
+               (values == use->batch->values || (known->known && !known->rank));
+    }
+    size_t dim = input->role ? input->rank - input->from_end - 1 : SIZE_MAX;
+    bool by_position = dim < count && value_at(use, list[1 + dim])->role == TD_BATCH_POSITIONS;
+    for (size_t i = 0; i < count; i++) {
+        const td_batch_value *index = value_at(use, list[1 + i]);
+        if (i == dim && !by_position && list[1 + i]->kind_case != TD__OPERAND__KIND__NOT_SET)
+            return false;
+        if (i != dim && (index->role == TD_BATCH_POSITIONS || is_mask(use, index)))
+            return false;
+        if (index->role && input->role &&
+            (!by_position || index->from_end != value_at(use, list[1 + dim])->from_end))
+            return false;
+    }
+    return true;
+}
+
+/* The letter for the batch in one operand's term, or a number above all letters inside "...". */
+static size_t einsum_label(const char *term, size_t length, const td_batch_value *rows)
+{
+    const char *dots = memchr(term, '.', length);
+    size_t before = dots ? (size_t)(dots - term) : 0,
+           after = dots ? length - TD_MIN(before + 3, length) : length;
+    if (rows->from_end < after)
+        return (unsigned char)term[length - 1 - rows->from_end];
+    size_t dim = rows->rank - 1 - rows->from_end;
+    return dim < before ? (unsigned char)term[dim] : 256 + rows->from_end - after;
+}
+
+/* With one label for the batch, a result that has the batch has not summed over it. */
+static bool check_einsum(rule_use *use)
+{
+    Td__Operand **equation = td_argument_at(use->instruction, 0, "equation");
+    if (!equation || (*equation)->kind_case != TD__OPERAND__KIND_TEXT)
+        return false;
+    char *term = td_pool_text(&use->batch->model->pool, (*equation)->text), *to = term;
+    for (const char *from = term; (*to = *from); from++)
+        to += *from != ' ';
+    size_t label = 0;
+    EACH_READ(number, use->instruction) {
+        const td_batch_value *value = &use->batch->values[number];
+        size_t length = strcspn(term, ",-");
+        if (value->role) {
+            size_t own = einsum_label(term, length, value);
+            if (!value->rank || (label && own != label))
+                return false;
+            label = own;
+        }
+        term += length + (term[length] == ',');
+    }
+    return true;
+}
+
+/* The state has the batch at dimension 1, which shows that the input's is not its time. */
+static bool check_recurrent(rule_use *use)
+{
+    Td__Operand **state = td_argument_at(use->instruction, 1, "hx");
+    if (!state || !argument(use, 0, "input")->role)
+        return false;
+    Td__Operand **end = td_operand_after(state, end_of(use));
+    for (state += (*state)->kind_case == TD__OPERAND__KIND_LIST; state < end; state++)
+        if (!value_at(use, *state)->role || value_at(use, *state)->rank != 3 ||
+            value_at(use, *state)->from_end != 1)
+            return false;
+    return true;
+}
+
+static bool check_batch_norm(rule_use *use)
+{
+    Td__Operand **training = td_argument_at(use->instruction, 5, "training");
+    if (td_op_is_among(use->instruction, " batch_norm_stats "))
+        use->role = TD_BATCH_SHARED;
+    else if (!training ||
+             ((*training)->kind_case == TD__OPERAND__KIND_BOOLEAN && !(*training)->boolean))
+        return true;
+    use->batch->has_batch_norm = true;
+    /* It needs two values for each channel, and one row may have only one. */
+    const td_model_value *input = known_of(use, use->rows);
+    bool several = false;
+    for (size_t i = 2; input->known && i < input->rank; i++)
+        several |= input->sizes[i].example > 1 && !input->sizes[i].symbols;
+    Td__Graph *graph = use->batch->graph->graph;
+    graph->least_rows = TD_MAX(graph->least_rows, several ? 1 : 2);
+    return true;
+}
+
+static bool check_sum(rule_use *use)
+{
+    if (!use->rows->rank)
+        return false;
+    EACH_READ(number, use->instruction)
+        if (&use->batch->values[number] != use->rows && number != use->instruction->condition)
+            return false;
+    if (works_along(use, use->rows, 1, "dim", EVERY_DIM))
+        use->role = td_op_is_among(use->instruction, " sum ") ? TD_BATCH_SUM : TD_BATCH_MEAN;
+    return true;
+}
+
+static bool check_loss(rule_use *use)
+{
+    const Td__Instruction *instruction = use->instruction;
+    /* The old flags `size_average` and `reduce` would override the reduction. */
+    for (size_t i = 2; i < use->rule->reduction; i++) {
+        Td__Operand **flag = td_argument_at(instruction, i, i % 2 ? "reduce" : "size_average");
+        if (flag && (*flag)->kind_case == TD__OPERAND__KIND_BOOLEAN)
+            return false;
+    }
+    Td__Operand **given = td_argument_at(instruction, use->rule->reduction, "reduction");
+    const char *reduction = !given                                          ? "mean"
+                            : (*given)->kind_case == TD__OPERAND__KIND_TEXT ? (*given)->text
+                                                                            : "";
+    if (strcmp(reduction, "none"))
+        use->role = strcmp(reduction, "sum") ? TD_BATCH_MEAN : TD_BATCH_SUM;
+    /* With weights, these two divide by the weights' sum. */
+    bool weighted = td_op_is_among(instruction, " l1_loss mse_loss ") &&
+                    td_argument_at(instruction, 5, "weight");
+    return use->role != TD_BATCH_MEAN || (!strcmp(reduction, "mean") && !weighted);
+}
+
+static bool check_class_loss(rule_use *use)
+{
+    const td_batch_value *input = argument(use, 0, "input"), *target = argument(use, 1, "target");
+    if (!input->role || !target->role || input->rank < 2 || !check_loss(use))
+        return false;
+    if (use->role == TD_BATCH_MEAN && target->rank < input->rank)
+        use->role = TD_BATCH_LATE, use->place = TD_COUNTED_LOSS;
+    return true;
+}
+
+/* ---- The table */
+
+static const batch_rule rules[] = {
+    {" $size $numel ", INDEXES, .check = check_size},
+    {" $same clone contiguous detach to ", BROADCASTS | MOVES},
+    {" $choose abs acos acosh add addcdiv addcmul asin asinh atan atan2 atanh bernoulli bitwise_and"
+     " bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor broadcast_tensors"
+     " ceil celu clamp cos cosh div dropout elu eq erf erfc erfinv exp exp2 expand_as expm1"
+     " feature_dropout floor floor_divide fmod full_like ge gelu gt hardsigmoid hardswish hardtanh"
+     " isclose isfinite isinf isnan le leaky_relu lerp log log10 log1p log2 logaddexp logical_and"
+     " logical_not logical_or logical_xor logit logsigmoid lt masked_fill maximum minimum mish mul"
+     " nan_to_num ne neg ones_like pow rand_like randint_like randn_like reciprocal relu relu6"
+     " remainder round rsqrt selu sigmoid sign silu sin sinh softplus softsign sqrt square sub tan"
+     " tanh threshold trunc where xlogy zeros_like ",
+     BROADCASTS},
+    {" bucketize isin ", KEEPS_RANK, ALL_BUT_FIRST},
+    {" searchsorted ", KEEPS_RANK, ~2u},
+
+    /* Shapes */
+    {" movedim permute select t transpose unbind unsqueeze ", MOVES},
+    {" squeeze ", MOVES, .check = check_squeeze},
+    {" flatten reshape unflatten view ", MOVES | SIZED | RESHAPES},
+    {" expand ", MOVES | SIZED | CREATES | BROADCASTS},
+    {" full ones rand randint randn repeat tile zeros ", SIZED | CREATES},
+    {" arange ", CREATES | ANY_SIZE, .check = check_arange},
+    {" slice ", MOVES | KEEPS_RANK | ANY_SIZE, .check = check_slice},
+    {" slice_scatter ", KEEPS_RANK | ANY_SIZE, .check = check_slice_scatter},
+    {" repeat_interleave ", RESHAPES | ANY_SIZE, ALL_BUT_FIRST, .check = check_interleave},
+    {" pad ", KEEPS_RANK, .check = check_pad},
+
+    /* Where these work along the batch, their results lack it. */
+    {" all amax amin any argmax argmin bmm count_nonzero diag_embed dot logsumexp"
+     " matmul max min mm mv norm outer prod stack std std_mean tensordot var var_mean "},
+    {" cosine_similarity ", ALIGNED},
+    {" einsum ", .check = check_einsum},
+    {" embedding ", 0, ALL_BUT_FIRST},
+    {" one_hot ", .check = check_one_hot},
+
+    /* Along named dimensions */
+    {" cummax cummin cumprod cumsum log_softmax narrow softmax ", KEEPS_RANK,
+     .along = {"dim", 1, EVERY_DIM}},
+    {" argsort glu sort ", KEEPS_RANK, .along = {"dim", 1, -1}},
+    {" cat ", KEEPS_RANK, .along = {"dim", 1, 0}},
+    {" chunk split tensor_split ", KEEPS_RANK, ALL_BUT_FIRST, .along = {"dim", 2, 0}},
+    {" diff topk ", KEEPS_RANK, .along = {"dim", 2, -1}},
+    {" normalize take_along_dim ", KEEPS_RANK, .along = {"dim", 2, EVERY_DIM}},
+    {" flip ", KEEPS_RANK, .along = {"dims", 1, EVERY_DIM}, .check = check_flip},
+    {" roll ", KEEPS_RANK, .along = {"dims", 2, EVERY_DIM}},
+    {" unfold_dim ", .along = {"dimension", 1, EVERY_DIM}},
+    {" select_scatter ", .along = {"dim", 2, EVERY_DIM}},
+    {" index_select ", .along = {"dim", 1, EVERY_DIM}},
+    {" index_add index_copy index_fill ", 0, 1 << 2, .along = {"dim", 1, EVERY_DIM}},
+    {" gather ", ALIGNED, .along = {"dim", 1, EVERY_DIM}, .check = check_gather},
+    {" scatter scatter_add scatter_reduce ", KEEPS_RANK, .along = {"dim", 1, EVERY_DIM},
+     .check = check_all_cut},
+    {" index index_put ", INDEXES, .check = check_indices},
+
+    /* Layers */
+    {" linear multinomial ", KEEPS_RANK, ALL_BUT_FIRST, .trailing = 1},
+    {" embedding_bag ", 0, ALL_BUT_FIRST, .trailing = 1},
+    {" addmm baddbmm cdist gru_cell lstm_cell rnn_relu_cell rnn_tanh_cell ", .trailing = 1},
+    {" scaled_dot_product_attention tril triu ", BROADCASTS, .trailing = 2},
+    {" layer_norm rms_norm ", KEEPS_RANK, ALL_BUT_FIRST, .check = check_normalized_shape},
+    {" adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d"
+     " adaptive_max_pool2d adaptive_max_pool3d avg_pool1d avg_pool2d avg_pool3d conv1d conv2d "
+     "conv3d"
+     " conv_transpose1d conv_transpose2d conv_transpose3d group_norm instance_norm interpolate"
+     " max_pool1d max_pool2d max_pool3d pixel_shuffle pixel_unshuffle prelu ",
+     LEADING | KEEPS_RANK, ALL_BUT_FIRST},
+    {" affine_grid fold grid_sample unfold ", LEADING | SIZED},
+    {" batch_norm batch_norm_stats ", LEADING | KEEPS_RANK, ALL_BUT_FIRST,
+     .check = check_batch_norm},
+    {" gru lstm rnn_relu rnn_tanh ", 0, ~3u, .check = check_recurrent},
+
+    /* Sums and means over the batch */
+    {" mean sum ", .check = check_sum},
+    {" cross_entropy nll_loss ", LEADING, ~3u, .reduction = 6, .check = check_class_loss},
+    {" binary_cross_entropy binary_cross_entropy_with_logits ", BROADCASTS, .reduction = 5,
+     .check = check_loss},
+    {" kl_div l1_loss mse_loss smooth_l1_loss ", BROADCASTS, .reduction = 4, .check = check_loss},
+    {" huber_loss ", BROADCASTS, .reduction = 2, .check = check_loss},
+};
+
+/* ---- Applying a row */
+
+static const char *check_number(const rule_use *use, const td_batch_value *number, bool in_list)
+{
+    unsigned flags = use->rule->flags;
+    bool is_size =
+        (flags & SIZED) && (in_list || !td_op_is_among(use->instruction, " full randint "));
+    if ((flags & ANY_SIZE) ||
+        (is_size && (number->role == TD_BATCH_MULTIPLE || (flags & RESHAPES))))
+        return NULL;
+    return "depends on the size of the batch";
+}
+
+/* `position` is that of its argument, or SIZE_MAX for a keyword. */
+static const char *check_rows(rule_use *use, const td_batch_value *rows, size_t position)
+{
+    const batch_rule *rule = use->rule;
+    if (rows->role == TD_BATCH_POSITIONS && !(rule->flags & (MOVES | INDEXES)))
+        return "depends on the examples' positions in the batch";
+    const td_batch_value *first = use->rows = use->rows ? use->rows : rows;
+    bool fine = rows->size == first->size && rows->outer == first->outer &&
+                (!(rule->flags & (BROADCASTS | KEEPS_RANK | ALIGNED)) ||
+                 rows->from_end == first->from_end) &&
+                (!(rule->flags & LEADING) || rows->from_end + 1 == rows->rank) &&
+                !(position < 32 ? rule->whole >> position & 1 : rule->whole) &&
+                rows->from_end >= rule->trailing;
+    if (fine && rule->along.key && position == 0)
+        fine = !works_along(use, rows, rule->along.position, rule->along.key, rule->along.absent);
+    return fine ? NULL : mixes;
+}
+
+static const char *check_operands(rule_use *use)
+{
+    Td__Operand **end = end_of(use), **at = use->instruction->operands;
+    for (size_t position = 0; at < end; position++) {
+        Td__Operand **start = at, **next = td_operand_after(at, end);
+        for (; at < next; at++) {
+            const td_batch_value *value = value_at(use, *at);
+            const char *fault =
+                td_batch_is_number(value) ? check_number(use, value, at != start)
+                : value->role
+                    ? check_rows(use, value, position && *(*start)->key ? SIZE_MAX : position)
+                    : NULL;
+            if (fault)
+                return fault;
+        }
+    }
+    return NULL;
+}
+
+bool td_batch_find_rows(td_batch *batch, uint32_t number)
+{
+    const td_model_value *known = &batch->graph->values[number];
+    td_batch_value *value = &batch->values[number];
+    size_t found = 0;
+    for (size_t i = 0; known->dtype && i < known->rank; i++)
+        if (known->sizes[i].symbols & batch->symbols) {
+            found++;
+            value->from_end = known->rank - 1 - i;
+            value->size = known->sizes[i].example;
+        }
+    value->role = TD_BATCH_ROWS;
+    value->rank = known->rank;
+    value->outer = 1;
+    return found == 1 && value->size > 0 && value->size % batch->example == 0;
+}
+
+/* The product of the sizes before the batch's dimension, or 0 if they are not known. */
+static double elements_before(const rule_use *use, const td_batch_value *rows)
+{
+    const td_model_value *known = known_of(use, rows);
+    double product = rows->rank != 0;
+    for (size_t i = 0; i + rows->from_end + 1 < rows->rank; i++)
+        product *= known->known ? (double)known->sizes[i].example : 0;
+    return product;
+}
+
+/* As many elements must come before the batch in row-major order as did. */
+static bool follow_reshape(const rule_use *use, td_batch_value *result)
+{
+    double before = elements_before(use, result);
+    if (before <= 0)
+        return false;
+    result->outer = use->rows->outer * elements_before(use, use->rows) / before;
+    return result->outer >= 1 && result->outer == floor(result->outer) &&
+           fmod((double)result->size, result->outer * (double)use->batch->example) == 0;
+}
+
+/* For a value that the import made, whose shape the export does not give. */
+static bool infer_rows(const rule_use *use, td_batch_value *result)
+{
+    if (!use->rows || !(use->rule->flags & (BROADCASTS | KEEPS_RANK)) || (use->rule->flags & SIZED))
+        return false;
+    result->rank = use->rows->rank;
+    result->from_end = use->rows->from_end;
+    result->size = use->rows->size;
+    EACH_READ(number, use->instruction) {
+        const td_model_value *known = &use->batch->graph->values[number];
+        size_t rank = known->known ? known->rank : use->batch->values[number].rank;
+        if ((use->rule->flags & BROADCASTS) && result->rank)
+            result->rank = rank || known->known ? TD_MAX(result->rank, rank) : 0;
+    }
+    return true;
+}
+
+static const char *give_rows(const rule_use *use, uint32_t number)
+{
+    td_batch_value *result = &use->batch->values[number];
+    if (!use->batch->graph->values[number].known) {
+        if (!infer_rows(use, result))
+            return "is not known to keep the examples of a batch apart";
+    } else if (!td_batch_find_rows(use->batch, number)) {
+        return mixes;
+    }
+    if (!use->rows)
+        return NULL;
+    result->outer = use->rows->outer;
+    bool reshapes = use->rule->flags & RESHAPES;
+    if (reshapes && !follow_reshape(use, result))
+        return mixes;
+    return result->size == use->rows->size || (reshapes && use->role == TD_BATCH_ROWS) ? NULL
+                                                                                       : mixes;
+}
+
+const char *td_batch_apply_rule(td_batch *batch, const Td__Instruction *instruction,
+                                td_batch_place *place)
+{
+    rule_use use = {.batch = batch, .instruction = instruction, .role = TD_BATCH_ROWS};
+    for (size_t i = 0; !use.rule && i < TD_COUNT(rules); i++)
+        use.rule = td_op_is_among(instruction, rules[i].ops) ? &rules[i] : NULL;
+    if (!use.rule)
+        return "is not known to keep the examples of a batch apart";
+    const char *fault = check_operands(&use);
+    if (fault)
+        return fault;
+    if ((!use.rows && !(use.rule->flags & CREATES)) || (use.rule->check && !use.rule->check(&use)))
+        return mixes;
+    if (use.role >= TD_BATCH_SUM && instruction->condition)
+        return "reduces the batch inside a branch";
+    if (use.rows && (use.rule->flags & MOVES))
+        use.role = use.rows->role;
+    for (size_t r = 0; r < instruction->n_results; r++) {
+        uint32_t number = instruction->results[r];
+        if (!number)
+            continue;
+        if ((use.role == TD_BATCH_ROWS || use.role == TD_BATCH_POSITIONS) &&
+            (fault = give_rows(&use, number)))
+            return fault;
+        batch->values[number].role = use.role;
+    }
+    *place = use.place;
+    return NULL;
+}
