@@ -10,6 +10,7 @@ model_sources = files(
   'place/instructions.c',
   'place/micro_batches.c',
   'place/place.c',
+  'place/rows.c',
   'place/sequence.c',
   'place/stages.c',
   'place/ties.c',

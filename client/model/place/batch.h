@@ -63,7 +63,7 @@ static inline bool td_batch_is_number(const td_batch_value *value)
 td_status td_batch_follow(td_batch *batch, td_model *model, td_model_graph *graph, td_error *err);
 void td_batch_clear(td_batch *batch);
 
-/* batch_rules.c: gives the results their roles, for an instruction that reads rows, or makes them
+/* rows.c: gives the results their roles, for an instruction that reads rows, or makes them
  * from the batch's size. Returns NULL, or else what is wrong, such as "mixes the examples". */
 const char *td_batch_apply_rule(td_batch *batch, const Td__Instruction *instruction,
                                 td_batch_place *place);

@@ -1,77 +1,13 @@
-/* What each op does with the batch. An op that has no row here is refused.
- *
- * The export's shapes do much of the work: each result must have the batch in just one dimension,
- * as large as in the operands. A row says what they cannot show, such as the dimension of a flip.
- */
-#include <math.h>
+#include "client/model/place/batch_rules.h"
+
 #include <string.h>
 
-#include "client/model/place/batch.h"
 #include "client/model/place/instructions.h"
 #include "common/memory.h"
 
-typedef struct batch_rule batch_rule;
-
-typedef struct rule_use {
-    td_batch *batch;
-    const Td__Instruction *instruction;
-    const batch_rule *rule;
-    const td_batch_value *rows; /* the first operand that is cut, or NULL */
-    td_batch_role role;         /* of the results */
-    td_batch_place place;
-} rule_use;
-
-enum {
-    BROADCASTS = 1 << 0, /* its operands line up at their last dimensions, and so does its result */
-    KEEPS_RANK = 1 << 1, /* its result has the batch where the operands have it */
-    MOVES = 1 << 2,      /* it changes no element, so positions stay positions */
-    LEADING = 1 << 3,    /* the batch must be dimension 0 */
-    SIZED = 1 << 4,      /* its lists may hold the batch's size, which the result then shows */
-    CREATES = 1 << 5,    /* given that size, it makes rows that are all alike */
-    RESHAPES = 1 << 6, /* it keeps the row-major order, but not the size of the batch's dimension */
-    ANY_SIZE = 1 << 7, /* its check has looked at the operands that hold the batch's size */
-    ALIGNED = 1 << 8,  /* its operands have the batch in the same place */
-    INDEXES = 1 << 9,  /* its check has looked at the operands that are positions */
-
-    EVERY_DIM = INT32_MIN,
-};
-
-#define ALL_BUT_FIRST (~1u)
-
-struct batch_rule {
-    const char *ops;
-    unsigned flags;
-    unsigned whole;  /* a bit for each argument that must not be cut */
-    size_t trailing; /* it works along so many last dimensions */
-    struct {
-        const char *key;
-        size_t position;
-        int64_t absent;
-    } along; /* the argument that names the dimensions along which it works on its first argument */
-    size_t reduction; /* the position of a loss's */
-    bool (*check)(rule_use *use);
-};
-
-static const char mixes[] = "mixes the examples of a batch";
-
-static const td_batch_value *value_at(const rule_use *use, const Td__Operand *operand)
-{
-    return &use->batch->values[operand->kind_case == TD__OPERAND__KIND_VALUE ? operand->value : 0];
-}
-
-static const td_batch_value *argument(const rule_use *use, size_t position, const char *key)
+static const td_batch_value *argument(const td_rule_use *use, size_t position, const char *key)
 {
     return &use->batch->values[td_argument_value(use->instruction, position, key)];
-}
-
-static const td_model_value *known_of(const rule_use *use, const td_batch_value *value)
-{
-    return &use->batch->graph->values[value - use->batch->values];
-}
-
-static Td__Operand **end_of(const rule_use *use)
-{
-    return use->instruction->operands + use->instruction->n_operands;
 }
 
 static bool is_integer(Td__Operand *const *operand, int64_t number)
@@ -88,8 +24,8 @@ static bool may_name_batch(const td_batch_value *rows, int64_t dim)
                    : !rows->rank || (size_t)dim + rows->from_end + 1 == rows->rank;
 }
 
-static bool works_along(const rule_use *use, const td_batch_value *rows, size_t position,
-                        const char *key, int64_t absent)
+bool td_rule_works_along(const td_rule_use *use, const td_batch_value *rows, size_t position,
+                         const char *key, int64_t absent)
 {
     Td__Operand **dims = td_argument_at(use->instruction, position, key);
     if (!dims)
@@ -106,13 +42,13 @@ static bool works_along(const rule_use *use, const td_batch_value *rows, size_t 
 
 /* ---- Checks of single ops */
 
-static bool check_size(rule_use *use)
+static bool check_size(td_rule_use *use)
 {
     Td__Operand **dim = td_argument_at(use->instruction, 1, "dim");
     if (dim && ((*dim)->kind_case != TD__OPERAND__KIND_INTEGER ||
                 ((*dim)->integer >= 0 && !use->rows->rank)))
         return false;
-    if (works_along(use, use->rows, 1, "dim", EVERY_DIM))
+    if (td_rule_works_along(use, use->rows, 1, "dim", EVERY_DIM))
         use->role = TD_BATCH_MULTIPLE, use->place = TD_IN_EITHER;
     else
         use->role = TD_BATCH_SHARED;
@@ -120,7 +56,7 @@ static bool check_size(rule_use *use)
 }
 
 /* Along the batch, only x[:] is allowed. `dim` is the position of that argument. */
-static bool check_range(rule_use *use, size_t dim)
+static bool check_range(td_rule_use *use, size_t dim)
 {
     Td__Operand **start = td_argument_at(use->instruction, dim + 1, "start");
     Td__Operand **end = td_argument_at(use->instruction, dim + 2, "end");
@@ -128,7 +64,7 @@ static bool check_range(rule_use *use, size_t dim)
     if (!use->rows || (start && value_at(use, *start)->role) ||
         (step && value_at(use, *step)->role))
         return false;
-    if (!works_along(use, use->rows, dim, "dim", 0))
+    if (!td_rule_works_along(use, use->rows, dim, "dim", 0))
         return !end || !value_at(use, *end)->role;
     const td_model_value *known = end ? known_of(use, value_at(use, *end)) : NULL;
     return (!start || is_integer(start, 0)) && (!step || is_integer(step, 1)) &&
@@ -138,24 +74,24 @@ static bool check_range(rule_use *use, size_t dim)
              known->sizes->example == use->rows->size));
 }
 
-static bool check_slice(rule_use *use)
+static bool check_slice(td_rule_use *use)
 {
     return check_range(use, 1);
 }
 
-static bool check_slice_scatter(rule_use *use)
+static bool check_slice_scatter(td_rule_use *use)
 {
     return check_range(use, 2);
 }
 
-static bool check_normalized_shape(rule_use *use)
+static bool check_normalized_shape(td_rule_use *use)
 {
     Td__Operand **shape = td_argument_at(use->instruction, 1, "normalized_shape");
     return shape && use->rows->from_end >=
                         ((*shape)->kind_case == TD__OPERAND__KIND_LIST ? (*shape)->list : 1);
 }
 
-static bool check_pad(rule_use *use)
+static bool check_pad(td_rule_use *use)
 {
     Td__Operand **pad = td_argument_at(use->instruction, 1, "pad");
     if (!pad || (*pad)->kind_case != TD__OPERAND__KIND_LIST)
@@ -167,27 +103,28 @@ static bool check_pad(rule_use *use)
 }
 
 /* It would remove the dimension of a part with one row. */
-static bool check_squeeze(rule_use *use)
+static bool check_squeeze(td_rule_use *use)
 {
     Td__Graph *graph = use->batch->graph->graph;
-    if (works_along(use, use->rows, 1, "dim", EVERY_DIM) || td_argument_at(use->instruction, 2, ""))
+    if (td_rule_works_along(use, use->rows, 1, "dim", EVERY_DIM) ||
+        td_argument_at(use->instruction, 2, ""))
         graph->least_rows = TD_MAX(graph->least_rows, 2);
     return true;
 }
 
-static bool check_flip(rule_use *use)
+static bool check_flip(td_rule_use *use)
 {
     return !td_argument_at(use->instruction, 2, "");
 }
 
-static bool check_one_hot(rule_use *use)
+static bool check_one_hot(td_rule_use *use)
 {
     Td__Operand **classes = td_argument_at(use->instruction, 1, "num_classes");
     return classes && !is_integer(classes, -1);
 }
 
 /* These pair their operands' elements by position, without broadcasting. */
-static bool check_all_cut(rule_use *use)
+static bool check_all_cut(td_rule_use *use)
 {
     EACH_READ(number, use->instruction) {
         const td_model_value *known = &use->batch->graph->values[number];
@@ -199,20 +136,20 @@ static bool check_all_cut(rule_use *use)
 }
 
 /* From a table, it may look up along the batch alone. */
-static bool check_gather(rule_use *use)
+static bool check_gather(td_rule_use *use)
 {
     return argument(use, 0, "input")->role ||
-           (use->rows->rank && works_along(use, use->rows, 1, "dim", 0));
+           (use->rows->rank && td_rule_works_along(use, use->rows, 1, "dim", 0));
 }
 
-static bool check_interleave(rule_use *use)
+static bool check_interleave(td_rule_use *use)
 {
     return use->rows && !argument(use, 1, "repeats")->role &&
            (td_argument_at(use->instruction, 2, "dim") ||
             use->rows->from_end + 1 == use->rows->rank);
 }
 
-static bool check_arange(rule_use *use)
+static bool check_arange(td_rule_use *use)
 {
     Td__Operand **first = td_argument_at(use->instruction, 0, "start");
     Td__Operand **end = td_argument_at(use->instruction, 1, "end");
@@ -223,7 +160,7 @@ static bool check_arange(rule_use *use)
            value_at(use, end ? *end : *first)->role == TD_BATCH_MULTIPLE;
 }
 
-static bool is_mask(const rule_use *use, const td_batch_value *value)
+static bool is_mask(const td_rule_use *use, const td_batch_value *value)
 {
     const td_model_value *known = known_of(use, value);
     return known->known && (known->dtype == TD_BOOL || known->dtype == TD_UINT8);
@@ -231,7 +168,7 @@ static bool is_mask(const rule_use *use, const td_batch_value *value)
 
 /* The batch's dimension is left alone, or is indexed by its own positions, as in x[arange(b), i].
  */
-static bool check_indices(rule_use *use)
+static bool check_indices(td_rule_use *use)
 {
     const td_batch_value *input = argument(use, 0, "input"), *values = argument(use, 2, "values");
     Td__Operand **list = td_argument_at(use->instruction, 1, "indices");
@@ -275,7 +212,7 @@ static size_t einsum_label(const char *term, size_t length, const td_batch_value
 }
 
 /* With one label for the batch, a result that has the batch has not summed over it. */
-static bool check_einsum(rule_use *use)
+static bool check_einsum(td_rule_use *use)
 {
     Td__Operand **equation = td_argument_at(use->instruction, 0, "equation");
     if (!equation || (*equation)->kind_case != TD__OPERAND__KIND_TEXT)
@@ -299,7 +236,7 @@ static bool check_einsum(rule_use *use)
 }
 
 /* The state has the batch at dimension 1, which shows that the input's is not its time. */
-static bool check_recurrent(rule_use *use)
+static bool check_recurrent(td_rule_use *use)
 {
     Td__Operand **state = td_argument_at(use->instruction, 1, "hx");
     if (!state || !argument(use, 0, "input")->role)
@@ -312,7 +249,7 @@ static bool check_recurrent(rule_use *use)
     return true;
 }
 
-static bool check_batch_norm(rule_use *use)
+static bool check_batch_norm(td_rule_use *use)
 {
     Td__Operand **training = td_argument_at(use->instruction, 5, "training");
     if (td_op_is_among(use->instruction, " batch_norm_stats "))
@@ -331,19 +268,19 @@ static bool check_batch_norm(rule_use *use)
     return true;
 }
 
-static bool check_sum(rule_use *use)
+static bool check_sum(td_rule_use *use)
 {
     if (!use->rows->rank)
         return false;
     EACH_READ(number, use->instruction)
         if (&use->batch->values[number] != use->rows && number != use->instruction->condition)
             return false;
-    if (works_along(use, use->rows, 1, "dim", EVERY_DIM))
+    if (td_rule_works_along(use, use->rows, 1, "dim", EVERY_DIM))
         use->role = td_op_is_among(use->instruction, " sum ") ? TD_BATCH_SUM : TD_BATCH_MEAN;
     return true;
 }
 
-static bool check_loss(rule_use *use)
+static bool check_loss(td_rule_use *use)
 {
     const Td__Instruction *instruction = use->instruction;
     /* The old flags `size_average` and `reduce` would override the reduction. */
@@ -364,7 +301,7 @@ static bool check_loss(rule_use *use)
     return use->role != TD_BATCH_MEAN || (!strcmp(reduction, "mean") && !weighted);
 }
 
-static bool check_class_loss(rule_use *use)
+static bool check_class_loss(td_rule_use *use)
 {
     const td_batch_value *input = argument(use, 0, "input"), *target = argument(use, 1, "target");
     if (!input->role || !target->role || input->rank < 2 || !check_loss(use))
@@ -376,7 +313,9 @@ static bool check_class_loss(rule_use *use)
 
 /* ---- The table */
 
-static const batch_rule rules[] = {
+#define ALL_BUT_FIRST (~1u)
+
+static const td_batch_rule rules[] = {
     {" $size $numel ", INDEXES, .check = check_size},
     {" $same clone contiguous detach to ", BROADCASTS | MOVES},
     {" $choose abs acos acosh add addcdiv addcmul asin asinh atan atan2 atanh bernoulli bitwise_and"
@@ -457,156 +396,10 @@ static const batch_rule rules[] = {
     {" huber_loss ", BROADCASTS, .reduction = 2, .check = check_loss},
 };
 
-/* ---- Applying a row */
-
-static const char *check_number(const rule_use *use, const td_batch_value *number, bool in_list)
+const td_batch_rule *td_batch_rule_of(const Td__Instruction *instruction)
 {
-    unsigned flags = use->rule->flags;
-    bool is_size =
-        (flags & SIZED) && (in_list || !td_op_is_among(use->instruction, " full randint "));
-    if ((flags & ANY_SIZE) ||
-        (is_size && (number->role == TD_BATCH_MULTIPLE || (flags & RESHAPES))))
-        return NULL;
-    return "depends on the size of the batch";
-}
-
-/* `position` is that of its argument, or SIZE_MAX for a keyword. */
-static const char *check_rows(rule_use *use, const td_batch_value *rows, size_t position)
-{
-    const batch_rule *rule = use->rule;
-    if (rows->role == TD_BATCH_POSITIONS && !(rule->flags & (MOVES | INDEXES)))
-        return "depends on the examples' positions in the batch";
-    const td_batch_value *first = use->rows = use->rows ? use->rows : rows;
-    bool fine = rows->size == first->size && rows->outer == first->outer &&
-                (!(rule->flags & (BROADCASTS | KEEPS_RANK | ALIGNED)) ||
-                 rows->from_end == first->from_end) &&
-                (!(rule->flags & LEADING) || rows->from_end + 1 == rows->rank) &&
-                !(position < 32 ? rule->whole >> position & 1 : rule->whole) &&
-                rows->from_end >= rule->trailing;
-    if (fine && rule->along.key && position == 0)
-        fine = !works_along(use, rows, rule->along.position, rule->along.key, rule->along.absent);
-    return fine ? NULL : mixes;
-}
-
-static const char *check_operands(rule_use *use)
-{
-    Td__Operand **end = end_of(use), **at = use->instruction->operands;
-    for (size_t position = 0; at < end; position++) {
-        Td__Operand **start = at, **next = td_operand_after(at, end);
-        for (; at < next; at++) {
-            const td_batch_value *value = value_at(use, *at);
-            const char *fault =
-                td_batch_is_number(value) ? check_number(use, value, at != start)
-                : value->role
-                    ? check_rows(use, value, position && *(*start)->key ? SIZE_MAX : position)
-                    : NULL;
-            if (fault)
-                return fault;
-        }
-    }
-    return NULL;
-}
-
-bool td_batch_find_rows(td_batch *batch, uint32_t number)
-{
-    const td_model_value *known = &batch->graph->values[number];
-    td_batch_value *value = &batch->values[number];
-    size_t found = 0;
-    for (size_t i = 0; known->dtype && i < known->rank; i++)
-        if (known->sizes[i].symbols & batch->symbols) {
-            found++;
-            value->from_end = known->rank - 1 - i;
-            value->size = known->sizes[i].example;
-        }
-    value->role = TD_BATCH_ROWS;
-    value->rank = known->rank;
-    value->outer = 1;
-    return found == 1 && value->size > 0 && value->size % batch->example == 0;
-}
-
-/* The product of the sizes before the batch's dimension, or 0 if they are not known. */
-static double elements_before(const rule_use *use, const td_batch_value *rows)
-{
-    const td_model_value *known = known_of(use, rows);
-    double product = rows->rank != 0;
-    for (size_t i = 0; i + rows->from_end + 1 < rows->rank; i++)
-        product *= known->known ? (double)known->sizes[i].example : 0;
-    return product;
-}
-
-/* As many elements must come before the batch in row-major order as did. */
-static bool follow_reshape(const rule_use *use, td_batch_value *result)
-{
-    double before = elements_before(use, result);
-    if (before <= 0)
-        return false;
-    result->outer = use->rows->outer * elements_before(use, use->rows) / before;
-    return result->outer >= 1 && result->outer == floor(result->outer) &&
-           fmod((double)result->size, result->outer * (double)use->batch->example) == 0;
-}
-
-/* For a value that the import made, whose shape the export does not give. */
-static bool infer_rows(const rule_use *use, td_batch_value *result)
-{
-    if (!use->rows || !(use->rule->flags & (BROADCASTS | KEEPS_RANK)) || (use->rule->flags & SIZED))
-        return false;
-    result->rank = use->rows->rank;
-    result->from_end = use->rows->from_end;
-    result->size = use->rows->size;
-    EACH_READ(number, use->instruction) {
-        const td_model_value *known = &use->batch->graph->values[number];
-        size_t rank = known->known ? known->rank : use->batch->values[number].rank;
-        if ((use->rule->flags & BROADCASTS) && result->rank)
-            result->rank = rank || known->known ? TD_MAX(result->rank, rank) : 0;
-    }
-    return true;
-}
-
-static const char *give_rows(const rule_use *use, uint32_t number)
-{
-    td_batch_value *result = &use->batch->values[number];
-    if (!use->batch->graph->values[number].known) {
-        if (!infer_rows(use, result))
-            return "is not known to keep the examples of a batch apart";
-    } else if (!td_batch_find_rows(use->batch, number)) {
-        return mixes;
-    }
-    if (!use->rows)
-        return NULL;
-    result->outer = use->rows->outer;
-    bool reshapes = use->rule->flags & RESHAPES;
-    if (reshapes && !follow_reshape(use, result))
-        return mixes;
-    return result->size == use->rows->size || (reshapes && use->role == TD_BATCH_ROWS) ? NULL
-                                                                                       : mixes;
-}
-
-const char *td_batch_apply_rule(td_batch *batch, const Td__Instruction *instruction,
-                                td_batch_place *place)
-{
-    rule_use use = {.batch = batch, .instruction = instruction, .role = TD_BATCH_ROWS};
-    for (size_t i = 0; !use.rule && i < TD_COUNT(rules); i++)
-        use.rule = td_op_is_among(instruction, rules[i].ops) ? &rules[i] : NULL;
-    if (!use.rule)
-        return "is not known to keep the examples of a batch apart";
-    const char *fault = check_operands(&use);
-    if (fault)
-        return fault;
-    if ((!use.rows && !(use.rule->flags & CREATES)) || (use.rule->check && !use.rule->check(&use)))
-        return mixes;
-    if (use.role >= TD_BATCH_SUM && instruction->condition)
-        return "reduces the batch inside a branch";
-    if (use.rows && (use.rule->flags & MOVES))
-        use.role = use.rows->role;
-    for (size_t r = 0; r < instruction->n_results; r++) {
-        uint32_t number = instruction->results[r];
-        if (!number)
-            continue;
-        if ((use.role == TD_BATCH_ROWS || use.role == TD_BATCH_POSITIONS) &&
-            (fault = give_rows(&use, number)))
-            return fault;
-        batch->values[number].role = use.role;
-    }
-    *place = use.place;
+    for (size_t i = 0; i < TD_COUNT(rules); i++)
+        if (td_op_is_among(instruction, rules[i].ops))
+            return &rules[i];
     return NULL;
 }
