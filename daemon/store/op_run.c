@@ -1,6 +1,5 @@
 #include "daemon/store/op_run.h"
 
-#include "daemon/autograd/record.h"
 #include "daemon/store/literals.h"
 #include "daemon/task/span.h"
 
@@ -22,6 +21,8 @@ td_status td_op_run_begin(td_op_run *a, td_store *store, td_task *task, const ch
     a->op = op;
     if (td_literals_pack(store->runtime, &a->arguments.value, false, err) != TD_OK)
         return td_error_prefix(err, "%s", op);
+    if (a->recomputation)
+        TD_TRY(td_recomputation_prepare(a->recomputation, op, &a->arguments, err));
     TD_TRY(td_call_new(store->runtime, op, &a->arguments.value, options, &a->call, err));
     td_span *span = td_span_work(task, "op", op);
     if (span) {
@@ -38,6 +39,8 @@ td_status td_op_run_finish(td_op_run *a, td_error *err)
         return td_fail(err, a->failure->status, "%s", a->failure->message);
     TD_TRY(
         td_record_call(&a->store->graph, a->op, &a->arguments, TD_TAKE(a->tape), &a->results, err));
+    if (a->recomputation)
+        TD_TRY(td_recomputation_add(a->recomputation, a->op, &a->arguments, &a->results, err));
     td_bundle_clear(&a->arguments);
     return TD_OK;
 }

@@ -2,15 +2,15 @@
  * records the edges. Loop thread only. */
 #pragma once
 
-#include "daemon/autograd/bundle.h"
-#include "daemon/ops/call.h"
+#include "daemon/autograd/recompute.h"
 #include "daemon/store/store.h"
 
 /* Its owner embeds it, zeroed, and fills `arguments`, a list. */
 typedef struct td_op_run {
     td_bundle arguments;
     bool keeps_failure; /* the op's failure comes from td_op_run_finish(), not the task */
-    td_bundle results;  /* a list */
+    td_recomputation *recomputation; /* optional, and borrowed */
+    td_bundle results;               /* a list */
 
     td_store *store;
     const char *op;

@@ -23,6 +23,7 @@ functions_sources += files(
   'profiles.c',
   'pushing.c',
   'reading.c',
+  'recompute.c',
   'references.c',
   'sandbox.c',
   'script.c',

@@ -44,6 +44,7 @@ static int apply(lua_State *L, const char *op, const td_call_options *options)
     td_lua_read(L, 1, lua_gettop(L), TD_LUA_ARGUMENTS, td_lua_recording(L), &op_run->arguments);
     bool makes_leaves = take_requires_grad(L, &op_run->arguments.value);
     op_run->keeps_failure = true;
+    op_run->recomputation = options ? NULL : script->recomputation;
     size_t waits = script->task->blocking;
     TD_LUA_TRY(L, td_op_run_begin(op_run, td_lua_store(L), script->task, op, options, &err));
     if (script->task->blocking == waits)

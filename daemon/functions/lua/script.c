@@ -247,6 +247,7 @@ void td_script_clear(td_script *script)
 {
     td_lua_state *state = script->state;
     td_op_run_clear(&script->op_run);
+    td_recomputation_unref(TD_TAKE(script->recomputation));
     td_bundle_clear(&script->scratch);
     td_bundle_clear(&script->results);
     td_message_unref(script->message);

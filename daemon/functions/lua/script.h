@@ -37,6 +37,7 @@ struct td_script {
     bool raised_elsewhere;
 
     td_script_contexts contexts;
+    td_recomputation *recomputation; /* a reference, inside td.recompute() */
     td_op_run op_run;
     td_bundle scratch;
     td_message *message;
