@@ -12,12 +12,12 @@ enum {
     LEAST_FOR_LEAF = 6,   /* instructions, for a module without submodules to be a block */
 };
 
-static const char *path_at(const td_sequence *sequence, size_t position)
+static const char *path_at(const td_op_sequence *sequence, size_t position)
 {
     return td_module_of(sequence->model, sequence->at[position].instruction);
 }
 
-size_t td_shared_depth(const td_sequence *sequence, size_t position)
+size_t td_shared_depth(const td_op_sequence *sequence, size_t position)
 {
     const char *a = path_at(sequence, position - 1), *b = path_at(sequence, position);
     size_t depth = 0;
@@ -48,7 +48,7 @@ static size_t numbered_length(const char *path, size_t level)
 
 /* The end of the instructions of the numbered module at `start`. Those of no numbered module that
  * lie among them, such as sizes, are part of it. */
-static size_t module_end(const td_sequence *sequence, size_t start, size_t end, size_t level)
+static size_t module_end(const td_op_sequence *sequence, size_t start, size_t end, size_t level)
 {
     const char *path = path_at(sequence, start);
     size_t length = numbered_length(path, level), last = start;
@@ -63,7 +63,7 @@ static size_t module_end(const td_sequence *sequence, size_t start, size_t end, 
 }
 
 /* An item of a Sequential may be a mere activation. */
-static bool is_substantial(const td_sequence *sequence, size_t start, size_t end)
+static bool is_substantial(const td_op_sequence *sequence, size_t start, size_t end)
 {
     for (size_t p = start; p < end; p++)
         if (sequence->at[p].instruction->module != sequence->at[start].instruction->module)
@@ -71,7 +71,7 @@ static bool is_substantial(const td_sequence *sequence, size_t start, size_t end
     return end - start >= LEAST_FOR_LEAF;
 }
 
-static void find_among(td_sequence *sequence, size_t start, size_t end, size_t level)
+static void find_among(td_op_sequence *sequence, size_t start, size_t end, size_t level)
 {
     while (start < end) {
         if (!numbered_length(path_at(sequence, start), level)) {
@@ -91,18 +91,18 @@ static void find_among(td_sequence *sequence, size_t start, size_t end, size_t l
     }
 }
 
-void td_find_repeated_modules(td_sequence *sequence)
+void td_find_repeated_modules(td_op_sequence *sequence)
 {
     find_among(sequence, 0, sequence->count, 1);
 }
 
-static void mark(td_sequence *sequence, size_t start, size_t end)
+static void mark(td_op_sequence *sequence, size_t start, size_t end)
 {
     for (size_t p = start; end - start > 1 && p < end; p++)
         sequence->at[p].instruction->block = (uint32_t)start + 1;
 }
 
-static void mark_repeated(td_sequence *sequence, size_t start, size_t end)
+static void mark_repeated(td_op_sequence *sequence, size_t start, size_t end)
 {
     for (size_t p = start + 1; p <= end; p++) {
         if (p < end && sequence->at[p].block == sequence->at[start].block)
@@ -115,14 +115,14 @@ static void mark_repeated(td_sequence *sequence, size_t start, size_t end)
 
 /* Each block ends where the fewest bytes are live, from half to one and a half times the usual
  * length. Of equal places, the nearest to that length wins. */
-static void mark_evenly(td_sequence *sequence, size_t start, size_t end)
+static void mark_evenly(td_op_sequence *sequence, size_t start, size_t end)
 {
     size_t usual = TD_MAX((size_t)lround(sqrt((double)(end - start))), 2), leeway = usual / 2;
     while (end - start > usual + leeway) {
         size_t best = start + usual;
         for (size_t i = 2; i <= 2 * leeway + 1; i++) {
             size_t p = i % 2 ? start + usual - i / 2 : start + usual + i / 2;
-            const td_position *at = &sequence->at[p], *so_far = &sequence->at[best];
+            const td_op_position *at = &sequence->at[p], *so_far = &sequence->at[best];
             if (!at->attached && (so_far->attached || at->live < so_far->live))
                 best = p;
         }
@@ -132,7 +132,7 @@ static void mark_evenly(td_sequence *sequence, size_t start, size_t end)
     mark(sequence, start, end);
 }
 
-void td_mark_blocks(td_sequence *sequence)
+void td_mark_blocks(td_op_sequence *sequence)
 {
     size_t in_repeated = 0;
     for (size_t p = 0; p < sequence->count; p++)

@@ -20,7 +20,7 @@ typedef struct running_sums {
 } running_sums;
 
 typedef struct cut_search {
-    td_sequence *sequence;
+    td_op_sequence *sequence;
     const td_place_options *options;
     running_sums *sums;
     size_t *given;   /* where each worker must begin, or NULL */
@@ -36,15 +36,15 @@ static void clear_search(cut_search *search)
     free(search->viable);
 }
 
-static bool may_cut(const td_sequence *sequence, size_t p)
+static bool may_cut(const td_op_sequence *sequence, size_t p)
 {
     return !sequence->at[p].attached &&
            !(sequence->at[p].updating && sequence->graph->graph->micro_batches > 1);
 }
 
-static double cut_cost(const td_sequence *sequence, size_t p)
+static double cut_cost(const td_op_sequence *sequence, size_t p)
 {
-    const td_position *at = &sequence->at[p];
+    const td_op_position *at = &sequence->at[p];
     return most_for_bytes * at->live / (at->live + sequence->mean_live + 1) +
            inside_block * (at->block && at->block == at[-1].block) +
            per_level * (double)TD_MIN(td_shared_depth(sequence, p), 8) +
@@ -53,7 +53,7 @@ static double cut_cost(const td_sequence *sequence, size_t p)
 
 static void add_up(cut_search *search)
 {
-    const td_sequence *sequence = search->sequence;
+    const td_op_sequence *sequence = search->sequence;
     const Td__Program *program = sequence->model->program;
     running_sums *sums = memset(search->sums, 0, (sequence->count + 1) * sizeof *sums);
     double all_bytes = 1;
@@ -139,7 +139,7 @@ static size_t best_end(const cut_search *search, size_t worker, size_t start)
     return best;
 }
 
-static void follow_leaders(td_sequence *sequence)
+static void follow_leaders(td_op_sequence *sequence)
 {
     for (size_t p = 0; p < sequence->count; p++)
         sequence->at[p].worker = sequence->at[sequence->at[p].leader].worker;
@@ -171,7 +171,7 @@ static bool is_within(const char *path, const char *module)
 
 /* The place before a submodule's first instruction, or `count`. Sizes do not count, since an export
  * reads them early. */
-static size_t place_before(const td_sequence *sequence, const char *module)
+static size_t place_before(const td_op_sequence *sequence, const char *module)
 {
     for (size_t p = 0; p < sequence->count; p++) {
         const Td__Instruction *instruction = sequence->at[p].instruction;
@@ -274,7 +274,7 @@ static td_status refuse_all(cut_search *search, td_error *err)
                    search->sums[search->sequence->count].bytes, rooms);
 }
 
-td_status td_choose_cuts(td_sequence *sequence, const td_place_options *options, td_error *err)
+td_status td_choose_cuts(td_op_sequence *sequence, const td_place_options *options, td_error *err)
 {
     if (options->worker_count == 1)
         return TD_OK;
@@ -301,7 +301,7 @@ td_status td_choose_cuts(td_sequence *sequence, const td_place_options *options,
 }
 
 /* The worker of a weight that is first read at this position. */
-static uint32_t owner_at(const td_sequence *sequence, size_t p)
+static uint32_t owner_at(const td_op_sequence *sequence, size_t p)
 {
     EACH_READ(value, sequence->at[p].instruction) {
         if (!td_value_is_weight(sequence->model, value) || sequence->values[value].first_read != p)
@@ -315,7 +315,7 @@ static uint32_t owner_at(const td_sequence *sequence, size_t p)
 
 /* The cheapest place from `first` to `last` for a worker's share to begin, or 0 if there is none.
  */
-static size_t best_start(const td_sequence *sequence, size_t first, size_t last, size_t given)
+static size_t best_start(const td_op_sequence *sequence, size_t first, size_t last, size_t given)
 {
     size_t best = 0;
     double least = INFINITY;
@@ -327,7 +327,7 @@ static size_t best_start(const td_sequence *sequence, size_t first, size_t last,
     return best;
 }
 
-void td_cut_by_owners(td_sequence *sequence, const td_place_options *options)
+void td_cut_by_owners(td_op_sequence *sequence, const td_place_options *options)
 {
     TD_AUTO_FREE size_t *given = TD_NEW_ARRAY(size_t, options->worker_count);
     for (size_t i = 0; i < options->split_count; i++)

@@ -16,13 +16,13 @@ typedef struct placing {
     td_model *model;
     const td_place_options *options;
     td_placement *placement;
-    td_sequence sequences[TD_MAX_GRAPHS];
+    td_op_sequence sequences[TD_MAX_GRAPHS];
 } placing;
 
 static void clear_placing(placing *job)
 {
     for (size_t g = 0; g < TD_MAX_GRAPHS; g++)
-        td_sequence_clear(&job->sequences[g]);
+        td_op_sequence_clear(&job->sequences[g]);
 }
 
 static td_status check_options(const td_place_options *options, td_error *err)
@@ -91,13 +91,13 @@ static td_status place_other_weights(placing *job, td_error *err)
 }
 
 /* Before the stages are written, while instructions still name the weights that they read. */
-static void sum_up_instructions(const td_sequence *sequence, td_worker_share *shares)
+static void sum_up_instructions(const td_op_sequence *sequence, td_worker_share *shares)
 {
     const Td__Program *program = sequence->model->program;
     /* For each value, the last worker that it was sent to, plus 1. */
     TD_AUTO_FREE uint32_t *sent = TD_NEW_ARRAY(uint32_t, sequence->graph->graph->value_count);
     for (size_t p = 0; p < sequence->count; p++) {
-        const td_position *at = &sequence->at[p];
+        const td_op_position *at = &sequence->at[p];
         td_worker_share *share = &shares[at->worker];
         share->instructions++;
         share->work += at->work / sequence->work;
@@ -175,8 +175,8 @@ static td_status choose_workers(placing *job, td_error *err)
     size_t graphs = job->model->program->n_graphs, deciding = deciding_graph(job->model->program);
     for (size_t i = 0; i < graphs; i++) {
         size_t g = (deciding + i) % graphs;
-        td_sequence *sequence = &job->sequences[g];
-        td_sequence_init(sequence, job->model, &job->model->graphs[g]);
+        td_op_sequence *sequence = &job->sequences[g];
+        td_op_sequence_init(sequence, job->model, &job->model->graphs[g]);
         td_find_repeated_modules(sequence);
         if (g == deciding)
             TD_TRY(td_choose_cuts(sequence, job->options, err));

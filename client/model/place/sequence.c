@@ -48,7 +48,7 @@ static bool prepares_weight(const td_model_graph *graph, const Td__Instruction *
 
 /* For each instruction, the one just before which it is to run. That is itself, unless it prepares
  * a weight. Running later is always allowed, since values never change. */
-static size_t *find_targets(const td_sequence *sequence, Td__Instruction **instructions)
+static size_t *find_targets(const td_op_sequence *sequence, Td__Instruction **instructions)
 {
     size_t count = sequence->count, value_count = sequence->graph->graph->value_count;
     TD_AUTO_FREE bool *of_weights = TD_NEW_ARRAY(bool, value_count);
@@ -77,7 +77,7 @@ static size_t *find_targets(const td_sequence *sequence, Td__Instruction **instr
 }
 
 /* A stable counting sort by target. */
-static void put_in_order(td_sequence *sequence, Td__Instruction **instructions)
+static void put_in_order(td_op_sequence *sequence, Td__Instruction **instructions)
 {
     TD_AUTO_FREE size_t *targets = find_targets(sequence, instructions);
     TD_AUTO_FREE size_t *next = TD_NEW_ARRAY(size_t, sequence->count + 1);
@@ -93,7 +93,7 @@ static void put_in_order(td_sequence *sequence, Td__Instruction **instructions)
     }
 }
 
-static void measure_values(td_sequence *sequence)
+static void measure_values(td_op_sequence *sequence)
 {
     for (uint32_t value = 1; value < sequence->graph->graph->value_count; value++) {
         td_value_facts *facts = &sequence->values[value];
@@ -112,7 +112,7 @@ static void measure_values(td_sequence *sequence)
 }
 
 /* A result of which the export says nothing is taken to be as large as the largest operand. */
-static void note_instruction(td_sequence *sequence, size_t p)
+static void note_instruction(td_op_sequence *sequence, size_t p)
 {
     const Td__Instruction *instruction = sequence->at[p].instruction;
     td_value_facts largest = {.elements = 1, .bytes = 8};
@@ -137,7 +137,7 @@ static void note_instruction(td_sequence *sequence, size_t p)
 }
 
 /* Inputs and results are left out, since they are sent wherever the cuts are. */
-static void count_live_bytes(td_sequence *sequence)
+static void count_live_bytes(td_op_sequence *sequence)
 {
     for (uint32_t value = 1; value < sequence->graph->graph->value_count; value++) {
         const td_value_facts *facts = &sequence->values[value];
@@ -152,7 +152,7 @@ static void count_live_bytes(td_sequence *sequence)
     }
 }
 
-static void mark_updates(td_sequence *sequence, const Td__Stage *stage)
+static void mark_updates(td_op_sequence *sequence, const Td__Stage *stage)
 {
     TD_AUTO_FREE int64_t *change = TD_NEW_ARRAY(int64_t, sequence->count + 2);
     for (size_t i = 0; i < stage->n_updates; i++) {
@@ -168,14 +168,14 @@ static void mark_updates(td_sequence *sequence, const Td__Stage *stage)
         sequence->at[p].updating = (open += change[p]) > 0;
 }
 
-void td_sequence_init(td_sequence *sequence, td_model *model, td_model_graph *graph)
+void td_op_sequence_init(td_op_sequence *sequence, td_model *model, td_model_graph *graph)
 {
     const Td__Stage *stage = graph->graph->stages[0];
-    *sequence = (td_sequence){
+    *sequence = (td_op_sequence){
         .model = model,
         .graph = graph,
         .count = stage->n_instructions,
-        .at = TD_NEW_ARRAY(td_position, stage->n_instructions + 1),
+        .at = TD_NEW_ARRAY(td_op_position, stage->n_instructions + 1),
         .values = TD_NEW_ARRAY(td_value_facts, graph->graph->value_count),
     };
     put_in_order(sequence, stage->instructions);
@@ -186,9 +186,9 @@ void td_sequence_init(td_sequence *sequence, td_model *model, td_model_graph *gr
     mark_updates(sequence, stage);
 }
 
-void td_sequence_clear(td_sequence *sequence)
+void td_op_sequence_clear(td_op_sequence *sequence)
 {
     free(sequence->at);
     free(sequence->values);
-    *sequence = (td_sequence){0};
+    *sequence = (td_op_sequence){0};
 }

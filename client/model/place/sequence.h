@@ -5,7 +5,7 @@
 #include "client/model/place.h"
 
 /* An instruction, and the place just before it. */
-typedef struct td_position {
+typedef struct td_op_position {
     Td__Instruction *instruction; /* NULL at the end */
     double work;                  /* in floating-point operations, roughly */
     double live;                  /* the bytes that a cut here would send */
@@ -14,7 +14,7 @@ typedef struct td_position {
     uint32_t block; /* numbers the repeated submodule that it is in, or is 0 */
     size_t leader;  /* it runs on the worker of that position: its own, or an earlier one */
     uint32_t worker;
-} td_position;
+} td_op_position;
 
 typedef struct td_value_facts {
     double elements, bytes;
@@ -24,44 +24,44 @@ typedef struct td_value_facts {
     size_t last_read;
 } td_value_facts;
 
-typedef struct td_sequence {
+typedef struct td_op_sequence {
     td_model *model;
     td_model_graph *graph;
     size_t count;
-    td_position *at;        /* `count + 1` of them */
+    td_op_position *at;     /* `count + 1` of them */
     td_value_facts *values; /* by number, for those that there were at the start */
     double work, mean_live;
-} td_sequence;
+} td_op_sequence;
 
 enum {
     TD_UNPLACED = UINT32_MAX /* a weight's worker, until it has one */
 };
 
 /* sequence.c: from the graph's one stage. */
-void td_sequence_init(td_sequence *sequence, td_model *model, td_model_graph *graph);
-void td_sequence_clear(td_sequence *sequence);
+void td_op_sequence_init(td_op_sequence *sequence, td_model *model, td_model_graph *graph);
+void td_op_sequence_clear(td_op_sequence *sequence);
 uint64_t td_weight_bytes(const Td__Weight *weight);
 
 /* work.c: needs the `elements` of the instruction's values. */
-double td_estimate_work(const td_sequence *sequence, const Td__Instruction *instruction);
+double td_estimate_work(const td_op_sequence *sequence, const Td__Instruction *instruction);
 
 /* ties.c: lets instructions that read a weight again follow its first reader, where that sends
  * fewer bytes than the weight has. */
-void td_follow_tied_weights(td_sequence *sequence);
+void td_follow_tied_weights(td_op_sequence *sequence);
 
 /* blocks.c: sets each position's `block`. */
-void td_find_repeated_modules(td_sequence *sequence);
+void td_find_repeated_modules(td_op_sequence *sequence);
 /* Sets the instructions' blocks, once they have workers. */
-void td_mark_blocks(td_sequence *sequence);
+void td_mark_blocks(td_op_sequence *sequence);
 /* How many leading names the paths on the two sides of a position share. */
-size_t td_shared_depth(const td_sequence *sequence, size_t position);
+size_t td_shared_depth(const td_op_sequence *sequence, size_t position);
 
 /* cuts.c: each of these sets every position's `worker`. */
-td_status td_choose_cuts(td_sequence *sequence, const td_place_options *options, td_error *err);
+td_status td_choose_cuts(td_op_sequence *sequence, const td_place_options *options, td_error *err);
 /* For a second graph, whose weights have their workers already. */
-void td_cut_by_owners(td_sequence *sequence, const td_place_options *options);
+void td_cut_by_owners(td_op_sequence *sequence, const td_place_options *options);
 
 /* stages.c: gives each weight that has no worker that of its first reader. */
-void td_place_weights_by_use(const td_sequence *sequence);
+void td_place_weights_by_use(const td_op_sequence *sequence);
 /* Replaces the graph's stage. Every weight must have a worker. */
-td_status td_write_stages(const td_sequence *sequence, td_error *err);
+td_status td_write_stages(const td_op_sequence *sequence, td_error *err);

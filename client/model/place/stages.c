@@ -27,7 +27,7 @@ static Td__Weight *weight_of(const td_model *model, uint32_t value)
     return model->program->weights[value - 1];
 }
 
-void td_place_weights_by_use(const td_sequence *sequence)
+void td_place_weights_by_use(const td_op_sequence *sequence)
 {
     for (uint32_t value = 1; td_value_is_weight(sequence->model, value); value++) {
         const td_value_facts *facts = &sequence->values[value];
@@ -145,7 +145,7 @@ static void copy_new_values(stage_writer *writer, const Td__Stage *whole)
         whole->updates[i]->value = readable(writer, whole->updates[i]->value, TD_UNPLACED);
 }
 
-td_status td_write_stages(const td_sequence *sequence, td_error *err)
+td_status td_write_stages(const td_op_sequence *sequence, td_error *err)
 {
     td_model *model = sequence->model;
     Td__Graph *graph = sequence->graph->graph;

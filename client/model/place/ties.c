@@ -15,7 +15,7 @@ typedef struct weight_reader {
     const td_value_facts *matrix; /* the largest that it reads, or NULL */
 } weight_reader;
 
-static weight_reader reader_at(const td_sequence *sequence, size_t start)
+static weight_reader reader_at(const td_op_sequence *sequence, size_t start)
 {
     weight_reader found = {.start = start, .end = start};
     do {
@@ -46,7 +46,7 @@ typedef struct tied_run {
 } tied_run;
 
 /* It ends before the next new matrix. If there is none, it takes in the rest, such as a loss. */
-static tied_run run_at(const td_sequence *sequence, size_t start)
+static tied_run run_at(const td_op_sequence *sequence, size_t start)
 {
     tied_run found = {.start = start};
     double parts = TD_MAX(sequence->graph->graph->micro_batches, 1), last_live = 0;
@@ -72,7 +72,7 @@ static tied_run run_at(const td_sequence *sequence, size_t start)
     return found;
 }
 
-static bool divides_an_update(const td_sequence *sequence, const tied_run *run)
+static bool divides_an_update(const td_op_sequence *sequence, const tied_run *run)
 {
     for (size_t p = run->start; p <= run->end; p++)
         if (sequence->at[p].updating)
@@ -80,7 +80,7 @@ static bool divides_an_update(const td_sequence *sequence, const tied_run *run)
     return false;
 }
 
-static void move(td_sequence *sequence, const tied_run *run)
+static void move(td_op_sequence *sequence, const tied_run *run)
 {
     for (size_t p = run->start, leader = p; p < run->end;) {
         weight_reader next = reader_at(sequence, p);
@@ -91,7 +91,7 @@ static void move(td_sequence *sequence, const tied_run *run)
     }
 }
 
-void td_follow_tied_weights(td_sequence *sequence)
+void td_follow_tied_weights(td_op_sequence *sequence)
 {
     size_t returns = 0;
     for (size_t p = 0; p < sequence->count;) {

@@ -14,7 +14,7 @@ static const char views[] = " chunk detach diagonal expand expand_as flatten mov
                             " unsqueeze view ";
 
 /* At least 1. A negative `dim` counts from the end. */
-static double size_of(const td_sequence *sequence, uint32_t value, int dim)
+static double size_of(const td_op_sequence *sequence, uint32_t value, int dim)
 {
     const td_model_value *known = &sequence->graph->values[value];
     const Td__Weight *weight = td_value_is_weight(sequence->model, value)
@@ -29,7 +29,8 @@ static double size_of(const td_sequence *sequence, uint32_t value, int dim)
     return fmax((double)(weight ? weight->shape[at] : known->sizes[at].example), 1);
 }
 
-static double weight_elements_read(const td_sequence *sequence, const Td__Instruction *instruction)
+static double weight_elements_read(const td_op_sequence *sequence,
+                                   const Td__Instruction *instruction)
 {
     double elements = 0;
     EACH_READ(value, instruction)
@@ -38,7 +39,7 @@ static double weight_elements_read(const td_sequence *sequence, const Td__Instru
     return elements;
 }
 
-static double multiplications(const td_sequence *sequence, const Td__Instruction *instruction,
+static double multiplications(const td_op_sequence *sequence, const Td__Instruction *instruction,
                               double out)
 {
     uint32_t read[2] = {0}, count = 0;
@@ -63,7 +64,7 @@ static double multiplications(const td_sequence *sequence, const Td__Instruction
     return td_op_is_among(instruction, " einsum ") ? sqrt(first * second * out) : 0;
 }
 
-double td_estimate_work(const td_sequence *sequence, const Td__Instruction *instruction)
+double td_estimate_work(const td_op_sequence *sequence, const Td__Instruction *instruction)
 {
     if (*instruction->op == '$')
         return per_op / 100;
