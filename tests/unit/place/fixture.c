@@ -8,6 +8,7 @@
 void td_test_suites(SRunner *runner)
 {
     srunner_add_suite(runner, cuts_suite());
+    srunner_add_suite(runner, hostile_suite());
     srunner_add_suite(runner, micro_batches_suite());
 }
 

@@ -39,4 +39,5 @@ const char *stage_workers(test_model *t, size_t graph);
 const char *ops_of(test_model *t, size_t count, Td__Instruction **instructions);
 
 Suite *cuts_suite(void);
+Suite *hostile_suite(void);
 Suite *micro_batches_suite(void);

@@ -4,6 +4,7 @@ test(
     'test_place',
     'cuts.c',
     'fixture.c',
+    'hostile.c',
     'micro_batches.c',
     dependencies: [test_dep, model_dep],
   ),
