@@ -46,14 +46,18 @@ td_status td_node_new(const td_node_options *options, td_node **node, td_error *
     size_t inputs_size = options->input_count * sizeof(td_tensor_type);
     size_t next_size = options->next_count * sizeof(td_edge);
     size_t name_size = strlen(options->name) + 1;
-    td_node *made = td_allocate(1, sizeof(td_node) + inputs_size + next_size + name_size);
+    size_t module_size = options->module && *options->module ? strlen(options->module) + 1 : 0;
+    td_node *made =
+        td_allocate(1, sizeof(td_node) + inputs_size + next_size + name_size + module_size);
     td_tensor_type *inputs = (td_tensor_type *)(made + 1);
     td_edge *next = (td_edge *)(inputs + options->input_count);
+    char *name = (char *)(next + options->next_count);
     *made = (td_node){
         .references = 1,
         .graph = graph,
         .kind = options->kind,
-        .name = memcpy(next + options->next_count, options->name, name_size),
+        .name = memcpy(name, options->name, name_size),
+        .module = module_size ? memcpy(name + name_size, options->module, module_size) : NULL,
         .scope = options->scope,
         .sequence = graph->sequence++,
         .input_count = (uint32_t)options->input_count,

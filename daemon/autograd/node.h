@@ -83,10 +83,11 @@ struct td_node {
     const td_node_kind *kind;
     void *data; /* the kind's */
     const char *name;
-    uint64_t scope;    /* the context that recorded it */
-    uint64_t sequence; /* of the nodes that are ready, the highest runs first */
-    uint32_t running;  /* the passes that are inside `derive` */
-    bool spent;        /* a pass has used it up */
+    const char *module; /* the path of the deployed submodule that recorded it, or NULL */
+    uint64_t scope;     /* the context that recorded it */
+    uint64_t sequence;  /* of the nodes that are ready, the highest runs first */
+    uint32_t running;   /* the passes that are inside `derive` */
+    bool spent;         /* a pass has used it up */
     uint32_t input_count;
     uint32_t next_count;
     td_tensor_type *inputs;
@@ -105,6 +106,7 @@ typedef struct td_node_options {
     size_t input_count;  /* the caller then fills in `inputs` */
     const td_edge *next; /* each gets a reference */
     size_t next_count;
+    const char *module; /* copied; may be NULL */
 } td_node_options;
 
 /* Fails with TD_LIMIT when the graph is full. */

@@ -31,6 +31,17 @@ static const td_node_kind reusable_kind = {
     .free = free_tape,
 };
 
+td_status td_record_tape(td_node_options options, td_tape *tape, td_node **node, td_error *err)
+{
+    options.kind = td_tape_holds_tensors(tape) ? &saving_kind : &reusable_kind;
+    if (td_node_new(&options, node, err) != TD_OK) {
+        td_tape_free(tape);
+        return err->status;
+    }
+    (*node)->data = tape;
+    return TD_OK;
+}
+
 td_status td_record_call(td_graph *graph, const char *op, const td_bundle *arguments, td_tape *tape,
                          td_bundle *results, td_error *err)
 {
@@ -38,7 +49,6 @@ td_status td_record_call(td_graph *graph, const char *op, const td_bundle *argum
         return TD_OK;
     td_node_options options = {
         .graph = graph,
-        .kind = td_tape_holds_tensors(tape) ? &saving_kind : &reusable_kind,
         .name = op,
         .scope = arguments->edges[0].node->scope,
         .input_count = results->value.count,
@@ -46,12 +56,10 @@ td_status td_record_call(td_graph *graph, const char *op, const td_bundle *argum
         .next_count = arguments->edge_count,
     };
     TD_AUTO_NODE td_node *node = NULL;
-    if (td_node_new(&options, &node, err) != TD_OK) {
-        td_tape_free(tape);
+    if (td_record_tape(options, tape, &node, err) != TD_OK) {
         td_bundle_detach(results);
         return err->status;
     }
-    node->data = tape;
     for (uint32_t i = 0; i < node->input_count; i++) {
         td_value *result = &results->value.items[i];
         node->inputs[i] = td_tensor_type_of(result->tensor);

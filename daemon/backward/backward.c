@@ -82,6 +82,7 @@ static bool may_ship_more(const td_backward *b)
 
 static void describe(td_span *span, const td_visit *visit)
 {
+    td_span_describe(span, visit->node->module);
     for (uint32_t i = 0; span && i < visit->node->input_count; i++) {
         span->bytes += visit->gradients[i] ? td_tensor_bytes(visit->gradients[i]) : 0;
         td_span_add_shape(span, visit->gradients[i]);

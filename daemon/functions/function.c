@@ -25,7 +25,7 @@ td_function *td_functions_find(const td_functions *functions, const char *name)
     return function;
 }
 
-static void take_out(td_functions *functions, td_function *function)
+void td_functions_take_out(td_functions *functions, td_function *function)
 {
     HASH_DEL(functions->table, function);
     td_function_unref(function);
@@ -53,14 +53,18 @@ td_status td_functions_remove(td_functions *functions, const char *name, td_erro
         return td_fail(err, TD_NOT_FOUND, "function '%s' not found", name);
     if (function->installed)
         return td_fail(err, TD_DENIED, "function '%s' was installed by the operator", name);
-    take_out(functions, function);
+    if (function->kind->deployed)
+        return td_fail(err, TD_INVALID,
+                       "function '%s' belongs to a deployed model, which its .remove removes",
+                       name);
+    td_functions_take_out(functions, function);
     return TD_OK;
 }
 
 void td_functions_clear(td_functions *functions)
 {
     while (functions->table)
-        take_out(functions, functions->table);
+        td_functions_take_out(functions, functions->table);
 }
 
 td_status td_invocation_begin(td_invocation *invocation, td_function *function, td_error *err)

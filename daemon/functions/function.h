@@ -27,6 +27,7 @@ typedef struct td_function_kind {
     /* Optional. Frees `invocation->state`, however the call ended, once no executor uses it. */
     void (*clear)(td_invocation *invocation);
     void (*free)(td_function *function);
+    bool deployed; /* it is part of a deployed model, and goes only with that */
 } td_function_kind;
 
 /* Its kind embeds it, with one reference. */
@@ -49,6 +50,7 @@ td_function *td_functions_find(const td_functions *functions, const char *name);
 /* The table takes a reference of its own. Calls in flight keep a function that is replaced. */
 td_status td_functions_add(td_functions *functions, td_function *function, td_error *err);
 td_status td_functions_remove(td_functions *functions, const char *name, td_error *err);
+void td_functions_take_out(td_functions *functions, td_function *function); /* whoever owns it */
 void td_functions_clear(td_functions *functions);
 
 /* One call. Its owner embeds it, zeroed, and fills the fields before `function`. */

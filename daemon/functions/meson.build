@@ -1,6 +1,7 @@
 functions_sources = files('function.c')
 functions_needs = [collectives_dep]
 subdir('lua')
+subdir('program')
 subdir('python')
 
 functions_lib = static_library('td_functions', functions_sources, dependencies: functions_needs)

@@ -39,7 +39,7 @@ static void write_label(FILE *out, const tensord_value *node)
     int64_t sequence = tensord_value_integer(tensord_value_find(node, "sequence_nr"));
     if (sequence != INT64_MAX)
         fprintf(out, " seq=%" PRId64, sequence);
-    static const char *const texts[] = {"variable", "message"};
+    static const char *const texts[] = {"module", "variable", "message"};
     for (size_t i = 0; i < TD_COUNT(texts); i++) {
         if (*td_field_text(node, texts[i]))
             fprintf(out, " %s=%s", texts[i], td_field_text(node, texts[i]));

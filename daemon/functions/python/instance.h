@@ -5,15 +5,7 @@
 #pragma once
 
 #include "daemon/functions/python/call.h"
-#include "daemon/store/cell.h"
-
-/* A parameter or a buffer. */
-typedef struct td_slot {
-    td_value names; /* a list, with several for tied weights */
-    bool trainable;
-    uint64_t read; /* the stamp of the value that the last call read */
-    uint64_t held; /* and of the one that the process has */
-} td_slot;
+#include "daemon/store/slot.h"
 
 struct td_instance {
     size_t references;

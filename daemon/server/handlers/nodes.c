@@ -91,11 +91,13 @@ static td_status write_node(td_message *reply, const td_node_info *info, td_erro
 {
     td_node *node = info->node;
     const td_cell *leaf = td_node_leaf(node);
-    td_field_map(reply, NULL, 14);
+    td_field_map(reply, NULL, 14 + (node->module != NULL));
     td_field_node(reply, "id", node);
     td_field_text(reply, "worker", reply->rpc->store->name);
     td_field_text(reply, "name", td_node_title(node).text);
     td_field_text(reply, "op", td_node_op(node));
+    if (node->module)
+        td_field_text(reply, "module", node->module);
     td_field_integer(reply, "sequence_nr", (int64_t)TD_MIN(node->sequence, (uint64_t)INT64_MAX));
     td_field_boolean(reply, "requires_grad", true);
     td_field_leaf(reply, "variable", leaf);

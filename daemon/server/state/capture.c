@@ -6,6 +6,7 @@
 #include "common/safetensors.h"
 #include "daemon/backward/hook.h"
 #include "daemon/functions/lua/engine.h"
+#include "daemon/functions/program/saving.h"
 #include "daemon/functions/python/saving.h"
 #include "daemon/ops/optimizers/rules.h"
 #include "daemon/server/state/image.h"
@@ -159,6 +160,7 @@ td_status td_image_capture(const td_worker *worker, td_omissions *omissions, td_
             td_tree_add(functions, f->name, td_tree_text(td_lua_source(f)));
     }
     td_tree_add(&image->tree, "instances", td_instances_describe(&worker->functions));
+    td_tree_add(&image->tree, "models", td_deployments_describe(&worker->functions));
     return TD_OK;
 }
 

@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "daemon/backward/hook.h"
 #include "daemon/functions/lua/engine.h"
+#include "daemon/functions/program/saving.h"
 #include "daemon/functions/python/saving.h"
 #include "daemon/ops/optimizers/rules.h"
 #include "daemon/server/state/image.h"
@@ -110,6 +111,8 @@ td_status td_image_check(const td_worker *worker, const td_python *python, const
         if (td_lua_check(worker->lua, function->key, function->string, err) != TD_OK)
             return td_error_prefix(err, "function '%.255s'", function->key);
     }
+    TD_TRY(
+        td_deployments_check(&worker->functions, td_tree_get(image, "models", TD_VALUE_LIST), err));
     return td_instances_check(&worker->functions, python, instances, err);
 }
 
@@ -119,6 +122,7 @@ static void clear_worker(td_worker *worker)
 {
     while (worker->engine->hooks)
         td_hook_remove(worker->engine->hooks);
+    td_deployments_clear(&worker->functions);
     /* A module that the config gained since the save keeps its parameters. */
     td_holder *holder = NULL, *later = NULL;
     HASH_ITER(hh, worker->store->holders, holder, later) {
@@ -183,6 +187,8 @@ td_status td_image_install(td_worker *worker, td_python *python, const td_value 
 {
     clear_worker(worker);
     TD_TRY(td_instances_restore(python, td_tree_find(image, "instances"), err));
+    TD_TRY(td_deployments_restore(&worker->functions, td_tree_get(image, "models", TD_VALUE_LIST),
+                                  err));
     const td_value *cells = td_tree_find(image, "cells");
     for (size_t i = 0; i < cells->count; i++) {
         td_cell *cell = td_cell_new();

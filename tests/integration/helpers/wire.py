@@ -18,12 +18,12 @@ INLINE = 128 << 10
 
 
 @functools.cache
-def messages():
-    """The module that protoc makes from the project's .proto file."""
+def messages(name="tensord"):
+    """The module that protoc makes from one of the project's .proto files."""
     with tempfile.TemporaryDirectory() as folder:
-        command = ["protoc", f"-I{ROOT / 'proto'}", f"--python_out={folder}", "tensord.proto"]
+        command = ["protoc", f"-I{ROOT / 'proto'}", f"--python_out={folder}", f"{name}.proto"]
         subprocess.run(command, check=True, timeout=PATIENCE)
-        spec = importlib.util.spec_from_file_location("pb", Path(folder, "tensord_pb2.py"))
+        spec = importlib.util.spec_from_file_location("pb", Path(folder, f"{name}_pb2.py"))
         module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
     return module

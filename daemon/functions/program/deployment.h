@@ -1,0 +1,62 @@
+/* One worker's part of a deployed model: the program, and the weights that live here. Its functions
+ * keep it alive. Loop thread only. */
+#pragma once
+
+#include "daemon/functions/function.h"
+#include "daemon/functions/program/program.h"
+#include "daemon/store/slot.h"
+
+typedef struct td_deployment {
+    size_t references;
+    td_functions *functions;
+    char name[TD_KEY_SIZE];
+    char id[TD_ID_SIZE];
+    td_program *program;
+    size_t worker;  /* this one, among the program's */
+    td_slot *slots; /* by weight; those of other workers have no names */
+    bool removed;
+
+    /* On the first worker. */
+    size_t graph; /* that of the present mode */
+    int64_t seed;
+    int64_t random_calls; /* since the seed was set */
+    bool updating;        /* a call that updates weights is under way, and others wait for it */
+    td_queue waiting;
+} td_deployment;
+
+typedef struct td_deployed_function {
+    td_function base;
+    td_deployment *deployment;
+    char *signature;
+} td_deployed_function;
+
+/* It takes a reference to the program, and binds no name. Fails unless the program names this
+ * worker, and all the names that it would bind are well formed. */
+td_status td_deployment_new(td_functions *functions, const char *name, const char *id,
+                            td_program *program, td_deployment **deployment, td_error *err);
+
+/* Both accept NULL. */
+td_deployment *td_deployment_ref(td_deployment *deployment);
+void td_deployment_unref(td_deployment *deployment);
+
+/* NULL unless the function belongs to a deployed model. `function` may be NULL. */
+td_deployment *td_deployment_of(const td_function *function);
+
+/* Borrowed, or NULL. */
+td_deployment *td_deployment_find(const td_functions *functions, const char *name);
+
+/* Fails unless the names of its weights are free, and there is room for them. */
+td_status td_deployment_check_weights(const td_deployment *deployment, td_error *err);
+
+/* Binds them, to one tensor for each weight of this worker. */
+td_status td_deployment_bind(td_deployment *deployment, td_cell *const *cells, size_t count,
+                             td_error *err);
+
+/* Takes out its functions. With `weights`, it also drops those. Calls that have begun go on. */
+void td_deployment_remove(td_deployment *deployment, bool weights);
+
+/* The model's name and id, for a request to another of its workers. */
+void td_deployment_describe(const td_deployment *deployment, td_message *message,
+                            Td__Deployment *wire);
+
+void td_deployed_function_free(td_function *function);

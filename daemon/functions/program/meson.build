@@ -1,0 +1,18 @@
+functions_sources += files(
+  'arguments.c',
+  'builtins.c',
+  'call.c',
+  'deployment.c',
+  'early_backward.c',
+  'interpreter.c',
+  'liveness.c',
+  'methods.c',
+  'operands.c',
+  'plan.c',
+  'program.c',
+  'reverse.c',
+  'run.c',
+  'saving.c',
+  'stage.c',
+  'transfer.c',
+)
