@@ -233,14 +233,14 @@ def test_arithmetic_without_an_answer_is_an_error(ctl, deploy, case):
 def test_arguments_are_matched_and_checked(ctl, deploy):
     p = Program(2)
     x = p.input("x", "int64", 1)
-    p.parameter("extra", {"scale": (scale := p.input("extra.scale", "int", parameter=False))})
+    p.parameter("extra", {"scale": (scale := p.input("extra_scale", "int", parameter=False))})
     p.parameter("use_cache", False)
     p.stage(0)
     rows = p("$size", x, 0)
     p("$require", p("$le", rows, 3), "input x: dimension 0 must be at most 3, not ", rows, results=0)
     p.stage(1)
     deploy(p.returns({"y": p("reshape", p("mul", x, scale), [rows, 1]), "rows": rows}))
-    scale = "extra.scale=2"
+    scale = "extra_scale=2"
     for words in (["[1,2]", scale], [scale, "x=[1,2]", "use_cache=false"]):
         assert json.loads(ctl("call", "w0", "net", *words)) == {"y": [[2], [4]], "rows": 2}
     script = 'return td.call("w0", "net", {1, 2}, {scale = 3%s}).y'
@@ -253,8 +253,8 @@ def test_arguments_are_matched_and_checked(ctl, deploy):
         ([floats, scale], "input x must be int64, not float32"),
         (["[1.5]", scale], "input x: "),
         (["text", scale], "input x must be a tensor"),
-        (["[1]"], "input extra.scale is missing"),
-        (["[1]", "extra.scale=2.5"], "input extra.scale must be an integer"),
+        (["[1]"], "input extra_scale is missing"),
+        (["[1]", "extra_scale=2.5"], "input extra_scale must be an integer"),
         (["[1]", "2"], "extra must be, or hold, a map of 1 items"),
         (["[1]", scale, "use_cache=true"], "the export has fixed use_cache"),
         (["[1]", "1", "false", "1"], "too many arguments; it takes (x, extra, use_cache)"),
