@@ -103,12 +103,25 @@ static size_t find_parameter(const td_value *parameters, const char *keyword)
     return place;
 }
 
-/* A shell has no maps, so an input inside a list or a map may be given by its own name. */
+/* Whether the keyword is the path with '_' between its words: batch_ids for batch['ids']. */
+static bool spells(const char *keyword, const char *path)
+{
+    static const char marks[] = "[]'\".";
+    while (*path) {
+        size_t gap = strspn(path, marks);
+        path += gap;
+        if (*path && *keyword++ != (gap ? '_' : *path++))
+            return false;
+    }
+    return !*keyword;
+}
+
+/* A shell has no maps, so an input inside a list or a map may be given by a keyword of its own. */
 static bool give_by_name(const Td__Graph *graph, const td_value *argument, const td_value **given)
 {
     for (size_t i = 0; argument->key && i < graph->n_inputs; i++) {
         const Td__Input *input = graph->inputs[i];
-        if (strcmp(input->name, argument->key) == 0 && !given[input->value]) {
+        if (spells(argument->key, input->name) && !given[input->value]) {
             given[input->value] = argument;
             return true;
         }

@@ -3,7 +3,8 @@
 
 #include "daemon/functions/program/program.h"
 
-/* Points `given[number]`, which starts out NULL, at the part of `arguments`, a list, that stands for each input. */
+/* Points `given[number]`, which starts out NULL, at the part of `arguments`, a list, that stands
+ * for each input. */
 td_status td_arguments_match(const td_graph_plan *graph, const td_value *arguments,
                              const td_value **given, td_error *err);
 

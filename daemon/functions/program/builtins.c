@@ -133,7 +133,7 @@ ON_BOTH(gt, a > b) ON_BOTH(ge, a >= b)
     bool is_fraction = builtin->on_integers == pow_integers && real_of(b) < 0;
     int64_t whole = 0;
     bool fits = true;
-    if (kind != TD_VALUE_FLOAT && builtin->on_integers && !is_fraction) {
+    if (!builtin->on_reals || (kind != TD_VALUE_FLOAT && builtin->on_integers && !is_fraction)) {
         fits = builtin->on_integers(integer_of(a), integer_of(b), &whole);
     } else {
         double real = builtin->on_reals(real_of(a), real_of(b));

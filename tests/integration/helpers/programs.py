@@ -17,7 +17,14 @@ def operands(item, key=""):
         return [{"key": key, "list": len(item)}, *(o for each in item for o in operands(each))]
     if isinstance(item, dict):
         return [{"key": key, "map": len(item)}, *(o for k in item for o in operands(item[k], k))]
-    kinds = {Value: "value", Seed: "seed", bool: "boolean", int: "integer", float: "real", str: "text"}
+    kinds = {
+        Value: "value",
+        Seed: "seed",
+        bool: "boolean",
+        int: "integer",
+        float: "real",
+        str: "text",
+    }
     return [{"key": key} if item is None else {"key": key, kinds[type(item)]: item}]
 
 

@@ -50,7 +50,8 @@ def test_what_a_worker_lacks_is_named(cluster):
     p.returns(p("first", 1, module="body.0"), p("second", 1), p("first", 1), p("$third", 1))
     status, message = p.try_to_deploy(cluster)
     assert status == 8 and message.endswith(
-        "first (in body.0), second (in the model's own forward), $third (in the model's own forward)"
+        "first (in body.0), second (in the model's own forward), "
+        "$third (in the model's own forward)"
     )
     p.wire.version = 2
     assert p.try_to_deploy(cluster) == (
@@ -124,7 +125,9 @@ def test_a_worker_that_lost_its_part_says_so(new_cluster):
     network().deploy(cluster)
     cluster.kill("w1")
     cluster.restart("w1")
-    assert "w1: stage: this worker lacks its part" in cluster.ctl.fails(3, "call", "w0", "net", *INPUTS)
+    assert "w1: stage: this worker lacks its part" in cluster.ctl.fails(
+        3, "call", "w0", "net", *INPUTS
+    )
     cluster.ctl("call", "w0", "net.remove")
 
 

@@ -94,7 +94,9 @@ def test_with_1f1b_only_the_loss_has_a_gradient(ctl, deploy, tmp_path):
     deploy(network(schedule="1f1b"))
     save_batch(tmp_path)
     with ctl.context() as inside:
-        y = inside("remote", "w0", "net", f"@{tmp_path}/x.npy", f"@{tmp_path}/target.npy").split()[1]
+        y = inside("remote", "w0", "net", f"@{tmp_path}/x.npy", f"@{tmp_path}/target.npy").split()[
+            1
+        ]
         assert "--schedule gpipe" in inside.fails(8, "backward", inside("remote", "w0", "sum", y))
 
 
@@ -189,8 +191,11 @@ def test_conditions_and_no_grad(ctl, deploy):
 
 
 ARITHMETIC = {
-    **{name: getattr(operator, name) for name in "add sub mul truediv floordiv mod pow".split()},
-    **{name: getattr(operator, name) for name in "eq ne lt le gt ge".split()},
+    **{
+        name: getattr(operator, name)
+        for name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow"]
+    },
+    **{name: getattr(operator, name) for name in ["eq", "ne", "lt", "le", "gt", "ge"]},
     "min": min,
     "max": max,
 }
@@ -201,7 +206,9 @@ BITS = {name: getattr(operator, f"__{name}__") for name in ("and", "or", "xor", 
 
 def test_arithmetic_is_pythons(ctl, deploy):
     numbers = [7, -7, 2, -3, 2.5, -0.5, 3.5]
-    cases = [(name, f, a, b) for name, f in ARITHMETIC.items() for a in numbers for b in (2, -3, 4.0)]
+    cases = [
+        (name, f, a, b) for name, f in ARITHMETIC.items() for a in numbers for b in (2, -3, 4.0)
+    ]
     cases += [(name, f, a) for name, f in UNARY.items() for a in numbers]
     cases += [(name, f, a, b) for name, f in BITS.items() for a, b in ((13, 2), (-13, 3))]
     cases += [(name, BITS[name], True, False) for name in ("and", "or", "xor")]
@@ -233,19 +240,25 @@ def test_arithmetic_without_an_answer_is_an_error(ctl, deploy, case):
 def test_arguments_are_matched_and_checked(ctl, deploy):
     p = Program(2)
     x = p.input("x", "int64", 1)
-    p.parameter("extra", {"scale": (scale := p.input("extra_scale", "int", parameter=False))})
+    p.parameter("extra", {"scale": (scale := p.input("extra['scale']", "int", parameter=False))})
     p.parameter("use_cache", False)
     p.stage(0)
     rows = p("$size", x, 0)
-    p("$require", p("$le", rows, 3), "input x: dimension 0 must be at most 3, not ", rows, results=0)
+    p(
+        "$require",
+        p("$le", rows, 3),
+        "input x: dimension 0 must be at most 3, not ",
+        rows,
+        results=0,
+    )
     p.stage(1)
     deploy(p.returns({"y": p("reshape", p("mul", x, scale), [rows, 1]), "rows": rows}))
     scale = "extra_scale=2"
     for words in (["[1,2]", scale], [scale, "x=[1,2]", "use_cache=false"]):
         assert json.loads(ctl("call", "w0", "net", *words)) == {"y": [[2], [4]], "rows": 2}
-    script = 'return td.call("w0", "net", {1, 2}, {scale = 3%s}).y'
-    assert ctl.value("run", "w1", "-e", script % "") == [[3], [6]]
-    assert "extra has a key that" in ctl.run("run", "w1", "-e", script % ", more = 1").stderr
+    script = 'return td.call("w0", "net", {1, 2}, {extra = {scale = 3%s}}).y'
+    assert ctl.value("run", "w1", "-", stdin=script % "") == [[3], [6]]
+    assert "extra has a key that" in ctl.run("run", "w1", "-", stdin=script % ", more = 1").stderr
     floats = ctl("put", "w0", "[1.5]", "--name", "floats")
     for words, cause in [
         (["[1,2,3,4]", scale], "input x: dimension 0 must be at most 3, not 4"),
@@ -253,8 +266,8 @@ def test_arguments_are_matched_and_checked(ctl, deploy):
         ([floats, scale], "input x must be int64, not float32"),
         (["[1.5]", scale], "input x: "),
         (["text", scale], "input x must be a tensor"),
-        (["[1]"], "input extra_scale is missing"),
-        (["[1]", "extra_scale=2.5"], "input extra_scale must be an integer"),
+        (["[1]"], "input extra['scale'] is missing"),
+        (["[1]", "extra_scale=2.5"], "input extra['scale'] must be an integer"),
         (["[1]", "2"], "extra must be, or hold, a map of 1 items"),
         (["[1]", scale, "use_cache=true"], "the export has fixed use_cache"),
         (["[1]", "1", "false", "1"], "too many arguments; it takes (x, extra, use_cache)"),
