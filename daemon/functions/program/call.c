@@ -193,8 +193,23 @@ static bool is_literal(const td_value *value)
            (value->kind >= TD_VALUE_BOOL && value->kind <= TD_VALUE_FLOAT);
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): values are of bounded depth
+static bool has_floats(const td_value *literal)
+{
+    for (size_t i = 0; literal->kind == TD_VALUE_LIST && i < literal->count; i++) {
+        if (has_floats(&literal->items[i]))
+            return true;
+    }
+    return literal->kind == TD_VALUE_FLOAT ||
+           (literal->kind == TD_VALUE_LITERAL && literal->tensor->count &&
+            td_dtype_is_floating(literal->tensor->dtype));
+}
+
 static td_status convert_literal(model_call *c, const Td__Input *input, td_error *err)
 {
+    if (!td_dtype_is_floating(td_dtype_find(input->dtype)) && has_floats(c->given[input->value]))
+        return td_fail(err, TD_INVALID, "input %s must be %s, not floats", input->name,
+                       input->dtype);
     td_bundle *arguments = &c->conversion.arguments;
     arguments->value = TD_EMPTY_LIST;
     td_tree_add(&arguments->value, NULL,

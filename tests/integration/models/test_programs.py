@@ -264,7 +264,7 @@ def test_arguments_are_matched_and_checked(ctl, deploy):
         (["[1,2,3,4]", scale], "input x: dimension 0 must be at most 3, not 4"),
         (["[[1]]", scale], "input x must have 1 dimensions, but has the shape [1,1]"),
         ([floats, scale], "input x must be int64, not float32"),
-        (["[1.5]", scale], "input x: "),
+        (["[1.5]", scale], "input x must be int64, not floats"),
         (["text", scale], "input x must be a tensor"),
         (["[1]"], "input extra['scale'] is missing"),
         (["[1]", "extra_scale=2.5"], "input extra['scale'] must be an integer"),
