@@ -1,0 +1,113 @@
+#include "client/model/import/operators.h"
+
+#include <string.h>
+
+#include "client/model/import/casts.h"
+#include "client/model/import/sizes.h"
+
+void td_define_refused(td_graph_names *names, const td_graph_argument *outputs, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        td_graph_define(names, outputs[i].name, td_import_new_value(names->im));
+}
+
+/* ATen's arguments go by name, and those of Python's functions by position. */
+static td_term read_arguments(td_graph_names *names, const td_json_item *node)
+{
+    bool named = strncmp(td_json_text(node, "target"), "torch.ops.", strlen("torch.ops.")) == 0;
+    const td_json_item *inputs = td_json_member(node, "inputs");
+    td_term args = td_term_list(names->im, td_json_count(inputs));
+    const td_json_item *input = td_json_first(inputs);
+    for (size_t i = 0; i < args.count; i++, input = input->next) {
+        args.items[i] = td_graph_argument_read(names, td_json_member(input, "arg"));
+        const char *name = td_json_text(input, "name");
+        args.items[i].key = named && *name ? name : NULL;
+    }
+    return args;
+}
+
+static void define_result(td_graph_names *names, td_aten_call *call, const char *name,
+                          td_term result, size_t piece)
+{
+    td_importer *im = names->im;
+    const td_variable *first = call->args[0].variable;
+    if (result.variable && result.kind == TD_TERM_VALUE) {
+        td_graph_alias(names, name, result.variable);
+        return;
+    }
+    td_variable *variable = td_graph_define(names, name, result);
+    if (call->kind == TD_ATEN_RESHAPE
+            ? first && td_exported_reshape_is_view(im, first->meta, variable->meta)
+            : call->kind >= TD_ATEN_VIEW)
+        td_variable_make_view(im, variable, call, piece);
+}
+
+static void define_results(td_graph_names *names, td_aten_call *call, td_term results,
+                           const td_graph_argument *outputs)
+{
+    td_importer *im = names->im;
+    bool several = results.kind == TD_TERM_LIST;
+    if (call->kind >= TD_ATEN_VIEW)
+        call = td_pool_copy(&im->pool, call, sizeof(*call));
+    for (size_t i = 0; i < call->result_count; i++) {
+        td_term result = several && i < results.count ? results.items[i]
+                         : !several && i == 0         ? results
+                                                      : TD_NO_TERM;
+        if (result.kind != TD_TERM_NONE)
+            define_result(names, call, outputs[i].name, result, i);
+        else
+            td_graph_define(names, outputs[i].name, td_import_new_value(im))->missing =
+                td_import_text(im, "a use of result %zu of %s", i + 1, call->op);
+    }
+}
+
+static void apply_writes(td_importer *im, const td_aten_call *call)
+{
+    td_import_region region = im->region;
+    im->region.no_grad = true;
+    for (size_t i = 0; i < call->write_count; i++)
+        td_variable_write(im, call->writes[i].variable, call->writes[i].term);
+    im->region = region;
+}
+
+static void expect_results(td_graph_names *names, td_aten_call *call,
+                           const td_graph_argument *outputs, size_t count)
+{
+    bool is_tensor = false;
+    const td_json_item *meta = count ? td_graph_meta(names, outputs[0].name, &is_tensor) : NULL;
+    call->result_count = count;
+    if (is_tensor) {
+        call->result_meta = meta;
+        call->result_dtype = td_exported_dtype(names->im, td_json_member(meta, "dtype"));
+    }
+}
+
+void td_import_operator(td_graph_names *names, const td_json_item *node,
+                        const td_graph_argument *outputs, size_t count)
+{
+    td_importer *im = names->im;
+    td_aten_call call;
+    td_term results = TD_NO_TERM;
+    if (td_aten_find(im, td_json_text(node, "target"), &call)) {
+        td_term args = read_arguments(names, node);
+        expect_results(names, &call, outputs, count);
+        td_aten_bind(im, &call, args.items, args.count);
+        td_cast_arguments(im, &call);
+        results = td_cast_result(im, &call, td_aten_expand(im, &call));
+        apply_writes(im, &call);
+    } else {
+        td_import_refuse(im, "%s", "");
+    }
+    td_variable *self = call.args[0].variable;
+    if (call.in_place && (!self || count != 1 || results.kind != TD_TERM_VALUE))
+        td_import_refuse(im, "a write to what is not one tensor");
+    if (td_import_stopped(im)) {
+        td_define_refused(names, outputs, count);
+    } else if (call.in_place && self) {
+        if (results.variable != self)
+            td_variable_write(im, self, results);
+        td_graph_alias(names, outputs[0].name, self);
+    } else {
+        define_results(names, &call, results, outputs);
+    }
+}
