@@ -1,4 +1,4 @@
-functions_sources = files('function.c')
+functions_sources = files('function.c', 'getitem.c')
 functions_needs = [collectives_dep]
 subdir('lua')
 subdir('program')

@@ -331,3 +331,20 @@ def test_the_graph_has_module_paths(ctl, deploy, tmp_path):
             loss = inside("remote", "w0", "net", f"@{tmp_path}/x.npy", f"@{tmp_path}/target.npy")
             lines = inside("graph", loss.split()[0]).splitlines()
         assert any(name in line and "w1:" in line and "module=layers.2" in line for line in lines)
+
+
+def test_getitem_picks_from_a_map_or_a_list_with_its_gradient(ctl, deploy):
+    p = Program(1)
+    x = p.input("x", "float32", 1)
+    p.stage(0)
+    deploy(p.returns({"loss": p("sum", p("square", x)), "pair": [x, p("neg", x)]}))
+    lines = ["context new w0", "x = put w0 [3.0] --requires-grad", "y = remote w0 net %x"]
+    picks = ["loss = remote w1 getitem %y loss", "pair = remote w0 getitem %y 1"]
+    picks += ["backward %loss", "grad %x", "call w0 getitem %pair -1", "context close"]
+    assert list(map(json.loads, ctl.batch(lines + picks))) == [[6], [-3]]
+    outputs = ctl("remote", "w0", "net", "[1]", "--name", "outputs")
+    assert "no key 'los'; it has loss, pair" in ctl.fails(
+        3, "call", "w0", "getitem", outputs, "los"
+    )
+    assert "out of range for 2 items" in ctl.fails(2, "call", "w0", "getitem", outputs, 2)
+    assert "use select" in ctl.fails(2, "call", "w0", "getitem", "[1,2]", 0)

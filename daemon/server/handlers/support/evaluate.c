@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "daemon/functions/getitem.h"
 #include "daemon/rpc/values.h"
 
 const char *td_builtin_name(const char *function)
@@ -123,6 +124,8 @@ td_status td_evaluation_begin(td_evaluation *e, td_request *request, const Td__C
                                    &e->function, err));
     else if (function)
         e->function = td_function_ref(function);
+    else if (strcmp(td_builtin_name(call->function), "getitem") == 0)
+        e->function = td_getitem_new();
     TD_TRY(td_gather_begin(&e->gather, request, call->arguments, call->n_arguments, err));
     td_continuation next = e->gather.only_local ? forward : e->function ? invoke : apply_op;
     return td_task_then(&request->task, next, e);
