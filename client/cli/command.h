@@ -61,6 +61,7 @@ typedef struct td_command {
     ROW(run, "Calls")                  \
     ROW(define, "Calls")               \
     ROW(undefine, "Calls")             \
+    ROW(deploy, "Calls")               \
     ROW(batch, "Calls")                \
     ROW(put, "References")             \
     ROW(fetch, "References")           \

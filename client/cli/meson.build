@@ -25,6 +25,7 @@ cli_sources = files(
   'commands/context_ls.c',
   'commands/context_new.c',
   'commands/define.c',
+  'commands/deploy.c',
   'commands/doctor.c',
   'commands/down.c',
   'commands/drop.c',

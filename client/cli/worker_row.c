@@ -34,6 +34,7 @@ void td_worker_row_add(td_grid *grid, const tensord_value *status, const char *e
         "tensor_bytes", "nodes",          "requests",     "connections",    "threads",
         "stopping",     "requests_total", "errors_total", "received_bytes", "sent_bytes",
         "cpu_time",     "resident_bytes", "devices",      "queued",         "running",
+        "free_bytes",
     };
     td_grid_fields(grid, status, "name");
     for (size_t i = 0; !status && i < TD_COUNT(keys); i++)

@@ -430,6 +430,51 @@ tensord_future *tensord_undefine_async(tensord_client *client, const char *worke
 tensord_status tensord_undefine(tensord_client *client, const char *worker, const char *name,
                                 const tensord_options *options, tensord_error *error);
 
+/* ---- Models */
+
+enum {
+    /* Only work out the placement, and ask whether the workers would take the model. */
+    TENSORD_DEPLOY_DRY_RUN = 1 << 0,
+    /* Keep only each block's input, and compute the block again in the backward pass. */
+    TENSORD_DEPLOY_RECOMPUTE = 1 << 1
+};
+
+typedef enum tensord_schedule {
+    TENSORD_SCHEDULE_AUTO = 0, /* 1F1B if the model allows it */
+    TENSORD_SCHEDULE_GPIPE = 1,
+    TENSORD_SCHEDULE_1F1B = 2
+} tensord_schedule;
+
+/* Zero is the default of every field but `size`, and NULL stands for all the defaults. Later
+ * releases add fields at the end. */
+typedef struct tensord_deploy_settings {
+    size_t size; /* sizeof(tensord_deploy_settings) */
+    uint64_t flags;
+    const char *name;  /* NULL for the file's name without its extension */
+    const char *train; /* the file of a second export, made in train mode */
+    /* Safetensors files, indexes of shards or models' folders. A later one wins. */
+    const char *const *weights;
+    size_t weights_count;
+    /* For each worker but the first, the submodule with which its part begins. */
+    const char *const *split_at;
+    size_t split_count;
+    uint32_t micro_batches;
+    tensord_schedule schedule;
+    int64_t seed; /* of the model's random ops */
+} tensord_deploy_settings;
+
+/* Splits the export in a .pt2 file over workers, where it becomes a function of the first. This is
+ * many requests, so it has no asynchronous form, and the timeout is that of each. Of the other
+ * options, `device` and `dtype` say how the weights are kept, and `progress` counts all their
+ * bytes. A failure or an interrupt leaves nothing on any worker.
+ *
+ * Result: a map of name, workers, schedule, weights, unsupported and warnings. After a failure it
+ * is NULL, unless ops are unsupported: then it lists them, and is to be freed too. */
+tensord_status tensord_deploy(tensord_client *client, const char *path, const char *const *workers,
+                              size_t count, const tensord_deploy_settings *settings,
+                              const tensord_options *options, tensord_value **result,
+                              tensord_error *error);
+
 /* ---- Autograd. All but the first two need the options' context. */
 
 #define TENSORD_CONTEXT_SIZE 128
@@ -676,8 +721,8 @@ tensord_status tensord_force_stop_worker(tensord_client *client, const char *wor
 /* ---- Looking at a worker. Results are maps, which may gain keys. Times are reals, in seconds. */
 
 /* Result: name, pid, version, uptime, refs, contexts, tensor_bytes, nodes, requests, connections,
- * threads, stopping, resident_bytes and devices; and since its start requests_total, errors_total,
- * received_bytes, sent_bytes and cpu_time. */
+ * threads, stopping, resident_bytes, free_bytes and devices; and since its start requests_total,
+ * errors_total, received_bytes, sent_bytes and cpu_time. */
 tensord_future *tensord_worker_status_async(tensord_client *client, const char *worker,
                                             const tensord_options *options);
 tensord_status tensord_worker_status(tensord_client *client, const char *worker,

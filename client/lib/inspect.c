@@ -4,12 +4,6 @@
 #include "common/dtype.h"
 #include "common/memory.h"
 
-#define SET_MAP(result, value, ...)                                 \
-    do {                                                            \
-        const tensord_value fields[] = {__VA_ARGS__};               \
-        td_result_set_map(result, value, fields, TD_COUNT(fields)); \
-    } while (0)
-
 static tensord_value count_field(const char *key, uint64_t count)
 {
     return td_integer_value(key, (int64_t)count);
@@ -37,7 +31,7 @@ static tensord_value *set_page(td_result *result, size_t count, const char *next
 {
     tensord_value list = {.key = "items"};
     tensord_value *items = td_result_set_list(result, &list, count);
-    SET_MAP(result, &result->root, optional_text(result, "next", next), list);
+    TD_RESULT_MAP(result, &result->root, optional_text(result, "next", next), list);
     return items;
 }
 
@@ -51,33 +45,35 @@ static td_status decode_status(tensord_future *future, const Td__Envelope *respo
     tensord_value *items = td_result_set_list(result, &devices, status->n_devices);
     for (size_t i = 0; i < status->n_devices; i++) {
         const Td__DeviceStatus *device = status->devices[i];
-        SET_MAP(result, &items[i], td_text_value(result, "name", device->name),
-                td_text_value(result, "model", device->model),
-                count_field("memory_bytes", device->memory_bytes),
-                count_field("tensor_bytes", device->tensor_bytes));
+        TD_RESULT_MAP(result, &items[i], td_text_value(result, "name", device->name),
+                      td_text_value(result, "model", device->model),
+                      count_field("memory_bytes", device->memory_bytes),
+                      count_field("tensor_bytes", device->tensor_bytes));
     }
     tensord_value running = {.key = "running"};
     items = td_result_set_list(result, &running, status->n_running);
     for (size_t i = 0; i < status->n_running; i++) {
         const Td__RunningKernel *kernel = status->running[i];
-        SET_MAP(result, &items[i], td_text_value(result, "name", kernel->name),
-                td_text_value(result, "caller", kernel->caller), time_field("time", kernel->time),
-                td_boolean_value("cancelled", kernel->cancelled));
+        TD_RESULT_MAP(result, &items[i], td_text_value(result, "name", kernel->name),
+                      td_text_value(result, "caller", kernel->caller),
+                      time_field("time", kernel->time),
+                      td_boolean_value("cancelled", kernel->cancelled));
     }
-    SET_MAP(result, &result->root, td_text_value(result, "name", status->name),
-            count_field("pid", status->pid), td_text_value(result, "version", status->version),
-            time_field("uptime", status->uptime), count_field("refs", status->refs),
-            count_field("contexts", status->contexts),
-            count_field("tensor_bytes", status->tensor_bytes), count_field("nodes", status->nodes),
-            count_field("requests", status->requests),
-            count_field("connections", status->connections),
-            count_field("threads", status->threads), td_boolean_value("stopping", status->stopping),
-            count_field("requests_total", status->requests_total),
-            count_field("errors_total", status->errors_total),
-            count_field("received_bytes", status->received_bytes),
-            count_field("sent_bytes", status->sent_bytes), time_field("cpu_time", status->cpu_time),
-            count_field("resident_bytes", status->resident_bytes), devices,
-            count_field("queued", status->queued), running);
+    TD_RESULT_MAP(
+        result, &result->root, td_text_value(result, "name", status->name),
+        count_field("pid", status->pid), td_text_value(result, "version", status->version),
+        time_field("uptime", status->uptime), count_field("refs", status->refs),
+        count_field("contexts", status->contexts),
+        count_field("tensor_bytes", status->tensor_bytes), count_field("nodes", status->nodes),
+        count_field("requests", status->requests), count_field("connections", status->connections),
+        count_field("threads", status->threads), td_boolean_value("stopping", status->stopping),
+        count_field("requests_total", status->requests_total),
+        count_field("errors_total", status->errors_total),
+        count_field("received_bytes", status->received_bytes),
+        count_field("sent_bytes", status->sent_bytes), time_field("cpu_time", status->cpu_time),
+        count_field("resident_bytes", status->resident_bytes), devices,
+        count_field("queued", status->queued), running,
+        only_if(status->free_bytes, count_field("free_bytes", status->free_bytes)));
     return TD_OK;
 }
 
@@ -119,12 +115,13 @@ static td_status describe_reference(td_result *result, const Td__ReferenceInfo *
         for (size_t i = 0; i < tensor->n_shape; i++)
             sizes[i] = td_integer_value(NULL, tensor->shape[i]);
     }
-    SET_MAP(result, item, td_text_value(result, "key", info->key),
-            td_text_value(result, "state", state_name(info->state)),
-            optional_text(result, "dtype", dtype), shape, optional_text(result, "device", device),
-            only_if(tensor, count_field("bytes", bytes)), count_field("holders", info->holders),
-            time_field("age", info->age), only_if(info->ttl, time_field("ttl", info->ttl)),
-            optional_text(result, "context", info->context), td_boolean_value("leaf", info->leaf));
+    TD_RESULT_MAP(
+        result, item, td_text_value(result, "key", info->key),
+        td_text_value(result, "state", state_name(info->state)),
+        optional_text(result, "dtype", dtype), shape, optional_text(result, "device", device),
+        only_if(tensor, count_field("bytes", bytes)), count_field("holders", info->holders),
+        time_field("age", info->age), only_if(info->ttl, time_field("ttl", info->ttl)),
+        optional_text(result, "context", info->context), td_boolean_value("leaf", info->leaf));
     return TD_OK;
 }
 
@@ -166,9 +163,9 @@ static td_status decode_contexts(tensord_future *future, const Td__Envelope *res
         tensord_value *names = td_result_set_list(result, &members, info->n_members);
         for (size_t j = 0; j < info->n_members; j++)
             names[j] = td_text_value(result, NULL, info->members[j]);
-        SET_MAP(result, &items[i], td_text_value(result, "id", info->id),
-                time_field("age", info->age), members,
-                td_boolean_value("attached", info->attached));
+        TD_RESULT_MAP(result, &items[i], td_text_value(result, "id", info->id),
+                      time_field("age", info->age), members,
+                      td_boolean_value("attached", info->attached));
     }
     return TD_OK;
 }
@@ -193,13 +190,13 @@ static td_status decode_ops(tensord_future *future, const Td__Envelope *response
     tensord_value *items = set_page(result, list->n_ops, "");
     for (size_t i = 0; i < list->n_ops; i++) {
         const Td__OpInfo *op = list->ops[i];
-        SET_MAP(result, &items[i], td_text_value(result, "name", op->name),
-                td_text_value(result, "group", op->group),
-                td_text_value(result, "signatures", op->signatures),
-                td_text_value(result, "summary", op->summary),
-                td_text_value(result, "devices", op->devices),
-                td_boolean_value("differentiable", op->differentiable),
-                td_text_value(result, "language", op->language));
+        TD_RESULT_MAP(result, &items[i], td_text_value(result, "name", op->name),
+                      td_text_value(result, "group", op->group),
+                      td_text_value(result, "signatures", op->signatures),
+                      td_text_value(result, "summary", op->summary),
+                      td_text_value(result, "devices", op->devices),
+                      td_boolean_value("differentiable", op->differentiable),
+                      td_text_value(result, "language", op->language));
     }
     return TD_OK;
 }

@@ -22,6 +22,8 @@ client_lib = static_library(
   'calls.c',
   'client.c',
   'constants.c',
+  'deploy.c',
+  'deploy_result.c',
   'failure.c',
   'functions.c',
   'future.c',

@@ -26,8 +26,7 @@ void td_request_fail(tensord_future *request, td_status status, const char *form
     td_future_fail(request, &err);
 }
 
-/* The caller may have been built against an earlier or a later header. */
-static td_status copy_options(tensord_options *copy, const tensord_options *options, td_error *err)
+td_status td_options_copy(tensord_options *copy, const tensord_options *options, td_error *err)
 {
     if (options->size < offsetof(tensord_options, sink_write) + sizeof options->sink_write)
         return td_fail(err, TD_INVALID, "the options' size is %zu: start from TENSORD_OPTIONS_INIT",
@@ -56,7 +55,7 @@ tensord_future *td_request_new(tensord_client *client, const char *label,
     request->envelope = (Td__Envelope)TD__ENVELOPE__INIT;
 
     td_error err;
-    if (options && copy_options(&request->options, options, &err) != TD_OK)
+    if (options && td_options_copy(&request->options, options, &err) != TD_OK)
         td_future_fail(request, &err);
     double timeout = request->options.timeout;
     request->deadline = td_deadline_after(timeout == 0 ? client->timeout : td_duration(timeout));

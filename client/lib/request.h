@@ -18,6 +18,10 @@
 tensord_future *td_request_new(tensord_client *client, const char *label,
                                const tensord_options *options);
 
+/* Checks and copies options, whose caller may have been built against an earlier or a later header.
+ */
+td_status td_options_copy(tensord_options *copy, const tensord_options *options, td_error *err);
+
 /* Hands the request to the client, and returns it. */
 tensord_future *td_request_submit(tensord_future *request, const td_reply *reply);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/lib/client.h"
+#include "common/memory.h"
 #include "common/pool.h"
 
 struct tensord_value {
@@ -47,6 +48,13 @@ tensord_value *td_result_set_list(td_result *result, tensord_value *value, size_
 /* Makes `value` a map with copies of the items, which have their keys. */
 void td_result_set_map(td_result *result, tensord_value *value, const tensord_value *items,
                        size_t count);
+
+/* The same, with the items as the last arguments. */
+#define TD_RESULT_MAP(result, value, ...)                           \
+    do {                                                            \
+        const tensord_value fields[] = {__VA_ARGS__};               \
+        td_result_set_map(result, value, fields, TD_COUNT(fields)); \
+    } while (0)
 
 /* These make a value by itself. `key` must outlive the result. */
 tensord_value td_text_value(td_result *result, const char *key, const char *text);

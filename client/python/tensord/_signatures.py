@@ -30,6 +30,7 @@ SIGNATURES = {
     "context_close_async": "future pointer text options",
     "context_open_async": "future pointer text options",
     "define_async": "future pointer text text text options",
+    "deploy": "enum pointer text pointer size_t pointer options pointer error",
     "describe_nodes_async": "future pointer pointer size_t uint32_t uint64_t options",
     "drop_async": "future pointer pointer size_t options",
     "dtype_name": "text enum",

@@ -12,15 +12,9 @@ import sys
 
 import numpy as np
 import pytest
-from harness import PATIENCE, TENSORCTL, read_terminal, wait_until
+from harness import PATIENCE, PEAK_OF_CHILD, TENSORCTL, read_terminal, wait_until
 
 MIB = 1 << 20
-PEAK_OF_CHILD = """
-import os, sys
-_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
-print(usage.ru_maxrss)
-sys.exit(status != 0)
-"""
 
 
 def npy_header(size):
@@ -151,7 +145,6 @@ def test_save_that_fails_leaves_the_file_as_it_was(ctl, tmp_path):
 @pytest.mark.threads
 def test_memory_does_not_grow_with_a_file(ctl, tmp_path):
     def peak(*words):
-        # A child's figure starts at its parent's size, so the parent must be small.
         line = [sys.executable, "-S", "-c", PEAK_OF_CHILD, TENSORCTL, *words]
         printed = ctl.for_measuring_memory().shell(shlex.join(map(str, line)))
         return int(printed.split()[-1]) * 1024

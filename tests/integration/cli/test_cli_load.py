@@ -1,26 +1,16 @@
 """What `load` takes besides one plain file: types with no dtype, shards and folders."""
 
 import json
-import struct
 import zipfile
 from math import inf, nan
 
 import numpy as np
 import pytest
-
-CODES = {"float32": "F32", "uint16": "U16", "uint32": "U32", "uint64": "U64"}
+from tensor_files import safetensors
 
 
 def write_safetensors(path, **tensors):
-    """Each tensor is an array, or a type's code with an array of its bytes."""
-    header, data = {}, b""
-    for name, tensor in tensors.items():
-        code, array = tensor if isinstance(tensor, tuple) else (CODES[tensor.dtype.name], tensor)
-        offsets = [len(data), len(data) + array.nbytes]
-        header[name] = {"dtype": code, "shape": array.shape, "data_offsets": offsets}
-        data += array.tobytes()
-    text = json.dumps(header).encode()
-    path.write_bytes(struct.pack("<Q", len(text)) + text + data)
+    path.write_bytes(safetensors(tensors))
     return path
 
 

@@ -175,7 +175,9 @@ class Export:
         call = {
             "inputs": [],
             "outputs": [],
-            "in_spec": json.dumps([1, tuple_spec([tuple_spec([LEAF] * len(self.inputs)), keywords])]),
+            "in_spec": json.dumps(
+                [1, tuple_spec([tuple_spec([LEAF] * len(self.inputs)), keywords])]
+            ),
             "out_spec": json.dumps([1, results]),
             "forward_arg_names": [tensor.name for tensor in self.inputs],
         }

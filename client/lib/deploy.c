@@ -1,0 +1,327 @@
+/* Deploys a model: prepares and places it, puts its weights, and sends its program. The weights are
+ * attached references until the last request, so that nothing outlives a failure. */
+#include <string.h>
+#include <sys/stat.h>
+
+#include "client/lib/deploy_result.h"
+#include "client/lib/request.h"
+#include "client/model/weights/stream.h"
+#include "common/memory.h"
+
+enum {
+    CLEANUP_SECONDS = 2
+};
+
+typedef struct deployment {
+    tensord_client *client;
+    const char *const *workers;
+    size_t count;
+    tensord_deploy_settings settings;
+    tensord_options given;
+    tensord_options plain; /* only the timeout */
+    char *name;
+
+    td_prepared prepared;
+    td_placement placement;
+    const char *older_worker;
+    uint8_t *packed;
+    int64_t packed_size;
+
+    tensord_ref **refs; /* for each weight */
+    uint64_t sent_bytes, total_bytes;
+} deployment;
+
+static td_status finish(tensord_future *future, tensord_value **result, td_error *err)
+{
+    tensord_error error;
+    tensord_status status = tensord_future_finish(future, result, &error);
+    return status == TENSORD_OK ? TD_OK : td_fail(err, (td_status)status, "%s", error.message);
+}
+
+/* ---- Arguments */
+
+/* The caller may have been built against an earlier or a later header. */
+static td_status copy_settings(tensord_deploy_settings *copy, const tensord_deploy_settings *given,
+                               td_error *err)
+{
+    if (given->size < offsetof(tensord_deploy_settings, seed) + sizeof given->seed)
+        return td_fail(err, TD_INVALID, "the settings' size is %zu: set it to that of the struct",
+                       given->size);
+    memcpy(copy, given, TD_MIN(given->size, sizeof *copy));
+    bool unknown = (copy->flags & ~(uint64_t)(TENSORD_DEPLOY_DRY_RUN | TENSORD_DEPLOY_RECOMPUTE)) ||
+                   (unsigned)copy->schedule > TENSORD_SCHEDULE_1F1B;
+    for (size_t i = sizeof *copy; i < given->size; i++)
+        unknown |= ((const char *)given)[i] != 0;
+    if (unknown)
+        return td_fail(err, TD_UNSUPPORTED, "a setting needs a later library than %s", TD_VERSION);
+    return TD_OK;
+}
+
+static td_status check_list(const char *what, const char *const *items, size_t count, td_error *err)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!items || !items[i] || !*items[i])
+            return td_fail(err, TD_INVALID, "%s is empty", what);
+    return TD_OK;
+}
+
+static td_status check_workers(const deployment *d, td_error *err)
+{
+    if (d->count == 0)
+        return td_fail(err, TD_INVALID, "no worker was given");
+    TD_TRY(check_list("a worker's name", d->workers, d->count, err));
+    for (size_t i = 0; i < d->count; i++) {
+        td_peer *peer = NULL;
+        TD_TRY(td_client_peer(d->client, d->workers[i], &peer, err));
+        for (size_t k = 0; k < i; k++)
+            if (strcmp(d->workers[k], d->workers[i]) == 0)
+                return td_fail(err, TD_INVALID, "worker %s is given twice", d->workers[i]);
+    }
+    return TD_OK;
+}
+
+static td_status choose_name(deployment *d, const char *path, td_error *err)
+{
+    const char *slash = strrchr(path, '/');
+    d->name = td_strdup(d->settings.name ? d->settings.name : slash ? slash + 1 : path);
+    char *dot = strrchr(d->name, '.');
+    if (dot && !d->settings.name)
+        *dot = '\0';
+    struct stat facts;
+    /* Opening it will say what is wrong with a path that is no file's. */
+    if (!d->settings.name && (stat(path, &facts) != 0 || !S_ISREG(facts.st_mode)))
+        return TD_OK;
+    if (td_name_check(d->name, err) == TD_OK)
+        return TD_OK;
+    return d->settings.name ? err->status
+                            : td_error_prefix(err, "%s: give the model a --name", path);
+}
+
+static td_status prepare(deployment *d, const char *path, td_error *err)
+{
+    const tensord_deploy_settings *settings = &d->settings;
+    TD_TRY(check_list("the file's name", &path, 1, err));
+    TD_TRY(check_list("the name of the train export", &settings->train, !!settings->train, err));
+    TD_TRY(check_list("a path of weights", settings->weights, settings->weights_count, err));
+    TD_TRY(check_list("a submodule to split at", settings->split_at, settings->split_count, err));
+    TD_TRY(check_workers(d, err));
+    TD_TRY(choose_name(d, path, err));
+    td_prepare_options options = {
+        .name = d->name,
+        .exports = {path, settings->train},
+        .weights = settings->weights,
+        .weights_count = settings->weights_count,
+        .without_data = (settings->flags & TENSORD_DEPLOY_DRY_RUN) && !settings->weights_count,
+        .dtype = (td_dtype)d->given.dtype,
+        .device = d->given.device,
+        .seed = settings->seed,
+    };
+    return td_model_prepare(&d->prepared, &options, err);
+}
+
+/* ---- Placement */
+
+static uint64_t bytes_field(const tensord_value *map, const char *key)
+{
+    return (uint64_t)tensord_value_integer(tensord_value_find(map, key));
+}
+
+/* A GPU's tensors count against the worker's own limit too. */
+static uint64_t room_of(const tensord_value *status, const char *device)
+{
+    uint64_t room = bytes_field(status, "free_bytes");
+    room = room ? room : UINT64_MAX;
+    const tensord_value *devices = tensord_value_find(status, "devices");
+    for (size_t i = 0; i < tensord_value_count(devices); i++) {
+        const tensord_value *gpu = tensord_value_item(devices, i);
+        const char *name = tensord_value_text(tensord_value_find(gpu, "name"));
+        uint64_t all = bytes_field(gpu, "memory_bytes"), taken = bytes_field(gpu, "tensor_bytes");
+        if (strcmp(name, strcmp(device, "cuda") == 0 ? "cuda:0" : device) == 0)
+            room = TD_MIN(room, all - TD_MIN(all, taken));
+    }
+    return room;
+}
+
+static td_status place(deployment *d, td_error *err)
+{
+    static const td_pipeline_schedule schedules[] = {
+        [TENSORD_SCHEDULE_AUTO] = TD_PIPELINE_AUTO,
+        [TENSORD_SCHEDULE_GPIPE] = TD_PIPELINE_GPIPE,
+        [TENSORD_SCHEDULE_1F1B] = TD_PIPELINE_1F1B,
+    };
+    td_model *model = &d->prepared.model;
+    uint64_t *free_bytes = TD_POOL_ARRAY(&model->pool, uint64_t, d->count);
+    for (size_t i = 0; i < d->count; i++) {
+        tensord_value *status = NULL;
+        TD_TRY(
+            finish(tensord_worker_status_async(d->client, d->workers[i], &d->plain), &status, err));
+        free_bytes[i] = room_of(status, model->program->device);
+        if (bytes_field(status, "free_bytes") == 0)
+            d->older_worker = d->workers[i];
+        tensord_value_free(status);
+    }
+    td_place_options options = {
+        .worker_count = d->count,
+        .workers = d->workers,
+        .free_bytes = free_bytes,
+        .split_count = d->settings.split_count,
+        .split_at = d->settings.split_at,
+        .micro_batches = d->settings.micro_batches,
+        .schedule = schedules[d->settings.schedule],
+        .recompute = (d->settings.flags & TENSORD_DEPLOY_RECOMPUTE) != 0,
+    };
+    TD_TRY(td_model_place(model, &options, &d->placement, err));
+    for (size_t i = 0; i < d->placement.warning_count; i++)
+        td_model_warn(model, "%s", d->placement.warnings[i]);
+    d->packed = td_allocate(td__program__get_packed_size(model->program), 1);
+    d->packed_size = (int64_t)td__program__pack(model->program, d->packed);
+    return TD_OK;
+}
+
+/* ---- Requests */
+
+static void explain_deploy(const tensord_future *future, td_error *failure)
+{
+    if (future->exchange.was_sent)
+        td_error_set(failure, failure->status, "%s; unknown whether the model was deployed",
+                     failure->message);
+}
+
+/* Without the weights, it only asks whether the workers would take the model. */
+static tensord_future *send_program(deployment *d, bool check)
+{
+    static const td_reply reply = {TD__ENVELOPE__BODY_DONE, .explain = explain_deploy};
+    tensord_future *request = td_request_new(d->client, "deploy", &d->plain);
+    td_request_to(request, d->workers[0]);
+    Td__Deploy *deploy = TD_REQUEST_BODY(request, DEPLOY, deploy, deploy);
+    deploy->name = td_request_text(request, d->name);
+    deploy->check = check;
+    deploy->n_weights = check ? 0 : d->prepared.model.program->n_weights;
+    deploy->weights = td_request_handles(request, d->refs, deploy->n_weights);
+    td_request_tensor(request, &(tensord_input){TENSORD_UINT8, 1, &d->packed_size, d->packed});
+    return td_request_submit(request, check ? &td_reply_done : &reply);
+}
+
+static td_status check_program(deployment *d, td_error *err)
+{
+    td_status status = finish(send_program(d, true), NULL, err);
+    if (status == TD_UNSUPPORTED && d->older_worker)
+        td_error_set(err, status, "%s; worker %s is too old for deployed models: upgrade it",
+                     err->message, d->older_worker);
+    return status;
+}
+
+static tensord_status on_read(void *user, void *buffer, size_t size, tensord_error *error)
+{
+    td_error err;
+    td_status status = td_weight_stream_read(user, buffer, size, &err);
+    return status == TD_OK ? TENSORD_OK : td_export_error(error, status, err.message);
+}
+
+static void on_progress(void *user, bool receiving, uint64_t bytes, uint64_t total)
+{
+    const deployment *d = user;
+    d->given.progress(d->given.user, receiving, d->sent_bytes + bytes, d->total_bytes);
+}
+
+static td_status put_weights(deployment *d, td_error *err)
+{
+    const td_model *model = &d->prepared.model;
+    const Td__Program *program = model->program;
+    tensord_options options = d->plain;
+    options.device = d->given.device;
+    options.progress = d->given.progress ? on_progress : NULL;
+    options.user = d;
+    for (size_t i = 0; i < d->count; i++)
+        d->total_bytes += d->placement.shares[i].weight_bytes;
+    d->refs = TD_NEW_ARRAY(tensord_ref *, program->n_weights);
+    TD_CLEANUP(td_weight_stream_cleanup)
+    td_weight_stream *stream = td_weight_stream_new(model, d->prepared.archive);
+    for (size_t i = 0; i < program->n_weights; i++) {
+        uint32_t weight = 0;
+        td_array_info info;
+        TD_TRY(td_weight_stream_next(stream, &weight, &info, err));
+        tensord_input input = {(tensord_dtype)info.dtype, info.rank, info.shape, .read = on_read,
+                               .user = stream};
+        const char *worker = d->workers[program->weights[weight]->worker];
+        TD_TRY(finish(tensord_put_async(d->client, worker, &input, &options, &d->refs[weight]),
+                      NULL, err));
+        d->sent_bytes += info.bytes;
+    }
+    const td_weight_files *files = &d->prepared.files;
+    for (size_t i = 0; i < files->count; i++)
+        for (size_t k = 0; k < files->items[i].reader_count; k++)
+            TD_TRY(td_reader_finish(files->items[i].readers[k], err));
+    return TD_OK;
+}
+
+/* After an interrupt, only the answer tells whether there is a model to remove. */
+static td_status commit(deployment *d, td_error *err)
+{
+    tensord_future *future = send_program(d, false);
+    if (tensord_future_wait(future, TENSORD_FOREVER) == TENSORD_EVENT_DONE)
+        return finish(future, NULL, err);
+    tensord_future_wait(future, CLEANUP_SECONDS);
+    tensord_future_abandon(future);
+    if (finish(future, NULL, err) == TD_OK) {
+        TD_AUTO_FREE char *remove = td_format("%s.remove", d->name);
+        tensord_call(d->client, d->workers[0], remove, NULL,
+                     TENSORD_OPTIONS(.timeout = CLEANUP_SECONDS), NULL, NULL);
+    }
+    return td_fail(err, TD_FAILED, "interrupted");
+}
+
+/* Drops leave with the next traffic. Once that is answered, the workers have seen them. */
+static void release_weights(deployment *d)
+{
+    for (size_t i = 0; i < d->prepared.model.program->n_weights; i++)
+        tensord_ref_release(d->refs[i]);
+    TD_AUTO_FREE tensord_future **futures = TD_NEW_ARRAY(tensord_future *, d->count);
+    for (size_t i = 0; i < d->count; i++)
+        futures[i] = tensord_worker_status_async(d->client, d->workers[i],
+                                                 TENSORD_OPTIONS(.timeout = CLEANUP_SECONDS));
+    bool interrupted = false;
+    for (size_t i = 0; i < d->count; i++) {
+        interrupted =
+            interrupted || tensord_future_wait(futures[i], TENSORD_FOREVER) != TENSORD_EVENT_DONE;
+        tensord_future_free(futures[i]);
+    }
+}
+
+static td_status deploy(deployment *d, const char *path, td_error *err)
+{
+    d->plain = (tensord_options){.size = sizeof d->plain, .timeout = d->given.timeout};
+    TD_TRY(prepare(d, path, err));
+    TD_TRY(place(d, err));
+    TD_TRY(check_program(d, err));
+    if (d->settings.flags & TENSORD_DEPLOY_DRY_RUN)
+        return TD_OK;
+    td_status status = put_weights(d, err);
+    if (status == TD_OK)
+        status = commit(d, err);
+    release_weights(d);
+    return status;
+}
+
+tensord_status tensord_deploy(tensord_client *client, const char *path, const char *const *workers,
+                              size_t count, const tensord_deploy_settings *settings,
+                              const tensord_options *options, tensord_value **result,
+                              tensord_error *error)
+{
+    deployment d = {client, workers, count};
+    td_error err;
+    td_status status = settings ? copy_settings(&d.settings, settings, &err) : TD_OK;
+    if (status == TD_OK && options)
+        status = td_options_copy(&d.given, options, &err);
+    if (status == TD_OK)
+        status = deploy(&d, path, &err);
+    if (result && status == TD_OK)
+        *result = td_deploy_result(d.name, &d.prepared, &d.placement);
+    else if (result)
+        *result = d.prepared.unsupported.count ? td_deploy_result(d.name, &d.prepared, NULL) : NULL;
+    td_prepared_clear(&d.prepared);
+    free(d.name);
+    free(d.packed);
+    free(d.refs);
+    return status == TD_OK ? TENSORD_OK : td_export_error(error, status, err.message);
+}
