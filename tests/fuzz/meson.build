@@ -1,4 +1,4 @@
-# Without libFuzzer, the worker's targets replay files, so that the tests can keep them working.
+# Without libFuzzer, some targets replay files, so that the tests can keep them working.
 fuzz = get_option('fuzz')
 fuzz_main = fuzz ? [] : ['replay.c']
 fuzz_link = fuzz ? ['-fsanitize=fuzzer'] : []
@@ -21,6 +21,8 @@ foreach name, sources : {
     dependencies: server_dep,
   )
 endforeach
+
+executable('fuzz-archive', ['archive.c', fuzz_main], link_args: fuzz_link, dependencies: model_dep)
 
 if not fuzz
   subdir_done()

@@ -22,6 +22,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.append(str(ROOT / "tests/integration/helpers"))
 
+import exports  # noqa: E402
 import sessions  # noqa: E402
 
 
@@ -89,7 +90,7 @@ SEEDS = {
     "literal": [text.encode() for text in LITERALS],
 }
 WORKER_TARGETS = ["frames", "commands"]
-TARGETS = [*SEEDS, *WORKER_TARGETS]
+TARGETS = [*SEEDS, "archive", *WORKER_TARGETS]
 
 
 def plant(name: str, corpus: Path) -> None:
@@ -97,6 +98,9 @@ def plant(name: str, corpus: Path) -> None:
     corpus.mkdir(parents=True, exist_ok=True)
     if name in WORKER_TARGETS:
         for title, seed in sessions.seeds(name).items():
+            (corpus / f"seed-{title}").write_bytes(seed)
+    if name == "archive":
+        for title, seed in exports.seeds().items():
             (corpus / f"seed-{title}").write_bytes(seed)
     for index, seed in enumerate(SEEDS.get(name, [])):
         if name == "literal":
@@ -113,7 +117,8 @@ def processor_seconds() -> float:
 def fuzz(name: str, build: Path, seconds: int) -> bool:
     corpus = build / "corpus" / name
     plant(name, corpus)
-    limits = [f"-max_total_time={seconds}", "-max_len=4096", "-timeout=60", "-malloc_limit_mb=256"]
+    limits = [f"-max_total_time={seconds}", "-timeout=60", "-malloc_limit_mb=256"]
+    limits.append(f"-max_len={16384 if name == 'archive' else 4096}")
     if name in WORKER_TARGETS:
         # The workers keep memory between inputs, so leaks are looked for only at the end.
         limits.append("-detect_leaks=0")

@@ -1,7 +1,8 @@
-"""The worker's fuzz targets run their seeds, so that neither can fall out of date."""
+"""The larger fuzz targets run their seeds, so that none can fall out of date."""
 
 import subprocess
 
+import exports
 import pytest
 import sessions
 from harness import BUILD, PATIENCE, Ctl
@@ -17,3 +18,16 @@ def test_a_target_passes_on_its_seeds(tmp_path, target):
         command, env=Ctl().env, capture_output=True, text=True, timeout=PATIENCE, check=False
     )
     assert (done.returncode, done.stdout) == (0, f"{len(seeds)} inputs\n"), done.stderr
+
+
+def test_the_archive_target_places_its_seeds(tmp_path):
+    seeds = exports.seeds()
+    for name, seed in seeds.items():
+        (tmp_path / name).write_bytes(seed)
+    command = [BUILD / "tests/fuzz/fuzz-archive", *(tmp_path / name for name in seeds)]
+    env = Ctl(TENSORD_FUZZ_VERBOSE=1).env
+    done = subprocess.run(
+        command, env=env, capture_output=True, text=True, timeout=PATIENCE, check=False
+    )
+    wanted = "placed\n" * len(seeds) + f"{len(seeds)} inputs\n"
+    assert (done.returncode, done.stdout) == (0, wanted), done.stderr
