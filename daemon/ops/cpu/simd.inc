@@ -49,8 +49,13 @@ static inline void F(td_store_some)(S *to, int64_t count, T vector)
         STORE(to, vector);
         return;
     }
+#if TD_VECTOR_BYTES == 64
+    __mmask16 words = (__mmask16)((1U << (TD_MAX(count, 0) * (int64_t)sizeof(S) / 4)) - 1);
+    _mm512_mask_storeu_epi32(to, words, (__m512i)vector);
+#else
     for (int64_t i = 0; i < count; i++)
         to[i] = vector[i];
+#endif
 }
 
 /* Lane i gets what was in lane i ^ distance. */

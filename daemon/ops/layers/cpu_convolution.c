@@ -1,5 +1,6 @@
-/* Convolution as matrix products. The image is unfolded a patch at a time, so that scratch memory
+/* Any convolution, as matrix products. The image is unfolded a patch at a time, so that scratch memory
  * is small and stays in the cache. Each task owns the part of the result that it adds to. */
+#include "daemon/ops/layers/cpu_direct_convolution.h"
 #include "daemon/ops/layers/gemm.h"
 #include "daemon/ops/layers/kernels.h"
 #include "daemon/ops/layers/layers.h"
@@ -205,18 +206,24 @@ static void run(td_scope *s, convolution *c, int64_t tasks, int64_t patches, td_
 
 void td_cpu_convolve(td_scope *s, td_application *app)
 {
+    if (td_convolve_directly(s, app))
+        return;
     convolution c = plan(s, app, app->args[0].tensor, app->args[1].tensor, app->results[0]);
     run(s, &c, c.batch * c.groups * c.tiles, c.blocks, forward_tasks);
 }
 
 void td_cpu_convolve_back(td_scope *s, td_application *app)
 {
+    if (td_convolve_back_directly(s, app))
+        return;
     convolution c = plan(s, app, app->results[0], app->args[1].tensor, app->args[0].tensor);
     run(s, &c, c.batch * c.groups * c.blocks, c.tiles, back_tasks);
 }
 
 void td_cpu_convolve_weight(td_scope *s, td_application *app)
 {
+    if (td_convolve_weight_directly(s, app))
+        return;
     convolution c = plan(s, app, app->args[0].tensor, app->results[0], app->args[1].tensor);
     c.parts = app->results[0]->shape[0];
     run(s, &c, c.parts * c.groups * c.blocks, c.batch / c.parts * c.tiles, weight_tasks);

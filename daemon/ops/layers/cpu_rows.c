@@ -9,12 +9,6 @@ enum {
     ELEMENT_WORK = 4 /* simple operations for each element of a row */
 };
 
-static const td_row_loops *loops_for(const td_tensor *x)
-{
-    const td_row_loop_set *set = TD_SIMD_PICK(td_row_loops);
-    return x->dtype == TD_FLOAT64 ? &set->f64 : &set->f32;
-}
-
 /* Runs the loop over the rows of `x`, in pieces that are a multiple of `band` rows. */
 static void each_row(td_scope *s, const td_tensor *x, int64_t band, td_piece *loop, void *job)
 {
@@ -31,7 +25,7 @@ void td_cpu_row_softmax(td_scope *s, td_application *app)
                            .form = (td_softmax_form)app->args[1].integer,
                            .input = x->data,
                            .out = app->results[0]->data};
-    each_row(s, x, 1, loops_for(x)->softmax, &job);
+    each_row(s, x, 1, td_row_loops_for(x)->softmax, &job);
 }
 
 void td_cpu_row_softmax_backward(td_scope *s, td_application *app)
@@ -43,7 +37,7 @@ void td_cpu_row_softmax_backward(td_scope *s, td_application *app)
                            .input = y->data,
                            .gradient = app->args[0].tensor->data,
                            .out = app->results[0]->data};
-    each_row(s, y, 1, loops_for(y)->softmax_backward, &job);
+    each_row(s, y, 1, td_row_loops_for(y)->softmax_backward, &job);
 }
 
 /* Going forward and backward, the arguments differ only in the third. */
@@ -63,7 +57,7 @@ void td_cpu_row_norm(td_scope *s, td_application *app)
     const td_tensor *x = app->args[0].tensor;
     td_norm_rows job = norm_job(s, app);
     job.bias = td_data_or_null(app->args[2].tensor);
-    each_row(s, x, 1, loops_for(x)->norm, &job);
+    each_row(s, x, 1, td_row_loops_for(x)->norm, &job);
 }
 
 void td_cpu_row_norm_backward(td_scope *s, td_application *app)
@@ -75,7 +69,7 @@ void td_cpu_row_norm_backward(td_scope *s, td_application *app)
         job.weight_sums = app->results[1]->data;
         job.bias_sums = app->results[2]->data;
     }
-    each_row(s, x, job.weight_sums ? TD_NORM_BAND : 1, loops_for(x)->norm_backward, &job);
+    each_row(s, x, job.weight_sums ? TD_NORM_BAND : 1, td_row_loops_for(x)->norm_backward, &job);
 }
 
 static td_class_rows class_job(const td_scope *s, const td_application *app)
@@ -103,7 +97,7 @@ void td_cpu_class_loss(td_scope *s, td_application *app)
             return;
     }
     if (!td_stopped(s))
-        each_row(s, x, 1, loops_for(x)->class_loss, &job);
+        each_row(s, x, 1, td_row_loops_for(x)->class_loss, &job);
 }
 
 void td_cpu_class_loss_backward(td_scope *s, td_application *app)
@@ -111,5 +105,5 @@ void td_cpu_class_loss_backward(td_scope *s, td_application *app)
     const td_tensor *x = app->args[0].tensor;
     td_class_rows job = class_job(s, app);
     job.gradient = app->args[5].tensor->data;
-    each_row(s, x, 1, loops_for(x)->class_loss_backward, &job);
+    each_row(s, x, 1, td_row_loops_for(x)->class_loss_backward, &job);
 }

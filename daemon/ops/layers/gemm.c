@@ -5,6 +5,7 @@
 
 #include "daemon/ops/layers/blas_library.h"
 #include "daemon/ops/layers/layers.h"
+#include "daemon/ops/layers/panels.h"
 #include "daemon/ops/layers/vectors.h"
 
 enum {
@@ -13,6 +14,7 @@ enum {
     BLAS_WORK = 1 << 29,
     LOOPS_WORK = 1 << 24,
     VECTOR_WIDTH = 16, /* a shorter side is no quicker */
+    PANEL_COLUMNS = 32,
 };
 
 /* How BLAS is to read a matrix. `leading` is 0 if it cannot. */
@@ -118,6 +120,19 @@ static void run_gemm(const td_blas_library *blas, const td_gemm *g, layout left,
                     (int)g->out_step);
 }
 
+/* These gain up to a tenth over BLAS, by not packing the left matrix. */
+static bool suits_panels(const td_gemm *g)
+{
+    return g->dtype == TD_FLOAT32 && g->left.column_step == 1 && g->rows > 1 &&
+           g->columns >= PANEL_COLUMNS && td_isa_best() == TD_ISA_AVX512;
+}
+
+static td_spaced_matrix spaced(td_matrix matrix)
+{
+    return (td_spaced_matrix){(float *)matrix.data, td_evenly_spaced(matrix.row_step),
+                              td_evenly_spaced(matrix.column_step)};
+}
+
 static int64_t work_of(const td_gemm *g)
 {
     int64_t area = td_times(TD_MAX(g->rows, VECTOR_WIDTH), TD_MAX(g->columns, VECTOR_WIDTH));
@@ -169,6 +184,10 @@ void td_gemm_run(const td_runtime *runtime, const td_gemm *g)
     } else if (by_loops) {
         clear_unless_accumulating(g);
         (g->dtype == TD_INT64 ? loops_i64 : g->dtype == TD_FLOAT32 ? loops_f32 : loops_f64)(g);
+    } else if (suits_panels(g)) {
+        TD_SIMD_PICK(td_panel_loops)
+            ->multiply(&(td_panel_product){g->rows, g->columns, g->depth, spaced(g->left),
+                                           spaced(g->right), g->out, g->out_step, g->accumulate});
     } else {
         bool counted = td_blas_enter(td_runtime_threads(runtime));
         if (g->rows == 1 || g->columns == 1)

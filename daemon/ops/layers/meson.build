@@ -21,9 +21,11 @@ ops_sources += files(
   'attention.c',
   'bags.c',
   'blas_library.c',
+  'channels.c',
   'class_losses.c',
   'convolution.c',
   'cpu_convolution.c',
+  'cpu_direct_convolution.c',
   'cpu_pooling.c',
   'cpu_product.c',
   'cpu_rows.c',
@@ -40,4 +42,4 @@ ops_sources += files(
   'sampling.c',
   'window.c',
 )
-ops_simd_sources += files('planes.c', 'rows.c', 'vectors.c')
+ops_simd_sources += files('panels.c', 'planes.c', 'rows.c', 'vectors.c')

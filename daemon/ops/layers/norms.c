@@ -2,6 +2,7 @@
 #include <float.h>
 #include <inttypes.h>
 
+#include "daemon/ops/layers/channels.h"
 #include "daemon/ops/layers/kernels.h"
 #include "daemon/ops/layers/layers.h"
 
@@ -162,6 +163,13 @@ static td_tensor *batch_norm(td_scope *s, td_application *app)
     td_tensor *weight = per_channel(s, "weight", a[3].tensor, input);
     td_tensor *bias = per_channel(s, "bias", a[4].tensor, input);
     td_tensor *x = by_channel(s, input);
+    if (!td_failed(s) && td_suits_channel_norm(x)) {
+        x = td_contiguous(s, x);
+        if (training)
+            td_channel_moments(s, x, &mean, &variance);
+        x = td_do(s, "channel_norm", x, mean, variance, weight, bias, training, eps);
+        return affine_result(s, x, NULL, NULL, input);
+    }
     if (training) {
         x = standardize(s, td_swapped(s, x, 0, 1), input->shape[1], sample_size(s, input), eps);
         return affine_result(s, td_swapped(s, x, 0, 1), weight, bias, input);
@@ -179,11 +187,17 @@ static void yield_running(td_scope *s, td_application *app, bool empty, bool by_
     static const char *const statistics[] = {"mean", "var"};
     td_tensor *input = app->args[0].tensor, *x = by_channel(s, input);
     double momentum = app->args[3].real;
+    td_tensor *moments[2] = {0};
+    if (!by_instance && !td_failed(s) && td_suits_channel_norm(x)) {
+        double count = (double)sample_size(s, input);
+        td_channel_moments(s, x, &moments[0], &moments[1]);
+        moments[1] = td_mul(s, moments[1], count / (count - 1));
+    }
     for (size_t i = 0; i < TD_COUNT(names); i++) {
         td_tensor *old = app->args[1 + i].tensor;
         td_tensor *running = parameter(s, names[i], old, input, TD_INTS(input->shape[1]));
         if (!empty) {
-            td_tensor *batch = by_instance
+            td_tensor *batch = moments[i] ? moments[i] : by_instance
                                    ? td_do(s, "mean", td_do(s, statistics[i], x, TD_INTS(2)), 0)
                                    : td_do(s, statistics[i], x, TD_KEY("dim", TD_INTS(0, 2)));
             running = td_add(s, td_mul(s, running, 1 - momentum), td_mul(s, batch, momentum));
@@ -300,7 +314,9 @@ static const td_op ops[] = {
      .compose = batch_norm,
      .work = td_work_inputs,
      .samples = "f[2,3,2] F[3] P[3] f[3] f[3]; f[4,2] null null training=true;"
-                "f[2,2,2,2] F[2] P[2] f[2] f[2] true eps=0.5; f[0,2] F[2] P[2] f[2] f[2] true"},
+                "f[2,2,2,2] F[2] P[2] f[2] f[2] true eps=0.5; f[0,2] F[2] P[2] f[2] f[2] true;"
+                "f[2,2,17] F[2] P[2] f[2] f[2]; f[2,2,17] null null f[2] f[2] true;"
+                "f[1,2,4,4] null null training=true; F[2,1,16] F[1] P[1] f[1]"},
     {.name = "batch_norm_stats",
      .schema = "(Tensor input, Tensor running_mean, Tensor running_var, float momentum=0.1) "
                "-> (Tensor running_mean, Tensor running_var)",
@@ -308,7 +324,7 @@ static const td_op ops[] = {
      .compose = batch_norm_stats,
      .constant = true,
      .work = td_work_inputs,
-     .samples = "F[2,3,2] F[3] P[3]; F[4,2] F[2] P[2] 0.5; F[0,2] F[2] P[2]"},
+     .samples = "F[2,3,2] F[3] P[3]; F[4,2] F[2] P[2] 0.5; F[0,2] F[2] P[2]; F[2,2,17] F[2] P[2]"},
     {.name = "instance_norm",
      .schema = "(Tensor input, Tensor? running_mean=None, Tensor? running_var=None, "
                "Tensor? weight=None, Tensor? bias=None, bool use_input_stats=True, "
@@ -339,6 +355,13 @@ static const td_op ops[] = {
      .compose = cosine_similarity,
      .work = td_work_broadcast,
      .samples = "f[2,3] f[2,3]; f[2,1,3] f[2,3] -1; f[3,2] f[1,2] 0"},
+    {.name = "channel_norm",
+     .schema = "(Tensor input, Tensor mean, Tensor variance, Tensor? weight, Tensor? bias, "
+               "bool training, float eps) -> Tensor",
+     .infer = td_channel_norm,
+     .backward = td_channel_norm_backward,
+     .saves = TD_SAVE(0) | TD_SAVE(1) | TD_SAVE(2) | TD_SAVE(3),
+     .work = td_work_inputs},
     /* Along the last dimension, in float32 or float64. Unless `centered`, the mean counts as 0. */
     {.name = "row_norm",
      .schema = "(Tensor input, Tensor? weight, Tensor? bias, float eps, bool centered) -> Tensor",

@@ -148,13 +148,61 @@ INLINED S F(window_max)(const S *plane, const td_axis *axes, td_points down, td_
     return first < 0 ? LOWEST : plane[best_at];
 }
 
+#if TD_IS_REAL
+/* Every second element, from `count` elements on -inf. */
+INLINED T F(load_even)(const S *from, int64_t count)
+{
+    T low = LOAD_SOME(from, count, LOWEST), high = LOAD_SOME(from + LANES, count - LANES, LOWEST);
+#ifdef __clang__
+    for (int i = 0; i < LANES; i++)
+        low[i] = 2 * i < LANES ? low[2 * i] : high[2 * i - LANES];
+    return low;
+#else
+    static const S even[] = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+    return __builtin_shuffle(low, high, __builtin_convertvector(LOAD(even), MASK));
+#endif
+}
+
+/* The same for the windows of a line from `window` on, a vector at a time. They start within the
+ * plane, at a stride of 1 or 2. */
+static void F(windows_max)(const S *plane, const td_axis *axes, td_points down, int64_t window, S *out, int64_t *indices)
+{
+    const td_axis across = axes[1];
+    for (; window < across.count; window += LANES) {
+        const int64_t start = window * across.stride - across.padding, first = down.position * across.size + start;
+        const int64_t reach = TD_MIN(td_axis_reach(&across), across.size - start);
+        T best = K(LOWEST);
+        MASK best_at = {0};
+        for (int64_t y = 0; y < down.end - down.begin; y++) {
+            for (int64_t x = 0; x < reach; x += across.dilation) {
+                const int64_t at = y * axes[0].dilation * across.size + x, left = across.size - start - x;
+                T values = across.stride == 1 ? LOAD_SOME(plane + first + at, left, LOWEST) : F(load_even)(plane + first + at, left);
+                MASK wins = (MASK)(values > best) | IS_NAN(values);
+                best = SELECT(wins, values, best);
+                best_at = (best_at & ~wins) | (wins & (int32_t)at);
+            }
+        }
+        STORE_SOME(out + window, across.count - window, best);
+        for (int64_t lane = 0; lane < TD_MIN(LANES, across.count - window); lane++)
+            indices[window + lane] = first + lane * across.stride + best_at[lane];
+    }
+}
+#endif
+
 /* In these, the plane starts at `image`, and the line's windows at `at`. */
 INLINED void F(max_line)(const td_pool_planes *job, int64_t image, int64_t line, int64_t at, td_poll *poll)
 {
     const td_axis *axes = job->window.axes;
     const S *plane = (const S *)job->input + image;
     const td_points down = td_taps_within(&axes[0], line);
-    TD_POLLED_FOR(poll, window, 0, axes[1].count)
+    int64_t singly = axes[1].count;
+#if TD_IS_REAL
+    if (!poll && axes[1].stride <= 2 && down.end > down.begin && td_image_area(&job->window) < INT32_MAX / 8) {
+        singly = TD_MIN(singly, (axes[1].padding + axes[1].stride - 1) / axes[1].stride);
+        F(windows_max)(plane, axes, down, singly, (S *)job->out + at, job->indices + at);
+    }
+#endif
+    TD_POLLED_FOR(poll, window, 0, singly)
         ((S *)job->out)[at + window] = F(window_max)(plane, axes, down, td_taps_within(&axes[1], window), &job->indices[at + window], poll);
 }
 DEFINE_POOLING(max, false)

@@ -69,6 +69,7 @@ enum {
 #define LOOPS(suffix)                                                                       \
     {                                                                                       \
         softmax_##suffix, softmax_backward_##suffix, norm_##suffix, norm_backward_##suffix, \
+            channel_moments_##suffix, channel_norm_##suffix, channel_norm_backward_##suffix, \
             class_loss_##suffix, class_loss_backward_##suffix                               \
     }
 

@@ -24,6 +24,18 @@ typedef struct td_norm_rows {
     void *weight_sums, *bias_sums; /* a row for each TD_NORM_BAND; pieces are whole bands */
 } td_norm_rows;
 
+/* These loops are each a td_piece over channels, each of which has a row in every example. */
+typedef struct td_norm_channels {
+    const td_runtime *runtime;
+    int64_t batch, channels, length;
+    double eps;
+    bool training;
+    const void *input, *weight, *bias, *gradient;
+    void *mean, *variance;
+    void *out; /* going backward, NULL if only the next two are wanted */
+    void *by_weight, *by_bias;
+} td_norm_channels;
+
 typedef struct td_class_rows {
     const td_runtime *runtime;
     int64_t length, ignored;
@@ -36,6 +48,7 @@ typedef struct td_class_rows {
 typedef struct td_row_loops {
     td_piece *softmax, *softmax_backward;
     td_piece *norm, *norm_backward;
+    td_piece *channel_moments, *channel_norm, *channel_norm_backward;
     td_piece *class_loss, *class_loss_backward;
 } td_row_loops;
 
@@ -44,3 +57,9 @@ typedef struct td_row_loop_set {
 } td_row_loop_set;
 
 TD_SIMD_DECLARE(const td_row_loop_set, td_row_loops);
+
+static inline const td_row_loops *td_row_loops_for(const td_tensor *x)
+{
+    const td_row_loop_set *set = TD_SIMD_PICK(td_row_loops);
+    return x->dtype == TD_FLOAT64 ? &set->f64 : &set->f32;
+}

@@ -137,6 +137,76 @@ static void F(norm_backward)(void *context, int64_t begin, int64_t end, size_t t
 #undef WEIGHTED
 #undef NORMALIZED
 
+/* A loop over the places where the rows of a channel start. */
+#define EACH_ROW(start)                                                                             \
+    for (int64_t start = channel * length; start < job.batch * job.channels * length && !td_poll_stops(&poll, length); \
+         start += job.channels * length)
+
+static void F(channel_moments)(void *context, int64_t begin, int64_t end, size_t thread_index)
+{
+    const td_norm_channels job = *(td_norm_channels *)context;
+    const td_runtime *runtime = job.runtime;
+    const int64_t length = job.length;
+    const S *x = job.input;
+    td_poll poll = {runtime};
+    for (int64_t channel = begin; channel < end; channel++) {
+        double sum = 0, squares = 0;
+        EACH_ROW(i)
+            sum += SUM_VECTORS(length, AT(x + i));
+        const S mean = ((S *)job.mean)[channel] = (S)(sum / (double)(job.batch * length));
+        EACH_ROW(i)
+            squares += SUM_VECTORS(length, (AT(x + i) - mean) * (AT(x + i) - mean));
+        ((S *)job.variance)[channel] = (S)(squares / (double)(job.batch * length));
+    }
+}
+
+#define CHANNEL(values, otherwise) ((values) ? ((const S *)(values))[channel] : (otherwise))
+
+static void F(channel_norm)(void *context, int64_t begin, int64_t end, size_t thread_index)
+{
+    const td_norm_channels job = *(td_norm_channels *)context;
+    const td_runtime *runtime = job.runtime;
+    const int64_t length = job.length;
+    const S *x = job.input;
+    S *out = job.out;
+    td_poll poll = {runtime};
+    for (int64_t channel = begin; channel < end; channel++) {
+        const S mean = CHANNEL(job.mean, 0), bias = CHANNEL(job.bias, 0);
+        const S scale = (S)(1 / sqrt(CHANNEL(job.variance, 1) + job.eps) * CHANNEL(job.weight, 1));
+        EACH_ROW(i)
+            FOR_VECTORS(length, PUT(out + i, (AT(x + i) - mean) * scale + bias));
+    }
+}
+
+static void F(channel_norm_backward)(void *context, int64_t begin, int64_t end, size_t thread_index)
+{
+    const td_norm_channels job = *(td_norm_channels *)context;
+    const td_runtime *runtime = job.runtime;
+    const int64_t length = job.length;
+    const S *x = job.input, *g = job.gradient;
+    S *out = job.out;
+    td_poll poll = {runtime};
+    for (int64_t channel = begin; channel < end; channel++) {
+        const S mean = CHANNEL(job.mean, 0);
+        const double unit = 1 / sqrt(CHANNEL(job.variance, 1) + job.eps), count = (double)(job.batch * length);
+        double sum = 0, products = 0;
+        EACH_ROW(i) {
+            products += SUM_VECTORS(length, AT(g + i) * (AT(x + i) - mean));
+            sum += SUM_VECTORS(length, AT(g + i));
+        }
+        ((S *)job.by_weight)[channel] = (S)(products * unit);
+        ((S *)job.by_bias)[channel] = (S)sum;
+        const S scale = (S)(unit * CHANNEL(job.weight, 1));
+        const S level = (S)(sum / count), slope = (S)(products * unit * unit / count);
+        if (out)
+            EACH_ROW(i)
+                FOR_VECTORS(length, PUT(out + i, (job.training ? AT(g + i) - level - (AT(x + i) - mean) * slope : AT(g + i)) * scale));
+    }
+}
+
+#undef EACH_ROW
+#undef CHANNEL
+
 static S F(class_weight)(const td_class_rows *job, int64_t target)
 {
     if (target == job->ignored)

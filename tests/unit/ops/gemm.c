@@ -7,14 +7,15 @@
 #include "daemon/ops/compose.h"
 #include "tests/unit/ops/calls.h"
 
-/* Each is just large enough to be cut along its longest side. */
+/* Each is just large enough to be cut along its longest side, but the last two, which end within
+ * panels and blocks. */
 static const struct {
     td_dtype dtype;
     int64_t rows, columns, depth;
 } products[] = {
     {TD_INT64, 3, 5, 140001},    {TD_INT64, 70001, 3, 5},     {TD_INT64, 3, 70001, 5},
     {TD_FLOAT32, 3, 2, 2200001}, {TD_FLOAT64, 2200001, 2, 2}, {TD_FLOAT32, 2, 2200001, 3},
-    {TD_FLOAT32, 1, 1, 2200001},
+    {TD_FLOAT32, 1, 1, 2200001}, {TD_FLOAT32, 50, 300, 401}, {TD_FLOAT32, 7, 45, 17},
 };
 
 /* Small whole numbers, whose sums are exact in any order. */
@@ -63,7 +64,8 @@ START_TEST(a_product_runs_on_200_threads)
     ASSERT_OK(td_runtime_new(&(td_runtime_options){200, UINT64_MAX, TEST_MEMORY}, &runtime, &err));
     td_scope scope, *s = &scope;
     td_scope_open(s, runtime, &err);
-    td_tensor *x = drawn(s, TD_FLOAT32, 128, 16384, 1), *across = td_do(s, "t", x);
+    /* A left matrix that is transposed goes to BLAS on every processor. */
+    td_tensor *across = drawn(s, TD_FLOAT32, 16384, 128, 1), *x = td_do(s, "t", across);
     FILE *warnings = tmpfile();
     ck_assert_ptr_nonnull(warnings);
     int standard_error = dup(STDERR_FILENO);

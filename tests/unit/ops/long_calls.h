@@ -104,6 +104,7 @@ static const char bounded_by_memory[] =
     "atan atan2 atanh batch_norm batch_norm_stats bernoulli binary_cross_entropy "
     "binary_cross_entropy_with_logits binary_entropy bitwise_and bitwise_left_shift bitwise_not "
     "bitwise_or bitwise_right_shift bitwise_xor bucketize cat ceil celu clamp class_loss "
+    "channel_norm "
     "class_loss_backward clone contiguous convert copy_into cos cosh cosine_similarity "
     "count_nonzero cross_entropy cubed cummax cummin cumprod cumsum diag diag_embed "
     "diagonal_scatter div dot draw dropout elu embedding "
@@ -136,6 +137,7 @@ static const char *const undivided_calls[] = {
     "softmax" ROW " 1",
     "log_softmax" ROW " 1",
     "layer_norm" ROW " [" MEGA "]" LINE LINE,
+    "batch_norm" PLANE " null null training=true",
     "cross_entropy" ROW " [0]",
     "nll_loss float32:[" MEGA ",1]{?} int64:[" MEGA "]{*}",
     "cumsum" ROW " 1",

@@ -108,6 +108,18 @@ static td_tensor *layer_norm_by_steps(td_scope *s, td_tensor *const *x, const co
     return td_add(s, td_mul(s, scaled, x[1]), x[2]);
 }
 
+static td_tensor *batch_norm(td_scope *s, td_tensor *const *x, const comparison *c)
+{
+    return td_do(s, "batch_norm", x[0], TD_NONE, TD_NONE, x[1], x[2], td_bool(true));
+}
+
+static td_tensor *batch_norm_by_rows(td_scope *s, td_tensor *const *x, const comparison *c)
+{
+    td_tensor *rows = td_do(s, "flatten", td_do(s, "movedim", x[0], 1, -1), 0, 1);
+    rows = batch_norm(s, (td_tensor *[]){rows, x[1], x[2]}, c);
+    return td_do(s, "movedim", td_do(s, "unflatten", rows, 0, TD_INTS(x[0]->shape[0], -1)), -1, 1);
+}
+
 static td_tensor *cross_entropy(td_scope *s, td_tensor *const *x, const comparison *c)
 {
     return td_do(s, "cross_entropy", x[0], td_do(s, "arange", x[0]->shape[0]));
@@ -136,6 +148,7 @@ static const comparison comparisons[] = {
      .causal = true},
     {attention, attention_at_once, {{3, {2, 700, 3}}, {2, {800, 3}}, {3, {2, 800, 2}}, {1, {800}}}},
     {layer_norm, layer_norm_by_steps, {{2, {70, 2101}}, {1, {2101}}, {1, {2101}}}},
+    {batch_norm, batch_norm_by_rows, {{3, {3, 25, 2101}}, {1, {25}}, {1, {25}}}},
     {cross_entropy, cross_entropy_by_steps, {{2, {20, 4101}}}},
 };
 

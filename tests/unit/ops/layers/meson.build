@@ -2,6 +2,7 @@ layers_test = executable(
   'test_layers',
   [
     'activations.c',
+    'direct.c',
     'large.c',
     'layers.c',
     'losses.c',

@@ -24,3 +24,6 @@ extern const call_tables activations_tables, resampling_tables, sequences_tables
 
 /* Calls that are large enough to be cut into tiles, patches and blocks. */
 TCase *large_calls(void);
+
+/* Calls that the kernels for special cases take. */
+TCase *direct_kernels(void);

@@ -102,7 +102,7 @@ START_TEST(blas_is_loaded_and_starts_no_threads)
     test_device = TD_HOST; /* a GPU's driver starts threads of its own */
     /* OpenBLAS stops its threads at a fork, and would start them again for a product this large. */
     int before = thread_count();
-    td_tensor_unref(run_call("mm F[200,200] F[200,200]"));
+    td_tensor_unref(run_call("mm float64:[200,200]{?} float64:[200,200]{?}"));
     ck_assert_int_eq(thread_count(), before);
 }
 
@@ -120,5 +120,6 @@ void td_test_suites(SRunner *runner)
     tcase_add_test(calls, blas_is_loaded_and_starts_no_threads);
     suite_add_tcase(suite, calls);
     suite_add_tcase(suite, large_calls());
+    suite_add_tcase(suite, direct_kernels());
     srunner_add_suite(runner, suite);
 }

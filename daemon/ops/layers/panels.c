@@ -1,0 +1,257 @@
+/* This file is compiled once for each instruction set. */
+#include "daemon/ops/layers/panels.h"
+
+#include "daemon/ops/cpu/simd.h"
+
+#define TD_SUFFIX f32
+#define INLINED static inline __attribute__((always_inline))
+#define UNROLLED(i, count) _Pragma("GCC unroll 16") for (int64_t i = 0; i < (count); i++)
+
+enum {
+    /* A tile of sums fills the registers: this many rows, of a panel's width. */
+    TILE_ROWS = 6,
+    PANEL_VECTORS = TD_VECTOR_BYTES == 64 ? 4 : 2,
+    PANEL = PANEL_VECTORS * LANES,
+    /* A block of the right matrix stays in the second cache. */
+    BLOCK_DEPTH = 384,
+    BLOCK_COLUMNS = 4 * PANEL,
+    BLOCK_ROWS = 8 * TILE_ROWS,
+};
+
+static void list_offsets(const td_spacing *s, int64_t first, int64_t count, int64_t *offsets)
+{
+    first += s->first;
+    int64_t last = first % s->counts[1], middle = first / s->counts[1] % s->counts[0];
+    int64_t top = first / s->counts[1] / s->counts[0];
+    for (int64_t at = 0; at < count; last = 0) {
+        int64_t start = top * s->steps[0] + middle * s->steps[1];
+        int64_t run = TD_MIN(count - at, s->counts[1] - last), step = s->steps[2];
+        for (int64_t i = 0; i < run; i++)
+            offsets[at + i] = start + (last + i) * step;
+        at += run;
+        middle = middle + 1 == s->counts[0] ? 0 : middle + 1;
+        top += middle == 0;
+    }
+}
+
+static inline bool is_run(const int64_t *offsets, int64_t count)
+{
+    return offsets[count - 1] - offsets[0] == count - 1;
+}
+
+/* Alternates the lanes of the first halves of two vectors, and then of their second halves. */
+INLINED void interleave(T x, T y, T *out)
+{
+#if TD_VECTOR_BYTES == 64
+    __m512i lanes = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    out[0] = _mm512_permutex2var_ps(x, lanes, y);
+    out[1] = _mm512_permutex2var_ps(x, _mm512_add_epi32(lanes, _mm512_set1_epi32(8)), y);
+#elif TD_VECTOR_BYTES == 32
+    T low = _mm256_unpacklo_ps(x, y), high = _mm256_unpackhi_ps(x, y);
+    out[0] = _mm256_permute2f128_ps(low, high, 0x20);
+    out[1] = _mm256_permute2f128_ps(low, high, 0x31);
+#else
+    out[0] = (T){x[0], y[0], x[1], y[1]};
+    out[1] = (T){x[2], y[2], x[3], y[3]};
+#endif
+}
+
+INLINED void transpose(T *square)
+{
+    UNROLLED(round, __builtin_ctz(LANES)) {
+        T next[LANES];
+        UNROLLED(i, LANES / 2)
+            interleave(square[i], square[i + LANES / 2], &next[2 * i]);
+        UNROLLED(i, LANES)
+            square[i] = next[i];
+    }
+}
+
+/* Copies up to a vector's width of columns, and fills the rest of that width with zeros. */
+INLINED void pack_columns(float *to, const float *from, const int64_t *rows,
+                          int64_t depth, const int64_t *columns, int64_t width)
+{
+    for (int64_t k = 0; k < depth; k += LANES, to += LANES * PANEL) {
+        const int64_t some = TD_MIN(LANES, depth - k);
+        if (some == LANES && is_run(rows + k, LANES)) {
+            T square[LANES];
+            UNROLLED(i, LANES) {
+                const float *line = from + rows[k] + columns[TD_MIN(i, width - 1)];
+                __builtin_prefetch(line + 4 * LANES);
+                square[i] = i < width ? LOAD(line) : K(0);
+            }
+            transpose(square);
+            UNROLLED(i, LANES)
+                STORE(to + i * PANEL, square[i]);
+            continue;
+        }
+        for (int64_t i = 0; i < some; i++) {
+            const float *row = from + rows[k + i];
+            STORE(to + i * PANEL, K(0));
+            UNROLLED(j, width)
+                to[i * PANEL + j] = row[columns[j]];
+        }
+    }
+}
+
+/* Each panel is row-major. */
+static void pack(float *panels, const float *from, const int64_t *rows,
+                  int64_t depth, const int64_t *columns, int64_t width)
+{
+    if (is_run(columns, width)) {
+        for (int64_t k = 0; k < depth; k++) {
+            const float *row = from + columns[0] + rows[k];
+            const float *ahead = from + columns[0] + rows[TD_MIN(k + 8, depth - 1)];
+            for (int64_t j = 0; j < width; j += LANES) {
+                __builtin_prefetch(ahead + j);
+                STORE(panels + (j / PANEL * depth + k) * PANEL + j % PANEL,
+                      LOAD_SOME(row + j, width - j, 0));
+            }
+        }
+        return;
+    }
+    for (int64_t j = 0; j < width; j += LANES) {
+        float *to = panels + j / PANEL * depth * PANEL + j % PANEL;
+        if (width - j >= LANES)
+            pack_columns(to, from, rows, depth, columns + j, LANES);
+        else
+            pack_columns(to, from, rows, depth, columns + j, width - j);
+    }
+}
+
+/* Some rows of the left matrix, times one panel. */
+typedef struct tile {
+    const float *left[TILE_ROWS]; /* the last is repeated, if there are fewer */
+    const int64_t *left_columns;
+    const float *panel;
+    float *out;
+    int64_t rows, columns, depth, out_step;
+    bool accumulate;
+} tile;
+
+INLINED void multiply_vectors(const tile *t, int64_t rows, int64_t vectors)
+{
+    T sums[TILE_ROWS][PANEL_VECTORS];
+    const int64_t step = t->out_step, real_rows = t->rows, columns = t->columns;
+    float *const out = t->out;
+    UNROLLED(r, rows)
+        UNROLLED(v, vectors) {
+            sums[r][v] = K(0);
+            __builtin_prefetch(out + TD_MIN(r, real_rows - 1) * step + v * LANES, 1);
+        }
+    const float *panel = t->panel;
+    for (const int64_t *k = t->left_columns, *end = k + t->depth; k < end; k++, panel += PANEL) {
+        T right[PANEL_VECTORS];
+        UNROLLED(v, vectors)
+            right[v] = LOAD(panel + v * LANES);
+        UNROLLED(r, rows) {
+            T left = K(t->left[r][*k]);
+            UNROLLED(v, vectors)
+                sums[r][v] = MULADD(left, right[v], sums[r][v]);
+        }
+    }
+    const bool accumulate = t->accumulate;
+    UNROLLED(r, rows)
+        UNROLLED(v, vectors) {
+            if (r >= real_rows)
+                return;
+            float *to = out + r * step + v * LANES;
+            const int64_t some = v + 1 < vectors ? LANES : columns - v * LANES;
+            STORE_SOME(to, some, accumulate ? LOAD_SOME(to, some, 0) + sums[r][v] : sums[r][v]);
+        }
+}
+
+/* Scheduling before registers are allocated would spill the sums. */
+#ifndef __clang__
+__attribute__((optimize("no-schedule-insns")))
+#endif
+static __attribute__((noinline)) void
+multiply_tile(const tile *t)
+{
+    if (t->columns <= LANES)
+        multiply_vectors(t, TILE_ROWS, 1);
+    else if (PANEL_VECTORS > 2 && t->columns <= 2 * LANES)
+        multiply_vectors(t, TILE_ROWS, 2);
+    else if (PANEL_VECTORS > 3 && t->columns <= 3 * LANES)
+        multiply_vectors(t, TILE_ROWS, PANEL_VECTORS - 1);
+    else if (t->rows <= 2)
+        multiply_vectors(t, 2, PANEL_VECTORS);
+    else
+        multiply_vectors(t, TILE_ROWS, PANEL_VECTORS);
+}
+
+/* A packed part of the right matrix, and the columns of the left that it meets. */
+typedef struct block {
+    _Alignas(64) float panels[BLOCK_DEPTH * BLOCK_COLUMNS];
+    int64_t left_columns[BLOCK_DEPTH];
+    int64_t first_column, columns, depth;
+    bool accumulate;
+} block;
+
+static void multiply_rows(const td_panel_product *p, const block *b, int64_t first, int64_t count)
+{
+    int64_t rows[BLOCK_ROWS];
+    tile t = {.left_columns = b->left_columns,
+              .depth = b->depth,
+              .out_step = p->out_step,
+              .accumulate = b->accumulate};
+    list_offsets(&p->left.rows, first, count, rows);
+    for (int64_t row = 0; row < count; row += TILE_ROWS) {
+        t.rows = TD_MIN(TILE_ROWS, count - row);
+        for (int64_t r = 0; r < TILE_ROWS; r++)
+            t.left[r] = p->left.data + rows[row + TD_MIN(r, t.rows - 1)];
+        for (int64_t column = 0; column < b->columns; column += PANEL) {
+            t.columns = TD_MIN(PANEL, b->columns - column);
+            t.panel = b->panels + column * b->depth;
+            t.out = p->out + (first + row) * p->out_step + b->first_column + column;
+            multiply_tile(&t);
+        }
+    }
+}
+
+static void multiply(const td_panel_product *p)
+{
+    block b;
+    int64_t rows[BLOCK_DEPTH], columns[BLOCK_COLUMNS];
+    for (b.first_column = 0; b.first_column < p->columns; b.first_column += BLOCK_COLUMNS) {
+        b.columns = TD_MIN(BLOCK_COLUMNS, p->columns - b.first_column);
+        list_offsets(&p->right.columns, b.first_column, b.columns, columns);
+        for (int64_t k = 0; k < p->depth; k += BLOCK_DEPTH) {
+            b.depth = TD_MIN(BLOCK_DEPTH, p->depth - k);
+            b.accumulate = p->accumulate || k > 0;
+            list_offsets(&p->right.rows, k, b.depth, rows);
+            list_offsets(&p->left.columns, k, b.depth, b.left_columns);
+            pack(b.panels, p->right.data, rows, b.depth, columns, b.columns);
+            for (int64_t row = 0; row < p->rows; row += BLOCK_ROWS)
+                multiply_rows(p, &b, row, TD_MIN(BLOCK_ROWS, p->rows - row));
+        }
+    }
+}
+
+static void scatter(const td_spaced_matrix *to, const float *from, int64_t rows, int64_t columns)
+{
+    for (int64_t column = 0; column < columns; column += LANES) {
+        const int64_t width = TD_MIN(LANES, columns - column);
+        int64_t down[LANES], across[LANES];
+        list_offsets(&to->columns, column, width, across);
+        for (int64_t row = 0; row < rows; row += LANES) {
+            const int64_t height = TD_MIN(LANES, rows - row);
+            const float *corner = from + row * columns + column;
+            list_offsets(&to->rows, row, height, down);
+            if (height == LANES && width == LANES && is_run(down, LANES)) {
+                T square[LANES];
+                UNROLLED(i, LANES)
+                    square[i] = LOAD(corner + i * columns);
+                transpose(square);
+                UNROLLED(j, LANES)
+                    STORE(to->data + across[j] + down[0], square[j]);
+                continue;
+            }
+            for (int64_t j = 0; j < width; j++)
+                for (int64_t i = 0; i < height; i++)
+                    to->data[across[j] + down[i]] = corner[i * columns + j];
+        }
+    }
+}
+
+const td_panel_loops TD_SIMD(td_panel_loops) = {multiply, scatter};
