@@ -344,8 +344,10 @@ static const td_batch_rule rules[] = {
     {" pad ", KEEPS_RANK, .check = check_pad},
 
     /* Where these work along the batch, their results lack it. */
-    {" all amax amin any argmax argmin bmm count_nonzero diag_embed dot logsumexp"
-     " matmul max min mm mv norm outer prod stack std std_mean tensordot var var_mean "},
+    {" all amax amin any argmax argmin logsumexp prod ", .reduces = 1},
+    {" norm ", .reduces = 2},
+    {" bmm count_nonzero diag_embed dot matmul max min mm mv outer stack std std_mean tensordot var"
+     " var_mean "},
     {" cosine_similarity ", ALIGNED},
     {" einsum ", .check = check_einsum},
     {" embedding ", 0, ALL_BUT_FIRST},
@@ -388,7 +390,7 @@ static const td_batch_rule rules[] = {
     {" gru lstm rnn_relu rnn_tanh ", 0, ~3u, .check = check_recurrent},
 
     /* Sums and means over the batch */
-    {" mean sum ", .check = check_sum},
+    {" mean sum ", .reduces = 1, .check = check_sum},
     {" cross_entropy nll_loss ", LEADING, ~3u, .reduction = 6, .check = check_class_loss},
     {" binary_cross_entropy binary_cross_entropy_with_logits ", BROADCASTS, .reduction = 5,
      .check = check_loss},

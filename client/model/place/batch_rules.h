@@ -42,6 +42,8 @@ struct td_batch_rule {
         size_t position;
         int64_t absent;
     } along; /* the argument that names the dimensions along which it works on its first argument */
+    size_t reduces;   /* the position of the dimensions that it removes, unless the next argument
+                         keeps them */
     size_t reduction; /* the position of a loss's */
     bool (*check)(td_rule_use *use);
 };

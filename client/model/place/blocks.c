@@ -29,15 +29,21 @@ size_t td_shared_depth(const td_op_sequence *sequence, size_t position)
     return depth;
 }
 
-/* The length of the path up to the end of its `level`th name that is a number, or 0. */
-static size_t numbered_length(const char *path, size_t level)
+/* Which names of a path are those of repeated modules. */
+typedef struct numbering {
+    size_t level;  /* 1 for the outermost */
+    bool suffixes; /* "layer_3" is one, and not only "3" */
+} numbering;
+
+/* The length of the path up to the end of that name, or 0. */
+static size_t numbered_length(const char *path, numbering names)
 {
     for (size_t i = 0, start = 0, digits = 0; i < PATH_LOOKED_AT; i++) {
         if (path[i] && path[i] != '.') {
-            digits += path[i] >= '0' && path[i] <= '9';
+            digits = path[i] >= '0' && path[i] <= '9' ? digits + 1 : 0;
             continue;
         }
-        if (digits && digits == i - start && !--level)
+        if (digits && (names.suffixes || digits == i - start) && !--names.level)
             return i;
         if (!path[i])
             break;
@@ -48,12 +54,12 @@ static size_t numbered_length(const char *path, size_t level)
 
 /* The end of the instructions of the numbered module at `start`. Those of no numbered module that
  * lie among them, such as sizes, are part of it. */
-static size_t module_end(const td_op_sequence *sequence, size_t start, size_t end, size_t level)
+static size_t module_end(const td_op_sequence *sequence, size_t start, size_t end, numbering names)
 {
     const char *path = path_at(sequence, start);
-    size_t length = numbered_length(path, level), last = start;
+    size_t length = numbered_length(path, names), last = start;
     for (size_t p = start + 1; p < end; p++) {
-        size_t other = numbered_length(path_at(sequence, p), level);
+        size_t other = numbered_length(path_at(sequence, p), names);
         if (other == length && !memcmp(path, path_at(sequence, p), length))
             last = p;
         else if (other)
@@ -71,18 +77,18 @@ static bool is_substantial(const td_op_sequence *sequence, size_t start, size_t 
     return end - start >= LEAST_FOR_LEAF;
 }
 
-static void find_among(td_op_sequence *sequence, size_t start, size_t end, size_t level)
+static void find_among(td_op_sequence *sequence, size_t start, size_t end, numbering names)
 {
     while (start < end) {
-        if (!numbered_length(path_at(sequence, start), level)) {
+        if (!numbered_length(path_at(sequence, start), names)) {
             start++;
             continue;
         }
-        size_t stop = module_end(sequence, start, end, level);
+        size_t stop = module_end(sequence, start, end, names);
         if (2 * (stop - start) > sequence->count) {
             /* It is most of the model, so what repeats is inside it. */
-            if (level < MOST_LEVELS)
-                find_among(sequence, start, stop, level + 1);
+            if (names.level < MOST_LEVELS)
+                find_among(sequence, start, stop, (numbering){names.level + 1, names.suffixes});
         } else if (is_substantial(sequence, start, stop)) {
             for (size_t p = start; p < stop; p++)
                 sequence->at[p].block = (uint32_t)start + 1;
@@ -91,9 +97,23 @@ static void find_among(td_op_sequence *sequence, size_t start, size_t end, size_
     }
 }
 
+/* Whether a quarter of the ops are in repeated modules. */
+static bool repeats_enough(const td_op_sequence *sequence)
+{
+    size_t ops = 0, repeated = 0;
+    for (size_t p = 0; p < sequence->count; p++) {
+        bool is_op = *sequence->at[p].instruction->op != '$';
+        ops += is_op;
+        repeated += is_op && sequence->at[p].block;
+    }
+    return 4 * repeated >= ops;
+}
+
 void td_find_repeated_modules(td_op_sequence *sequence)
 {
-    find_among(sequence, 0, sequence->count, 1);
+    find_among(sequence, 0, sequence->count, (numbering){1, false});
+    if (!repeats_enough(sequence))
+        find_among(sequence, 0, sequence->count, (numbering){1, true});
 }
 
 static void mark(td_op_sequence *sequence, size_t start, size_t end)
@@ -134,13 +154,11 @@ static void mark_evenly(td_op_sequence *sequence, size_t start, size_t end)
 
 void td_mark_blocks(td_op_sequence *sequence)
 {
-    size_t in_repeated = 0;
-    for (size_t p = 0; p < sequence->count; p++)
-        in_repeated += sequence->at[p].block != 0;
+    bool repeats = repeats_enough(sequence);
     for (size_t start = 0, p = 1; p <= sequence->count; p++) {
         if (p < sequence->count && sequence->at[p].worker == sequence->at[start].worker)
             continue;
-        (4 * in_repeated >= sequence->count ? mark_repeated : mark_evenly)(sequence, start, p);
+        (repeats ? mark_repeated : mark_evenly)(sequence, start, p);
         start = p;
     }
 }

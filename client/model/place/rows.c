@@ -94,9 +94,29 @@ static bool follow_reshape(const td_rule_use *use, td_batch_value *result)
            fmod((double)result->size, result->outer * (double)use->batch->example) == 0;
 }
 
+/* It handles one dimension, which is all that the import's own reductions need. */
+static bool infer_reduced(const td_rule_use *use, td_batch_value *result)
+{
+    const td_batch_value *rows = use->rows;
+    Td__Operand **dim = td_argument_at(use->instruction, use->rule->reduces, "dim");
+    Td__Operand **keep = td_argument_at(use->instruction, use->rule->reduces + 1, "keepdim");
+    if (!rows->rank || td_rule_works_along(use, rows, use->rule->reduces, "dim", EVERY_DIM) ||
+        (*dim)->kind_case != TD__OPERAND__KIND_INTEGER ||
+        (keep && (*keep)->kind_case != TD__OPERAND__KIND_BOOLEAN))
+        return false;
+    size_t from_end = (size_t)(-1 - (*dim)->integer) + ((*dim)->integer < 0 ? 0 : rows->rank);
+    bool removes = !keep || !(*keep)->boolean;
+    result->rank = rows->rank - removes;
+    result->from_end = rows->from_end - (removes && from_end < rows->from_end);
+    result->size = rows->size;
+    return from_end < rows->rank;
+}
+
 /* For a value that the import made, whose shape the export does not give. */
 static bool infer_rows(const td_rule_use *use, td_batch_value *result)
 {
+    if (use->rows && use->rule->reduces)
+        return infer_reduced(use, result);
     if (!use->rows || !(use->rule->flags & (BROADCASTS | KEEPS_RANK)) || (use->rule->flags & SIZED))
         return false;
     result->rank = use->rows->rank;

@@ -212,6 +212,23 @@ START_TEST(without_repeated_modules_blocks_end_where_little_is_live)
                          i % 12 == 0);
 }
 
+START_TEST(blocks_are_the_repeated_modules)
+{
+    static const char *const paths[][4] = {
+        {"layer1.0.a", "layer1.0.b", "layer1.1.a", "layer1.1.b"},
+        {"body.0.h.0.a", "body.0.h.0.b", "body.0.h.1.a", "body.0.h.1.b"},
+        {"layer_0.a", "layer_0.b", "layer_1.a", "layer_1.b"},
+    };
+    start_model(&t, 1, 1);
+    uint32_t x = emit(&t, "stem", "B 8", "mul v%u v1", input(&t, "B 8"));
+    for (int i = 0; i < 4; i++)
+        x = emit(&t, paths[_i][i], "B 8", "sin v%u", x);
+    t.options.recompute = true;
+    ASSERT_OK(place(&t, &err));
+    for (size_t i = 0; i < 5; i++)
+        ck_assert_uint_eq(stage(0)->instructions[i]->block, (i + 1) / 2 * 2);
+}
+
 START_TEST(absurd_sizes_are_harmless)
 {
     start_model(&t, 2, 2);
@@ -242,6 +259,7 @@ Suite *cuts_suite(void)
     tcase_add_test(cases, a_buffer_that_all_read_is_updated_last);
     tcase_add_test(cases, both_graphs_find_their_weights);
     tcase_add_test(cases, without_repeated_modules_blocks_end_where_little_is_live);
+    tcase_add_loop_test(cases, blocks_are_the_repeated_modules, 0, 3);
     tcase_add_loop_test(cases, absurd_sizes_are_harmless, 0, 3);
     suite_add_tcase(suite, cases);
     return suite;

@@ -56,6 +56,7 @@ static const small_model separable[] = {
     {{"int64 B: arange v4", "B 8: index v2 [2 v6 v3"}, ""},
     {{"B S 8: slice v2 0 0 9223372036854775807", "B 8: mean v6 [1 1"}, ""},
     {{"B S: einsum bsd,bd->bs [2 v2 v5"}, ""},
+    {{"?: norm v2 2 -1", "B S: cumsum v6 1"}, ""},
     {{"8: sum v5 [1 0"}, "sum"},
     {{"float16: mean v5"}, "sum div to"},
     {{": sum v5", ": div v6 v4"}, "$mul $floordiv sum div"},
@@ -95,6 +96,7 @@ static const small_model mixing[] = {
     {{"B 8: div v5 v4"}, "div in head depends on the size of the batch"},
     {{"int64 B: arange v4", ": cross_entropy v5 v6"}, "positions in the batch"},
     {{"B 8: slice v1 0 0 v4", "B 8: add v5 v6"}, "slice in head needs the whole batch"},
+    {{"?: norm v2 2 -1", "B S: cumsum v6 -2"}, "cumsum in head mixes"},
     {{"B 8: some_new_op v5"}, "some_new_op in head is not known"},
 };
 
