@@ -45,10 +45,12 @@ static td_status decode_status(tensord_future *future, const Td__Envelope *respo
     tensord_value *items = td_result_set_list(result, &devices, status->n_devices);
     for (size_t i = 0; i < status->n_devices; i++) {
         const Td__DeviceStatus *device = status->devices[i];
-        TD_RESULT_MAP(result, &items[i], td_text_value(result, "name", device->name),
-                      td_text_value(result, "model", device->model),
-                      count_field("memory_bytes", device->memory_bytes),
-                      count_field("tensor_bytes", device->tensor_bytes));
+        TD_RESULT_MAP(
+            result, &items[i], td_text_value(result, "name", device->name),
+            td_text_value(result, "model", device->model),
+            count_field("memory_bytes", device->memory_bytes),
+            count_field("tensor_bytes", device->tensor_bytes),
+            only_if(device->limit_bytes, count_field("limit_bytes", device->limit_bytes)));
     }
     tensord_value running = {.key = "running"};
     items = td_result_set_list(result, &running, status->n_running);

@@ -170,6 +170,11 @@ const td_gpu_properties *td_gpu_describe(const td_runtime *runtime, td_device de
     return &slot_of(runtime, device)->properties;
 }
 
+uint64_t td_gpu_limit(const td_runtime *runtime, td_device device)
+{
+    return slot_of(runtime, device)->limit;
+}
+
 uint64_t td_gpu_tensor_bytes(const td_runtime *runtime, td_device device)
 {
     return atomic_load(&slot_of(runtime, device)->tensor_bytes);

@@ -9,6 +9,7 @@
 int td_gpu_count(const td_runtime *runtime);
 const td_gpu_properties *td_gpu_describe(const td_runtime *runtime, td_device device);
 uint64_t td_gpu_tensor_bytes(const td_runtime *runtime, td_device device);
+uint64_t td_gpu_limit(const td_runtime *runtime, td_device device); /* of those bytes */
 
 /* ---- These may wait for the device, and so are not for the event loop. See module.h. */
 

@@ -22,6 +22,7 @@ static void list_devices(td_message *reply, Td__WorkerStatus *status)
         row->model = td_message_text(reply, td_gpu_describe(runtime, device)->model);
         row->memory_bytes = td_gpu_describe(runtime, device)->memory_bytes;
         row->tensor_bytes = td_gpu_tensor_bytes(runtime, device);
+        row->limit_bytes = td_gpu_limit(runtime, device);
     }
 }
 

@@ -162,11 +162,8 @@ static void write_memory(FILE *out, const td_runtime *runtime, const td_config *
         SAMPLE(f, "", td_gpu_tensor_bytes(runtime, gpu), "device", td_device_text(gpu).text);
     f = begin(out, "tensord_tensor_limit_bytes", "gauge", "The most that tensors may take.");
     SAMPLE(f, "", config->max_memory, "device", "cpu");
-    for (td_device gpu = {TD_CUDA, 0}; gpu.index < td_gpu_count(runtime); gpu.index++) {
-        uint64_t all = td_gpu_describe(runtime, gpu)->memory_bytes;
-        uint64_t most = config->max_device_memory ? TD_MIN(config->max_device_memory, all) : all;
-        SAMPLE(f, "", most, "device", td_device_text(gpu).text);
-    }
+    for (td_device gpu = {TD_CUDA, 0}; gpu.index < td_gpu_count(runtime); gpu.index++)
+        SAMPLE(f, "", td_gpu_limit(runtime, gpu), "device", td_device_text(gpu).text);
 }
 
 static void write_network(FILE *out, td_worker *worker, const td_config *config)
