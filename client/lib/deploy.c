@@ -23,7 +23,7 @@ typedef struct deployment {
 
     td_prepared prepared;
     td_placement placement;
-    const char *older_worker;
+    bool placed;
     uint8_t *packed;
     int64_t packed_size;
 
@@ -126,20 +126,20 @@ static uint64_t bytes_field(const tensord_value *map, const char *key)
     return (uint64_t)tensord_value_integer(tensord_value_find(map, key));
 }
 
-/* A GPU's tensors count against the worker's own limit too. */
+/* UINT64_MAX if the worker does not say. It refuses a device that it lacks when it is asked. */
 static uint64_t room_of(const tensord_value *status, const char *device)
 {
-    uint64_t room = bytes_field(status, "free_bytes");
-    room = room ? room : UINT64_MAX;
+    if (!*device && bytes_field(status, "free_bytes") > 0)
+        return bytes_field(status, "free_bytes");
     const tensord_value *devices = tensord_value_find(status, "devices");
     for (size_t i = 0; i < tensord_value_count(devices); i++) {
         const tensord_value *gpu = tensord_value_item(devices, i);
         const char *name = tensord_value_text(tensord_value_find(gpu, "name"));
-        uint64_t all = bytes_field(gpu, "memory_bytes"), taken = bytes_field(gpu, "tensor_bytes");
-        if (strcmp(name, strcmp(device, "cuda") == 0 ? "cuda:0" : device) == 0)
-            room = TD_MIN(room, all - TD_MIN(all, taken));
+        uint64_t most = bytes_field(gpu, "limit_bytes"), taken = bytes_field(gpu, "tensor_bytes");
+        if (most > 0 && strcmp(name, strcmp(device, "cuda") == 0 ? "cuda:0" : device) == 0)
+            return most - TD_MIN(most, taken);
     }
-    return room;
+    return UINT64_MAX;
 }
 
 static td_status place(deployment *d, td_error *err)
@@ -156,8 +156,6 @@ static td_status place(deployment *d, td_error *err)
         TD_TRY(
             finish(tensord_worker_status_async(d->client, d->workers[i], &d->plain), &status, err));
         free_bytes[i] = room_of(status, model->program->device);
-        if (bytes_field(status, "free_bytes") == 0)
-            d->older_worker = d->workers[i];
         tensord_value_free(status);
     }
     td_place_options options = {
@@ -173,8 +171,7 @@ static td_status place(deployment *d, td_error *err)
     TD_TRY(td_model_place(model, &options, &d->placement, err));
     for (size_t i = 0; i < d->placement.warning_count; i++)
         td_model_warn(model, "%s", d->placement.warnings[i]);
-    d->packed = td_allocate(td__program__get_packed_size(model->program), 1);
-    d->packed_size = (int64_t)td__program__pack(model->program, d->packed);
+    d->placed = true;
     return TD_OK;
 }
 
@@ -204,10 +201,13 @@ static tensord_future *send_program(deployment *d, bool check)
 
 static td_status check_program(deployment *d, td_error *err)
 {
+    const Td__Program *program = d->prepared.model.program;
+    d->packed = td_allocate(td__program__get_packed_size(program), 1);
+    d->packed_size = (int64_t)td__program__pack(program, d->packed);
     td_status status = finish(send_program(d, true), NULL, err);
-    if (status == TD_UNSUPPORTED && d->older_worker)
-        td_error_set(err, status, "%s; worker %s is too old for deployed models: upgrade it",
-                     err->message, d->older_worker);
+    if (status == TD_UNSUPPORTED && strstr(err->message, "this type of request is unsupported"))
+        td_error_set(err, status, "%s; that worker is too old for deployed models, so upgrade it",
+                     err->message);
     return status;
 }
 
@@ -291,12 +291,19 @@ static void release_weights(deployment *d)
 static td_status deploy(deployment *d, const char *path, td_error *err)
 {
     d->plain = (tensord_options){.size = sizeof d->plain, .timeout = d->given.timeout};
-    TD_TRY(prepare(d, path, err));
+    bool dry = d->settings.flags & TENSORD_DEPLOY_DRY_RUN;
+    td_status status = prepare(d, path, err);
+    if (dry && d->prepared.unsupported.count) {
+        d->settings.micro_batches = 0; /* which no unknown op allows */
+        d->settings.schedule = TENSORD_SCHEDULE_AUTO;
+        place(d, &(td_error){0});
+    }
+    TD_TRY(status);
     TD_TRY(place(d, err));
     TD_TRY(check_program(d, err));
-    if (d->settings.flags & TENSORD_DEPLOY_DRY_RUN)
+    if (dry)
         return TD_OK;
-    td_status status = put_weights(d, err);
+    status = put_weights(d, err);
     if (status == TD_OK)
         status = commit(d, err);
     release_weights(d);
@@ -315,10 +322,10 @@ tensord_status tensord_deploy(tensord_client *client, const char *path, const ch
         status = td_options_copy(&d.given, options, &err);
     if (status == TD_OK)
         status = deploy(&d, path, &err);
-    if (result && status == TD_OK)
-        *result = td_deploy_result(d.name, &d.prepared, &d.placement);
+    if (result && (status == TD_OK || d.prepared.unsupported.count))
+        *result = td_deploy_result(d.name, &d.prepared, d.placed ? &d.placement : NULL);
     else if (result)
-        *result = d.prepared.unsupported.count ? td_deploy_result(d.name, &d.prepared, NULL) : NULL;
+        *result = NULL;
     td_prepared_clear(&d.prepared);
     free(d.name);
     free(d.packed);

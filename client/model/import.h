@@ -22,7 +22,8 @@ typedef struct td_unsupported {
  * `program->modules`. Each graph has one stage. With two, the second is that of train mode.
  *
  * Fails with TD_UNSUPPORTED if any op is, and then lists them all in `unsupported`, and as many as
- * fit in the message. A damaged graph is TD_INVALID, and one that is too large TD_LIMIT. After a
- * failure the model is only good to clear. */
+ * fit in the message. A damaged graph is TD_INVALID, and one that is too large TD_LIMIT. With
+ * unsupported ops the model can still be placed, but not run. After any other failure it is only
+ * good to clear. */
 td_status td_model_import(td_model *model, const td_archive *archive, size_t count,
                           td_unsupported *unsupported, td_error *err);

@@ -63,6 +63,16 @@ static td_status check_weights(td_prepared *prepared, const char *name, td_error
                                &(overlap_check){model, uses}, err);
 }
 
+static td_status finish_weights(td_prepared *prepared, const td_prepare_options *options,
+                                td_error *err)
+{
+    TD_TRY(td_weights_supply(&prepared->model, prepared->archive, options->weights,
+                             options->weights_count, options->without_data, &prepared->files, err));
+    if (options->dtype != TD_NO_DTYPE)
+        td_model_keep_as(&prepared->model, prepared->archive, options->dtype);
+    return TD_OK;
+}
+
 td_status td_model_prepare(td_prepared *prepared, const td_prepare_options *options, td_error *err)
 {
     if (options->dtype != TD_NO_DTYPE && !td_dtype_is_floating(options->dtype))
@@ -77,14 +87,17 @@ td_status td_model_prepare(td_prepared *prepared, const td_prepare_options *opti
 
     size_t count = options->exports[1] ? 2 : 1;
     TD_TRY(td_archive_open(model, options->exports, count, &prepared->archive, err));
-    if (td_model_import(model, prepared->archive, count, &prepared->unsupported, err) != TD_OK ||
-        check_weights(prepared, options->name, err) != TD_OK)
+    td_status status =
+        td_model_import(model, prepared->archive, count, &prepared->unsupported, err);
+    if (status == TD_OK)
+        status = check_weights(prepared, options->name, err);
+    else if (status != TD_UNSUPPORTED || prepared->unsupported.count == 0)
+        prepared->unsupported.count = 0;
+    else
+        finish_weights(prepared, options, &(td_error){0});
+    if (status != TD_OK)
         return td_error_prefix(err, "%s", options->exports[0]);
-    TD_TRY(td_weights_supply(model, prepared->archive, options->weights, options->weights_count,
-                             options->without_data, &prepared->files, err));
-    if (options->dtype != TD_NO_DTYPE)
-        td_model_keep_as(model, prepared->archive, options->dtype);
-    return TD_OK;
+    return finish_weights(prepared, options, err);
 }
 
 void td_prepared_clear(td_prepared *prepared)

@@ -25,6 +25,7 @@ typedef struct td_prepared {
     td_weight_files files;
 } td_prepared;
 
-/* Leaves the model ready for td_model_place(). It borrows the paths. */
+/* Leaves the model ready for td_model_place(). It borrows the paths. If it fails with any ops
+ * in `unsupported`, the model can be placed all the same, to show how it would be. */
 td_status td_model_prepare(td_prepared *prepared, const td_prepare_options *options, td_error *err);
 void td_prepared_clear(td_prepared *prepared);

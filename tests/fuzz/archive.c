@@ -93,7 +93,9 @@ static td_status deploy(const char *path, archive_choices chosen, td_error *err)
     td_prepare_options options = {.name = "net",
                                   .exports = {path, chosen.flags & TWICE ? path : NULL},
                                   .dtype = dtypes[chosen.dtype % TD_COUNT(dtypes)]};
-    TD_TRY(td_model_prepare(&prepared, &options, err));
+    td_status status = td_model_prepare(&prepared, &options, err);
+    if (prepared.unsupported.count == 0)
+        TD_TRY(status);
 
     size_t count = 1 + chosen.workers % TD_COUNT(workers);
     td_place_options placing = {
@@ -107,11 +109,13 @@ static td_status deploy(const char *path, archive_choices chosen, td_error *err)
         .recompute = chosen.flags & RECOMPUTE,
     };
     td_placement placement = {0};
+    if (status != TD_OK)
+        placing.micro_batches = 0;
     TD_TRY(td_model_place(&prepared.model, &placing, &placement, err));
     TD_AUTO_FREE uint8_t *packed =
         td_allocate(td__program__get_packed_size(prepared.model.program), 1);
     td__program__pack(prepared.model.program, packed);
-    return read_weights(&prepared, err);
+    return status != TD_OK ? status : read_weights(&prepared, err);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -61,12 +61,13 @@ def writes_through_views():
 
 
 def listed(model):
-    parts = []
-    for name, content in model.members().items():
-        if not isinstance(content, bytes):
-            content = json.dumps(content, separators=(",", ":")).encode()  # noqa: PLW2901
-        parts.append(name.encode() + b"\n" + content + b"\n--\n")
-    return b"".join(parts)
+    def packed(content):
+        if isinstance(content, bytes):
+            return content
+        return json.dumps(content, separators=(",", ":")).encode()
+
+    members = model.members().items()
+    return b"".join(b"%s\n%s\n--\n" % (name.encode(), packed(content)) for name, content in members)
 
 
 def seeds():

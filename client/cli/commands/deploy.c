@@ -77,8 +77,11 @@ static void add_worker(td_grid *grid, const tensord_value *share)
 {
     const char *first = module_text(td_field_text(share, "first_module"));
     const char *last = module_text(td_field_text(share, "last_module"));
-    TD_AUTO_FREE char *modules =
+    int stages = (int)tensord_value_integer(tensord_value_find(share, "stages"));
+    TD_AUTO_FREE char *span =
         strcmp(first, last) == 0 ? td_strdup(first) : td_format("%s to %s", first, last);
+    TD_AUTO_FREE char *modules =
+        stages > 1 ? td_format("%s (%d stages)", span, stages) : td_strdup(span);
     TD_AUTO_FREE char *work =
         td_format("%.0f%%", 100 * tensord_value_real(tensord_value_find(share, "work")));
     td_grid_text(grid, "modules", modules);
@@ -124,10 +127,13 @@ static void print_result(const td_job *job, const tensord_value *result)
         td_job_print(job, result);
         return;
     }
-    print_table(tensord_value_find(result, "workers"), placement_columns, add_worker);
+    const tensord_value *workers = tensord_value_find(result, "workers");
+    const tensord_value *unsupported = tensord_value_find(result, "unsupported");
+    print_table(workers, placement_columns, add_worker);
+    if (tensord_value_count(workers) && tensord_value_count(unsupported))
+        putchar('\n');
     if (td_job_flag(job, TD_FLAG_DRY_RUN))
-        print_table(tensord_value_find(result, "unsupported"), unsupported_columns,
-                    add_unsupported);
+        print_table(unsupported, unsupported_columns, add_unsupported);
 }
 
 static td_status run(td_job *job, td_error *err)
@@ -166,7 +172,7 @@ static td_status run(td_job *job, td_error *err)
 const td_command td_command_deploy = {
     .name = "deploy",
     .usage = "FILE WORKER...",
-    .summary = "split an exported PyTorch model over workers, as a function",
+    .summary = "split an exported PyTorch model over workers",
     .details = "FILE is a .pt2 archive from torch.export.save(). The model becomes a function of\n"
                "the first worker, named as the file is unless --name is given, and each weight\n"
                "becomes a reference WORKER:NAME.KEY. It shows which part each worker got.\n"

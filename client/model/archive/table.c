@@ -237,10 +237,17 @@ void td_archive_merge(td_archive *archive, td_model *model, const uint32_t *into
 {
     Td__Program *program = model->program;
     TD_AUTO_FREE uint32_t *numbers = TD_NEW_ARRAY(uint32_t, program->n_weights);
+    for (size_t i = 0; i < program->n_weights; i++)
+        numbers[i] = TD_NO_WEIGHT;
+    /* A weight takes the place of the first that is merged into it, so none moves to a later one.
+     */
     uint32_t count = 0;
     for (uint32_t i = 0; i < program->n_weights; i++) {
-        numbers[i] = into[i] == i ? count++ : TD_NO_WEIGHT;
-        if (into[i] != i && into[i] != TD_NO_WEIGHT)
+        if (into[i] == TD_NO_WEIGHT)
+            continue;
+        if (numbers[into[i]] == TD_NO_WEIGHT)
+            numbers[into[i]] = count++;
+        if (into[i] != i)
             move_keys(archive, model, i, into[i]);
     }
     for (size_t i = 0; i < program->n_graphs; i++)

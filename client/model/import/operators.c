@@ -4,6 +4,7 @@
 
 #include "client/model/import/casts.h"
 #include "client/model/import/sizes.h"
+#include "common/memory.h"
 
 void td_define_refused(td_graph_names *names, const td_graph_argument *outputs, size_t count)
 {
@@ -24,6 +25,23 @@ static td_term read_arguments(td_graph_names *names, const td_json_item *node)
         args.items[i].key = named && *name ? name : NULL;
     }
     return args;
+}
+
+/* An instruction that no worker knows stands for a refused node, so that placing it still works. */
+static void define_stand_in(td_graph_names *names, const td_json_item *node,
+                            const td_graph_argument *outputs, size_t count)
+{
+    td_importer *im = names->im;
+    const char *refusal = TD_TAKE(im->refusal);
+    td_term args = read_arguments(names, node);
+    td_term made = td_emit(im, "unsupported", args.items, args.count, count);
+    im->refusal = refusal;
+    if (made.kind == TD_TERM_NONE) {
+        td_define_refused(names, outputs, count);
+        return;
+    }
+    for (size_t i = 0; i < count; i++)
+        td_graph_define(names, outputs[i].name, count == 1 ? made : made.items[i]);
 }
 
 static void define_result(td_graph_names *names, td_aten_call *call, const char *name,
@@ -102,7 +120,7 @@ void td_import_operator(td_graph_names *names, const td_json_item *node,
     if (call.in_place && (!self || count != 1 || results.kind != TD_TERM_VALUE))
         td_import_refuse(im, "a write to what is not one tensor");
     if (td_import_stopped(im)) {
-        td_define_refused(names, outputs, count);
+        define_stand_in(names, node, outputs, count);
     } else if (call.in_place && self) {
         if (results.variable != self)
             td_variable_write(im, self, results);

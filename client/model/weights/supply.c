@@ -205,6 +205,13 @@ static td_status check_complete(const supply *s, td_error *err)
                      "\n  compute those on the CPU, save them as safetensors under these keys, and "
                      "give that file as one more --weights",
                      err->message, listed(&computed));
+    if (strstr(computed.text, "lifted_tensor_"))
+        td_error_set(err, TD_NOT_FOUND,
+                     "%s\n  a lifted_tensor is one that forward() makes; an export on the CPU "
+                     "has it in its .constants",
+                     err->message);
+    for (size_t i = 0; i < s->model->n_warnings; i++)
+        td_error_set(err, TD_NOT_FOUND, "%s\n  note: %s", err->message, s->model->warnings[i]);
     return TD_NOT_FOUND;
 }
 

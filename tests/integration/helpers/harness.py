@@ -20,7 +20,7 @@ TENSORD = BUILD / "daemon" / "tensord"
 PATIENCE = 120
 HELD = ("refs", "contexts", "nodes", "tensor_bytes")
 SANITIZER_MARKS = ("Sanitizer", "runtime error:")
-# Runs a command and prints its peak in KiB. That starts at its parent's size, and this one is small.
+# Runs a command and prints its peak in KiB. That starts at its parent's size, which is small.
 PEAK_OF_CHILD = """
 import os, sys
 _, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)

@@ -109,6 +109,7 @@ def test_a_dry_run_lists_every_unsupported_op(ctl, tmp_path):
     file = model.returns(y).save(tmp_path / "odd.pt2")
     done = ctl.run("deploy", file, "w0", "--dry-run")
     assert done.returncode == 8
+    assert re.search(r"^w0 +layers.0 to layers.199 ", done.stdout, re.MULTILINE)
     for index in range(200):
         assert re.search(rf"unheard_of_{index}\.default +1 +layers\.{index} ", done.stdout)
     done = ctl.run("deploy", file, "w0", "--json")

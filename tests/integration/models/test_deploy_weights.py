@@ -138,6 +138,11 @@ def test_two_prefixes_that_fit_are_refused(ctl, meta, save):
         assert "it is unclear" in message and "'student.*'" in message and "'teacher.*'" in message
 
 
+def test_names_that_fit_no_key_are_shown(ctl, meta, save):
+    message = refusal(ctl, 3, meta, "w0", "--weights", save({"fc.kernel": TABLE}))
+    assert "none of its names, such as 'fc.kernel', is a key of the model" in message
+
+
 def test_a_prefix_never_replaces_the_exact_names(ctl, meta, save):
     average = prefixed("ema.", pt2.mlp_state(3, 4, 4, 2, seed=1))
     with deployed(ctl, meta, "w0", "--weights", save({**average, **STATE})) as net:

@@ -159,6 +159,32 @@ START_TEST(a_worker_lists_what_it_has)
 }
 END_TEST
 
+START_TEST(deploy_takes_only_settings_that_it_knows)
+{
+    cluster *workers = cluster_of_daemons();
+    tensord_error error;
+    struct {
+        tensord_deploy_settings known;
+        int64_t later;
+    } settings = {{.size = sizeof(size_t)}};
+    const char *names[] = {"w0", NULL};
+    tensord_value *result = NULL;
+#define DEPLOY(path, count) \
+    tensord_deploy(workers->client, path, names, count, &settings.known, NULL, &result, &error)
+    EXPECT_FAILURE(DEPLOY("none.pt2", 1), TENSORD_INVALID, "the settings' size is");
+    settings.known.size = sizeof settings;
+    EXPECT_FAILURE(DEPLOY("none.pt2", 1), TENSORD_NOT_FOUND, "none.pt2: cannot open");
+    EXPECT_FAILURE(DEPLOY(NULL, 1), TENSORD_INVALID, "the file's name is empty");
+    EXPECT_FAILURE(DEPLOY("none.pt2", 0), TENSORD_INVALID, "no worker was given");
+    EXPECT_FAILURE(DEPLOY("none.pt2", 2), TENSORD_INVALID, "a worker's name is empty");
+    settings.later = 1;
+    EXPECT_FAILURE(DEPLOY("none.pt2", 1), TENSORD_UNSUPPORTED, "needs a later library");
+#undef DEPLOY
+    ck_assert_ptr_null(result);
+    cluster_free(workers);
+}
+END_TEST
+
 START_TEST(the_example_runs_on_the_shared_library)
 {
     cluster *workers = cluster_of_daemons();
@@ -177,6 +203,7 @@ Suite *requests_suite(void)
     tcase_add_test(tests, from_makes_one_worker_call_another);
     tcase_add_test(tests, several_results_get_a_handle_each);
     tcase_add_test(tests, a_worker_lists_what_it_has);
+    tcase_add_test(tests, deploy_takes_only_settings_that_it_knows);
     tcase_add_test(tests, the_example_runs_on_the_shared_library);
     Suite *suite = suite_create("requests");
     suite_add_tcase(suite, tests);
