@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import torch.nn.functional as F  # noqa: N812
+import torch.nn.functional as F
 from torch import nn
 
 WIDTH, CLASSES = 8, 40
@@ -52,7 +52,7 @@ def masked_mean(_, logits, labels):
 ENDS = {
     "logits": lambda _, logits, labels: logits,
     "last_tokens": lambda _, z, labels: z[torch.arange(z.shape[0]), labels.argmax(1)].t(),
-    "entropy": entropy,
+    "entropy": lambda m, z, y: {"logits": z, "loss": entropy(m, z, y)},
     "weighted": lambda m, z, y: entropy(m, z, y, weight=m.weights, label_smoothing=0.1),
     "nll": lambda _, z, y: F.nll_loss(z.log_softmax(-1).transpose(1, 2), y).exp(),
     "masked_mean": masked_mean,
@@ -64,6 +64,21 @@ ENDS = {
     "flipped": lambda _, z, y: z.flip(0),
     "pairs": lambda _, z, y: z[:, 0] @ z[:, 1].t(),
 }
+
+
+class Remembering(nn.Module):
+    """Each layer reads a buffer, which the last one's result then replaces."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(4, 4) for _ in range(3))
+        self.register_buffer("running_output", torch.rand(4))
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = layer(x + self.running_output)
+        self.running_output.copy_(x.detach()[0])
+        return x
 
 
 class Waves(nn.Module):
@@ -103,6 +118,7 @@ def export(path, model, example, dynamic):
 
 def record(path, model, parts):
     result = torch.cat([model(*part) for part in parts]) if parts[1:] else model(*parts[0])
+    result = result["loss"] if isinstance(result, dict) else result
     seed = torch.randn(result.shape)
     result.backward(seed)
     arrays = {key: parameter.grad for key, parameter in model.named_parameters()}
@@ -126,6 +142,8 @@ def main(folder):
     export(folder / "normed.pt2", normed.train(), (torch.randn(3, 4),), 1)
     record(folder / "normed", normed, [(torch.randn(rows, 4),) for rows in (4, 3)])
     export(folder / "static.pt2", normed.eval(), (torch.randn(3, 4),), 0)
+    export(folder / "remembering.pt2", remembering := Remembering(), (torch.randn(3, 4),), 1)
+    record(folder / "remembering", remembering, [(torch.randn(5, 4),)])
     export(folder / "deep.pt2", Deep(), (torch.randn(2, 1024),), 1)
 
 

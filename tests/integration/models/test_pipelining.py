@@ -48,11 +48,11 @@ def check_step(ctl, recorded, folder):
         [
             "context new w0",
             "y = remote w0 net " + " ".join(f"@{folder}/{key}.npy" for key in given[:-1]),
+            *(["y = remote w0 getitem %y loss"] if recorded.stem == "entropy" else []),
             f"backward %y --grad @{folder}/seed.npy",
             f"fetch %y -o {folder}/result.npy",
             *(
-                f"{'fetch' if 'running' in key else 'grad'} {refs[key]}"
-                f" -o {folder}/{key}.npy"
+                f"{'fetch' if 'running' in key else 'grad'} {refs[key]} -o {folder}/{key}.npy"
                 for key in want.keys() - {"result"}
             ),
             "context close",
@@ -100,6 +100,11 @@ def test_cuts_can_be_given(ctl, deploy, exports, tmp_path):
     firsts = [worker["first_module"] for worker in placement["workers"]]
     assert firsts == ["embed", "layers.0.norm", "layers.0.out"]
     check_step(ctl, exports / "entropy.npz", tmp_path)
+
+
+def test_a_buffer_is_read_everywhere_before_its_update(ctl, deploy, exports, tmp_path):
+    deploy("remembering", "w0", "w1", "w2", "--recompute")
+    check_step(ctl, exports / "remembering.npz", tmp_path)
 
 
 def test_batch_norm_takes_each_parts_statistics(ctl, deploy, exports, tmp_path):
