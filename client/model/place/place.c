@@ -173,8 +173,9 @@ static td_status cut_batches(placing *job, td_error *err)
 static td_status choose_workers(placing *job, td_error *err)
 {
     size_t graphs = job->model->program->n_graphs, deciding = deciding_graph(job->model->program);
+    assert(graphs == 1 || graphs == 2);
     for (size_t i = 0; i < graphs; i++) {
-        size_t g = (deciding + i) % graphs;
+        size_t g = i ? !deciding : deciding;
         td_op_sequence *sequence = &job->sequences[g];
         td_op_sequence_init(sequence, job->model, &job->model->graphs[g]);
         td_find_repeated_modules(sequence);
