@@ -20,7 +20,7 @@ typedef enum td_term_kind {
 } td_term_kind;
 
 /* What an operand is made from. */
-typedef struct td_term {
+typedef struct td_import_term {
     td_term_kind kind;
     const char *key; /* as a keyword operand, or in a map */
     union {
@@ -28,7 +28,7 @@ typedef struct td_term {
         double real;
         const char *text;
         uint32_t value; /* also of a seed */
-        struct td_term *items;
+        struct td_import_term *items;
     };
     size_t count;
     struct td_variable *variable; /* from which it was read, if any */

@@ -39,6 +39,7 @@ static td_aten_call call_on(td_importer *im, const td_variable *view, td_term pa
             td_pool_copy(&im->pool, call.args[0].items, call.args[0].count * sizeof(td_term));
     td_term *argument = viewed_argument(&call.args[0], view->piece);
     parent.key = argument->key;
+    parent.variable = view->parent;
     *argument = parent;
     return call;
 }

@@ -30,7 +30,9 @@ def failures(request, tmp_path_factory):
     try:
         env = python_env(TENSORD_CLUSTER=cluster.file) | {"PATH": cluster.ctl.env["PATH"]}
         command = [TORCH_PYTHON, "-B", FOLDER / "main.py", *names]
-        done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=900, check=False)
+        done = subprocess.run(
+            command, env=env, capture_output=True, text=True, timeout=900, check=False
+        )
     finally:
         cluster.stop()
     assert done.returncode == 0, done.stderr
