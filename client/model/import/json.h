@@ -40,7 +40,7 @@ static inline bool td_json_is(const td_json_item *item, td_json_kind kind)
 
 static inline const td_json_item *td_json_first(const td_json_item *item)
 {
-    return td_json_is(item, TD_JSON_LIST) || td_json_is(item, TD_JSON_OBJECT) ? item->first : NULL;
+    return item && item->kind >= TD_JSON_LIST ? item->first : NULL;
 }
 
 static inline size_t td_json_count(const td_json_item *item)

@@ -120,8 +120,8 @@ def test_a_guard_that_takes_for_ever_is_refused(ctl, tmp_path):
 
 
 def test_guards_have_the_semantics_of_python(ctl, tmp_path):
-    guard = "1 < N <= 2 ** 3 and not (-N // 2 == -2 or max(N, 5, 1) % 7 == 0) "
-        "and math.floor(N / 4) != 2"
+    guard = "1 < N <= 2 ** 3 and not (-N // 2 == -2 or max(N, 5, 1) % 7 == 0)"
+    guard += " and math.floor(N / 4) != 2"
     file = changed(tmp_path, setting("guards_code", [guard.replace("N", "L['x'].size()[0]")]))
     with deployed(ctl, file, "w0"):
         for rows in range(1, 10):
