@@ -23,6 +23,7 @@ foreach name, sources : {
 endforeach
 
 executable('fuzz-archive', ['archive.c', fuzz_main], link_args: fuzz_link, dependencies: model_dep)
+executable('fuzz-program', ['program.c', fuzz_main], link_args: fuzz_link, dependencies: functions_dep)
 
 if not fuzz
   subdir_done()

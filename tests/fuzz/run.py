@@ -23,6 +23,7 @@ ROOT = Path(__file__).resolve().parents[2]
 sys.path.append(str(ROOT / "tests/integration/helpers"))
 
 import exports  # noqa: E402
+import programs  # noqa: E402
 import sessions  # noqa: E402
 
 
@@ -90,7 +91,7 @@ SEEDS = {
     "literal": [text.encode() for text in LITERALS],
 }
 WORKER_TARGETS = ["frames", "commands"]
-TARGETS = [*SEEDS, "archive", *WORKER_TARGETS]
+TARGETS = [*SEEDS, "archive", "program", *WORKER_TARGETS]
 
 
 def plant(name: str, corpus: Path) -> None:
@@ -99,8 +100,8 @@ def plant(name: str, corpus: Path) -> None:
     if name in WORKER_TARGETS:
         for title, seed in sessions.seeds(name).items():
             (corpus / f"seed-{title}").write_bytes(seed)
-    if name == "archive":
-        for title, seed in exports.seeds().items():
+    if name in ("archive", "program"):
+        for title, seed in (exports if name == "archive" else programs).seeds().items():
             (corpus / f"seed-{title}").write_bytes(seed)
     for index, seed in enumerate(SEEDS.get(name, [])):
         if name == "literal":

@@ -150,3 +150,21 @@ def network(width=6, depth=1, schedule=None, recompute=False, dropout=0.0):
     p.graph.joined.extend([total, y])
     p.graph.loss = total if schedule == "1f1b" else 0
     return p.returns(loss, y)
+
+
+def seeds():
+    """For the fuzzer of programs."""
+    p = Program(2)
+    total = p.weight("total", np.zeros(2, np.float32), 1, trainable=False)
+    x = p.input("x", "float32", 1)
+    p.parameter("more", {"n": (n := p.input("n", "int", parameter=False)), "fixed": [1.5, "a", None]})
+    p.stage(0)
+    size = p("$floordiv", p("$mul", p("$size", x, 0), n), p("$pow", n, 1))
+    p("$require", p("$le", size, 9), "too large: ", size, results=0)
+    positive = p("$item", p("gt", p("sum", x), 0))
+    halves = p("split", p("reshape", x, [size]), 1, results=2, condition=positive)
+    p.stage(1)
+    p.update(total, p("add", total, p("$choose", positive, p("cat", halves), x), no_grad=True))
+    made = {"builtins": p.returns({"size": size, "x": [x]}), "plain": network(2)}
+    made["pipelined"] = network(2, schedule="1f1b", recompute=True, dropout=0.5)
+    return {name: program.wire.SerializeToString() for name, program in made.items()}

@@ -3,14 +3,15 @@
 import subprocess
 
 import exports
+import programs
 import pytest
 import sessions
 from harness import BUILD, PATIENCE, Ctl
 
 
-@pytest.mark.parametrize("target", ["frames", "commands"])
+@pytest.mark.parametrize("target", ["frames", "commands", "program"])
 def test_a_target_passes_on_its_seeds(tmp_path, target):
-    seeds = sessions.seeds(target)
+    seeds = programs.seeds() if target == "program" else sessions.seeds(target)
     for name, seed in seeds.items():
         (tmp_path / name).write_bytes(seed)
     command = [BUILD / f"tests/fuzz/fuzz-{target}", *(tmp_path / name for name in seeds)]

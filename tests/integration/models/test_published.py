@@ -1,0 +1,76 @@
+"""Published models against PyTorch, and the examples that tune two. `-s` shows the differences."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from harness import BUILD, ROOT, Ctl
+from hosting import TORCH_PYTHON, needs_torch
+
+pytestmark = needs_torch
+
+EXAMPLES = ROOT / "examples/models"
+MODELS = [
+    "microsoft/resnet-50",
+    "distilbert/distilbert-base-uncased",
+    "google-t5/t5-small",
+    "openai/whisper-tiny",
+]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Exports are too large to be kept, as pytest's folders are."""
+    yield tmp_path
+    shutil.rmtree(tmp_path)
+
+
+def run(*command, **options):
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, check=False, **options)
+
+
+def export(*words):
+    done = run(TORCH_PYTHON, *words)
+    if done.returncode and re.search(r"^(OSError|ModuleNotFoundError): ", done.stderr, re.M):
+        pytest.skip(f"the model cannot be had: {done.stderr.splitlines()[-1]}")
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_published_model_agrees_on_three_workers(ctl, folder, name):
+    export(Path(__file__).parents[1] / "helpers/published_models.py", name, folder)
+    ctl("deploy", folder / "net.pt2", "w0", "w1", "w2")
+    inputs = " ".join(f"{file.stem}=@{file}" for file in folder.glob("*.npy"))
+    ctl("call", "w0", "net", *inputs.split(), "-o", folder / "ours.npz")
+    ours, theirs = np.load(folder / "ours.npz"), np.load(folder / "outputs.npz")
+    assert list(ours) == list(theirs)
+    for key in theirs:
+        print(f"{name}: {key} differs by", np.abs(ours[key] - theirs[key]).max())
+        np.testing.assert_allclose(ours[key], theirs[key], rtol=0, atol=1e-3)
+
+    if "loss" in theirs:
+        step = ["context new w0", f"y = remote w0 net {inputs}", "loss = remote w0 getitem %y loss"]
+        step += ["backward %loss", f"step adamw {ctl('call', 'w0', 'net.parameters')} lr=5e-5"]
+        losses = np.array(ctl.batch([*step, "fetch %loss", "context close"] * 10), float)
+        wanted = np.loadtxt(folder / "losses.txt")
+        print(f"{name}: losses from {wanted[0]} to {wanted[-1]} differ by", abs(losses - wanted).max())
+        np.testing.assert_allclose(losses, wanted, rtol=0, atol=1e-3)
+    ctl("call", "w0", "net.remove")
+
+
+@pytest.mark.parametrize(
+    ("model", "arguments"), [("resnet", []), ("bert", [ROOT / "LICENSE", ROOT / "dev"])]
+)
+def test_an_example_learns(folder, model, arguments):
+    if model == "resnet" and not Path("/usr/share/datasets/fashion-mnist").is_dir():
+        pytest.skip("the package dataset-fashion-mnist is not installed")
+    export(EXAMPLES / f"export_{model}.py", folder, *arguments)
+    env = Ctl(TENSORD_BUILD=BUILD, STEPS=12, TESTED=32).env
+    done = run(EXAMPLES / f"{model}.sh", folder, env=env)
+    assert done.returncode == 0, done.stderr
+    losses = [float(loss) for loss in re.findall(r"loss ([\d.]+)", done.stdout)]
+    assert len(losses) == 12 and sum(losses[-3:]) < 0.85 * sum(losses[:3])
+    assert (folder / "tuned.safetensors").stat().st_size > 90e6
