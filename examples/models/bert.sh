@@ -6,7 +6,7 @@
 #     bert.sh FOLDER
 set -euo pipefail
 folder=${1:?give the folder that export_bert.py wrote}
-steps=${STEPS:-30} batch=16
+steps=${STEPS:-30} rate=${LR:-0.00005} batch=16
 PATH=${TENSORD_BUILD:-$(dirname "$0")/../../build}/client:$PATH
 unset TENSORD_CONTEXT
 
@@ -29,7 +29,7 @@ for ((step = 0; step < steps; step++)); do
         outputs = remote w0 net input_ids=%ids attention_mask=%mask labels=%y
         loss = remote w0 getitem %outputs loss
         backward %loss
-        step adamw $parameters lr=0.00005
+        step adamw $parameters lr=$rate
         fetch %loss
         context close"
 done | tensorctl batch | LC_ALL=C awk '{ printf "step %d: loss %.4f\n", NR, $1; fflush() }'

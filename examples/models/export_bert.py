@@ -49,7 +49,9 @@ def main() -> None:
     example = {key: rows[:2].clone() for key, rows in data.items()}
     sizes = {key: [torch.export.Dim.AUTO] * rows.dim() for key, rows in example.items()}
     for mode in ("eval", "train"):
-        exported = torch.export.export(model.train(mode == "train"), (), example, dynamic_shapes=sizes)
+        exported = torch.export.export(
+            model.train(mode == "train"), (), example, dynamic_shapes=sizes
+        )
         torch.export.save(exported, options.folder / f"{mode}.pt2")
 
 

@@ -6,7 +6,7 @@
 set -euo pipefail
 folder=${1:?give the folder that export_resnet.py wrote}
 data=${FASHION_MNIST:-/usr/share/datasets/fashion-mnist}
-steps=${STEPS:-100} batch=32 tested=${TESTED:-512}
+steps=${STEPS:-100} rate=${LR:-0.001} batch=32 tested=512
 PATH=${TENSORD_BUILD:-$(dirname "$0")/../../build}/client:$PATH
 unset TENSORD_CONTEXT
 
@@ -30,7 +30,7 @@ for ((step = 0; step < steps; step++)); do
         logits = remote w0 net %x
         loss = remote w0 cross_entropy %logits %y
         backward %loss
-        step adamw $parameters lr=0.001
+        step adamw $parameters lr=$rate
         fetch %loss
         context close"
 done | tensorctl batch | LC_ALL=C awk '{ printf "step %d: loss %.4f\n", NR, $1; fflush() }'

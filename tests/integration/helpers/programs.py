@@ -157,7 +157,9 @@ def seeds():
     p = Program(2)
     total = p.weight("total", np.zeros(2, np.float32), 1, trainable=False)
     x = p.input("x", "float32", 1)
-    p.parameter("more", {"n": (n := p.input("n", "int", parameter=False)), "fixed": [1.5, "a", None]})
+    p.parameter(
+        "more", {"n": (n := p.input("n", "int", parameter=False)), "fixed": [1.5, "a", None]}
+    )
     p.stage(0)
     size = p("$floordiv", p("$mul", p("$size", x, 0), n), p("$pow", n, 1))
     p("$require", p("$le", size, 9), "too large: ", size, results=0)

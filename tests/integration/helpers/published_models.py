@@ -37,7 +37,9 @@ MODELS = {
     "google-t5/t5-small": (
         "AutoModelForSeq2SeqLM",
         {"use_cache": False},
-        lambda batch, length: text(batch, length) | {"decoder_input_ids": tokens(batch, length - 2)},
+        lambda batch, length: (
+            text(batch, length) | {"decoder_input_ids": tokens(batch, length - 2)}
+        ),
     ),
     "openai/whisper-tiny": (
         "AutoModelForSpeechSeq2Seq",

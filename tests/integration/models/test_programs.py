@@ -333,7 +333,7 @@ def test_the_graph_has_module_paths(ctl, deploy, tmp_path):
         assert any(name in line and "w1:" in line and "module=layers.2" in line for line in lines)
 
 
-def test_getitem_picks_from_a_map_or_a_list_with_its_gradient(ctl, deploy):
+def test_getitem_picks_from_a_map_or_a_list_with_its_gradient(ctl, deploy, tmp_path):
     p = Program(1)
     x = p.input("x", "float32", 1)
     p.stage(0)
@@ -342,7 +342,10 @@ def test_getitem_picks_from_a_map_or_a_list_with_its_gradient(ctl, deploy):
     picks = ["loss = remote w1 getitem %y loss", "pair = remote w0 getitem %y 1"]
     picks += ["backward %loss", "grad %x", "call w0 getitem %pair -1", "context close"]
     assert list(map(json.loads, ctl.batch(lines + picks))) == [[6], [-3]]
-    outputs = ctl("remote", "w0", "net", "[1]", "--name", "outputs")
+    outputs = ctl("remote", "w0", "net", "[2]", "--name", "outputs")
+    ctl("fetch", outputs, "-o", tmp_path / "outputs.npz")
+    written = {key: array.tolist() for key, array in np.load(tmp_path / "outputs.npz").items()}
+    assert written == {"loss": 4, "pair.0": [2], "pair.1": [-2]}
     assert "no key 'los'; it has loss, pair" in ctl.fails(
         3, "call", "w0", "getitem", outputs, "los"
     )

@@ -29,7 +29,9 @@ def folder(tmp_path):
 
 
 def run(*command, **options):
-    return subprocess.run(command, capture_output=True, text=True, timeout=600, check=False, **options)
+    return subprocess.run(
+        command, capture_output=True, text=True, timeout=600, check=False, **options
+    )
 
 
 def export(*words):
@@ -56,21 +58,37 @@ def test_a_published_model_agrees_on_three_workers(ctl, folder, name):
         step += ["backward %loss", f"step adamw {ctl('call', 'w0', 'net.parameters')} lr=5e-5"]
         losses = np.array(ctl.batch([*step, "fetch %loss", "context close"] * 10), float)
         wanted = np.loadtxt(folder / "losses.txt")
-        print(f"{name}: losses from {wanted[0]} to {wanted[-1]} differ by", abs(losses - wanted).max())
+        print(
+            f"{name}: losses from {wanted[0]} to {wanted[-1]} differ by", abs(losses - wanted).max()
+        )
         np.testing.assert_allclose(losses, wanted, rtol=0, atol=1e-3)
     ctl("call", "w0", "net.remove")
 
 
+# Small models of the same classes, since most of the time would go into exporting the published ones.
+SMALL = """
+import sys, torch, transformers as t
+torch.manual_seed(0)
+if sys.argv[1] == "resnet":
+    model = t.ResNetModel(t.ResNetConfig(embedding_size=16, hidden_sizes=[32, 64], depths=[1, 1]))
+else:
+    model = t.DistilBertModel(t.DistilBertConfig(dim=64, n_layers=2, n_heads=2, hidden_dim=64))
+    t.AutoTokenizer.from_pretrained("distilbert/distilbert-base-uncased").save_pretrained(sys.argv[2])
+model.save_pretrained(sys.argv[2])
+"""
+
+
 @pytest.mark.parametrize(
-    ("model", "arguments"), [("resnet", []), ("bert", [ROOT / "LICENSE", ROOT / "dev"])]
+    ("model", "arguments"), [("resnet", ["--size=28"]), ("bert", [ROOT / "LICENSE", ROOT / "dev"])]
 )
 def test_an_example_learns(folder, model, arguments):
     if model == "resnet" and not Path("/usr/share/datasets/fashion-mnist").is_dir():
         pytest.skip("the package dataset-fashion-mnist is not installed")
-    export(EXAMPLES / f"export_{model}.py", folder, *arguments)
-    env = Ctl(TENSORD_BUILD=BUILD, STEPS=12, TESTED=32).env
+    export("-c", SMALL, model, folder / "small")
+    export(EXAMPLES / f"export_{model}.py", folder, *arguments, "--model", folder / "small")
+    env = Ctl(TENSORD_BUILD=BUILD, STEPS=40, LR=0.002).env
     done = run(EXAMPLES / f"{model}.sh", folder, env=env)
     assert done.returncode == 0, done.stderr
     losses = [float(loss) for loss in re.findall(r"loss ([\d.]+)", done.stdout)]
-    assert len(losses) == 12 and sum(losses[-3:]) < 0.85 * sum(losses[:3])
-    assert (folder / "tuned.safetensors").stat().st_size > 90e6
+    assert len(losses) == 40 and sum(losses[-5:]) < 0.85 * sum(losses[:5])
+    assert b"classifier" in (folder / "tuned.safetensors").read_bytes()

@@ -43,7 +43,7 @@ template <class U, class T> __device__ inline U narrow(T x)
         return x != 0;
     else if constexpr (is_whole<T> || !is_whole<U>)
         return (U)x;
-    else if constexpr (sizeof(U) == 4)
+    else if constexpr (std::is_same<U, int32_t>::value)
         return x >= (T)-0x1p31 && x < (T)0x1p31 ? (int32_t)x : INT32_MIN;
     else
         return (U)(x >= (T)-0x1p63 && x < (T)0x1p63 ? (int64_t)x : INT64_MIN);
