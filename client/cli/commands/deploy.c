@@ -9,7 +9,7 @@
 #include "common/memory.h"
 
 enum {
-    MOST_MICRO_BATCHES = 1024
+    MOST_MICRO_BATCHES = 256
 };
 
 static const td_grid_column placement_columns[] = {

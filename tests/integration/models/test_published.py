@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pages
 import pytest
 from harness import BUILD, ROOT, Ctl
 from hosting import TORCH_PYTHON, needs_torch
@@ -92,3 +93,18 @@ def test_an_example_learns(folder, model, arguments):
     losses = [float(loss) for loss in re.findall(r"loss ([\d.]+)", done.stdout)]
     assert len(losses) == 40 and sum(losses[-5:]) < 0.85 * sum(losses[:5])
     assert b"classifier" in (folder / "tuned.safetensors").read_bytes()
+
+
+def test_the_readme_and_the_page_do_what_they_say(tmp_path):
+    def blocks(page, language):
+        return "".join(re.findall(rf"^```{language}\n(.*?)^```", pages.read(page), re.M | re.S))
+
+    script = blocks("docs/models.md", "python") + blocks("README.md", "python")
+    subprocess.run([TORCH_PYTHON, "-c", script], cwd=tmp_path, timeout=600, check=True)
+    (temporary := tmp_path / "tmp").mkdir()
+    try:
+        assert pages.run(blocks("docs/models.md", "sh"), tmp_path, Ctl(TMPDIR=temporary)) == 2
+        assert Ctl(TMPDIR=temporary).shell(blocks("README.md", "bash"), cwd=tmp_path).count("[") > 64
+    finally:
+        for cluster in temporary.iterdir():
+            Ctl().run("down", "--dir", cluster)
