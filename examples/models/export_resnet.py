@@ -8,7 +8,7 @@ from torch import nn
 from transformers import AutoModelForImageClassification
 
 
-class Classifier(nn.Module):
+class Classifier(nn.Module):  # type: ignore[misc, unused-ignore]
     """Takes Fashion-MNIST's images as its files have them: uint8, of shape [batch, 28, 28]."""
 
     def __init__(self, name: str, size: int) -> None:

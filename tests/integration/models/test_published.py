@@ -52,7 +52,9 @@ def test_a_published_model_agrees_on_three_workers(ctl, folder, name):
     assert list(ours) == list(theirs)
     for key in theirs:
         print(f"{name}: {key} differs by", np.abs(ours[key] - theirs[key]).max())
-        np.testing.assert_allclose(ours[key], theirs[key], rtol=0, atol=1e-3)
+        # Whisper's hidden state reaches 20, and PyTorch's own is 6e-4 from that in float64.
+        limit = 2e-4 * np.abs(theirs[key]).max() if "hidden_state" in key else 1e-3
+        np.testing.assert_allclose(ours[key], theirs[key], rtol=0, atol=limit)
 
     if "loss" in theirs:
         step = ["context new w0", f"y = remote w0 net {inputs}", "loss = remote w0 getitem %y loss"]
@@ -74,7 +76,8 @@ if sys.argv[1] == "resnet":
     model = t.ResNetModel(t.ResNetConfig(embedding_size=16, hidden_sizes=[32, 64], depths=[1, 1]))
 else:
     model = t.DistilBertModel(t.DistilBertConfig(dim=64, n_layers=2, n_heads=2, hidden_dim=64))
-    t.AutoTokenizer.from_pretrained("distilbert/distilbert-base-uncased").save_pretrained(sys.argv[2])
+    tokenizer = t.AutoTokenizer.from_pretrained("distilbert/distilbert-base-uncased")
+    tokenizer.save_pretrained(sys.argv[2])
 model.save_pretrained(sys.argv[2])
 """
 
@@ -104,7 +107,9 @@ def test_the_readme_and_the_page_do_what_they_say(tmp_path):
     (temporary := tmp_path / "tmp").mkdir()
     try:
         assert pages.run(blocks("docs/models.md", "sh"), tmp_path, Ctl(TMPDIR=temporary)) == 2
-        assert Ctl(TMPDIR=temporary).shell(blocks("README.md", "bash"), cwd=tmp_path).count("[") > 64
+        assert (
+            Ctl(TMPDIR=temporary).shell(blocks("README.md", "bash"), cwd=tmp_path).count("[") > 64
+        )
     finally:
         for cluster in temporary.iterdir():
             Ctl().run("down", "--dir", cluster)
