@@ -1,4 +1,6 @@
 /* Matrix products, which all come down to one primitive. */
+#include <inttypes.h>
+
 #include "daemon/ops/layers/kernels.h"
 #include "daemon/ops/layers/layers.h"
 
@@ -200,6 +202,51 @@ static td_tensor *linear(td_scope *s, td_application *app)
     return td_add(s, product, bias);
 }
 
+/* The rows in each group, and then those after the last. NULL if the scope has failed. */
+static int64_t *group_sizes(td_scope *s, td_tensor *ends, int64_t rows)
+{
+    ends = td_contiguous(s, td_move(s, ends, TD_INT64, TD_HOST));
+    int64_t *sizes = td_scratch(s, ends->count + 1, sizeof *sizes), start = 0;
+    for (int64_t i = 0; sizes && i <= ends->count; start += sizes[i++]) {
+        int64_t end = i < ends->count ? ((const int64_t *)ends->data)[i] : rows;
+        if (!TD_CHECK(s, start <= end && end <= rows,
+                      "offs must ascend from 0 to at most %" PRId64 ", but has %" PRId64
+                      " after %" PRId64,
+                      rows, end, start))
+            return NULL;
+        sizes[i] = end - start;
+    }
+    return sizes;
+}
+
+static td_tensor *grouped_mm(td_scope *s, td_application *app)
+{
+    td_tensor *a = app->args[0].tensor, *b = app->args[1].tensor, *ends = app->args[2].tensor;
+    check_ranks(s, app->args, 2, 3);
+    TD_REQUIRE(s, a->shape[1] == b->shape[1], MISMATCH, TD_SHAPE(a), TD_SHAPE(b));
+    TD_REQUIRE(s,
+               (ends->dtype == TD_INT32 || ends->dtype == TD_INT64) && ends->rank == 1 &&
+                   ends->count == b->shape[0],
+               "offs is %s %s, but must have an int32 or int64 for each of %" PRId64 " matrices",
+               td_dtype_name(ends->dtype), TD_SHAPE(ends), b->shape[0]);
+    td_check_same_dtype(s, a, b);
+    td_results matrices = td_do_all(s, "unbind", b);
+    int64_t *sizes = group_sizes(s, ends, a->shape[0]);
+    if (!sizes)
+        return &s->placeholder;
+    size_t count = matrices.count;
+    td_results groups = td_do_all(s, "split_with_sizes", a, td_ints(count + 1, sizes), 0);
+    td_tensor **products = td_scope_allocate(s, count + 1, sizeof(td_tensor *));
+    size_t used = 0;
+    /* The first is never left out, so that both operands get a gradient. */
+    for (size_t i = 0; i < count && !td_failed(s); i++)
+        if (sizes[i] || i == 0)
+            products[used++] = td_product(s, groups.at[i], matrices.at[i], NULL, false);
+    int64_t rest[] = {sizes[count], b->shape[2]};
+    products[used++] = td_filled(s, td_int(0), a->dtype, 2, rest, app->device);
+    return td_do(s, "cat", td_tensors(used, products));
+}
+
 static const td_op ops[] = {
     {.name = "matrix_product",
      .schema = "(Tensor left, Tensor right, Tensor? bias, bool transposed) -> Tensor",
@@ -228,6 +275,14 @@ static const td_op ops[] = {
      .compose = bmm,
      .work = product_work,
      .samples = "f[2,2,3] f[2,3,4]; f[0,2,3] f[0,3,1]"},
+    {.name = "grouped_mm",
+     .schema = "(Tensor mat_a, Tensor mat_b, *, LongTensor offs) -> Tensor",
+     .summary =
+         "Multiplies each group of a matrix's rows by its own matrix of a batch. Group i ends "
+         "before row offs[i], and rows after the last give zeros.",
+     .compose = grouped_mm,
+     .samples =
+         "f[5,3] f[3,3,2] offs=[2,2,5]; f[3,2] f[2,2,3] offs=[0,2]; f[0,2] f[1,2,2] offs=[0]"},
     {.name = "mv",
      .schema = "(Tensor input, Tensor vec) -> Tensor",
      .summary = "The product of a matrix and a vector.",

@@ -57,6 +57,7 @@ static const char *const long_calls[] = {
     "linear" SQUARE("float64", "12000") SQUARE("float64", "12000"),
     "matrix_product" SQUARE("int64", "8192") SQUARE("int64", "8192") " null false",
     "bmm int64:[2,6000,6000]{?} int64:[2,6000,6000]{?}",
+    "grouped_mm" SQUARE("int64", "8192") " int64:[1,8192,8192]{?} offs=[8192]",
     "matmul int64:[64,1,64,16384]{?} int64:[128,16384,64]{?}",
     "einsum i->" ENDLESS,
     "einsum ij,jk->ik" SQUARE("int64", "8192") SQUARE("int64", "8192"),

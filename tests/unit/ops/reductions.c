@@ -89,6 +89,11 @@ END_TEST
 START_TEST(contractions)
 {
     expect_results("baddbmm [nan] [[[1.0,2]]] [[[3.0],[4]]] beta=0 alpha=2", "float32:[[[22]]]");
+    expect_results("grouped_mm [[1],[2],[3],[4]] [[[10]],[[20]],[[30]]] offs=[1,1,3]",
+                   "int64:[[10],[60],[90],[0]]");
+    expect_error("grouped_mm [[1],[2]] [[[1]],[[1]]] offs=[2,1]", TD_INVALID, "has 1 after 2");
+    expect_error("grouped_mm [[1],[2]] [[[1]]] offs=[3]", TD_INVALID, "at most 2, but has 3");
+    expect_error("grouped_mm [[1],[2]] [[[1]]] offs=[1,2]", TD_INVALID, "for each of 1 matrices");
     expect_results("baddbmm [1] [[[2]]] [[[3]]] beta=2.5", "int64:[[[8]]]");
     expect_results("tensordot [[1,2],[3,4]] [[1,0],[10,0]] [[0,1],[1,0]]", "int64:21");
     expect_results("tensordot [[1,2],[3,4]] [1,10] 1", "int64:[21,43]");
