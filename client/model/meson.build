@@ -3,6 +3,7 @@ model_sources = files(
   'archive/members.c',
   'archive/table.c',
   'import/casts.c',
+  'import/complex.c',
   'import/constraints.c',
   'import/evaluate.c',
   'import/guards.c',

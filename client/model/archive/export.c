@@ -87,16 +87,32 @@ static td_status sizes_field(td_scanner object, const char *key, size_list *list
 
 /* ---- The tables of weights and constants */
 
-static td_status read_dtype(td_scanner meta, td_dtype *dtype, td_error *err)
+/* A complex dtype gives that of its parts. */
+static td_status read_dtype(td_scanner meta, td_dtype *dtype, bool *is_complex, td_error *err)
 {
     int64_t number = 0;
     TD_TRY(number_field(meta, "dtype", &number, err));
     const char *name = (uint64_t)number < TD_COUNT(dtype_names) ? dtype_names[number] : NULL;
     if (!name)
         return td_fail(err, TD_UNSUPPORTED, "dtype number %" PRId64 " is unknown", number);
-    *dtype = td_dtype_find(name);
+    *is_complex = strcmp(name, "complex64") == 0 || strcmp(name, "complex128") == 0;
+    *dtype = td_dtype_find(*is_complex ? dtype_names[number - 3] : name);
     if (*dtype == TD_NO_DTYPE)
         return td_fail(err, TD_UNSUPPORTED, "there is no dtype %s here", name);
+    return TD_OK;
+}
+
+/* Gives a complex tensor a last dimension for its two parts. */
+static td_status add_parts(td_export_tensor *tensor, td_error *err)
+{
+    td_array_info *info = &tensor->info;
+    bool overflows = __builtin_mul_overflow(tensor->offset, 2, &tensor->offset);
+    for (size_t i = 0; i < info->rank; i++)
+        overflows |= __builtin_mul_overflow(tensor->strides[i], 2, &tensor->strides[i]);
+    if (overflows || info->rank == TD_MAX_RANK)
+        return td_fail(err, TD_LIMIT, "it is complex, and too large or of too many dimensions");
+    tensor->strides[info->rank] = 1;
+    info->shape[info->rank++] = 2;
     return TD_OK;
 }
 
@@ -105,11 +121,12 @@ static td_status read_layout(td_scanner meta, td_export_tensor *tensor, td_error
     td_array_info *info = &tensor->info;
     size_list sizes = {info->shape}, strides = {tensor->strides};
     int64_t layout = 0;
+    bool is_complex = false;
     td_scanner offset;
     TD_TRY(number_field(meta, "layout", &layout, err));
     if (layout != STRIDED_LAYOUT)
         return td_fail(err, TD_UNSUPPORTED, "it is sparse or has another special layout");
-    TD_TRY(read_dtype(meta, &info->dtype, err));
+    TD_TRY(read_dtype(meta, &info->dtype, &is_complex, err));
     TD_TRY(sizes_field(meta, "sizes", &sizes, err));
     TD_TRY(sizes_field(meta, "strides", &strides, err));
     TD_TRY(field(meta, "storage_offset", &offset, err));
@@ -118,6 +135,8 @@ static td_status read_layout(td_scanner meta, td_export_tensor *tensor, td_error
         return td_fail(err, TD_INVALID, "it has %zu sizes, but %zu strides", sizes.count,
                        strides.count);
     info->rank = sizes.count;
+    if (is_complex)
+        TD_TRY(add_parts(tensor, err));
     return td_shape_bytes(info->dtype, info->rank, info->shape, &info->bytes, err);
 }
 

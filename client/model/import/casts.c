@@ -58,8 +58,8 @@ static bool is_listed(const td_importer *im, const td_aten_call *call)
 
 void td_cast_arguments(td_importer *im, td_aten_call *call)
 {
-    if (call->kind != TD_ATEN_PLAIN || call->in_place || call->sets_dtype ||
-        !td_dtype_is_floating(call->result_dtype))
+    if (call->kind != TD_ATEN_PLAIN || call->in_place || call->has_out || call->sets_dtype ||
+        call->complex || !td_dtype_is_floating(call->result_dtype))
         return;
     if (!(dtypes_among(im, call->args, call->count) & 1U << call->result_dtype) ||
         is_listed(im, call))
@@ -71,8 +71,9 @@ td_term td_cast_result(td_importer *im, const td_aten_call *call, td_term result
     if (result.kind != TD_TERM_VALUE || call->result_dtype == TD_NO_DTYPE || call->sets_dtype)
         return result;
     unsigned dtypes = dtypes_among(im, call->args, call->count);
-    bool differs = call->in_place ? dtypes != 1U << call->result_dtype || call->kind == TD_ATEN_TEST
-                                  : !has_floats(dtypes) && call->result_dtype != TD_FLOAT32 &&
-                                        td_dtype_is_floating(call->result_dtype);
+    bool differs = call->in_place || call->has_out
+                       ? dtypes != 1U << call->result_dtype || call->kind == TD_ATEN_TEST
+                       : !has_floats(dtypes) && call->result_dtype != TD_FLOAT32 &&
+                             td_dtype_is_floating(call->result_dtype);
     return differs ? td_emit_cast(im, result, call->result_dtype) : result;
 }

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "client/model/import/complex.h"
 #include "client/model/import/numbers.h"
 #include "client/model/import/sizes.h"
 #include "client/model/import/variables.h"
@@ -211,6 +212,7 @@ static const struct row_helper {
 } helpers[] = {
     {"cast", 2, cast},
     {"dtype_of", 1, dtype_of},
+    {"fourier", 4, td_complex_fourier},
     {"inverse_order", 1, inverse_order},
     {"item", 1, NULL},
     {"len", 1, length},

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "client/model/import/casts.h"
+#include "client/model/import/complex.h"
 #include "client/model/import/sizes.h"
 #include "common/memory.h"
 
@@ -100,15 +101,34 @@ static void expect_results(td_graph_names *names, td_aten_call *call,
     }
 }
 
+/* Takes `out` from the arguments. PyTorch would resize one of other sizes than the result's. */
+static td_variable *take_out(td_importer *im, const td_aten_call *call, td_term args)
+{
+    for (td_term *arg = args.items; arg < args.items + args.count; arg++) {
+        if (!arg->key || strcmp(arg->key, "out") != 0 || !arg->variable)
+            continue;
+        td_exported_layout had = td_exported_layout_of(im, arg->variable->meta);
+        td_exported_layout gets = td_exported_layout_of(im, call->result_meta);
+        if (had.rank != gets.rank || memcmp(had.sizes, gets.sizes, sizeof(had.sizes)) != 0)
+            td_import_refuse(im, "an out of other sizes than the result");
+        arg->key = "";
+        return arg->variable;
+    }
+    return NULL;
+}
+
 void td_import_operator(td_graph_names *names, const td_json_item *node,
                         const td_graph_argument *outputs, size_t count)
 {
     td_importer *im = names->im;
     td_aten_call call;
     td_term results = TD_NO_TERM;
+    td_variable *out = NULL;
     if (td_aten_find(im, td_json_text(node, "target"), &call)) {
         td_term args = read_arguments(names, node);
         expect_results(names, &call, outputs, count);
+        td_complex_prepare(im, &call, args);
+        out = call.has_out ? take_out(im, &call, args) : NULL;
         td_aten_bind(im, &call, args.items, args.count);
         td_cast_arguments(im, &call);
         results = td_cast_result(im, &call, td_aten_expand(im, &call));
@@ -116,12 +136,13 @@ void td_import_operator(td_graph_names *names, const td_json_item *node,
     } else {
         td_import_refuse(im, "%s", "");
     }
-    td_variable *self = call.args[0].variable;
-    if (call.in_place && (!self || count != 1 || results.kind != TD_TERM_VALUE))
+    bool writes = call.in_place || call.has_out;
+    td_variable *self = call.has_out ? out : call.args[0].variable;
+    if (writes && (!self || count != 1 || results.kind != TD_TERM_VALUE))
         td_import_refuse(im, "a write to what is not one tensor");
     if (td_import_stopped(im)) {
         define_stand_in(names, node, outputs, count);
-    } else if (call.in_place && self) {
+    } else if (writes && self) {
         if (results.variable != self)
             td_variable_write(im, self, results);
         td_graph_alias(names, outputs[0].name, self);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "client/model/import/complex.h"
 #include "client/model/import/helpers.h"
 #include "client/model/import/numbers.h"
 #include "common/memory.h"
@@ -54,6 +55,18 @@ static bool ends_with(const char *text, size_t length, const char *end)
     return length > strlen(end) && strncmp(text + length - strlen(end), end, strlen(end)) == 0;
 }
 
+/* The row for an overload that only adds `out`. Binding refuses one that differs in more. */
+static const td_aten_row *row_without_out(td_importer *im, const char *op, const char *overload)
+{
+    size_t length = strlen(overload);
+    if (ends_with(overload, length, "_out"))
+        return td_name_find(&im->rows, td_import_text(im, "%s%.*s", op, (int)length - 4, overload));
+    if (strcmp(overload, ".out") != 0)
+        return NULL;
+    const td_aten_row *row = td_name_find(&im->rows, td_import_text(im, "%s.Tensor", op));
+    return row ? row : td_name_find(&im->rows, td_import_text(im, "%s.default", op));
+}
+
 bool td_aten_find(td_importer *im, const char *target, td_aten_call *call)
 {
     bool is_aten = strncmp(target, ATEN, strlen(ATEN)) == 0;
@@ -71,6 +84,8 @@ bool td_aten_find(td_importer *im, const char *target, td_aten_call *call)
         call->op = td_import_text(im, "%.*s", (int)stem - (copies ? 5 : call->in_place), name);
     if (!call->row && is_aten)
         call->row = td_name_find(&im->rows, td_import_text(im, "%s%s", call->op, overload));
+    if (!call->row && is_aten && (call->row = row_without_out(im, call->op, overload)))
+        call->has_out = true;
     if (!call->row || (copies && call->row->kind < TD_ATEN_VIEW))
         return false;
     call->kind = copies ? TD_ATEN_PLAIN : call->row->kind;
@@ -194,6 +209,8 @@ static td_term expand(td_importer *im, td_aten_call *call, const char *body, siz
 
 td_term td_aten_expand(td_importer *im, td_aten_call *call)
 {
+    if (call->complex)
+        return td_complex_expand(im, call);
     return expand(im, call, call->row->body, call->result_count, TD_NO_TERM);
 }
 

@@ -18,6 +18,13 @@ typedef struct td_aten_row {
     const char *inverse; /* of a view, if it has one */
 } td_aten_row;
 
+/* How a row for real numbers serves for complex ones. */
+typedef enum td_aten_complex {
+    TD_ATEN_REAL,
+    TD_ATEN_LINEAR,  /* once for each part */
+    TD_ATEN_PRODUCT, /* once for each pair of its two operands' parts */
+} td_aten_complex;
+
 enum {
     TD_MAX_ATEN_PARAMETERS = 12,
     TD_MAX_ATEN_WRITES = 2,
@@ -30,6 +37,8 @@ typedef struct td_aten_call {
     const char
         *op; /* ATen's name without an overload, or the marks of an in-place or copying form */
     bool in_place;
+    bool has_out; /* the result is written to the argument `out` */
+    td_aten_complex complex;
     /* The row's parameters in its order, each with its name as the key. */
     td_term args[TD_MAX_ATEN_PARAMETERS];
     size_t count, positional;

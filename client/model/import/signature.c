@@ -65,6 +65,8 @@ static td_term define_input(export_reader *r, const char *name)
     const td_json_item *meta = td_graph_meta(&r->names, name, &is_tensor);
     if (!meta)
         td_import_fail(im, TD_INVALID, "nothing describes the input %s", name);
+    if (td_exported_is_complex(meta))
+        td_import_refuse(im, "complex numbers");
     td_constraints_number_symbols(im, meta);
     td_term term = td_import_new_value(im);
     im->has_gradient[term.value] = true;
@@ -192,6 +194,8 @@ static td_term read_outputs(export_reader *r, td_variable **outputs, size_t coun
         const td_json_item *kind = td_json_case(spec);
         const char *type = kind ? kind->key : "unknown";
         td_variable **weight = weight_of(r, kind);
+        if (!weight && td_exported_is_complex(outputs[i]->meta))
+            td_import_refuse(im, "complex numbers");
         if (td_word_is_among(type, "user_output loss_output"))
             leaves.items[given++] = final_term(r, outputs[i]);
         else if (weight && td_word_is_among(type, "buffer_mutation parameter_mutation"))

@@ -11,6 +11,8 @@
 enum {
     MADE_UP_SIZE = 2,
     STRIDED_LAYOUT = 7,
+    COMPLEX64 = 10,
+    COMPLEX128 = 11,
 };
 
 td_size_symbol *td_size_symbol_named(td_importer *im, const char *name)
@@ -97,13 +99,20 @@ static td_model_size model_size(td_importer *im, const td_json_item *size)
     return made;
 }
 
+bool td_exported_is_complex(const td_json_item *meta)
+{
+    const td_json_item *dtype = td_json_member(meta, "dtype");
+    return td_json_is(dtype, TD_JSON_INT) &&
+           (dtype->integer == COMPLEX64 || dtype->integer == COMPLEX128);
+}
+
 td_dtype td_exported_dtype(td_importer *im, const td_json_item *number)
 {
     static const char *const names[] = {
-        [1] = "uint8",     [2] = "int8",       [3] = "int16",          [4] = "int32",
-        [5] = "int64",     [6] = "float16",    [7] = "float32",        [8] = "float64",
-        [9] = "complex32", [10] = "complex64", [11] = "complex128",    [12] = "bool",
-        [13] = "bfloat16", [28] = "uint16",    [29] = "float8_e4m3fn", [30] = "float8_e5m2",
+        [1] = "uint8",     [2] = "int8",     [3] = "int16",          [4] = "int32",
+        [5] = "int64",     [6] = "float16",  [7] = "float32",        [8] = "float64",
+        [9] = "complex32", [10] = "float32", [11] = "float64",       [12] = "bool",
+        [13] = "bfloat16", [28] = "uint16",  [29] = "float8_e4m3fn", [30] = "float8_e5m2",
     };
     if (!td_json_is(number, TD_JSON_INT)) {
         td_import_fail(im, TD_INVALID, "a dtype is not a number");
@@ -121,17 +130,18 @@ td_model_value td_exported_tensor(td_importer *im, const td_json_item *meta)
 {
     const td_json_item *sizes = td_json_member(meta, "sizes");
     const td_json_item *layout = td_json_member(meta, "layout");
+    size_t rank = td_json_count(sizes) + td_exported_is_complex(meta);
     td_model_value shape = {.dtype = td_exported_dtype(im, td_json_member(meta, "dtype"))};
     if (!td_json_is(sizes, TD_JSON_LIST))
         td_import_fail(im, TD_INVALID, "a tensor has no sizes");
-    if (td_json_count(sizes) > TD_MAX_RANK)
+    if (rank > TD_MAX_RANK)
         td_import_refuse(im, "more than %d dimensions", TD_MAX_RANK);
     if (td_json_is(layout, TD_JSON_INT) && layout->integer != STRIDED_LAYOUT)
         td_import_refuse(im, "a sparse tensor");
-    if (shape.dtype == TD_NO_DTYPE || td_json_count(sizes) > TD_MAX_RANK)
+    if (shape.dtype == TD_NO_DTYPE || rank > TD_MAX_RANK)
         return (td_model_value){0};
-    shape.known = td_import_spend(im, td_json_count(sizes));
-    shape.sizes = TD_POOL_ARRAY(&im->model->pool, td_model_size, td_json_count(sizes));
+    shape.known = td_import_spend(im, rank);
+    shape.sizes = TD_POOL_ARRAY(&im->model->pool, td_model_size, rank);
     TD_JSON_EACH(size, sizes)
     {
         if (!td_json_is(td_json_member(size, "as_int"), TD_JSON_INT) && !*expression_of(size))
@@ -142,6 +152,8 @@ td_model_value td_exported_tensor(td_importer *im, const td_json_item *meta)
         shape.sizes[shape.rank].example = TD_MAX(shape.sizes[shape.rank].example, 0);
         shape.rank++;
     }
+    if (shape.rank < rank)
+        shape.sizes[shape.rank++] = (td_model_size){.example = 2};
     return shape;
 }
 

@@ -29,7 +29,9 @@ td_term td_size_evaluate(td_importer *im, const td_json_item *size);
 /* Its value at the export's example inputs. A size that depends on data gets a made-up one. */
 int64_t td_size_example(td_importer *im, const td_json_item *size);
 
-/* Refuses a dtype that we lack. */
+bool td_exported_is_complex(const td_json_item *meta);
+
+/* Refuses a dtype that we lack. A complex one gives that of its parts: see complex.h. */
 td_dtype td_exported_dtype(td_importer *im, const td_json_item *number);
 
 /* From a TensorMeta, and from a size. */

@@ -138,7 +138,7 @@ static td_term put_in_base(td_importer *im, td_variable *view, td_variable *base
     size_t count;
     td_variable **chain = chain_below(im, view, base, &count);
     for (size_t i = 0; i < count; i++) {
-        if (!chain[i]->view->row->inverse)
+        if (!chain[i]->view->row->inverse || chain[i]->view->complex)
             return put_by_position(im, chain, count, term);
     }
     for (size_t i = 0; i < count; i++) {

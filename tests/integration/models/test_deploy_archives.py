@@ -207,7 +207,7 @@ REFUSED = {
     "model_weights_config.json: at character": (2, lambda: changed(WEIGHTS=b'{"config": {"a": ')),
     "'layers.1.bias': it is saved as a pickle": (8, lambda: with_entry(use_pickle=True)),
     "lacks data/weights/../../byteorder": (2, lambda: with_entry(path_name="../../byteorder")),
-    "there is no dtype complex64": (8, lambda: with_entry({"dtype": 10})),
+    "there is no dtype complex32": (8, lambda: with_entry({"dtype": 9})),
     "there is no dtype uint16": (8, lambda: with_entry({"dtype": 28})),
     "dtype number 99": (8, lambda: with_entry({"dtype": 99})),
     "it is sparse": (8, lambda: with_entry({"layout": 1})),

@@ -74,7 +74,7 @@ FIRST_ARGUMENT = ("nodes", 0, "inputs", 0, "arg")
             8,
             "more than 12 dimensions",
         ),
-        (setting("tensor_values", "x", "dtype", 10), 8, "input x (dtype complex64"),
+        (setting("tensor_values", "x", "dtype", 10), 8, "input x (complex numbers"),
         (setting("tensor_values", "neg_1", "layout", 1), 8, "a sparse tensor"),
         (setting(*CALL, "in_spec", "[1,"), 2, "tree of its inputs or results cannot be read"),
         (setting(*CALL, "out_spec", json.dumps([1, pt2.tuple_spec([])])), 2, "a tree of 0 items"),
