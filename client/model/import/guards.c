@@ -75,7 +75,8 @@ static td_term evaluate_guard(td_importer *im, const td_json_item *guard, guarde
 /* With x for L['x']. */
 static const char *plain_text(td_importer *im, const td_json_item *guard)
 {
-    char *text = td_pool_text(&im->pool, guard->kind == TD_JSON_TEXT ? guard->text : "");
+    const char *given = guard->kind == TD_JSON_TEXT ? guard->text : "";
+    char *text = td_pool_copy(&im->pool, given, strlen(given) + 1);
     char *out = text;
     for (const char *at = text; *at;) {
         size_t length = strncmp(at, "L['", 3) == 0 ? strcspn(at + 3, "'") : 0;

@@ -114,6 +114,11 @@ def test_a_guard_that_cannot_be_read_is_refused(ctl, tmp_path, guard):
     assert "the guard " in refusal(ctl, changed(tmp_path, setting("guards_code", [guard])), 8)
 
 
+@pytest.mark.parametrize("guard", ["", 3])
+def test_a_guard_without_a_text_is_refused(ctl, tmp_path, guard):
+    assert "the guard " in refusal(ctl, changed(tmp_path, setting("guards_code", [guard])), 8)
+
+
 def test_a_guard_that_takes_for_ever_is_refused(ctl, tmp_path):
     guard = nested(60, "1", lambda it: f"(0 < {it} < 2)")
     assert "too large" in refusal(ctl, changed(tmp_path, setting("guards_code", [guard])), 7)
