@@ -6,6 +6,7 @@ import copy
 import gc
 import importlib
 import json
+import math
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -56,8 +57,12 @@ def draw(subject: Subject, sizes: Mapping[Any, int]) -> Tensors:
     }
 
 
+def draw_for_call(subject: Subject, letters: set[str]) -> Tensors:
+    return draw(subject, EXPORTED_SIZES | {key: CALLED_SIZES[key] for key in letters})
+
+
 def export(subject: Subject, file: Path) -> set[str]:
-    """Gives the sizes that stayed dynamic. Tries all of them, then the batch alone, then none."""
+    """Gives the sizes that a call can change. Tries all, then the batch alone, then none."""
     wanted = {s for spec in subject.inputs.values() for s in spec.shape if isinstance(s, str)}
     example = draw(subject, EXPORTED_SIZES) | subject.constants
     attempts = [wanted] * (len(wanted) > 1) + [{"b"}, set()]
@@ -77,7 +82,11 @@ def export(subject: Subject, file: Path) -> set[str]:
         if node.name in subject.inputs:
             pairs = zip(subject.inputs[node.name].shape, node.meta["val"].shape, strict=True)
             letters -= {letter for letter, size in pairs if str(size).isdigit()}
-    return letters
+    for changed in (letters, letters & {"b"}):
+        scope = {"L": draw_for_call(subject, changed), "math": math, "torch": torch}
+        if all(eval(guard, scope) for guard in program._guards_code):
+            return changed
+    return set()
 
 
 def leaves(value: object, path: str = "output") -> Iterator[tuple[str, torch.Tensor]]:
@@ -125,7 +134,7 @@ def record(name: str, folder: Path) -> None:
     except Exception as error:
         case: dict[str, object] = {"verdict": step, "cause": first_line(error)}
     else:
-        inputs = draw(subject, EXPORTED_SIZES | {key: CALLED_SIZES[key] for key in letters})
+        inputs = draw_for_call(subject, letters)
         seeds: Tensors = {}
         save(folder / "expected.npz", run(subject, inputs, seeds))
         save(folder / "inputs.npz", inputs)

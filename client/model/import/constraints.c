@@ -129,7 +129,7 @@ static void require_input(td_importer *im, const td_exported_input *input, bool 
     if (shape.known && shape.dtype == TD_NO_DTYPE && is_derived(im, input->meta) == derived)
         require_size(im, &(input_size){name, name, input->term, input->meta});
     const td_json_item *exported = td_json_first(td_json_member(input->meta, "sizes"));
-    for (size_t d = 0; d < shape.rank; d++, exported = exported->next) {
+    for (size_t d = 0; exported && d < shape.rank; d++, exported = exported->next) {
         if (is_derived(im, exported) != derived)
             continue;
         input_size size = {td_import_text(im, "%s: dimension %zu", name, d),
