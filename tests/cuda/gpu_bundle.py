@@ -28,8 +28,7 @@ PROGRAMS += [
         "layers/test_layers",
     )
 ]
-SOURCES = ["tests/integration/helpers/harness.py", "tests/integration/helpers/collectives.py"]
-SOURCES += ["tests/integration/helpers/deploying.py", "tests/integration/helpers/pt2.py"]
+SOURCES = ["tests/integration/helpers"]
 SOURCES += ["examples/fashion-mnist/demo.sh", "pyproject.toml", "tests/bench/links.py"]
 SOURCES += ["client/python/tensord"]
 SOURCES += ["client/include/tensord.h"]  # by which the package knows that it is in a source tree

@@ -68,7 +68,7 @@ def test_a_published_model_agrees_on_three_workers(ctl, folder, name):
     ctl("call", "w0", "net.remove")
 
 
-# Small models of the same classes, since most of the time would go into exporting the published ones.
+# Small models of the same classes, since exporting the published ones would take most of the time.
 SMALL = """
 import sys, torch, transformers as t
 torch.manual_seed(0)
