@@ -104,8 +104,15 @@ class Harness(contextlib.ExitStack):
         return self.driver(*self.floor_command("drive", "admin"), self.floor_port)
 
     def pytorch(self, script: str, *arguments: object) -> Process:
+        return self.pytorch_ranks(script, [arguments])[0]
+
+    def pytorch_ranks(self, script: str, arguments: Sequence[Sequence[object]]) -> list[Process]:
+        """Drivers that may wait for each other before they are ready."""
         env = {**os.environ, "PYTHONWARNINGS": "ignore", "TORCH_CPP_LOG_LEVEL": "ERROR"}
-        return self.driver(self.bench.torch, SOURCES / script, *arguments, env=env)
+        ranks = [self.start(self.bench.torch, SOURCES / script, *own, env=env) for own in arguments]
+        for rank in ranks:
+            rank.read()
+        return ranks
 
     def pytorch_server(self, transport: str) -> tuple[Process, Callable[[], Process]]:
         """Rank 1, which is waiting, and what starts rank 0."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import resource
+import runpy
 import socket
 import ssl
 import struct
@@ -10,6 +11,7 @@ import time
 from collections.abc import Callable
 
 from measurement import (
+    ROOT,
     TIMEOUT,
     Bench,
     Cluster,
@@ -105,11 +107,18 @@ def tensor_size(cluster: Cluster, mib: int) -> tuple[float, float]:
     return cost
 
 
-def measure(bench: Bench, trial: Trial, size: int) -> dict[str, Figure]:
+def graph_nodes(cluster: Cluster, count: int) -> tuple[float, float]:
+    """Linear layers of width 4, each with a tanh after it, on two workers."""
+    pt2 = runpy.run_path(str(ROOT / "tests/integration/helpers/pt2.py"))
+    path = pt2["mlp"](pt2["mlp_state"](*[4] * (count // 2 + 1))).save(cluster.folder / "net.pt2")
+    return on_the_worker(cluster, lambda: cluster.run("deploy", path, "w0", "w1"))
+
+
+def measure(bench: Bench, trial: Trial, size: int, workers: int = 1) -> dict[str, Figure]:
     costs: dict[int, list[tuple[float, float]]] = {size // 10: [], size: []}
     for _ in range(min(bench.runs, RUNS)):
         for amount, samples in costs.items():
-            with bench.cluster(1) as cluster:
+            with bench.cluster(workers) as cluster:
                 samples.append(trial(cluster, amount))
     return {
         f"{quantity} at {amount}": figure([sample[column] for sample in samples], unit)
@@ -140,3 +149,8 @@ def growth(bench: Bench) -> list[Result]:
             targets.append(f"memory at {size} / size <= 1.1")
         results += [check_target(f"growth/{trial.__name__}", figures, target) for target in targets]
     return results
+
+
+def deployment(bench: Bench) -> list[Result]:
+    figures = measure(bench, graph_nodes, 20_000, workers=2)
+    return [check_target("deploy", figures, f"time at 20000 / time at 2000 <= {IN_PROPORTION}")]

@@ -105,14 +105,14 @@ class Bench:
         return time.process_time() + children.ru_utime + children.ru_stime + workers
 
     def sample(
-        self, contenders: Contenders, unit: Unit, most_runs: int | None = None
+        self, contenders: Contenders, unit: Unit, most_runs: int | None = None, *, warm_up: bool = True
     ) -> dict[str, Figure]:
         """Alternates the contenders, after a warm-up run. Each returns the time of its work."""
         times: dict[str, list[float]] = {name: [] for name in contenders}
-        for run in range(min(self.runs, most_runs or self.runs) + 1):
+        for run in range(min(self.runs, most_runs or self.runs) + warm_up):
             for name in list(contenders)[:: -1 if run % 2 else 1]:
                 times[name].append(unit.convert(contenders[name]()))
-        return {name: figure(samples[1:], unit.name) for name, samples in times.items()}
+        return {name: figure(samples[warm_up:], unit.name) for name, samples in times.items()}
 
     def alternate(
         self, contenders: Mapping[str, Callable[[], object]], *, count: int, each: str

@@ -7,6 +7,7 @@ import shutil
 import sys
 
 import all_reduces
+import deployed_models
 import footprint
 import growth
 import kernel_times
@@ -28,6 +29,9 @@ WORKLOADS: dict[str, Workload] = {
     "busy_call_us": remote_calls.busy_call,
     "kernels": kernel_times.kernels,
     "tokens_per_s": tokens.generation,
+    "models": deployed_models.on_one_worker,
+    "pipeline": deployed_models.pipelined,
+    "deploy": growth.deployment,
     "start_ms": footprint.start,
     "idle_rss_mib": footprint.idle_memory,
     "growth": growth.growth,
