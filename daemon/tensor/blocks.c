@@ -3,6 +3,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "common/memory.h"
+
 enum {
     SMALLEST_STEP = 64 << 10,
     HUGE_PAGES_FROM = 4 << 20,
@@ -39,6 +41,41 @@ static td_block remove_at(td_blocks *blocks, size_t index)
     return block;
 }
 
+/* Takes so many bytes from the end of a cached block, which may be all of it. */
+static td_block cut(td_blocks *blocks, size_t index, size_t size)
+{
+    td_block *block = &blocks->cached[index];
+    if (block->size == size)
+        return remove_at(blocks, index);
+    block->size -= size;
+    blocks->bytes -= size;
+    return (td_block){(char *)block->start + block->size, size};
+}
+
+/* Cuts the bytes from the smallest block that has them, and of those from the newest. */
+static void *take_cached(td_blocks *blocks, size_t size)
+{
+    td_block *best = NULL;
+    for (td_block *block = blocks->cached; block < blocks->cached + blocks->count; block++)
+        if (block->size >= size && (!best || block->size <= best->size))
+            best = block;
+    return best ? cut(blocks, (size_t)(best - blocks->cached), size).start : NULL;
+}
+
+/* Takes the block's neighbours out of the cache, and gives them with it as one. */
+static td_block with_neighbours(td_blocks *blocks, td_block block)
+{
+    for (size_t i = blocks->count; i-- > 0;) {
+        const td_block other = blocks->cached[i];
+        if ((char *)other.start + other.size == block.start)
+            block.start = other.start;
+        else if ((char *)block.start + block.size != other.start)
+            continue;
+        block.size += remove_at(blocks, i).size;
+    }
+    return block;
+}
+
 static void *map(size_t size)
 {
     void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -53,9 +90,7 @@ td_block td_blocks_get(td_blocks *blocks, size_t size, uint64_t room)
 {
     td_block block = {NULL, size_class(size)};
     pthread_mutex_lock(&blocks->lock);
-    for (size_t i = blocks->count; i-- > 0 && !block.start;)
-        if (blocks->cached[i].size == block.size)
-            block = remove_at(blocks, i);
+    block.start = take_cached(blocks, block.size);
     pthread_mutex_unlock(&blocks->lock);
     block.is_fresh = !block.start;
     if (block.start)
@@ -78,6 +113,7 @@ bool td_blocks_put(td_blocks *blocks, td_block block, uint64_t room)
     }
     pthread_mutex_lock(&blocks->lock);
     bool was_empty = blocks->count == 0;
+    block = with_neighbours(blocks, block);
     td_block evicted = blocks->count == TD_CACHED_BLOCKS ? remove_at(blocks, 0) : (td_block){0};
     blocks->cached[blocks->count++] = block;
     blocks->bytes += block.size;
@@ -92,7 +128,11 @@ void td_blocks_trim(td_blocks *blocks, uint64_t room)
 {
     for (;;) {
         pthread_mutex_lock(&blocks->lock);
-        td_block evicted = blocks->bytes > room ? remove_at(blocks, 0) : (td_block){0};
+        td_block evicted = {0};
+        if (blocks->bytes > room) {
+            uint64_t steps = (blocks->bytes - room - 1) / SMALLEST_STEP + 1;
+            evicted = cut(blocks, 0, TD_MIN(steps * SMALLEST_STEP, blocks->cached[0].size));
+        }
         pthread_mutex_unlock(&blocks->lock);
         if (!evicted.start)
             return;

@@ -1,5 +1,6 @@
 /* Large blocks of memory, mapped from the system. Fresh pages are slow to touch, so a bounded cache
- * keeps the blocks that were freed last. Any thread. */
+ * keeps the blocks that were freed last. It joins neighbours and cuts blocks to size, so that the
+ * memory of one size of tensor serves the next. Any thread. */
 #pragma once
 
 #include <pthread.h>

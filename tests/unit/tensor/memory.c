@@ -73,10 +73,10 @@ END_TEST
 START_TEST(the_cache_yields_to_live_tensors)
 {
     TD_AUTO_TENSOR td_tensor *tensor = NULL;
-    ASSERT_OK(bytes_new(4 * MIB, &tensor));
-    td_tensor_unref(TD_TAKE(tensor));
     ASSERT_OK(bytes_new(3 * MIB, &tensor));
-    ck_assert_uint_eq(td_runtime_cached_bytes(runtime), 0);
+    td_tensor_unref(TD_TAKE(tensor));
+    ASSERT_OK(bytes_new(4 * MIB, &tensor));
+    ck_assert_uint_le(td_runtime_cached_bytes(runtime), 2 * MIB);
 }
 END_TEST
 
@@ -228,12 +228,38 @@ START_TEST(blocks_are_reused_within_bounds)
     td_blocks_put(&blocks, block, MIB - 1);
     ck_assert_uint_eq(td_blocks_bytes(&blocks), 0);
 
-    td_block many[TD_CACHED_BLOCKS + 5];
+    /* Every second one is freed first, so that none has a neighbour to join. */
+    td_block many[2 * (TD_CACHED_BLOCKS + 5)];
+    td_blocks_put(&blocks, td_blocks_get(&blocks, TD_COUNT(many) * MIB, 0), UINT64_MAX);
     for (size_t i = 0; i < TD_COUNT(many); i++)
         many[i] = td_blocks_get(&blocks, MIB, 0);
-    for (size_t i = 0; i < TD_COUNT(many); i++)
+    for (size_t i = 0; i < TD_COUNT(many); i += 2)
         td_blocks_put(&blocks, many[i], UINT64_MAX);
     ck_assert_uint_eq(td_blocks_bytes(&blocks), TD_CACHED_BLOCKS * (uint64_t)MIB);
+    for (size_t i = 1; i < TD_COUNT(many); i += 2)
+        td_blocks_put(&blocks, many[i], UINT64_MAX);
+    td_blocks_destroy(&blocks);
+}
+END_TEST
+
+START_TEST(blocks_are_cut_and_joined)
+{
+    td_blocks blocks;
+    td_blocks_init(&blocks);
+    const td_block whole = td_blocks_get(&blocks, 3 * MIB, 0);
+    td_blocks_put(&blocks, whole, UINT64_MAX);
+    td_block parts[3];
+    for (size_t i = 0; i < TD_COUNT(parts); i++) {
+        parts[i] = td_blocks_get(&blocks, MIB, 0);
+        ck_assert_ptr_eq(parts[i].start, (char *)whole.start + (2 - i) * MIB);
+    }
+    for (size_t i = 0; i < TD_COUNT(parts); i++)
+        td_blocks_put(&blocks, parts[2 * i % 3], UINT64_MAX);
+    td_blocks_trim(&blocks, 2 * MIB + 1);
+    const td_block again = td_blocks_get(&blocks, 2 * MIB, 0);
+    ck_assert(again.start == whole.start && !again.is_fresh);
+    ck_assert_uint_eq(td_blocks_bytes(&blocks), 0);
+    td_blocks_put(&blocks, again, 0);
     td_blocks_destroy(&blocks);
 }
 END_TEST
@@ -264,6 +290,7 @@ void td_test_suites(SRunner *runner)
     tcase_add_test(tests, pages_are_touched_in_proportion_to_the_bytes);
     tcase_add_test(tests, an_abandoned_tensor_is_neither_kept_nor_touched);
     tcase_add_test(tests, blocks_are_reused_within_bounds);
+    tcase_add_test(tests, blocks_are_cut_and_joined);
     tcase_add_test(tests, devices_are_named);
     Suite *suite = suite_create("tensor");
     suite_add_tcase(suite, tests);
