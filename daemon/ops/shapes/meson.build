@@ -20,3 +20,4 @@ ops_sources += files(
   'strided.c',
   'views.c',
 )
+ops_simd_sources += files('noise.c')

@@ -3,6 +3,7 @@
 #include <sys/random.h>
 
 #include "daemon/ops/shapes/generate.h"
+#include "daemon/ops/shapes/noise.h"
 #include "daemon/ops/shapes/philox.h"
 #include "daemon/ops/shapes/shapes.h"
 
@@ -33,6 +34,10 @@ static td_draw draw_of(const td_arg *args)
 static void generate(const td_arg *args, int64_t first, int64_t count, td_generated *values)
 {
     const td_draw d = draw_of(args);
+    if (d.distribution == TD_KEEP_OR_DROP) {
+        (*TD_SIMD_PICK(td_noise))(&d, first / 2, (count + 1) / 2, values);
+        return;
+    }
     for (int64_t i = 0; i < count; i += 2)
         td_draw_pair(&d, (first + i) / 2, &values[i]);
 }

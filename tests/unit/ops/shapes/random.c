@@ -1,5 +1,5 @@
 #include "daemon/ops/scope.h"
-#include "daemon/ops/shapes/philox.h"
+#include "daemon/ops/shapes/generators.h"
 #include "tests/unit/ops/shapes/cases.h"
 
 /* The known answers that the generator's authors publish with Random123. */
@@ -13,6 +13,20 @@ START_TEST(philox_gives_the_published_values)
     ck_assert_uint_eq(pi.bits[1], 0x24126ea15001e420);
     /* The first block's two halves as fractions, so that a seed's meaning cannot change. */
     expect_results("rand 2 seed=0", "float32:[0.88052016,0.60548180]");
+}
+END_TEST
+
+/* The host has a loop of its own for them. */
+START_TEST(dropout_draws_what_every_device_does)
+{
+    const td_draw d = {0, TD_KEEP_OR_DROP, 5, 24, {.real = 0.75}, {.real = 4}};
+    TD_AUTO_TENSOR td_tensor *input = run_call("clone P[1101]");
+    TD_AUTO_TENSOR td_tensor *got = run_call("dropout P[1101] 0.75 seed=5");
+    for (int64_t i = 0; i < got->count; i++) {
+        td_generated pair[2];
+        td_draw_pair(&d, i / 2, pair);
+        ck_assert_double_eq(element_at(got, i), element_at(input, i) * pair[i % 2].real);
+    }
 }
 END_TEST
 
@@ -132,6 +146,7 @@ END_TEST
 Suite *random_suite(void)
 {
     return SUITE_OF("random", philox_gives_the_published_values, seeds_decide_the_values,
-                    distributions_are_right, draws_without_replacement_follow_the_weights,
-                    randperm_has_each_number_once, edges_and_refusals);
+                    dropout_draws_what_every_device_does, distributions_are_right,
+                    draws_without_replacement_follow_the_weights, randperm_has_each_number_once,
+                    edges_and_refusals);
 }
