@@ -1,5 +1,5 @@
-/* Any convolution, as matrix products. The image is unfolded a patch at a time, so that scratch memory
- * is small and stays in the cache. Each task owns the part of the result that it adds to. */
+/* Any convolution, as matrix products. The image is unfolded a patch at a time, so that scratch
+ * memory is small and stays in the cache. Each task owns the part of the result that it adds to. */
 #include "daemon/ops/layers/cpu_direct_convolution.h"
 #include "daemon/ops/layers/gemm.h"
 #include "daemon/ops/layers/kernels.h"

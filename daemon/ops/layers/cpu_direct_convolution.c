@@ -12,7 +12,7 @@ enum {
     MOST_GROWTH = 10, /* a padded plane has at most this many times the elements */
     TILE_COLUMNS = 128,
     TILE_ROWS = 576,
-    ROW_MULTIPLE = 48,  /* suits both the tiles of sums and the squares that are transposed */
+    ROW_MULTIPLE = 48, /* suits both the tiles of sums and the squares that are transposed */
     TILE_DEPTH = 3072, /* between two looks at whether the job is cancelled */
 };
 
@@ -31,7 +31,8 @@ typedef struct product {
     float *sums; /* a tile for each thread */
 } product;
 
-static void multiply_tile(const product *p, int64_t result, int64_t row, int64_t column, float *sums)
+static void multiply_tile(const product *p, int64_t result, int64_t row, int64_t column,
+                          float *sums)
 {
     const int64_t group = result % p->groups, part = result / p->groups;
     const int64_t begin = p->depth * part / p->parts, end = p->depth * (part + 1) / p->parts;
@@ -45,18 +46,18 @@ static void multiply_tile(const product *p, int64_t result, int64_t row, int64_t
     out.data += result * p->group_steps.out;
     tile.left.rows.first = out.rows.first = row;
     tile.right.columns.first = out.columns.first = column;
-    for (int64_t i = 0; p->bias && i < rows; i++)
-        memcpy(sums + i * columns, p->bias + group * p->columns + column,
-               (size_t)columns * sizeof(float));
-    if (!p->bias && begin == end)
-        memset(sums, 0, (size_t)(rows * columns) * sizeof(float));
+    tile.bias = p->bias ? p->bias + group * p->columns + column : NULL;
+    for (int64_t row_at = 0; begin == end && row_at < rows * columns; row_at += columns)
+        for (int64_t i = 0; i < columns; i++)
+            sums[row_at + i] = tile.bias ? tile.bias[i] : 0;
     for (int64_t k = begin; k < end; k += TILE_DEPTH) {
         if (td_runtime_cancelled(p->runtime))
             return;
         tile.depth = TD_MIN(TILE_DEPTH, end - k);
         tile.left.columns.first = tile.right.rows.first = k;
-        tile.accumulate = p->bias || k > begin;
         loops->multiply(&tile);
+        tile.accumulate = true;
+        tile.bias = NULL;
     }
     loops->scatter(&out, sums, rows, columns);
 }

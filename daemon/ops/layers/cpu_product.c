@@ -8,9 +8,11 @@
 enum {
     TILE_WORK = 1 << 23, /* multiplications that are not worth splitting */
     FEW_TILES = 4,
-    SHORT_SIDE = 64,   /* no tile is cut shorter than this, */
-    LONG_SIDE = 256,   /* nor than this once there are a few: each tile packs its operands anew */
-    VECTOR_WIDTH = 16, /* fewer rows or columns than this are no quicker */
+    SHORT_SIDE = 64, /* no tile is cut shorter than this, */
+    /* nor than these once there are a few: each tile packs its operands anew */
+    LONG_ROWS = 512,
+    LONG_COLUMNS = 192,
+    VECTOR_WIDTH = 16,     /* fewer rows or columns than this are no quicker */
     VECTOR_TILE = 1 << 17, /* elements of a matrix that multiplies a vector */
     LONG_LINE = 4096,      /* so much of such a product stays in the first cache */
 };
@@ -18,6 +20,7 @@ enum {
 typedef struct product {
     const td_runtime *runtime;
     td_tensor *left, *right, *out;
+    const void *bias_row; /* if the bias is one contiguous row */
     bool transposed, accumulate;
     int64_t rows, columns, depth;
     int64_t tile_rows, tile_columns, tiles_down, tiles_across;
@@ -63,17 +66,20 @@ static void multiply_tiles(void *context, int64_t begin, int64_t end, size_t thr
         right.data =
             td_offset(right.data, dtype, column * right.column_step + inward * right.row_step);
         int64_t place = layer * p->out->count + (item * p->rows + row) * p->columns + column;
-        td_gemm_run(p->runtime, &(td_gemm){
-                                    .dtype = dtype,
-                                    .rows = TD_MIN(p->tile_rows, p->rows - row),
-                                    .columns = TD_MIN(p->tile_columns, p->columns - column),
-                                    .depth = TD_MIN(p->tile_depth, p->depth - inward),
-                                    .left = left,
-                                    .right = right,
-                                    .out = td_offset(p->layered->data, dtype, place),
-                                    .out_step = p->columns,
-                                    .accumulate = p->accumulate && layer == 0,
-                                });
+        td_gemm_run(
+            p->runtime,
+            &(td_gemm){
+                .dtype = dtype,
+                .rows = TD_MIN(p->tile_rows, p->rows - row),
+                .columns = TD_MIN(p->tile_columns, p->columns - column),
+                .depth = TD_MIN(p->tile_depth, p->depth - inward),
+                .left = left,
+                .right = right,
+                .out = td_offset(p->layered->data, dtype, place),
+                .out_step = p->columns,
+                .accumulate = p->accumulate && layer == 0,
+                .bias = p->bias_row && layer == 0 ? td_offset(p->bias_row, dtype, column) : NULL,
+            });
     }
 }
 
@@ -87,10 +93,15 @@ static int64_t tile_work(const product *p)
 static void cut_matrices(product *p, int64_t batch)
 {
     for (int64_t tiles = batch; tile_work(p) > TILE_WORK; tiles *= 2) {
-        int64_t *side = p->tile_rows >= p->tile_columns ? &p->tile_rows : &p->tile_columns;
-        if (*side / 2 < (tiles < FEW_TILES ? SHORT_SIDE : LONG_SIDE))
+        bool down = p->tile_rows / 2 >= (tiles < FEW_TILES ? SHORT_SIDE : LONG_ROWS);
+        bool across = p->tile_columns / 2 >= (tiles < FEW_TILES ? SHORT_SIDE : LONG_COLUMNS);
+        if (across && (!down || p->tile_columns * 2 >= p->tile_rows))
+            p->tile_columns =
+                td_divide_up(td_divide_up(p->tile_columns, 2), SHORT_SIDE) * SHORT_SIDE;
+        else if (down)
+            p->tile_rows = td_divide_up(td_divide_up(p->tile_rows, 2), VECTOR_WIDTH) * VECTOR_WIDTH;
+        else
             break;
-        *side = td_divide_up(td_divide_up(*side, 2), VECTOR_WIDTH) * VECTOR_WIDTH;
     }
 }
 
@@ -137,7 +148,11 @@ static void multiply(td_scope *s, product *p, td_tensor *bias)
     }
     if (td_failed(s))
         return;
-    if (bias)
+    if (bias && bias->dtype == out->dtype && bias->count == p->columns &&
+        td_size_from_end(bias, -1) == p->columns && td_tensor_is_contiguous(bias))
+        p->bias_row = bias->data;
+    p->accumulate = bias && !p->bias_row;
+    if (p->accumulate)
         td_cpu_copy(s->runtime, first, bias);
     td_parallel_for(s->runtime, batch * p->layers * p->tiles_down * p->tiles_across,
                     td_grain(tile_work(p) / VECTOR_WIDTH), multiply_tiles, p);
@@ -165,7 +180,6 @@ void td_cpu_matrix_product(td_scope *s, td_application *app)
         .out = dtype == result->dtype ? result
                                       : td_new(s, dtype, result->rank, result->shape, TD_HOST),
         .transposed = app->args[3].integer,
-        .accumulate = bias != NULL,
         .rows = td_size_from_end(result, -2),
         .columns = td_size_from_end(result, -1),
         .depth = td_size_from_end(app->args[0].tensor, -1),

@@ -66,11 +66,17 @@ DEFINE_LOOPS(loops_f32, float)
 DEFINE_LOOPS(loops_f64, double)
 DEFINE_LOOPS(loops_i64, uint64_t)
 
-static void clear_unless_accumulating(const td_gemm *g)
+/* Gives `out` the values that the product is to be added to. */
+static void start_sums(const td_gemm *g)
 {
-    for (int64_t row = 0; row < g->rows && !g->accumulate; row++)
-        memset(td_offset(g->out, g->dtype, row * g->out_step), 0,
-               (size_t)g->columns * td_dtype_size(g->dtype));
+    const size_t bytes = (size_t)g->columns * td_dtype_size(g->dtype);
+    for (int64_t row = 0; row < g->rows && !g->accumulate; row++) {
+        void *out = td_offset(g->out, g->dtype, row * g->out_step);
+        if (g->bias)
+            memcpy(out, g->bias, bytes);
+        else
+            memset(out, 0, bytes);
+    }
 }
 
 /* With one row or column, packing the matrix as gemm does would cost more than the product. */
@@ -86,7 +92,7 @@ static void run_gemv(const td_blas_library *blas, const td_gemm *g)
     enum CBLAS_ORDER order = at.transposed ? CblasColMajor : CblasRowMajor;
 
     /* Some versions multiply `out` by a beta of 0, which would keep a stray NaN. */
-    clear_unless_accumulating(g);
+    start_sums(g);
     td_matrix_lines lines = {at.transposed ? depth : length,
                              at.transposed ? length : depth,
                              at.leading,
@@ -110,21 +116,22 @@ static void run_gemm(const td_blas_library *blas, const td_gemm *g, layout left,
     enum CBLAS_TRANSPOSE left_way = left.transposed ? CblasTrans : CblasNoTrans;
     enum CBLAS_TRANSPOSE right_way = right.transposed ? CblasTrans : CblasNoTrans;
     int rows = (int)g->rows, columns = (int)g->columns, depth = (int)g->depth;
+    bool adds = g->accumulate || g->bias;
+    if (g->bias)
+        start_sums(g);
     if (g->dtype == TD_FLOAT32)
         blas->sgemm(CblasRowMajor, left_way, right_way, rows, columns, depth, 1, g->left.data,
-                    left.leading, g->right.data, right.leading, g->accumulate, g->out,
-                    (int)g->out_step);
+                    left.leading, g->right.data, right.leading, adds, g->out, (int)g->out_step);
     else
         blas->dgemm(CblasRowMajor, left_way, right_way, rows, columns, depth, 1, g->left.data,
-                    left.leading, g->right.data, right.leading, g->accumulate, g->out,
-                    (int)g->out_step);
+                    left.leading, g->right.data, right.leading, adds, g->out, (int)g->out_step);
 }
 
-/* These gain up to a tenth over BLAS, by not packing the left matrix. */
+/* With AVX-512 these are quicker than BLAS, which packs both matrices and cannot add a bias. */
 static bool suits_panels(const td_gemm *g)
 {
-    return g->dtype == TD_FLOAT32 && g->left.column_step == 1 && g->rows > 1 &&
-           g->columns >= PANEL_COLUMNS && td_isa_best() == TD_ISA_AVX512;
+    return g->dtype == TD_FLOAT32 && g->rows > 1 && g->columns >= PANEL_COLUMNS &&
+           td_isa_best() == TD_ISA_AVX512;
 }
 
 static td_spaced_matrix spaced(td_matrix matrix)
@@ -151,6 +158,7 @@ static void halve(const td_gemm *g, td_gemm *first, td_gemm *second)
         second->left.data = td_offset(g->left.data, g->dtype, half * g->left.column_step);
         second->right.data = td_offset(g->right.data, g->dtype, half * g->right.row_step);
         second->accumulate = true;
+        second->bias = NULL;
     } else if (longest == g->rows) {
         first->rows = half;
         second->rows -= half;
@@ -161,6 +169,7 @@ static void halve(const td_gemm *g, td_gemm *first, td_gemm *second)
         second->columns -= half;
         second->right.data = td_offset(g->right.data, g->dtype, half * g->right.column_step);
         second->out = td_offset(g->out, g->dtype, half);
+        second->bias = g->bias ? td_offset(g->bias, g->dtype, half) : NULL;
     }
 }
 
@@ -168,7 +177,7 @@ static void halve(const td_gemm *g, td_gemm *first, td_gemm *second)
 void td_gemm_run(const td_runtime *runtime, const td_gemm *g)
 {
     if (g->rows == 0 || g->columns == 0 || g->depth == 0) {
-        clear_unless_accumulating(g);
+        start_sums(g);
         return;
     }
     const td_blas_library *blas = td_blas();
@@ -182,12 +191,13 @@ void td_gemm_run(const td_runtime *runtime, const td_gemm *g)
         for (size_t i = 0; i < 2 && !td_runtime_cancelled(runtime); i++)
             td_gemm_run(runtime, &halves[i]);
     } else if (by_loops) {
-        clear_unless_accumulating(g);
+        start_sums(g);
         (g->dtype == TD_INT64 ? loops_i64 : g->dtype == TD_FLOAT32 ? loops_f32 : loops_f64)(g);
     } else if (suits_panels(g)) {
         TD_SIMD_PICK(td_panel_loops)
             ->multiply(&(td_panel_product){g->rows, g->columns, g->depth, spaced(g->left),
-                                           spaced(g->right), g->out, g->out_step, g->accumulate});
+                                           spaced(g->right), g->out, g->out_step, g->accumulate,
+                                           g->bias, g->left.column_step != 1});
     } else {
         bool counted = td_blas_enter(td_runtime_threads(runtime));
         if (g->rows == 1 || g->columns == 1)

@@ -16,7 +16,8 @@ typedef struct td_gemm {
     td_matrix left, right;
     void *out; /* row-major */
     int64_t out_step;
-    bool accumulate; /* add to `out`, instead of replacing it */
+    bool accumulate;  /* add to `out`, instead of replacing it */
+    const void *bias; /* NULL, or without `accumulate` a contiguous row that is added to each */
 } td_gemm;
 
 /* Any steps give the right result, but only those that td_gemm_suits() are quick. A large

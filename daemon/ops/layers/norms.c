@@ -197,7 +197,8 @@ static void yield_running(td_scope *s, td_application *app, bool empty, bool by_
         td_tensor *old = app->args[1 + i].tensor;
         td_tensor *running = parameter(s, names[i], old, input, TD_INTS(input->shape[1]));
         if (!empty) {
-            td_tensor *batch = moments[i] ? moments[i] : by_instance
+            td_tensor *batch = moments[i] ? moments[i]
+                               : by_instance
                                    ? td_do(s, "mean", td_do(s, statistics[i], x, TD_INTS(2)), 0)
                                    : td_do(s, statistics[i], x, TD_KEY("dim", TD_INTS(0, 2)));
             running = td_add(s, td_mul(s, running, 1 - momentum), td_mul(s, batch, momentum));

@@ -15,7 +15,8 @@ enum {
     /* A block of the right matrix stays in the second cache. */
     BLOCK_DEPTH = 384,
     BLOCK_COLUMNS = 4 * PANEL,
-    BLOCK_ROWS = 8 * TILE_ROWS,
+    BLOCK_ROWS = PANEL * 3 / 4, /* whole tiles, within the width of a panel */
+    ROWS_AHEAD = 16,
 };
 
 static void list_offsets(const td_spacing *s, int64_t first, int64_t count, int64_t *offsets)
@@ -58,52 +59,53 @@ INLINED void interleave(T x, T y, T *out)
 
 INLINED void transpose(T *square)
 {
-    UNROLLED(round, __builtin_ctz(LANES)) {
+    UNROLLED(round, __builtin_ctz(LANES))
+    {
         T next[LANES];
         UNROLLED(i, LANES / 2)
-            interleave(square[i], square[i + LANES / 2], &next[2 * i]);
+        interleave(square[i], square[i + LANES / 2], &next[2 * i]);
         UNROLLED(i, LANES)
-            square[i] = next[i];
+        square[i] = next[i];
     }
 }
 
-/* Copies up to a vector's width of columns, and fills the rest of that width with zeros. */
-INLINED void pack_columns(float *to, const float *from, const int64_t *rows,
-                          int64_t depth, const int64_t *columns, int64_t width)
+/* Copies up to a vector's width of columns, and fills the rest of that width with zeros. It fetches
+ * the columns `next`, which are to be copied after these. */
+INLINED void pack_columns(float *to, const float *from, const int64_t *rows, int64_t depth,
+                          const int64_t *columns, const int64_t *next, int64_t width)
 {
     for (int64_t k = 0; k < depth; k += LANES, to += LANES * PANEL) {
         const int64_t some = TD_MIN(LANES, depth - k);
         if (some == LANES && is_run(rows + k, LANES)) {
             T square[LANES];
-            UNROLLED(i, LANES) {
-                const float *line = from + rows[k] + columns[TD_MIN(i, width - 1)];
-                __builtin_prefetch(line + 4 * LANES);
-                square[i] = i < width ? LOAD(line) : K(0);
-            }
+            UNROLLED(i, LANES)
+            square[i] = i < width ? LOAD(from + rows[k] + columns[i]) : K(0);
+            UNROLLED(i, width)
+            __builtin_prefetch(from + rows[k] + next[i], 0, 2);
             transpose(square);
             UNROLLED(i, LANES)
-                STORE(to + i * PANEL, square[i]);
+            STORE(to + i * PANEL, square[i]);
             continue;
         }
         for (int64_t i = 0; i < some; i++) {
             const float *row = from + rows[k + i];
             STORE(to + i * PANEL, K(0));
             UNROLLED(j, width)
-                to[i * PANEL + j] = row[columns[j]];
+            to[i * PANEL + j] = row[columns[j]];
         }
     }
 }
 
 /* Each panel is row-major. */
-static void pack(float *panels, const float *from, const int64_t *rows,
-                  int64_t depth, const int64_t *columns, int64_t width)
+static void pack(float *panels, const float *from, const int64_t *rows, int64_t depth,
+                 const int64_t *columns, int64_t width)
 {
     if (is_run(columns, width)) {
         for (int64_t k = 0; k < depth; k++) {
             const float *row = from + columns[0] + rows[k];
-            const float *ahead = from + columns[0] + rows[TD_MIN(k + 8, depth - 1)];
+            const float *ahead = from + columns[0] + rows[TD_MIN(k + ROWS_AHEAD, depth - 1)];
             for (int64_t j = 0; j < width; j += LANES) {
-                __builtin_prefetch(ahead + j);
+                __builtin_prefetch(ahead + j, 0, 2);
                 STORE(panels + (j / PANEL * depth + k) * PANEL + j % PANEL,
                       LOAD_SOME(row + j, width - j, 0));
             }
@@ -112,10 +114,12 @@ static void pack(float *panels, const float *from, const int64_t *rows,
     }
     for (int64_t j = 0; j < width; j += LANES) {
         float *to = panels + j / PANEL * depth * PANEL + j % PANEL;
+        const int64_t *own = columns + j;
         if (width - j >= LANES)
-            pack_columns(to, from, rows, depth, columns + j, LANES);
+            pack_columns(to, from, rows, depth, own, columns + TD_MIN(j + LANES, width - LANES),
+                         LANES);
         else
-            pack_columns(to, from, rows, depth, columns + j, width - j);
+            pack_columns(to, from, rows, depth, own, own, width - j);
     }
 }
 
@@ -123,7 +127,7 @@ static void pack(float *panels, const float *from, const int64_t *rows,
 typedef struct tile {
     const float *left[TILE_ROWS]; /* the last is repeated, if there are fewer */
     const int64_t *left_columns;
-    const float *panel;
+    const float *panel, *bias;
     float *out;
     int64_t rows, columns, depth, out_step;
     bool accumulate;
@@ -135,30 +139,33 @@ INLINED void multiply_vectors(const tile *t, int64_t rows, int64_t vectors)
     const int64_t step = t->out_step, real_rows = t->rows, columns = t->columns;
     float *const out = t->out;
     UNROLLED(r, rows)
-        UNROLLED(v, vectors) {
-            sums[r][v] = K(0);
-            __builtin_prefetch(out + TD_MIN(r, real_rows - 1) * step + v * LANES, 1);
-        }
+    UNROLLED(v, vectors)
+    {
+        sums[r][v] = t->bias ? LOAD_SOME(t->bias + v * LANES, columns - v * LANES, 0) : K(0);
+        __builtin_prefetch(out + TD_MIN(r, real_rows - 1) * step + v * LANES, 1);
+    }
     const float *panel = t->panel;
     for (const int64_t *k = t->left_columns, *end = k + t->depth; k < end; k++, panel += PANEL) {
         T right[PANEL_VECTORS];
         UNROLLED(v, vectors)
-            right[v] = LOAD(panel + v * LANES);
-        UNROLLED(r, rows) {
+        right[v] = LOAD(panel + v * LANES);
+        UNROLLED(r, rows)
+        {
             T left = K(t->left[r][*k]);
             UNROLLED(v, vectors)
-                sums[r][v] = MULADD(left, right[v], sums[r][v]);
+            sums[r][v] = MULADD(left, right[v], sums[r][v]);
         }
     }
     const bool accumulate = t->accumulate;
     UNROLLED(r, rows)
-        UNROLLED(v, vectors) {
-            if (r >= real_rows)
-                return;
-            float *to = out + r * step + v * LANES;
-            const int64_t some = v + 1 < vectors ? LANES : columns - v * LANES;
-            STORE_SOME(to, some, accumulate ? LOAD_SOME(to, some, 0) + sums[r][v] : sums[r][v]);
-        }
+    UNROLLED(v, vectors)
+    {
+        if (r >= real_rows)
+            return;
+        float *to = out + r * step + v * LANES;
+        const int64_t some = v + 1 < vectors ? LANES : columns - v * LANES;
+        STORE_SOME(to, some, accumulate ? LOAD_SOME(to, some, 0) + sums[r][v] : sums[r][v]);
+    }
 }
 
 /* Scheduling before registers are allocated would spill the sums. */
@@ -183,26 +190,37 @@ multiply_tile(const tile *t)
 /* A packed part of the right matrix, and the columns of the left that it meets. */
 typedef struct block {
     _Alignas(64) float panels[BLOCK_DEPTH * BLOCK_COLUMNS];
-    int64_t left_columns[BLOCK_DEPTH];
+    int64_t left_columns[BLOCK_DEPTH], packed_columns[BLOCK_DEPTH];
     int64_t first_column, columns, depth;
+    const float *bias;
     bool accumulate;
 } block;
 
 static void multiply_rows(const td_panel_product *p, const block *b, int64_t first, int64_t count)
 {
+    _Alignas(64) float packed[BLOCK_DEPTH * PANEL];
     int64_t rows[BLOCK_ROWS];
+    const float *left = p->left.data;
     tile t = {.left_columns = b->left_columns,
               .depth = b->depth,
               .out_step = p->out_step,
               .accumulate = b->accumulate};
     list_offsets(&p->left.rows, first, count, rows);
+    if (p->packs_left) {
+        pack(packed, left, b->left_columns, b->depth, rows, count);
+        for (int64_t i = 0; i < count; i++)
+            rows[i] = i;
+        left = packed;
+        t.left_columns = b->packed_columns;
+    }
     for (int64_t row = 0; row < count; row += TILE_ROWS) {
         t.rows = TD_MIN(TILE_ROWS, count - row);
         for (int64_t r = 0; r < TILE_ROWS; r++)
-            t.left[r] = p->left.data + rows[row + TD_MIN(r, t.rows - 1)];
+            t.left[r] = left + rows[row + TD_MIN(r, t.rows - 1)];
         for (int64_t column = 0; column < b->columns; column += PANEL) {
             t.columns = TD_MIN(PANEL, b->columns - column);
             t.panel = b->panels + column * b->depth;
+            t.bias = b->bias ? b->bias + column : NULL;
             t.out = p->out + (first + row) * p->out_step + b->first_column + column;
             multiply_tile(&t);
         }
@@ -213,12 +231,15 @@ static void multiply(const td_panel_product *p)
 {
     block b;
     int64_t rows[BLOCK_DEPTH], columns[BLOCK_COLUMNS];
+    for (int64_t k = 0; p->packs_left && k < BLOCK_DEPTH; k++)
+        b.packed_columns[k] = k * PANEL;
     for (b.first_column = 0; b.first_column < p->columns; b.first_column += BLOCK_COLUMNS) {
         b.columns = TD_MIN(BLOCK_COLUMNS, p->columns - b.first_column);
         list_offsets(&p->right.columns, b.first_column, b.columns, columns);
         for (int64_t k = 0; k < p->depth; k += BLOCK_DEPTH) {
             b.depth = TD_MIN(BLOCK_DEPTH, p->depth - k);
             b.accumulate = p->accumulate || k > 0;
+            b.bias = p->bias && k == 0 ? p->bias + b.first_column : NULL;
             list_offsets(&p->right.rows, k, b.depth, rows);
             list_offsets(&p->left.columns, k, b.depth, b.left_columns);
             pack(b.panels, p->right.data, rows, b.depth, columns, b.columns);
@@ -241,10 +262,10 @@ static void scatter(const td_spaced_matrix *to, const float *from, int64_t rows,
             if (height == LANES && width == LANES && is_run(down, LANES)) {
                 T square[LANES];
                 UNROLLED(i, LANES)
-                    square[i] = LOAD(corner + i * columns);
+                square[i] = LOAD(corner + i * columns);
                 transpose(square);
                 UNROLLED(j, LANES)
-                    STORE(to->data + across[j] + down[0], square[j]);
+                STORE(to->data + across[j] + down[0], square[j]);
                 continue;
             }
             for (int64_t j = 0; j < width; j++)

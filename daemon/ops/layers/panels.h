@@ -29,10 +29,14 @@ typedef struct td_panel_product {
     float *out; /* row-major */
     int64_t out_step;
     bool accumulate;
+    const float *bias; /* NULL, or a row that is added to each */
+    /* For a transposed matrix, which read in place would take a cache line for each element. Its
+     * rows must be in order. */
+    bool packs_left;
 } td_panel_product;
 
 typedef struct td_panel_loops {
-    /* It takes half a MiB of stack, and does not ask whether its job is cancelled. */
+    /* It takes 512 KiB of stack, and does not ask whether its job is cancelled. */
     void (*multiply)(const td_panel_product *product);
     /* Copies a contiguous matrix. It is quick if the target's columns are contiguous runs. */
     void (*scatter)(const td_spaced_matrix *to, const float *from, int64_t rows, int64_t columns);

@@ -66,11 +66,11 @@ enum {
 #define TD_TEMPLATE "daemon/ops/layers/rows.inc"
 #include "daemon/ops/cpu/stamp.h"
 
-#define LOOPS(suffix)                                                                       \
-    {                                                                                       \
-        softmax_##suffix, softmax_backward_##suffix, norm_##suffix, norm_backward_##suffix, \
+#define LOOPS(suffix)                                                                        \
+    {                                                                                        \
+        softmax_##suffix, softmax_backward_##suffix, norm_##suffix, norm_backward_##suffix,  \
             channel_moments_##suffix, channel_norm_##suffix, channel_norm_backward_##suffix, \
-            class_loss_##suffix, class_loss_backward_##suffix                               \
+            class_loss_##suffix, class_loss_backward_##suffix                                \
     }
 
 const td_row_loop_set TD_SIMD(td_row_loops) = {LOOPS(f32), LOOPS(f64)};

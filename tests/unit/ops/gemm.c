@@ -15,7 +15,7 @@ static const struct {
 } products[] = {
     {TD_INT64, 3, 5, 140001},    {TD_INT64, 70001, 3, 5},     {TD_INT64, 3, 70001, 5},
     {TD_FLOAT32, 3, 2, 2200001}, {TD_FLOAT64, 2200001, 2, 2}, {TD_FLOAT32, 2, 2200001, 3},
-    {TD_FLOAT32, 1, 1, 2200001}, {TD_FLOAT32, 50, 300, 401}, {TD_FLOAT32, 7, 45, 17},
+    {TD_FLOAT32, 1, 1, 2200001}, {TD_FLOAT32, 50, 300, 401},  {TD_FLOAT32, 7, 45, 17},
 };
 
 /* Small whole numbers, whose sums are exact in any order. */
@@ -64,14 +64,14 @@ START_TEST(a_product_runs_on_200_threads)
     ASSERT_OK(td_runtime_new(&(td_runtime_options){200, UINT64_MAX, TEST_MEMORY}, &runtime, &err));
     td_scope scope, *s = &scope;
     td_scope_open(s, runtime, &err);
-    /* A left matrix that is transposed goes to BLAS on every processor. */
-    td_tensor *across = drawn(s, TD_FLOAT32, 16384, 128, 1), *x = td_do(s, "t", across);
+    /* Float64 goes to BLAS on every processor. */
+    td_tensor *x = drawn(s, TD_FLOAT64, 128, 8192, 1), *across = td_do(s, "t", x);
     FILE *warnings = tmpfile();
     ck_assert_ptr_nonnull(warnings);
     int standard_error = dup(STDERR_FILENO);
     dup2(fileno(warnings), STDERR_FILENO);
-    td_tensor *batch = td_do(s, "bmm", td_do(s, "expand", x, 300, 128, 16384),
-                             td_do(s, "expand", across, 300, 16384, 128));
+    td_tensor *batch = td_do(s, "bmm", td_do(s, "expand", x, 300, 128, 8192),
+                             td_do(s, "expand", across, 300, 8192, 128));
     dup2(standard_error, STDERR_FILENO);
     close(standard_error);
     ck_assert_int_eq(lseek(fileno(warnings), 0, SEEK_END), 0);

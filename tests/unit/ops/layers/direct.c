@@ -77,8 +77,8 @@ static td_tensor *evaluate(td_scope *s, const convolution *c, td_dtype dtype)
 
 static void expect_equal(td_scope *s, td_tensor *got, td_tensor *want)
 {
-    td_tensor *same = td_do(s, "all", td_do(s, "isclose", td_cast(s, got, want->dtype), want, 0.0,
-                                            0.0, td_bool(true)));
+    td_tensor *same = td_do(
+        s, "all", td_do(s, "isclose", td_cast(s, got, want->dtype), want, 0.0, 0.0, td_bool(true)));
     ck_assert_msg(!td_failed(s), "%s", s->err->message);
     ck_assert_int_eq(td_item(same).integer, 1);
 }
@@ -91,6 +91,26 @@ START_TEST(convolutions_agree_with_float64)
     td_scope_open(&s, test_runtime, &err);
     expect_equal(&s, evaluate(&s, &c, TD_FLOAT32), evaluate(&s, &c, TD_FLOAT64));
     ASSERT_OK(td_scope_close(&s));
+}
+
+/* Bit 0 of the number transposes the left matrix, and bit 1 the right. */
+START_TEST(products_agree_with_float64)
+{
+    unsigned seed = _i;
+    const int64_t rows = pick(&seed, 2, _i < 4 ? 1500 : 110), columns = pick(&seed, 30, 600);
+    const int64_t depth = pick(&seed, 1, 900);
+    td_error err;
+    td_scope scope, *s = &scope;
+    td_scope_open(s, test_runtime, &err);
+    td_tensor *x[] = {drawn(s, TD_FLOAT32, 1, &columns, 1),
+                      drawn(s, TD_FLOAT32, 2, (int64_t[]){rows, depth}, 2),
+                      drawn(s, TD_FLOAT32, 2, (int64_t[]){depth, columns}, 3)};
+    for (int i = 1; i <= 2; i++)
+        if (_i & i)
+            x[i] = td_do(s, "t", td_contiguous(s, td_do(s, "t", x[i])));
+    td_tensor *want = td_do(s, "mm", td_cast(s, x[1], TD_FLOAT64), td_cast(s, x[2], TD_FLOAT64));
+    expect_equal(s, td_do(s, "addmm", x[0], x[1], x[2]), td_add(s, want, x[0]));
+    ASSERT_OK(td_scope_close(s));
 }
 
 /* A stride of 1 or 2 across takes a vector of windows at a time, and every third or every second
@@ -106,9 +126,8 @@ START_TEST(maxima_do_not_depend_on_the_stride)
     td_tensor *x =
         drawn(s, _i % 3 ? TD_FLOAT32 : TD_FLOAT64, 3, (int64_t[]){3, 9, pick(&seed, 9, 80)}, _i);
     x = td_do(s, "log", td_where(s, td_do(s, "lt", x, _i % 5 ? -9 : -2), x, td_do(s, "relu", x)));
-    td_results all =
-        td_do_all(s, "max_pool2d", x, kernel, TD_INTS(2, stride), padding, dilation, td_bool(false),
-                  td_bool(true));
+    td_results all = td_do_all(s, "max_pool2d", x, kernel, TD_INTS(2, stride), padding, dilation,
+                               td_bool(false), td_bool(true));
     td_results some = td_do_all(s, "max_pool2d", x, kernel, TD_INTS(2, stride * every), padding,
                                 dilation, td_bool(false), td_bool(true));
     for (size_t i = 0; i < 2; i++)
@@ -120,6 +139,7 @@ TCase *direct_kernels(void)
 {
     TCase *direct = test_case_new("direct");
     tcase_add_loop_test(direct, convolutions_agree_with_float64, 0, 100);
+    tcase_add_loop_test(direct, products_agree_with_float64, 0, 40);
     tcase_add_loop_test(direct, maxima_do_not_depend_on_the_stride, 0, 60);
     return direct;
 }
