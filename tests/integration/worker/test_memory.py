@@ -114,6 +114,11 @@ def uploads(index, size):
 
 def unsent_uploads_then_strings(cluster, wire, rng):
     """Storage that is not resident yet must count all the same."""
+    # The upload must not be cut from the resident pages of an earlier tensor.
+    wait_until(
+        lambda: SANITIZED or kernel_figure(cluster.pid("w0"), "RssAnon") < LIMIT - MIB,
+        "freed memory to be given back",
+    )
     tensor = {"dtype": 9, "shape": [LIMIT - MIB]}
     wire.write(
         id=1 << 30, transfer=1, tensors=[tensor], put={"keep": {"id": "1", "attached": True}}
