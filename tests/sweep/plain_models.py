@@ -145,7 +145,25 @@ def attentive_lstm(m, tokens, lengths):
     states, (last, _) = m.rnn(m.embed(tokens))
     padding = torch.arange(tokens.shape[1]) >= lengths[:, None]
     weights = m.score(states).squeeze(-1).masked_fill(padding, -torch.inf).softmax(1)
-    return torch.einsum("bt,btd->bd", weights, states) + torch.cat([last[-2], last[-1]], 1)
+    return torch.einsum("bt,btd->bd", weights, states) + torch.cat([last[-2], last[-1]], -1)
+
+
+@model(Input(("b", 6, 8)), rnn=lambda: nn.LSTM(8, 4, 2, batch_first=True), last=dense(4, 3))
+def last_state_classifier(m, x):
+    _, (state, cell) = m.rnn(x)
+    return m.last(state[-1] + cell.mean(0)).log_softmax(-1)
+
+
+@model(
+    Input(("b", 6, 8)),
+    Input(("b", 4, 8)),
+    encode=lambda: nn.GRU(8, 4, batch_first=True),
+    decode=lambda: nn.GRU(8, 4, batch_first=True),
+)
+def recurrent_translator(m, source, target):
+    states, last = m.encode(source)
+    out, _ = m.decode(target, last)
+    return torch.bmm(torch.bmm(out, states.mT).softmax(2), states) + last.squeeze(0)[:, None]
 
 
 @model(Input(("b", 5, 8)), below(4, "b", 5), emit=dense(8, 4), moves=(4, 4))

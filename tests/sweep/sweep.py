@@ -173,6 +173,8 @@ def sweep(client: tensord.Client, name: str, options: argparse.Namespace) -> tup
         pytorch().record(name, folder)
         pytorch().release()
     verdict, remark = check(client, name, folder, options.flags)
+    if options.flags or options.workers != 2:
+        return verdict, remark
     (folder / "agrees").unlink(missing_ok=True)
     if verdict == "agrees":
         if (folder / "model.pt2").stat().st_size > LARGE_BYTES:
