@@ -18,6 +18,13 @@ static td_model_value shape_of(td_importer *im, td_term tensor)
     return shape ? *shape : (td_model_value){0};
 }
 
+static void check_stated(td_importer *im, td_term tensor)
+{
+    if (tensor.variable && tensor.variable->misstated)
+        td_import_refuse(im, "sizes that follow from an LSTM's last state, which the export has "
+                             "wrong; reshape that first");
+}
+
 static const td_json_item *meta_of(td_term tensor)
 {
     return tensor.variable ? tensor.variable->meta : NULL;
@@ -33,6 +40,7 @@ static size_t dimension(td_term dim, size_t rank)
 
 static td_term size_along(td_importer *im, td_term tensor, td_term dim)
 {
+    check_stated(im, tensor);
     const td_model_value *shape = td_term_shape(im, tensor);
     size_t d = shape ? dimension(dim, shape->rank) : 0;
     td_model_size *size = shape && d < shape->rank ? &shape->sizes[d] : NULL;
@@ -61,6 +69,7 @@ static td_term sizes(td_importer *im, td_aten_call *call, const td_term *args)
 static td_term rank(td_importer *im, td_aten_call *call, const td_term *args)
 {
     (void)call;
+    check_stated(im, args[0]);
     return TD_INT_TERM(shape_of(im, args[0]).rank);
 }
 

@@ -45,6 +45,25 @@ static void define_stand_in(td_graph_names *names, const td_json_item *node,
         td_graph_define(names, outputs[i].name, count == 1 ? made : made.items[i]);
 }
 
+static bool has_misstated(const td_term *terms, size_t count)
+{
+    for (const td_term *term = terms; term < terms + count; term++) {
+        if ((term->variable && term->variable->misstated) ||
+            has_misstated(term->items, term->count))
+            return true;
+    }
+    return false;
+}
+
+/* PyTorch 2.10 states an LSTM's last states with a dimension too many, and so whatever follows from
+ * them, until an op is given sizes. */
+static bool is_misstated(const td_aten_call *call, const td_variable *result, size_t piece)
+{
+    if (strcmp(call->op, "lstm") == 0)
+        return piece > 0 && result->shape.rank > 3;
+    return !td_word_is_among(call->op, "view reshape") && has_misstated(call->args, call->count);
+}
+
 static void define_result(td_graph_names *names, td_aten_call *call, const char *name,
                           td_term result, size_t piece)
 {
@@ -55,6 +74,7 @@ static void define_result(td_graph_names *names, td_aten_call *call, const char 
         return;
     }
     td_variable *variable = td_graph_define(names, name, result);
+    variable->misstated = is_misstated(call, variable, piece);
     if (call->kind == TD_ATEN_RESHAPE
             ? first && td_exported_reshape_is_view(im, first->meta, variable->meta)
             : call->kind >= TD_ATEN_VIEW)

@@ -11,6 +11,7 @@ typedef struct td_variable {
     const td_json_item *meta; /* of a tensor */
     td_model_value shape;
     const char *missing; /* why it has no value, if a row leaves out this result */
+    bool misstated;      /* the export may give it other sizes than it has */
 
     struct td_variable *owner; /* of the elements; itself unless it is a view */
     size_t writes;             /* the owner's so far, or those that a view's term includes */
