@@ -52,14 +52,13 @@ static td_term view_of(td_importer *im, const td_variable *view, td_term parent)
                                                                        : results;
 }
 
-/* The elements of `values`, with the gradient of `old` wherever that is finite. */
+/* The elements of `values`, with the gradient of `old`. */
 static td_term with_old_gradient(td_importer *im, td_term old, td_term values)
 {
     td_import_region region = im->region;
     im->region.no_grad = false;
     if (td_term_has_gradient(im, old))
-        values = td_aten_compose(im, "sub(detach(b), nan_to_num(sub(detach(a), a)))",
-                                 TD_TERMS(old, values));
+        values = td_aten_compose(im, "straight_through(a, detach(b))", TD_TERMS(old, values));
     else if (td_term_has_gradient(im, values))
         values = td_aten_compose(im, "detach(a)", TD_TERMS(values));
     im->region = region;

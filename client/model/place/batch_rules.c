@@ -321,6 +321,7 @@ static const td_batch_rule rules[] = {
     {" $choose abs acos acosh add addcdiv addcmul asin asinh atan atan2 atanh bernoulli bitwise_and"
      " bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor broadcast_tensors"
      " ceil celu clamp cos cosh div dropout elu eq erf erfc erfinv exp exp2 expand_as expm1"
+     " straight_through"
      " feature_dropout floor floor_divide fmod full_like ge gelu gt hardsigmoid hardswish hardtanh"
      " isclose isfinite isinf isnan le leaky_relu lerp log log10 log1p log2 logaddexp logical_and"
      " logical_not logical_or logical_xor logit logsigmoid lt masked_fill maximum minimum mish mul"

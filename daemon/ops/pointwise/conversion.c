@@ -63,6 +63,14 @@ static td_tensor *detach(td_scope *s, td_application *app)
     return td_detach(s, app->args[0].tensor);
 }
 
+static td_tensor *straight_through(td_scope *s, td_application *app)
+{
+    td_tensor *input = app->args[0].tensor, *values = app->args[1].tensor;
+    TD_REQUIRE(s, td_tensor_same_shape(input, values), "shapes %s and %s differ", TD_SHAPE(input),
+               TD_SHAPE(values));
+    return td_detach(s, values);
+}
+
 #define HINTS "bool non_blocking=False, bool copy=False) -> Tensor"
 
 static const td_op ops[] = {
@@ -89,6 +97,15 @@ static const td_op ops[] = {
      .infer = detach,
      .work = td_work_none,
      .samples = "f[2,3]"},
+    {.name = "straight_through",
+     .schema = "(Tensor input, Tensor values) -> Tensor",
+     .summary = "The values, whose gradient goes to the input, as after input.copy_(values) under "
+                "no_grad.",
+     .infer = straight_through,
+     .backward = convert_backward,
+     .work = td_work_none,
+     /* Its gradient is on purpose not the one that finite differences give. */
+     .samples = "F[2,3] F[2,3]; f[0] F[0]"},
     {.name = "convert",
      .schema = "(Tensor input, dtype dtype, Device device) -> Tensor",
      .infer = convert_infer,

@@ -94,6 +94,7 @@ static const char *const long_calls[] = {
 /* These make views, and touch no elements. */
 static const char views[] =
     "broadcast_tensors chunk detach diagonal expand expand_as meshgrid movedim narrow permute "
+    "straight_through "
     "select slice split split_with_sizes squeeze t tensor_split transpose unbind unflatten "
     "unsqueeze view";
 
