@@ -51,9 +51,11 @@ uint64_t td_slot_bind(td_store *store, const td_slot *slot, td_tensor *tensor)
 
 void td_slot_unbind(td_store *store, const td_slot *slot)
 {
-    td_holder *holder = NULL;
-    while ((holder = newest_holder(store, slot)))
-        td_holder_drop(holder);
+    for (size_t i = 0; i < slot->names.count; i++) {
+        td_holder *holder = td_refs_find(store, slot->names.items[i].string);
+        if (holder)
+            td_holder_drop(holder);
+    }
 }
 
 /* Loading a checkpoint binds each name to a new cell. As in PyTorch, that changes neither which

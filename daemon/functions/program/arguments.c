@@ -84,6 +84,9 @@ static td_status match(const matching *m, const td_value *wanted, const td_value
                        m->parameter, is_map ? "map" : "list", wanted->count);
     size_t found = 0;
     for (size_t i = 0; i < wanted->count; i++) {
+        if (is_map && td_tree_find(wanted, wanted->items[i].key) != &wanted->items[i])
+            return td_fail(err, TD_INVALID, "the program is malformed: %s has a key twice",
+                           m->parameter);
         const td_value *item = !value   ? NULL
                                : is_map ? td_tree_find(value, wanted->items[i].key)
                                         : &value->items[i];

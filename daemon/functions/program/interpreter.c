@@ -5,6 +5,7 @@
 
 #include "common/clock.h"
 #include "daemon/functions/program/operands.h"
+#include "daemon/tensor/budget.h"
 
 /* One allocation, with room for so many sources and results. */
 static td_recorded *recorded_new(const td_interpreter *in, size_t sources, size_t results)
@@ -214,6 +215,8 @@ td_status td_interpreter_run(td_interpreter *in, const td_instruction *end, int6
     while (in->next < end) {
         if (td_runtime_cancelled(in->program->runtime))
             return td_fail(err, TD_FAILED, "cancelled");
+        /* Views and tapes take memory without allocating a tensor. */
+        TD_TRY(td_budget_admit(td_runtime_budget(in->program->runtime), TD_TO_CONTINUE, 0, err));
         const td_instruction *instruction = in->next;
         if (instruction->block && !in->recomputing)
             begin_block(in);

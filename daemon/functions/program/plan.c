@@ -10,6 +10,7 @@
 enum {
     MAX_VALUES = 1 << 22,
     MAX_OPERANDS = 1 << 16, /* of one instruction */
+    MAX_PARAMETERS = 4096,  /* with the items in them: a call matches keys in quadratic time */
 };
 
 /* Where a value comes from. */
@@ -181,6 +182,9 @@ static td_status check_updated_weights(const planner *p, td_error *err)
 static td_status plan_inputs(planner *p, td_error *err)
 {
     const Td__Graph *wire = p->graph->wire;
+    if (wire->n_parameters > MAX_PARAMETERS)
+        return td_fail(err, TD_LIMIT, "the model takes over %d arguments and items of them",
+                       MAX_PARAMETERS);
     bool batched = false;
     for (size_t i = 0; i < wire->n_inputs; i++) {
         const Td__Input *input = wire->inputs[i];

@@ -12,6 +12,7 @@ enum {
     MAX_PACKED_BYTES = 32 << 20,
     MAX_UNPACKED_BYTES = 512 << 20,
     MAX_WEIGHTS = 16384,
+    MAX_KEYS = 32768,
     MAX_MODULE_BYTES = 1024,
     MAX_LISTED_OPS = 32,
 };
@@ -108,6 +109,8 @@ static td_status check_weights(const Td__Program *wire, td_error *err)
                            weight->n_shape <= TD_MAX_RANK &&
                            (!weight->trainable || td_dtype_is_floating(dtype)),
                        "weight %zu is not sound", i);
+        if (count + weight->n_keys > MAX_KEYS)
+            return td_fail(err, TD_LIMIT, "the weights have over %d keys", MAX_KEYS);
         TD_RESERVE(keys, capacity, count + weight->n_keys);
         for (size_t k = 0; k < weight->n_keys; k++)
             keys[count++] = weight->keys[k];

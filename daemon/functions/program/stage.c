@@ -1,5 +1,6 @@
 #include "daemon/functions/program/stage.h"
 
+#include "common/clock.h"
 #include "daemon/rpc/values.h"
 #include "daemon/store/context.h"
 #include "daemon/store/tree.h"
@@ -265,6 +266,9 @@ td_status td_stage_begin(td_stage_request *c, const td_functions *functions, td_
 {
     td_request *request = &c->request;
     const Td__RunStage *body = c->body = request->message->envelope->run_stage;
+    /* The call itself must time out first, since only it knows which workers are late. */
+    if (request->task.deadline < TD_NO_DEADLINE - TD_SECOND)
+        request->task.deadline += TD_SECOND;
     TD_TRY(find_stage(c, functions, err));
     TD_TRY(td_values_read(&(td_value_source){request->message, body->inputs, body->n_inputs},
                           &c->inputs, err));

@@ -1,5 +1,6 @@
 """Programs that are refused, and deployed models whose workers fail or restart."""
 
+import contextlib
 import signal
 
 import numpy as np
@@ -42,6 +43,41 @@ def test_a_malformed_program_is_refused(cluster, cause):
     DAMAGE[cause](program := network())
     status, message = program.try_to_deploy(cluster)
     assert status == 2 and "the program is malformed" in message and cause in message
+
+
+def test_what_would_stall_a_worker_is_over_a_limit(cluster):
+    (program := network()).wire.weights[0].keys.extend([""] * (1 << 15))
+    assert program.try_to_deploy(cluster) == (7, "w0: deploy: the weights have over 32768 keys")
+    (program := network()).parameter("more", [None] * 4096)
+    status, message = program.try_to_deploy(cluster)
+    assert status == 7 and "over 4096 arguments" in message
+
+
+def test_two_inputs_cannot_share_a_key(cluster, ctl):
+    p = Program(1)
+    whole, part = (p.input(name, "float32", 1, parameter=False) for name in ("whole", "part"))
+    p.parameter("m", {"a": whole, "b": [part]})
+    p.graph.parameters[2].key = "a"
+    p.stage(0)
+    p.returns(whole, part).deploy(cluster)
+    script = 'return td.call("w0", "net", {m = {a = {{1, 2}}, c = 1}})'
+    assert "m has a key twice" in ctl.run("run", "w0", "-", stdin=script).stderr
+    ctl("call", "w0", "net.remove")
+
+
+def test_views_and_their_nodes_stay_within_max_memory(new_cluster):
+    p = Program(1, micro_batches=256)
+    h = p.weight("w", np.ones((1, 1)), 0)
+    p.input("x", "int64", 1, batched=True)
+    p.stage(0)
+    for _ in range(1000):
+        h = p("t", h)
+    p.graph.joined.append(h)
+    p.returns(h).deploy(small := new_cluster(1, "--max-memory", "1M", "--threads", 1))
+    with small.ctl.context() as inside:
+        said = inside.fails(7, "remote", "w0", "net", list(range(256)))
+    small.ctl("call", "w0", "net.remove")
+    assert said.startswith("tensorctl: w0: net: out of memory"), "it got as far as joining"
 
 
 def test_what_a_worker_lacks_is_named(cluster):
@@ -105,6 +141,34 @@ def test_a_deadline_stops_every_stage(cluster, ctl):
     assert "timed out" in ctl.fails(5, "call", "w0", "net", "--timeout", "0.3")
     wait_until(lambda: is_idle(cluster, cluster.workers), "the stages to stop", 20)
     ctl("call", "w0", "net.remove")
+
+
+def test_a_timeout_is_the_calls_own_and_names_a_frozen_worker(cluster, ctl):
+    p = Program(3)
+    for worker in (0, 1, 2, 0):
+        p.stage(worker)
+    p.returns(1).deploy(cluster)
+    with Wire(cluster, "w0") as wire, cluster.paused("w2"):
+        said = {wire.refused(call={"function": "net"}, timeout=20000)[1] for _ in range(20)}
+    ctl("call", "w0", "net.remove")
+    said.discard("w0: net: timed out")  # before it had begun
+    assert said
+    assert all(m.startswith("w0: net: timed out waiting for") and "w2" in m for m in said), said
+
+
+def test_a_worker_that_drains_finishes_its_stage(new_cluster):
+    cluster = new_cluster(3)
+    network(schedule="gpipe").deploy(cluster)
+    wanted = cluster.ctl("call", "w0", "net", *INPUTS)
+    with contextlib.ExitStack() as running:
+        with cluster.paused("w2"):
+            call = running.enter_context(cluster.ctl.start("call", "w0", "net", *INPUTS))
+            wait_until(lambda: cluster.status("w1")["requests"], "the second stage")
+            stop = running.enter_context(cluster.ctl.start("stop", "w1"))
+            wait_until(lambda: cluster.status("w1")["stopping"], "the drain")
+        assert call.stdout.read().decode().strip() == wanted
+        assert (call.wait(20), stop.wait(20)) == (0, 0)
+    cluster.ctl.fails(4, "call", "w0", "net.remove")
 
 
 @pytest.mark.parametrize("lost", ["w0", "w1"])

@@ -83,6 +83,31 @@ def test_every_schedule_gives_the_right_values_and_gradients(ctl, deploy, tmp_pa
     assert float(loss.splitlines()[0]) == pytest.approx(wanted[0])
 
 
+@pytest.mark.parametrize("variant", [VARIANTS[1], VARIANTS[4]], ids=str)
+def test_a_retained_graph_runs_again(ctl, deploy, tmp_path, variant):
+    wanted = by_hand(deploy(network(**variant)), *save_batch(tmp_path))
+    got = train_once(ctl, tmp_path, *["backward %scaled --retain-graph"] * 2)
+    for ours, theirs in zip(got[2:], wanted[2:], strict=True):
+        np.testing.assert_allclose(ours, 3 * theirs, rtol=1e-11, atol=1e-14)
+
+
+@pytest.mark.parametrize("flags", ["--async", "--from w2"])
+def test_a_call_from_elsewhere_is_clipped_and_stepped(ctl, deploy, tmp_path, flags):
+    program = deploy(network(schedule="1f1b"))
+    gradients = [each / 3 for each in by_hand(program, *save_batch(tmp_path))[2:5]]
+    ctl.batch(f"""
+        context new w0
+        loss y = remote w0 net @{tmp_path}/x.npy @{tmp_path}/target.npy {flags}
+        backward %loss
+        clip-grad-norm {" ".join(KEYS)} max_norm=0.01
+        step sgd {" ".join(KEYS)} lr=100
+        fetch w1:net.b -o {tmp_path}/b.npy
+        context close
+    """)
+    wanted = program.arrays[1] - gradients[1] / np.linalg.norm(gradients)
+    np.testing.assert_allclose(np.load(tmp_path / "b.npy"), wanted, atol=1e-5)
+
+
 @pytest.mark.parametrize("schedule", ["gpipe", "1f1b"])
 def test_a_hook_sees_a_weights_whole_gradient(ctl, deploy, tmp_path, schedule):
     wanted = by_hand(deploy(network(schedule=schedule)), *save_batch(tmp_path))
