@@ -313,6 +313,20 @@ static uint32_t returned_loss(const batch_writer *writer)
     return floating == 1 ? last : 0;
 }
 
+static bool has_float16(const td_model *model, const td_model_graph *graph)
+{
+    for (size_t i = 0; i < model->program->n_weights; i++) {
+        const Td__Weight *weight = model->program->weights[i];
+        if (weight->trainable && td_dtype_find(weight->dtype) == TD_FLOAT16)
+            return true;
+    }
+    for (size_t i = 0; i < graph->graph->value_count; i++) {
+        if (graph->values[i].known && graph->values[i].dtype == TD_FLOAT16)
+            return true;
+    }
+    return false;
+}
+
 /* Returns NULL, or why there can be none. */
 static const char *set_loss(batch_writer *writer, td_batch_notes *notes)
 {
@@ -323,6 +337,8 @@ static const char *set_loss(batch_writer *writer, td_batch_notes *notes)
                "key \"loss\"";
     if (source == SEVERAL || !is_scalar(writer, source))
         return "the loss does not come from one sum or mean over the batch";
+    if (has_float16(writer->batch.model, writer->batch.graph))
+        return "its gradients are scaled only at the end, and could overflow float16 before that";
     bool loses = false;
     for (size_t i = 0; i < graph->n_results; i++) {
         uint32_t value =

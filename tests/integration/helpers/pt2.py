@@ -265,6 +265,17 @@ def mlp(state, *, meta=False):
     return model.returns(y)
 
 
+def regression(weights):
+    """An export of linear layers without biases. It takes `x` and `target`, and gives its loss."""
+    model, arrays = Export(), list(weights.values())
+    y = model.input("x", [BATCH, arrays[0].shape[1]])
+    target = model.input("target", [BATCH, len(arrays[-1])])
+    for key, array in weights.items():
+        weight = model.parameter(key, array)
+        y = model.op("linear.default", [BATCH, len(array)], key, input=y, weight=weight)
+    return model.returns(model.op("mse_loss.default", [], self=y, target=target))
+
+
 def mlp_forward(state, x):
     arrays = list(state.values())
     for weight, bias in zip(arrays[::2], arrays[1::2], strict=True):

@@ -37,6 +37,22 @@ def gradient(model, key):
     return json.loads(model.ctl.batch(lines)[0])
 
 
+def test_micro_batches_do_not_overflow_the_gradients_of_float16(ctl, tmp_path):
+    file = pt2.regression({"w": np.ones((1, 1), np.float32)}).save(tmp_path / "net.pt2")
+    flags = ["w0", "--dtype", "float16", "--micro-batches", "4"]
+    with deployed(ctl, file, *flags):
+        printed = ctl.batch("""
+            context new w0
+            x = remote w0 full [4096,1] 4.0
+            target = remote w0 zeros 4096 1
+            loss = remote w0 net %x %target
+            backward %loss
+            grad w0:net.w
+        """)
+    assert printed == ["[[32.0]]"]
+    assert "overflow float16" in ctl.fails(8, "deploy", file, *flags, "--schedule", "1f1b")
+
+
 def noisy(*, train, scale=2):
     model = pt2.Export()
     x = model.input("x", [BATCH, 64])
