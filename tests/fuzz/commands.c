@@ -1,5 +1,7 @@
 /* Sequences of requests to two workers, from an admin and from each in the other's name. Every one
  * must be answered, at the latest when it is cancelled. See sequence.h. */
+#include <string.h>
+
 #include "common/clock.h"
 #include "common/memory.h"
 #include "common/net/link.h"
@@ -19,16 +21,22 @@ typedef struct request {
     td_payload payload;
     td_link **link;
     size_t filling;
+    uint8_t *program; /* the payload, in place of a filling */
     bool in_flight;
 } request;
 
 static td_status span(td_payload *payload, uint64_t offset, void **data, size_t *size,
                       td_error *err)
 {
+    const request *r = TD_CONTAINER(payload, request, payload);
+    if (r->program) {
+        *data = r->program + offset;
+        return TD_OK;
+    }
     /* Ordinary floats, zeros, small integers, and NaN or -1. */
     static const uint64_t words[] = {0x3fc000003f800000, 0, 1, UINT64_MAX};
     static uint64_t patterns[TD_COUNT(words)][PATTERN_BYTES / 8];
-    size_t filling = TD_CONTAINER(payload, request, payload)->filling;
+    size_t filling = r->filling;
     for (size_t i = 0; i < PATTERN_BYTES / 8 && patterns[filling][i] != words[filling]; i++)
         patterns[filling][i] = words[filling];
     *data = (char *)patterns[filling] + offset % PATTERN_BYTES;
@@ -63,6 +71,20 @@ static td_link *dial(const td_fuzz_cluster *cluster, unsigned flags)
     });
 }
 
+/* No filling is a program. So a record has a deployment's in a field that no request uses. */
+static void take_program(request *r, Td__Envelope *envelope)
+{
+    ProtobufCBinaryData bytes = envelope->profile_events;
+    bool deploys = envelope->body_case == TD__ENVELOPE__BODY_DEPLOY ||
+                   envelope->body_case == TD__ENVELOPE__BODY_LOCAL_DEPLOY;
+    if (!deploys || !bytes.len || envelope->n_tensors != 1 || envelope->tensors[0]->n_shape != 1)
+        return;
+    r->program = memcpy(td_allocate(bytes.len, 1), bytes.data, bytes.len);
+    envelope->profile_events.len = 0;
+    envelope->tensors[0]->dtype = TD__DTYPE__UINT8;
+    envelope->tensors[0]->shape[0] = (int64_t)bytes.len;
+}
+
 static void send_record(const td_fuzz_cluster *cluster, request *r, const td_fuzz_record *record)
 {
     td_frame *frame = NULL;
@@ -74,6 +96,7 @@ static void send_record(const td_fuzz_cluster *cluster, request *r, const td_fuz
     r->payload = (td_payload){.span = span, .done = on_sent};
     r->filling = (record->flags & TD_FUZZ_FILLING) >> 6;
     envelope->reply_to = 0;
+    take_program(r, envelope);
     if (td_envelope_payload_size(envelope, &r->payload.size, &err) == TD_OK &&
         r->payload.size <= MAX_PAYLOAD) {
         if (!*r->link)
@@ -109,6 +132,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     td_fuzz_record records[TD_FUZZ_MAX_RECORDS];
     size_t count = td_fuzz_split(data, size, records);
     TD_AUTO_FREE request *requests = TD_NEW_ARRAY(request, count);
+    bool has_programs = false;
     for (size_t i = 0; i < count; i++) {
         unsigned flags = records[i].flags;
         request *r = &requests[i];
@@ -116,9 +140,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         if (i > 0 && flags & TD_FUZZ_CANCELS)
             cancel(r - 1);
         send_record(cluster, r, &records[i]);
+        has_programs |= r->program != NULL;
         int turns = flags & TD_FUZZ_PIPELINED ? 0 : TURNS_FOR_AN_ANSWER;
-        /* Large tensors travel in chunks, and their kernels run on another thread. */
-        turns *= r->payload.size > TD_MAX_INLINE_BYTES ? 16 : 1;
+        /* Large tensors travel in chunks, and their kernels and programs run on other threads. */
+        bool slow = r->payload.size > TD_MAX_INLINE_BYTES || has_programs;
+        turns *= slow ? 16 : 1;
         while (turns-- > 0 && r->in_flight)
             td_fuzz_turn(cluster);
         if (flags & TD_FUZZ_HANGS_UP)
@@ -133,5 +159,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     while (has_stale_connections(cluster, links))
         td_fuzz_turn(cluster);
     td_fuzz_reset(cluster);
+    for (size_t i = 0; i < count; i++)
+        free(requests[i].program);
     return 0;
 }

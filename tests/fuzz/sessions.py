@@ -5,6 +5,8 @@ from __future__ import annotations
 import struct
 from typing import Any
 
+import numpy as np
+from programs import Program
 from wire import frame, handle, messages, stored
 
 Fields = dict[str, Any]
@@ -47,6 +49,26 @@ def both(name: str, body: Fields, **parts: object) -> Session:
     ]
 
 
+def deploy(*, early: bool) -> Fields:
+    """Two stages and two micro-batches. commands.c sends `profile_events` as the tensor."""
+    p = Program(2, micro_batches=2)
+    a, b = (p.weight(key, np.ones((2, 2), np.float32), i) for i, key in enumerate("ab"))
+    x = p.input("x", "float32", 2, batched=True)
+    p.stage(0)
+    h = p("tanh", p("linear", x, a, block=1), block=1)
+    p.stage(1)
+    p.graph.joined.append(total := p("unsqueeze", p("sum", p("linear", h, b)), 0))
+    p.graph.loss = total if early else 0
+    p.epilogue()
+    return {
+        "tensors": [{"dtype": 1, "shape": [4]}],
+        "profile_events": p.returns(p("sum", total)).wire.SerializeToString(),
+        "deploy": {"name": "net", "weights": PARAMETERS},
+    }
+
+
+STAGE = {"deployment": {"name": "net", "id": "7a1"}, "call": "9", "stage": 1, "rows": [2]}
+DELIVERY = {"member": {"id": "9", "workers": ["w1"]}, "tag": 1, "values": [TENSOR]}
 BEGIN: Session = [(W0, {"open_context": {}}), (W0, put("p", leaf=True)), (W1, put("p", leaf=True))]
 FORWARD: Session = [
     *BEGIN,
@@ -158,6 +180,22 @@ SESSIONS: dict[str, Session] = {
         (W0, {"collect_profile": {"patience": 100}, "profiling": {"id": "p"}}),
     ],
     "drain": [*FORWARD, (W0, {"stop": {}}), BACKWARD, (W0 | CANCELS, put("x"))],
+    "forged-stage": [
+        *BEGIN,
+        (W0, deploy(early=False)),
+        (W1 | AS_WORKER | PIPELINED, {**MATRIX, "deliver": DELIVERY}),
+        (W1 | AS_WORKER, {"run_stage": STAGE}),
+    ],
+    **{
+        f"model-{schedule}": [
+            *BEGIN,
+            (W0, deploy(early=schedule == "1f1b")),
+            (W0, remote("2", "net", stored("p", worker="w1"))),
+            BACKWARD,
+            (W1, {"call": {"function": "net.remove"}}),
+        ]
+        for schedule in ("gpipe", "1f1b")
+    },
     **{
         f"collective-{operation}": [
             *BEGIN,
