@@ -17,6 +17,10 @@ void td_archive_free(td_archive *archive); /* takes NULL */
  * schema's major version has been checked. */
 const char *td_archive_graph(const td_archive *archive, size_t graph);
 
+/* How many pieces of memory the tensors of the export's example inputs have, or SIZE_MAX if the
+ * archive does not show it. */
+size_t td_archive_example_storages(const td_archive *archive, size_t graph);
+
 /* Finds a weight by the `parameter_name`, `buffer_name` or `tensor_constant_name` of a graph's
  * signature. `*weight` is its index in the program, so its value is one more. */
 bool td_archive_find(const td_archive *archive, size_t graph, const char *name, uint32_t *weight);

@@ -21,6 +21,7 @@ model_sources = files(
   'import/sizes.c',
   'import/syntax.c',
   'import/trees.c',
+  'import/twins.c',
   'import/variables.c',
   'model.c',
   'place/batch.c',

@@ -217,3 +217,26 @@ td_status td_pt2_member_text(const td_pt2_members *members, const td_pt2_member 
         return TD_OK;
     return td_error_prefix(err, "%s", td_excerpt_of_name(member->name).text);
 }
+
+td_status td_pt2_count_storages(const td_pt2_members *members, const td_pt2_member *member,
+                                size_t *count, td_error *err)
+{
+    TD_CLEANUP(td_input_cleanup) td_input *input = NULL;
+    td_region inner;
+    if (member->record.fields.method == TD_ZIP_STORED) {
+        TD_TRY(td_zip_locate(members->region, &member->record, &inner, err));
+    } else {
+        TD_TRY(td_zip_open(members->region, &member->record, &input, err));
+        TD_TRY(td_input_take_region(input, (uint64_t)MOST_TEXT_MIB << 20, &inner, err));
+    }
+    uint64_t offset, stop;
+    TD_TRY(td_zip_find_directory(inner, &offset, &stop, err));
+    for (*count = 0; offset < stop;) {
+        td_zip_record record;
+        TD_AUTO_FREE char *name = NULL;
+        TD_TRY(td_zip_read_record(inner, offset, &record, &name, err));
+        *count += fnmatch("*/data/*", name, 0) == 0;
+        offset = record.next;
+    }
+    return TD_OK;
+}

@@ -34,5 +34,9 @@ const td_pt2_member *td_pt2_member_match(const td_pt2_members *members, const ch
 td_status td_pt2_member_text(const td_pt2_members *members, const td_pt2_member *member,
                              char **text, td_error *err);
 
+/* Counts the storages in a member that torch.save() wrote, from its zip directory alone. */
+td_status td_pt2_count_storages(const td_pt2_members *members, const td_pt2_member *member,
+                                size_t *count, td_error *err);
+
 /* Fails, and says that the archive has the layout of an earlier PyTorch. */
 td_status td_pt2_refuse_older(td_error *err);

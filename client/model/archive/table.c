@@ -171,6 +171,16 @@ const char *td_archive_graph(const td_archive *archive, size_t graph)
     return archive->exports[graph].graph;
 }
 
+size_t td_archive_example_storages(const td_archive *archive, size_t graph)
+{
+    const td_pt2_members *members = &archive->exports[graph].members;
+    const td_pt2_member *example = td_pt2_member_match(members, "data/sample_inputs/*.pt", NULL);
+    size_t count = 0;
+    if (!example || td_pt2_count_storages(members, example, &count, &(td_error){0}) != TD_OK)
+        return SIZE_MAX;
+    return count ? count : SIZE_MAX;
+}
+
 bool td_archive_find(const td_archive *archive, size_t graph, const char *name, uint32_t *weight)
 {
     const td_export *export = &archive->exports[graph];

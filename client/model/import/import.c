@@ -92,6 +92,11 @@ td_status td_model_import(td_model *model, const td_archive *archive, size_t cou
     for (size_t i = 0; i < count && im.status == TD_OK; i++)
         import_graph(&im, archive, i);
     td_refusals_report(&im);
+    if (im.status == TD_OK && count == 1 && im.seeds > 0 &&
+        im.graph->graph->mode == TD__GRAPH__MODE__ANY)
+        td_model_warn(model, "the export does not show its mode, so it draws its random numbers in "
+                             "both; if only training does, deploy an export in eval mode, and give "
+                             "this one as --train");
     if (im.status == TD_OK && count == TD_MAX_GRAPHS) {
         model->graphs[0].graph->mode = TD__GRAPH__MODE__EVAL;
         model->graphs[1].graph->mode = TD__GRAPH__MODE__TRAIN;

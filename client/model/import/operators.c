@@ -64,6 +64,19 @@ static bool is_misstated(const td_aten_call *call, const td_variable *result, si
     return !td_word_is_among(call->op, "view reshape") && has_misstated(call->args, call->count);
 }
 
+/* Of one tensor, einsum gives a view unless it sums: each repeated label takes a dimension away. */
+static bool is_einsum_view(const td_importer *im, const td_aten_call *call, size_t result_rank)
+{
+    td_term equation = call->args[0], tensors = call->args[1];
+    if (strcmp(call->op, "einsum") != 0 || equation.kind != TD_TERM_TEXT || tensors.count != 1 ||
+        !td_term_shape(im, tensors.items[0]))
+        return false;
+    size_t repeats = 0;
+    for (size_t i = strcspn(equation.text, "-"); i-- > 0;)
+        repeats += !strchr(". ", equation.text[i]) && memchr(equation.text, equation.text[i], i);
+    return result_rank + repeats == td_term_shape(im, tensors.items[0])->rank;
+}
+
 static void define_result(td_graph_names *names, td_aten_call *call, const char *name,
                           td_term result, size_t piece)
 {
@@ -79,6 +92,8 @@ static void define_result(td_graph_names *names, td_aten_call *call, const char 
             ? first && td_exported_reshape_is_view(im, first->meta, variable->meta)
             : call->kind >= TD_ATEN_VIEW)
         td_variable_make_view(im, variable, call, piece);
+    else if (is_einsum_view(im, call, variable->shape.rank))
+        td_variable_make_view(im, variable, td_pool_copy(&im->pool, call, sizeof(*call)), piece);
 }
 
 static void define_results(td_graph_names *names, td_aten_call *call, td_term results,
@@ -137,6 +152,13 @@ static td_variable *take_out(td_importer *im, const td_aten_call *call, td_term 
     return NULL;
 }
 
+/* An export turns `self.buffer = x` into a copy at the graph's end, which only its name tells from
+ * the model's own. */
+static bool is_assignment(const td_variable *self, const char *name)
+{
+    return self->is_weight && name && strncmp(name, "copy__default", strlen("copy__default")) == 0;
+}
+
 void td_import_operator(td_graph_names *names, const td_json_item *node,
                         const td_graph_argument *outputs, size_t count)
 {
@@ -160,8 +182,15 @@ void td_import_operator(td_graph_names *names, const td_json_item *node,
     td_variable *self = call.has_out ? out : call.args[0].variable;
     if (writes && (!self || count != 1 || results.kind != TD_TERM_VALUE))
         td_import_refuse(im, "a write to what is not one tensor");
+    if (call.rebinds && call.kind != TD_ATEN_DETACH && self && self->is_weight)
+        td_import_refuse(im, "a change to the shape or the strides of a weight");
     if (td_import_stopped(im)) {
         define_stand_in(names, node, outputs, count);
+    } else if (call.rebinds && call.kind == TD_ATEN_DETACH && self && !self->parent && count == 1) {
+        td_variable_detach(im, self, results);
+        td_graph_alias(names, outputs[0].name, self);
+    } else if (writes && self && is_assignment(self, outputs[0].name)) {
+        self->assigned = td_graph_define(names, outputs[0].name, results);
     } else if (writes && self) {
         if (results.variable != self)
             td_variable_write(im, self, results);

@@ -89,8 +89,8 @@ bool td_aten_find(td_importer *im, const char *target, td_aten_call *call)
     if (!call->row || (copies && call->row->kind < TD_ATEN_VIEW))
         return false;
     call->kind = copies ? TD_ATEN_PLAIN : call->row->kind;
-    /* After t_ or detach_, the graph uses the result in the argument's place. */
-    call->in_place &= call->kind < TD_ATEN_VIEW;
+    call->rebinds = call->in_place && call->kind >= TD_ATEN_VIEW;
+    call->in_place &= !call->rebinds;
     return true;
 }
 

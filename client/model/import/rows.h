@@ -37,6 +37,7 @@ typedef struct td_aten_call {
     const char
         *op; /* ATen's name without an overload, or the marks of an in-place or copying form */
     bool in_place;
+    bool rebinds; /* an in-place view, such as t_, whose result the graph uses from then on */
     bool has_out; /* the result is written to the argument `out` */
     td_aten_complex complex;
     /* The row's parameters in its order, each with its name as the key. */

@@ -8,6 +8,7 @@
 #include "client/model/import/refusals.h"
 #include "client/model/import/sizes.h"
 #include "client/model/import/trees.h"
+#include "client/model/import/twins.h"
 #include "common/memory.h"
 
 typedef struct export_reader {
@@ -45,6 +46,7 @@ static void define_weight(export_reader *r, td_variable **weight, const char *na
         td_graph_alias(&r->names, name, *weight);
     else
         *weight = td_graph_define(&r->names, name, TD_VALUE_TERM((uint32_t)index + 1));
+    (*weight)->is_weight = true;
     if (!(*weight)->meta)
         td_import_fail(r->im, TD_INVALID, "weight %s is not a tensor", name ? name : "");
 }
@@ -204,8 +206,11 @@ static td_term read_outputs(export_reader *r, td_variable **outputs, size_t coun
             td_import_refuse(im, "an output of the kind %s", type);
     }
     for (size_t i = 0; i < weight_count; i++) {
-        if (updated[i] || (r->weights[i] && r->weights[i]->writes))
-            add_update(r, &r->weights[i], final_term(r, updated[i] ? updated[i] : r->weights[i]));
+        td_variable *weight = r->weights[i], *value = updated[i];
+        if (!value && weight)
+            value = weight->assigned ? weight->assigned : weight->writes ? weight : NULL;
+        if (value)
+            add_update(r, &r->weights[i], final_term(r, value));
     }
     leaves.count = given;
     return leaves;
@@ -222,6 +227,19 @@ static void give_results(export_reader *r, td_term leaves)
     td_import_operands(im, several ? tree.items : &tree, several ? tree.count : 1, &graph->results,
                        &graph->n_results);
     td_refusal_list(im, "the results");
+}
+
+static void warn_of_written_inputs(const export_reader *r)
+{
+    for (size_t i = 0; i < r->input_count && r->number == 0 && r->im->status == TD_OK; i++) {
+        if (r->inputs[i].term.variable->writes) {
+            td_model_warn(r->im->model,
+                          "the model writes to its input %s, but the caller's tensor will stay as "
+                          "it is; return the new value, or keep it in a buffer",
+                          r->inputs[i].name);
+            return;
+        }
+    }
 }
 
 void td_import_export(td_importer *im, const td_json_item *export, const td_archive *archive,
@@ -248,5 +266,7 @@ void td_import_export(td_importer *im, const td_json_item *export, const td_arch
     size_t count;
     td_variable **outputs = td_import_nodes(&r.names, r.graph, &count);
     give_results(&r, read_outputs(&r, outputs, count));
+    td_twins_require_equal(im, archive, number, r.inputs, r.input_count);
+    warn_of_written_inputs(&r);
     td_graph_names_clear(&r.names);
 }

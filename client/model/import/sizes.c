@@ -192,9 +192,10 @@ static td_exported_layout coalesced(td_exported_layout layout)
     return runs;
 }
 
-/* A copy is one run with a stride of 1, and is made only from several runs. */
+/* A copy is one run with a stride of 1, and is made only from anything else. */
 bool td_exported_reshape_is_view(td_importer *im, const td_json_item *from, const td_json_item *to)
 {
-    return coalesced(td_exported_layout_of(im, from)).rank <= 1 ||
-           coalesced(td_exported_layout_of(im, to)).rank > 1;
+    td_exported_layout had = coalesced(td_exported_layout_of(im, from));
+    td_exported_layout has = coalesced(td_exported_layout_of(im, to));
+    return has.rank > 1 || (had.rank <= 1 && had.strides[0] == has.strides[0]);
 }

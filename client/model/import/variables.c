@@ -9,6 +9,12 @@ td_variable *td_variable_new(td_importer *im, td_term term, const td_json_item *
     return variable;
 }
 
+/* The first argument, or the one after einsum's equation. */
+static size_t viewed_place(const td_aten_call *call)
+{
+    return call->args[0].kind == TD_TERM_TEXT;
+}
+
 /* Of a call on a list of tensors, each result is a view of the item in its place. */
 static td_term *viewed_argument(td_term *first, size_t piece)
 {
@@ -18,7 +24,7 @@ static td_term *viewed_argument(td_term *first, size_t piece)
 void td_variable_make_view(td_importer *im, td_variable *variable, const td_aten_call *call,
                            size_t piece)
 {
-    td_term first = call->args[0];
+    td_term first = call->args[viewed_place(call)];
     td_variable *parent = viewed_argument(&first, piece)->variable;
     if (!parent)
         return;
@@ -34,10 +40,10 @@ void td_variable_make_view(td_importer *im, td_variable *variable, const td_aten
 static td_aten_call call_on(td_importer *im, const td_variable *view, td_term parent)
 {
     td_aten_call call = *view->view;
-    if (call.args[0].kind == TD_TERM_LIST && td_import_spend(im, call.args[0].count))
-        call.args[0].items =
-            td_pool_copy(&im->pool, call.args[0].items, call.args[0].count * sizeof(td_term));
-    td_term *argument = viewed_argument(&call.args[0], view->piece);
+    td_term *viewed = &call.args[viewed_place(&call)];
+    if (viewed->kind == TD_TERM_LIST && td_import_spend(im, viewed->count))
+        viewed->items = td_pool_copy(&im->pool, viewed->items, viewed->count * sizeof(td_term));
+    td_term *argument = viewed_argument(viewed, view->piece);
     parent.key = argument->key;
     parent.variable = view->parent;
     *argument = parent;
@@ -154,6 +160,11 @@ static td_variable *base_of(td_variable *variable)
     while (variable->parent && variable->view->kind != TD_ATEN_DETACH)
         variable = variable->parent;
     return variable;
+}
+
+void td_variable_detach(td_importer *im, td_variable *variable, td_term term)
+{
+    set_term(im, variable, term);
 }
 
 void td_variable_write(td_importer *im, td_variable *variable, td_term term)

@@ -12,6 +12,8 @@ typedef struct td_variable {
     td_model_value shape;
     const char *missing; /* why it has no value, if a row leaves out this result */
     bool misstated;      /* the export may give it other sizes than it has */
+    bool is_weight;
+    struct td_variable *assigned; /* to a buffer's attribute, which leaves the old tensor alone */
 
     struct td_variable *owner; /* of the elements; itself unless it is a view */
     size_t writes;             /* the owner's so far, or those that a view's term includes */
@@ -32,6 +34,9 @@ void td_variable_make_view(td_importer *im, td_variable *variable, const td_aten
                            size_t piece);
 
 td_term td_variable_read(td_importer *im, td_variable *variable);
+
+/* `term` is the variable without its gradient. The views that exist keep theirs. */
+void td_variable_detach(td_importer *im, td_variable *variable, td_term term);
 
 /* `term` has the variable's dtype and sizes. Under no_grad, gradients flow as they did before. */
 void td_variable_write(td_importer *im, td_variable *variable, td_term term);

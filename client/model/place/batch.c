@@ -150,7 +150,7 @@ static void start_results(td_batch *batch, const Td__Instruction *instruction,
 {
     bool gradient = read->gradient && !instruction->no_grad &&
                     !td_op_is_among(instruction, " detach $size $numel $item ");
-    bool statistics = td_op_is_among(instruction, " batch_norm_stats ") ||
+    bool statistics = (td_op_is_among(instruction, " batch_norm_stats ") && read->rows) ||
                       (td_op_is_among(instruction, " to detach $same ") &&
                        batch->values[td_argument_value(instruction, 0, "input")].statistics);
     for (size_t r = 0; r < instruction->n_results; r++) {

@@ -144,6 +144,9 @@ static void rewrite_counted_loss(batch_writer *writer, Td__Instruction *loss)
         counts = IN_PARTS("index_select", TD_VALUE(weights), TD_INTEGER(0), TD_VALUE(classes));
     }
     uint32_t count = sum_of_parts(writer, sum_of_elements(writer, counts, dtype), &unused);
+    /* If no target counts, the loss is NaN, but its gradients are 0. */
+    uint32_t none = IN_EPILOGUE("eq", TD_VALUE(count), TD_INTEGER(0));
+    sum = IN_EPILOGUE("masked_fill", TD_VALUE(sum), TD_VALUE(none), TD_INTEGER(0));
     uint32_t mean = IN_EPILOGUE("div", TD_VALUE(sum), TD_VALUE(count));
     writer->values[result].whole = is_half(dtype) ? as_dtype(writer, mean, dtype) : mean;
 }

@@ -81,6 +81,17 @@ class Remembering(nn.Module):
         return x
 
 
+class Prototypes(nn.Module):
+    """Its batch norm sees no examples."""
+
+    def __init__(self):
+        super().__init__()
+        self.table, self.norm = nn.Parameter(torch.randn(5, 4)), nn.BatchNorm1d(4)
+
+    def forward(self, x):
+        return x @ self.norm(self.table).t()
+
+
 class Waves(nn.Module):
     """Saves a tensor of its input's size 16 times over."""
 
@@ -134,6 +145,10 @@ def main(folder):
     for name, model in (models | {"shared": Language(entropy, [Block()] * 3)}).items():
         export(folder / f"{name}.pt2", model, tokens(3, 4), 2)
         record(folder / name, model, [tokens(7, 5)])
+
+    models["entropy"].zero_grad()
+    record(folder / "unlabelled", models["entropy"], [(tokens(7, 5)[0], torch.full((7, 5), -100))])
+    export(folder / "prototypes.pt2", Prototypes(), (torch.randn(3, 4),), 1)
 
     normed = nn.Sequential(
         nn.Linear(4, 6), nn.BatchNorm1d(6), nn.Tanh(), nn.Linear(6, 6), nn.BatchNorm1d(6)

@@ -8,6 +8,7 @@ import pytest
 from hosting import TORCH_PYTHON, needs_torch
 
 pytestmark = needs_torch
+WITH_LOGITS = ("entropy", "unlabelled")
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +49,7 @@ def check_step(ctl, recorded, folder):
         [
             "context new w0",
             "y = remote w0 net " + " ".join(f"@{folder}/{key}.npy" for key in given[:-1]),
-            *(["y = remote w0 getitem %y loss"] if recorded.stem == "entropy" else []),
+            *(["y = remote w0 getitem %y loss"] if recorded.stem in WITH_LOGITS else []),
             f"backward %y --grad @{folder}/seed.npy",
             f"fetch %y -o {folder}/result.npy",
             *(
@@ -58,7 +59,7 @@ def check_step(ctl, recorded, folder):
             "context close",
         ]
     )
-    floor = 1e-5 * max(np.abs(array).max() for array in want.values())
+    floor = 1e-5 * max(np.abs(np.nan_to_num(array)).max() for array in want.values())
     for key, array in want.items():
         got = np.load(folder / f"{key}.npy")
         assert (got.dtype, got.shape) == (array.dtype, array.shape), key
@@ -95,6 +96,11 @@ def test_every_placement_gives_pytorchs_values(ctl, deploy, exports, tmp_path, n
         check_step(ctl, exports / f"{name}.npz", tmp_path)
 
 
+def test_a_batch_without_labels_has_gradients_of_zero(ctl, deploy, exports, tmp_path):
+    assert deploy("entropy", "w0", "w1", "--micro-batches", 3)["schedule"] == "1f1b"
+    check_step(ctl, exports / "unlabelled.npz", tmp_path)
+
+
 def test_cuts_can_be_given(ctl, deploy, exports, tmp_path):
     placement = deploy("entropy", "w0", "w1", "w2", "--split-at", "layers.0,layers.0.out")
     firsts = [worker["first_module"] for worker in placement["workers"]]
@@ -121,6 +127,7 @@ def test_batch_norm_takes_each_parts_statistics(ctl, deploy, exports, tmp_path):
         ("centered", [], "mean in the model's forward needs the whole batch"),
         ("flipped", [], "flip in the model's forward mixes the examples"),
         ("pairs", [], "matmul in the model's forward mixes the examples"),
+        ("prototypes", [], "updates the buffer norm.running_mean"),
         ("static", [], "dynamic_shapes"),
         ("two_kinds", ["--schedule", "1f1b"], "one sum or mean"),
     ],
