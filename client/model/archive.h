@@ -6,9 +6,9 @@
 
 typedef struct td_archive td_archive;
 
-/* Opens one export for each graph of `model->program`, which must exist and have no weights yet, and
- * fills its `weights` with their keys, dtypes and shapes. Tied weights become one, and so do those
- * that the exports share. The caller frees `*archive` even after a failure. */
+/* Opens one export for each graph of `model->program`, which must exist and have no weights yet,
+ * and fills its `weights` with their keys, dtypes and shapes. Tied weights become one, and so do
+ * those that the exports share. The caller frees `*archive` even after a failure. */
 td_status td_archive_open(td_model *model, const char *const *paths, size_t count,
                           td_archive **archive, td_error *err);
 void td_archive_free(td_archive *archive); /* takes NULL */

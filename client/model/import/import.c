@@ -72,6 +72,31 @@ static void import_graph(td_importer *im, const td_archive *archive, size_t numb
         remove_dead_instructions(im->graph->graph, im->stage);
 }
 
+/* An export does not record its mode. Only dropout and norms with running statistics show it. */
+static void settle_modes(td_importer *im, size_t count)
+{
+    td_model *model = im->model;
+    Td__Graph *first = model->graphs[0].graph, *last = im->graph->graph;
+    if (count == 1) {
+        if (im->seeds > 0 && first->mode == TD__GRAPH__MODE__ANY)
+            td_model_warn(model, "the export does not show its mode, so it draws random numbers in "
+                                 "both; if only training does, deploy an export in eval mode, and "
+                                 "give this one as --train");
+        return;
+    }
+    bool trains = first->mode == TD__GRAPH__MODE__TRAIN;
+    bool evaluates = last->mode == TD__GRAPH__MODE__EVAL;
+    if (trains && evaluates)
+        im->status = td_fail(im->err, TD_INVALID,
+                             "it was exported in train mode, and the file of --train in eval mode; "
+                             "exchange them");
+    else if (trains || evaluates)
+        td_model_warn(model, "the export for %s has its dropout or batch norm in %s mode",
+                      trains ? "evaluation" : "training", trains ? "train" : "eval");
+    first->mode = TD__GRAPH__MODE__EVAL;
+    last->mode = TD__GRAPH__MODE__TRAIN;
+}
+
 static void clear_importer(td_importer *im)
 {
     td_name_table *tables[] = {&im->rows,    &im->expressions, &im->parameters,
@@ -92,14 +117,7 @@ td_status td_model_import(td_model *model, const td_archive *archive, size_t cou
     for (size_t i = 0; i < count && im.status == TD_OK; i++)
         import_graph(&im, archive, i);
     td_refusals_report(&im);
-    if (im.status == TD_OK && count == 1 && im.seeds > 0 &&
-        im.graph->graph->mode == TD__GRAPH__MODE__ANY)
-        td_model_warn(model, "the export does not show its mode, so it draws its random numbers in "
-                             "both; if only training does, deploy an export in eval mode, and give "
-                             "this one as --train");
-    if (im.status == TD_OK && count == TD_MAX_GRAPHS) {
-        model->graphs[0].graph->mode = TD__GRAPH__MODE__EVAL;
-        model->graphs[1].graph->mode = TD__GRAPH__MODE__TRAIN;
-    }
+    if (im.status == TD_OK)
+        settle_modes(&im, count);
     return im.status;
 }

@@ -48,7 +48,8 @@ static td_term find_twins(td_importer *im, const bool *read, td_term unread,
     for (size_t i = 0; i < twins.count; i++) {
         if (read[inputs[i].term.value] &&
             are_alike(td_term_shape(im, unread), td_term_shape(im, inputs[i].term))) {
-            *names = found ? td_import_text(im, "%s or %s", *names, inputs[i].name) : inputs[i].name;
+            *names =
+                found ? td_import_text(im, "%s or %s", *names, inputs[i].name) : inputs[i].name;
             twins.items[found++] = inputs[i].term;
         }
     }

@@ -216,7 +216,8 @@ static td_status check_updates(const td_batch *batch, const Td__Stage *stage, td
         const Td__Weight *weight = batch->model->program->weights[stage->updates[i]->weight - 1];
         const td_batch_value *value = &batch->values[stage->updates[i]->value];
         const char *key = weight->n_keys ? weight->keys[0] : "";
-        if (value->role || !(value->statistics || ends_with(key, "num_batches_tracked")))
+        bool is_count = batch->has_batch_norm && ends_with(key, "num_batches_tracked");
+        if (value->role || !(value->statistics || is_count))
             return td_fail(err, TD_UNSUPPORTED,
                            "--micro-batches: a call updates the buffer %s, which each part of the "
                            "batch would do again",

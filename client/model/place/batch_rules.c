@@ -235,6 +235,14 @@ static bool check_einsum(td_rule_use *use)
     return true;
 }
 
+/* If the batch stands for the heads, their groups would depend on its size. */
+static bool check_attention(td_rule_use *use)
+{
+    Td__Operand **grouped = td_argument_at(use->instruction, 7, "enable_gqa");
+    return use->rows->from_end > 2 || !grouped ||
+           ((*grouped)->kind_case == TD__OPERAND__KIND_BOOLEAN && !(*grouped)->boolean);
+}
+
 /* The state has the batch at dimension 1, which shows that the input's is not its time. */
 static bool check_recurrent(td_rule_use *use)
 {
@@ -377,7 +385,8 @@ static const td_batch_rule rules[] = {
     {" linear multinomial ", KEEPS_RANK, ALL_BUT_FIRST, .trailing = 1},
     {" embedding_bag ", 0, ALL_BUT_FIRST, .trailing = 1},
     {" addmm baddbmm cdist gru_cell lstm_cell rnn_relu_cell rnn_tanh_cell ", .trailing = 1},
-    {" scaled_dot_product_attention tril triu ", BROADCASTS, .trailing = 2},
+    {" tril triu ", BROADCASTS, .trailing = 2},
+    {" scaled_dot_product_attention ", BROADCASTS, .trailing = 2, .check = check_attention},
     {" layer_norm rms_norm ", KEEPS_RANK, ALL_BUT_FIRST, .check = check_normalized_shape},
     {" adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d"
      " adaptive_max_pool2d adaptive_max_pool3d avg_pool1d avg_pool2d avg_pool3d conv1d conv2d "

@@ -246,6 +246,21 @@ static void find_needs(batch_writer *writer, const Td__Stage *whole)
     }
 }
 
+/* A quotient of the batch's size is in proportion to the rows only if nothing is left over. */
+static void require_exact_division(batch_writer *writer, const Td__Instruction *division)
+{
+    if (!td_op_is_among(division, " $floordiv ") || division->n_operands != 2 ||
+        division->n_results != 1 ||
+        writer->batch.values[division->results[0]].role != TD_BATCH_MULTIPLE)
+        return;
+    uint32_t rest = IN_PARTS("$mod", *division->operands[0], *division->operands[1]);
+    Td__Operand cause =
+        TD_KEYWORD("", "the model divides the size of the batch, and that of a "
+                       "micro-batch leaves a remainder; use another number of them");
+    IN_PARTS("$require", TD_VALUE(IN_PARTS("$not", TD_VALUE(rest))), cause);
+    writer->stage->instructions[writer->stage->n_instructions - 1]->n_results = 0;
+}
+
 static td_status rewrite(batch_writer *writer, Td__Instruction *instruction, td_batch_place place,
                          td_error *err)
 {
@@ -256,8 +271,10 @@ static td_status rewrite(batch_writer *writer, Td__Instruction *instruction, td_
         return TD_OK;
     }
     rewritten_value needs = needs_of(writer, instruction, place);
-    if (needs.in_parts)
+    if (needs.in_parts) {
+        require_exact_division(writer, instruction);
         TD_MODEL_ADD(writer->batch.model, writer->stage, instructions, instruction);
+    }
     if (needs.in_epilogue)
         copy_to_epilogue(writer, instruction);
     for (size_t r = 0; !needs.in_epilogue && r < instruction->n_results; r++)
