@@ -190,6 +190,10 @@ void td_import_operator(td_graph_names *names, const td_json_item *node,
         td_variable_detach(im, self, results);
         td_graph_alias(names, outputs[0].name, self);
     } else if (writes && self && is_assignment(self, outputs[0].name)) {
+        td_aten_compose(im,
+                        "require(numel(a) == numel(b), 'a buffer cannot be assigned a tensor of "
+                        "another size')",
+                        TD_TERMS(call.args[0], call.args[1]));
         self->assigned = td_graph_define(names, outputs[0].name, results);
     } else if (writes && self) {
         if (results.variable != self)
