@@ -72,13 +72,24 @@ static void import_graph(td_importer *im, const td_archive *archive, size_t numb
         remove_dead_instructions(im->graph->graph, im->stage);
 }
 
+static bool is_random(const Td__Stage *stage)
+{
+    for (size_t i = 0; i < stage->n_instructions; i++) {
+        for (size_t k = 0; k < stage->instructions[i]->n_operands; k++) {
+            if (stage->instructions[i]->operands[k]->kind_case == TD__OPERAND__KIND_SEED)
+                return true;
+        }
+    }
+    return false;
+}
+
 /* An export does not record its mode. Only dropout and norms with running statistics show it. */
 static void settle_modes(td_importer *im, size_t count)
 {
     td_model *model = im->model;
     Td__Graph *first = model->graphs[0].graph, *last = im->graph->graph;
     if (count == 1) {
-        if (im->seeds > 0 && first->mode == TD__GRAPH__MODE__ANY)
+        if (first->mode == TD__GRAPH__MODE__ANY && is_random(im->stage))
             td_model_warn(model, "the export does not show its mode, so it draws random numbers in "
                                  "both; if only training does, deploy an export in eval mode, and "
                                  "give this one as --train");
