@@ -10,6 +10,7 @@ import subprocess
 import time
 from collections.abc import Callable
 
+import numpy as np
 from measurement import (
     ROOT,
     TIMEOUT,
@@ -108,9 +109,18 @@ def tensor_size(cluster: Cluster, mib: int) -> tuple[float, float]:
 
 
 def graph_nodes(cluster: Cluster, count: int) -> tuple[float, float]:
-    """Linear layers of width 4, each with a tanh after it, on two workers."""
-    pt2 = runpy.run_path(str(ROOT / "tests/integration/helpers/pt2.py"))
-    path = pt2["mlp"](pt2["mlp_state"](*[4] * (count // 2 + 1))).save(cluster.folder / "net.pt2")
+    """Residual layers of width 4, each with four nodes and two weights, on two workers."""
+    model = runpy.run_path(str(ROOT / "tests/integration/helpers/pt2.py"))["Export"]()
+    shape = ["s0", 4]
+    x = model.input("x", shape)
+    for layer in (f"layers.{index}" for index in range(count // 4)):
+        weight = model.parameter(f"{layer}.weight", np.ones((4, 4), np.float32))
+        bias = model.parameter(f"{layer}.bias", np.ones(4, np.float32))
+        y = model.op("linear.default", shape, layer, input=x, weight=weight, bias=bias)
+        y = model.op("tanh.default", shape, layer, self=y)
+        y = model.op("add.Tensor", shape, layer, self=x, other=y)
+        x = model.op("relu.default", shape, layer, self=y)
+    path = model.returns(x).save(cluster.folder / "net.pt2")
     return on_the_worker(cluster, lambda: cluster.run("deploy", path, "w0", "w1"))
 
 

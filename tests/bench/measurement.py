@@ -105,7 +105,12 @@ class Bench:
         return time.process_time() + children.ru_utime + children.ru_stime + workers
 
     def sample(
-        self, contenders: Contenders, unit: Unit, most_runs: int | None = None, *, warm_up: bool = True
+        self,
+        contenders: Contenders,
+        unit: Unit,
+        most_runs: int | None = None,
+        *,
+        warm_up: bool = True,
     ) -> dict[str, Figure]:
         """Alternates the contenders, after a warm-up run. Each returns the time of its work."""
         times: dict[str, list[float]] = {name: [] for name in contenders}

@@ -253,7 +253,7 @@ static void scatter(const td_spaced_matrix *to, const float *from, int64_t rows,
 {
     for (int64_t column = 0; column < columns; column += LANES) {
         const int64_t width = TD_MIN(LANES, columns - column);
-        int64_t down[LANES], across[LANES];
+        int64_t down[LANES] = {0}, across[LANES] = {0};
         list_offsets(&to->columns, column, width, across);
         for (int64_t row = 0; row < rows; row += LANES) {
             const int64_t height = TD_MIN(LANES, rows - row);

@@ -61,7 +61,7 @@ class VitHalf(torch.nn.Module):  # type: ignore[misc]
         if self.rank == 1:
             return model.heads(encoder.ln(encoder.layers(x))[:, 0])
         x = torch.cat([model.class_token.expand(len(x), -1, -1), model._process_input(x)], 1)
-        return encoder.layers(x + encoder.pos_embedding)
+        return encoder.layers(x + encoder.pos_embedding).contiguous()
 
 
 def export(model: torch.nn.Module, x: torch.Tensor, labels: torch.Tensor, folder: Path) -> None:
