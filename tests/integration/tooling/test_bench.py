@@ -12,6 +12,7 @@ from measurement import ROOT, check_target, figure
 @pytest.mark.skipif("TENSORD_SANITIZER" in os.environ, reason="the benchmark uses the plain build")
 def test_json_has_an_object_for_each_target():
     workloads = ["call_us", "backward_us", "train_steps_s", "all_reduce_us", "idle_rss_mib"]
+    workloads += ["deploy"]
     command = [sys.executable, ROOT / "tests/bench/run.py", "--json", "--runs=1", "--no-pytorch"]
     results = json.loads(subprocess.check_output([*command, *workloads], timeout=300))
     assert list(dict.fromkeys(result["workload"] for result in results)) == workloads
