@@ -109,7 +109,8 @@ def differences(results: Arrays, expected: Any) -> dict[str, tuple[float, float]
                 raise Failure(f"{key} differs in its integers, infinities or NaNs")
             got, want = np.where(usual, got, 0.0), np.where(usual, want, 0.0)
         found[key] = largest(got - want), largest(want)
-    floor = GRADIENT_FLOOR * max(s for key, (_, s) in found.items() if key.startswith("gradient."))
+    scales = [scale for key, (_, scale) in found.items() if key.startswith("gradient.")]
+    floor = min(GRADIENT_FLOOR * max(scales), TOLERANCE * float(np.median(scales)))
     return {
         key: (error, scale)
         for key, (error, scale) in found.items()

@@ -93,7 +93,7 @@ FOUR_PATCHES = {"vision_config": {"patch_size": 16}}
 OWN: dict[str, dict[str, Any]] = {
     **each(WAVE, "data2vec-audio hubert sew sew-d unispeech wav2vec2 wav2vec2-conformer wavlm"),
     **each(STAGES | {"patch_size": 2, "image_size": 48}, "convnext convnextv2 poolformer resnet"),
-    **each({"backbone_config": RESNET}, "conditional_detr deformable_detr detr"),
+    **each({"backbone_config": RESNET}, "conditional_detr detr"),
     **each(PYRAMID, "pvt pvt_v2"),
     **each(PYRAMID | {"decoder_hidden_size": 8}, "segformer glpn"),
     **each(SWIN, "swin swinv2"),
@@ -112,6 +112,7 @@ OWN: dict[str, dict[str, Any]] = {
         "attn_config": {"kv_n_heads": 2, "rope_theta": 1e4, "clip_qkv": 8.0},
         "ffn_config": {"hidden_size": 32, "ffn_hidden_size": 32, "moe_top_k": 2},
     },
+    "deformable_detr": {"backbone_config": RESNET, "decoder_layers": 2},
     "depth_anything": {
         "backbone_config": {"model_type": "dinov2"}
         | {"out_indices": [1, 2], "reshape_hidden_states": False},

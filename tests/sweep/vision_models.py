@@ -21,7 +21,7 @@ SETTINGS: dict[str, tuple[int, dict[str, object]]] = {
     "alexnet": (64, {}),
     "googlenet": (64, {"init_weights": False}),
     "inception": (75, {"init_weights": False}),
-    "maxvit": (64, {"input_size": (64, 64), "partition_size": 2}),
+    "maxvit": (224, {}),
     "swin": (64, {}),
     "vit_h_14": (28, {"image_size": 28}),
     "vit": (64, {"image_size": 64}),
