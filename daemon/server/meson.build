@@ -23,6 +23,7 @@ server_lib = static_library(
   'handlers/support/evaluate.c',
   'handlers/support/fields.c',
   'handlers/support/keep.c',
+  'handlers/support/leaves.c',
   'handlers/support/running.c',
   'handlers/support/target.c',
   'handlers/support/updates.c',

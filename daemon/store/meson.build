@@ -6,6 +6,7 @@ store_lib = static_library(
   'literals.c',
   'lookup.c',
   'op_run.c',
+  'optimizer_state.c',
   'refs.c',
   'slot.c',
   'store.c',

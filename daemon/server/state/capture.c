@@ -8,9 +8,9 @@
 #include "daemon/functions/lua/engine.h"
 #include "daemon/functions/program/saving.h"
 #include "daemon/functions/python/saving.h"
-#include "daemon/ops/optimizers/rules.h"
 #include "daemon/server/state/image.h"
 #include "daemon/server/state/manifest.h"
+#include "daemon/store/optimizer_state.h"
 #include "daemon/store/refs.h"
 #include "daemon/store/tree.h"
 
@@ -26,20 +26,6 @@ char *td_omissions_text(const td_omissions *omissions)
     if (omissions->count < 2)
         return omissions->count ? td_strdup(omissions->first) : NULL;
     return td_format("%s, and %zu more", omissions->first, omissions->count - 1);
-}
-
-static td_value describe_optimizer(const td_optimizer_state *state)
-{
-    td_value optimizer = TD_EMPTY_MAP;
-    td_tree_add(&optimizer, "name", td_tree_text(state->rule->name));
-    td_tree_add(&optimizer, "steps", td_tree_integer(state->steps));
-    td_value *moments = td_tree_add(&optimizer, "state", TD_EMPTY_MAP);
-    for (size_t i = 0; i < TD_MAX_MOMENTS; i++) {
-        if (state->moments[i])
-            td_tree_add(moments, state->rule->moments[i].name,
-                        (td_value){TD_VALUE_TENSOR, .tensor = td_tensor_ref(state->moments[i])});
-    }
-    return optimizer;
 }
 
 static td_value describe_hooks(const td_holder *holder, td_omissions *omissions)
@@ -90,7 +76,7 @@ static td_value describe_cell(const td_holder *const *holders, size_t count,
     if (ttls.count)
         td_tree_add(&item, "ttl", ttls);
     if (cell->optimizer_state)
-        td_tree_add(&item, "optimizer", describe_optimizer(cell->optimizer_state));
+        td_tree_add(&item, "optimizer", td_optimizer_state_describe(cell->optimizer_state));
     if (td_leaf_hooks(cell))
         td_tree_add(&item, "hooks", describe_hooks(holders[0], omissions));
     return item;

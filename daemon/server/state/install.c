@@ -5,9 +5,9 @@
 #include "daemon/functions/lua/engine.h"
 #include "daemon/functions/program/saving.h"
 #include "daemon/functions/python/saving.h"
-#include "daemon/ops/optimizers/rules.h"
 #include "daemon/server/state/image.h"
 #include "daemon/server/state/manifest.h"
+#include "daemon/store/optimizer_state.h"
 #include "daemon/store/refs.h"
 #include "daemon/store/tree.h"
 
@@ -23,26 +23,11 @@ static bool is_set(const td_value *map, const char *key)
 static td_status read_optimizer(const td_value *saved, const td_tensor *parameter,
                                 td_optimizer_state *state, td_error *err)
 {
-    const char *name = td_tree_get_text(saved, "name");
-    const td_value *steps = td_tree_get(saved, "steps", TD_VALUE_INT);
-    const td_value *moments = td_tree_get(saved, "state", TD_VALUE_MAP);
-    if (!name || !steps || steps->integer < 0 || steps->integer == INT64_MAX || !moments)
-        return td_damaged(err, "an optimizer's state is incomplete");
-    *state = (td_optimizer_state){.steps = steps->integer};
-    TD_TRY(td_update_rule_find(name, &state->rule, err));
-    td_dtype dtype = parameter->dtype == TD_FLOAT64 ? TD_FLOAT64 : TD_FLOAT32;
-    size_t found = 0;
-    for (size_t i = 0; i < TD_MAX_MOMENTS && state->rule->moments[i].name; i++) {
-        const td_value *moment =
-            td_tree_get(moments, state->rule->moments[i].name, TD_VALUE_TENSOR);
-        td_tensor *tensor = state->moments[i] = moment ? moment->tensor : NULL;
-        found += tensor && tensor->dtype == dtype && td_tensor_same_shape(tensor, parameter) &&
-                 td_tensor_is_contiguous(tensor) &&
-                 td_device_equal(tensor->device, parameter->device);
-    }
-    if (found != moments->count)
-        return td_damaged(err, "the state of %s does not fit its parameter", name);
-    return TD_OK;
+    td_error cause;
+    td_status status = td_optimizer_state_read(saved, parameter, state, &cause);
+    if (status == TD_INVALID)
+        return td_damaged(err, "%s", cause.message);
+    return status == TD_OK ? TD_OK : td_fail(err, status, "%s", cause.message);
 }
 
 /* The action borrows from `saved`. */
