@@ -4,7 +4,7 @@ site_packages = import('python').find_installation().get_install_dir(pure: false
 install_subdir(
   'tensord',
   install_dir: site_packages,
-  exclude_directories: ['__pycache__', 'host/__pycache__'],
+  exclude_directories: ['__pycache__', 'host/__pycache__', 'torch/__pycache__'],
 )
 shared_module(
   'tensord',

@@ -30,6 +30,7 @@ from ._errors import (
 from ._futures import Future, collect_all, wait_all
 from ._graph import HookHandle, Node
 from ._groups import Group
+from ._local import local_cluster
 from ._marks import RefName, function, module, save_for_backward
 from ._options import no_grad
 from ._profiling import Profile
@@ -105,6 +106,7 @@ __all__ = [
     "list_ops",
     "list_references",
     "list_tags",
+    "local_cluster",
     "module",
     "new_group",
     "new_group_members",

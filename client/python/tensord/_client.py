@@ -88,6 +88,10 @@ class _Default:
 _default = _Default()
 
 
+def default_client() -> Client:
+    return _default.get()
+
+
 def init_rpc(cluster: str | os.PathLike[str] | None = None, *, timeout: float = 60.0) -> Client:
     """Opens the client that the package's functions use. The arguments are Client's."""
     with _default.lock:

@@ -156,11 +156,11 @@ _TYPES: dict[str, Any] = {
 
 # These may wait or read files, so they release the GIL. The others keep it, since taking it back
 # would cost more than they do.
-_SLOW = {"client_open", "client_close", "poll", "future_wait", "future_finish"}
+_SLOW = {"client_open", "client_close", "poll", "future_wait", "future_finish", "deploy"}
 _SLOW |= {"profile_start", "profile_stop", "profile_save", "profile_free"}
 
 
-def _library_path() -> str:
+def library_path() -> str:
     chosen = os.environ.get("TENSORD_LIBRARY")
     if chosen:
         return chosen
@@ -190,7 +190,7 @@ class _Library:
 @functools.cache
 def library() -> Any:
     """Loads it on first use, so that the package imports without it."""
-    path = _library_path()
+    path = library_path()
     try:
         return _Library(path)
     except (OSError, AttributeError) as cause:

@@ -115,6 +115,8 @@ class Session:
         self.make_rref = make_rref  # for a tensord_ref in a result, whose count it takes
         self.pid = os.getpid()
         self.busy = False  # the program has waited since the background thread last looked
+        self.cleanups: dict[str, Callable[[], object]] = {}  # close() runs them first
+        self.deployments = itertools.count()
         self._closed = False
         self._anchor = ctypes.c_void_p()
         self.pointer = ctypes.c_void_p()
@@ -150,9 +152,13 @@ class Session:
         if self.pid != os.getpid():
             return
         if self._closing.acquire(blocking=False):
-            self._closed = True
-            self.c.client_close(self.pointer)
-            self._wakeups.put(None)
+            try:
+                for cleanup in list(self.cleanups.values()):
+                    cleanup()
+            finally:
+                self._closed = True
+                self.c.client_close(self.pointer)
+                self._wakeups.put(None)
 
     # ---- Futures in flight
 

@@ -1,0 +1,228 @@
+"""Optimizers and gradient clipping over local and remote parameters."""
+
+from __future__ import annotations
+
+import inspect
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, cast
+
+import torch
+
+from .._autograd import DistributedOptimizer
+from .._client import Client
+from .._errors import InvalidError, UnsupportedError
+from .._futures import wait_all
+from .._rref import RRef
+from ._stored import Weight, batches
+from ._tensor import RemoteTensor, unnamed
+
+_CLASSES = ("SGD", "Adam", "AdamW", "Adagrad", "Adadelta", "Adamax", "RMSprop", "Rprop")
+
+
+def _weight_of(parameter: torch.Tensor) -> Weight | None:
+    stored = parameter._stored if isinstance(parameter, RemoteTensor) else None
+    return stored if isinstance(stored, Weight) and parameter._whole else None
+
+
+class _WorkerState(Mapping[str, torch.Tensor]):
+    """An optimizer's state for one parameter. Reading it downloads a copy.
+
+    A worker keeps one state for a parameter, so another optimizer's step first moves it here.
+    """
+
+    def __init__(self, weight: Weight, rule: str, values: Mapping[str, Any]) -> None:
+        self.weight = weight
+        self.moved: dict[str, torch.Tensor] | None = None
+        if (earlier := weight.state and weight.state()) is not None:
+            earlier.moved = earlier.copy()
+        weight.state = None
+        dtype = torch.promote_types(weight.dtype, torch.float32)
+        moments = {
+            key: weight.upload(value.to(dtype))
+            for key, value in values.items()
+            if key != "step" and value is not None
+        }
+        state = {"name": rule, "steps": int(values.get("step", 0)), "state": moments}
+        weight.call("set_optimizer_state", state if values else None)
+        weight.state = weakref.ref(self)
+
+    def copy(self) -> dict[str, torch.Tensor]:
+        if self.moved is not None:
+            return dict(self.moved)
+        state = self.weight.call("get_optimizer_state")
+        if state is None:
+            return {}
+        step = {} if state["name"] == "sgd" else {"step": torch.tensor(float(state["steps"]))}
+        return step | {key: torch.from_numpy(array) for key, array in state["state"].items()}
+
+    def __getitem__(self, key: str) -> torch.Tensor:
+        return self.copy()[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.copy())
+
+    def __len__(self) -> int:
+        return len(self.copy())
+
+
+def _plain(setting: Any) -> Any:
+    if isinstance(setting, (tuple, list)):
+        return [_plain(item) for item in setting]
+    return setting.item() if torch.is_tensor(setting) else setting
+
+
+def _gradient_on_worker(weight: Weight, gradient: torch.Tensor) -> RRef:
+    stored = unnamed(gradient)
+    if stored is not None and stored.matches(weight):
+        return stored.ref
+    return weight.upload(gradient.to_dense())
+
+
+class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
+    """Steps local parameters with PyTorch's class, and remote ones on their workers."""
+
+    def __init__(self, cls: type, parameters: Iterable[Any], **settings: Any) -> None:
+        if not any(cls is getattr(torch.optim, name) for name in _CLASSES):
+            raise UnsupportedError(
+                f"workers have no optimizer {getattr(cls, '__name__', cls)!r}; they have these "
+                f"classes of torch.optim: {', '.join(_CLASSES)}"
+            )
+        self._class, self._rule = cls, cls.__name__.lower()
+        self._local = cls([torch.zeros(1)], **settings)
+        self._keys = self._local.defaults.keys() & inspect.signature(cls).parameters.keys()
+        super().__init__(parameters, dict(self._local.defaults))
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        raise UnsupportedError("this optimizer cannot be copied or pickled; use its state_dict()")
+
+    def _settings(self, group: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: _plain(group[key]) for key in self._keys if key in group}
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        super().add_param_group(param_group)
+        group = self.param_groups[-1]
+        try:
+            self._check_ties()
+            weights = [weight for weight in map(_weight_of, group["params"]) if weight]
+            for weight in weights[:1]:  # with no gradient, a step only checks its settings
+                with weight.client.context(weight.worker) as context:
+                    self._step_weights(context, group, [weight])
+            if local := [p for p in group["params"] if not _weight_of(p)]:
+                self.state.update(self._class(local, **self._settings(group)).state)
+        except BaseException:
+            self.param_groups.pop()
+            raise
+
+    def _check_ties(self) -> None:
+        parameters = {id(p): p for group in self.param_groups for p in group["params"]}
+        for weight in filter(None, map(_weight_of, parameters.values())):
+            if weight.origin is not None and id(weight.origin()) in parameters:
+                raise InvalidError(
+                    f"{weight.ref} is a copy of a parameter that a local layer still uses, so "
+                    "they are no longer tied; deploy a module that has both layers"
+                )
+
+    def _step_weights(self, context: str, group: Mapping[str, Any], weights: list[Weight]) -> None:
+        leaves = [weight.ref for weight in weights]
+        DistributedOptimizer(self._rule, leaves, **self._settings(group)).step(context)
+
+    def _claim_state(self, parameter: torch.Tensor, weight: Weight) -> None:
+        """Makes the worker's state for the parameter this optimizer's."""
+        state = self.state.get(parameter, {})
+        if not (isinstance(state, _WorkerState) and state.moved is None):
+            self.state[parameter] = _WorkerState(weight, self._rule, state.copy())
+
+    def _step_remote(self, client: Client, stepped: list[tuple[int, Any, Weight]]) -> None:
+        """Each parameter comes with the number of its group."""
+        pairs = []
+        for _, parameter, weight in stepped:
+            if not weight.trainable:
+                raise UnsupportedError(f"{weight.ref} has a gradient, but was deployed frozen")
+            self._claim_state(parameter, weight)
+            gradient = _gradient_on_worker(weight, parameter.grad)
+            pairs.append((weight.worker, (weight.ref.as_reference(), gradient)))
+        with client.context(pairs[0][0]) as context:
+            wait_all(
+                client.rpc_async(worker, "op.set_gradients", [x for pair in share for x in pair])
+                for worker, share in batches(pairs)
+            )
+            for number, group in enumerate(self.param_groups):
+                if weights := [weight for each, _, weight in stepped if each == number]:
+                    self._step_weights(context, group, weights)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with torch.enable_grad():
+            loss = None if closure is None else closure()
+        remote: dict[Client, list[tuple[int, Any, Weight]]] = {}
+        local = []
+        for number, group in enumerate(self.param_groups):
+            local.append({**group, "params": []})
+            for parameter in group["params"]:
+                if (weight := _weight_of(parameter)) is None:
+                    local[-1]["params"].append(parameter)
+                elif parameter.grad is not None:
+                    remote.setdefault(weight.client, []).append((number, parameter, weight))
+        for client, stepped in remote.items():
+            self._step_remote(client, stepped)
+        self._local.param_groups, self._local.state = local, self.state
+        self._local.step()
+        return loss
+
+    def state_dict(self) -> dict[str, Any]:
+        """As PyTorch's class would give it, so either can load the other's."""
+        live = self.state.copy()
+        try:
+            for parameter, state in live.items():
+                if isinstance(state, _WorkerState):
+                    self.state[parameter] = state.copy()
+                    if not self.state[parameter]:
+                        del self.state[parameter]
+            return cast("dict[str, Any]", super().state_dict())
+        finally:
+            self.state.update(live)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        for group, saved in zip(self.param_groups, state_dict["param_groups"], strict=True):
+            for key, value in self.defaults.items():
+                group.setdefault(key, value)
+            for parameter, number in zip(group["params"], saved["params"], strict=True):
+                weight = _weight_of(parameter)
+                if weight is not None and weight.trainable:
+                    # PyTorch has rounded its copy to the parameter's dtype.
+                    self.state[parameter] = dict(state_dict["state"].get(number, {}))
+                    self._claim_state(parameter, weight)
+
+
+def optimizer(cls: type, parameters: Iterable[Any], **settings: Any) -> Optimizer:
+    """As `cls(parameters, **settings)`, but remote parameters are stepped where they live."""
+    return Optimizer(cls, parameters, **settings)
+
+
+def _norms(gradients: Sequence[torch.Tensor], order: float) -> list[torch.Tensor]:
+    """The workers compute all of theirs at once."""
+    started = [each.compute("norm", order) if each else None for each in map(unnamed, gradients)]
+    requests = [None if ref is None else ref._fetch(None) for ref in started]
+    return [
+        torch.linalg.vector_norm(gradient, order).cpu()
+        if request is None
+        else torch.from_numpy(request.finish()).to(gradient.dtype)
+        for gradient, request in zip(gradients, requests, strict=True)
+    ]
+
+
+def clip_grad_norm_(
+    parameters: torch.Tensor | Iterable[torch.Tensor],
+    max_norm: float,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> torch.Tensor:
+    """As torch.nn.utils.clip_grad_norm_(), without a round trip for each remote parameter."""
+    listed = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
+    with torch.no_grad():
+        norms = _norms([p.grad for p in listed if p.grad is not None], float(norm_type))
+        total = torch.nn.utils.get_total_norm(norms, norm_type, error_if_nonfinite)
+        torch.nn.utils.clip_grads_with_norm_(listed, max_norm, total)
+    return total

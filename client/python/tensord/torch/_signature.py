@@ -1,0 +1,120 @@
+"""Between a module's own arguments and results, and the flat lists that workers see."""
+
+from __future__ import annotations
+
+import enum
+import inspect
+import keyword
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from .._errors import InvalidError, UnsupportedError
+
+_CONSTANTS = (type(None), bool, int, float, str, enum.Enum, torch.dtype, torch.device)
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+def _leaves(path: str, value: object) -> Iterator[tuple[str, object]]:
+    """Each with its path, such as batch['ids']."""
+    if pytree.tree_is_leaf(value):
+        yield path, value
+        return
+    keyed = value.items() if isinstance(value, Mapping) else None
+    for key, item in keyed or enumerate(pytree.tree_leaves(value, lambda x: x is not value)):
+        yield from _leaves(f"{path}[{key!r}]", item)
+
+
+class Inputs:
+    """The example's tensors become the export's inputs, and all else in it is fixed."""
+
+    def __init__(
+        self, module: torch.nn.Module, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> None:
+        self._signature = inspect.signature(module.forward)
+        self._leaves, self._spec = pytree.tree_flatten((tuple(args), dict(kwargs)))
+        # An example may give one tensor twice, so each place gets an object of its own.
+        self._leaves = [x.detach() if torch.is_tensor(x) else x for x in self._leaves]
+        self._example = self._by_path(*pytree.tree_unflatten(self._leaves, self._spec))
+        paths = {id(value): path for path, value in self._example.items()}
+        self.tensors = [leaf for leaf in self._leaves if torch.is_tensor(leaf)]
+        self.paths = [paths[id(tensor)] for tensor in self.tensors]
+        for leaf in self._leaves:
+            if not isinstance(leaf, (torch.Tensor, *_CONSTANTS)):
+                raise UnsupportedError(
+                    f"{paths[id(leaf)]} is a {type(leaf).__name__}, but a deployed module takes "
+                    "only tensors and constants, alone or in lists, tuples and dicts"
+                )
+        self._fixed = {path: x for path, x in self._example.items() if path not in self.paths}
+
+    def _by_path(self, args: Sequence[object], kwargs: Mapping[str, object]) -> dict[str, Any]:
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return dict(leaf for item in bound.arguments.items() for leaf in _leaves(*item))
+
+    def flat_signature(self) -> inspect.Signature:
+        """Its names are those that a worker's errors and other clients use."""
+        names: list[str] = []
+        for path in self.paths:
+            name = "_".join(re.findall(r"\w+", path, re.ASCII)) or "input"
+            while name in names or keyword.iskeyword(name):
+                name += "_"
+            names.append(name)
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        return inspect.Signature([inspect.Parameter(name, kind) for name in names])
+
+    def unflatten(self, tensors: Sequence[torch.Tensor]) -> Any:
+        """The example's args and kwargs, with other tensors."""
+        given = iter(tensors)
+        leaves = [next(given) if torch.is_tensor(leaf) else leaf for leaf in self._leaves]
+        return pytree.tree_unflatten(leaves, self._spec)
+
+    def flatten(self, args: Sequence[object], kwargs: Mapping[str, object]) -> list[torch.Tensor]:
+        given = self._by_path(args, kwargs)
+        advice = "call it as the example did, or deploy it with another"
+        if different := sorted(given.keys() ^ self._example.keys()):
+            raise InvalidError(f"the call and the example differ in {different[0]}; {advice}")
+        for path, fixed in self._fixed.items():
+            value = given[path]
+            if value is not fixed and not (isinstance(value, _CONSTANTS) and value == fixed):
+                raise InvalidError(f"the export has fixed {path} at {fixed!r}; {advice}")
+        for path in self.paths:
+            if not torch.is_tensor(given[path]):
+                raise InvalidError(f"{path} must be a tensor; {advice}")
+        return [given[path] for path in self.paths]
+
+
+class Results:
+    """The form of what a module returned while it was exported.
+
+    The inputs that it changed in place are results too, by their numbers.
+    """
+
+    def __init__(self, returned: object, written: dict[int, torch.Tensor]) -> None:
+        leaves, self._spec = pytree.tree_flatten((returned, written))
+        loss = returned.get("loss") if isinstance(returned, Mapping) else None
+        self._constants = {i: x for i, x in enumerate(leaves) if isinstance(x, _CONSTANTS)}
+        self.keys: list[str] = []
+        self.dtypes: list[torch.dtype | None] = []
+        for place, leaf in enumerate(leaves):
+            if isinstance(leaf, (torch.Tensor, *_SYMBOLIC)):
+                is_loss = leaf is loss and "loss" not in self.keys
+                self.keys.append("loss" if is_loss else f"result_{place}")
+                self.dtypes.append(leaf.dtype if torch.is_tensor(leaf) else None)
+            elif place not in self._constants:
+                hint = "; give it use_cache=False" if "Cache" in type(leaf).__name__ else ""
+                raise UnsupportedError(f"it returns a {type(leaf).__name__}{hint}")
+        if not self.keys:
+            raise UnsupportedError("it returns no tensor")
+
+    def flatten(self, returned: object, written: dict[int, torch.Tensor]) -> list[Any]:
+        leaves = pytree.tree_leaves((returned, written))
+        return [leaf for place, leaf in enumerate(leaves) if place not in self._constants]
+
+    def unflatten(self, values: Sequence[object]) -> Any:
+        given, places = iter(values), range(self._spec.num_leaves)
+        leaves = [self._constants[i] if i in self._constants else next(given) for i in places]
+        return pytree.tree_unflatten(leaves, self._spec)

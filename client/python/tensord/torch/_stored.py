@@ -1,0 +1,98 @@
+"""The values on workers that stand behind RemoteTensors."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+
+from .. import _options
+from .._client import Client
+from .._rref import RRef
+
+T = TypeVar("T")
+
+# Of one request, well below the limit for the tensors of a message.
+_BATCH = 1024
+
+
+@contextlib.contextmanager
+def in_context(client: Client, context_id: str | None) -> Iterator[None]:
+    """Calls inside record in this context or in none, whatever tensord.context() has set."""
+    current = None if context_id is None else (client._session, context_id.encode())
+    with (
+        _options.assigned(_options.current_context, current),
+        _options.assigned(_options._recording, True),
+    ):
+        yield
+
+
+def batches(items: Sequence[tuple[str, T]]) -> Iterator[tuple[str, list[T]]]:
+    """Sorts items, each given with its worker, into requests."""
+    shares: dict[str, list[T]] = {}
+    for worker, item in items:
+        shares.setdefault(worker, []).append(item)
+    for worker, share in shares.items():
+        for start in range(0, len(share), _BATCH):
+            yield worker, share[start : start + _BATCH]
+
+
+@dataclass(eq=False)
+class Stored:
+    """An unnamed value, such as a gradient. Values are immutable, so a write replaces `ref`."""
+
+    client: Client
+    ref: RRef
+    worker: str
+    device: str | None
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+
+    def like(self, ref: RRef) -> Stored:
+        return Stored(self.client, ref, self.worker, self.device, self.dtype, self.shape)
+
+    def matches(self, other: Stored) -> bool:
+        fields = ("client", "worker", "device", "dtype", "shape")
+        return all(getattr(self, field) == getattr(other, field) for field in fields)
+
+    def compute(self, op: str, *operands: object, **keywords: object) -> RRef:
+        with in_context(self.client, None):
+            made: RRef = self.client.remote(
+                self.worker, f"op.{op}", (self.ref, *operands), keywords
+            )
+        return made
+
+    def upload(self, value: torch.Tensor, **keywords: Any) -> RRef:
+        with in_context(self.client, None):
+            return self.client.put(self.worker, value.detach(), device=self.device, **keywords)
+
+    def read(self) -> torch.Tensor:
+        return torch.from_numpy(self.ref.to_here()).to(self.dtype)
+
+    def write(self, value: torch.Tensor) -> None:
+        self.ref = self.upload(value)
+
+
+@dataclass(eq=False)
+class Weight(Stored):
+    """A parameter or a buffer of a model, which the worker finds by its name."""
+
+    trainable: bool
+    model: object  # which stays on the workers while this lives
+    # Weak references: to the parameter that was deployed, and to whose optimizer state it holds.
+    origin: Any = None
+    state: Any = None
+
+    def call(self, function: str, *arguments: object) -> Any:
+        with in_context(self.client, None):
+            arguments = (self.ref.as_reference(), *arguments)
+            return self.client.rpc_sync(self.worker, f"op.{function}", arguments)
+
+    def write(self, value: torch.Tensor) -> None:
+        if self.trainable:  # binding the name again would lose its optimizer state and its graphs
+            self.call("set_leaf", self.upload(value))
+        else:
+            self.upload(value, name=str(self.ref).partition(":")[2])

@@ -1,0 +1,70 @@
+"""Workers that a program starts for itself."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+import tensord
+from binding import python_env
+from harness import wait_until
+
+
+def has_ended(pid):
+    try:
+        return ") Z" in Path(f"/proc/{pid}/stat").read_text()
+    except OSError:
+        return True
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    return tmp_path
+
+
+def test_the_workers_stop_with_the_block(folder):
+    with pytest.raises(KeyError), tensord.local_cluster(2, flags=["--threads", 1]) as client:
+        assert tensord.rpc_sync("w1", "add", ([1], [2])).tolist() == [3]
+        pids = [client.status(worker)["pid"] for worker in tensord.workers()]
+        raise KeyError
+    assert len(pids) == 2 and all(map(has_ended, pids)) and not os.listdir(folder)
+    with pytest.raises(RuntimeError, match="no client"):
+        tensord.workers()
+
+
+@pytest.mark.parametrize(
+    ("count", "flags", "cause"), [(0, [], "number of workers"), (1, ["--no such"], "no such")]
+)
+def test_a_failure_to_start_says_why(folder, count, flags, cause):
+    with (
+        pytest.raises(tensord.InvalidError, match=cause),
+        tensord.local_cluster(count, flags=flags),
+    ):
+        pass
+    assert not os.listdir(folder)
+
+
+KILLED = """
+import os, sys, tensord
+with tensord.local_cluster(1):
+    pid = tensord.status("w0")["pid"]
+    if os.fork():
+        print(pid, flush=True)
+    sys.stdin.read()
+    os._exit(0)
+"""
+
+
+def test_the_workers_stop_when_the_program_is_killed_though_its_fork_lives(tmp_path):
+    command, env = [sys.executable, "-c", KILLED], python_env(TMPDIR=tmp_path)
+    with subprocess.Popen(
+        command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as program:
+        pid = int(program.stdout.readline())
+        assert not has_ended(pid)
+        program.send_signal(signal.SIGKILL)
+        wait_until(lambda: has_ended(pid) and not os.listdir(tmp_path))
