@@ -1,8 +1,14 @@
 """The built-in functions for a client that keeps gradients and optimizer state itself."""
 
+import contextvars
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import tensord
+
+LARGE = np.ones(1 << 17, np.float32)  # work on it leaves the loop for an executor
+ROUNDS = 30
 
 
 def call(function, *arguments):
@@ -67,3 +73,62 @@ def test_bad_arguments_are_refused(rpc):
     with pytest.raises(tensord.InvalidError, match=r"shape \[2\]"):
         step(x, wide)
     assert step(x, [1, 1]) == [0, 1]
+
+
+def test_a_defined_function_of_the_same_name_wins(rpc):
+    x = leaf()
+    tensord.define("w0", "set_leaf", "return 7")
+    try:
+        assert call("set_leaf", x.as_reference(), np.float32([3, 4])) == 7
+        assert x.to_here().tolist() == [1, 2]
+        call("op.set_leaf", x.as_reference(), np.float32([3, 4]))
+        assert x.to_here().tolist() == [3, 4]
+    finally:
+        tensord.undefine("w0", "set_leaf")
+
+
+def repeat_together(*jobs):
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        runs = [pool.submit(lambda job=job: [job() for _ in range(ROUNDS)]) for job in jobs]
+        return [run.result() for run in runs]
+
+
+def test_taking_during_backward_passes_loses_nothing(rpc):
+    x = tensord.put("w0", LARGE, requires_grad=True)
+    with tensord.context() as context:
+        total = tensord.remote("w0", "sum", (x,))
+
+        def backward():
+            total.backward(context, True)
+
+        def take():
+            gradient = call("take_gradients", context, x.as_reference())[1]
+            return 0 if gradient is None else gradient[0]
+
+        *_, taken = repeat_together(backward, backward, backward, take)
+        assert sum(taken) + take() == 3 * ROUNDS
+
+
+def test_all_may_run_during_steps_and_clipping(rpc):
+    x, replica = (tensord.put(worker, LARGE, requires_grad=True) for worker in ("w0", "w1"))
+    own, optimizer = x.as_reference(), tensord.DistributedOptimizer("adam", [x, replica])
+    with tensord.context() as context:
+        total = tensord.remote("w0", "sum", (x,))
+
+        def clip():
+            try:
+                tensord.clip_grad_norm_(context, [x], 1e-3)
+            except tensord.Error as error:
+                assert "changed while they were being clipped" in str(error)
+
+        inside = contextvars.copy_context()
+        repeat_together(
+            clip,
+            lambda: total.backward(context, True),
+            lambda: optimizer.step(context, average=True),
+            lambda: call("take_gradients", context, own),
+            lambda: inside.run(call, "set_gradients", own, LARGE),
+            lambda: call("set_leaf", own, LARGE),
+            lambda: call("set_optimizer_state", own, call("get_optimizer_state", own)),
+        )
+    assert np.unique(x.to_here()).size == 1 and np.isfinite(x.to_here()).all()

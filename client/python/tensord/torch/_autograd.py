@@ -26,6 +26,7 @@ from .._errors import Error, InvalidError, UnsupportedError
 from .._finalizers import Steps
 from .._handle import pointers
 from .._rref import RRef
+from ._originals import check_backward
 from ._stored import batches, in_context
 from ._tensor import RemoteTensor
 
@@ -199,6 +200,7 @@ class RemoteCall(torch.autograd.Function):  # type: ignore[misc]
         given = {i: gradient for i, gradient in enumerate(gradients) if gradient is not None}
         if not given:
             return (None,) * len(ctx.needs_input_grad)
+        check_backward(ctx.graph.weights)
         retain = torch._C._autograd._get_current_graph_task_keep_graph()
         return (None, *ctx.graph.backward(given, retain))
 

@@ -32,6 +32,7 @@ class Mode:
     results: Results
     training: dict[str, bool]  # by submodule
     not_one: list[tuple[int, int]]  # inputs and dimensions at whose size 1 the export is wrong
+    is_random: bool = False
 
 
 class _Never:
@@ -81,6 +82,20 @@ def _grown(tensor: torch.Tensor, count: int | None) -> torch.Tensor:
     sizes = list(tensor.shape)
     sizes[:count] = [2 if size == 1 else size for size in sizes[:count]]
     return tensor.expand(sizes).clone(memory_format=torch.contiguous_format)
+
+
+def _draws(node: torch.fx.Node) -> bool:
+    """Whether it takes random numbers."""
+    op = node.target
+    if not isinstance(op, torch._ops.OpOverload):
+        return False
+    given = {
+        each.name: node.args[i] if i < len(node.args) else each.default_value
+        for i, each in enumerate(op._schema.arguments)
+    } | dict(node.kwargs)
+    is_off = any(given.get(key) == 0 for key in ("train", "training", "dropout", "dropout_p"))
+    is_off |= "dropout" in op.name() and given.get("p") == 0
+    return torch.Tag.nondeterministic_seeded in op.tags and not is_off
 
 
 @dataclass
@@ -137,6 +152,8 @@ class Exporter:
             warnings.filterwarnings("ignore", "The tensor attribute.* assigned during export")
             program = torch.export.export(module, tuple(example), dynamic_shapes=shapes)
         program.example_inputs = None
+        graphs = [each.graph for each in program.graph_module.modules() if hasattr(each, "graph")]
+        modes[-1].is_random = any(_draws(node) for graph in graphs for node in graph.nodes)
         return program, modes[-1]
 
     def _takes_example(self, program: Any, mode: Mode) -> bool:

@@ -90,6 +90,31 @@ def _check_function(node: Any) -> None:
         _lost(f"the backward of the autograd.Function {function.__name__}")
 
 
+def _check_inference_mode(manager: Any) -> None:
+    if manager.mode:
+        _lost("a region of inference_mode; use torch.no_grad() there")
+
+
+@contextlib.contextmanager
+def _guards_of_hooks_pass() -> Iterator[None]:
+    """An example requires no grad but a call's input may, so `if x.requires_grad` hides hooks."""
+    plain, thread = torch._C.TensorBase.requires_grad, threading.get_ident()
+
+    def read(tensor: torch.Tensor) -> bool:
+        is_guard = (
+            threading.get_ident() == thread
+            and "register_hook" in sys._getframe(1).f_code.co_names
+            and not isinstance(tensor, nn.Parameter)
+        )
+        return bool(plain.__get__(tensor) or (is_guard and torch.is_grad_enabled()))
+
+    torch.Tensor.requires_grad = property(read, plain.__set__)
+    try:
+        yield
+    finally:
+        del torch.Tensor.requires_grad
+
+
 def _note_branch(symbols: set[Any], condition: Any) -> None:
     """An export takes each dynamic size to be at least 2, and yet accepts 1."""
     if _is_library(sys._getframe(2).f_globals.get("__name__")):
@@ -109,6 +134,8 @@ def watch_trace() -> Iterator[set[Any]]:
         # Every call of a Function makes its node, however the code came by `apply`.
         _preceded(torch.autograd.function.BackwardCFunction, "__init__", _check_function),
         _preceded(torch.Tensor, "register_hook", lambda *_: _lost("a hook on a tensor")),
+        _guards_of_hooks_pass(),
+        _preceded(torch.inference_mode, "__enter__", _check_inference_mode),
         _preceded(torch.Tensor, "retain_grad", lambda *_: _lost("a call of retain_grad()")),
         _preceded(torch.SymBool, "__bool__", functools.partial(_note_branch, symbols)),
     ):

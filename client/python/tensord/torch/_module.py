@@ -15,7 +15,7 @@ from .._client import Client
 from .._errors import Error, InvalidError, UnsupportedError
 from .._models import Settings
 from .._rref import RRef
-from . import _autograd
+from . import _autograd, _originals
 from ._export import Mode
 from ._signature import Inputs
 from ._stored import Weight, in_context
@@ -146,6 +146,7 @@ def _weights(model: Model, module: nn.Module, listed: Iterable[Any]) -> dict[str
         if item["kind"] == "parameter":
             tensor = nn.Parameter(tensor, weight.trainable)
             weight.origin = weakref.ref(parameters[keys[0]])
+            _originals.deployed[id(tensor)] = tensor
         tensors |= dict.fromkeys(keys, tensor)
     return tensors
 
@@ -237,6 +238,11 @@ class DeployedModule(Part):
             )
         mode = self._modes[self.training]
         self._check_unchanged(mode)
+        if mode.is_random and torch._C._current_graph_task_id() != -1:
+            self._refuse(
+                "torch.utils.checkpoint cannot repeat its random numbers; "
+                "call it outside the checkpoint, and give deploy() recompute=True"
+            )
         tensors = self._inputs.flatten(args, kwargs)
         for index, dimension in mode.not_one:
             if tensors[index].shape[dimension : dimension + 1] == (1,):

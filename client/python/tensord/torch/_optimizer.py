@@ -11,9 +11,10 @@ import torch
 
 from .._autograd import DistributedOptimizer
 from .._client import Client
-from .._errors import InvalidError, UnsupportedError
+from .._errors import UnsupportedError
 from .._futures import wait_all
 from .._rref import RRef
+from ._originals import check_ties
 from ._stored import Weight, batches
 from ._tensor import RemoteTensor, unnamed
 
@@ -103,7 +104,7 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         super().add_param_group(param_group)
         group = self.param_groups[-1]
         try:
-            self._check_ties()
+            check_ties(self)
             weights = [weight for weight in map(_weight_of, group["params"]) if weight]
             for weight in weights[:1]:  # with no gradient, a step only checks its settings
                 with weight.client.context(weight.worker) as context:
@@ -113,15 +114,6 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         except BaseException:
             self.param_groups.pop()
             raise
-
-    def _check_ties(self) -> None:
-        parameters = {id(p): p for group in self.param_groups for p in group["params"]}
-        for weight in filter(None, map(_weight_of, parameters.values())):
-            if weight.origin is not None and id(weight.origin()) in parameters:
-                raise InvalidError(
-                    f"{weight.ref} is a copy of a parameter that a local layer still uses, so "
-                    "they are no longer tied; deploy a module that has both layers"
-                )
 
     def _step_weights(self, context: str, group: Mapping[str, Any], weights: list[Weight]) -> None:
         leaves = [weight.ref for weight in weights]
@@ -141,6 +133,7 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
                 raise UnsupportedError(f"{weight.ref} has a gradient, but was deployed frozen")
             self._claim_state(parameter, weight)
             gradient = _gradient_on_worker(weight, parameter.grad)
+            torch.autograd.graph.increment_version(parameter)  # for local ops that saved it
             pairs.append((weight.worker, (weight.ref.as_reference(), gradient)))
         with client.context(pairs[0][0]) as context:
             wait_all(

@@ -1,0 +1,65 @@
+"""Workers have copies of a module's parameters. This refuses a loop that counts on the originals."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable
+from typing import NoReturn
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from .._errors import InvalidError
+from ._stored import Weight
+from ._tensor import RemoteTensor
+
+deployed: weakref.WeakValueDictionary[int, RemoteTensor] = weakref.WeakValueDictionary()
+
+
+def _untied(weight: Weight) -> NoReturn:
+    raise InvalidError(
+        f"{weight.ref} is a copy of a parameter that another layer still uses, so they are no "
+        "longer tied; deploy a module that has both layers, or a copy.deepcopy() to untie them"
+    )
+
+
+def _will_get_gradient(leaf: torch.Tensor) -> bool:
+    node = torch.autograd.graph.get_gradient_edge(leaf).node
+    try:
+        return bool(torch._C._will_engine_execute_node(node))
+    except RuntimeError:  # it is an input of torch.autograd.grad()
+        return True
+
+
+def check_backward(weights: Iterable[Weight]) -> None:
+    """The running backward pass must not reach both a weight and its original."""
+    for weight in weights:
+        original = weight.origin()
+        if original is not None and original.requires_grad and _will_get_gradient(original):
+            _untied(weight)
+
+
+def check_ties(optimizer: torch.optim.Optimizer) -> None:
+    held = {id(p) for group in optimizer.param_groups for p in group["params"]}
+    origins = set()  # all copies of a parameter share one weak reference to it
+    for weight in (copy._stored for copy in list(deployed.values()) if id(copy) in held):
+        if id(weight.origin()) in held or id(weight.origin) in origins:
+            _untied(weight)
+        origins.add(id(weight.origin))
+
+
+def _before_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
+    if not deployed:
+        return
+    check_ties(optimizer)
+    idle = {id(p) for group in optimizer.param_groups for p in group["params"] if p.grad is None}
+    for copy in list(deployed.values()):
+        original = copy._stored.origin()
+        if id(original) in idle and original.requires_grad and copy.grad is not None:
+            raise InvalidError(
+                f"this optimizer has the original of {copy._stored.ref}, and would leave the "
+                "deployed one as it is; make it after deploy(), with tensord.torch.optimizer()"
+            )
+
+
+register_optimizer_step_pre_hook(_before_step)
