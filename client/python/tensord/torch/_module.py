@@ -147,6 +147,7 @@ def _weights(model: Model, module: nn.Module, listed: Iterable[Any]) -> dict[str
             tensor = nn.Parameter(tensor, weight.trainable)
             weight.origin = weakref.ref(parameters[keys[0]])
             _originals.deployed[id(tensor)] = tensor
+        weight.owner = id(tensor)
         tensors |= dict.fromkeys(keys, tensor)
     return tensors
 

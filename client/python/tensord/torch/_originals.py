@@ -1,10 +1,10 @@
-"""Workers have copies of a module's parameters. This refuses a loop that counts on the originals."""
+"""Workers have copies of the parameters. A loop that counts on the originals is refused."""
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Iterable
-from typing import NoReturn
+from typing import NoReturn, cast
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
@@ -14,6 +14,10 @@ from ._stored import Weight
 from ._tensor import RemoteTensor
 
 deployed: weakref.WeakValueDictionary[int, RemoteTensor] = weakref.WeakValueDictionary()
+
+
+def _copies() -> list[tuple[RemoteTensor, Weight]]:
+    return [(copy, cast("Weight", copy._stored)) for copy in list(deployed.values())]
 
 
 def _untied(weight: Weight) -> NoReturn:
@@ -42,7 +46,7 @@ def check_backward(weights: Iterable[Weight]) -> None:
 def check_ties(optimizer: torch.optim.Optimizer) -> None:
     held = {id(p) for group in optimizer.param_groups for p in group["params"]}
     origins = set()  # all copies of a parameter share one weak reference to it
-    for weight in (copy._stored for copy in list(deployed.values()) if id(copy) in held):
+    for weight in (weight for copy, weight in _copies() if id(copy) in held):
         if id(weight.origin()) in held or id(weight.origin) in origins:
             _untied(weight)
         origins.add(id(weight.origin))
@@ -53,11 +57,11 @@ def _before_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
         return
     check_ties(optimizer)
     idle = {id(p) for group in optimizer.param_groups for p in group["params"] if p.grad is None}
-    for copy in list(deployed.values()):
-        original = copy._stored.origin()
+    for copy, weight in _copies():
+        original = weight.origin()
         if id(original) in idle and original.requires_grad and copy.grad is not None:
             raise InvalidError(
-                f"this optimizer has the original of {copy._stored.ref}, and would leave the "
+                f"this optimizer has the original of {weight.ref}, and would leave the "
                 "deployed one as it is; make it after deploy(), with tensord.torch.optimizer()"
             )
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 import torch
 
@@ -85,6 +86,9 @@ class Weight(Stored):
     # Weak references: to the parameter that was deployed, and to whose optimizer state it holds.
     origin: Any = None
     state: Any = None
+    # The id of the module's own tensor, and by their ids all tensors that show these elements.
+    owner: int = 0
+    aliases: WeakValueDictionary[int, Any] = field(default_factory=WeakValueDictionary)
 
     def call(self, function: str, *arguments: object) -> Any:
         with in_context(self.client, None):

@@ -14,7 +14,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from .._errors import UnsupportedError
-from ._stored import Stored
+from ._stored import Stored, Weight
 
 aten = torch.ops.aten
 
@@ -49,6 +49,8 @@ class RemoteTensor(torch.Tensor):  # type: ignore[misc]
         )
         made._stored = stored
         made._whole = shape == stored.shape and made.is_contiguous() and not made.storage_offset()
+        if isinstance(stored, Weight):
+            stored.aliases[id(made)] = made
         return made
 
     @classmethod
@@ -80,9 +82,24 @@ class RemoteTensor(torch.Tensor):  # type: ignore[misc]
 
     @data.setter
     def data(self, value: torch.Tensor) -> None:
+        """Views and earlier results of `data` keep the old elements, as a backup relies on."""
         if (value.shape, value.dtype, value.device) != (self.shape, self.dtype, self.device):
             raise UnsupportedError("a tensor on a worker keeps its shape, dtype and device")
-        self.data.copy_(value.detach())
+        if not self._whole:
+            raise UnsupportedError("a view of a tensor on a worker keeps its data; use copy_()")
+        stored = self._stored
+        if isinstance(value, RemoteTensor):
+            if value._stored is stored and value._whole:  # as after `p.data -= step`
+                return
+            value = value.to_here()
+        if not isinstance(stored, Weight) or stored.owner != id(self):
+            self._stored = stored.like(stored.upload(value))
+            return
+        if others := [x for x in stored.aliases.values() if x is not self and x._stored is stored]:
+            before = stored.like(stored.upload(stored.read()))
+            for other in others:
+                other._stored = before
+        stored.write(value)
 
     def numpy(self, *, force: bool = False) -> Any:
         """A copy, which is read-only since a write would not reach the worker."""
