@@ -139,7 +139,9 @@ def main() -> int:
     counts = run_programs(build, prefix, env, options.quick)
     if not options.sanitizer:  # which would not change the layout
         counts += run_pytest("tests/layout", build, prefix, env)
-    counts += run_pytest("tests/integration", build, prefix, env, f"-n{PROCESSES}", "-m", marker)
+    # Tests of one xdist_group share a costly fixture, so they go to one process.
+    parallel = [f"-n{PROCESSES}", "--dist=loadgroup"]
+    counts += run_pytest("tests/integration", build, prefix, env, *parallel, "-m", marker)
     counts["failed"] += count_reports(reports)
     if marker:
         programs = " and the slow unit programs" if options.quick else ""

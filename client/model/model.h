@@ -27,6 +27,7 @@ typedef struct td_model_value {
     td_dtype dtype; /* TD_NO_DTYPE for a plain number, whose size is `sizes[0]` */
     size_t rank;
     td_model_size *sizes;
+    bool misstated; /* it follows from an LSTM's last state, and may have a dimension less */
 } td_model_value;
 
 typedef struct td_model_graph {

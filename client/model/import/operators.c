@@ -88,6 +88,8 @@ static void define_result(td_graph_names *names, td_aten_call *call, const char 
     }
     td_variable *variable = td_graph_define(names, name, result);
     variable->misstated = is_misstated(call, variable, piece);
+    if (variable->misstated && result.kind == TD_TERM_VALUE)
+        names->im->graph->values[result.value].misstated = true;
     if (call->kind == TD_ATEN_RESHAPE
             ? first && td_exported_reshape_is_view(im, first->meta, variable->meta)
             : call->kind >= TD_ATEN_VIEW)

@@ -164,6 +164,28 @@ static void start_results(td_batch *batch, const Td__Instruction *instruction,
     }
 }
 
+/* The rules count dimensions by the stated sizes. Where those are wrong, an op must name none but
+ * from the end, or else pick a layer of the state. */
+static bool trusts_wrong_sizes(const td_batch *batch, const Td__Instruction *instruction)
+{
+    bool misstated = false;
+    EACH_READ(number, instruction)
+        misstated |= batch->graph->values[number].misstated;
+    if (!misstated ||
+        td_op_is_among(instruction, " add clone contiguous dropout gelu layer_norm linear"
+                                    " mul relu reshape sigmoid sub tanh to view "))
+        return false;
+    Td__Operand **dim = td_argument_at(instruction, 1, "dim");
+    if (!dim || (*dim)->kind_case != TD__OPERAND__KIND_INTEGER)
+        return true;
+    if (td_op_is_among(instruction, " cat log_softmax softmax "))
+        return (*dim)->integer >= 0;
+    const Td__Instruction *origin =
+        batch->values[td_argument_value(instruction, 0, "input")].origin;
+    return !(td_op_is_among(instruction, " select ") && (*dim)->integer == 0 && origin &&
+             td_op_is_among(origin, " lstm "));
+}
+
 static td_status follow(td_batch *batch, const Td__Instruction *instruction, td_batch_place *place,
                         td_error *err)
 {
@@ -184,7 +206,10 @@ static td_status follow(td_batch *batch, const Td__Instruction *instruction, td_
         return TD_OK;
     }
     const char *fault = "depends on the size of the batch";
-    if (!batch->values[instruction->condition].role) {
+    if (read.rows && trusts_wrong_sizes(batch, instruction)) {
+        fault =
+            "works on an LSTM's last state, whose sizes the export has wrong; reshape that first";
+    } else if (!batch->values[instruction->condition].role) {
         if (!read.rows && *instruction->op == '$' && !td_op_is_among(instruction, " $choose ")) {
             td_batch_role role = role_of_arithmetic(batch, instruction);
             give_role(batch, instruction, role);

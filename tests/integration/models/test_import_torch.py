@@ -26,6 +26,7 @@ def failures(request, tmp_path_factory):
         for item in request.session.items
         if item.originalname == test_as_in_pytorch.__name__
     ]
+    names = CHECKS if "the_other_checks_use_every_row" in names else names
     cluster = Cluster(tmp_path_factory.mktemp("cluster"), 1)
     try:
         env = python_env(TENSORD_CLUSTER=cluster.file) | {"PATH": cluster.ctl.env["PATH"]}
@@ -40,6 +41,7 @@ def failures(request, tmp_path_factory):
 
 
 @needs_torch
+@pytest.mark.xdist_group("import")
 @pytest.mark.parametrize("check", CHECKS)
 def test_as_in_pytorch(failures, check):
     if failures[check]:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hosting import TORCH_PYTHON, needs_torch
 
-pytestmark = needs_torch
+pytestmark = [needs_torch, pytest.mark.xdist_group("pipelining")]
 WITH_LOGITS = ("entropy", "unlabelled")
 
 

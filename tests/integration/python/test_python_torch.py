@@ -34,6 +34,7 @@ def failures(request):
 
 
 @needs_torch
+@pytest.mark.xdist_group("torch_loop")
 @pytest.mark.parametrize("check", CHECKS)
 def test_as_in_one_process(failures, check):
     if failures[check]:

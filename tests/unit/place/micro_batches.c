@@ -106,8 +106,10 @@ START_TEST(what_mixes_examples_is_refused)
 }
 
 static const small_model with_loss[] = {
-    {{": cross_entropy v5 v3"}, "sum sum div"},
-    {{": cross_entropy v5 v3", ": exp v6"}, "sum sum div exp", "{2 loss=v7 logits=v5"},
+    {{": cross_entropy v5 v3"}, "sum sum eq masked_fill div"},
+    {{": cross_entropy v5 v3", ": exp v6"},
+     "sum sum eq masked_fill div exp",
+     "{2 loss=v7 logits=v5"},
     {{": mse_loss v5 v5", ": mean v2", ": mul v7 3", ": add v6 v8"}, "sum div"},
     {{": mean v5", ": sum v1", ": add v6 v7"}, "sum div"},
 };
@@ -165,7 +167,8 @@ START_TEST(only_batch_norm_may_update_a_buffer)
 {
     start_model(&t, 1, 1);
     weight(&t, 1, _i ? "calls" : "norm.num_batches_tracked", "");
-    returns(&t, "v%u", input(&t, "B 8"));
+    uint32_t x = input(&t, "B 8");
+    returns(&t, "v%u", emit(&t, "", "B 8", "batch_norm v%u null null null null true", x));
     update(&t, 1, emit(&t, "", "", "add v1 1"));
     t.options.micro_batches = 2;
     if (_i)
