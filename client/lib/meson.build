@@ -1,4 +1,4 @@
-generate_from_header = find_program('generate.py')
+generate_from_header = find_program('from_header.py')
 public_header = files('../include/tensord.h')
 blocking_forms = custom_target(
   'blocking_forms',

@@ -8,7 +8,7 @@
  * No step fails: the first error is kept, and becomes the future's failure. All that the
  * envelope points to must be in the request's pool, because it is packed later.
  *
- * generate.py writes the blocking NAME() from its declaration in tensord.h. */
+ * from_header.py writes the blocking NAME() from its declaration in tensord.h. */
 #pragma once
 
 #include "client/lib/future.h"

@@ -9,15 +9,17 @@
 
 void td_sum_clear(input_sum *first)
 {
-    for (input_sum *sum = first, *following = NULL; sum; sum = following) {
-        following = sum->next;
+    input_sum *sum = first;
+    do {
+        input_sum *following = sum->next;
         for (uint32_t rank = 0; sum->early && rank < sum->expected; rank++)
             td_tensor_unref(sum->early[rank].gradient);
         free(sum->early);
         td_tensor_unref(sum->total);
         if (sum != first)
             free(sum);
-    }
+        sum = following;
+    } while (sum);
     *first = (input_sum){0};
 }
 

@@ -90,7 +90,7 @@ static td_status await_proposals(void *self, td_error *err)
         return td_collective_await(c, has_not_proposed, await_proposals);
     }
     const td_algorithm *const *row = algorithms;
-    while (!(*row)->applies(c))
+    while (row[1] && !(*row)->applies(c))
         row++;
     c->algorithm = *row;
     return c->algorithm->begin(c, err);

@@ -20,11 +20,11 @@ typedef struct td_op_run {
 } td_op_run;
 
 /* Starts the op, whose name is borrowed. By the task's next continuation, the op has run. */
-td_status td_op_run_begin(td_op_run *op_run, td_store *store, td_task *task, const char *op,
+td_status td_op_run_begin(td_op_run *a, td_store *store, td_task *task, const char *op,
                           const td_call_options *options, td_error *err);
 
 /* In that continuation: gives the results their edges, and lets go of the arguments. */
-td_status td_op_run_finish(td_op_run *op_run, td_error *err);
+td_status td_op_run_finish(td_op_run *a, td_error *err);
 
 /* Leaves it zeroed. Not while an executor may be running the op. */
-void td_op_run_clear(td_op_run *op_run);
+void td_op_run_clear(td_op_run *a);

@@ -1,4 +1,4 @@
-"""What client/lib/generate.py makes from tensord.h."""
+"""What client/lib/from_header.py makes from tensord.h."""
 
 import subprocess
 from pathlib import Path
@@ -8,7 +8,7 @@ HEADER = ROOT / "client" / "include" / "tensord.h"
 
 
 def generate(what, header, output):
-    command = [ROOT / "client" / "lib" / "generate.py", what, header, output]
+    command = [ROOT / "client" / "lib" / "from_header.py", what, header, output]
     return subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
 
 

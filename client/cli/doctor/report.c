@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "common/memory.h"
-#include "common/text.h"
 #include "common/net/tls.h"
+#include "common/text.h"
 
 enum {
     DAY = 24 * 60 * 60,

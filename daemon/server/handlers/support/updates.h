@@ -38,10 +38,10 @@ typedef struct td_parameters_request {
 } td_parameters_request;
 
 /* Once the parameters' cells are ready. */
-td_status td_parameters_select(td_parameters_request *request, td_error *err);
+td_status td_parameters_select(td_parameters_request *c, td_error *err);
 
 /* Runs `work` on the request, on an executor unless the gradients are small, and then `then`. */
-td_status td_parameters_compute(td_parameters_request *request, td_continuation work,
+td_status td_parameters_compute(td_parameters_request *c, td_continuation work,
                                 td_continuation then, td_error *err);
 
 void td_parameters_clear(void *self);

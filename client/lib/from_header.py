@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Generates what follows from the declarations in tensord.h.
 
-    generate.py blocking HEADER OUTPUT      the blocking form of each request, in C
-    generate.py signatures HEADER OUTPUT    the Python package's table of functions
+    from_header.py blocking HEADER OUTPUT      the blocking form of each request, in C
+    from_header.py signatures HEADER OUTPUT    the Python package's table of functions
 
 The build makes the first. The second is committed, so that the package runs from the source tree.
 """
