@@ -47,9 +47,9 @@ static void define_stand_in(td_graph_names *names, const td_json_item *node,
 
 static bool has_misstated(const td_term *terms, size_t count)
 {
-    for (const td_term *term = terms; term < terms + count; term++) {
-        if ((term->variable && term->variable->misstated) ||
-            has_misstated(term->items, term->count))
+    for (size_t i = 0; i < count; i++) {
+        if ((terms[i].variable && terms[i].variable->misstated) ||
+            has_misstated(terms[i].items, terms[i].count))
             return true;
     }
     return false;

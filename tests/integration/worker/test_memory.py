@@ -267,7 +267,8 @@ def test_a_worker_that_is_filled_in_every_way_saves_and_restores(new_saving):
     ctl, pid = cluster.ctl, cap_address_space(cluster)
     ctl("checkpoint", "empty")
     rng = random.Random(SEED)
-    for way in rng.sample(sorted(WAYS), len(WAYS)):
+    # A sanitizer shows no sizes and is slow, so it gets a third of the ways.
+    for way in rng.sample(sorted(WAYS), len(WAYS) // 3 if SANITIZED else len(WAYS)):
         with Wire(cluster) as wire:
             assert WAYS[way](cluster, wire, rng)[0] == 7, way
             save_and_restore(cluster, pid, way)
