@@ -1,5 +1,7 @@
 #include "daemon/store/optimizer_state.h"
 
+#include <string.h>
+
 #include "daemon/store/tree.h"
 
 td_value td_optimizer_state_describe(const td_optimizer_state *state)
@@ -8,12 +10,19 @@ td_value td_optimizer_state_describe(const td_optimizer_state *state)
     td_tree_add(&optimizer, "name", td_tree_text(state->rule->name));
     td_tree_add(&optimizer, "steps", td_tree_integer(state->steps));
     td_value *moments = td_tree_add(&optimizer, "state", TD_EMPTY_MAP);
-    for (size_t i = 0; i < TD_MAX_MOMENTS; i++) {
+    for (size_t i = 0; i < TD_STATE_TENSORS; i++) {
         if (state->moments[i])
-            td_tree_add(moments, state->rule->moments[i].name,
+            td_tree_add(moments, td_moment_at(state->rule, i)->name,
                         (td_value){TD_VALUE_TENSOR, .tensor = td_tensor_ref(state->moments[i])});
     }
     return optimizer;
+}
+
+static bool has_form(const td_tensor *tensor, const td_moment_form *form)
+{
+    return tensor->dtype == form->dtype && tensor->rank == form->rank &&
+           memcmp(tensor->shape, form->shape, (size_t)form->rank * sizeof *form->shape) == 0 &&
+           td_tensor_is_contiguous(tensor) && td_device_equal(tensor->device, form->device);
 }
 
 td_status td_optimizer_state_read(const td_value *saved, const td_tensor *parameter,
@@ -26,15 +35,15 @@ td_status td_optimizer_state_read(const td_value *saved, const td_tensor *parame
         return td_fail(err, TD_INVALID, "an optimizer's state is incomplete");
     *state = (td_optimizer_state){.steps = steps->integer};
     TD_TRY(td_update_rule_find(name, &state->rule, err));
-    td_dtype dtype = parameter->dtype == TD_FLOAT64 ? TD_FLOAT64 : TD_FLOAT32;
     size_t found = 0;
-    for (size_t i = 0; i < TD_MAX_MOMENTS && state->rule->moments[i].name; i++) {
-        const td_value *moment =
-            td_tree_get(moments, state->rule->moments[i].name, TD_VALUE_TENSOR);
-        td_tensor *tensor = state->moments[i] = moment ? moment->tensor : NULL;
-        found += tensor && tensor->dtype == dtype && td_tensor_same_shape(tensor, parameter) &&
-                 td_tensor_is_contiguous(tensor) &&
-                 td_device_equal(tensor->device, parameter->device);
+    for (size_t i = 0; i < TD_STATE_TENSORS; i++) {
+        const td_moment *moment = td_moment_at(state->rule, i);
+        td_moment_form form;
+        if (!td_moment_form_of(moment, parameter, &form))
+            continue;
+        const td_value *value = td_tree_get(moments, moment->name, TD_VALUE_TENSOR);
+        state->moments[i] = value ? value->tensor : NULL;
+        found += value && has_form(value->tensor, &form);
     }
     if (found != moments->count)
         return td_fail(err, TD_INVALID, "the state of %s does not fit its parameter", name);

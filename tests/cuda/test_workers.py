@@ -73,7 +73,9 @@ def test_larger_tensors_agree_with_the_cpu(ctl, shape, call):
 
 
 @pytest.mark.parametrize(
-    "optimizer", ["sgd", "adam", "adamw", "adagrad", "adadelta", "adamax", "rmsprop", "rprop"]
+    "optimizer",
+    ["sgd", "adam", "adamw", "adagrad", "adadelta", "adamax", "rmsprop", "rprop"]
+    + ["nadam", "radam", "adafactor", "muon"],
 )
 def test_training_across_workers_agrees_with_the_cpu(ctl, optimizer):
     step = f"""context new w0
@@ -90,6 +92,20 @@ def test_training_across_workers_agrees_with_the_cpu(ctl, optimizer):
         b = remote w1 randn [5,2] seed=2 --requires-grad @
         {step * 3}fetch %a --json
         fetch %b --json""",
+    )
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "nadam", "adafactor", "muon"])
+def test_master_weights_agree_with_the_cpu(ctl, optimizer):
+    step = f"step {optimizer} %a lr=0.001 master_weights=true\n"
+    on_both(
+        ctl,
+        f"""a = put w0 [[1,2],[-1,3]] --dtype bfloat16 --requires-grad @
+        context new w0
+        loss = remote w0 sum %a
+        backward %loss
+        {step * 12}context close
+        fetch %a --json""",
     )
 
 

@@ -78,7 +78,8 @@ static void complete_dtypes(td_candidates *candidates)
 
 static void complete_optimizers(td_candidates *candidates)
 {
-    add_each(candidates, "sgd adam adamw adagrad adadelta adamax rmsprop rprop");
+    add_each(candidates, "sgd adam adamw nadam radam adagrad adadelta adamax rmsprop rprop "
+                         "adafactor muon");
 }
 
 static void complete_argument(td_candidates *candidates)

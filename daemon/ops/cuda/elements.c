@@ -119,6 +119,7 @@ void td_cuda_update(td_runtime *runtime, const td_update_work *work)
     td_cuda_merge(&job.space, 3, (td_cuda_operand *[]){&job.out, &job.parameter, &job.gradient});
     for (size_t i = 0; i < TD_MAX_MOMENTS; i++)
         job.moments[i] = work->moments[i] ? work->moments[i]->data : NULL;
+    job.master = work->master ? work->master->data : NULL;
     /* An update cannot fail, and its result must not be read as if it had not. */
     td_error err;
     if (td_gpu_launch(runtime, result->device, TD_KERNEL_update, &job, &err) != TD_OK)

@@ -56,7 +56,7 @@ typedef struct td_cuda_update_job {
     td_settings settings;
     td_cuda_space space;
     td_cuda_operand out, parameter, gradient;
-    void *moments[TD_MAX_MOMENTS];
+    void *moments[TD_MAX_MOMENTS], *master;
 } td_cuda_update_job;
 
 typedef struct td_cuda_draw_job {

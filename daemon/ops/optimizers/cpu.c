@@ -34,6 +34,19 @@ static void *element(const td_tensor *tensor, int64_t position)
     return tensor ? (char *)tensor->data + (size_t)position * td_dtype_size(tensor->dtype) : NULL;
 }
 
+/* Gives the parameter's value to each master weight that does not round to it. */
+static void follow_parameter(float *master, const float *parameter, int64_t count, td_dtype stored)
+{
+    _Alignas(64) uint16_t narrow[BLOCK];
+    _Alignas(64) float rounded[BLOCK];
+    td_convert(count, narrow, stored, 1, master, TD_FLOAT32, 1);
+    td_convert(count, rounded, TD_FLOAT32, 1, narrow, stored, 1);
+    for (int64_t i = 0; i < count; i++) {
+        float kept = master[i], given = parameter[i];
+        master[i] = rounded[i] == given ? kept : given;
+    }
+}
+
 static void update_piece(void *context, int64_t begin, int64_t end, size_t thread_index)
 {
     const job *j = context;
@@ -47,11 +60,16 @@ static void update_piece(void *context, int64_t begin, int64_t end, size_t threa
         b.parameter = td_stream_read(&j->parameter, at, b.count, dtype, parameter);
         b.gradient = td_stream_read(&j->gradient, at, b.count, dtype, gradient);
         b.result = stored == dtype ? element(work->result, at) : unrounded;
+        if (work->master) {
+            b.result = element(work->master, at);
+            follow_parameter(b.result, b.parameter, b.count, stored);
+            b.parameter = b.result;
+        }
         for (size_t i = 0; i < TD_MAX_MOMENTS; i++)
             b.moments[i] = element(work->moments[i], at);
         (dtype == TD_FLOAT64 ? update_block_f64 : update_block_f32)(work, &b);
         if (stored != dtype)
-            td_convert(b.count, element(work->result, at), stored, 1, unrounded, dtype, 1);
+            td_convert(b.count, element(work->result, at), stored, 1, b.result, dtype, 1);
     }
     if (j->bypasses_cache)
         td_end_bypass();

@@ -53,6 +53,23 @@ TD_INLINE T F(adam)(const double *h, T p, T g, T *m)
     return p * K(1 - h[TD_SET_DECOUPLED]) - K(h[TD_SET_LR]) * m[0] / scale;
 }
 
+TD_INLINE T F(nadam)(const double *h, T p, T g, T *m)
+{
+    m[0] = F(average)(m[0], g, h[TD_SET_BETA1]);
+    m[1] = F(average_square)(m[1], g, h[TD_SET_BETA2]);
+    T scale = SQRT(m[1]) * K(1 / h[TD_SET_CORRECTION]) + K(h[TD_SET_EPS]);
+    T ahead = K(h[TD_SET_GRADIENT_LR]) * g + K(h[TD_SET_LR]) * m[0];
+    return p * K(1 - h[TD_SET_DECOUPLED]) - ahead / scale;
+}
+
+TD_INLINE T F(radam)(const double *h, T p, T g, T *m)
+{
+    m[0] = F(average)(m[0], g, h[TD_SET_BETA1]);
+    m[1] = F(average_square)(m[1], g, h[TD_SET_BETA2]);
+    T delta = h[TD_SET_RECTIFIED] != 0 ? m[0] / (SQRT(m[1]) + K(h[TD_SET_EPS])) : m[0];
+    return p * K(1 - h[TD_SET_DECOUPLED]) - K(h[TD_SET_LR]) * delta;
+}
+
 TD_INLINE T F(adagrad)(const double *h, T p, T g, T *m)
 {
     m[0] += g * g;

@@ -1,2 +1,2 @@
-ops_sources += files('rules.c', 'settings.c', 'update.c')
+ops_sources += files('composed.c', 'rules.c', 'settings.c', 'update.c')
 ops_simd_sources += files('cpu.c')

@@ -1,4 +1,5 @@
 /* Reading and checking an optimizer's hyperparameters. */
+#include <math.h>
 #include <string.h>
 
 #include "common/suggest.h"
@@ -7,6 +8,7 @@
 
 static const td_hyperparameter shared[] = {
     {"maximize", TD_SET_MAXIMIZE, TD_DOMAIN_FLAG},
+    {"master_weights", TD_SET_MASTER_WEIGHTS, TD_DOMAIN_FLAG},
     {"differentiable", TD_SET_DIFFERENTIABLE, TD_DOMAIN_FLAG},
     {"foreach", TD_SET_IGNORED, TD_DOMAIN_FLAG},
     {"fused", TD_SET_IGNORED, TD_DOMAIN_FLAG},
@@ -23,6 +25,12 @@ static const struct {
     [TD_DOMAIN_BETAS] = {2, "two numbers that are at least 0 and below 1"},
     [TD_DOMAIN_ETAS] = {2, "two numbers [a,b] with 0 < a < 1 < b"},
     [TD_DOMAIN_BOUNDS] = {2, "two numbers [a,b] with 0 <= a <= b"},
+    [TD_DOMAIN_NOT_POSITIVE] = {1, "a number that is at most 0"},
+    [TD_DOMAIN_AT_LEAST_ONE] = {1, "a number that is at least 1"},
+    [TD_DOMAIN_EPSILONS] = {2, "two numbers that are at least 0, of which the first may be null"},
+    [TD_DOMAIN_COEFFICIENTS] = {3, "three finite numbers"},
+    [TD_DOMAIN_ITERATIONS] = {1, "a whole number from 0 to 99"},
+    [TD_DOMAIN_LR_FUNCTION] = {1, "original, match_rms_adamw or null"},
 };
 
 /* NaN is in no domain. */
@@ -41,6 +49,18 @@ static bool in_domain(td_setting_domain domain, const double *x)
         return x[0] > 0 && x[0] < 1 && x[1] > 1;
     case TD_DOMAIN_BOUNDS:
         return x[0] >= 0 && x[0] <= x[1];
+    case TD_DOMAIN_NOT_POSITIVE:
+        return x[0] <= 0;
+    case TD_DOMAIN_AT_LEAST_ONE:
+        return x[0] >= 1;
+    case TD_DOMAIN_EPSILONS:
+        return x[0] >= 0 && x[1] >= 0;
+    case TD_DOMAIN_COEFFICIENTS:
+        return isfinite(x[0]) && isfinite(x[1]) && isfinite(x[2]);
+    case TD_DOMAIN_ITERATIONS:
+        return x[0] >= 0 && x[0] < 100 && x[0] == floor(x[0]);
+    case TD_DOMAIN_LR_FUNCTION:
+        break;
     }
     return false;
 }
@@ -68,8 +88,36 @@ static bool read_numbers(const td_value *value, size_t count, double *numbers)
     }
     if (count == 1)
         return read_number(value, numbers);
-    return value->kind == TD_VALUE_LIST && value->count == 2 &&
-           read_number(&value->items[0], &numbers[0]) && read_number(&value->items[1], &numbers[1]);
+    bool fits = value->kind == TD_VALUE_LIST && value->count == count;
+    for (size_t i = 0; fits && i < count; i++)
+        fits = read_number(&value->items[i], &numbers[i]);
+    return fits;
+}
+
+static bool is_word(const td_value *value, const char *word)
+{
+    return value->kind == TD_VALUE_STRING && strcmp(value->string, word) == 0;
+}
+
+/* Reads the valid values that are not just numbers. A null leaves the default in `x`. */
+static bool read_other(const td_hyperparameter *wanted, const td_value *value, double *x)
+{
+    switch (wanted->domain) {
+    case TD_DOMAIN_FLAG:
+        if (value->kind == TD_VALUE_BOOL)
+            *x = value->boolean;
+        return value->kind == TD_VALUE_BOOL ||
+               (value->kind == TD_VALUE_NONE && wanted->setting == TD_SET_IGNORED);
+    case TD_DOMAIN_EPSILONS:
+        return value->kind == TD_VALUE_LIST && value->count == 2 &&
+               value->items[0].kind == TD_VALUE_NONE && read_number(&value->items[1], &x[1]) &&
+               x[1] >= 0;
+    case TD_DOMAIN_LR_FUNCTION:
+        *x = is_word(value, "match_rms_adamw");
+        return *x != 0 || is_word(value, "original") || value->kind == TD_VALUE_NONE;
+    default:
+        return false;
+    }
 }
 
 static td_status read_setting(const td_hyperparameter *wanted, const td_value *value,
@@ -78,18 +126,16 @@ static td_status read_setting(const td_hyperparameter *wanted, const td_value *v
     double *x = &settings->at[wanted->setting];
     size_t count = domains[wanted->domain].numbers;
     const char *key = wanted->key, *words = domains[wanted->domain].words;
-    if (wanted->setting == TD_SET_IGNORED && value->kind == TD_VALUE_NONE)
+    if (read_other(wanted, value, x))
         return TD_OK;
-    if (wanted->domain == TD_DOMAIN_FLAG && value->kind == TD_VALUE_BOOL) {
-        *x = value->boolean;
-        return TD_OK;
-    }
     if (value->kind == TD_VALUE_STRING)
         return td_fail(err, TD_INVALID, "%s must be %s, not '%.80s'", key, words, value->string);
     if (!read_numbers(value, count, x))
         return td_fail(err, TD_INVALID, "%s must be %s", key, words);
     if (in_domain(wanted->domain, x))
         return TD_OK;
+    if (count == 3)
+        return td_fail(err, TD_INVALID, "%s must be %s", key, words);
     if (count == 2)
         return td_fail(err, TD_INVALID, "%s must be %s, not [%.9g,%.9g]", key, words, x[0], x[1]);
     return td_fail(err, TD_INVALID, "%s must be %s, not %.9g", key, words, x[0]);
@@ -141,7 +187,9 @@ static td_status read_settings(td_optimizer *optimizer, const td_value *settings
 
     if (at[TD_SET_DIFFERENTIABLE] != 0)
         return td_fail(err, TD_UNSUPPORTED, "differentiable=true is not supported");
-    if (at[TD_SET_NESTEROV] != 0 && (at[TD_SET_MOMENTUM] == 0 || at[TD_SET_DAMPENING] != 0))
+    bool is_sgd = strcmp(optimizer->rule->name, "sgd") == 0;
+    if (is_sgd && at[TD_SET_NESTEROV] != 0 &&
+        (at[TD_SET_MOMENTUM] == 0 || at[TD_SET_DAMPENING] != 0))
         return td_fail(err, TD_INVALID,
                        "nesterov needs momentum and no dampening, not momentum=%.9g dampening=%.9g",
                        at[TD_SET_MOMENTUM], at[TD_SET_DAMPENING]);

@@ -5,16 +5,11 @@
 
 struct td_update {
     const td_optimizer *optimizer;
-    td_update_kernel *kernel;
     td_tensor *parameter, *gradient, *result;
-    td_tensor *fresh[TD_MAX_MOMENTS]; /* the moments that the state does not have yet */
+    bool uses[TD_STATE_TENSORS];
+    /* What goes into the state: the moments that it lacks, and all those of a composed rule. */
+    td_tensor *fresh[TD_STATE_TENSORS];
 };
-
-static bool uses_moment(const td_optimizer *optimizer, size_t index)
-{
-    const td_moment *moment = &optimizer->rule->moments[index];
-    return moment->name && (!moment->only_with || optimizer->settings.at[moment->only_with] != 0);
-}
 
 static td_update_kernel *kernel_for(td_device device)
 {
@@ -32,27 +27,76 @@ static bool check_operands(td_scope *s, const td_tensor *parameter, const td_ten
                     td_device_text(parameter->device).text, td_device_text(gradient->device).text);
 }
 
+/* The state's tensor, or its first value, or NULL if this step does not use it. */
+static td_tensor *find_moment(td_scope *s, const td_update *update, const td_optimizer_state *state,
+                              size_t index)
+{
+    const double *h = update->optimizer->settings.at;
+    const td_moment *moment = td_moment_at(update->optimizer->rule, index);
+    td_moment_form form;
+    if (!td_moment_form_of(moment, update->parameter, &form) ||
+        (moment->only_with && h[moment->only_with] == 0))
+        return NULL;
+    if (state && state->moments[index])
+        return state->moments[index];
+    if (moment->kind == TD_MOMENT_MASTER)
+        return td_contiguous(s, td_widen(s, update->parameter));
+    double initial = moment->kind == TD_MOMENT_MU_PRODUCT ? 1 : h[moment->initial];
+    return td_filled(s, td_float(initial), form.dtype, form.rank, form.shape, form.device);
+}
+
+/* The parameter in the dtype to compute in. See td_update_work for the master weights. */
+static td_tensor *unrounded(td_scope *s, td_tensor *parameter, td_tensor *master)
+{
+    td_mark mark = td_scope_mark(s);
+    td_tensor *wide = td_widen(s, parameter);
+    if (master)
+        wide = td_where(s, td_do(s, "eq", td_cast(s, master, parameter->dtype), parameter), master,
+                        wide);
+    td_scope_release(s, mark, 1, &wide);
+    return wide;
+}
+
+/* Ops may fail, so a composed rule does all of its work here, and changes nothing in place. */
+static td_tensor *compose(td_scope *s, const td_update *update, int64_t step, td_tensor **moments)
+{
+    const td_settings *settings = &update->optimizer->settings;
+    td_tensor *given = update->parameter, *p = unrounded(s, given, moments[TD_MASTER]);
+    td_tensor *g = td_cast(s, update->gradient, p->dtype);
+    if (settings->at[TD_SET_MAXIMIZE] != 0)
+        g = td_do(s, "neg", g);
+    if (td_failed(s) || given->count == 0)
+        return given;
+    td_dtype stored = moments[TD_MASTER] ? p->dtype : given->dtype;
+    p = update->optimizer->rule->compose(s, settings, step, stored, p, g, moments);
+    if (moments[TD_MASTER])
+        moments[TD_MASTER] = p;
+    for (size_t i = 0; i < TD_STATE_TENSORS; i++)
+        moments[i] = td_contiguous(s, moments[i]);
+    return td_contiguous(s, td_cast(s, p, given->dtype));
+}
+
 static void prepare(td_scope *s, td_update *update, const td_optimizer_state *state)
 {
-    const td_optimizer *optimizer = update->optimizer;
+    const td_update_rule *rule = update->optimizer->rule;
     const td_tensor *p = update->parameter;
-    if (!check_operands(s, p, update->gradient))
+    if (!check_operands(s, p, update->gradient) ||
+        !TD_CHECK(s, !rule->needs_matrix || p->rank == 2,
+                  "a parameter must have 2 dimensions, but one has shape %s", TD_SHAPE(p)))
         return;
-    update->kernel = kernel_for(p->device);
 
-    td_tensor *result = td_new(s, p->dtype, p->rank, p->shape, p->device);
+    td_tensor *moments[TD_STATE_TENSORS];
+    for (size_t i = 0; i < TD_STATE_TENSORS; i++)
+        moments[i] = find_moment(s, update, state, i);
+    td_tensor *result = rule->compose ? compose(s, update, state ? state->steps + 1 : 1, moments)
+                                      : td_new(s, p->dtype, p->rank, p->shape, p->device);
     if (td_failed(s))
         return;
     update->result = td_tensor_ref(result);
-    for (size_t i = 0; i < TD_MAX_MOMENTS; i++) {
-        if (!uses_moment(optimizer, i) || (state && state->moments[i]))
-            continue;
-        td_arg initial = td_float(optimizer->settings.at[optimizer->rule->moments[i].initial]);
-        td_tensor *moment =
-            td_filled(s, initial, td_compute_dtype(p->dtype), p->rank, p->shape, p->device);
-        if (td_failed(s))
-            return;
-        update->fresh[i] = td_tensor_ref(moment);
+    for (size_t i = 0; i < TD_STATE_TENSORS; i++) {
+        update->uses[i] = moments[i] != NULL;
+        if (!state || moments[i] != state->moments[i])
+            update->fresh[i] = td_tensor_ref(moments[i]);
     }
 }
 
@@ -75,27 +119,51 @@ td_status td_update_new(const td_optimizer *optimizer, td_tensor *parameter, td_
     return TD_OK;
 }
 
-td_tensor *td_update_apply(td_update *update, td_optimizer_state **state)
+static void run_formula(const td_update *update, td_optimizer_state *state, bool fresh)
 {
     const td_optimizer *optimizer = update->optimizer;
     const td_update_rule *rule = optimizer->rule;
+    td_update_work work = {rule->formula,
+                           optimizer->settings,
+                           update->parameter,
+                           update->gradient,
+                           .result = update->result,
+                           .master = update->uses[TD_MASTER] ? state->moments[TD_MASTER] : NULL};
+    float *mu_product = NULL;
+    for (size_t i = 0; i < TD_MAX_MOMENTS; i++) {
+        if (rule->moments[i].kind == TD_MOMENT_MU_PRODUCT)
+            mu_product = state->moments[i]->data;
+        else if (update->uses[i])
+            work.moments[i] = state->moments[i];
+    }
+    if (mu_product)
+        work.settings.at[TD_SET_MU_PRODUCT] = *mu_product;
+    if (rule->adjust)
+        rule->adjust(&work.settings, state->steps, fresh);
+    if (mu_product)
+        *mu_product = (float)work.settings.at[TD_SET_MU_PRODUCT];
+    kernel_for(update->parameter->device)(optimizer->runtime, &work);
+}
+
+td_tensor *td_update_apply(td_update *update, td_optimizer_state **state)
+{
+    const td_update_rule *rule = update->optimizer->rule;
     if (!*state || (*state)->rule != rule) {
         td_optimizer_state_free(*state);
         *state = TD_NEW(td_optimizer_state);
         (*state)->rule = rule;
     }
     td_tensor **moments = (*state)->moments;
-    td_update_work work = {rule->formula, optimizer->settings, update->parameter, update->gradient,
-                           .result = update->result};
+    bool fresh = !moments[0];
     (*state)->steps++;
-    if (rule->adjust)
-        rule->adjust(&work.settings, (*state)->steps, !moments[0]);
-    for (size_t i = 0; i < TD_MAX_MOMENTS; i++) {
-        if (!moments[i])
-            moments[i] = TD_TAKE(update->fresh[i]);
-        work.moments[i] = uses_moment(optimizer, i) ? moments[i] : NULL;
+    for (size_t i = 0; i < TD_STATE_TENSORS; i++) {
+        if (!update->fresh[i])
+            continue;
+        td_tensor_unref(moments[i]);
+        moments[i] = TD_TAKE(update->fresh[i]);
     }
-    update->kernel(optimizer->runtime, &work);
+    if (!rule->compose)
+        run_formula(update, *state, fresh);
     return TD_TAKE(update->result);
 }
 
@@ -106,7 +174,7 @@ void td_update_free(td_update *update)
     td_tensor_unref(update->parameter);
     td_tensor_unref(update->gradient);
     td_tensor_unref(update->result);
-    for (size_t i = 0; i < TD_MAX_MOMENTS; i++)
+    for (size_t i = 0; i < TD_STATE_TENSORS; i++)
         td_tensor_unref(update->fresh[i]);
     free(update);
 }
@@ -115,7 +183,7 @@ void td_optimizer_state_free(td_optimizer_state *state)
 {
     if (!state)
         return;
-    for (size_t i = 0; i < TD_MAX_MOMENTS; i++)
+    for (size_t i = 0; i < TD_STATE_TENSORS; i++)
         td_tensor_unref(state->moments[i]);
     free(state);
 }

@@ -1,4 +1,5 @@
 /* Step, on the context's home, and local_step, on each owner of parameters. */
+#include "daemon/ops/optimizers/rules.h"
 #include "daemon/rpc/values.h"
 #include "daemon/server/handlers.h"
 #include "daemon/server/handlers/support/updates.h"
@@ -180,6 +181,7 @@ static td_status run_local(void *self, td_error *err)
     td_request *request = self;
     const Td__Step *body = request->message->envelope->local_step;
     TD_TRY(read_optimizer(request, &c->optimizer, err));
+    c->base.is_costly = c->optimizer->rule->compose != NULL;
     return td_cells_request_find(&c->base.parameters, body->parameters, body->n_parameters,
                                  TD_UNTIL_READY, take_lock, err);
 }

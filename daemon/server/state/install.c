@@ -149,7 +149,7 @@ static td_status install_cell(td_worker *worker, td_cell *cell, const td_value *
     if (optimizer) {
         td_optimizer_state state;
         TD_TRY(read_optimizer(optimizer, value->tensor, &state, err));
-        for (size_t i = 0; i < TD_MAX_MOMENTS; i++)
+        for (size_t i = 0; i < TD_STATE_TENSORS; i++)
             td_tensor_ref(state.moments[i]);
         cell->optimizer_state = TD_NEW(td_optimizer_state);
         *cell->optimizer_state = state;

@@ -18,6 +18,7 @@ pytestmark = pytest.mark.threads
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "state-v1"
 OPTIMIZERS = ["sgd lr=0.1 momentum=0.9 dampening=0.5", "adam lr=0.05 amsgrad=true", "adamw"]
 OPTIMIZERS += ["adagrad lr_decay=0.1", "adadelta", "adamax", "rmsprop centered=true", "rprop"]
+OPTIMIZERS += ["nadam", "radam betas=[0.9,0.5]", "adafactor"]
 
 
 def test_restore_after_a_crash_goes_on_bit_for_bit(new_saving, tmp_path):

@@ -14,11 +14,15 @@ from .._client import Client
 from .._errors import UnsupportedError
 from .._futures import wait_all
 from .._rref import RRef
+from ._masters import MASTER, converted, has_master, using_masters
 from ._originals import check_ties
-from ._stored import Weight, batches
+from ._stored import Weight, batches, in_context
 from ._tensor import RemoteTensor, unnamed
 
-_CLASSES = ("SGD", "Adam", "AdamW", "Adagrad", "Adadelta", "Adamax", "RMSprop", "Rprop")
+_CLASSES = (
+    *("SGD", "Adam", "AdamW", "NAdam", "RAdam", "Adagrad", "Adadelta", "Adamax"),
+    *("RMSprop", "Rprop", "Adafactor", "Muon"),
+)
 
 
 def _weight_of(parameter: torch.Tensor) -> Weight | None:
@@ -42,8 +46,14 @@ class _WorkerState(Mapping[str, torch.Tensor]):
         moments = {
             key: weight.upload(value.to(dtype))
             for key, value in values.items()
-            if key != "step" and value is not None
+            if key not in ("step", "mu_product")
+            and value is not None
+            and (key != MASTER or dtype != weight.dtype)
         }
+        if "mu_product" in values:  # which is in the worker's memory, whatever the weight's device
+            product = torch.tensor(float(values["mu_product"]), dtype=torch.float32)
+            with in_context(weight.client, None):
+                moments["mu_product"] = weight.client.put(weight.worker, product)
         state = {"name": rule, "steps": int(values.get("step", 0)), "state": moments}
         weight.call("set_optimizer_state", state if values else None)
         weight.state = weakref.ref(self)
@@ -54,7 +64,8 @@ class _WorkerState(Mapping[str, torch.Tensor]):
         state = self.weight.call("get_optimizer_state")
         if state is None:
             return {}
-        step = {} if state["name"] == "sgd" else {"step": torch.tensor(float(state["steps"]))}
+        counts = state["name"] not in ("sgd", "muon")
+        step = {"step": torch.tensor(float(state["steps"]))} if counts else {}
         return step | {key: torch.from_numpy(array) for key, array in state["state"].items()}
 
     def __getitem__(self, key: str) -> torch.Tensor:
@@ -84,15 +95,17 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
     """Steps local parameters with PyTorch's class, and remote ones on their workers."""
 
     def __init__(self, cls: type, parameters: Iterable[Any], **settings: Any) -> None:
-        if not any(cls is getattr(torch.optim, name) for name in _CLASSES):
+        if cls not in [getattr(torch.optim, name) for name in _CLASSES if name in dir(torch.optim)]:
             raise UnsupportedError(
                 f"workers have no optimizer {getattr(cls, '__name__', cls)!r}; they have these "
                 f"classes of torch.optim: {', '.join(_CLASSES)}"
             )
         self._class, self._rule = cls, cls.__name__.lower()
-        self._local = cls([torch.zeros(1)], **settings)
+        own = {MASTER: settings.pop(MASTER)} if MASTER in settings else {}
+        self._local = cls([torch.zeros(1, 1)], **settings)
         self._keys = self._local.defaults.keys() & inspect.signature(cls).parameters.keys()
-        super().__init__(parameters, dict(self._local.defaults))
+        self._keys.add(MASTER)
+        super().__init__(parameters, self._local.defaults | own)
 
     def __reduce_ex__(self, protocol: object) -> Any:
         raise UnsupportedError("this optimizer cannot be copied or pickled; use its state_dict()")
@@ -105,15 +118,26 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         group = self.param_groups[-1]
         try:
             check_ties(self)
+            if group.get(MASTER, False) not in (False, True):
+                raise ValueError(f"{MASTER} must be True or False, not {group[MASTER]!r}")
+            if self._rule == "muon" and (odd := [p for p in group["params"] if p.ndim != 2]):
+                raise ValueError(f"Muon takes only 2D parameters, not one of {odd[0].shape}")
             weights = [weight for weight in map(_weight_of, group["params"]) if weight]
             for weight in weights[:1]:  # with no gradient, a step only checks its settings
                 with weight.client.context(weight.worker) as context:
                     self._step_weights(context, group, [weight])
             if local := [p for p in group["params"] if not _weight_of(p)]:
-                self.state.update(self._class(local, **self._settings(group)).state)
+                self._start_local(group, local)
         except BaseException:
             self.param_groups.pop()
             raise
+
+    def _start_local(self, group: Mapping[str, Any], parameters: list[torch.Tensor]) -> None:
+        """PyTorch's class checks the settings, and Adagrad makes its state."""
+        settings = {key: value for key, value in self._settings(group).items() if key != MASTER}
+        stepped = {p: p.detach().float() if has_master(p, group) else p for p in parameters}
+        made = self._class(stepped.values(), **settings).state
+        self.state.update({p: made[each] for p, each in stepped.items() if each in made})
 
     def _step_weights(self, context: str, group: Mapping[str, Any], weights: list[Weight]) -> None:
         leaves = [weight.ref for weight in weights]
@@ -159,7 +183,8 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         for client, stepped in remote.items():
             self._step_remote(client, stepped)
         self._local.param_groups, self._local.state = local, self.state
-        self._local.step()
+        with using_masters(self._local):
+            self._local.step()
         return loss
 
     def state_dict(self) -> dict[str, Any]:
@@ -186,10 +211,16 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
                     # PyTorch has rounded its copy to the parameter's dtype.
                     self.state[parameter] = dict(state_dict["state"].get(number, {}))
                     self._claim_state(parameter, weight)
+                elif has_master(parameter, group) and number in state_dict["state"]:
+                    state = state_dict["state"][number]
+                    self.state[parameter] = converted(state, parameter.device, torch.float32)
 
 
 def optimizer(cls: type, parameters: Iterable[Any], **settings: Any) -> Optimizer:
-    """As `cls(parameters, **settings)`, but remote parameters are stepped where they live."""
+    """As `cls(parameters, **settings)`, but remote parameters are stepped where they live.
+
+    With `master_weights=True`, half-precision parameters are stepped through float32 copies.
+    """
     return Optimizer(cls, parameters, **settings)
 
 

@@ -194,6 +194,12 @@ template <class T> TD_KERNEL(update, update)
                       offset_of(job.space, job.parameter, at));
         T g =
             load<T>(job.gradient.data, job.gradient.dtype, offset_of(job.space, job.gradient, at));
+        if (job.master) {
+            /* The result's element serves to round the master weight. */
+            T master = ((T *)job.master)[at];
+            store(job.out.data, job.out.dtype, at, master);
+            p = load<T>(job.out.data, job.out.dtype, at) == p ? master : p;
+        }
         g = optimizers<T>::direction(h, p, g);
         switch (job.formula) {
 #define UPDATE(name)                         \
@@ -203,6 +209,8 @@ template <class T> TD_KERNEL(update, update)
             TD_EACH_UPDATE(UPDATE)
         }
         store(job.out.data, job.out.dtype, at, p);
+        if (job.master)
+            ((T *)job.master)[at] = p;
 #pragma unroll
         for (int k = 0; k < TD_MAX_MOMENTS; k++)
             if (job.moments[k])

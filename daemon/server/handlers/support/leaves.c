@@ -157,7 +157,7 @@ static td_status copy_state(void *self, td_error *err)
     leaf_access *access = invocation->state;
     access->copy = TD_NEW(td_optimizer_state);
     *access->copy = (td_optimizer_state){access->borrowed.rule, access->borrowed.steps};
-    for (size_t i = 0; i < TD_MAX_MOMENTS; i++) {
+    for (size_t i = 0; i < TD_STATE_TENSORS; i++) {
         if (access->borrowed.moments[i])
             TD_TRY(td_basic_scale(invocation->request->store->runtime, access->borrowed.moments[i],
                                   1, &access->copy->moments[i], err));

@@ -98,8 +98,8 @@ td_status td_parameters_compute(td_parameters_request *c, td_continuation work,
         span->bytes += td_tensor_bytes(c->before[i]);
         td_span_add_shape(span, c->before[i]);
     }
-    bool small =
-        td_gradients_are_small(c->gradients, c->count, td_task_size_factor(&request->task));
+    bool small = !c->is_costly && td_gradients_are_small(c->gradients, c->count,
+                                                         td_task_size_factor(&request->task));
     return td_task_compute(&request->task, small, work, c, err);
 }
 

@@ -35,6 +35,7 @@ typedef struct td_parameters_request {
     td_tensor **before;      /* their sums, held for an executor to read */
     td_tensor **after;       /* what it makes from each */
     size_t count;
+    bool is_costly; /* the work is many passes, so it never runs on the loop */
 } td_parameters_request;
 
 /* Once the parameters' cells are ready. */

@@ -78,6 +78,13 @@ static const struct {
     {"rmsprop alpha=0.8 momentum=0.5 centered=true", {0.958007487298124, -1.93933764342461}},
     {"rprop", {0.984, -1.978}},
     {"rprop lr=0.1 etas=[0.3,2.0] step_sizes=[0.05,0.15]", {0.8, -1.75}},
+    {"nadam", {0.998086706055545, -1.99788142769291}},
+    {"nadam lr=0.1 momentum_decay=0.5 weight_decay=0.5 decoupled_weight_decay=true",
+     {0.732362574412096, -1.53668408808888}},
+    {"radam lr=0.1 weight_decay=0.1", {0.362961078217476, -1.80221562813446}},
+    {"adafactor", {0.992013630010694, -1.97711320933295}},
+    {"adafactor lr=0.6 beta2_decay=-0.5 eps=[0.9,2] d=1.1 weight_decay=0.1 maximize=true",
+     {0.0665581345859202, -2.26898192740197}},
 };
 
 START_TEST(every_rule_gives_pytorchs_values)
@@ -134,6 +141,46 @@ START_TEST(half_parameters_have_float32_state)
 }
 END_TEST
 
+START_TEST(master_weights_add_up_small_updates)
+{
+    /* More than a block, with a tail, and not contiguous. */
+    static const char *const parameters[] = {"bfloat16:1", "float16:1"};
+    for (size_t i = 0; i < TD_COUNT(parameters); i++) {
+        td_error err;
+        TD_AUTO_TENSOR td_tensor *one = tensor(parameters[i]);
+        TD_AUTO_TENSOR td_tensor *ones = NULL;
+        ASSERT_OK(td_tensor_view(one, 1, (int64_t[]){2051}, (int64_t[]){0}, 0, &ones, &err));
+        trainee kept = {td_tensor_ref(ones)}, lost = {td_tensor_ref(ones)};
+        for (int k = 0; k < 128; k++) {
+            ASSERT_OK(try_step(&kept, "sgd lr=0.0001220703125 master_weights=true",
+                               td_tensor_ref(ones), &err));
+            ASSERT_OK(try_step(&lost, "sgd lr=0.0001220703125", td_tensor_ref(ones), &err));
+        }
+        for (int64_t k = 0; k < ones->count; k += 50) {
+            ck_assert_double_eq(element_at(kept.value, k), 1 - 0x1p-6);
+            ck_assert_double_eq(element_at(lost.value, k), 1);
+        }
+        ck_assert_ptr_null(lost.state->moments[TD_MASTER]);
+        trainee_clear(&kept);
+        trainee_clear(&lost);
+    }
+}
+END_TEST
+
+START_TEST(composed_rules_take_empty_parameters)
+{
+    static const char *const texts[] = {"adafactor", "muon master_weights=true"};
+    for (size_t i = 0; i < TD_COUNT(texts); i++) {
+        trainee t = {tensor("float16:[0,3]{}")};
+        for (int k = 0; k < 2; k++)
+            step(&t, texts[i], "float16:[0,3]{}");
+        ck_assert_int_eq(t.value->shape[1], 3);
+        ck_assert_int_eq(t.state->steps, 2);
+        trainee_clear(&t);
+    }
+}
+END_TEST
+
 START_TEST(settings_and_rules_may_change_between_steps)
 {
     trainee t = {tensor("float64:0")};
@@ -177,6 +224,16 @@ START_TEST(refusals_change_nothing)
         {"adam betas=[0.9,1]", "not [0.9,1]", TD_INVALID},
         {"adam betas=0.9", "betas must be two numbers", TD_INVALID},
         {"rprop etas=[1.2,0.5]", "0 < a < 1 < b", TD_INVALID},
+        {"adafactor beta2_decay=0.8", "at most 0, not 0.8", TD_INVALID},
+        {"adafactor d=0.5", "at least 1, not 0.5", TD_INVALID},
+        {"adafactor eps=[-1,0]", "the first may be null, not [-1,0]", TD_INVALID},
+        {"adafactor eps=0.1", "eps must be two numbers", TD_INVALID},
+        {"muon ns_steps=100", "from 0 to 99, not 100", TD_INVALID},
+        {"muon ns_steps=1.5", "a whole number", TD_INVALID},
+        {"muon ns_coefficients=[1,2]", "three finite numbers", TD_INVALID},
+        {"muon adjust_lr_fn=adamw", "match_rms_adamw or null, not 'adamw'", TD_INVALID},
+        {"muon adjust_lr_fn=1", "match_rms_adamw or null, not 1", TD_INVALID},
+        {"muon", "muon: a parameter must have 2 dimensions, but one has shape [1]", TD_INVALID},
         {"adam differentiable=true", "not supported", TD_UNSUPPORTED},
     };
     td_error err;
@@ -201,6 +258,7 @@ Suite *optimizers_suite(void)
 {
     return SUITE_OF("optimizers", every_rule_gives_pytorchs_values,
                     large_parameters_take_broadcast_gradients, half_parameters_have_float32_state,
+                    master_weights_add_up_small_updates, composed_rules_take_empty_parameters,
                     settings_and_rules_may_change_between_steps,
                     averages_do_not_stick_at_subnormals, refusals_change_nothing);
 }
