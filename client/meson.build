@@ -1,8 +1,8 @@
 subdir('formats')
 subdir('model')
 subdir('lib')
+subdir('python')
 if get_option('wheel')
-  subdir('python')
   subdir_done()
 endif
 

@@ -2,7 +2,7 @@
 # What each command of ./dev needs, by Debian's names, and how to get it.
 
 build_packages=(
-    gcc libc6-dev meson ninja-build pkg-config python3 scdoc
+    gcc libc6-dev meson ninja-build pkg-config python3 python3-dev scdoc
     libevent-dev libjansson-dev liblua5.4-dev libssl-dev libprotobuf-c-dev protobuf-c-compiler
     libopenblas-pthread-dev libopenblas0-pthread libsleef-dev uthash-dev zlib1g-dev
 )

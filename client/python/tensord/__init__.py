@@ -13,6 +13,7 @@
 The functions are the methods of the Client that init_rpc() opens.
 """
 
+from . import _extension  # noqa: F401 (the other modules need what it loads)
 from ._autograd import DistributedOptimizer
 from ._client import Client, init_rpc, shutdown
 from ._client import on_default as _on_default

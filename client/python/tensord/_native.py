@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ._errors import Error, InvalidError, error_for
+from ._extension import build_folder
 from ._signatures import SIGNATURES
 
 SONAME = "libtensord.so.0"
@@ -167,10 +168,8 @@ def library_path() -> str:
     from_wheel = Path(__file__).with_name("libtensord.so")
     if from_wheel.is_file():
         return str(from_wheel)
-    for root in Path(__file__).resolve().parents[3:4]:
-        built = root / "build" / "client" / "lib" / SONAME
-        if (root / "client" / "include" / "tensord.h").is_file() and built.is_file():
-            return str(built)
+    if (build := build_folder()) and (built := build / "client" / "lib" / SONAME).is_file():
+        return str(built)
     return SONAME
 
 

@@ -1,6 +1,6 @@
-"""Writes the Python package as a zip file in a C header.
+"""Writes the Python package, with its C extension, as a zip file in a C header.
 
-    embed.py PACKAGE HEADER DEPFILE BINDIR LIBDIR
+    embed.py EXTENSION PACKAGE HEADER DEPFILE BINDIR LIBDIR
 
 The worker carries its own host, so any interpreter can run it and the two always match. The header
 also says where the client library is installed, as seen from the worker's folder.
@@ -15,9 +15,10 @@ from pathlib import Path
 
 
 def main() -> None:
-    package, header, depfile, bindir, libdir = map(Path, sys.argv[1:])
+    extension, package, header, depfile, bindir, libdir = map(Path, sys.argv[1:])
     sources = {str(file.relative_to(package.parent)): file for file in package.rglob("*.py")}
     sources["__main__.py"] = package / "host" / "__main__.py"
+    sources[f"{package.name}/{extension.name}"] = extension
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as zipped:
         for name, file in sorted(sources.items()):

@@ -1,6 +1,6 @@
 python_package = custom_target(
   'python_package',
-  input: 'embed.py',
+  input: ['embed.py', python_extension],
   output: 'package.h',
   depfile: 'package.d',
   command: [
