@@ -20,6 +20,7 @@ server_lib = static_library(
   'daemon.c',
   'drain.c',
   'expiry.c',
+  'handlers/support/builtins.c',
   'handlers/support/evaluate.c',
   'handlers/support/fields.c',
   'handlers/support/keep.c',

@@ -375,4 +375,4 @@ def test_getitem_picks_from_a_map_or_a_list_with_its_gradient(ctl, deploy, tmp_p
         3, "call", "w0", "getitem", outputs, "los"
     )
     assert "out of range for 2 items" in ctl.fails(2, "call", "w0", "getitem", outputs, 2)
-    assert "use select" in ctl.fails(2, "call", "w0", "getitem", "[1,2]", 0)
+    assert "takes a list, a map" in ctl.fails(2, "call", "w0", "getitem", 5, 0)

@@ -2,9 +2,8 @@
 
 #include <string.h>
 
-#include "daemon/functions/getitem.h"
 #include "daemon/rpc/values.h"
-#include "daemon/server/handlers/support/leaves.h"
+#include "daemon/server/handlers/support/builtins.h"
 
 const char *td_builtin_name(const char *function)
 {
@@ -125,10 +124,8 @@ td_status td_evaluation_begin(td_evaluation *e, td_request *request, const Td__C
                                    &e->function, err));
     else if (function)
         e->function = td_function_ref(function);
-    else if (strcmp(td_builtin_name(call->function), "getitem") == 0)
-        e->function = td_getitem_new();
     else
-        e->function = td_leaf_function_new(td_builtin_name(call->function));
+        e->function = td_builtin_function_new(td_builtin_name(call->function));
     TD_TRY(td_gather_begin(&e->gather, request, call->arguments, call->n_arguments, err));
     td_continuation next = e->gather.only_local ? forward : e->function ? invoke : apply_op;
     return td_task_then(&request->task, next, e);

@@ -1,8 +1,5 @@
 #include "daemon/server/handlers/support/leaves.h"
 
-#include <stdio.h>
-#include <string.h>
-
 #include "daemon/ops/basic.h"
 #include "daemon/server/worker.h"
 #include "daemon/store/context.h"
@@ -44,7 +41,7 @@ static td_status check_fit(const td_cell *leaf, const td_value *value, td_error 
 /* ---- Gradients */
 
 /* The context is an argument, since the results of a call in a context go when that closes. */
-static td_status take_gradients(td_invocation *invocation, td_error *err)
+td_status td_leaves_take_gradients(td_invocation *invocation, td_error *err)
 {
     const td_store *store = invocation->request->store;
     const td_value *arguments = invocation->arguments.value.items;
@@ -71,7 +68,7 @@ static td_status take_gradients(td_invocation *invocation, td_error *err)
     return td_invocation_return(invocation);
 }
 
-static td_status set_gradients(td_invocation *invocation, td_error *err)
+td_status td_leaves_set_gradients(td_invocation *invocation, td_error *err)
 {
     td_context *context = invocation->request->context;
     const td_value *arguments = invocation->arguments.value.items;
@@ -119,7 +116,7 @@ static td_status lock_leaf(td_invocation *invocation, size_t count, td_continuat
     return td_task_then(&request->task, then, invocation);
 }
 
-static void unlock_leaf(td_invocation *invocation)
+void td_leaves_unlock(td_invocation *invocation)
 {
     leaf_access *access = TD_TAKE(invocation->state);
     if (!access)
@@ -134,7 +131,7 @@ static void unlock_leaf(td_invocation *invocation)
 
 static td_status finish(td_invocation *invocation)
 {
-    unlock_leaf(invocation);
+    td_leaves_unlock(invocation);
     return td_invocation_return(invocation);
 }
 
@@ -215,48 +212,17 @@ static td_status set_state(void *self, td_error *err)
     return after_copying(invocation, install_copy, err);
 }
 
-/* ---- The table */
-
-static td_status start_set_value(td_invocation *invocation, td_error *err)
+td_status td_leaves_set_value(td_invocation *invocation, td_error *err)
 {
     return set_value(invocation, err);
 }
 
-static td_status start_get_state(td_invocation *invocation, td_error *err)
+td_status td_leaves_get_state(td_invocation *invocation, td_error *err)
 {
     return get_state(invocation, err);
 }
 
-static td_status start_set_state(td_invocation *invocation, td_error *err)
+td_status td_leaves_set_state(td_invocation *invocation, td_error *err)
 {
     return set_state(invocation, err);
-}
-
-static void free_function(td_function *function)
-{
-    free(function);
-}
-
-static const struct {
-    const char *name;
-    td_function_kind kind;
-} functions[] = {
-    {"take_gradients", {"built in", take_gradients, NULL, free_function}},
-    {"set_gradients", {"built in", set_gradients, NULL, free_function}},
-    {"set_leaf", {"built in", start_set_value, unlock_leaf, free_function}},
-    {"get_optimizer_state", {"built in", start_get_state, unlock_leaf, free_function}},
-    {"set_optimizer_state", {"built in", start_set_state, unlock_leaf, free_function}},
-};
-
-td_function *td_leaf_function_new(const char *name)
-{
-    for (size_t i = 0; i < TD_COUNT(functions); i++) {
-        if (strcmp(name, functions[i].name) != 0)
-            continue;
-        td_function *function = TD_NEW(td_function);
-        *function = (td_function){1, &functions[i].kind};
-        snprintf(function->name, sizeof function->name, "%s", name);
-        return function;
-    }
-    return NULL;
 }

@@ -4,5 +4,11 @@
 
 #include "daemon/functions/function.h"
 
-/* With one reference, or NULL if none has that name. */
-td_function *td_leaf_function_new(const char *name);
+td_status td_leaves_take_gradients(td_invocation *invocation, td_error *err);
+td_status td_leaves_set_gradients(td_invocation *invocation, td_error *err);
+
+/* These take the lock that a step takes, so their `clear` is td_leaves_unlock(). */
+td_status td_leaves_set_value(td_invocation *invocation, td_error *err);
+td_status td_leaves_get_state(td_invocation *invocation, td_error *err);
+td_status td_leaves_set_state(td_invocation *invocation, td_error *err);
+void td_leaves_unlock(td_invocation *invocation);
