@@ -93,6 +93,8 @@ class Autograd(Inspection):
         listed = _listed(roots)
         if not listed:
             raise InvalidError("backward needs a root")
+        if isinstance(gradients, RRef):
+            raise TypeError("gradients must be a list with one for each root")
         if gradients is not None and len(gradients) != len(listed):
             raise InvalidError(f"there are {len(gradients)} gradients for {len(listed)} roots")
         for index, root in enumerate(listed):

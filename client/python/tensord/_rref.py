@@ -14,7 +14,8 @@ from . import _graph, _native, _nesting, _options, _values
 from ._arrays import Array
 from ._errors import InvalidError, NotFoundError
 from ._futures import Future
-from ._handle import Handle, Reference, pointers
+from ._handle import Reference, pointers
+from ._operators import Operators
 from ._session import Request, Session
 
 
@@ -34,7 +35,7 @@ def worker_info(session: Session, name: str) -> WorkerInfo:
     return WorkerInfo(name, index.value, session.c.worker_address(session.pointer, index).decode())
 
 
-class RRef(Handle):
+class RRef(Operators):
     """A tensor that lives on a worker.
 
     Unless it is named or detached, the worker frees it once this object is collected.
@@ -45,6 +46,8 @@ class RRef(Handle):
 
     def __bool__(self) -> bool:
         """The truth of its value, which it waits for and downloads."""
+        if hasattr(self, "_fixed_truth"):
+            return self._truth_of_equality()
         info = self.info()
         if info["shape"] is not None and math.prod(info["shape"]) != 1:
             problem = (
