@@ -4,12 +4,13 @@ import json
 import operator
 import pprint
 import re
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tensord
-from binding import run_python
+from binding import python_env
 from hosting import TORCH_PYTHON, needs_torch
 from tensord import _methods, _ops
 
@@ -158,5 +159,9 @@ def test_the_tables_agree_with_the_workers_schemas(rpc):
 
 @needs_torch
 def test_values_and_gradients_are_those_of_pytorch(cluster):
-    source = (Path(__file__).parents[1] / "fixtures" / "references.py").read_text()
-    assert run_python(source, TORCH_PYTHON, TENSORD_CLUSTER=cluster.file) == "agreed\n"
+    command = [TORCH_PYTHON, "-B", Path(__file__).parents[1] / "fixtures" / "references.py"]
+    env = python_env(TENSORD_CLUSTER=cluster.file)
+    done = subprocess.run(
+        command, env=env, capture_output=True, text=True, timeout=600, check=False
+    )
+    assert done.stdout == "agreed\n", done.stdout + done.stderr
