@@ -1,12 +1,15 @@
 project(
   'tensord',
-  'c',
   version: '0.1.0',
   license: 'Apache-2.0',
   meson_version: '>= 0.61',
   default_options: ['c_std=gnu17', 'warning_level=2', 'buildtype=debugoptimized'],
 )
 
+if get_option('wheel')
+  subdir('packaging/wheel/needs')
+endif
+add_languages('c', native: false)
 cc = meson.get_compiler('c')
 add_project_arguments(
   '-D_GNU_SOURCE',
@@ -33,6 +36,12 @@ if get_option('fuzz')
   add_project_link_arguments(fuzz_checks, language: 'c')
 endif
 
+program_folder = get_option('bindir')
+if get_option('wheel')
+  program_folder = import('python').find_installation().get_install_dir(pure: false) / 'tensord'
+  add_project_link_arguments('-s', language: 'c')
+endif
+
 # Includes are written from the root: "common/error.h", "daemon/tensor/tensor.h".
 root_include = include_directories('.')
 
@@ -42,11 +51,14 @@ threads_dep = dependency('threads')
 subdir('proto')
 subdir('common')
 subdir('client')
+if get_option('daemon')
+  subdir('daemon')
+endif
 if get_option('wheel')
+  subdir('packaging/wheel')
   subdir_done()
 endif
 if get_option('daemon')
-  subdir('daemon')
   subdir('systemd')
 endif
 subdir('packaging')

@@ -2,9 +2,6 @@ subdir('formats')
 subdir('model')
 subdir('lib')
 subdir('python')
-if get_option('wheel')
-  subdir_done()
-endif
 
 # Declared here, so that it is built as client/tensorctl.
 subdir('cli')
@@ -13,4 +10,5 @@ tensorctl = executable(
   cli_sources,
   dependencies: [client_dep, formats_dep],
   install: true,
+  install_dir: program_folder,
 )

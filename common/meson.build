@@ -22,7 +22,8 @@ base_dep = declare_dependency(link_with: base_lib, include_directories: root_inc
 
 # The cluster file and the transport, for the client and the worker.
 event_dep = dependency('libevent_core')
-openssl_dep = dependency('openssl', version: '>= 3.0')
+# Linked in and hidden, a wheel's OpenSSL shares no symbol with another one in the process.
+openssl_dep = dependency('openssl', version: '>= 3.0', static: get_option('bundle'))
 common_needs = [base_dep, proto_dep, event_dep, openssl_dep, math_dep, threads_dep]
 common_lib = static_library(
   'td_common',
@@ -60,6 +61,7 @@ common_lib = static_library(
   'profile/summary.c',
   'profile/trace.c',
   'profile/tracks.c',
+  c_args: get_option('bundle') ? '-DTD_OWN_OPENSSL' : [],
   dependencies: common_needs,
 )
 common_dep = declare_dependency(link_with: common_lib, dependencies: common_needs)

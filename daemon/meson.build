@@ -10,7 +10,14 @@ subdir('collectives')
 subdir('functions')
 subdir('server')
 
-tensord = executable('tensord', 'main.c', dependencies: server_dep, install: true)
+tensord = executable(
+  'tensord',
+  'main.c',
+  dependencies: server_dep,
+  install: true,
+  install_dir: program_folder,
+  install_rpath: get_option('bundle') ? '$ORIGIN' : '', # for OpenBLAS
+)
 
 # Beside the daemon, which looks for it there. It has the CUDA runtime in it, and finds cuBLAS by
 # itself in the toolkit's usual place.

@@ -61,14 +61,19 @@ build_debs() {
     printf '%s\n' build-package/*.deb
 }
 
-# pip fetches the build tools that pyproject.toml names.
+# auditwheel copies in the libraries that the first wheel takes from the system. The build folder stays.
+# It has the depth and the flags of build/, so that ccache serves one from the other.
 build_wheel() {
-    local work=build-package/work
+    local work=build-package/work tools=$PWD/.cache/wheel-tools werror=false
+    ! grep -qs -e ' -Werror ' build/build.ninja || werror=true
+    need_python_tools "$tools" tools/wheel-requirements.txt
     echo "dev: building the wheel" >&2
     rm -rf "$work" build-package/*.whl
-    copy_source "$work/tensord"
-    logged wheel /usr/bin/python3 -m pip wheel --no-deps --wheel-dir build-package \
-        --config-settings build-dir=build "./$work/tensord"
+    mkdir -p "$work"
+    local -x PATH=$tools/bin:$PATH
+    logged wheel pyproject-build --wheel --no-isolation --outdir "$work" -Cbuild-dir=build-wheel \
+        -Csetup-args=-Dbundle=true -Csetup-args=-Dwerror=$werror
+    logged auditwheel auditwheel repair --wheel-dir build-package "$work"/*.whl
     rm -rf "$work"
     printf '%s\n' build-package/*.whl
 }

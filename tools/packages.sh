@@ -13,8 +13,8 @@ test_packages=(
     check graphviz iproute2 libfaketime openmpi-bin openssl protobuf-compiler
     python3-numpy python3-protobuf python3-pytest python3-pytest-xdist procps strace systemd
 )
-packaging_packages=(build-essential debhelper dh-python git python3-pip)
-package_check_packages=(lintian mmdebstrap)
+packaging_packages=(build-essential debhelper dh-python git python3-venv)
+package_check_packages=(mmdebstrap python3-pip)
 sanitizer_packages=(clang libclang-rt-dev llvm)
 lint_packages=(check clang-format clang-tidy git python3-numpy python3-venv shellcheck)
 
@@ -64,11 +64,12 @@ need_promtool() {
     rm -rf .cache/prometheus
 }
 
-# Debian 12 has no ruff, and each release of these tools finds other things. So they are pinned.
+# need_python_tools FOLDER REQUIREMENTS: for tools that Debian 12 lacks. Each release of a linter
+# finds other things, so they are pinned.
 need_python_tools() {
-    cmp -s tools/requirements.txt .venv/requirements.txt && return
-    echo "dev: installing $(xargs <tools/requirements.txt) into .venv" >&2
-    /usr/bin/python3 -m venv --system-site-packages .venv
-    .venv/bin/pip install --quiet --disable-pip-version-check -r tools/requirements.txt
-    cp tools/requirements.txt .venv/
+    cmp -s "$2" "$1/requirements.txt" && return
+    echo "dev: installing $(xargs <"$2") into $1" >&2
+    /usr/bin/python3 -m venv --system-site-packages "$1"
+    "$1/bin/pip" install --quiet --disable-pip-version-check -r "$2"
+    cp "$2" "$1/requirements.txt"
 }

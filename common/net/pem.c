@@ -11,6 +11,15 @@
 #include "common/memory.h"
 #include "common/text.h"
 
+#ifdef TD_OWN_OPENSSL
+/* The system's openssl.cnf is for the system's OpenSSL. It may name modules that ours cannot load,
+ * and algorithms that it lacks. */
+__attribute__((constructor)) static void ignore_system_config(void)
+{
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, NULL);
+}
+#endif
+
 const char *td_openssl_reason(void)
 {
     const char *reason = ERR_reason_error_string(ERR_peek_error());

@@ -7,6 +7,7 @@
 #include "common/ini.h"
 #include "common/memory.h"
 #include "common/suggest.h"
+#include "daemon/functions/python/process.h"
 #include "daemon/server/log.h"
 #include "daemon/server/machine.h"
 #include "daemon/server/quantity.h"
@@ -232,6 +233,9 @@ td_status td_config_load(int argc, char **argv, td_config *config, td_error *err
         if (s->preset)
             TD_TRY(apply(config, s, s->preset, NULL, err));
     }
+    TD_AUTO_FREE char *interpreter = td_python_find_interpreter();
+    if (interpreter)
+        TD_TRY(set(config, "python", interpreter, NULL, err));
     TD_TRY(read_flags(argc, argv, true, config, err));
     TD_TRY(read_flags(argc, argv, false, config, err));
     if (!config->max_unread_output)

@@ -1,41 +1,97 @@
 #!/usr/bin/env bash
-# check.sh FOLDER: runs lintian on the packages in FOLDER, and then inside.sh in a fresh root of this
+# check.sh FOLDER [deb|wheel]: tries the packages in FOLDER, or one kind of them, in fresh roots of this
 # machine's Debian release. `./dev package check` runs it as root, in a mount namespace of its own.
-# Nothing of the host is mounted in the root.
+# Nothing of the host is mounted in a root.
 set -euo pipefail
 here=$(dirname "$0")
 packages=$1
+kinds=${2:-deb wheel}
+python_root=.cache/python-root
+
+# make_root FOLDER [MMDEBSTRAP-OPTION...]
+make_root() {
+    local release
+    # shellcheck disable=SC1091
+    release=$(source /etc/os-release && echo "$VERSION_CODENAME")
+    mmdebstrap --quiet --mode=root --variant=apt --skip=chroot/mount,cleanup/apt/lists \
+        --dpkgopt=force-unsafe-io "${@:2}" "$release" "$1" ${DEBIAN_MIRROR:+"$DEBIAN_MIRROR"}
+    chmod 755 "$1"
+}
+
+# inside ROOT COMMAND...
+inside() {
+    env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/root chroot "$@"
+}
+
+# Debian with Python, an empty environment /plain, and one with PyPI's PyTorch, /torch. That takes
+# gigabytes, so the root is kept. The downloads are made from outside, with this machine's pip settings.
+make_python_root() {
+    [[ ! -e $python_root/complete ]] || return 0
+    echo "check: making $python_root"
+    rm -rf --one-file-system "$python_root"
+    mkdir -p "$python_root"
+    make_root "$python_root" --include=python3-venv
+    /usr/bin/python3 -m pip download --quiet --no-cache-dir --only-binary :all: \
+        --dest "$python_root/downloads" numpy torch
+    inside "$python_root" sh -ec '
+        python3 -m venv /plain
+        python3 -m venv /torch
+        /torch/bin/pip install --quiet --no-index --no-compile --find-links /downloads torch
+        find /downloads -type f ! -name "numpy-*" -delete'
+    touch "$python_root/complete"
+}
+
+check_deb() {
+    lintian --allow-root --fail-on error,warning "$packages"/*.deb
+    local root=$scratch/deb
+    make_root "$root"
+    printf '#!/bin/sh\nexit 101\n' >"$root/usr/sbin/policy-rc.d"
+    chmod +x "$root/usr/sbin/policy-rc.d"
+    mkdir "$root/packages"
+    cp "$packages"/*.deb "$here/debs.sh" "$root/packages"
+    mount -t proc proc "$root/proc"
+    inside "$root" /packages/debs.sh
+}
+
+# What is written goes to an overlay, so the root that is kept has never had tensord in it.
+check_wheel() {
+    make_python_root
+    local root=$scratch/wheel layers=$scratch/layers
+    mkdir "$root" "$layers"
+    mount -t tmpfs tmpfs "$layers"
+    mkdir -m 755 "$layers/upper" "$layers/work"
+    mount -t overlay overlay -o "lowerdir=$python_root,upperdir=$layers/upper,workdir=$layers/work" "$root"
+    mkdir "$root/packages"
+    cp "$packages"/*.whl README.md "$here"/wheel.sh "$here"/wheel_*.py "$root/packages"
+    mount -t proc proc "$root/proc"
+    inside "$root" /packages/wheel.sh
+}
+
+remove_scratch() {
+    local folder
+    for folder in deb/proc wheel/proc wheel layers; do
+        ! mountpoint -q "$scratch/$folder" || umount "$scratch/$folder" || true
+    done
+    if grep -Fq " $scratch/" /proc/mounts; then
+        echo "check: $scratch stays, since something is mounted in it" >&2
+    else
+        rm -rf --one-file-system "$scratch"
+    fi
+}
 
 if [[ $(readlink /proc/self/ns/mnt) == $(readlink /proc/$PPID/ns/mnt) ]]; then
     echo "check: run this through ./dev package check" >&2
     exit 2
 fi
-if ! compgen -G "$packages/*.deb" >/dev/null || ! compgen -G "$packages/*.whl" >/dev/null; then
-    echo "check: run ./dev package first" >&2
-    exit 2
-fi
-
-lintian --allow-root --fail-on error,warning "$packages"/*.deb
-
-root=$(mktemp -d)
-remove_root() {
-    ! mountpoint -q "$root/proc" || umount "$root/proc"
-    if grep -Fq " $root/" /proc/mounts; then
-        echo "check: $root stays, since something is mounted in it" >&2
-    else
-        rm -rf --one-file-system "$root"
+for kind in $kinds; do
+    if ! compgen -G "$packages/*.${kind/wheel/whl}" >/dev/null; then
+        echo "check: run ./dev package $kind first" >&2
+        exit 2
     fi
-}
-trap remove_root EXIT
+done
 
-chmod 755 "$root"
-# shellcheck disable=SC1091
-release=$(source /etc/os-release && echo "$VERSION_CODENAME")
-mmdebstrap --quiet --mode=root --variant=apt --skip=chroot/mount,cleanup/apt/lists \
-    --dpkgopt=force-unsafe-io "$release" "$root" ${DEBIAN_MIRROR:+"$DEBIAN_MIRROR"}
-printf '#!/bin/sh\nexit 101\n' >"$root/usr/sbin/policy-rc.d"
-chmod +x "$root/usr/sbin/policy-rc.d"
-mkdir "$root/packages"
-cp "$packages"/*.deb "$packages"/*.whl "$here/inside.sh" "$root/packages"
-mount -t proc proc "$root/proc"
-env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/root chroot "$root" /packages/inside.sh
+scratch=$(mktemp -d)
+chmod 755 "$scratch"
+trap remove_scratch EXIT
+[[ $kinds != *deb* ]] || check_deb
+[[ $kinds != *wheel* ]] || check_wheel

@@ -6,6 +6,7 @@ import contextlib
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -46,10 +47,13 @@ def local_cluster(n: int, *, flags: Sequence[str] = (), timeout: float = 60.0) -
     """Starts the workers w0, w1 and so on, and opens the client that init_rpc() would.
 
     They stop when the block ends, and also if the program is killed. `flags` are tensord's.
+    Unless they name an interpreter or a config file, hosted functions run in this interpreter.
     """
     if isinstance(flags, str):
         raise TypeError("flags must be a list of words")
     tensorctl, words = _find_tensorctl(), [str(flag) for flag in flags]
+    if sys.executable and not any(word.startswith("--config") for word in words):
+        words = ["--python", sys.executable, *words]  # the last one counts
     folder, pid = tempfile.mkdtemp(prefix="tensord-"), os.getpid()
     supervisor = subprocess.Popen(
         ["/bin/sh", "-c", _SUPERVISOR, "tensord-local-cluster", tensorctl, folder, str(n), *words],

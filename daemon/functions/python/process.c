@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -80,16 +81,41 @@ td_status td_python_spawn(const char *interpreter, pid_t *pid, int *fd, td_error
 
 char *td_python_find_library(void)
 {
-    static const char *const folders[] = {"../client/lib", td_python_library_folder};
+    TD_AUTO_FREE char *installed = td_format("%s/libtensord.so.0", td_python_library_folder);
+    const char *const places[] = {"libtensord.so", "../client/lib/libtensord.so.0", installed};
     TD_AUTO_FREE char *program = realpath("/proc/self/exe", NULL);
-    for (size_t i = 0; program && i < TD_COUNT(folders); i++) {
+    for (size_t i = 0; program && i < TD_COUNT(places); i++) {
         int length = (int)(strrchr(program, '/') - program);
-        char *path = td_format("%.*s/%s/libtensord.so.0", length, program, folders[i]);
+        char *path = td_format("%.*s/%s", length, program, places[i]);
         if (access(path, F_OK) == 0)
             return path;
         free(path);
     }
     return NULL;
+}
+
+/* Takes the last name off an absolute path, and gives it. */
+static const char *cut_name(char *path)
+{
+    char *slash = strrchr(path, '/');
+    if (!slash)
+        return "";
+    *slash = '\0';
+    return slash + 1;
+}
+
+char *td_python_find_interpreter(void)
+{
+    /* pip installs the worker as PREFIX/lib/python3.N/site-packages/tensord/tensord. */
+    TD_AUTO_FREE char *prefix = realpath("/proc/self/exe", NULL);
+    if (!prefix || fnmatch("*/python3.*/*-packages/tensord/tensord", prefix, 0) != 0)
+        return NULL;
+    for (int level = 0; level < 3; level++)
+        cut_name(prefix);
+    const char *name = cut_name(prefix);
+    cut_name(prefix);
+    TD_AUTO_FREE char *path = td_format("%s/bin/%s", prefix, name);
+    return td_strdup(access(path, X_OK) == 0 ? path : name);
 }
 
 void td_python_kill(pid_t pid)

@@ -15,6 +15,10 @@ td_status td_python_spawn(const char *interpreter, pid_t *pid, int *fd, td_error
  * frees it. */
 char *td_python_find_library(void);
 
+/* The interpreter for which pip installed the worker, as a path or a name, or NULL if pip did not.
+ * The caller frees it. */
+char *td_python_find_interpreter(void);
+
 /* Kills it, and whatever it started. Not once it has been reaped. */
 void td_python_kill(pid_t pid);
 

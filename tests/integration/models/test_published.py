@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pages
 import pytest
+from binding import python_env
 from harness import BUILD, ROOT, Ctl
 from hosting import TORCH_PYTHON, needs_torch
 
@@ -102,8 +103,11 @@ def test_the_readme_and_the_page_do_what_they_say(tmp_path):
     def blocks(page, language):
         return "".join(re.findall(rf"^```{language}\n(.*?)^```", pages.read(page), re.M | re.S))
 
-    script = blocks("docs/models.md", "python") + blocks("README.md", "python")
-    subprocess.run([TORCH_PYTHON, "-c", script], cwd=tmp_path, timeout=600, check=True)
+    # The training loop keeps its names to itself, and the export after it is of the page's model.
+    loop, saving = re.findall(r"^```python\n(.*?)^```", pages.read("README.md"), re.M | re.S)
+    script = f"exec({loop!r}, {{}})\n" + blocks("docs/models.md", "python") + saving
+    command = [TORCH_PYTHON, "-B", "-c", script]
+    subprocess.run(command, cwd=tmp_path, env=python_env(), timeout=600, check=True)
     (temporary := tmp_path / "tmp").mkdir()
     try:
         assert pages.run(blocks("docs/models.md", "sh"), tmp_path, Ctl(TMPDIR=temporary)) == 2

@@ -68,3 +68,20 @@ def test_the_workers_stop_when_the_program_is_killed_though_its_fork_lives(tmp_p
         assert not has_ended(pid)
         program.send_signal(signal.SIGKILL)
         wait_until(lambda: has_ended(pid) and not os.listdir(tmp_path))
+
+
+def test_hosted_functions_run_in_the_programs_interpreter(folder, monkeypatch):
+    (folder / "hosted.py").write_text(
+        "import sys, tensord\n@tensord.function\ndef interpreter():\n    return sys.executable\n"
+    )
+    (folder / "python3").write_text("#!/bin/sh\nexit 1\n")
+    (folder / "python3").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+    flags = ["--python-path", folder, "--python-modules", "hosted"]
+    with tensord.local_cluster(1, flags=flags):
+        assert tensord.rpc_sync("w0", "interpreter") == sys.executable
+    with (
+        pytest.raises(tensord.Error, match="exited with code 1"),
+        tensord.local_cluster(1, flags=[*flags, "--python", "python3"]),
+    ):
+        pass

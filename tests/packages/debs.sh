@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The life of the packages, in a fresh Debian root that has them in /packages and no checkout.
+# The life of the Debian packages, in a fresh Debian root that has them in /packages and no checkout.
 set -euo pipefail
 cd /packages
 export DEBIAN_FRONTEND=noninteractive
@@ -35,11 +35,9 @@ setpriv --reuid nobody --regid nogroup --clear-groups \
     /usr/share/tensord/examples/fashion-mnist/demo.sh | tee demo.log
 grep -Eq 'test accuracy (8[5-9]|9.)\.' demo.log || fail "it learnt too little"
 
-echo "check: C, and Python from its package and from the wheel"
+echo "check: C and Python"
 apt install --no-install-recommends ./libtensord-dev_*.deb ./python3-tensord_*.deb \
-    tcc libc6-dev pkgconf python3-venv
-python3 -m venv --system-site-packages venv
-venv/bin/pip install --quiet --no-index --no-deps --ignore-installed ./*.whl
+    tcc libc6-dev pkgconf
 workers=$(tensorctl up 2 --dir /packages/cluster)
 eval "$workers"
 trap 'tensorctl down' EXIT
@@ -49,7 +47,6 @@ tcc /usr/share/tensord/examples/c/gradient.c "${flags[@]}" -o gradient
 call='import tensord; tensord.init_rpc(); print(tensord.rpc_sync("w0", "add", args=([1], [2])))'
 [[ $(python3 -c "$call") == "[3]" ]] || fail "python3-tensord"
 apt purge python3-tensord libtensord-dev libtensord0
-[[ $(venv/bin/python -c "$call") == "[3]" ]] || fail "the wheel"
 tensorctl down
 trap - EXIT
 
@@ -69,4 +66,4 @@ apt install --reinstall --no-install-recommends ./tensord_*.deb
 apt purge tensord tensorctl
 [[ $(kept) == "$before" ]] || fail "the purge changed them"
 [[ ! -e /usr/bin/tensord && ! -e /usr/share/tensord ]] || fail "the purge left the program"
-echo "check: passed"
+echo "check: the Debian packages passed"
