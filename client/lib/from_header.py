@@ -18,8 +18,6 @@ POINTERS = {
     "const int64_t *": "int64s",
     "const tensord_collective *": "collective",
     "const tensord_input *": "input",
-    "const tensord_options *": "options",
-    "const tensord_tensor *": "tensor",
     "tensord_error *": "error",
 }
 
@@ -80,8 +78,7 @@ def signatures(functions: dict[str, Function]) -> str:
     lines += ["# The types of each function's result and arguments.", "SIGNATURES = {"]
     for name in sorted(functions.keys() - requests(functions)):
         result, parameters = functions[name]
-        words = ["future" if name.endswith("_async") else word(result)]
-        lines.append(f'    "{name}": "{" ".join([*words, *map(word, parameters.values())])}",')
+        lines.append(f'    "{name}": "{" ".join(map(word, [result, *parameters.values()]))}",')
     return "\n".join([*lines, "}"])
 
 

@@ -14,7 +14,16 @@ plain = ['-fno-sanitize=all']
 plain += get_option('fuzz') ? ['-fno-sanitize=fuzzer-no-link'] : []
 python_extension = shared_module(
   '_core',
+  'core/arguments.c',
+  'core/arrays.c',
+  'core/finalizer.c',
+  'core/handle.c',
   'core/module.c',
+  'core/numbers.c',
+  'core/options.c',
+  'core/request.c',
+  'core/results.c',
+  'core/session.c',
   name_prefix: '',
   name_suffix: 'abi3.so',
   c_args: plain,

@@ -1,14 +1,15 @@
 """Tensors between NumPy, DLPack and the C library."""
 
 import ctypes
-import math
 from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
 from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
-from . import _native
+from . import _core, _native
+from ._core import checked_integer as checked_integer
+from ._core import from_numbers as from_numbers
 from ._errors import InvalidError
 
 Array: TypeAlias = npt.NDArray[Any]
@@ -19,10 +20,7 @@ DTYPE_NAMES = (*_FLOATS, "int64", "int32", "int16", "int8", "uint8", "bool")
 _CODES = {name: code for code, name in enumerate(DTYPE_NAMES, 1)}
 BFLOAT16 = _CODES["bfloat16"]
 # How each is laid out. NumPy has no bfloat16, so its bits go as integers.
-LAYOUTS = {
-    code: np.dtype("uint16" if code == BFLOAT16 else name).newbyteorder("<")
-    for name, code in _CODES.items()
-}
+LAYOUTS = {code: np.dtype("uint16" if code == BFLOAT16 else name) for name, code in _CODES.items()}
 _LAYOUT_CODES = {layout: code for code, layout in LAYOUTS.items() if code != BFLOAT16}
 _ALIASES = {"float": "float32", "double": "float64", "half": "float16"}
 _ALIASES |= {"long": "int64", "int": "int32", "short": "int16"}
@@ -67,7 +65,7 @@ def _view(
     address: int,
     code: int,
     shape: tuple[int, ...],
-    strides: tuple[int, ...] | None = None,
+    strides: tuple[int, ...] | None,
 ) -> Array:
     layout = LAYOUTS[code]
     if 0 in shape:
@@ -75,12 +73,6 @@ def _view(
     interface = {"version": 3, "typestr": layout.str, "shape": shape, "strides": strides}
     interface["data"] = (address, False)
     return np.asarray(_Memory(owner, interface))
-
-
-def from_result(tensor: _native.Tensor, owner: object) -> Array:
-    """An array over a result's own bytes. Only bfloat16 is copied, widened exactly to float32."""
-    array = _view(owner, tensor.data, tensor.dtype, tuple(tensor.shape[: tensor.rank]))
-    return widen_bfloat16(array) if tensor.dtype == BFLOAT16 else array
 
 
 def widen_bfloat16(array: Array) -> Array:
@@ -179,36 +171,21 @@ def to_bytes(value: Any) -> tuple[Array, int]:
     return np.asarray(array, LAYOUTS[code], order="C"), code
 
 
-def to_input(value: Any) -> tuple[_native.Input, Array]:
-    """Describes a tensor, and gives the array that has its bytes."""
+def to_input(value: Any) -> _native.Input:
+    """Describes a tensor, and keeps its bytes alive."""
     array, code = to_bytes(value)
     shape = (c_int64 * array.ndim)(*array.shape)
-    return _native.Input(code, array.ndim, shape, array.ctypes.data), array
+    described = _native.Input(code, array.ndim, shape, array.ctypes.data)
+    vars(described)["array"] = array
+    return described
 
 
-def from_numbers(value: object) -> Array | None:
-    """A number or rectangular nested lists of them as bool, int64 or float64, or else None."""
-    shape: list[int] = []
-    level: list[Any] = [value]
-    while level and all(isinstance(item, (list, tuple)) for item in level):
-        if len(shape) == _native.MAX_RANK or len(set(map(len, level))) != 1:
-            return None
-        shape.append(len(level[0]))
-        level = [inner for item in level for inner in item]
-    kinds = set(map(type, level))
-    for dtype, held in (
-        ("bool", (bool, np.bool_)),
-        ("int64", (int, np.bool_, np.integer)),
-        ("float64", (int, np.bool_, np.integer, float, np.floating)),
-    ):
-        if all(issubclass(kind, held) for kind in kinds):
-            if dtype == "int64":
-                level = [checked_integer(number) for number in level]
-            return np.array(level, dtype if math.prod(shape) else "float64").reshape(shape)
-    return None
-
-
-def checked_integer(number: Any) -> int:
-    if not -(2**63) <= int(number) < 2**63:
-        raise InvalidError(f"{number} does not fit in int64")
-    return int(number)
+_core.provide(
+    asarray=np.asarray,
+    layouts=tuple(LAYOUTS.values()),
+    ndarray=np.ndarray,
+    numpy_bool=np.bool_,
+    numpy_floating=np.floating,
+    numpy_integer=np.integer,
+    widen_bfloat16=widen_bfloat16,
+)

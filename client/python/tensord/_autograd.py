@@ -50,13 +50,13 @@ class Autograd(Inspection):
         the context and its unnamed references on every worker.
         """
         session, options = self._session, _options.plain(timeout)
-        session.check_process()
         arguments = (session.pointer, self._worker(worker), options)
-        started: list[_native.FuturePointer] = []
+        request = (session, session.c.context_open_async, _values.decode_results, arguments)
+        started: list[Request] = []
         try:
             # In one step, so that Ctrl-C cannot come between the request and the note of it.
-            started.extend(itertools.starmap(session.c.context_open_async, [arguments]))
-            opening = Request(session, started[0], _values.decode_results)
+            started.extend(itertools.starmap(Request, [request]))
+            opening = started[0]
             opening.wait(None)
             context_id = opening.result()
             try:
@@ -70,7 +70,7 @@ class Autograd(Inspection):
             _start_closing(session, context_id, options).finish()
         except BaseException as error:
             if started and not isinstance(error, Exception) and session.pid == os.getpid():
-                _close_in_background(Request(session, started[0], _values.decode_results), options)
+                _close_in_background(started[0], options)
             raise
 
     @contextlib.contextmanager

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
@@ -15,7 +14,7 @@ from ._errors import InvalidError, NotFoundError
 from ._futures import Future
 from ._handle import parse
 from ._rref import RRef, WorkerInfo
-from ._session import Session
+from ._session import Request, Session
 
 # A name, a place in the cluster file, or what get_worker_info() and RRef.owner() give.
 Worker: TypeAlias = str | int | WorkerInfo
@@ -34,7 +33,7 @@ def _check_history(tensor: object, options: _native.Options) -> None:
         "put() would cut a local tensor from its history, since no gradient can reach a client; "
         "detach() it if that is meant, or put its leaves on a worker and compute it there"
     )
-    if _options.records(options):
+    if options.records:
         raise InvalidError(message)
     warnings.warn(message, stacklevel=3)
 
@@ -63,19 +62,13 @@ class Calls:
         language = page["items"][0]["language"]
         return bool(language) and not (language == "python" and name.endswith(_BUILT_IN_METHODS))
 
-    def _callee(self, to: Worker, func: object) -> tuple[bytes, bytes]:
+    def _callee(self, to: Worker, func: object) -> tuple[str | bytes, str | bytes]:
+        if type(to) is str and type(func) is str and not _nesting.hosted_calls:
+            return to, func
         name = _values.function_name(func)
         if (hosted := _nesting.watched()) and self._runs_user_code(to, name):
             hosted.loses(f"the function {name.decode()}, which may use a trained parameter")
         return self._worker(to), name
-
-    def _arguments(
-        self,
-        args: Sequence[object] | None,
-        kwargs: Mapping[str, object] | None,
-        options: _native.Options,
-    ) -> _values.Arguments:
-        return _values.Arguments(self._session, args, kwargs, _options.records(options))
 
     def rpc_sync(
         self,
@@ -95,9 +88,8 @@ class Calls:
         """
         session = self._session
         options = _options.in_context(session, timeout, 0, dtype, device)
-        arguments = self._arguments(args, kwargs, options)
-        call = (*self._callee(to, func), arguments.pointer, options)
-        return session.start(session.c.call_async, _values.decode_results, *call).finish()
+        worker, function = self._callee(to, func)
+        return session.call(worker, function, args, kwargs, options).finish()
 
     def rpc_async(
         self,
@@ -113,9 +105,8 @@ class Calls:
         """As rpc_sync(), but returns a future at once. Arrays are copied, so they may change."""
         session = self._session
         options = _options.in_context(session, timeout, _native.COPY_TENSORS, dtype, device)
-        arguments = self._arguments(args, kwargs, options)
-        call = (*self._callee(to, func), arguments.pointer, options)
-        request = session.start(session.c.call_async, _values.decode_results, *call)
+        worker, function = self._callee(to, func)
+        request: Request = session.call(worker, function, args, kwargs, options)
         return request.future(options.context)
 
     def remote(
@@ -151,12 +142,8 @@ class Calls:
         _options.keep(options, name, requires_grad, ttl, detached)
         if from_ is not None:
             options.from_ = self._worker(from_)
-        arguments = self._arguments(args, kwargs, options)
-        call = (*self._callee(to, func), arguments.pointer, options)
-
-        made = (ctypes.c_void_p * count)()
-        request = session.start(session.c.remote_async, _values.ignore, *call, made, count)
-        rrefs = tuple(RRef._adopt(session, pointer) for pointer in made)
+        worker, function = self._callee(to, func)
+        request, rrefs = session.remote(worker, function, args, kwargs, options, count)
         if waits:
             request.finish()
         else:
@@ -192,7 +179,7 @@ class Calls:
         _options.keep(options, name, requires_grad, ttl, detached)
         _check_history(value, options)
         _values.note_sending(value)
-        tensor, _borrowed = _arrays.to_input(value)
+        tensor = _arrays.to_input(value)
         request = session.start(
             session.c.put_async, _values.decode_results, self._worker(to), tensor, options, None
         )

@@ -38,7 +38,7 @@ class Client(Groups, Profiling, Scripts, State):
         path = None if cluster is None else os.fsencode(cluster)
         if path and b"\0" in path:
             raise InvalidError("the cluster file's path has a NUL character")
-        self._session = Session(path, RRef._adopt)
+        self._session = Session(path, RRef)
         self._session.c.client_set_timeout(self._session.pointer, timeout)
         atexit.register(self._session.close)
 

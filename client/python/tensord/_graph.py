@@ -76,16 +76,6 @@ def add_hook(
     return HookHandle(session, request.finish())
 
 
-class _PlainArguments(_values.Arguments):
-    """Lists of numbers stay lists."""
-
-    __slots__ = ()
-
-    @staticmethod
-    def _as_literal(items: Any) -> None:
-        return None
-
-
 class _Metadata(MutableMapping[str, Any]):
     """A view of what the worker has."""
 
@@ -172,7 +162,7 @@ class Node:
 
     def _set(self, number: ctypes.c_int64 | None, metadata: Mapping[str, object] | None) -> None:
         session = self._handle._session
-        arguments = _PlainArguments(session, None, metadata)
+        arguments = _values.Arguments(session, None, metadata, literals=False)
         session.start(
             session.c.set_node_async,
             _values.ignore,

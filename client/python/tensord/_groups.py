@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 from . import _native, _options, _values
 from ._autograd import Autograd, _listed
 from ._calls import Worker
+from ._core import Finalizer
 from ._errors import InvalidError
-from ._finalizers import Finalizer
 from ._handle import pointers
 from ._native import Operation, c_text
 from ._rref import RRef
@@ -90,8 +90,7 @@ class Group:
     def _run(
         self, function: Any, decode: Decoder, options: _native.Options, *arguments: object
     ) -> Any:
-        self._session.check_process()
-        request = Request(self._session, function(self._pointer, *arguments), decode)
+        request = Request(self._session, function, decode, (self._pointer, *arguments))
         is_async = options.flags & _native.COPY_TENSORS
         return request.future(options.context) if is_async else request.finish()
 
@@ -113,7 +112,7 @@ class Group:
             what.splits = (ctypes.c_int64 * self.size)(*(_int64(n, "a split") for n in splits))
         session, options = self._session, self._options(**keywords)
         given = None if tensor is None else [tensor]
-        inputs = _values.Arguments(session, given, None, _options.records(options))
+        inputs = _values.Arguments(session, given, None, options.records)
         call = (what, inputs.pointer, options, None)
         return self._run(session.c.group_collective_async, _values.decode_results, options, *call)
 
@@ -164,7 +163,7 @@ class Group:
     def send(self, tensor: object, dst: int, tag: int = 0, **options: Any) -> Any:
         """Sends a tensor to a rank, and is done once a recv() has taken it."""
         session, made = self._session, self._options(**options)
-        values = _values.Arguments(session, [tensor], None, _options.records(made))
+        values = _values.Arguments(session, [tensor], None, made.records)
         call = (_natural(dst, "the destination"), _int64(tag, "tag"), values.pointer, made)
         return self._run(session.c.group_send_async, _values.ignore, made, *call)
 

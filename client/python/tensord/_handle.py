@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from . import _native
+from . import _core, _native
 
 if TYPE_CHECKING:
     from ._session import Session
@@ -15,31 +15,14 @@ if TYPE_CHECKING:
 H = TypeVar("H", bound="Handle")
 
 
-class Handle:
+class Handle(_core.Handle):
     """One count of a C handle, given back when the object is collected."""
 
-    __slots__ = ("__weakref__", "_finalizer", "_pointer", "_session")
-    _finalizer: object
-    _pointer: int
+    __slots__ = ("__weakref__",)
     _session: Session
-
-    def __init__(self) -> None:
-        raise TypeError("references come from put(), remote() and get_rref()")
-
-    @classmethod
-    def _adopt(cls: type[H], session: Session, pointer: Any) -> H:
-        handle = object.__new__(cls)
-        handle._pointer = pointer
-        handle._session = session
-        handle._finalizer = session.releasing.finalizer(pointer)
-        return handle
 
     def _note_use(self) -> None:
         """A request is about to use its value."""
-
-    def __str__(self) -> str:
-        """WORKER:KEY, as tensorctl and get_rref() take it."""
-        return str(self._session.c.ref_text(self._pointer).decode())
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self}>"

@@ -13,7 +13,7 @@ from typing import Any
 from . import _arrays, _native, _options, _values
 from ._errors import Error, InvalidError
 from ._native import c_text
-from ._session import Request, Session
+from ._session import Session
 
 _RECOMPUTE = 1 << 1
 _SCHEDULES = {"gpipe": 1, "1f1b": 2}
@@ -95,7 +95,6 @@ def deploy(
         )
         if not result.value:
             raise error.exception()
-        request = Request(session, _native.FuturePointer(), _values.ignore)
-        return _values.decode(request, result.value), error.exception() if status else None
+        return _values.decode(session, result.value), error.exception() if status else None
     finally:
         session.c.value_free(result)

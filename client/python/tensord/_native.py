@@ -3,21 +3,21 @@
 import ctypes
 import enum
 import functools
-import operator
 import os
 from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
-from ._errors import Error, InvalidError, error_for
+from . import _core
+from ._core import Options as Options
+from ._core import c_text as c_text
+from ._errors import Error, error_for
 from ._extension import build_folder
 from ._signatures import SIGNATURES
 
 SONAME = "libtensord.so.0"
-FOREVER = -1.0
 MAX_DEPTH = 64
 MAX_RANK = 12
-EVENT_DONE = 0
 
 NO_GRAD = 1 << 0
 REQUIRES_GRAD = 1 << 1
@@ -31,18 +31,6 @@ DETECT_ANOMALY = 1 << 12
 
 PROFILE_SHAPES = 1 << 0
 PROFILE_MEMORY = 1 << 1
-
-
-class Kind(enum.IntEnum):
-    NULL = 0
-    BOOLEAN = 1
-    INTEGER = 2
-    REAL = 3
-    TEXT = 4
-    TENSOR = 5
-    REFERENCE = 6
-    LIST = 7
-    MAP = 8
 
 
 class Operation(enum.IntEnum):
@@ -85,54 +73,6 @@ class Input(ctypes.Structure):
     )
 
 
-class Tensor(ctypes.Structure):
-    _fields_ = (
-        ("dtype", c_int),
-        ("rank", c_size_t),
-        ("shape", POINTER(c_int64)),
-        ("data", c_void_p),
-        ("bytes", c_uint64),
-        ("device", c_char_p),
-    )
-
-
-class Options(ctypes.Structure):
-    _fields_ = (
-        ("size", c_size_t),
-        ("flags", c_uint64),
-        ("timeout", c_double),
-        ("context", c_char_p),
-        ("dtype", c_int),
-        ("device", c_char_p),
-        ("names", POINTER(c_char_p)),
-        ("name_count", c_size_t),
-        ("ttl", c_double),
-        ("from_", c_char_p),
-        ("user", c_void_p),
-        ("done", c_void_p),
-        ("progress", c_void_p),
-        ("print", c_void_p),
-        ("sink_begin", c_void_p),
-        ("sink_write", c_void_p),
-    )
-
-
-class FuturePointer(c_void_p):
-    """Owns a C future, and with it the bytes of the result.
-
-    ctypes makes it as the C function returns, so no KeyboardInterrupt can come in between and
-    leave a request reading arrays that are gone.
-    """
-
-    def free(self) -> None:
-        """For when Ctrl-C comes before a Request has replaced this; see _finalizers.py."""
-        if self:
-            library().future_abandon(self)
-            library().future_free(self)
-
-    __del__ = property(operator.attrgetter("free"))
-
-
 # For the words of SIGNATURES.
 _TYPES: dict[str, Any] = {
     "void": None,
@@ -145,19 +85,16 @@ _TYPES: dict[str, Any] = {
     "size_t": c_size_t,
     "double": c_double,
     "pointer": c_void_p,
-    "future": FuturePointer,
     "text": c_char_p,
     "int64s": POINTER(c_int64),
     "collective": POINTER(Collective),
     "input": POINTER(Input),
-    "options": POINTER(Options),
-    "tensor": POINTER(Tensor),
     "error": POINTER(ErrorBuffer),
 }
 
 # These may wait or read files, so they release the GIL. The others keep it, since taking it back
 # would cost more than they do.
-_SLOW = {"client_open", "client_close", "poll", "future_wait", "future_finish", "deploy"}
+_SLOW = {"client_open", "client_close", "deploy"}
 _SLOW |= {"profile_start", "profile_stop", "profile_save", "profile_free"}
 
 
@@ -182,8 +119,7 @@ class _Library:
             function = (slow if name in _SLOW else quick)[f"tensord_{name}"]
             function.restype, *function.argtypes = (_TYPES[word] for word in signature.split())
             setattr(self, name, function)
-        # Not a callback in Python, which would swallow a KeyboardInterrupt.
-        self.print_to_stderr = ctypes.cast(quick.tensord_print_to_stderr, c_void_p).value
+        _core.bind(slow._handle)
 
 
 @functools.cache
@@ -199,13 +135,8 @@ def library() -> Any:
         ) from None
 
 
-def c_text(text: str) -> bytes:
-    if not isinstance(text, str):
-        raise TypeError(f"expected a str, not {type(text).__name__}")
-    if "\0" in text:
-        raise InvalidError(f"{text[:100]!r} has a NUL character")
-    return text.encode()
-
-
 def optional_c_text(text: str | None) -> bytes | None:
     return None if text is None else c_text(text)
+
+
+_core.provide(error_for=error_for)

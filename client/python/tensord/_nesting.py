@@ -11,7 +11,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from . import _options
+from . import _core, _options
 
 
 @dataclass
@@ -31,21 +31,22 @@ class HostedCall:
 
 
 # A process runs one call at a time, and that may use any number of threads.
-_running: list[HostedCall] = []
+hosted_calls: list[HostedCall] = []
+_core.provide(hosted_calls=hosted_calls)
 
 
 @contextlib.contextmanager
 def running(call: HostedCall | None) -> Iterator[None]:
-    _running[:] = [call] if call else []
+    hosted_calls[:] = [call] if call else []
     try:
         yield
     finally:
-        _running.clear()
+        hosted_calls.clear()
 
 
 def watched() -> HostedCall | None:
     """The call that would lose a gradient through a request made now."""
-    for call in _running:
+    for call in hosted_calls:
         is_plain = _options.current_context.get() is None and _options.is_grad_enabled()
         if is_plain and call.refusal is None and call.wants_gradients():
             return call

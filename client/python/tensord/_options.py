@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar
@@ -19,8 +18,6 @@ T = TypeVar("T")
 # Each thread and each asyncio task has its own.
 current_context: ContextVar[tuple[Session, bytes] | None] = ContextVar("context", default=None)
 _recording: ContextVar[bool] = ContextVar("recording", default=True)
-
-_SIZE = ctypes.sizeof(_native.Options)
 
 
 @contextlib.contextmanager
@@ -45,9 +42,10 @@ def is_grad_enabled() -> bool:
 
 
 def plain(timeout: float | None, flags: int = 0, context: str | None = None) -> _native.Options:
-    """As in PyTorch, a timeout of 0 is no limit, and a negative one is the default."""
-    seconds = 0.0 if timeout is None or timeout < 0 else timeout or _native.FOREVER
-    return _native.Options(_SIZE, flags, seconds, _native.optional_c_text(context))
+    options = _native.Options(timeout, flags, False)
+    if context is not None:
+        options.context = _native.c_text(context)
+    return options
 
 
 def in_context(
@@ -58,8 +56,7 @@ def in_context(
     device: object = None,
 ) -> _native.Options:
     """For a request that computes or keeps tensors."""
-    options = plain(timeout, flags)
-    options.print = session.c.print_to_stderr
+    options = _native.Options(timeout, flags, True)
     current = current_context.get()
     if current is not None and current[0] is session:
         options.context = current[1]
@@ -72,10 +69,6 @@ def in_context(
     return options
 
 
-def records(options: _native.Options) -> bool:
-    return options.context is not None and not options.flags & _native.NO_GRAD
-
-
 def keep(
     options: _native.Options,
     name: str | Sequence[str] | None,
@@ -85,9 +78,7 @@ def keep(
 ) -> None:
     """Says how the worker is to keep what the request makes."""
     if name is not None:
-        names = [_native.c_text(each) for each in ([name] if isinstance(name, str) else name)]
-        options.names = (ctypes.c_char_p * len(names))(*names)
-        options.name_count = len(names)
+        options.set_names((name,) if isinstance(name, str) else tuple(name))
     if requires_grad:
         options.flags |= _native.REQUIRES_GRAD
     if detached:

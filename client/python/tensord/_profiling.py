@@ -9,8 +9,8 @@ from typing import Any, cast
 
 from . import _native, _options, _values
 from ._calls import Calls, Worker
+from ._core import Finalizer
 from ._errors import InvalidError
-from ._finalizers import Steps
 from ._session import Request
 
 
@@ -33,7 +33,7 @@ class Profile:
         error = _native.ErrorBuffer()
         if session.c.profile_start(session.pointer, flags, ctypes.byref(self._pointer), error):
             raise error.exception()
-        self._finalizer = Steps(session.c.profile_free).finalizer(self._pointer)
+        self._finalizer = Finalizer(session.c.profile_free, self._pointer)
         self.id: str = session.c.profile_id(self._pointer).decode()
 
     def __enter__(self) -> Profile:
@@ -61,7 +61,7 @@ class Profile:
         names = [self._client._worker(worker) for worker in workers]
         options = _options.plain(timeout)
         requests = [
-            Request(session, start(self._pointer, name, seconds, options), _values.ignore)
+            Request(session, start, _values.ignore, (self._pointer, name, seconds, options))
             for name in names
         ]
         for request in requests:
@@ -84,8 +84,7 @@ class Profile:
         c = self._session.c
         result = c.profile_summary(self._pointer)
         try:
-            request = Request(self._session, _native.FuturePointer(), _values.decode)
-            return cast("dict[str, Any]", _values.decode(request, result))
+            return cast("dict[str, Any]", _values.decode(self._session, result))
         finally:
             c.value_free(result)
 

@@ -36,7 +36,7 @@ class Scripts(Calls):
         timeout: float | None = None,
     ) -> Any:
         """Runs a Lua script, given as text or as a Path, as rpc_sync() runs a function."""
-        request, _, _borrowed = self._start(to, script, args, kwargs, timeout, 0)
+        request, _ = self._start(to, script, args, kwargs, timeout, 0)
         return request.finish()
 
     def run_async(
@@ -48,7 +48,7 @@ class Scripts(Calls):
         timeout: float | None = None,
     ) -> Future[Any]:
         """As run(), but returns a future at once."""
-        request, options, _ = self._start(to, script, args, kwargs, timeout, _native.COPY_TENSORS)
+        request, options = self._start(to, script, args, kwargs, timeout, _native.COPY_TENSORS)
         return request.future(options.context)
 
     def _start(
@@ -59,14 +59,14 @@ class Scripts(Calls):
         kwargs: Mapping[str, object] | None,
         timeout: float | None,
         flags: int,
-    ) -> tuple[Request, _native.Options, _values.Arguments]:
+    ) -> tuple[Request, _native.Options]:
         session = self._session
         options = _options.in_context(session, timeout, flags)
-        arguments = self._arguments(args, kwargs, options)
+        arguments = _values.Arguments(session, args, kwargs, options.records)
         if hosted := _nesting.watched():
             hosted.loses("a script, which may use a trained parameter")
         call = (self._worker(to), _name(script), _source(script), arguments.pointer, options)
-        return session.start(session.c.run_async, _values.decode_results, *call), options, arguments
+        return session.start(session.c.run_async, _values.decode_results, *call), options
 
     def define(self, to: Worker, name: str, script: Script, timeout: float | None = None) -> None:
         """Stores a Lua script as a function of the worker, for rpc_sync() and the others."""

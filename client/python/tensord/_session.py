@@ -6,7 +6,6 @@ import contextlib
 import ctypes
 import itertools
 import os
-import queue
 import sys
 import threading
 import time
@@ -14,16 +13,9 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from . import _native
-from ._errors import FailedError, InvalidError
-from ._finalizers import Steps
+from . import _core, _native
+from ._errors import InvalidError
 from ._futures import Future
-
-# Python handles a signal only between calls into C, so no call may last longer than this.
-_WAIT_SLICE = 0.05
-# How often the background thread checks on a program that does its own waiting.
-_PAUSE = 0.005
-_POLL_SLICE = 0.02
 
 # Turns a request's result, a tensord_value, into what Python gets.
 Decoder: TypeAlias = Callable[["Request", int], Any]
@@ -35,57 +27,14 @@ def _current_interrupt() -> int:
     return id(error) if isinstance(error, KeyboardInterrupt) else 0
 
 
-class Request:
-    """A request in flight. Arrays that it borrows must outlive it."""
+class Request(_core.Request):
+    """A request in flight. Those that have a future also have these attributes."""
 
-    __slots__ = ("awaited", "context", "decode", "interrupt", "pointer", "session")
-
-    def __init__(self, session: Session, pointer: _native.FuturePointer, decode: Decoder) -> None:
-        if pointer:
-            vars(pointer)["free"] = session.freeing.bound(pointer.value)
-        self.session = session
-        self.pointer = pointer
-        self.decode = decode
-        self.context: bytes | None = None
-        self.awaited = True  # by drain()
-        self.interrupt = 0  # that was being handled when it was left to go on by itself
-
-    def done(self) -> bool:
-        return bool(self.session.c.future_done(self.pointer))
-
-    def cancel(self) -> None:
-        self.session.check_process()
-        self.session.c.future_cancel(self.pointer)
-
-    def wait(self, deadline: float | None) -> bool:
-        session = self.session
-        session.check_process()
-        while True:
-            left = _WAIT_SLICE if deadline is None else max(deadline - time.monotonic(), 0)
-            session.busy = True
-            if session.c.future_wait(self.pointer, min(left, _WAIT_SLICE)) == _native.EVENT_DONE:
-                return True
-            if left == 0:
-                return False
-
-    def result(self) -> Any:
-        c = self.session.c
-        result = c.future_result(self.pointer)
-        if result:
-            return self.decode(self, result)
-        error = _native.ErrorBuffer()
-        c.future_status(self.pointer, error)
-        raise error.exception()
-
-    def finish(self) -> Any:
-        """Waits for the result. Ctrl-C abandons the request."""
-        try:
-            self.wait(None)
-        except BaseException:
-            self.session.c.future_abandon(self.pointer)
-            raise
-        self.session.sweep_oldest()
-        return self.result()
+    __slots__ = ("awaited", "context", "interrupt")
+    session: Session
+    context: bytes | None
+    awaited: bool  # by drain()
+    interrupt: int  # that was being handled when it was left to go on by itself
 
     def future(self, context: bytes | None = None, *, awaited: bool = True) -> Future[Any]:
         """Lets it go on by itself. It must borrow nothing."""
@@ -93,7 +42,7 @@ class Request:
         future._request = self
         self.context, self.awaited, self.interrupt = context, awaited, _current_interrupt()
         self.session.track(future, self)
-        self.session.c.future_wait(self.pointer, 0)  # sends it now
+        self.send()
         return future
 
     def watch(self, future: Future[Any]) -> None:
@@ -103,18 +52,18 @@ class Request:
         self.session.forget(future)
 
 
-class Session:
+_core.provide(request_class=Request)
+
+
+class Session(_core.Session):
     """What a Client, its references and its futures share.
 
     Nothing here waits for a lock, since Ctrl-C can leave one held even in a `with`. Each access to
     what threads share is one call of a built-in.
     """
 
-    def __init__(self, cluster: bytes | None, make_rref: Callable[[Session, int], object]) -> None:
+    def __init__(self, cluster: bytes | None, rref_class: type[_core.Handle]) -> None:
         self.c = _native.library()
-        self.make_rref = make_rref  # for a tensord_ref in a result, whose count it takes
-        self.pid = os.getpid()
-        self.busy = False  # the program has waited since the background thread last looked
         self.cleanups: dict[str, Callable[[], object]] = {}  # close() runs them first
         self.deployments = itertools.count()
         self._closed = False
@@ -123,10 +72,6 @@ class Session:
         self._closing = threading.Lock()  # taken once, and never released
         self._pending: OrderedDict[Future[Any], Request] = OrderedDict()
         self._watched: set[Future[Any]] = set()  # those with callbacks
-        self._wakeups: queue.SimpleQueue[object] = queue.SimpleQueue()
-        self._asleep = self._has_work = False
-        self.releasing = Steps(self.c.ref_release, self._wakeups.put)
-        self.freeing = Steps(self.c.future_abandon, self.c.future_free)
 
         error = _native.ErrorBuffer()
         if self.c.client_open(cluster, ctypes.byref(self.pointer), error):
@@ -136,17 +81,13 @@ class Session:
         if self.c.ref_parse(self.pointer, worker + b":anchor", ctypes.byref(self._anchor), None):
             self.c.client_close(self.pointer)
             raise InvalidError("the cluster file has no workers")
-        self._finalizer = Steps(self.c.ref_release).finalizer(self._anchor)
+        self._finalizer = _core.Finalizer(self.c.ref_release, self._anchor)
+        super().__init__(self.pointer.value or 0, rref_class, self._pending)
         threading.Thread(target=self._serve, name="tensord", daemon=True).start()
-
-    def check_process(self) -> None:
-        if self.pid != os.getpid():
-            raise FailedError("the client was opened before a fork; open another in this process")
 
     def start(self, function: Any, decode: Decoder, *arguments: object) -> Request:
         """Starts a request with a tensord_NAME_async() and its arguments after the client."""
-        self.check_process()
-        return Request(self, function(self.pointer, *arguments), decode)
+        return Request(self, function, decode, (self.pointer, *arguments))
 
     def close(self) -> None:
         if self.pid != os.getpid():
@@ -158,14 +99,13 @@ class Session:
             finally:
                 self._closed = True
                 self.c.client_close(self.pointer)
-                self._wakeups.put(None)
+                self.wake()
 
     # ---- Futures in flight
 
     def track(self, future: Future[Any], request: Request) -> None:
         if not self._closed:
             self._pending[future] = request
-        self.wake()
 
     def watch(self, future: Future[Any]) -> None:
         self._watched.add(future)
@@ -211,12 +151,6 @@ class Session:
 
     # ---- The background thread
 
-    def wake(self) -> None:
-        """Says that there is something to send."""
-        self._has_work = True
-        if self._asleep:
-            self._wakeups.put(None)
-
     def _sweep(self) -> None:
         for future, request in self._in_flight():
             if request.done():
@@ -226,21 +160,7 @@ class Session:
     def _serve(self) -> None:
         next_sweep = 0.0
         while not self._closed:
-            self._asleep = True
-            if not self._has_work and not self._pending:
-                self._wakeups.get()
-                self._has_work = True
-            self._asleep = False
-            for _ in range(self._wakeups.qsize()):  # each released reference adds one
-                self._wakeups.get()
-                self._has_work = True
-            # A thread that waits gets its answer soonest when it reads the socket itself.
-            if not self._watched:
-                self.busy = False
-                time.sleep(_PAUSE)
-            if self._watched or not self.busy:
-                self._has_work = False
-                self.c.poll(self.pointer, -1, _POLL_SLICE)
+            self.serve_once(self._watched)
             # However many are in flight, looking at them takes a fifth of the time at most.
             if time.monotonic() >= next_sweep:
                 before = time.thread_time()

@@ -20,9 +20,11 @@ def test_freeing_runs_no_python_code_which_would_swallow_a_signal(cluster):
         x = client.put("w0", [1.0])
     made = [client, profile, x, x.to_here(), client.new_group_members(["w0", "w1"])]
     made += [client.remote("w0", "relu", (x,)).wait()]
-    made += [tensord._values.Arguments(client._session, [1])]
+    session = client._session
+    made += [tensord._values.Arguments(session, [1])]
+    made += [session.start(session.c.worker_status_async, tensord._values.decode, b"w0", None)]
     client.close()
-    del client, profile, x
+    del client, session, profile, x
     gc.collect()
     ran = []
     sys.setprofile(lambda frame, event, _: event == "call" and ran.append(frame.f_code))

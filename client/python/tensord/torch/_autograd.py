@@ -22,8 +22,8 @@ import torch
 from .. import _options, _values
 from .._autograd import _start_closing
 from .._client import Client
+from .._core import Finalizer
 from .._errors import Error, InvalidError, UnsupportedError
-from .._finalizers import Steps
 from .._handle import pointers
 from .._rref import RRef
 from ._originals import check_backward
@@ -32,7 +32,7 @@ from ._tensor import RemoteTensor
 
 
 @functools.cache
-def _cleanups(pid: int) -> Steps:
+def _cleanups(pid: int) -> Callable[[Callable[[], object]], None]:
     """A finalizer must run no Python code, so it leaves its work to this process's thread."""
     waiting: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
 
@@ -42,12 +42,12 @@ def _cleanups(pid: int) -> Steps:
                 waiting.get()()
 
     threading.Thread(target=serve, name="tensord.torch", daemon=True).start()
-    return Steps(waiting.put)
+    return waiting.put
 
 
 def when_collected(cleanup: Callable[[], object]) -> object:
     """Calls it soon after the result is collected."""
-    return _cleanups(os.getpid()).finalizer(cleanup)
+    return Finalizer(_cleanups(os.getpid()), cleanup)
 
 
 def _close(client: Client, opened: list[str]) -> None:

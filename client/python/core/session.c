@@ -1,0 +1,308 @@
+/* The base of Session: starts calls, and decides which thread moves the bytes, and when. */
+#include "client/python/core/core.h"
+
+#include <semaphore.h>
+#include <stdatomic.h>
+#include <time.h>
+
+/* A write costs more than all else in a small call. So once BURST_LENGTH requests have been started
+ * within BURST_GAP seconds of each other, later ones leave in batches. */
+#define BURST_GAP 50e-6
+#define POLL_SLICE 0.02
+enum {
+    BURST_LENGTH = 8,
+    BATCH = 32,
+    /* The background thread checks on a program that does its own waiting after so many ticks. At
+     * each tick it sends what is held back. */
+    PAUSE_TICKS = 5,
+    TICK_NANOSECONDS = 1000000,
+};
+
+struct td_py_session {
+    PyObject base;
+    tensord_client *client;
+    PyTypeObject *rref_class;
+    PyObject *pending; /* a dict of the futures in flight */
+    pid_t pid;
+
+    bool has_work;
+    bool asleep;
+    sem_t wakeup;
+    double last_send;
+    unsigned burst; /* the requests so far, up to BURST_LENGTH */
+
+    /* The background thread uses these without the GIL. */
+    atomic_bool busy;    /* the program has moved bytes since the pause began */
+    atomic_bool pausing; /* it will send what is held back, before it next needs the GIL */
+    atomic_uint held_back;
+};
+
+double td_py_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+bool td_py_session_is_ours(const td_py_session *session)
+{
+    return session->pid == td_py.pid;
+}
+
+bool td_py_session_check(const td_py_session *session)
+{
+    if (td_py_session_is_ours(session))
+        return true;
+    td_py_raise(TENSORD_FAILED,
+                "the client was opened before a fork; open another in this process");
+    return false;
+}
+
+PyTypeObject *td_py_session_rref_class(const td_py_session *session)
+{
+    return session->rref_class;
+}
+
+bool td_py_session_sweep(td_py_session *session)
+{
+    if (PyDict_Size(session->pending) == 0)
+        return true;
+    TD_PY_AUTO *result = PyObject_CallMethodObjArgs(&session->base, td_py.sweep_oldest_name, NULL);
+    return result != NULL;
+}
+
+/* ---- Moving bytes */
+
+void td_py_session_wake(td_py_session *session)
+{
+    session->has_work = true;
+    if (session->asleep) {
+        session->asleep = false;
+        sem_post(&session->wakeup);
+    }
+}
+
+static bool move_bytes(td_py_session *session, tensord_future *future, double seconds)
+{
+    session->busy = true;
+    PyThreadState *thread = PyEval_SaveThread();
+    tensord_event event = td_py.c.future_wait(future, seconds);
+    PyEval_RestoreThread(thread);
+    return event == TENSORD_EVENT_DONE;
+}
+
+bool td_py_session_wait(td_py_session *session, tensord_future *future, double seconds)
+{
+    session->burst = 0;
+    return move_bytes(session, future, seconds);
+}
+
+void td_py_session_send(td_py_session *session, tensord_future *future)
+{
+    td_py_session_wake(session);
+    double now = td_py_now();
+    if (now - session->last_send > BURST_GAP)
+        session->burst = 0;
+    session->last_send = now;
+    if (session->burst < BURST_LENGTH)
+        session->burst++;
+    else if (++session->held_back < BATCH && session->pausing)
+        return;
+    session->held_back = 0;
+    move_bytes(session, future, 0);
+    session->last_send = td_py_now();
+}
+
+static void send_held_back(td_py_session *session)
+{
+    if (atomic_exchange(&session->held_back, 0))
+        td_py.c.poll(session->client, -1, 0);
+}
+
+/* A thread that waits gets its answer soonest when it reads the socket itself. */
+static void leave_to_program(td_py_session *session)
+{
+    session->busy = false;
+    session->pausing = true;
+    PyThreadState *thread = PyEval_SaveThread();
+    for (int tick = 1; tick <= PAUSE_TICKS; tick++) {
+        nanosleep(&(struct timespec){.tv_nsec = TICK_NANOSECONDS}, NULL);
+        session->pausing = tick < PAUSE_TICKS;
+        send_held_back(session);
+    }
+    PyEval_RestoreThread(thread);
+}
+
+static void sleep_until_woken(td_py_session *session)
+{
+    session->asleep = true;
+    PyThreadState *thread = PyEval_SaveThread();
+    while (sem_wait(&session->wakeup) != 0)
+        continue; /* after a signal */
+    PyEval_RestoreThread(thread);
+}
+
+static PyObject *serve_once(td_py_session *session, PyObject *watched)
+{
+    if (!session->has_work && PyDict_Size(session->pending) == 0)
+        sleep_until_woken(session);
+    if (PyObject_Not(watched))
+        leave_to_program(session);
+    if (!PyObject_Not(watched) || !session->busy) {
+        session->has_work = false;
+        PyThreadState *thread = PyEval_SaveThread();
+        td_py.c.poll(session->client, -1, POLL_SLICE);
+        PyEval_RestoreThread(thread);
+    }
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *wake(td_py_session *session, PyObject *unused)
+{
+    td_py_session_wake(session);
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *check_process(td_py_session *session, PyObject *unused)
+{
+    return td_py_session_check(session) ? Py_NewRef(Py_None) : NULL;
+}
+
+/* ---- Calls */
+
+typedef struct call {
+    const char *worker, *function;
+    const tensord_args *args;
+    const tensord_options *options;
+} call;
+
+static const char *name_of(PyObject *name)
+{
+    return PyBytes_Check(name) ? PyBytes_AsString(name) : td_py_text(name);
+}
+
+/* Reads a worker, a function, args, kwargs and options. Returns what the call borrows. */
+static PyObject *read_call(td_py_session *session, PyObject *const *args, call *read)
+{
+    const td_py_options *options = td_py_expect(args[4], td_py.options_type);
+    if (!options || !td_py_session_check(session))
+        return NULL;
+    TD_PY_AUTO *arguments =
+        td_py_arguments_new(args[2], args[3], td_py_options_record(options), true);
+    if (!arguments || !(read->function = name_of(args[1])) || !(read->worker = name_of(args[0])))
+        return NULL;
+    read->args = ((td_py_arguments *)arguments)->c;
+    read->options = &options->c;
+    return Py_NewRef(arguments);
+}
+
+static PyObject *start_call(td_py_session *session, PyObject *const *args, Py_ssize_t count)
+{
+    if (count != 5)
+        return PyErr_Format(PyExc_TypeError, "call() takes 5 arguments");
+    call read;
+    TD_PY_AUTO *borrowed = read_call(session, args, &read);
+    if (!borrowed)
+        return NULL;
+    tensord_future *future =
+        td_py.c.call_async(session->client, read.worker, read.function, read.args, read.options);
+    return td_py_request_new((PyTypeObject *)td_py.request_class, session, future,
+                             td_py.decode_results, borrowed);
+}
+
+/* A tuple of handles. Takes the references' counts, even if it fails. */
+static PyObject *adopt_all(td_py_session *session, tensord_ref **refs, Py_ssize_t count)
+{
+    PyObject *handles = PyErr_Occurred() ? NULL : PyTuple_New(count);
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (!handles) {
+            td_py.c.ref_release(refs[i]);
+            continue;
+        }
+        PyObject *handle = td_py_handle_new(session->rref_class, session, refs[i]);
+        if (!handle || PyTuple_SetItem(handles, i, handle) != 0)
+            Py_CLEAR(handles);
+    }
+    return handles;
+}
+
+static PyObject *start_remote(td_py_session *session, PyObject *const *args, Py_ssize_t count)
+{
+    if (count != 6)
+        return PyErr_Format(PyExc_TypeError, "remote() takes 6 arguments");
+    call read;
+    Py_ssize_t results = PyNumber_AsSsize_t(args[5], PyExc_OverflowError);
+    TD_PY_AUTO *borrowed = PyErr_Occurred() ? NULL : read_call(session, args, &read);
+    if (!borrowed)
+        return NULL;
+    tensord_ref **refs = PyMem_Calloc((size_t)results, sizeof(tensord_ref *));
+    if (!refs)
+        return PyErr_NoMemory();
+    tensord_future *future = td_py.c.remote_async(session->client, read.worker, read.function,
+                                                  read.args, read.options, refs, (size_t)results);
+    TD_PY_AUTO *request = td_py_request_new((PyTypeObject *)td_py.request_class, session, future,
+                                            td_py.ignore, borrowed);
+    TD_PY_AUTO *handles = adopt_all(session, refs, results);
+    PyMem_Free(refs);
+    return request && handles ? PyTuple_Pack(2, request, handles) : NULL;
+}
+
+/* ---- The type */
+
+static int session_init(td_py_session *session, PyObject *args, PyObject *keywords)
+{
+    PyObject *address = NULL, *rref_class = NULL, *pending = NULL;
+    if (!PyArg_ParseTuple(args, "OO!O!", &address, &PyType_Type, &rref_class, &PyDict_Type,
+                          &pending))
+        return -1;
+    session->client = PyLong_AsVoidPtr(address);
+    if (PyErr_Occurred())
+        return -1;
+    sem_init(&session->wakeup, 0, 0);
+    session->rref_class = (PyTypeObject *)Py_NewRef(rref_class);
+    session->pending = Py_NewRef(pending);
+    session->pid = td_py.pid;
+    return 0;
+}
+
+static int session_traverse(td_py_session *session, visitproc visit, void *arg)
+{
+    Py_VISIT(Py_TYPE(&session->base));
+    Py_VISIT(session->rref_class);
+    Py_VISIT(session->pending);
+    return 0;
+}
+
+static void session_dealloc(td_py_session *session)
+{
+    PyObject_GC_UnTrack(session);
+    if (session->pending)
+        sem_destroy(&session->wakeup);
+    Py_XDECREF((PyObject *)session->rref_class);
+    Py_XDECREF(session->pending);
+    td_py_free(session);
+}
+
+static PyMethodDef methods[] = {
+    {"call", TD_PY_METHOD(start_call), METH_FASTCALL},
+    {"check_process", TD_PY_METHOD(check_process), METH_NOARGS},
+    {"remote", TD_PY_METHOD(start_remote), METH_FASTCALL},
+    {"serve_once", TD_PY_METHOD(serve_once), METH_O},
+    {"wake", TD_PY_METHOD(wake), METH_NOARGS},
+    {NULL},
+};
+
+static PyMemberDef members[] = {{"pid", T_INT, offsetof(td_py_session, pid), READONLY}, {NULL}};
+
+static PyType_Slot slots[] = {
+    {Py_tp_init, session_init},       {Py_tp_traverse, session_traverse},
+    {Py_tp_dealloc, session_dealloc}, {Py_tp_methods, methods},
+    {Py_tp_members, members},         {0},
+};
+
+PyType_Spec td_py_session_spec = {
+    .name = "tensord._core.Session",
+    .basicsize = sizeof(td_py_session),
+    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
+    .slots = slots,
+};
