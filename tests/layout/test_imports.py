@@ -14,7 +14,7 @@ def imports(package):
     """For each module of a package, those of its modules that it imports."""
     files = {
         ".".join(file.relative_to(package.parent).with_suffix("").parts): file
-        for file in package.rglob("*.py")
+        for file in (*package.rglob("*.py"), *package.rglob("*.pyi"))
     }
     graph = {name.removesuffix(".__init__"): set() for name in files}
     for name, file in files.items():

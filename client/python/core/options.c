@@ -16,8 +16,9 @@ static void *field_at(td_py_options *options, size_t offset)
 
 static void replace(PyObject **place, PyObject *object)
 {
-    TD_PY_AUTO *old = *place;
+    PyObject *old = *place;
     *place = Py_XNewRef(object);
+    Py_XDECREF(old);
 }
 
 static PyObject *get_text(td_py_options *options, const text_field *field)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib.util
 import os
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 
 _NAME = "tensord._core"
 _FILE = "_core.abi3.so"
+_MFD_CLOEXEC = 1
 
 
 def build_folder() -> Path | None:
@@ -25,7 +27,10 @@ def _find() -> str:
     installed = Path(__file__).with_name(_FILE)
     if __spec__ and isinstance(__spec__.loader, zipimport.zipimporter):
         # A worker's own copy. The descriptor stays open, so that no other library gets its path.
-        descriptor = os.memfd_create(_FILE)
+        # Some builds of Python, such as conda's, lack os.memfd_create().
+        descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(_FILE.encode(), _MFD_CLOEXEC)
+        if descriptor < 0:
+            raise ImportError(f"cannot unpack {_FILE}: {os.strerror(ctypes.get_errno())}")
         with open(descriptor, "wb", closefd=False) as file:
             file.write(__spec__.loader.get_data(str(installed)))
         return f"/proc/self/fd/{descriptor}"

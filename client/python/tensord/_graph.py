@@ -19,7 +19,7 @@ _BATCH = 256  # nodes that one request starts from
 
 def current_context(session: Session) -> str | None:
     context = _options.in_context(session, None).context
-    return None if context is None else cast("str", context.decode())
+    return None if context is None else context.decode()
 
 
 def describe(

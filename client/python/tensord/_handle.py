@@ -57,7 +57,7 @@ def parse(kind: type[H], session: Session, text: str) -> H:
     pointer, error = (ctypes.c_void_p * 1)(), _native.ErrorBuffer()
     if session.c.ref_parse(session.pointer, _native.c_text(text), pointer, error):
         raise error.exception()
-    return kind._adopt(session, pointer[0])
+    return kind._adopt(session, pointer[0] or 0)
 
 
 def pointers(handles: Iterable[Handle]) -> ctypes.Array[Any]:
