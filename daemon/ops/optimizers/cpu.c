@@ -10,6 +10,7 @@
 enum {
     BLOCK = 1024,
     PIECE = 32 * BLOCK,
+    PREFETCH_BYTES = 1024,
 };
 
 /* Contiguous elements, all in the dtype that the formulas compute in. */
@@ -19,6 +20,13 @@ typedef struct block {
     void *moments[TD_MAX_MOMENTS], *result;
     bool bypasses_cache;
 } block;
+
+/* A square root and a division take so long that the processor by itself gets too few vectors ahead
+ * to keep memory busy, and its prefetcher stops at each page. The address need not be valid. */
+static inline __attribute__((always_inline)) void prefetch_after(const void *position)
+{
+    __builtin_prefetch((const char *)position + PREFETCH_BYTES);
+}
 
 #define TD_TEMPLATE "daemon/ops/optimizers/cpu.inc"
 #include "daemon/ops/cpu/stamp.h"
