@@ -8,7 +8,7 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from typing import Any, Generic, Protocol, TypeVar, cast
 
 from ._errors import TimedOutError
@@ -62,6 +62,22 @@ class Future(Generic[T]):
         if self._error is not None:
             raise self._error
         return cast("T", self._outcomes[0][0])
+
+    def __await__(self) -> Generator[Any, None, T]:
+        """As wait(), in an asyncio task. Cancelling the task cancels the request."""
+        import asyncio  # noqa: PLC0415 (it is slow to import)
+
+        if not self.done():
+            loop, done = asyncio.get_running_loop(), asyncio.Event()
+            self.add_done_callback(
+                lambda _: loop.is_closed() or loop.call_soon_threadsafe(done.set)
+            )
+            try:
+                yield from done.wait().__await__()
+            except asyncio.CancelledError:
+                self.cancel()
+                raise
+        return self.wait()
 
     def value(self) -> T:
         """As wait(), for a future that is done."""

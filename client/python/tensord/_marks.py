@@ -1,4 +1,4 @@
-"""What an operator's module uses to offer functions and PyTorch modules on a worker."""
+"""What an operator's module uses to offer functions and classes on a worker."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _ATTRIBUTE = "__tensord_mark__"
 
 # Set by the host, while it runs a function that has a backward.
-SAVED: ContextVar[list[object]] = ContextVar("saved")
+SAVED: ContextVar[list[object] | None] = ContextVar("saved", default=None)
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Mark:
     name: str
     sort: str  # "plain", "backward", "torch" or "module"
     backward: Callable[..., Any] | None = None
+    torch: bool = False  # for a plain class: all of it gets PyTorch tensors
 
 
 class RefName(str):
@@ -36,12 +37,12 @@ def mark_of(thing: object) -> Mark | None:
 
 
 def _marker(
-    name: str | None, sort: str, backward: Callable[..., Any] | None = None
+    name: str | None, sort: str, backward: Callable[..., Any] | None = None, torch: bool = False
 ) -> Callable[[F], F]:
     def mark(target: F) -> F:
         if not callable(target):
             raise TypeError(f"cannot mark {target!r}; a name is given as name=...")
-        setattr(target, _ATTRIBUTE, Mark(target, name or target.__name__, sort, backward))
+        setattr(target, _ATTRIBUTE, Mark(target, name or target.__name__, sort, backward, torch))
         return target
 
     return mark
@@ -64,7 +65,8 @@ def function(
     """Lets requests call a function, or a method of a module, on workers whose config names it.
 
     It gets NumPy arrays, and `backward(gradient, *arguments)` may give its derivative. With
-    `torch=True` it gets PyTorch tensors, and PyTorch differentiates it.
+    `torch=True` it gets PyTorch tensors, and PyTorch differentiates it. It may be
+    `async def`.
     """
     if backward and torch:
         raise TypeError("PyTorch differentiates this function; use torch.autograd.Function in it")
@@ -75,10 +77,13 @@ def function(
 @overload
 def module(target: F, /) -> F: ...
 @overload
-def module(*, name: str | None = None) -> Callable[[F], F]: ...
-def module(target: Any = None, /, *, name: str | None = None) -> Any:
-    """Lets a worker create instances of a torch.nn.Module class, or from a function giving one."""
-    mark = _marker(name, "module")
+def module(*, name: str | None = None, torch: bool = False) -> Callable[[F], F]: ...
+def module(target: Any = None, /, *, name: str | None = None, torch: bool = False) -> Any:
+    """Lets a worker create instances of a class, or from a function that gives a torch.nn.Module.
+
+    A class that is no torch.nn.Module gets NumPy arrays, or with `torch=True` PyTorch tensors.
+    """
+    mark = _marker(name, "module", torch=torch)
     return mark if target is None else mark(target)
 
 
@@ -87,4 +92,5 @@ def save_for_backward(*values: object) -> None:
 
     Anywhere else it does nothing, so the function can still be called directly.
     """
-    SAVED.get([])[:] = [values]
+    if (saved := SAVED.get()) is not None:
+        saved[:] = [values]

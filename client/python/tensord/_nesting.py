@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from . import _core, _options
 
 
-@dataclass
+@dataclass(eq=False)
 class HostedCall:
     """A call that a worker is recording."""
 
@@ -30,23 +31,30 @@ class HostedCall:
         )
 
 
-# A process runs one call at a time, and that may use any number of threads.
+# Those that run or await. While there is none, requests need no watching.
 hosted_calls: list[HostedCall] = []
 _core.provide(hosted_calls=hosted_calls)
+
+# A process runs one call at a time, and that may use any number of threads.
+_running: list[HostedCall] = []
+# In place of that, for an async call's tasks and their threads, which go on while other calls run.
+own: ContextVar[list[HostedCall]] = ContextVar("own")
 
 
 @contextlib.contextmanager
 def running(call: HostedCall | None) -> Iterator[None]:
-    hosted_calls[:] = [call] if call else []
+    _running[:] = [call] if call else []
+    hosted_calls.extend(_running)
     try:
         yield
     finally:
-        hosted_calls.clear()
+        if _running:
+            hosted_calls.remove(_running.pop())
 
 
 def watched() -> HostedCall | None:
     """The call that would lose a gradient through a request made now."""
-    for call in hosted_calls:
+    for call in own.get(_running):
         is_plain = _options.current_context.get() is None and _options.is_grad_enabled()
         if is_plain and call.refusal is None and call.wants_gradients():
             return call

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "daemon/functions/python/awaiting.h"
 #include "daemon/functions/python/derivative.h"
 #include "daemon/functions/python/instance.h"
 #include "daemon/store/context.h"
@@ -10,6 +11,7 @@ typedef struct call {
     td_invocation *invocation;
     td_python_function *function;
     td_reservation reservation;
+    td_awaiting awaiting;
     td_call_record *record; /* NULL unless the request records edges */
     size_t inputs;          /* how many of the arguments' tensors require grad */
 } call;
@@ -38,26 +40,71 @@ td_status td_python_describe_call(const td_invocation *invocation, size_t first,
     return TD_OK;
 }
 
-/* The answer is the results, what to keep for the backward, the state that changed, and the inputs
- * of earlier calls on which the results depend. */
+static td_status finish(void *self, td_error *err);
+
+static td_status send_question(call *c, td_value *question, const td_value *state)
+{
+    td_python_add(question, "number", td_tree_integer(c->awaiting.number));
+    if (c->function->instance)
+        td_instance_describe_changes(c->function->instance, state, question);
+    td_reservation_ask(&c->reservation, td_python_take(question), "??ll");
+    return td_task_then(&c->invocation->request->task, finish, c);
+}
+
+/* The state is read again, and its edges replace those of the last turn. */
+static td_status resume(void *self, td_error *err)
+{
+    call *c = self;
+    td_bundle *arguments = &c->invocation->arguments;
+    if (c->reservation.generation != c->awaiting.generation)
+        return td_fail(err, TD_FAILED, "the Python process ended while the call was waiting");
+    TD_CLEANUP(td_value_clear) td_value question = td_python_question("resume");
+    TD_CLEANUP(td_value_clear) td_value state = TD_EMPTY_LIST;
+    while (arguments->edge_count > c->inputs)
+        td_node_unref(arguments->edges[--arguments->edge_count].node);
+    if (c->function->instance)
+        TD_TRY(td_instance_read(c->function->instance, td_request_recording(c->invocation->request),
+                                arguments, &state, err));
+    return send_question(c, &question, &state);
+}
+
+static td_status reserve_again(void *self, td_error *err)
+{
+    call *c = self;
+    td_request *request = c->invocation->request;
+    c->reservation = (td_reservation){c->awaiting.child, request, .unlimited = true};
+    TD_TRY(td_reservation_begin(&c->reservation, c->function->python, &request->task, err));
+    return td_task_then(&request->task, resume, c);
+}
+
+/* The answer is the results, or none while the call awaits; what to keep for the backward; the
+ * state that changed; and the inputs of other calls on which the results depend. */
 static td_status finish(void *self, td_error *err)
 {
     call *c = self;
     td_invocation *invocation = c->invocation;
     td_value *items = c->reservation.answer.items;
+    if (items[0].kind != TD_VALUE_LIST && items[0].kind != TD_VALUE_NONE)
+        return td_python_protocol_error(err);
     if (c->function->instance)
         TD_TRY(
             td_instance_commit(c->function->instance, c->reservation.generation, &items[2], err));
     if (c->record && c->record->child) {
         td_context *context = invocation->request->context;
         td_child *child = c->record->child;
-        if (child->generation == c->reservation.generation)
+        if (child->generation == c->reservation.generation && !c->awaiting.has_awaited)
             td_inputs_hold(&child->inputs, c->record->number, context, &invocation->arguments,
                            c->inputs);
         TD_TRY(td_inputs_link(child->inputs, context, &items[3], &invocation->arguments,
                               &c->record->links, err));
     }
     td_reservation_end(&c->reservation);
+    if (items[0].kind == TD_VALUE_NONE) {
+        td_reservation_clear(&c->reservation);
+        td_awaiting_sleep(&c->awaiting);
+        return td_task_then(&invocation->request->task, reserve_again, c);
+    }
+    td_awaiting_end(&c->awaiting);
     invocation->results.value = td_python_take(&items[0]);
     if (c->record) {
         c->record->saved = td_python_take(&items[1]);
@@ -95,10 +142,8 @@ static td_status ask(void *self, td_error *err)
         if (instance)
             td_instance_describe(instance, &state, &c->record->call);
     }
-    if (instance)
-        td_instance_describe_changes(instance, &state, &question);
-    td_reservation_ask(&c->reservation, td_python_take(&question), "l?ll");
-    return td_task_then(&invocation->request->task, finish, c);
+    td_awaiting_begin(&c->awaiting, c->reservation.child, instance, &invocation->request->task);
+    return send_question(c, &question, &state);
 }
 
 static td_status start(td_invocation *invocation, td_error *err)

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "daemon/functions/python/awaiting.h"
 #include "daemon/functions/python/pool.h"
 #include "daemon/functions/python/process.h"
 
@@ -23,6 +24,7 @@ static void lose(td_child *child, const td_error *cause)
     td_python_socket_free(TD_TAKE(child->sock));
     td_value_clear(&child->to_free);
     td_inputs_clear(&child->inputs);
+    td_awaiting_fail(child, NULL, cause);
     td_python_pool_lost(child, cause);
 }
 
@@ -73,6 +75,11 @@ static void on_printed(void *self, const char *text)
     td_python_pool_printed(self, text);
 }
 
+static void on_woken(void *self, uint64_t call)
+{
+    td_awaiting_wake(self, call);
+}
+
 static void on_broken(void *self, const td_error *cause)
 {
     td_child *child = self;
@@ -96,7 +103,7 @@ static void describe_client(const td_cluster *cluster, td_value *question)
 
 static void start(td_child *child)
 {
-    static const td_python_socket_events events = {on_answered, on_printed, on_broken};
+    static const td_python_socket_events events = {on_answered, on_printed, on_woken, on_broken};
     const td_python_settings *settings = child->python->settings;
     int fd = -1;
     td_error err;
@@ -112,6 +119,7 @@ static void start(td_child *child)
     td_python_add(&question, "modules", td_tree_text(settings->modules));
     td_python_add(&question, "path", td_tree_text(settings->path));
     td_python_add(&question, "instances", td_tree_text(settings->instances));
+    td_python_add(&question, "max_awaiting", td_tree_integer(settings->max_queue));
     describe_client(child->python->rpc->cluster, &question);
     td_child_ask(child, question, "ll");
     enter(child, TD_CHILD_STARTING, settings->start_timeout);
@@ -132,6 +140,12 @@ void td_child_abandon(td_child *child)
     enter(child, TD_CHILD_ABANDONED, GRACE);
 }
 
+td_status td_child_overtime(const td_child *child, td_error *err)
+{
+    return td_fail(err, TD_LIMIT, "the Python call ran for more than %g s (max-python-time)",
+                   (double)child->python->settings->max_time / TD_SECOND);
+}
+
 static td_status check_limits(const td_child *child, td_error *err)
 {
     const td_python_settings *settings = child->python->settings;
@@ -147,8 +161,7 @@ static td_status check_limits(const td_child *child, td_error *err)
                        "the Python process did not start within %g s (python-start-timeout)",
                        (double)settings->start_timeout / TD_SECOND);
     case TD_CHILD_BUSY:
-        return td_fail(err, TD_LIMIT, "the Python call ran for more than %g s (max-python-time)",
-                       (double)settings->max_time / TD_SECOND);
+        return td_child_overtime(child, err);
     case TD_CHILD_ABANDONED:
         return td_fail(err, TD_FAILED, "the Python process went on with a cancelled call");
     default:
@@ -159,6 +172,7 @@ static td_status check_limits(const td_child *child, td_error *err)
 void td_child_watch(td_child *child)
 {
     td_error err;
+    td_awaiting_watch(child);
     if (child->pid && td_python_reap(child->pid, &err)) {
         bool unexpected = child->state != TD_CHILD_KILLED;
         back_off(child);
@@ -177,7 +191,9 @@ void td_child_watch(td_child *child)
 void td_child_stop(td_child *child)
 {
     td_python_socket_free(TD_TAKE(child->sock));
-    child->deadline = td_now() + (child->state == TD_CHILD_IDLE ? 2 * GRACE : 0);
+    /* With no task left, one that is busy is only freeing things or cancelling calls. */
+    bool can_exit = child->state == TD_CHILD_IDLE || child->state == TD_CHILD_BUSY;
+    child->deadline = td_now() + (can_exit ? 2 * GRACE : 0);
 }
 
 void td_child_clear(td_child *child)

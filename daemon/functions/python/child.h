@@ -8,6 +8,7 @@
 #include "daemon/functions/python/inputs.h"
 #include "daemon/functions/python/socket.h"
 
+typedef struct td_awaiting td_awaiting;
 typedef struct td_reservation td_reservation;
 
 typedef enum td_child_state {
@@ -35,6 +36,7 @@ typedef struct td_child {
 
     /* The pool's. */
     td_reservation *reservation;
+    td_awaiting *awaiting; /* oldest first */
     size_t instances;
 } td_child;
 
@@ -44,6 +46,9 @@ void td_child_ask(td_child *child, td_value question, const char *form);
 
 /* Nobody waits for the answer any longer. Unless that comes soon, the process is replaced. */
 void td_child_abandon(td_child *child);
+
+/* The failure of a call that has passed max-python-time. */
+td_status td_child_overtime(const td_child *child, td_error *err);
 
 /* Notices an end, enforces the limits, and starts a process when one is due. */
 void td_child_watch(td_child *child);

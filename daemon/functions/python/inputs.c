@@ -87,6 +87,7 @@ static td_status find_edge(td_inputs *table, td_context *context, const td_value
 td_status td_inputs_link(td_inputs *table, td_context *context, const td_value *links,
                          td_bundle *arguments, td_value *variables, td_error *err)
 {
+    td_value_clear(variables);
     *variables = TD_EMPTY_LIST;
     for (size_t i = 0; i < links->count; i++) {
         td_edge edge = {0};

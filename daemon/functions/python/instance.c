@@ -43,6 +43,12 @@ void td_instance_unref(td_instance *instance)
     free(instance);
 }
 
+bool td_instance_is_lost(const td_instance *instance)
+{
+    const td_child *child = instance->child;
+    return instance->plain_in && (instance->plain_in != child->generation || !child->sock);
+}
+
 /* ---- Names */
 
 static td_status read_slot(td_instance *instance, const td_value *described, td_slot *slot,
@@ -98,6 +104,11 @@ td_status td_instance_read(td_instance *instance, td_context *context, td_bundle
     td_store *store = instance->python->store;
     if (instance->removed)
         return td_fail(err, TD_NOT_FOUND, "instance '%s' has been removed", instance->name);
+    if (td_instance_is_lost(instance))
+        return td_fail(err, TD_FAILED,
+                       "instance '%s' lost its state when its Python process ended; remove it, and "
+                       "create it again",
+                       instance->name);
     for (size_t i = 0; i < instance->slot_count; i++) {
         td_slot *slot = &instance->slots[i];
         td_value value = {0};

@@ -1,7 +1,8 @@
-/* An instance of a PyTorch module. Loop thread only.
+/* An instance of a PyTorch module or of a plain class. Loop thread only.
  *
- * Its parameters and buffers are the worker's references "INSTANCE.NAME", found by name at each
- * call. Its process holds only a copy, and can build the module again from the recipe. */
+ * A module's parameters and buffers are the worker's references "INSTANCE.NAME", found by name at
+ * each call. Its process holds only a copy, and can build the module again from the recipe. A plain
+ * class's state is in its process alone. */
 #pragma once
 
 #include "daemon/functions/python/call.h"
@@ -17,6 +18,7 @@ struct td_instance {
     td_value training; /* none, until it is set */
     td_child *child;
     uint64_t generation; /* of the child that has it as the slots say, or 0 */
+    uint64_t plain_in;   /* for a plain class, the generation that has its state; otherwise 0 */
     td_slot *slots;
     size_t slot_count;
     bool removed;
@@ -28,6 +30,9 @@ td_instance *td_instance_new(td_python *python, const char *name, td_value recip
 /* Both accept NULL. */
 td_instance *td_instance_ref(td_instance *instance);
 void td_instance_unref(td_instance *instance);
+
+/* Whether its state has ended with a process. */
+bool td_instance_is_lost(const td_instance *instance);
 
 /* Reads the slots that a process described. If all their names are free, it binds them. */
 td_status td_instance_bind(td_instance *instance, const td_value *slots, td_error *err);

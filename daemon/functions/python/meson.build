@@ -16,6 +16,7 @@ python_package = custom_target(
 
 functions_sources += python_package
 functions_sources += files(
+  'awaiting.c',
   'call.c',
   'child.c',
   'codec.c',

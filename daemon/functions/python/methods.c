@@ -1,5 +1,7 @@
 #include "daemon/functions/python/methods.h"
 
+#include "daemon/functions/python/awaiting.h"
+
 static td_instance *instance_of(const td_invocation *invocation)
 {
     return ((const td_python_function *)invocation->function)->instance;
@@ -69,13 +71,16 @@ void td_instance_uninstall(td_instance *instance)
         td_functions_remove(functions, function->name, &ignored);
     }
     instance->removed = true;
+    td_error cause;
+    td_error_set(&cause, TD_NOT_FOUND, "instance '%s' has been removed", instance->name);
+    td_awaiting_fail(instance->child, instance, &cause);
 }
 
 static td_status run_remove(td_invocation *invocation, td_error *err)
 {
     td_instance *instance = instance_of(invocation);
     TD_TRY(expect_no_arguments(invocation, err));
-    if (instance->permanent)
+    if (instance->permanent && !td_instance_is_lost(instance))
         return td_fail(err, TD_DENIED, "instance '%s' was installed by the operator",
                        instance->name);
     if (!instance->removed) {
@@ -107,8 +112,10 @@ td_status td_instance_install(td_instance *instance, const td_value *methods, td
                                         items[2].string, TD_TORCH_GRAPH};
         TD_TRY(td_python_install(instance->python, instance, &method, err));
     }
-    for (size_t i = 0; i < TD_COUNT(built_in); i++)
-        TD_TRY(td_python_install(instance->python, instance, &built_in[i], err));
+    for (size_t i = 0; i < TD_COUNT(built_in); i++) {
+        if (!instance->plain_in || built_in[i].kind->start == run_remove)
+            TD_TRY(td_python_install(instance->python, instance, &built_in[i], err));
+    }
     return TD_OK;
 }
 
@@ -117,6 +124,8 @@ static td_status finish_creation(void *self, td_error *err)
     td_creation *creation = self;
     td_task *task = creation->reservation.wait.task;
     const td_value *methods = &creation->reservation.answer.items[0], *slots = methods + 1;
+    if (creation->reservation.answer.items[2].boolean)
+        creation->instance->plain_in = creation->reservation.generation;
     if (td_instance_install(creation->instance, methods, err) != TD_OK ||
         td_instance_bind(creation->instance, slots, err) != TD_OK) {
         td_instance_uninstall(creation->instance);
@@ -134,7 +143,7 @@ static td_status ask_for_instance(void *self, td_error *err)
     td_value question = td_python_question("create");
     td_python_add(&question, "instance", td_tree_integer(creation->instance->number));
     td_python_add(&question, "recipe", td_value_copy(&creation->instance->recipe));
-    td_reservation_ask(&creation->reservation, question, "ll");
+    td_reservation_ask(&creation->reservation, question, "llb");
     return td_task_then(creation->reservation.wait.task, finish_creation, creation);
 }
 

@@ -1,4 +1,4 @@
-/* Creates an instance of a PyTorch module, and installs its methods. Loop thread only. */
+/* Creates an instance, and installs its methods. Loop thread only. */
 #pragma once
 
 #include "daemon/functions/python/instance.h"

@@ -62,7 +62,7 @@ void td_reservation_end(td_reservation *reservation);
 /* Not while an executor may work for the task. */
 void td_reservation_clear(td_reservation *reservation);
 
-/* Has the child free what it holds under that number, when it is next idle. */
+/* Has the child free or cancel what it holds under that number, when it is next idle. */
 void td_python_pool_forget(td_child *child, uint64_t number);
 
 /* ---- What a child reports */

@@ -1,5 +1,6 @@
 #include "daemon/functions/python/saving.h"
 
+#include "daemon/functions/python/awaiting.h"
 #include "daemon/functions/python/methods.h"
 
 static td_instance *instance_behind(const td_function *function)
@@ -43,7 +44,7 @@ td_value td_instances_describe(const td_functions *functions)
     td_value list = TD_EMPTY_LIST;
     for (const td_function *f = functions->table; f; f = f->hh.next) {
         const td_instance *instance = instance_called_by(f);
-        if (!instance)
+        if (!instance || instance->plain_in)
             continue;
         td_value *item = td_tree_add(&list, NULL, TD_EMPTY_MAP);
         td_tree_add(item, "name", td_tree_text(instance->name));
@@ -60,6 +61,12 @@ td_value td_instances_describe(const td_functions *functions)
         }
     }
     return list;
+}
+
+bool td_instances_is_plain(const td_function *function)
+{
+    const td_instance *instance = instance_called_by(function);
+    return instance && instance->plain_in;
 }
 
 /* ---- Checking */
@@ -145,6 +152,9 @@ static void reset_instances(td_python *python)
             td_instance_uninstall(instance);
             f = python->functions->table;
         } else if (instance && instance->training.kind != TD_VALUE_NONE) {
+            td_error cause;
+            td_error_set(&cause, TD_FAILED, "a restore replaced instance '%s'", instance->name);
+            td_awaiting_fail(instance->child, instance, &cause);
             /* Only its constructor knows the mode that it started in. */
             td_python_pool_forget(instance->child, instance->number);
             instance->number = ++python->serial;

@@ -5,8 +5,11 @@
 #include "daemon/functions/python/host.h"
 #include "daemon/ops/value.h"
 
-/* A list, with a map for each instance. */
+/* A list, with a map for each instance of a module. */
 td_value td_instances_describe(const td_functions *functions);
+
+/* Whether the function is an instance of a plain class, which cannot be saved. */
+bool td_instances_is_plain(const td_function *function);
 
 /* Whether such a list, from a file, can be restored. `python` may be NULL here and below. */
 td_status td_instances_check(const td_functions *functions, const td_python *python,

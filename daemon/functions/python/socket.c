@@ -11,6 +11,7 @@
 enum {
     VALUE = 0,
     PRINTED = 9,
+    WOKEN = 10,
     MAX_HEADER = 16 << 20,
     MAX_TEXT = 64 << 10,
     BURST = 1 << 20, /* the bytes that one direction may move before the loop goes on */
@@ -137,7 +138,8 @@ static td_status read_prefix(td_python_socket *sock, td_error *err)
     memcpy(head, td_buffer_data(&sock->incoming.bytes), sizeof *head);
     bool fits = head->type == VALUE ? head->header <= MAX_HEADER
                                     : head->header <= MAX_TEXT && head->payload == 0;
-    if (!sock->asked || is_sending(sock) || head->type > PRINTED || !fits)
+    bool is_due = head->type == WOKEN || (sock->asked && !is_sending(sock));
+    if (!is_due || head->type > WOKEN || !fits)
         return td_python_protocol_error(err);
     return TD_OK;
 }
@@ -194,7 +196,8 @@ static void deliver(td_python_socket *sock)
     sock->incoming = (frame){0};
     sock->arriving = (prefix){0};
     sock->in_payload = false;
-    sock->asked = type == PRINTED;
+    if (type < PRINTED)
+        sock->asked = false;
     if (type == VALUE) {
         sock->events->answered(sock->owner, refusal ? NULL : &f.value, refusal);
         return;
@@ -202,6 +205,10 @@ static void deliver(td_python_socket *sock)
     const char *text = (const char *)td_buffer_data(&f.bytes) + sizeof(prefix);
     if (type == PRINTED) {
         sock->events->printed(sock->owner, text);
+        return;
+    }
+    if (type == WOKEN) {
+        sock->events->woken(sock->owner, strtoull(text, NULL, 10));
         return;
     }
     td_error failure;

@@ -2,7 +2,8 @@
  *
  * A frame is its type and the size of its header in four bytes each, the size of its payload in
  * eight, the header, and the payload. Type 0 is a value, with its tensors' elements as the payload.
- * Types 1 to 8 are a failure with that status, and 9 is printed text; their header is UTF-8. */
+ * Types 1 to 8 are a failure with that status, and 9 is printed text; their header is UTF-8.
+ * Type 10 may come at any time, and has the number of a call that can go on, in decimal. */
 #pragma once
 
 #include "daemon/functions/python/codec.h"
@@ -15,6 +16,7 @@ typedef struct td_python_socket_events {
     /* Exactly one of the two is given. The owner may take the answer. */
     void (*answered)(void *owner, td_value *answer, const td_error *failure);
     void (*printed)(void *owner, const char *text);
+    void (*woken)(void *owner, uint64_t call);
     /* The socket is of no more use. `cause` is NULL when the other side has closed it. */
     void (*broken)(void *owner, const td_error *cause);
 } td_python_socket_events;

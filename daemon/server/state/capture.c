@@ -14,11 +14,16 @@
 #include "daemon/store/refs.h"
 #include "daemon/store/tree.h"
 
-static void omit(td_omissions *omissions, const td_holder *holder, const char *why)
+static void omit_name(td_omissions *omissions, const td_store *store, const char *name,
+                      const char *why)
 {
     if (omissions->count++ == 0)
-        snprintf(omissions->first, sizeof omissions->first, "%s:%s %s", holder->store->name,
-                 holder->key, why);
+        snprintf(omissions->first, sizeof omissions->first, "%s:%s %s", store->name, name, why);
+}
+
+static void omit(td_omissions *omissions, const td_holder *holder, const char *why)
+{
+    omit_name(omissions, holder->store, holder->key, why);
 }
 
 char *td_omissions_text(const td_omissions *omissions)
@@ -144,6 +149,8 @@ td_status td_image_capture(const td_worker *worker, td_omissions *omissions, td_
     for (const td_function *f = worker->functions.table; f; f = f->hh.next) {
         if (td_lua_source(f))
             td_tree_add(functions, f->name, td_tree_text(td_lua_source(f)));
+        if (td_instances_is_plain(f))
+            omit_name(omissions, worker->store, f->name, "is an instance of a plain Python class");
     }
     td_tree_add(&image->tree, "instances", td_instances_describe(&worker->functions));
     td_tree_add(&image->tree, "models", td_deployments_describe(&worker->functions));

@@ -52,8 +52,12 @@ def next_sequence_number() -> int:
     return int(torch.autograd._get_sequence_nr())
 
 
+def is_argument(leaf: Any) -> bool:
+    return hasattr(leaf, "tensord_input")
+
+
 def link_of(leaf: Any) -> Link | None:
-    if hasattr(leaf, "tensord_input"):
+    if is_argument(leaf):
         inputs, variable = leaf.tensord_input
         return [inputs.number, variable]
     parameter = _parameters.get(id(leaf))
@@ -66,14 +70,20 @@ class History:
     # The leaves that are not the call's own, but that the worker knows.
     leaves: list[Any] = field(default_factory=list)
     links: list[Link] = field(default_factory=list)
+    # Those that it does not know, such as the parameters inside a plain class, by their ids.
+    others: dict[int, Any] = field(default_factory=dict)
     # The nodes that used a parameter which has changed since.
     outdated: list[Any] = field(default_factory=list)
 
     def _add_leaf(self, leaf: Any, known: set[int]) -> None:
-        if id(leaf) not in known and (link := link_of(leaf)):
-            known.add(id(leaf))
+        if id(leaf) in known:
+            return
+        known.add(id(leaf))
+        if link := link_of(leaf):
             self.leaves.append(leaf)
             self.links.append(link)
+        else:
+            self.others[id(leaf)] = leaf
 
     def trace(self, roots: list[Any], own_leaves: Iterable[Any], first_node: int) -> None:
         known = set(map(id, own_leaves))

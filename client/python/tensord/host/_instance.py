@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from .._errors import InvalidError
-from .._marks import mark_of
+from .._marks import Mark
 from ._convert import Callee, unpack
 from ._history import Parameter
 from ._hooks import torch
+from ._object import Methods, describe_methods, marked_methods
 from ._torch import Graph, from_torch, to_torch
 from ._wire import Tensor
 
@@ -84,31 +84,25 @@ def _find_slots(module: Any) -> list[_Slot]:
 class Instance:
     def __init__(self, factory: Callable[..., Any], callee: Callee, recipe: dict[str, Any]) -> None:
         args, kwargs = unpack(callee.bind(recipe), to_torch)
-        self.module = factory(*args, **kwargs)
-        if not isinstance(self.module, torch.nn.Module):
-            raise InvalidError(f"it gave a {type(self.module).__name__}, not a torch.nn.Module")
+        self.value = factory(*args, **kwargs)
+        if not isinstance(self.value, torch.nn.Module):
+            raise InvalidError(f"it gave a {type(self.value).__name__}, not a torch.nn.Module")
         self._name = recipe["name"]
         self._training: bool | None = None
-        self._slots = _find_slots(self.module)
+        self._slots = _find_slots(self.value)
         for slot in self._slots:
             slot.remember()
             if slot.is_parameter:
                 slot.parameter = Parameter(slot.get(), f"{self._name}.{slot.names[0]}")
-        self._methods = {"": (self.module, Callee(self.module.forward))}
-        kind = type(self.module)
-        for key in dir(kind):
-            if mark := mark_of(inspect.getattr_static(kind, key, None)):
-                method = getattr(self.module, key)
-                self._methods[mark.name] = (method, Callee(method))
+        called = (Mark(self.value, "", "torch"), self.value, Callee(self.value.forward))
+        self.methods: Methods = {"": called, **marked_methods(self.value)}
 
     def describe(self) -> list[Any]:
-        methods = [
-            [name, callee.usage(), callee.summary] for name, (_, callee) in self._methods.items()
-        ]
         slots = [[slot.names, from_torch(slot.get()), slot.trainable] for slot in self._slots]
-        return [methods, slots]
+        return [describe_methods(self.methods), slots, False]
 
-    def run(self, call: dict[str, Any], graph: Graph) -> list[Any]:
+    def load(self, call: dict[str, Any], graph: Graph) -> None:
+        """Takes the worker's state, before a call and after each of its awaits."""
         for slot, given in zip(self._slots, call["state"], strict=True):
             if isinstance(given, Tensor):
                 slot.set(given, self._name)
@@ -118,9 +112,7 @@ class Instance:
                 graph.values.append((slot.get(), slot.get().data))
         if call["training"] != self._training:
             self._training = call["training"]
-            self.module.train(self._training)
-        target, callee = self._methods[call["function"]]
-        return graph.run(target, callee.bind(call))
+            self.value.train(self._training)
 
     def changes(self) -> list[Any]:
         """The slots that calls have written to."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._arrays import LAYOUTS
 from .._errors import InvalidError
-from .._marks import SAVED, Mark
+from .._marks import Mark
 from ._convert import (
     Callee,
     as_array,
@@ -25,15 +25,8 @@ from ._convert import (
 from ._wire import Tensor
 
 
-def forward(mark: Mark, callee: Callee, call: dict[str, Any]) -> list[Any]:
-    args, kwargs = unpack(callee.bind(call), as_array)
-    saved: list[object] = []
-    token = SAVED.set(saved)
-    try:
-        returned = mark.target(*args, **kwargs)
-    finally:
-        SAVED.reset(token)
-
+def results(mark: Mark, call: dict[str, Any], returned: Any, saved: list[object]) -> list[Any]:
+    """The results, and what to keep for the backward."""
     outlines = []
 
     def describe(value: Any) -> Tensor:
@@ -43,9 +36,9 @@ def forward(mark: Mark, callee: Callee, call: dict[str, Any]) -> list[Any]:
             outlines.append([tensor.code, list(tensor.array.shape)])
         return tensor
 
-    results = results_of(returned, describe)
+    described = results_of(returned, describe)
     keeps = mark.backward is not None and call.get("count")
-    return [results, [outlines, to_wire(saved)] if keeps else None, [], []]
+    return [described, [outlines, to_wire(saved)] if keeps else None]
 
 
 def backward(mark: Mark, callee: Callee, question: dict[str, Any]) -> list[Tensor | None]:

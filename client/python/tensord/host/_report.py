@@ -7,6 +7,7 @@ import os
 import sys
 import textwrap
 import traceback
+from contextvars import ContextVar
 from typing import Any
 
 from .._errors import Error, FailedError, LimitError
@@ -17,6 +18,9 @@ _MAX_CAUSE = 600
 _MAX_TRACEBACK = 2600
 _CHUNK = 4096  # characters of printed text in one frame
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
+
+# The number of the async call that a task, or a thread that it uses, works for.
+OWNER: ContextVar[int | None] = ContextVar("owner", default=None)
 
 
 def _cut(text: str, size: int) -> str:
@@ -62,7 +66,7 @@ class Output(io.TextIOBase):
         self._connection = connection
         self._pid = os.getpid()
         self._unsent = ""
-        self.has_caller = False
+        self.call: int | None = None  # the number of the one that runs
 
     def writable(self) -> bool:
         return True
@@ -78,7 +82,7 @@ class Output(io.TextIOBase):
         if os.getpid() != self._pid:
             return sys.stderr.write(text)
         with self._connection.lock:
-            if not self.has_caller:
+            if self.call is None or OWNER.get() not in (None, self.call):
                 return sys.stderr.write(text)
             self._unsent += text
             if "\n" in text or len(self._unsent) >= _CHUNK:
@@ -96,4 +100,4 @@ class Output(io.TextIOBase):
     def end_call(self) -> None:
         with self._connection.lock:
             self.flush()
-            self.has_caller = False
+            self.call = None

@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import inspect
 import os
 import socket
 import sys
 import weakref
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .. import _nesting
@@ -17,13 +19,16 @@ from .._errors import NotFoundError, UnsupportedError
 from .._marks import Mark
 from .._nesting import HostedCall
 from . import _catalogue, _numpy, _report, _wire
+from ._call import Call
 from ._convert import Callee, each_tensor, is_floating
+from ._object import PlainInstance, is_plain
 
 if TYPE_CHECKING:
     from ._instance import Instance
+    from ._loop import Loop
     from ._torch import Graph
 
-# ruff: noqa: PLC0415 (PyTorch is imported only for those who use it)
+# ruff: noqa: PLC0415 (PyTorch and asyncio are imported only for those who use them)
 
 Question = dict[str, Any]
 
@@ -49,9 +54,12 @@ def _prepare_clients(question: Question) -> None:
 class Server:
     """A question's verb is the name of the method that answers it."""
 
-    def __init__(self) -> None:
+    def __init__(self, connection: _wire.Connection) -> None:
+        self._connection = connection
+        self.loop: Loop | None = None  # from the first async call on
+        self._max_awaiting = 0
         self._marks: dict[str, tuple[Mark, Callee]] = {}
-        self._instances: dict[int, Instance] = {}
+        self._instances: dict[int, Instance | PlainInstance] = {}
         self._graphs: dict[int, Graph] = {}
         self._released: list[int] = []  # the calls on whose arguments nothing depends any more
         # The latest contexts in which it has differentiated, with the callees that are refused.
@@ -71,6 +79,7 @@ class Server:
 
     def start(self, question: Question) -> Any:
         _prepare_clients(question)
+        self._max_awaiting = question["max_awaiting"]
         marks = _catalogue.find_marks(question["modules"], question["path"])
         functions = []
         for name, mark in marks.items():
@@ -84,56 +93,72 @@ class Server:
     def forget(self, question: Question) -> Any:
         for number in question["numbers"]:
             self._graphs.pop(number, None)
+            if self.loop:
+                self.loop.cancel(number)
             if number in self._instances:
-                module = weakref.ref(self._instances.pop(number).module)
-                if module() is not None:  # it refers to itself
-                    gc.collect()
+                self._drop(number)
         return []
 
-    def _build(self, recipe: Question) -> Instance:
+    def _drop(self, number: int) -> None:
+        try:
+            value = weakref.ref(self._instances.pop(number).value)
+        except TypeError:  # its class has __slots__
+            gc.collect()
+        else:
+            if value() is not None:  # it refers to itself
+                gc.collect()
+
+    def _build_module(self, recipe: Question) -> Instance:
         from ._instance import Instance
 
         mark, callee = self._find(recipe)
         return Instance(mark.target, callee, recipe)
 
     def create(self, question: Question) -> Any:
-        instance = self._instances[question["instance"]] = self._build(question["recipe"])
+        recipe = question["recipe"]
+        mark, callee = self._find(recipe)
+        instance = self._instances[question["instance"]] = (
+            PlainInstance(mark, callee, recipe)
+            if is_plain(mark.target)
+            else self._build_module(recipe)
+        )
         return instance.describe()
 
-    def _run(self, call: Question, instance: Instance | None, graph: Graph) -> list[Any]:
-        if instance:
-            return instance.run(call, graph)
-        mark, callee = self._find(call)
-        return graph.run(mark.target, callee.bind(call))
+    def _new_call(self, question: Question) -> Call:
+        instance = None
+        if number := question.get("instance"):
+            if number not in self._instances:
+                self._instances[number] = self._build_module(question["recipe"])
+            instance = self._instances[number]
+            mark, target, callee = instance.methods[question["function"]]
+        else:
+            mark, callee = self._find(question)
+            target = mark.target
+        call = Call(question, mark, target, callee)
+        if instance and not isinstance(instance, PlainInstance):
+            call.module = instance
+        if call.module or mark.sort == "torch":
+            self._add_graph(call, isinstance(instance, PlainInstance))
+        return call
 
-    def _uses_numpy(self, call: Question) -> bool:
-        return "instance" not in call and self._find(call)[0].sort != "torch"
-
-    def _call_torch(self, call: Question, hosted: HostedCall | None) -> list[Any]:
+    def _add_graph(self, call: Call, has_own_leaves: bool) -> None:
         from . import _history, _hooks, _torch
 
-        if "recipe" in call and call["instance"] not in self._instances:
-            self._instances[call["instance"]] = self._build(call["recipe"])
-        instance = self._instances[call["instance"]] if "instance" in call else None
-        graph, saved = _torch.Graph(), None
-        if hosted:
-            graph.inputs = _history.Inputs(call["record"])
-            weakref.finalize(graph.inputs, self._released.append, call["record"])
-            # After one such call, a function with no input that requires grad may use what it kept.
-            graph.differentiates = bool(call["count"]) or hosted.context in self._contexts
-            hosted.wants_gradients = graph.wants_gradients
-        if hosted and graph.differentiates:
+        graph = call.graph = _torch.Graph(has_own_leaves=has_own_leaves)
+        hosted, question = call.hosted, call.question
+        if not hosted:
+            return
+        graph.inputs = _history.Inputs(question["record"])
+        weakref.finalize(graph.inputs, self._released.append, question["record"])
+        # After one such call, a function with no input that requires grad may use what it kept.
+        graph.differentiates = (
+            has_own_leaves or bool(question["count"]) or hosted.context in self._contexts
+        )
+        hosted.wants_gradients = graph.wants_gradients
+        if graph.differentiates:
             self._refusals(hosted.context)
             graph.sums = _hooks.sums_of(hosted.context)
-            random_state = _torch.random_state()
-        results = self._run(call, instance, graph)
-        if hosted:
-            self._graphs[call["record"]] = graph
-        if graph.differentiates:
-            saved = [random_state, graph.checksum, graph.history.is_shared]
-            if not graph.leaves and not graph.history.links:
-                _set_variables(results, 0)
-        return [results, saved, instance.changes() if instance else [], graph.history.links]
+            call.random_state = None if has_own_leaves else _torch.random_state()
 
     def _refusals(self, context: str) -> dict[int | str, str]:
         refusals = self._contexts[context] = self._contexts.pop(context, {})
@@ -141,18 +166,45 @@ class Server:
             self._contexts.popitem(last=False)
         return refusals
 
-    def call(self, call: Question) -> Any:
-        hosted = HostedCall(call["context"]) if "record" in call else None
-        uses_numpy = self._uses_numpy(call)
-        with _nesting.running(hosted):
-            if uses_numpy:
-                answer = _numpy.forward(*self._find(call), call)
-            else:
-                answer = self._call_torch(call, hosted)
+    def _running_loop(self) -> Loop:
+        if not self.loop:
+            from ._loop import Loop
+
+            send = self._connection.send
+            self.loop = Loop(
+                self._max_awaiting, lambda call: send(_wire.text_frame(_wire.WOKEN, str(call)))
+            )
+        return self.loop
+
+    def call(self, question: Question) -> Any:
+        call = self._new_call(question)
+        with call.turn(question):
+            with call.surroundings():
+                returned = call.start()
+                if awaits := inspect.iscoroutine(returned):
+                    self._running_loop().begin(call, returned)
+            return self._take_turn(call) if awaits else self._finish(call, returned)
+
+    def resume(self, question: Question) -> Any:
+        call = self._running_loop().calls[question["number"]].call
+        with call.turn(question):
+            return self._take_turn(call)
+
+    def _take_turn(self, call: Call) -> list[Any]:
+        if task := self._running_loop().take_turn(call.number):
+            return self._finish(call, task.result())
+        return [None, None, call.changes(), []]
+
+    def _finish(self, call: Call, returned: Any) -> list[Any]:
+        answer, hosted, graph = call.finish(returned), call.hosted, call.graph
         if hosted is None:
             return answer
+        if graph:
+            self._graphs[call.question["record"]] = graph
+            if not (graph.leaves or graph.history.links or graph.has_own_leaves):
+                _set_variables(answer[0], 0)
         # The callee may have kept what a worker gave it, so its later calls are refused too.
-        callee: int | str = call.get("instance") or call["function"]
+        callee: int | str = call.question.get("instance") or call.question["function"]
         if hosted.refusal:
             self._refusals(hosted.context)[callee] = hosted.refusal
         if refusal := self._contexts.get(hosted.context, {}).get(callee):
@@ -160,18 +212,28 @@ class Server:
             answer[1] = refusal
         return answer
 
+    def _prepare_replay(self, call: Question, graph: Graph) -> Callable[[], Any]:
+        graph.begin_turn()
+        if "recipe" in call:
+            # An instance of its own, since the live one has moved on.
+            instance = graph.instance = self._build_module(call["recipe"])
+            instance.load(call, graph)
+            _, target, callee = instance.methods[call["function"]]
+        else:
+            mark, callee = self._find(call)
+            target = mark.target
+        return functools.partial(graph.start, target, callee.bind(call))
+
     def backward(self, question: Question) -> Any:
         call = question.get("call")
-        if call and self._uses_numpy(call):
+        if call and "instance" not in call and self._find(call)[0].sort != "torch":
             return [_numpy.backward(*self._find(call), question)]
         number = question["record"]
         if call:
             from . import _torch
 
-            # An instance of its own, since the live one has moved on.
-            instance = self._build(call["recipe"]) if "recipe" in call else None
-            run = functools.partial(self._run, call, instance)
-            self._graphs[number] = _torch.replay(run, question["saved"])
+            prepare = functools.partial(self._prepare_replay, call)
+            self._graphs[number] = _torch.replay(prepare, question["saved"])
         graph = self._graphs[number] if question["retain"] else self._graphs.pop(number)
         # A reentrant checkpoint runs its function again, and only now with gradients.
         hosted = HostedCall(question["context"], graph.wants_gradients)
@@ -185,7 +247,7 @@ class Server:
 def _answer(server: Server, connection: _wire.Connection, output: _report.Output) -> None:
     question = connection.receive()
     pid = os.getpid()
-    output.has_caller = question["verb"] in ("call", "create")
+    output.call = question.get("number", 0 if question["verb"] == "create" else None)
     try:
         answer = server.answer(question)
     except BaseException as error:  # noqa: BLE001 (sys.exit() too fails only its call)
@@ -197,8 +259,14 @@ def _answer(server: Server, connection: _wire.Connection, output: _report.Output
 
 
 def serve(connected: socket.socket) -> None:
-    server, connection = Server(), _wire.Connection(connected)
+    connection = _wire.Connection(connected)
+    server = Server(connection)
     sys.stdout = output = _report.Output(connection)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
+            # It stands still during other calls, which may run a loop of their own.
+            if server.loop:
+                server.loop.run_until_readable(connected)
             _answer(server, connection, output)
+    if server.loop:
+        server.loop.shut_down()

@@ -16,7 +16,7 @@ import numpy as np
 from .._arrays import BFLOAT16
 from .._errors import FailedError, UnsupportedError
 from ._convert import is_floating, plain_tensor, results_of, unpack
-from ._history import History, Inputs, link_of, next_sequence_number
+from ._history import History, Inputs, is_argument, link_of, next_sequence_number
 from ._hooks import Sums, running, torch
 from ._wire import Tensor, bytes_of
 
@@ -60,6 +60,10 @@ _FOREIGN = _KEPT.format("another context, from a call that failed or from a remo
 _OUTDATED = _KEPT.format("before a parameter changed")
 _SPENT = _KEPT.format("a call whose graph an earlier pass freed")
 _LOST = _KEPT.format("an earlier call, in a Python process that has ended")
+_UNREPEATABLE = (
+    "the Python process that held the graph has ended, and a call that is async or to a plain "
+    "class cannot be repeated"
+)
 
 # The graphs that have nodes of earlier calls. While there is one, no backward frees saved tensors.
 _sharing: weakref.WeakSet[Graph] = weakref.WeakSet()
@@ -82,18 +86,32 @@ class Graph:
 
     inputs: Inputs | None = None  # None unless the worker records the call
     differentiates: bool = False
+    has_own_leaves: bool = False  # it is a plain class's, which may train what it holds
+    first_node: int = 0  # of the call's present turn
     leaves: dict[int, Any] = field(default_factory=dict)  # by variable
     outputs: list[Any] = field(default_factory=list)  # _edge_of() each floating-point result
     checksum: int = 0  # of those
     values: list[tuple[Any, Any]] = field(default_factory=list)  # each parameter, and what it held
     history: History = field(default_factory=History)
     sums: Sums | None = None  # its context's, which it keeps alive
+    instance: object = None  # one built for it alone, whose parameters have names while it lives
 
     def wants_gradients(self) -> bool:
         """False inside the function's own no_grad(), or its torch.autograd.Function."""
         return not self.differentiates or bool(torch.is_grad_enabled())
 
-    def run(self, target: Callable[..., Any], bound: inspect.BoundArguments) -> list[Any]:
+    def grad_mode(self) -> Any:
+        return torch.set_grad_enabled(self.differentiates or self.has_own_leaves)
+
+    def begin_turn(self) -> None:
+        """What an async call recorded before an await counts as kept from an earlier call."""
+        self.first_node = next_sequence_number()
+        self.leaves = {
+            variable: leaf for variable, leaf in self.leaves.items() if is_argument(leaf)
+        }
+        self.values.clear()
+
+    def start(self, target: Callable[..., Any], bound: inspect.BoundArguments) -> Any:
         def take(tensor: Tensor) -> Any:
             value = to_torch(tensor)
             if not tensor.variable:
@@ -104,6 +122,10 @@ class Graph:
             value.register_hook(functools.partial(_check_leaf, id(value)))
             return value.clone()  # which, unlike a leaf, the function may write to
 
+        args, kwargs = unpack(bound, take)
+        return target(*args, **kwargs)
+
+    def finish(self, returned: Any) -> list[Any]:
         def describe(value: Any) -> Tensor:
             tensor = from_torch(value)
             if self.differentiates and is_floating(tensor):
@@ -112,12 +134,9 @@ class Graph:
                 self.checksum = zlib.crc32(bytes_of(tensor.array), self.checksum)
             return tensor
 
-        first_node = next_sequence_number()
-        with torch.set_grad_enabled(self.differentiates):
-            args, kwargs = unpack(bound, take)
-            results = results_of(target(*args, **kwargs), describe)
+        results = results_of(returned, describe)
         roots = [edge.node for edge, _ in filter(None, self.outputs)]
-        self.history.trace(roots, self.leaves.values(), first_node)
+        self.history.trace(roots, self.leaves.values(), self.first_node)
         if self.history.is_shared:
             _sharing.add(self)
         for leaf, link in zip(self.history.leaves, self.history.links, strict=True):
@@ -165,6 +184,7 @@ class Graph:
         parameters = {
             link: leaf for leaf in leaves.values() if isinstance(link := link_of(leaf), str)
         }
+        parameters |= {f"the tensor at {key:#x}": leaf for key, leaf in self.history.others.items()}
         gradients: list[Tensor | None] = [None] * question["count"]
         try:
             for leaf in leaves.values():
@@ -187,15 +207,18 @@ def random_state() -> Tensor:
     return from_torch(torch.get_rng_state())
 
 
-def replay(run: Callable[[Graph], object], saved: list[Any]) -> Graph:
+def replay(prepare: Callable[[Graph], Callable[[], Any]], saved: list[Any]) -> Graph:
     """Makes a graph again, with the random numbers that it had at first."""
     state, checksum, used_kept_tensors = saved
+    if state is None:
+        raise UnsupportedError(_UNREPEATABLE)
     if used_kept_tensors:
         raise UnsupportedError(_LOST)
     graph = Graph(Inputs(0), differentiates=True)
-    with torch.random.fork_rng(devices=[]):
+    start = prepare(graph)
+    with torch.random.fork_rng(devices=[]), graph.grad_mode():
         torch.set_rng_state(to_torch(state))
-        run(graph)
+        graph.finish(start())
     if graph.checksum != checksum:
         raise FailedError(
             "the Python process that held the graph has ended, and running the call again gave "

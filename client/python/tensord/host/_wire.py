@@ -17,7 +17,7 @@ from .._marks import RefName
 from .._native import MAX_RANK, c_text
 
 _NONE, _BOOL, _INT, _FLOAT, _STRING, _TENSOR, _LITERAL, _REFERENCE, _LIST, _MAP = range(10)
-_VALUE, PRINTED = 0, 9
+_VALUE, PRINTED, WOKEN = 0, 9, 10
 _PREFIX = struct.Struct("<IIQ")
 _MAX_HEADER = 16 << 20
 
@@ -125,7 +125,7 @@ def frame(value: Any) -> list[bytes | memoryview]:
 
 
 def text_frame(kind: int, text: str) -> list[bytes | memoryview]:
-    """`kind` is a failure's status, or PRINTED."""
+    """`kind` is a failure's status, PRINTED or WOKEN."""
     data = text.replace("\0", "\\0").encode(errors="backslashreplace")
     return [_PREFIX.pack(kind, len(data), 0) + data]
 
