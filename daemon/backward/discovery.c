@@ -126,7 +126,7 @@ static td_status next_round(void *self, td_error *err)
         }
     }
     return asked ? td_task_then(&d->request->task, next_round, d)
-                 : td_request_then(d->request, d->then);
+                 : td_task_then(&d->request->task, d->then, d->self ? d->self : d->request);
 }
 
 td_status td_discovery_begin(td_discovery *d, td_request *request, td_backward *b,
@@ -145,7 +145,8 @@ td_status td_discovery_begin(td_discovery *d, td_request *request, td_backward *
     return next_round(d, err);
 }
 
-td_status td_discovery_execute(td_discovery *d, td_node *root, td_tensor *gradient, td_error *err)
+td_status td_discovery_execute(td_discovery *d, td_node *root, td_tensor *const *gradients,
+                               td_error *err)
 {
     td_request *request = d->request;
     td_backward *b = td_backward_find(d->engine, request->context, d->pass);
@@ -159,7 +160,7 @@ td_status td_discovery_execute(td_discovery *d, td_node *root, td_tensor *gradie
     }
     for (enlisted *e = d->enlisted; e; e = e->hh.next)
         td_backward_call_up(b, &request->task, e->caller);
-    return td_backward_feed(b, &request->task, root, &gradient, 1, err);
+    return td_backward_feed(b, &request->task, root, gradients, root->input_count, err);
 }
 
 void td_discovery_abort(td_discovery *d)

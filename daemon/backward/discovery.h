@@ -8,8 +8,9 @@
 #include "daemon/backward/backward.h"
 #include "daemon/rpc/request.h"
 
-/* Its owner embeds it, zeroed. */
+/* Its owner embeds it, zeroed, and may set the first field. */
 typedef struct td_discovery {
+    void *self; /* for `then`, in place of the request */
     td_engine *engine;
     td_request *request;
     char pass[TD_ID_SIZE];
@@ -27,9 +28,9 @@ typedef struct td_discovery {
 td_status td_discovery_begin(td_discovery *discovery, td_request *request, td_backward *backward,
                              td_continuation then, td_error *err);
 
-/* Then, on the root's worker: sets the pass going with the root's gradient, and has the request
- * wait for its end. */
-td_status td_discovery_execute(td_discovery *discovery, td_node *root, td_tensor *gradient,
+/* Then, on the root's worker: sets the pass going with a gradient for each of the root's inputs,
+ * and has the request wait for its end. */
+td_status td_discovery_execute(td_discovery *discovery, td_node *root, td_tensor *const *gradients,
                                td_error *err);
 
 /* Ends the pass on every worker that it reached. */

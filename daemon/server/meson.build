@@ -25,6 +25,7 @@ server_lib = static_library(
   'handlers/support/fields.c',
   'handlers/support/keep.c',
   'handlers/support/leaves.c',
+  'handlers/support/packed.c',
   'handlers/support/running.c',
   'handlers/support/target.c',
   'handlers/support/updates.c',

@@ -29,6 +29,7 @@ struct td_context {
     int64_t used;    /* when the last work in it ended */
     int64_t checked; /* when the others were last asked about it; see rpc/idle.h */
     bool inquiring;
+    bool is_one_call; /* a client has it for one node of its own graph, and others for the rest */
     td_context_state state;
     td_queue joined;
     td_queue freed; /* woken when it is gone from this worker and from every member */

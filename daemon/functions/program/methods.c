@@ -14,8 +14,34 @@ static td_status expect_no_arguments(td_invocation *invocation, td_error *err)
     return TD_OK;
 }
 
+/* A program does not say which of its weights are buffers, so those that are not trained count. */
+static td_status describe_model(td_invocation *invocation)
+{
+    const td_deployment *d = td_deployment_of(invocation->function);
+    const Td__Program *wire = d->program->wire;
+    invocation->results.value = TD_EMPTY_LIST;
+    td_value *map = td_tree_add(&invocation->results.value, NULL, TD_EMPTY_MAP);
+    td_tree_add(map, "training",
+                td_tree_boolean(wire->graphs[d->graph]->mode == TD__GRAPH__MODE__TRAIN));
+    td_value *list = td_tree_add(map, "weights", TD_EMPTY_LIST);
+    for (size_t i = 0; i < wire->n_weights; i++) {
+        const Td__Weight *weight = wire->weights[i];
+        td_value *item = td_tree_add(list, NULL, TD_EMPTY_MAP);
+        td_tree_add(item, "worker", td_tree_text(wire->workers[weight->worker]));
+        td_tree_add(item, "kind", td_tree_text(weight->trainable ? "parameter" : "buffer"));
+        td_tree_add(item, "trainable", td_tree_boolean(weight->trainable));
+        td_value *keys = td_tree_add(item, "keys", TD_EMPTY_LIST);
+        for (size_t k = 0; k < weight->n_keys; k++)
+            td_tree_add(keys, NULL, td_tree_text(weight->keys[k]));
+    }
+    return td_invocation_return(invocation);
+}
+
 static td_status list_parameters(td_invocation *invocation, td_error *err)
 {
+    const td_value *given = &invocation->arguments.value;
+    if (given->count == 1 && given->items->kind == TD_VALUE_BOOL && given->items->boolean)
+        return describe_model(invocation);
     TD_TRY(expect_no_arguments(invocation, err));
     const td_deployment *d = td_deployment_of(invocation->function);
     const Td__Program *wire = d->program->wire;

@@ -137,6 +137,7 @@ static td_status ask(void *self, td_error *err)
         td_python_add(&question, "record", td_tree_integer(c->record->number));
         td_python_add(&question, "context", td_tree_text(context->id));
         td_python_add(&question, "count", td_tree_integer(invocation->arguments.edge_count));
+        td_python_add(&question, "is_one_call", td_tree_boolean(context->is_one_call));
         if (c->function->derivative != TD_WITHOUT_BACKWARD)
             c->record->call = td_value_copy(&question);
         if (instance)

@@ -81,7 +81,17 @@ static td_status find_edge(td_inputs *table, td_context *context, const td_value
     uint64_t index = (uint64_t)link->items[1].integer - 1;
     if (inputs && inputs->cell->recorded_in == context && index < inputs->cell->content.edge_count)
         *edge = inputs->cell->content.edges[index];
-    return TD_OK;
+    if (edge->node || !context->is_one_call)
+        return TD_OK;
+    /* The earlier call had a context of its own, but its arguments are leaves, and so in all. */
+    bool is_held = inputs && index < inputs->cell->content.edge_count;
+    td_cell *leaf = is_held ? td_node_leaf(inputs->cell->content.edges[index].node) : NULL;
+    if (leaf && leaf->holders && td_context_scope(context))
+        return td_gradient_edge(context, leaf, edge, err);
+    return td_fail(err, TD_UNSUPPORTED,
+                   "its result depends on a tensor that was kept from a call whose graph is gone; "
+                   "detach() what is kept, as in truncated backpropagation through time, or hold "
+                   "on to that call's result");
 }
 
 td_status td_inputs_link(td_inputs *table, td_context *context, const td_value *links,

@@ -35,11 +35,24 @@ static td_status return_parameters(td_invocation *invocation, const td_instance 
 
 /* ---- What every instance has */
 
+/* With the argument true, its process describes the whole module. */
 static td_status run_parameters(td_invocation *invocation, td_error *err)
 {
+    const td_value *given = &invocation->arguments.value;
+    if (given->count == 1 && given->items->kind == TD_VALUE_BOOL && given->items->boolean)
+        return td_python_calling.start(invocation, err);
     TD_TRY(expect_no_arguments(invocation, err));
     return return_parameters(invocation, instance_of(invocation));
 }
+
+static void clear_parameters(td_invocation *invocation)
+{
+    if (invocation->state)
+        td_python_calling.clear(invocation);
+}
+
+static const td_function_kind parameters_kind = {"python", run_parameters, clear_parameters,
+                                                 td_python_function_free};
 
 static td_status set_training(td_invocation *invocation, bool training, td_error *err)
 {
@@ -95,7 +108,7 @@ static td_status run_remove(td_invocation *invocation, td_error *err)
         .language = "python", .start = (run), .free = td_python_function_free})
 
 static const td_python_description built_in[] = {
-    {KIND(run_parameters), "parameters", "()", "Lists the parameters that require grad."},
+    {&parameters_kind, "parameters", "()", "Lists the parameters that require grad."},
     {KIND(run_train), "train", "()", "Puts the instance in training mode."},
     {KIND(run_eval), "eval", "()", "Puts the instance in evaluation mode."},
     {KIND(run_remove), "remove", "()", "Removes the instance with its parameters and buffers."},

@@ -55,7 +55,7 @@ static td_status make_gradient(void *self, td_error *err)
 static td_status execute(void *self, td_error *err)
 {
     backward_request *c = self;
-    return td_discovery_execute(&c->discovery, c->source, c->gradient, err);
+    return td_discovery_execute(&c->discovery, c->source, &c->gradient, err);
 }
 
 static td_status discover(void *self, td_error *err)

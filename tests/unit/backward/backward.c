@@ -33,7 +33,7 @@ static td_status execute(void *self, td_error *err)
 {
     leading *l = self;
     TD_AUTO_TENSOR td_tensor *one = td_test_scalar(&w.loop, 1);
-    return td_discovery_execute(&l->discovery, l->root, one, err);
+    return td_discovery_execute(&l->discovery, l->root, &one, err);
 }
 
 static td_status lead(void *self, td_error *err)

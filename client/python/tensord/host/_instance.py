@@ -11,6 +11,7 @@ from .._marks import Mark
 from ._convert import Callee, unpack
 from ._history import Parameter
 from ._hooks import torch
+from ._layout import layout_of
 from ._object import Methods, describe_methods, marked_methods
 from ._torch import Graph, from_torch, to_torch
 from ._wire import Tensor
@@ -96,10 +97,21 @@ class Instance:
                 slot.parameter = Parameter(slot.get(), f"{self._name}.{slot.names[0]}")
         called = (Mark(self.value, "", "torch"), self.value, Callee(self.value.forward))
         self.methods: Methods = {"": called, **marked_methods(self.value)}
+        self._described = describe_methods(self.methods)  # the worker installs the next one itself
+        self.methods["parameters"] = (called[0], self._layout, Callee(self._layout))
+
+    def _layout(self, _describe: bool) -> dict[str, Any]:
+        """What INSTANCE.parameters gives for the argument true."""
+        kinds = {True: "parameter", False: "buffer"}
+        weights = [
+            {"keys": slot.names, "kind": kinds[slot.is_parameter], "trainable": slot.trainable}
+            for slot in self._slots
+        ]
+        return layout_of(self.value, weights)
 
     def describe(self) -> list[Any]:
         slots = [[slot.names, from_torch(slot.get()), slot.trainable] for slot in self._slots]
-        return [describe_methods(self.methods), slots, False]
+        return [self._described, slots, False]
 
     def load(self, call: dict[str, Any], graph: Graph) -> None:
         """Takes the worker's state, before a call and after each of its awaits."""

@@ -151,9 +151,8 @@ class Server:
         graph.inputs = _history.Inputs(question["record"])
         weakref.finalize(graph.inputs, self._released.append, question["record"])
         # After one such call, a function with no input that requires grad may use what it kept.
-        graph.differentiates = (
-            has_own_leaves or bool(question["count"]) or hosted.context in self._contexts
-        )
+        may_use_kept = question["is_one_call"] or hosted.context in self._contexts
+        graph.differentiates = has_own_leaves or bool(question["count"]) or may_use_kept
         hosted.wants_gradients = graph.wants_gradients
         if graph.differentiates:
             self._refusals(hosted.context)

@@ -11,9 +11,21 @@
 Unlike the rest of the package, this needs PyTorch.
 """
 
+from ._autograd import call, call_async
 from ._deploy import deploy
 from ._module import DeployedModule
 from ._optimizer import Optimizer, clip_grad_norm_, optimizer
+from ._remote import RemoteModule
 from ._tensor import RemoteTensor
 
-__all__ = ["DeployedModule", "Optimizer", "RemoteTensor", "clip_grad_norm_", "deploy", "optimizer"]
+__all__ = [
+    "DeployedModule",
+    "Optimizer",
+    "RemoteModule",
+    "RemoteTensor",
+    "call",
+    "call_async",
+    "clip_grad_norm_",
+    "deploy",
+    "optimizer",
+]

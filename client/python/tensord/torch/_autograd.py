@@ -1,194 +1,60 @@
-"""A call on workers as one node of PyTorch's graph.
-
-Each call has a context of its own, which closes when its node is freed. The node's backward runs
-the workers' pass, and takes the gradients out of the context. Those of parameters stay on their
-workers, as RemoteTensors.
-"""
+"""A call on workers as one node of PyTorch's graph."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import os
-import queue
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
-from .. import _options, _values
-from .._autograd import _start_closing
-from .._client import Client
-from .._core import Finalizer
-from .._errors import Error, InvalidError, UnsupportedError
-from .._handle import pointers
+from .. import _values
+from .._calls import Worker
+from .._client import Client, default_client
+from .._errors import UnsupportedError
+from .._futures import Future
+from .._handle import Reference
 from .._rref import RRef
-from ._originals import check_backward
-from ._stored import batches, in_context
+from ._graph import Graph, Leaf
+from ._model import Model, in_context
+from ._stored import Weight
 from ._tensor import RemoteTensor
 
-
-@functools.cache
-def _cleanups(pid: int) -> Callable[[Callable[[], object]], None]:
-    """A finalizer must run no Python code, so it leaves its work to this process's thread."""
-    waiting: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
-
-    def serve() -> None:
-        while True:
-            with contextlib.suppress(Error):  # the client or the worker is gone, and all with it
-                waiting.get()()
-
-    threading.Thread(target=serve, name="tensord.torch", daemon=True).start()
-    return waiting.put
+# The keyword is none that a function could have. The name must be the last argument.
+_FUNCTION = "op.function"
 
 
-def when_collected(cleanup: Callable[[], object]) -> object:
-    """Calls it soon after the result is collected."""
-    return Finalizer(_cleanups(os.getpid()), cleanup)
+def _replaced(value: Any, replace: Callable[[Any], Any]) -> Any:
+    """Goes through all that the package sends as a list or a map."""
+    if isinstance(value, (list, tuple)):
+        return [_replaced(item, replace) for item in value]
+    if isinstance(value, Mapping):
+        return {key: _replaced(item, replace) for key, item in value.items()}
+    return replace(value)
 
 
-def _close(client: Client, opened: list[str]) -> None:
-    with contextlib.suppress(IndexError):
-        _start_closing(client._session, opened.pop(), _options.plain(None)).future(awaited=False)
+class _Edge(torch.autograd.Function):  # type: ignore[misc]
+    """Keeps a tensor's present place in the graph, whatever is written to it, but no elements."""
 
+    @staticmethod
+    def forward(ctx: Any, tensor: torch.Tensor) -> torch.Tensor:
+        ctx.set_materialize_grads(False)
+        strides = (0,) * tensor.dim()
+        return torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype, device="cpu")
 
-@dataclass(frozen=True)
-class Callee:
-    """What a node needs to know of a function on a worker."""
-
-    client: Client
-    worker: str
-    device: str | None
-    start: Callable[[Sequence[object]], Sequence[RRef]]  # calls it, in the current context
-    dtypes: Sequence[torch.dtype | None]  # of its results, with None for a number
-
-
-def _download(callee: Callee, results: Sequence[RRef]) -> list[Any]:
-    requests = [result._fetch(None) for result in results]
-    values = [request.finish() for request in requests]
-    return [
-        value if dtype is None else torch.from_numpy(np.asarray(value)).to(dtype)
-        for value, dtype in zip(values, callee.dtypes, strict=True)
-    ]
-
-
-class _Graph:
-    """What one call has recorded on the workers."""
-
-    def __init__(self, callee: Callee, parameters: Sequence[RemoteTensor]) -> None:
-        self.callee, self.client = callee, callee.client
-        self.weights = [parameter._stored for parameter in parameters]
-        session = self.client._session
-        self.context: str = session.start(
-            session.c.context_open_async,
-            _values.decode_results,
-            *(callee.worker.encode(), _options.plain(None)),
-        ).finish()
-        self.opened = [self.context]
-        self._finalizer = when_collected(functools.partial(_close, self.client, self.opened))
-        self.inputs: list[tuple[RRef, torch.dtype] | None] = []
-        self.results: Sequence[RRef] = ()
-        self.unused: set[int] = set()  # results from which a backward pass may yet start
-
-    def forward(self, inputs: Sequence[torch.Tensor], needed: Sequence[bool]) -> list[Any]:
-        callee, arguments = self.callee, []
-        with in_context(self.client, self.context):
-            for tensor, needs_grad in zip(inputs, needed, strict=True):
-                argument = tensor.detach()
-                if needs_grad:
-                    argument = self.client.put(
-                        callee.worker, argument, requires_grad=True, device=callee.device
-                    )
-                self.inputs.append((argument, tensor.dtype) if needs_grad else None)
-                arguments.append(argument)
-            self.results = callee.start(arguments)
-        values = _download(callee, self.results)
-        self._find_differentiable()
-        return values
-
-    def _find_differentiable(self) -> None:
-        session, options = self.client._session, _options.plain(None, 0, self.context)
-        describe = functools.partial(session.start, session.c.describe_nodes_async, _values.ignore)
-        requests = {
-            index: describe(pointers([self.results[index]]), 1, 1, 0, options)
-            for index, dtype in enumerate(self.callee.dtypes)
-            if dtype is not None and dtype.is_floating_point
-        }
-        for index, request in requests.items():
-            with contextlib.suppress(InvalidError):  # it has no node
-                request.finish()
-                self.unused.add(index)
-
-    def _root(self, given: dict[int, torch.Tensor]) -> tuple[RRef, torch.Tensor]:
-        """Several results are joined, so that one pass serves them all."""
-        if len(given) == 1:
-            ((index, gradient),) = given.items()
-            return self.results[index], gradient
-        remote = functools.partial(self.client.remote, self.callee.worker)
-        with in_context(self.client, self.context):
-            root = remote("op.cat", ([remote("op.flatten", (self.results[i],)) for i in given],))
-        return root, torch.cat([gradient.flatten() for gradient in given.values()])
-
-    def _take_gradients(self, leaves: Sequence[RRef]) -> list[RRef | None]:
-        shares = list(batches([(leaf.owner_name(), i) for i, leaf in enumerate(leaves)]))
-        answers = []
-        with in_context(self.client, None):
-            for worker, share in shares:
-                arguments = (self.context, *(leaves[i].as_reference() for i in share))
-                found, *gradients = self.client.remote(
-                    worker, "op.take_gradients", arguments, results=1 + len(share)
-                )
-                answers.append((share, found, found._fetch(None), gradients))
-        taken: list[RRef | None] = [None] * len(leaves)
-        for share, _, request, gradients in answers:
-            for place, has_one, gradient in zip(share, request.finish(), gradients, strict=True):
-                taken[place] = gradient if has_one else None
-        return taken
-
-    def backward(self, given: dict[int, torch.Tensor], retain: bool) -> list[torch.Tensor | None]:
-        """The gradients of the inputs, and then those of the parameters."""
-        if not self.opened:
-            raise RuntimeError(
-                "Trying to backward through the graph a second time, after the workers have freed "
-                "it; give the first backward() retain_graph=True"
-            )
-        inputs = [each for each in self.inputs if each is not None]
-        try:
-            root, gradient = self._root(given)
-            root.backward(self.context, retain, gradient=gradient.detach())
-            leaves = [leaf for leaf, _ in inputs] + [weight.ref for weight in self.weights]
-            taken = iter(self._take_gradients(leaves))
-        except BaseException:  # what is left in the context must not add to a later pass
-            _close(self.client, self.opened)
-            raise
-        if not retain:
-            self.unused -= given.keys()
-            if not self.unused:
-                _close(self.client, self.opened)
-        gradients: list[torch.Tensor | None] = []
-        for each in self.inputs:
-            if each is None or (ref := next(taken)) is None:
-                gradients.append(None)
-            else:
-                gradients.append(torch.from_numpy(ref.to_here()).to(each[1]))
-        for weight, ref in zip(self.weights, taken, strict=True):
-            gradients.append(None if ref is None else RemoteTensor(weight.like(ref)))
-        return gradients
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor | None) -> torch.Tensor | None:
+        return gradient
 
 
 class RemoteCall(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, graph: _Graph, *tensors: torch.Tensor) -> tuple[Any, ...]:
-        count = len(tensors) - len(graph.weights)
-        values = graph.forward(tensors[:count], ctx.needs_input_grad[1 : 1 + count])
+    def forward(ctx: Any, graph: Graph, results: list[torch.Tensor], *_: object) -> tuple[Any, ...]:
         ctx.graph = graph
         ctx.set_materialize_grads(False)
-        constants = [value for i, value in enumerate(values) if i not in graph.unused]
-        ctx.mark_non_differentiable(*filter(torch.is_tensor, constants))
-        return tuple(values)
+        ctx.mark_non_differentiable(*(x for i, x in enumerate(results) if i not in graph.unused))
+        return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
@@ -197,23 +63,197 @@ class RemoteCall(torch.autograd.Function):  # type: ignore[misc]
                 "create_graph=True cannot pass through workers, which give first derivatives only; "
                 "keep the part of the model that needs higher ones local"
             )
-        given = {i: gradient for i, gradient in enumerate(gradients) if gradient is not None}
-        if not given:
+        if all(gradient is None for gradient in gradients):
             return (None,) * len(ctx.needs_input_grad)
-        check_backward(ctx.graph.weights)
         retain = torch._C._autograd._get_current_graph_task_keep_graph()
-        return (None, *ctx.graph.backward(given, retain))
+        return (None, None, *ctx.graph.backward(gradients, retain))
+
+
+@dataclass(frozen=True)
+class Callee:
+    """A function on a worker, and how to call it."""
+
+    client: Client
+    worker: str
+    function: str
+    model: Model | None = None  # that it belongs to
+    # All that it uses besides its arguments, if that is known. Otherwise the workers are asked.
+    parameters: Sequence[RemoteTensor] | None = None
+    timeout: float | None = None
+    dtype: object = None
+    device: object = None
+
+
+def _check_modes(callee: Callee) -> None:
+    if torch._C._is_any_autocast_enabled():
+        raise UnsupportedError(
+            f"autocast cannot reach {callee.function} on {callee.worker}; call it under "
+            "torch.autocast(..., enabled=False)"
+        )
+    is_repeated = torch.is_grad_enabled() and torch._C._current_graph_task_id() != -1
+    if is_repeated and callee.parameters is None:
+        raise UnsupportedError(
+            f"torch.utils.checkpoint cannot repeat the random numbers or the state of "
+            f"{callee.function} on {callee.worker}; call it outside the checkpoint"
+        )
+
+
+class Call:
+    """It is under way once it is made. Take its results with wait() or future(), once."""
+
+    def __init__(
+        self, callee: Callee, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> None:
+        _check_modes(callee)
+        self._callee, client = callee, callee.client
+        self._graph = self._open(args)
+        self._models = set() if callee.model is None else {callee.model}
+        self._references: list[RRef] = []
+        self._sequence_nr = torch.autograd._get_sequence_nr()
+        with in_context(client, None):  # a later call may need its leaves after it has ended
+            args, kwargs = _replaced((args, kwargs), self._argument)
+        with in_context(client, self._graph.context if self._graph else None):
+            self._packed: RRef = client.remote(
+                *(callee.worker, "op.pack", args, {**kwargs, _FUNCTION: callee.function}),
+                *(callee.timeout,),
+                dtype=callee.dtype,
+                device=callee.device,
+            )
+        self._history: Future[Any] | None = None
+        if self._graph:
+            self._graph.packed = self._packed
+            for parameter in callee.parameters or ():
+                self._graph.add_parameter(parameter)
+            if callee.parameters is None:
+                self._history = self._graph.ask_history(callee.worker, self._references)
+
+    def _open(self, args: Sequence[Any]) -> Graph | None:
+        callee = self._callee
+        if not torch.is_grad_enabled():
+            return None
+        if callee.parameters is None or any(x.requires_grad for x in (*callee.parameters, *args)):
+            return Graph(callee.client, callee.worker, callee.timeout)
+        return None
+
+    def _argument(self, value: Any) -> object:
+        if isinstance(handle := value.handle if isinstance(value, Reference) else value, RRef):
+            self._references.append(handle)
+        if not isinstance(value, torch.Tensor):
+            return value
+        if torch.autograd.forward_ad.unpack_dual(value).tangent is not None:
+            raise UnsupportedError("forward-mode derivatives cannot pass through workers")
+        client, graph = self._callee.client, self._graph if value.requires_grad else None
+        is_there = isinstance(value, RemoteTensor) and value._whole
+        stored = value._stored if is_there and value._stored.client is client else None
+        if isinstance(stored, Weight):
+            self._models.add(stored.model)
+            is_own = stored.trainable and stored.owner == id(value)
+            if graph and is_own and self._callee.parameters is None:
+                return stored.ref  # the call's history will have it
+        if stored is not None:
+            worker, source = stored.worker, stored.ref
+        else:
+            worker = self._callee.worker
+            source = value.to_here() if isinstance(value, RemoteTensor) else value.detach()
+            if not graph:
+                return source
+        ref: RRef = client.remote(worker, "op.detach", (source,), requires_grad=graph is not None)
+        if graph:
+            edge = value if value.is_leaf else _Edge.apply(value)
+            graph.add_argument(Leaf(ref, worker, edge, stored and stored.like(ref)))
+        return ref
+
+    def _results(self, answer: Any) -> list[Any]:
+        (values, dtypes, have_edges), graph = answer, self._graph
+        arrays: list[Any] = []
+        _replaced(values, lambda x: arrays.append(x) if isinstance(x, np.ndarray) else None)
+        tensors = [
+            torch.from_numpy(array).to(getattr(torch, dtype))
+            for array, dtype in zip(arrays, dtypes, strict=True)
+        ]
+        if graph:
+            try:
+                if self._history is not None:
+                    graph.read_history(self._history, self._references)
+                graph.unused = {place for place, has_edge in enumerate(have_edges) if has_edge}
+            finally:
+                if not graph.unused:
+                    graph.close()
+        if graph and graph.unused:
+            tensors = RemoteCall.apply(graph, tensors, *graph.inputs())
+            # Whichever thread has made the node, gradients add up in the same order.
+            tensors[min(graph.unused)].grad_fn._set_sequence_nr(self._sequence_nr)
+        given = iter(tensors)
+        results: list[Any] = _replaced(
+            values, lambda x: next(given) if isinstance(x, np.ndarray) else x
+        )
+        return results
+
+    def wait(self, shape: Callable[[list[Any]], Any]) -> Any:
+        """`shape` gets the list of the results."""
+        return shape(self._results(self._packed.to_here(self._callee.timeout)))
+
+    def future(self, shape: Callable[[list[Any]], Any]) -> Future[Any]:
+        is_inference, has_grad = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
+
+        def finish(answer: Future[Any]) -> Any:
+            with torch.inference_mode(is_inference), torch.set_grad_enabled(has_grad):
+                return shape(self._results(answer.wait()))
+
+        for model in self._models:
+            model.running[id(self._packed)] = self._packed
+        with in_context(self._callee.client, None):
+            return self._packed.to_here_async(self._callee.timeout).then(finish)
+
+
+def as_returned(results: list[Any]) -> Any:
+    """As a Python function returns them: None, one value, or a tuple."""
+    return results[0] if len(results) == 1 else tuple(results) or None
+
+
+def _start(
+    client: Client | None,
+    to: Worker,
+    func: object,
+    args: Sequence[object] | None,
+    kwargs: Mapping[str, object] | None,
+    **options: Any,
+) -> Call:
+    if args is not None and not isinstance(args, (tuple, list)):
+        raise TypeError(f"args must be a tuple or a list, not {type(args).__name__}")
+    client = client or default_client()
+    name = _values.function_name(func).decode()
+    callee = Callee(client, client.get_worker_info(to).name, name, **options)
+    return Call(callee, args or (), kwargs or {})
 
 
 def call(
-    callee: Callee, inputs: Sequence[torch.Tensor], parameters: Sequence[RemoteTensor]
-) -> Sequence[Any]:
-    """Its results, with gradients that flow to the inputs and to the parameters that it uses."""
-    trained = [parameter for parameter in parameters if parameter.requires_grad]
-    if torch.is_grad_enabled() and (trained or any(tensor.requires_grad for tensor in inputs)):
-        results: Sequence[Any] = RemoteCall.apply(_Graph(callee, trained), *inputs, *trained)
-        return results
-    if any(torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None for tensor in inputs):
-        raise UnsupportedError("forward-mode derivatives cannot pass through workers")
-    with in_context(callee.client, None):
-        return _download(callee, callee.start([tensor.detach() for tensor in inputs]))
+    to: Worker,
+    func: object,
+    args: Sequence[object] | None = None,
+    kwargs: Mapping[str, object] | None = None,
+    timeout: float | None = None,
+    *,
+    dtype: object = None,
+    device: object = None,
+    client: Client | None = None,
+) -> Any:
+    """As tensord.rpc_sync(), but it takes and returns tensors of the local graph."""
+    started = _start(client, to, func, args, kwargs, timeout=timeout, dtype=dtype, device=device)
+    return started.wait(as_returned)
+
+
+def call_async(
+    to: Worker,
+    func: object,
+    args: Sequence[object] | None = None,
+    kwargs: Mapping[str, object] | None = None,
+    timeout: float | None = None,
+    *,
+    dtype: object = None,
+    device: object = None,
+    client: Client | None = None,
+) -> Future[Any]:
+    """As call(), but returns a future without waiting for the function. Tensors may then change."""
+    started = _start(client, to, func, args, kwargs, timeout=timeout, dtype=dtype, device=device)
+    return started.future(as_returned)

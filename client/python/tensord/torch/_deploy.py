@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import os
 import tempfile
-import uuid
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -19,7 +18,9 @@ from .._calls import Worker
 from .._client import Client, default_client
 from .._errors import Error, InvalidError, UnsupportedError
 from ._export import HOSTING, Exporter, Mode, lowering
-from ._module import DeployedModule, Model, Part
+from ._mirror import Part
+from ._model import Model
+from ._module import DeployedModule
 from ._signature import Inputs
 
 # An op's parts may need lowering in turn.
@@ -27,12 +28,11 @@ _MAX_LOWERINGS = 6
 
 
 def _send(
-    model: Model, files: tuple[Path, Path], may_use_fewer: bool
+    client: Client, settings: _models.Settings, files: tuple[Path, Path], may_use_fewer: bool
 ) -> tuple[dict[str, Any], Error | None]:
-    settings = model.settings
     while True:
         try:
-            return _models.deploy(model.client._session, *files, settings)
+            return _models.deploy(client._session, *files, settings)
         except InvalidError as error:
             if not (may_use_fewer and settings.workers[1:] and "too few layers" in str(error)):
                 raise
@@ -40,17 +40,23 @@ def _send(
 
 
 def _export_and_send(
-    module: nn.Module, inputs: Inputs, model: Model, folder: Path, may_use_fewer: bool
+    module: nn.Module,
+    inputs: Inputs,
+    client: Client,
+    settings: _models.Settings,
+    folder: Path,
+    may_use_fewer: bool,
 ) -> tuple[dict[bool, Mode], dict[str, Any]]:
     lowerings: dict[Any, Callable[..., Any]] = {}
-    exporter, modes = Exporter(module, inputs, model.as_map, lowerings), {}
+    as_map = settings.schedule == "1f1b" and settings.micro_batches > 1
+    exporter, modes = Exporter(module, inputs, as_map, lowerings), {}
     files = (folder / "eval.pt2", folder / "train.pt2")
     failures = []
     for _ in range(_MAX_LOWERINGS):
         for training in (False, True):
             program, modes[training] = exporter.export(training)
             torch.export.save(program, files[training])
-        placement, failure = _send(model, files, may_use_fewer)
+        placement, failure = _send(client, settings, files, may_use_fewer)
         if failure is None:
             return modes, placement | {"lowered": sorted(map(str, lowerings))}
         failures.append(failure)
@@ -106,9 +112,11 @@ def deploy(
     chosen = client.workers() if workers is None else _listed(workers)
     if not chosen:
         raise InvalidError("workers must be a list of at least one, or None for all")
+    names = [client.get_worker_info(worker).name for worker in chosen]
+    model = Model(client, names[0], name)
     settings = _models.Settings(
-        name=f"model_{uuid.uuid4().hex[:12]}" if name is None else name,
-        workers=[client.get_worker_info(worker).name for worker in chosen],
+        name=model.name,
+        workers=names,
         split_at=_listed(split_at),
         weights=_listed(weights),
         device=None if device is None else str(device),
@@ -119,11 +127,13 @@ def deploy(
         seed=_next_seed(client) if seed is None else seed,
         timeout=timeout,
     )
-    inputs, model = Inputs(module, args, kwargs or {}), Model(client, settings, name is None)
+    inputs = Inputs(module, args, kwargs or {})
     with tempfile.TemporaryDirectory(prefix="tensord-") as folder:
-        modes, placement = _export_and_send(module, inputs, model, Path(folder), workers is None)
+        modes, placement = _export_and_send(
+            module, inputs, client, settings, Path(folder), workers is None
+        )
     try:
-        deployed = DeployedModule(module, model, inputs, modes, placement)
+        deployed = DeployedModule(module, model, inputs, modes, placement, settings.device)
     except UnsupportedError as error:
         model.remove()
         raise UnsupportedError(f"{error}; {HOSTING}") from None

@@ -15,8 +15,9 @@ from .._errors import UnsupportedError
 from .._futures import wait_all
 from .._rref import RRef
 from ._masters import MASTER, converted, has_master, using_masters
+from ._model import in_context
 from ._originals import check_ties
-from ._stored import Weight, batches, in_context
+from ._stored import Weight, batches
 from ._tensor import RemoteTensor, unnamed
 
 _CLASSES = (
@@ -30,6 +31,10 @@ def _weight_of(parameter: torch.Tensor) -> Weight | None:
     return stored if isinstance(stored, Weight) and parameter._whole else None
 
 
+def _no_owner() -> None:
+    """As a weak reference that has died."""
+
+
 class _WorkerState(Mapping[str, torch.Tensor]):
     """An optimizer's state for one parameter. Reading it downloads a copy.
 
@@ -39,9 +44,10 @@ class _WorkerState(Mapping[str, torch.Tensor]):
     def __init__(self, weight: Weight, rule: str, values: Mapping[str, Any]) -> None:
         self.weight = weight
         self.moved: dict[str, torch.Tensor] | None = None
+        is_first = weight.state is None  # it goes on with the state that other trainers have left
         if (earlier := weight.state and weight.state()) is not None:
             earlier.moved = earlier.copy()
-        weight.state = None
+        weight.state = None if is_first else _no_owner
         dtype = torch.promote_types(weight.dtype, torch.float32)
         moments = {
             key: weight.upload(value.to(dtype))
@@ -55,7 +61,8 @@ class _WorkerState(Mapping[str, torch.Tensor]):
             with in_context(weight.client, None):
                 moments["mu_product"] = weight.client.put(weight.worker, product)
         state = {"name": rule, "steps": int(values.get("step", 0)), "state": moments}
-        weight.call("set_optimizer_state", state if values else None)
+        if values or not is_first:
+            weight.call("set_optimizer_state", state if values else None)
         weight.state = weakref.ref(self)
 
     def copy(self) -> dict[str, torch.Tensor]:
@@ -154,7 +161,8 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         pairs = []
         for _, parameter, weight in stepped:
             if not weight.trainable:
-                raise UnsupportedError(f"{weight.ref} has a gradient, but was deployed frozen")
+                raise UnsupportedError(f"{weight.ref} has a gradient, but is frozen on its worker")
+            weight.model.settle()
             self._claim_state(parameter, weight)
             gradient = _gradient_on_worker(weight, parameter.grad)
             torch.autograd.graph.increment_version(parameter)  # for local ops that saved it

@@ -27,7 +27,7 @@ def _untied(weight: Weight) -> NoReturn:
     )
 
 
-def _will_get_gradient(leaf: torch.Tensor) -> bool:
+def will_get_gradient(leaf: torch.Tensor) -> bool:
     node = torch.autograd.graph.get_gradient_edge(leaf).node
     try:
         return bool(torch._C._will_engine_execute_node(node))
@@ -38,8 +38,8 @@ def _will_get_gradient(leaf: torch.Tensor) -> bool:
 def check_backward(weights: Iterable[Weight]) -> None:
     """The running backward pass must not reach both a weight and its original."""
     for weight in weights:
-        original = weight.origin()
-        if original is not None and original.requires_grad and _will_get_gradient(original):
+        original = weight.origin and weight.origin()
+        if original is not None and original.requires_grad and will_get_gradient(original):
             _untied(weight)
 
 

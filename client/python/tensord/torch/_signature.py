@@ -98,12 +98,10 @@ class Results:
         loss = returned.get("loss") if isinstance(returned, Mapping) else None
         self._constants = {i: x for i, x in enumerate(leaves) if isinstance(x, _CONSTANTS)}
         self.keys: list[str] = []
-        self.dtypes: list[torch.dtype | None] = []
         for place, leaf in enumerate(leaves):
             if isinstance(leaf, (torch.Tensor, *_SYMBOLIC)):
                 is_loss = leaf is loss and "loss" not in self.keys
                 self.keys.append("loss" if is_loss else f"result_{place}")
-                self.dtypes.append(leaf.dtype if torch.is_tensor(leaf) else None)
             elif place not in self._constants:
                 hint = "; give it use_cache=False" if "Cache" in type(leaf).__name__ else ""
                 raise UnsupportedError(f"it returns a {type(leaf).__name__}{hint}")

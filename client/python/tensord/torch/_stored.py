@@ -2,33 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import torch
 
-from .. import _options
 from .._client import Client
 from .._rref import RRef
+from ._model import Model, in_context
 
 T = TypeVar("T")
 
 # Of one request, well below the limit for the tensors of a message.
 _BATCH = 1024
-
-
-@contextlib.contextmanager
-def in_context(client: Client, context_id: str | None) -> Iterator[None]:
-    """Calls inside record in this context or in none, whatever tensord.context() has set."""
-    current = None if context_id is None else (client._session, context_id.encode())
-    with (
-        _options.assigned(_options.current_context, current),
-        _options.assigned(_options._recording, True),
-    ):
-        yield
 
 
 def batches(items: Sequence[tuple[str, T]]) -> Iterator[tuple[str, list[T]]]:
@@ -82,7 +70,7 @@ class Weight(Stored):
     """A parameter or a buffer of a model, which the worker finds by its name."""
 
     trainable: bool
-    model: object  # which stays on the workers while this lives
+    model: Model  # which stays on the workers while this lives
     # Weak references: to the parameter that was deployed, and to whose optimizer state it holds.
     origin: Any = None
     state: Any = None
@@ -90,12 +78,17 @@ class Weight(Stored):
     owner: int = 0
     aliases: WeakValueDictionary[int, Any] = field(default_factory=WeakValueDictionary)
 
+    def fits(self, item: Mapping[str, Any]) -> bool:
+        described = (getattr(torch, item["dtype"]), tuple(item["shape"]), item["trainable"])
+        return (self.dtype, self.shape, self.trainable) == described
+
     def call(self, function: str, *arguments: object) -> Any:
         with in_context(self.client, None):
             arguments = (self.ref.as_reference(), *arguments)
             return self.client.rpc_sync(self.worker, f"op.{function}", arguments)
 
     def write(self, value: torch.Tensor) -> None:
+        self.model.settle()
         if self.trainable:  # binding the name again would lose its optimizer state and its graphs
             self.call("set_leaf", self.upload(value))
         else:

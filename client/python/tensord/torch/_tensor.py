@@ -7,12 +7,14 @@ other downloads its operands, and uploads those that it changed.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
+from .._client import Client
 from .._errors import UnsupportedError
 from ._stored import Stored, Weight
 
@@ -126,6 +128,18 @@ class RemoteTensor(torch.Tensor):  # type: ignore[misc]
 
     def __repr__(self, *, tensor_contents: object = None) -> str:
         return f"RemoteTensor({self._stored.ref}, size={tuple(self.shape)}, dtype={self.dtype})"
+
+
+_named: WeakValueDictionary[tuple[Client, str], RemoteTensor] = WeakValueDictionary()
+
+
+def name_parameter(client: Client, texts: Iterable[str], parameter: RemoteTensor) -> None:
+    """It gets the gradients of these references, whichever function uses them."""
+    _named.update({(client, text): parameter for text in texts})
+
+
+def parameter_named(client: Client, text: str) -> RemoteTensor | None:
+    return _named.get((client, text))
 
 
 def unnamed(value: object) -> Stored | None:

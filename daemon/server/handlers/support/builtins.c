@@ -5,6 +5,7 @@
 
 #include "daemon/functions/getitem.h"
 #include "daemon/server/handlers/support/leaves.h"
+#include "daemon/server/handlers/support/packed.h"
 
 static void free_function(td_function *function)
 {
@@ -17,6 +18,9 @@ static const struct {
 } functions[] = {
     {"getitem", {"built in", td_getitem_start, td_getitem_clear, free_function}},
     {"keys", {"built in", td_keys_start, NULL, free_function}},
+    {"pack", {"built in", td_packed_call, td_packed_call_clear, free_function}},
+    {"history", {"built in", td_packed_history, NULL, free_function}},
+    {"backward", {"built in", td_packed_backward, td_packed_backward_clear, free_function}},
     {"take_gradients", {"built in", td_leaves_take_gradients, NULL, free_function}},
     {"set_gradients", {"built in", td_leaves_set_gradients, NULL, free_function}},
     {"set_leaf", {"built in", td_leaves_set_value, td_leaves_unlock, free_function}},

@@ -15,6 +15,12 @@ bool td_call_is_of_op(const td_worker *worker, const Td__Call *call)
     return !*call->source && !td_functions_find(&worker->functions, call->function);
 }
 
+td_function *td_function_named(const td_worker *worker, const char *name)
+{
+    td_function *function = td_functions_find(&worker->functions, name);
+    return function ? td_function_ref(function) : td_builtin_function_new(td_builtin_name(name));
+}
+
 td_status td_dtype_from_wire(Td__Dtype wire, td_dtype *dtype, td_error *err)
 {
     if (wire != TD__DTYPE__NO_DTYPE && !td_dtype_is_valid(wire))
@@ -118,14 +124,11 @@ td_status td_evaluation_begin(td_evaluation *e, td_request *request, const Td__C
     e->callee = callee;
     e->then = then;
     e->gather.only_local = !td_is_this_worker(request->store, callee);
-    td_function *function = td_functions_find(&td_worker_of(request)->functions, call->function);
     if (*call->source && !e->gather.only_local)
         TD_TRY(td_lua_function_new(td_worker_of(request)->lua, call->function, call->source,
                                    &e->function, err));
-    else if (function)
-        e->function = td_function_ref(function);
     else
-        e->function = td_builtin_function_new(td_builtin_name(call->function));
+        e->function = td_function_named(td_worker_of(request), call->function);
     TD_TRY(td_gather_begin(&e->gather, request, call->arguments, call->n_arguments, err));
     td_continuation next = e->gather.only_local ? forward : e->function ? invoke : apply_op;
     return td_task_then(&request->task, next, e);

@@ -32,6 +32,9 @@ void td_evaluation_clear(td_evaluation *evaluation);
 /* A function's name without the "op." that asks for the built-in. */
 const char *td_builtin_name(const char *function);
 
+/* The user function or the built-in one that the name means, with a reference. NULL for an op. */
+td_function *td_function_named(const td_worker *worker, const char *name);
+
 /* Whether this worker would run a built-in op for it, and no user function. */
 bool td_call_is_of_op(const td_worker *worker, const Td__Call *call);
 
