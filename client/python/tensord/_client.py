@@ -39,6 +39,8 @@ class Client(Groups, Profiling, Scripts, State):
         if path and b"\0" in path:
             raise InvalidError("the cluster file's path has a NUL character")
         self._session = Session(path, RRef)
+        # With this path, another process connects to the same workers.
+        self.cluster = os.path.abspath(os.fsdecode(path or os.environ.get("TENSORD_CLUSTER", "")))
         self._session.c.client_set_timeout(self._session.pointer, timeout)
         atexit.register(self._session.close)
 

@@ -13,7 +13,9 @@ from pathlib import Path
 
 from . import _native
 from ._client import Client, init_rpc, shutdown
-from ._errors import NotFoundError, error_for
+from ._errors import InvalidError, NotFoundError, error_for
+
+File = str | os.PathLike[str]
 
 # It stops the workers when its input ends, which a killed program cannot prevent.
 _SUPERVISOR = """
@@ -42,16 +44,40 @@ def _find_tensorctl() -> str:
     return found
 
 
+def _hosting(host: File | Sequence[File], words: Sequence[str]) -> list[str]:
+    """The flags with which workers import these files."""
+    files = [Path(each) for each in ([host] if isinstance(host, (str, os.PathLike)) else host)]
+    if not files:
+        return []
+    if "tensord.host._server" in sys.modules:  # each worker would start another, without end
+        raise InvalidError(
+            "a worker imports this file, so call local_cluster under `if __name__ == '__main__':`"
+        )
+    if any(word.startswith(("--python-path", "--python-modules")) for word in words):
+        raise InvalidError("give either host, or the flags --python-path and --python-modules")
+    for file in files:
+        if not (file.is_file() and file.suffix == ".py" and file.stem.isidentifier()):
+            raise InvalidError(f"host: {file} is not a .py file that Python can import by its name")
+    if len({file.stem for file in files}) < len({file.absolute() for file in files}):
+        raise InvalidError("host: two files have the same name, so only one could be imported")
+    folders = ":".join(str(file.absolute().parent) for file in files)
+    return ["--python-path", folders, "--python-modules", ",".join(file.stem for file in files)]
+
+
 @contextlib.contextmanager
-def local_cluster(n: int, *, flags: Sequence[str] = (), timeout: float = 60.0) -> Iterator[Client]:
+def local_cluster(
+    n: int, *, host: File | Sequence[File] = (), flags: Sequence[str] = (), timeout: float = 60.0
+) -> Iterator[Client]:
     """Starts the workers w0, w1 and so on, and opens the client that init_rpc() would.
 
-    They stop when the block ends, and also if the program is killed. `flags` are tensord's.
-    Unless they name an interpreter or a config file, hosted functions run in this interpreter.
+    They stop when the block ends, and also if the program is killed. `host` is a Python file, or
+    several, whose marked functions and classes they serve. `flags` are tensord's. Unless those name
+    an interpreter or a config file, hosted functions run in this interpreter.
     """
     if isinstance(flags, str):
         raise TypeError("flags must be a list of words")
     tensorctl, words = _find_tensorctl(), [str(flag) for flag in flags]
+    words += _hosting(host, words)
     if sys.executable and not any(word.startswith("--config") for word in words):
         words = ["--python", sys.executable, *words]  # the last one counts
     folder, pid = tempfile.mkdtemp(prefix="tensord-"), os.getpid()

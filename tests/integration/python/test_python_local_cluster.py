@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import tensord
 from binding import python_env
-from harness import wait_until
+from harness import PATIENCE, wait_until
 
 
 def has_ended(pid):
@@ -83,5 +83,66 @@ def test_hosted_functions_run_in_the_programs_interpreter(folder, monkeypatch):
     with (
         pytest.raises(tensord.Error, match="exited with code 1"),
         tensord.local_cluster(1, flags=[*flags, "--python", "python3"]),
+    ):
+        pass
+
+
+HOSTING = """
+import subprocess, sys, tensord
+
+@tensord.function
+def twice(x):
+    return 2 * x
+
+def main():
+    with tensord.local_cluster(1, host=__file__) as client:
+        call = "import sys, tensord; print(tensord.Client(sys.argv[1]).rpc_sync(0, 'twice', (4,)))"
+        subprocess.run([sys.executable, "-c", call, client.cluster], check=True)
+"""
+
+
+def run_file(file, source):
+    file.write_text(source)
+    return subprocess.run(
+        [sys.executable, file.name],
+        cwd=file.parent,
+        env=python_env(),
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+        check=False,
+    )
+
+
+def test_a_program_hosts_its_own_functions_for_another_process(tmp_path):
+    done = run_file(tmp_path / "program.py", f"{HOSTING}if __name__ == '__main__': main()")
+    assert done.stdout == "8\n", done.stderr
+
+
+def test_a_hosted_file_cannot_start_workers_that_import_it_again(tmp_path):
+    # The variable ends the recursion even if the package does not.
+    unguarded = """import os
+os.environ["DEPTH"] = os.environ.get("DEPTH", "") + "x"
+if len(os.environ["DEPTH"]) < 3: main()"""
+    done = run_file(tmp_path / "program.py", HOSTING + unguarded)
+    assert done.returncode == 1 and "under `if __name__ == '__main__':`" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("names", "flags", "cause"),
+    [
+        (["missing.py"], [], "missing.py is not a .py file"),
+        (["a-b.py"], [], "a-b.py is not a .py file"),
+        (["a.py", "inner/a.py"], [], "the same name"),
+        (["a.py"], ["--python-modules=b"], "either host"),
+    ],
+)
+def test_files_that_cannot_be_hosted_are_refused(tmp_path, names, flags, cause):
+    (tmp_path / "inner").mkdir()
+    for name in ("a.py", "a-b.py", "inner/a.py"):
+        (tmp_path / name).touch()
+    with (
+        pytest.raises(tensord.InvalidError, match=cause),
+        tensord.local_cluster(1, host=[tmp_path / name for name in names], flags=flags),
     ):
         pass
