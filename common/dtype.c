@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/blocks.h"
 #include "common/half.h"
 
 #define CONVERSION(name, source_type, target_type, value)            \
@@ -57,6 +58,10 @@ const td_dtype_traits td_dtypes[TD_DTYPE_END] = {
     [TD_UINT8] = {"uint8", TD_KIND_UNSIGNED, 1, 1, TD_INT64, 8, UINT8_MAX, widen_uint8,
                   narrow_uint8, "U8", "u1"},
     [TD_BOOL] = {"bool", TD_KIND_BOOL, 1, 1, TD_INT64, 1, 1, widen_bool, narrow_bool, "BOOL", "b1"},
+    [TD_Q8_0] = {"q8_0", TD_KIND_QUANTIZED, TD_BLOCK_ELEMENTS, sizeof(td_q8_0_block), TD_FLOAT32, 7,
+                 65504 * 127, td_widen_q8_0, td_narrow_q8_0},
+    [TD_Q4_0] = {"q4_0", TD_KIND_QUANTIZED, TD_BLOCK_ELEMENTS, sizeof(td_q4_0_block), TD_FLOAT32, 3,
+                 65504 * 8, td_widen_q4_0, td_narrow_q4_0},
 };
 
 const char *td_dtype_name(td_dtype dtype)

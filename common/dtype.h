@@ -22,6 +22,8 @@ typedef enum td_dtype {
     TD_INT8 = 8,
     TD_UINT8 = 9,
     TD_BOOL = 10,
+    TD_Q8_0 = 11, /* see blocks.h */
+    TD_Q4_0 = 12,
     TD_DTYPE_END,
 } td_dtype;
 

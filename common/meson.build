@@ -1,6 +1,7 @@
 # `base` needs libc alone, so that tensors, ops and autograd can use it.
 base_lib = static_library(
   'td_base',
+  'blocks.c',
   'drafts.c',
   'dtype.c',
   'error.c',
@@ -16,6 +17,7 @@ base_lib = static_library(
   'spin.c',
   'suggest.c',
   'text.c',
+  c_args: '-ffp-contract=off', # quantized blocks are the same on every processor
   include_directories: root_include,
 )
 base_dep = declare_dependency(link_with: base_lib, include_directories: root_include)

@@ -151,10 +151,13 @@ typedef enum tensord_dtype {
     TENSORD_INT16 = 7,
     TENSORD_INT8 = 8,
     TENSORD_UINT8 = 9,
-    TENSORD_BOOL = 10
+    TENSORD_BOOL = 10,
+    /* Quantized: GGUF's blocks of 32 elements along the last dimension, in 34 and in 18 bytes. */
+    TENSORD_Q8_0 = 11,
+    TENSORD_Q4_0 = 12
 } tensord_dtype;
 
-/* NULL and 0 for an unknown dtype. */
+/* NULL and 0 for an unknown dtype. The size is also 0 for a quantized one. */
 const char *tensord_dtype_name(tensord_dtype dtype);
 size_t tensord_dtype_size(tensord_dtype dtype);
 

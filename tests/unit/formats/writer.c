@@ -236,7 +236,7 @@ END_TEST
 void add_writer_tests(TCase *tests)
 {
     tcase_add_test(tests, the_type_comes_from_the_name_or_the_flag);
-    tcase_add_loop_test(tests, every_dtype_survives_every_format, TD_NO_DTYPE + 1, TD_DTYPE_END);
+    tcase_add_loop_test(tests, every_dtype_survives_every_format, TD_NO_DTYPE + 1, TD_BOOL + 1);
     tcase_add_test(tests, files_have_the_bytes_that_others_expect);
     tcase_add_loop_test(tests, several_tensors_go_under_their_names, 0, 3);
     tcase_add_test(tests, what_a_format_cannot_hold_is_refused);

@@ -69,6 +69,8 @@ template <class Use> __device__ __forceinline__ void typed(const void *data, int
         AS(TD_BOOL, bool);
 #undef AS
     /* There is no default, so that the compiler names a dtype that is missing. */
+    case TD_Q8_0:
+    case TD_Q4_0:
     case TD_NO_DTYPE:
     case TD_DTYPE_END:
         break;
