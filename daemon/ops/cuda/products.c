@@ -69,7 +69,7 @@ void td_cuda_multiply(td_scope *s, td_tensor *out, td_tensor *left, td_tensor *r
 
 void td_cuda_matrix_product(td_scope *s, td_application *app)
 {
-    td_tensor *right = app->args[1].tensor;
+    td_tensor *right = td_cast(s, app->args[1].tensor, app->results[0]->dtype);
     td_cuda_multiply(s, app->results[0], app->args[0].tensor,
                      app->args[3].integer ? td_swapped(s, right, -1, -2) : right,
                      app->args[2].tensor);

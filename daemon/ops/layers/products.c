@@ -13,6 +13,19 @@ static bool check_bias(td_scope *s, const char *what, const td_tensor *bias, td_
                     TD_SHAPE(bias), td_shape_text((size_t)shape.rank, shape.sizes).text);
 }
 
+/* The result has the dtype of `left`. Beside float32 the right may have 16 bits, and beside either
+ * it may be quantised. */
+static void check_dtypes(td_scope *s, const td_tensor *left, const td_tensor *right)
+{
+    if (td_dtype_has_blocks(left->dtype))
+        td_scope_fail(s, TD_UNSUPPORTED, "dtype %s is supported only for the weight",
+                      td_dtype_name(left->dtype));
+    bool mixes = left->dtype == TD_FLOAT32 || td_dtype_has_blocks(right->dtype);
+    if (!mixes || td_compute_dtype(left->dtype) != TD_FLOAT32 ||
+        td_compute_dtype(right->dtype) != TD_FLOAT32)
+        td_check_same_dtype(s, left, right);
+}
+
 static td_tensor *infer_product(td_scope *s, td_application *app)
 {
     td_tensor *left = app->args[0].tensor, *right = app->args[1].tensor;
@@ -24,7 +37,7 @@ static td_tensor *infer_product(td_scope *s, td_application *app)
                    td_batch_shape(2, (td_tensor *[]){left, right}, &shape) &&
                    td_size_from_end(left, -1) == td_size_from_end(right, transposed ? -1 : -2),
                MISMATCH, TD_SHAPE(left), TD_SHAPE(right));
-    td_check_same_dtype(s, left, right);
+    check_dtypes(s, left, right);
     TD_REQUIRE(s, left->dtype != TD_BOOL, "bool tensors cannot be multiplied as matrices");
     shape.sizes[shape.rank - 2] = td_size_from_end(left, -2);
     shape.sizes[shape.rank - 1] = td_size_from_end(right, transposed ? -2 : -1);
@@ -95,6 +108,7 @@ static td_tensor *matmul(td_scope *s, td_application *app)
                TD_SHAPE(a), TD_SHAPE(b));
     TD_REQUIRE(s, td_size_from_end(a, -1) == td_size_from_end(b, b->rank == 1 ? -1 : -2), MISMATCH,
                TD_SHAPE(a), TD_SHAPE(b));
+    td_check_same_dtype(s, a, b);
     if (b->rank == 1)
         return td_do(s, "squeeze", by_matrix(s, a, td_do(s, "unsqueeze", b, 1), NULL, false), -1);
     if (b->rank == 2)
@@ -190,11 +204,17 @@ static td_tensor *linear(td_scope *s, td_application *app)
                    td_size_from_end(input, -1) == td_size_from_end(weight, -1),
                "input %s and weight %s do not match: they must be [...,in] and [out,in]",
                TD_SHAPE(input), TD_SHAPE(weight));
+    check_dtypes(s, input, weight);
+    if (td_failed(s))
+        return &s->placeholder;
+    if (bias && bias->dtype == weight->dtype && td_dtype_is_floating(bias->dtype))
+        bias = td_cast(s, bias, input->dtype);
     if (weight->rank == 2 && (!bias || bias->rank <= 1))
         return by_matrix(s, input, weight, bias, true);
 
-    td_tensor *product = weight->rank == 1 ? td_do(s, "matmul", input, weight)
-                                           : by_matrix(s, input, weight, NULL, true);
+    td_tensor *product = weight->rank == 1
+                             ? td_do(s, "matmul", input, td_cast(s, weight, input->dtype))
+                             : by_matrix(s, input, weight, NULL, true);
     if (!bias)
         return product;
     td_check_same_dtype(s, input, bias);
@@ -250,6 +270,7 @@ static td_tensor *grouped_mm(td_scope *s, td_application *app)
 static const td_op ops[] = {
     {.name = "matrix_product",
      .schema = "(Tensor left, Tensor right, Tensor? bias, bool transposed) -> Tensor",
+     .takes_blocks = true,
      .infer = infer_product,
      .kernel = {[TD_CPU] = td_cpu_matrix_product, [TD_CUDA] = td_cuda_matrix_product},
      .backward = product_backward,
@@ -311,8 +332,10 @@ static const td_op ops[] = {
                 "f[2] f[2,3] f[3,2] beta=0"},
     {.name = "linear",
      .schema = "(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor",
-     .summary = "A dense layer: the input times the transposed weight, plus the bias.",
+     .summary = "A dense layer: the input times the transposed weight, plus the bias. The weight "
+                "may be quantised, or have 16 bits beside a float32 input.",
      .compose = linear,
+     .takes_blocks = true,
      .work = product_work,
      .samples = "f[2,3] f[4,3] f[4]; f[3] f[2,3]; f[2,2,3] f[2,3] f[2]; f[2,3] f[3];"
                 "f[2,2,3] f[4,3] f[2,4]; f[0,3] f[2,3] f[2]"},
