@@ -17,6 +17,7 @@ python_extension = shared_module(
   'core/arguments.c',
   'core/arrays.c',
   'core/finalizer.c',
+  'core/future.c',
   'core/handle.c',
   'core/module.c',
   'core/numbers.c',

@@ -28,8 +28,8 @@ enum {
 
 /* What the package's modules hand over with `provide`, as they are imported. */
 #define TD_PY_PROVIDED(X) \
-    X(asarray) X(convert) X(error_for) X(hosted_calls) X(layouts) X(ndarray) X(numpy_bool) \
-    X(numpy_floating) X(numpy_integer) X(request_class) X(widen_bfloat16)
+    X(asarray) X(convert) X(error_for) X(future_class) X(hosted_calls) X(layouts) X(ndarray) \
+    X(numpy_bool) X(numpy_floating) X(numpy_integer) X(widen_bfloat16)
 /* clang-format on */
 
 #define TD_PY_FUNCTION_FIELD(name) __typeof__(tensord_##name) *name;
@@ -41,16 +41,16 @@ extern struct td_py_state {
         TD_PY_LIBRARY(TD_PY_FUNCTION_FIELD)
     } c;
     TD_PY_PROVIDED(TD_PY_OBJECT_FIELD)
-    PyTypeObject *arguments_type, *finalizer_type, *handle_type, *memory_type, *options_type,
-        *request_type, *session_type;
+    PyTypeObject *arguments_type, *finalizer_type, *future_type, *handle_type, *memory_type,
+        *options_type, *request_type, *session_type;
     PyObject *array_struct_name, *sweep_oldest_name;
     PyObject *decode_results, *ignore;
     /* The child of a fork shares its parent's sockets, and must not touch what the parent made. */
     pid_t pid;
 } td_py;
 
-extern PyType_Spec td_py_arguments_spec, td_py_finalizer_spec, td_py_handle_spec, td_py_memory_spec,
-    td_py_options_spec, td_py_request_spec, td_py_session_spec;
+extern PyType_Spec td_py_arguments_spec, td_py_finalizer_spec, td_py_future_spec, td_py_handle_spec,
+    td_py_memory_spec, td_py_options_spec, td_py_request_spec, td_py_session_spec;
 
 /* ---- Objects, errors and text */
 
@@ -97,6 +97,10 @@ void td_py_session_send(td_py_session *session, tensord_future *future);
 /* tensord_future_wait(), without the GIL. */
 bool td_py_session_wait(td_py_session *session, tensord_future *future, double seconds);
 
+/* The session holds a Future from the first of these to the second. */
+bool td_py_session_track(td_py_session *session, PyObject *future, PyObject *request);
+bool td_py_session_forget(td_py_session *session, PyObject *future);
+
 /* Lets go of finished requests. */
 bool td_py_session_sweep(td_py_session *session);
 
@@ -125,12 +129,26 @@ typedef struct td_py_request {
     PyObject *owner; /* frees the future; the result's arrays share it */
     PyObject *decode;
     PyObject *borrowed; /* what the future may read, until it is done */
-    bool unattended;
+
+    /* Once it has a Future: */
+    bool has_future;
+    bool awaited; /* by Session.drain() */
+    PyObject *context;
+    size_t interrupt;
 } td_py_request;
 
 /* Takes the future, even if it fails. */
-PyObject *td_py_request_new(PyTypeObject *type, td_py_session *session, tensord_future *future,
-                            PyObject *decode, PyObject *borrowed);
+PyObject *td_py_request_new(td_py_session *session, tensord_future *future, PyObject *decode,
+                            PyObject *borrowed);
+
+/* The deadline is None or a time.monotonic(). Returns whether the request is done, or -1. */
+int td_py_request_wait(td_py_request *request, PyObject *deadline);
+PyObject *td_py_request_result(td_py_request *request);
+
+/* The id of the KeyboardInterrupt that is being handled, or 0. */
+size_t td_py_current_interrupt(void);
+
+PyObject *td_py_future_new(td_py_request *request);
 
 typedef struct td_py_options {
     PyObject base;

@@ -73,6 +73,11 @@ static PyObject *checked_integer(PyObject *module, PyObject *number)
     return td_py_integer(number, &integer) ? PyLong_FromLongLong(integer) : NULL;
 }
 
+static PyObject *current_interrupt(PyObject *module, PyObject *unused)
+{
+    return PyLong_FromSize_t(td_py_current_interrupt());
+}
+
 static PyObject *ignore(PyObject *module, PyObject *const *args, Py_ssize_t count)
 {
     return Py_NewRef(Py_None);
@@ -127,6 +132,7 @@ static bool fill(PyObject *module)
 {
     return add_type(module, &td_py_arguments_spec, &td_py.arguments_type) &&
            add_type(module, &td_py_finalizer_spec, &td_py.finalizer_type) &&
+           add_type(module, &td_py_future_spec, &td_py.future_type) &&
            add_type(module, &td_py_handle_spec, &td_py.handle_type) &&
            add_type(module, &td_py_memory_spec, &td_py.memory_type) &&
            add_type(module, &td_py_options_spec, &td_py.options_type) &&
@@ -146,6 +152,7 @@ PyMODINIT_FUNC PyInit__core(void)
         {"bind", bind_library, METH_O},
         {"c_text", c_text, METH_O},
         {"checked_integer", checked_integer, METH_O},
+        {"current_interrupt", current_interrupt, METH_NOARGS},
         {"decode", TD_PY_METHOD(td_py_decode), METH_FASTCALL},
         {"decode_results", TD_PY_METHOD(td_py_decode_results), METH_FASTCALL},
         {"from_numbers", td_py_from_numbers, METH_O},

@@ -1,7 +1,5 @@
-/* The base of Request: owns a tensord_future, and waits for it. */
+/* Request: owns a tensord_future, and waits for it. */
 #include "client/python/core/core.h"
-
-#include <math.h>
 
 /* Python handles a signal only between two waits, so none may last longer than this. */
 #define WAIT_SLICE 0.05
@@ -13,11 +11,11 @@ static void free_future(PyObject *owner)
         td_py.c.future_free(PyCapsule_GetPointer(owner, NULL));
 }
 
-PyObject *td_py_request_new(PyTypeObject *type, td_py_session *session, tensord_future *future,
-                            PyObject *decode, PyObject *borrowed)
+PyObject *td_py_request_new(td_py_session *session, tensord_future *future, PyObject *decode,
+                            PyObject *borrowed)
 {
     PyObject *owner = PyCapsule_New(future, NULL, free_future);
-    td_py_request *request = owner ? td_py_allocate(type) : NULL;
+    td_py_request *request = owner ? td_py_allocate(td_py.request_type) : NULL;
     if (!request) {
         Py_XDECREF(owner);
         td_py.c.future_abandon(future);
@@ -44,7 +42,7 @@ static PyObject *request_new(PyTypeObject *type, PyObject *args, PyObject *keywo
         return NULL;
     TD_PY_AUTO *address = PyObject_Call(function, arguments, NULL);
     tensord_future *future = address ? PyLong_AsVoidPtr(address) : NULL;
-    return future ? td_py_request_new(type, session, future, decode, arguments) : NULL;
+    return future ? td_py_request_new(session, future, decode, arguments) : NULL;
 }
 
 /* It hides `borrowed` from the collector, which might otherwise clear that first. */
@@ -61,23 +59,24 @@ static void request_dealloc(td_py_request *request)
     PyObject_GC_UnTrack(request);
     if (td_py_session_is_ours(request->session)) {
         td_py.c.future_abandon(request->future);
-        if (request->unattended) /* its result may be the last to hold a reference */
+        if (request->has_future) /* its result may be the last to hold a reference */
             td_py_session_wake(request->session);
     }
     Py_DECREF(request->owner);
     Py_XDECREF(request->borrowed);
+    Py_XDECREF(request->context);
     Py_DECREF(request->decode);
     Py_DECREF((PyObject *)request->session);
     td_py_free(request);
 }
 
-/* 1 if it is done, 0 if the deadline has passed, and -1 for an exception. */
-static int wait_until(td_py_request *request, double deadline)
+int td_py_request_wait(td_py_request *request, PyObject *deadline)
 {
-    if (!td_py_session_check(request->session))
+    double until = deadline == Py_None ? 0 : PyFloat_AsDouble(deadline);
+    if (PyErr_Occurred() || !td_py_session_check(request->session))
         return -1;
     while (!td_py.c.future_done(request->future)) {
-        double left = deadline == INFINITY ? WAIT_SLICE : deadline - td_py_now();
+        double left = deadline == Py_None ? WAIT_SLICE : until - td_py_now();
         double slice = left > WAIT_SLICE ? WAIT_SLICE : left > 0 ? left : 0;
         if (td_py_session_wait(request->session, request->future, slice))
             break;
@@ -92,8 +91,7 @@ static int wait_until(td_py_request *request, double deadline)
 
 static PyObject *request_wait(td_py_request *request, PyObject *deadline)
 {
-    double until = deadline == Py_None ? INFINITY : PyFloat_AsDouble(deadline);
-    int done = PyErr_Occurred() ? -1 : wait_until(request, until);
+    int done = td_py_request_wait(request, deadline);
     return done < 0 ? NULL : PyBool_FromLong(done);
 }
 
@@ -104,7 +102,7 @@ static PyObject *raise_failure(const tensord_future *future)
     return td_py_raise(error.status, error.message);
 }
 
-static PyObject *request_result(td_py_request *request, PyObject *unused)
+PyObject *td_py_request_result(td_py_request *request)
 {
     const tensord_value *result = td_py.c.future_result(request->future);
     if (!result)
@@ -113,23 +111,51 @@ static PyObject *request_result(td_py_request *request, PyObject *unused)
     return address ? PyObject_CallFunctionObjArgs(request->decode, request, address, NULL) : NULL;
 }
 
+static PyObject *request_result(td_py_request *request, PyObject *unused)
+{
+    return td_py_request_result(request);
+}
+
 static PyObject *request_finish(td_py_request *request, PyObject *unused)
 {
-    if (wait_until(request, INFINITY) > 0)
-        return td_py_session_sweep(request->session) ? request_result(request, NULL) : NULL;
+    if (td_py_request_wait(request, Py_None) > 0)
+        return td_py_session_sweep(request->session) ? td_py_request_result(request) : NULL;
     if (td_py_session_is_ours(request->session))
         td_py.c.future_abandon(request->future);
     return NULL;
 }
 
-static PyObject *request_send(td_py_request *request, PyObject *unused)
+size_t td_py_current_interrupt(void)
 {
-    if (!td_py_session_check(request->session))
+    PyObject *type = NULL, *error = NULL, *traceback = NULL;
+    PyErr_GetExcInfo(&type, &error, &traceback);
+    bool is_interrupt = error && PyObject_TypeCheck(error, (PyTypeObject *)PyExc_KeyboardInterrupt);
+    Py_XDECREF(type);
+    Py_XDECREF(error);
+    Py_XDECREF(traceback);
+    return is_interrupt ? (size_t)error : 0;
+}
+
+static PyObject *request_future(td_py_request *request, PyObject *args, PyObject *keywords)
+{
+    static char *names[] = {"context", "awaited", NULL};
+    PyObject *context = Py_None;
+    int awaited = 1;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|O$p", names, &context, &awaited) ||
+        !td_py_session_check(request->session))
         return NULL;
+    if (request->has_future)
+        return PyErr_Format(PyExc_RuntimeError, "the request has a future already");
+    request->has_future = true;
+    request->awaited = awaited;
+    request->context = Py_NewRef(context);
+    request->interrupt = td_py_current_interrupt();
     Py_CLEAR(request->borrowed);
-    request->unattended = true;
+    TD_PY_AUTO *future = td_py_future_new(request);
+    if (!future || !td_py_session_track(request->session, future, &request->base))
+        return NULL;
     td_py_session_send(request->session, request->future);
-    return Py_NewRef(Py_None);
+    return Py_NewRef(future);
 }
 
 static PyObject *request_done(td_py_request *request, PyObject *unused)
@@ -149,13 +175,16 @@ static PyMethodDef methods[] = {
     {"cancel", TD_PY_METHOD(request_cancel), METH_NOARGS},
     {"done", TD_PY_METHOD(request_done), METH_NOARGS},
     {"finish", TD_PY_METHOD(request_finish), METH_NOARGS},
+    {"future", TD_PY_METHOD(request_future), METH_VARARGS | METH_KEYWORDS},
     {"result", TD_PY_METHOD(request_result), METH_NOARGS},
-    {"send", TD_PY_METHOD(request_send), METH_NOARGS},
     {"wait", TD_PY_METHOD(request_wait), METH_O},
     {NULL},
 };
 
 static PyMemberDef members[] = {
+    {"awaited", T_BOOL, offsetof(td_py_request, awaited), READONLY},
+    {"context", T_OBJECT, offsetof(td_py_request, context), READONLY},
+    {"interrupt", T_ULONG, offsetof(td_py_request, interrupt), READONLY},
     {"session", T_OBJECT_EX, offsetof(td_py_request, session), READONLY},
     {NULL},
 };
@@ -168,6 +197,6 @@ static PyType_Slot slots[] = {
 PyType_Spec td_py_request_spec = {
     .name = "tensord._core.Request",
     .basicsize = sizeof(td_py_request),
-    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
+    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
     .slots = slots,
 };

@@ -22,8 +22,10 @@ struct td_py_session {
     PyObject base;
     tensord_client *client;
     PyTypeObject *rref_class;
-    PyObject *pending; /* a dict of the futures in flight */
+    PyObject *pending; /* an OrderedDict from each Future in flight to its request */
+    PyObject *watched; /* the set of those with callbacks */
     pid_t pid;
+    bool closed;
 
     bool has_work;
     bool asleep;
@@ -61,6 +63,18 @@ bool td_py_session_check(const td_py_session *session)
 PyTypeObject *td_py_session_rref_class(const td_py_session *session)
 {
     return session->rref_class;
+}
+
+bool td_py_session_track(td_py_session *session, PyObject *future, PyObject *request)
+{
+    return session->closed || PyObject_SetItem(session->pending, future, request) == 0;
+}
+
+bool td_py_session_forget(td_py_session *session, PyObject *future)
+{
+    if (PyDict_Contains(session->pending, future) > 0)
+        PyObject_DelItem(session->pending, future);
+    return !PyErr_Occurred() && PySet_Discard(session->watched, future) >= 0;
 }
 
 bool td_py_session_sweep(td_py_session *session)
@@ -142,13 +156,13 @@ static void sleep_until_woken(td_py_session *session)
     PyEval_RestoreThread(thread);
 }
 
-static PyObject *serve_once(td_py_session *session, PyObject *watched)
+static PyObject *serve_once(td_py_session *session, PyObject *unused)
 {
     if (!session->has_work && PyDict_Size(session->pending) == 0)
         sleep_until_woken(session);
-    if (PyObject_Not(watched))
+    if (PySet_Size(session->watched) == 0)
         leave_to_program(session);
-    if (!PyObject_Not(watched) || !session->busy) {
+    if (PySet_Size(session->watched) > 0 || !session->busy) {
         session->has_work = false;
         PyThreadState *thread = PyEval_SaveThread();
         td_py.c.poll(session->client, -1, POLL_SLICE);
@@ -206,8 +220,7 @@ static PyObject *start_call(td_py_session *session, PyObject *const *args, Py_ss
         return NULL;
     tensord_future *future =
         td_py.c.call_async(session->client, read.worker, read.function, read.args, read.options);
-    return td_py_request_new((PyTypeObject *)td_py.request_class, session, future,
-                             td_py.decode_results, borrowed);
+    return td_py_request_new(session, future, td_py.decode_results, borrowed);
 }
 
 /* A tuple of handles. Takes the references' counts, even if it fails. */
@@ -240,8 +253,7 @@ static PyObject *start_remote(td_py_session *session, PyObject *const *args, Py_
         return PyErr_NoMemory();
     tensord_future *future = td_py.c.remote_async(session->client, read.worker, read.function,
                                                   read.args, read.options, refs, (size_t)results);
-    TD_PY_AUTO *request = td_py_request_new((PyTypeObject *)td_py.request_class, session, future,
-                                            td_py.ignore, borrowed);
+    TD_PY_AUTO *request = td_py_request_new(session, future, td_py.ignore, borrowed);
     TD_PY_AUTO *handles = adopt_all(session, refs, results);
     PyMem_Free(refs);
     return request && handles ? PyTuple_Pack(2, request, handles) : NULL;
@@ -251,9 +263,9 @@ static PyObject *start_remote(td_py_session *session, PyObject *const *args, Py_
 
 static int session_init(td_py_session *session, PyObject *args, PyObject *keywords)
 {
-    PyObject *address = NULL, *rref_class = NULL, *pending = NULL;
-    if (!PyArg_ParseTuple(args, "OO!O!", &address, &PyType_Type, &rref_class, &PyDict_Type,
-                          &pending))
+    PyObject *address = NULL, *rref_class = NULL, *pending = NULL, *watched = NULL;
+    if (!PyArg_ParseTuple(args, "OO!O!O!", &address, &PyType_Type, &rref_class, &PyDict_Type,
+                          &pending, &PySet_Type, &watched))
         return -1;
     session->client = PyLong_AsVoidPtr(address);
     if (PyErr_Occurred())
@@ -261,6 +273,7 @@ static int session_init(td_py_session *session, PyObject *args, PyObject *keywor
     sem_init(&session->wakeup, 0, 0);
     session->rref_class = (PyTypeObject *)Py_NewRef(rref_class);
     session->pending = Py_NewRef(pending);
+    session->watched = Py_NewRef(watched);
     session->pid = td_py.pid;
     return 0;
 }
@@ -270,6 +283,7 @@ static int session_traverse(td_py_session *session, visitproc visit, void *arg)
     Py_VISIT(Py_TYPE(&session->base));
     Py_VISIT(session->rref_class);
     Py_VISIT(session->pending);
+    Py_VISIT(session->watched);
     return 0;
 }
 
@@ -280,6 +294,7 @@ static void session_dealloc(td_py_session *session)
         sem_destroy(&session->wakeup);
     Py_XDECREF((PyObject *)session->rref_class);
     Py_XDECREF(session->pending);
+    Py_XDECREF(session->watched);
     td_py_free(session);
 }
 
@@ -287,12 +302,16 @@ static PyMethodDef methods[] = {
     {"call", TD_PY_METHOD(start_call), METH_FASTCALL},
     {"check_process", TD_PY_METHOD(check_process), METH_NOARGS},
     {"remote", TD_PY_METHOD(start_remote), METH_FASTCALL},
-    {"serve_once", TD_PY_METHOD(serve_once), METH_O},
+    {"serve_once", TD_PY_METHOD(serve_once), METH_NOARGS},
     {"wake", TD_PY_METHOD(wake), METH_NOARGS},
     {NULL},
 };
 
-static PyMemberDef members[] = {{"pid", T_INT, offsetof(td_py_session, pid), READONLY}, {NULL}};
+static PyMemberDef members[] = {
+    {"_closed", T_BOOL, offsetof(td_py_session, closed)},
+    {"pid", T_INT, offsetof(td_py_session, pid), READONLY},
+    {NULL},
+};
 
 static PyType_Slot slots[] = {
     {Py_tp_init, session_init},       {Py_tp_traverse, session_traverse},

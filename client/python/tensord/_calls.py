@@ -14,7 +14,7 @@ from ._errors import InvalidError, NotFoundError
 from ._futures import Future
 from ._handle import parse
 from ._rref import RRef, WorkerInfo
-from ._session import Request, Session
+from ._session import Session
 
 # A name, a place in the cluster file, or what get_worker_info() and RRef.owner() give.
 Worker: TypeAlias = str | int | WorkerInfo
@@ -106,8 +106,8 @@ class Calls:
         session = self._session
         options = _options.in_context(session, timeout, _native.COPY_TENSORS, dtype, device)
         worker, function = self._callee(to, func)
-        request: Request = session.call(worker, function, args, kwargs, options)
-        return request.future(options.context)
+        future: Future[Any] = session.call(worker, function, args, kwargs, options).future(options.context)
+        return future
 
     def remote(
         self,

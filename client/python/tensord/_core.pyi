@@ -6,7 +6,6 @@ from typing import Any, TypeVar, final
 import numpy.typing as npt
 
 _H = TypeVar("_H", bound=Handle)
-_R = TypeVar("_R", bound=Request)
 
 def bind(library: int, /) -> None:
     """Takes the C library's functions from what dlopen() gave."""
@@ -16,6 +15,9 @@ def provide(**objects: object) -> None:
 
 def c_text(text: str, /) -> bytes: ...
 def checked_integer(number: Any, /) -> int: ...
+def current_interrupt() -> int:
+    """The id of the KeyboardInterrupt that is being handled, or 0."""
+
 def from_numbers(value: object, /) -> npt.NDArray[Any] | None:
     """A number or rectangular nested lists of them as bool, int64 or float64, or else None."""
 
@@ -77,21 +79,39 @@ class Handle:
     @classmethod
     def _adopt(cls: type[_H], session: Session, pointer: int, /) -> _H: ...
 
+class Future:
+    _callbacks: list[Callable[[], object]]
+    _done: bool
+    _error: BaseException | None
+    _request: Request | None
+    _value: Any
+    def _store(self, value: object, error: BaseException | None, /) -> bool:
+        """Sets the outcome, unless it has one. Says whether it did."""
+    def _collect(self) -> bool:
+        """Takes the outcome of its request, if that is done. Says whether it has one."""
+    def _await_request(self, deadline: float | None, /) -> bool:
+        """Waits for its request, if it has one, and collects. False if the deadline passed."""
+
+@final
 class Request:
     """A request in flight. Collecting it abandons the request."""
 
     session: Any
+    # Once it has a future:
+    awaited: bool  # by Session.drain()
+    context: bytes | None
+    interrupt: int  # current_interrupt(), when it got the future
     def __new__(
-        cls: type[_R],
+        cls,
         session: Session,
         function: Any,
         decode: Callable[[Any, int], Any],
         arguments: tuple[object, ...],
         /,
-    ) -> _R:
+    ) -> Request:
         """Calls a tensord_NAME_async(), and keeps the arguments alive while it borrows them."""
-    def send(self) -> None:
-        """Sends it without waiting for the answer. It must borrow nothing."""
+    def future(self, context: bytes | None = None, *, awaited: bool = True) -> Any:
+        """Sends it, and lets it go on by itself. It must borrow nothing."""
     def done(self) -> bool: ...
     def cancel(self) -> None: ...
     def wait(self, deadline: float | None, /) -> bool: ...
@@ -101,7 +121,8 @@ class Request:
 
 class Session:
     pid: int
-    def __init__(self, client: int, rref: type[Handle], pending: dict[Any, Any], /) -> None: ...
+    _closed: bool
+    def __init__(self, client: int, rref: type[Handle], pending: dict[Any, Any], watched: set[Any], /) -> None: ...
     def check_process(self) -> None: ...
     def call(
         self,
@@ -111,8 +132,8 @@ class Session:
         kwargs: Mapping[str, object] | None,
         options: Options,
         /,
-    ) -> Any:
-        """Starts tensord_call_async(), and gives its request."""
+    ) -> Request:
+        """Starts tensord_call_async()."""
     def remote(
         self,
         worker: str | bytes,
@@ -122,9 +143,9 @@ class Session:
         options: Options,
         results: int,
         /,
-    ) -> tuple[Any, tuple[Any, ...]]:
+    ) -> tuple[Request, tuple[Any, ...]]:
         """Starts tensord_remote_async(), and gives its request and its references."""
     def wake(self) -> None:
         """Tells the background thread that there is something to send."""
-    def serve_once(self, watched: set[Any], /) -> None:
+    def serve_once(self) -> None:
         """One turn of the background thread: waits for work, and moves bytes for a while."""

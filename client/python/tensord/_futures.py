@@ -9,44 +9,24 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable
-from typing import Any, Generic, Protocol, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
+from . import _core
 from ._errors import TimedOutError
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 
-class _Request(Protocol):
-    """What a future needs of the request that completes it."""
-
-    def done(self) -> bool: ...
-    def wait(self, deadline: float | None) -> bool: ...
-    def result(self) -> Any: ...
-    def cancel(self) -> None: ...
-    def watch(self, future: Future[Any]) -> None: ...
-    def forget(self, future: Future[Any]) -> None: ...
-
-
-class Future(Generic[T]):
+class Future(_core.Future, Generic[T]):
     """The result of a request, or of a callback, that may not be there yet."""
 
+    # It has no lock, which Ctrl-C could leave held. What completes it is a request, other futures,
+    # or else set_result(). The extension makes those of requests, and does not call __init__().
+    _sources: tuple[Future[Any], ...] = ()
+
     def __init__(self) -> None:
-        # It has no lock, which Ctrl-C could leave held. The first outcome to be appended counts.
-        self._outcomes: list[tuple[T | None, BaseException | None]] = []
-        self._callbacks: list[Callable[[], object]] = []
         self._waiters: list[queue.SimpleQueue[None]] = []
-        # What completes it: a request, other futures, or else set_result().
-        self._request: _Request | None = None
-        self._sources: tuple[Future[Any], ...] = ()
-
-    @property
-    def _done(self) -> bool:
-        return bool(self._outcomes)
-
-    @property
-    def _error(self) -> BaseException | None:
-        return self._outcomes[0][1]
 
     def done(self) -> bool:
         request = self._request
@@ -57,11 +37,13 @@ class Future(Generic[T]):
 
         After `timeout` seconds it raises TimedOutError. Neither that nor Ctrl-C ends the request.
         """
-        if not self._settle(None if timeout is None else time.monotonic() + timeout):
+        deadline = None if timeout is None else time.monotonic() + timeout
+        if not self._done and not self._settle(deadline):
             raise TimedOutError(f"the future was not done within {timeout} seconds")
         if self._error is not None:
             raise self._error
-        return cast("T", self._outcomes[0][0])
+        value: T = self._value
+        return value
 
     def __await__(self) -> Generator[Any, None, T]:
         """As wait(), in an asyncio task. Cancelling the task cancels the request."""
@@ -117,7 +99,7 @@ class Future(Generic[T]):
         if self._done:
             self._call_back()
         elif request is not None:
-            request.watch(self)
+            request.session.watch(self)
 
     def set_result(self, result: T) -> None:
         """Completes a future that was made with Future()."""
@@ -128,22 +110,17 @@ class Future(Generic[T]):
         self._set(None, result)
 
     def _set(self, value: T | None, error: BaseException | None) -> None:
-        if self._request or self._sources or not self._complete(value, error):
+        if self._done or self._request or self._sources or not self._complete(value, error):
             raise RuntimeError("the future is done already, or completes by itself")
 
     def _complete(self, value: T | None, error: BaseException | None) -> bool:
-        outcome = (value, error)
-        self._outcomes.append(outcome)
-        del self._outcomes[1:]
+        is_first = self._store(value, error)
         for waiter in tuple(self._waiters):
             waiter.put(None)
-        request = self._request
-        if request is not None:
-            request.forget(self)
-        self._request, self._sources = None, ()
+        self._sources = ()
         if self._callbacks:
             self._call_back()
-        return self._outcomes[0] is outcome
+        return is_first
 
     def _call_back(self) -> None:
         taken = []
@@ -158,18 +135,10 @@ class Future(Generic[T]):
         except Exception as error:  # noqa: BLE001
             self._complete(None, error)
         except BaseException as error:
-            if self._request is None:  # a request's result can be read again
-                self._complete(None, error)
+            self._complete(None, error)
             raise
         else:
             self._complete(value, None)
-
-    def _collect(self) -> bool:
-        """Takes the outcome of its request, if that is done."""
-        request = self._request
-        if request is not None and request.done():
-            self._compute(request.result)
-        return self._done
 
     def _unfinished(self) -> list[Future[Any]]:
         """It and all that it waits for."""
@@ -185,11 +154,8 @@ class Future(Generic[T]):
     def _settle(self, deadline: float | None) -> bool:
         # The waiter itself sees to the requests, so a callback may wait without stalling them.
         for future in reversed(self._unfinished()) if self._sources else (self,):
-            request = future._request
-            if request is not None:
-                if not request.wait(deadline):
-                    return False
-                future._collect()
+            if not future._await_request(deadline):
+                return False
         if not self._done:
             _run_callbacks([], drain=True)
             waiter: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -201,6 +167,9 @@ class Future(Generic[T]):
             finally:
                 self._waiters.remove(waiter)
         return self._done
+
+
+_core.provide(future_class=Future)
 
 
 class _Backlog(threading.local):

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import itertools
 import os
-import sys
 import threading
 import time
 from collections import OrderedDict
@@ -14,45 +12,12 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from . import _core, _native
+from ._core import Request as Request
 from ._errors import InvalidError
 from ._futures import Future
 
 # Turns a request's result, a tensord_value, into what Python gets.
-Decoder: TypeAlias = Callable[["Request", int], Any]
-
-
-def _current_interrupt() -> int:
-    """The id of the KeyboardInterrupt that is being handled, or 0."""
-    error = sys.exc_info()[1]
-    return id(error) if isinstance(error, KeyboardInterrupt) else 0
-
-
-class Request(_core.Request):
-    """A request in flight. Those that have a future also have these attributes."""
-
-    __slots__ = ("awaited", "context", "interrupt")
-    session: Session
-    context: bytes | None
-    awaited: bool  # by drain()
-    interrupt: int  # that was being handled when it was left to go on by itself
-
-    def future(self, context: bytes | None = None, *, awaited: bool = True) -> Future[Any]:
-        """Lets it go on by itself. It must borrow nothing."""
-        future: Future[Any] = Future()
-        future._request = self
-        self.context, self.awaited, self.interrupt = context, awaited, _current_interrupt()
-        self.session.track(future, self)
-        self.send()
-        return future
-
-    def watch(self, future: Future[Any]) -> None:
-        self.session.watch(future)
-
-    def forget(self, future: Future[Any]) -> None:
-        self.session.forget(future)
-
-
-_core.provide(request_class=Request)
+Decoder: TypeAlias = Callable[[Request, int], Any]
 
 
 class Session(_core.Session):
@@ -66,7 +31,6 @@ class Session(_core.Session):
         self.c = _native.library()
         self.cleanups: dict[str, Callable[[], object]] = {}  # close() runs them first
         self.deployments = itertools.count()
-        self._closed = False
         self._anchor = ctypes.c_void_p()
         self.pointer = ctypes.c_void_p()
         self._closing = threading.Lock()  # taken once, and never released
@@ -82,7 +46,7 @@ class Session(_core.Session):
             self.c.client_close(self.pointer)
             raise InvalidError("the cluster file has no workers")
         self._finalizer = _core.Finalizer(self.c.ref_release, self._anchor)
-        super().__init__(self.pointer.value or 0, rref_class, self._pending)
+        super().__init__(self.pointer.value or 0, rref_class, self._pending, self._watched)
         threading.Thread(target=self._serve, name="tensord", daemon=True).start()
 
     def start(self, function: Any, decode: Decoder, *arguments: object) -> Request:
@@ -103,19 +67,11 @@ class Session(_core.Session):
 
     # ---- Futures in flight
 
-    def track(self, future: Future[Any], request: Request) -> None:
-        if not self._closed:
-            self._pending[future] = request
-
     def watch(self, future: Future[Any]) -> None:
         self._watched.add(future)
         if future not in self._pending:
             self._watched.discard(future)
         future._collect()
-
-    def forget(self, future: Future[Any]) -> None:
-        self._pending.pop(future, None)
-        self._watched.discard(future)
 
     def _in_flight(self) -> list[tuple[Future[Any], Request]]:
         futures = list(self._pending)
@@ -127,14 +83,13 @@ class Session(_core.Session):
             oldest = next(itertools.chain(self._pending), None)  # it calls iter() inside next()
             if oldest is None or oldest in self._watched or not oldest._collect():
                 return
-            self.forget(oldest)
 
     def drain(self, context: bytes | None = None) -> None:
         """Waits for the requests in flight, or for those of one context.
 
         While Ctrl-C is being handled, that leaves out those from before it.
         """
-        interrupt = _current_interrupt()
+        interrupt = _core.current_interrupt()
         while True:
             futures = [
                 future
@@ -147,20 +102,20 @@ class Session(_core.Session):
                 return
             for future in futures:
                 future._settle(None)
-                self.forget(future)
 
     # ---- The background thread
 
     def _sweep(self) -> None:
-        for future, request in self._in_flight():
-            if request.done():
-                with contextlib.suppress(SystemExit):  # a callback's must not end this thread
-                    future._collect()
+        for future in list(self._pending):
+            try:
+                future._collect()
+            except SystemExit:  # a callback's must not end this thread
+                continue
 
     def _serve(self) -> None:
         next_sweep = 0.0
         while not self._closed:
-            self.serve_once(self._watched)
+            self.serve_once()
             # However many are in flight, looking at them takes a fifth of the time at most.
             if time.monotonic() >= next_sweep:
                 before = time.thread_time()
