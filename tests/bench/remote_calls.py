@@ -46,9 +46,8 @@ def call(bench: Bench) -> list[Result]:
         ours = {**libraries(harness, "call"), "CLI": coprocess(harness, CALL)}
         others = {**harness.pytorch_rpc("call"), "floor": harness.floor().median("call")}
         figures = bench.sample(ours | others, MICROSECONDS)
-    return [
-        check_target("call_us", figures, it) for it in ("PyTorch / C >= 10", "C / floor <= 1.5")
-    ]
+    targets = ("PyTorch / C >= 10", "PyTorch / Python >= 12", "C / floor <= 1.5")
+    return [check_target("call_us", figures, it) for it in targets]
 
 
 def calls(bench: Bench) -> list[Result]:
@@ -56,7 +55,8 @@ def calls(bench: Bench) -> list[Result]:
         lines = "\n".join([CALL] * IN_FLIGHT)
         ours = {**libraries(harness, "calls"), "CLI": batch(harness, lines, 80)}
         figures = bench.sample(ours | harness.pytorch_rpc("calls"), rate(IN_FLIGHT, "calls/s"))
-    return [check_target("calls_per_s", figures, "C / PyTorch >= 30")]
+    targets = ("C / PyTorch >= 30", "Python / PyTorch >= 20")
+    return [check_target("calls_per_s", figures, it) for it in targets]
 
 
 def rref(bench: Bench) -> list[Result]:
@@ -73,7 +73,8 @@ def backward(bench: Bench) -> list[Result]:
         ours = {"Lua": harness.lua("backward"), **libraries(harness, "backward")}
         ours["CLI"] = batch(harness, BACKWARD, 400)
         figures = bench.sample(ours | harness.pytorch_rpc("backward"), MICROSECONDS)
-    return [check_target("backward_us", figures, "PyTorch / Lua >= 8")]
+    targets = ("PyTorch / Lua >= 8", "PyTorch / Python >= 4")
+    return [check_target("backward_us", figures, it) for it in targets]
 
 
 def train(bench: Bench) -> list[Result]:

@@ -14,9 +14,10 @@ def imports(package):
     """For each module of a package, those of its modules that it imports."""
     files = {
         ".".join(file.relative_to(package.parent).with_suffix("").parts): file
-        for file in (*package.rglob("*.py"), *package.rglob("*.pyi"))
+        for file in package.rglob("*.py")
     }
     graph = {name.removesuffix(".__init__"): set() for name in files}
+    graph |= {f"{package.name}.{stub.stem}": set() for stub in package.glob("*.pyi")}  # C modules
     for name, file in files.items():
         targets = set()
         for node in ast.walk(ast.parse(file.read_text())):

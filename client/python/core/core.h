@@ -22,9 +22,9 @@ enum {
     X(args_map) X(args_new) X(args_null) X(args_real) X(args_reference) X(args_stored) \
     X(args_tensor) X(args_text) X(call_async) X(future_abandon) X(future_cancel) X(future_done) \
     X(future_free) X(future_result) X(future_status) X(future_wait) X(poll) X(print_to_stderr) \
-    X(ref_release) X(ref_retain) X(ref_text) X(remote_async) X(value_boolean) X(value_count) \
-    X(value_integer) X(value_item) X(value_key) X(value_kind) X(value_real) X(value_ref) \
-    X(value_tensor) X(value_text)
+    X(ref_release) X(ref_retain) X(ref_set_owning) X(ref_text) X(remote_async) X(value_boolean) \
+    X(value_count) X(value_integer) X(value_item) X(value_key) X(value_kind) X(value_real) \
+    X(value_ref) X(value_tensor) X(value_text)
 
 /* What the package's modules hand over with `provide`, as they are imported. */
 #define TD_PY_PROVIDED(X) \
@@ -104,6 +104,9 @@ bool td_py_session_forget(td_py_session *session, PyObject *future);
 /* Lets go of finished requests. */
 bool td_py_session_sweep(td_py_session *session);
 
+/* Whether that is the id of the context that it closed last. Accepts NULL. */
+bool td_py_session_has_closed(const td_py_session *session, PyObject *context);
+
 PyTypeObject *td_py_session_rref_class(const td_py_session *session);
 
 /* In seconds, as time.monotonic(). */
@@ -115,6 +118,7 @@ typedef struct td_py_handle {
     PyObject base;
     td_py_session *session;
     tensord_ref *ref;
+    PyObject *context; /* the id of the one with which the reference ends, if that is known */
 } td_py_handle;
 
 /* Takes the count of `ref`, even if it fails. */

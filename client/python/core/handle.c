@@ -39,9 +39,12 @@ static void handle_dealloc(td_py_handle *handle)
 {
     PyObject_GC_UnTrack(handle);
     if (td_py_session_is_ours(handle->session)) {
+        if (td_py_session_has_closed(handle->session, handle->context))
+            td_py.c.ref_set_owning(handle->ref, false); /* which saves a needless drop */
         td_py.c.ref_release(handle->ref);
         td_py_session_wake(handle->session);
     }
+    Py_XDECREF(handle->context);
     Py_DECREF((PyObject *)handle->session);
     td_py_free(handle);
 }

@@ -94,23 +94,19 @@ bool td_py_numbers_pack(PyObject *value, td_py_tensor *tensor)
     static const tensord_dtype dtypes[] = {TENSORD_BOOL, TENSORD_INT64, TENSORD_FLOAT64};
     tensor->owner = NULL;
     tensor->rank = 0;
-    Py_ssize_t bytes = 1;
-    bool too_large = false;
-    for (PyObject *first = value; first && length_of(first) >= 0;) {
+    for (PyObject *first = value; length_of(first) >= 0; first = item_of(first, 0)) {
         if (tensor->rank == TD_PY_MAX_RANK)
             return true;
-        Py_ssize_t length = length_of(first);
-        tensor->shape[tensor->rank++] = length;
-        too_large |= __builtin_mul_overflow(bytes, length, &bytes);
-        first = length ? item_of(first, 0) : NULL;
+        tensor->shape[tensor->rank++] = length_of(first);
+        if (length_of(first) == 0)
+            break;
     }
-    td_py_number kind = too_large ? TD_PY_REAL : survey(value, tensor->shape, tensor->rank);
+    td_py_number kind = survey(value, tensor->shape, tensor->rank);
     if (kind == TD_PY_NO_NUMBER)
         return true;
-    if (too_large || __builtin_mul_overflow(bytes, size_of(kind), &bytes)) {
-        PyErr_NoMemory();
-        return false;
-    }
+    Py_ssize_t bytes = (Py_ssize_t)size_of(kind);
+    for (size_t i = 0; i < tensor->rank; i++)
+        bytes *= tensor->shape[i]; /* survey() has visited each number, so this cannot overflow */
     TD_PY_AUTO *owner = PyByteArray_FromStringAndSize(NULL, bytes);
     if (!owner)
         return false;

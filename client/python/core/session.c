@@ -12,10 +12,11 @@
 enum {
     BURST_LENGTH = 8,
     BATCH = 32,
-    /* The background thread checks on a program that does its own waiting after so many ticks. At
-     * each tick it sends what is held back. */
+    /* The background thread checks on a program that does its own waiting after a pause. For a
+     * while after a burst it divides that into ticks, and at each sends what is held back. */
+    PAUSE_NANOSECONDS = 5000000,
     PAUSE_TICKS = 5,
-    TICK_NANOSECONDS = 1000000,
+    TICKING_SECONDS = 1,
 };
 
 struct td_py_session {
@@ -24,18 +25,19 @@ struct td_py_session {
     PyTypeObject *rref_class;
     PyObject *pending; /* an OrderedDict from each Future in flight to its request */
     PyObject *watched; /* the set of those with callbacks */
+    PyObject *closed_context;
     pid_t pid;
     bool closed;
 
     bool has_work;
     bool asleep;
     sem_t wakeup;
-    double last_send;
+    double last_send, last_burst;
     unsigned burst; /* the requests so far, up to BURST_LENGTH */
 
     /* The background thread uses these without the GIL. */
     atomic_bool busy;    /* the program has moved bytes since the pause began */
-    atomic_bool pausing; /* it will send what is held back, before it next needs the GIL */
+    atomic_bool ticking; /* it will send what is held back, before it next needs the GIL */
     atomic_uint held_back;
 };
 
@@ -58,6 +60,11 @@ bool td_py_session_check(const td_py_session *session)
     td_py_raise(TENSORD_FAILED,
                 "the client was opened before a fork; open another in this process");
     return false;
+}
+
+bool td_py_session_has_closed(const td_py_session *session, PyObject *context)
+{
+    return context && context != Py_None && context == session->closed_context;
 }
 
 PyTypeObject *td_py_session_rref_class(const td_py_session *session)
@@ -118,10 +125,13 @@ void td_py_session_send(td_py_session *session, tensord_future *future)
     if (now - session->last_send > BURST_GAP)
         session->burst = 0;
     session->last_send = now;
-    if (session->burst < BURST_LENGTH)
+    if (session->burst < BURST_LENGTH) {
         session->burst++;
-    else if (++session->held_back < BATCH && session->pausing)
-        return;
+    } else {
+        session->last_burst = now;
+        if (++session->held_back < BATCH && session->ticking)
+            return;
+    }
     session->held_back = 0;
     move_bytes(session, future, 0);
     session->last_send = td_py_now();
@@ -137,11 +147,12 @@ static void send_held_back(td_py_session *session)
 static void leave_to_program(td_py_session *session)
 {
     session->busy = false;
-    session->pausing = true;
+    int ticks = td_py_now() - session->last_burst < TICKING_SECONDS ? PAUSE_TICKS : 1;
+    session->ticking = ticks > 1;
     PyThreadState *thread = PyEval_SaveThread();
-    for (int tick = 1; tick <= PAUSE_TICKS; tick++) {
-        nanosleep(&(struct timespec){.tv_nsec = TICK_NANOSECONDS}, NULL);
-        session->pausing = tick < PAUSE_TICKS;
+    for (int tick = 1; tick <= ticks; tick++) {
+        nanosleep(&(struct timespec){.tv_nsec = PAUSE_NANOSECONDS / ticks}, NULL);
+        session->ticking = tick < ticks;
         send_held_back(session);
     }
     PyEval_RestoreThread(thread);
@@ -187,7 +198,7 @@ static PyObject *check_process(td_py_session *session, PyObject *unused)
 typedef struct call {
     const char *worker, *function;
     const tensord_args *args;
-    const tensord_options *options;
+    const td_py_options *options;
 } call;
 
 static const char *name_of(PyObject *name)
@@ -206,7 +217,7 @@ static PyObject *read_call(td_py_session *session, PyObject *const *args, call *
     if (!arguments || !(read->function = name_of(args[1])) || !(read->worker = name_of(args[0])))
         return NULL;
     read->args = ((td_py_arguments *)arguments)->c;
-    read->options = &options->c;
+    read->options = options;
     return Py_NewRef(arguments);
 }
 
@@ -218,13 +229,14 @@ static PyObject *start_call(td_py_session *session, PyObject *const *args, Py_ss
     TD_PY_AUTO *borrowed = read_call(session, args, &read);
     if (!borrowed)
         return NULL;
-    tensord_future *future =
-        td_py.c.call_async(session->client, read.worker, read.function, read.args, read.options);
+    tensord_future *future = td_py.c.call_async(session->client, read.worker, read.function,
+                                                read.args, &read.options->c);
     return td_py_request_new(session, future, td_py.decode_results, borrowed);
 }
 
 /* A tuple of handles. Takes the references' counts, even if it fails. */
-static PyObject *adopt_all(td_py_session *session, tensord_ref **refs, Py_ssize_t count)
+static PyObject *adopt_all(td_py_session *session, tensord_ref **refs, Py_ssize_t count,
+                           PyObject *context)
 {
     PyObject *handles = PyErr_Occurred() ? NULL : PyTuple_New(count);
     for (Py_ssize_t i = 0; i < count; i++) {
@@ -233,6 +245,8 @@ static PyObject *adopt_all(td_py_session *session, tensord_ref **refs, Py_ssize_
             continue;
         }
         PyObject *handle = td_py_handle_new(session->rref_class, session, refs[i]);
+        if (handle)
+            ((td_py_handle *)handle)->context = Py_XNewRef(context);
         if (!handle || PyTuple_SetItem(handles, i, handle) != 0)
             Py_CLEAR(handles);
     }
@@ -251,10 +265,11 @@ static PyObject *start_remote(td_py_session *session, PyObject *const *args, Py_
     tensord_ref **refs = PyMem_Calloc((size_t)results, sizeof(tensord_ref *));
     if (!refs)
         return PyErr_NoMemory();
-    tensord_future *future = td_py.c.remote_async(session->client, read.worker, read.function,
-                                                  read.args, read.options, refs, (size_t)results);
+    tensord_future *future =
+        td_py.c.remote_async(session->client, read.worker, read.function, read.args,
+                             &read.options->c, refs, (size_t)results);
     TD_PY_AUTO *request = td_py_request_new(session, future, td_py.ignore, borrowed);
-    TD_PY_AUTO *handles = adopt_all(session, refs, results);
+    TD_PY_AUTO *handles = adopt_all(session, refs, results, read.options->context);
     PyMem_Free(refs);
     return request && handles ? PyTuple_Pack(2, request, handles) : NULL;
 }
@@ -295,6 +310,7 @@ static void session_dealloc(td_py_session *session)
     Py_XDECREF((PyObject *)session->rref_class);
     Py_XDECREF(session->pending);
     Py_XDECREF(session->watched);
+    Py_XDECREF(session->closed_context);
     td_py_free(session);
 }
 
@@ -309,6 +325,7 @@ static PyMethodDef methods[] = {
 
 static PyMemberDef members[] = {
     {"_closed", T_BOOL, offsetof(td_py_session, closed)},
+    {"closed_context", T_OBJECT, offsetof(td_py_session, closed_context)},
     {"pid", T_INT, offsetof(td_py_session, pid), READONLY},
     {NULL},
 };

@@ -59,15 +59,17 @@ class Autograd(Inspection):
             opening = started[0]
             opening.wait(None)
             context_id = opening.result()
+            context = c_text(context_id)
             try:
-                with self.use_context(context_id):
+                with _options.assigned(_options.current_context, (session, context)):
                     yield context_id
-                session.drain(c_text(context_id))
+                session.drain(context)
             except Exception:
                 with contextlib.suppress(Error):  # the block's own exception says more
                     _start_closing(session, context_id, options).finish()
                 raise
             _start_closing(session, context_id, options).finish()
+            session.closed_context = context
         except BaseException as error:
             if started and not isinstance(error, Exception) and session.pid == os.getpid():
                 _close_in_background(started[0], options)

@@ -106,8 +106,7 @@ class Calls:
         session = self._session
         options = _options.in_context(session, timeout, _native.COPY_TENSORS, dtype, device)
         worker, function = self._callee(to, func)
-        future: Future[Any] = session.call(worker, function, args, kwargs, options).future(options.context)
-        return future
+        return session.call(worker, function, args, kwargs, options).future(options.context)
 
     def remote(
         self,

@@ -5,6 +5,8 @@ from typing import Any, TypeVar, final
 
 import numpy.typing as npt
 
+from . import _futures
+
 _H = TypeVar("_H", bound=Handle)
 
 def bind(library: int, /) -> None:
@@ -110,7 +112,7 @@ class Request:
         /,
     ) -> Request:
         """Calls a tensord_NAME_async(), and keeps the arguments alive while it borrows them."""
-    def future(self, context: bytes | None = None, *, awaited: bool = True) -> Any:
+    def future(self, context: bytes | None = None, *, awaited: bool = True) -> _futures.Future[Any]:
         """Sends it, and lets it go on by itself. It must borrow nothing."""
     def done(self) -> bool: ...
     def cancel(self) -> None: ...
@@ -121,8 +123,11 @@ class Request:
 
 class Session:
     pid: int
+    closed_context: bytes | None  # the latest, and the very object that its calls had
     _closed: bool
-    def __init__(self, client: int, rref: type[Handle], pending: dict[Any, Any], watched: set[Any], /) -> None: ...
+    def __init__(
+        self, client: int, rref: type[Handle], pending: dict[Any, Any], watched: set[Any], /
+    ) -> None: ...
     def check_process(self) -> None: ...
     def call(
         self,

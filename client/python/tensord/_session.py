@@ -90,7 +90,7 @@ class Session(_core.Session):
         While Ctrl-C is being handled, that leaves out those from before it.
         """
         interrupt = _core.current_interrupt()
-        while True:
+        while self._pending:
             futures = [
                 future
                 for future, request in self._in_flight()
