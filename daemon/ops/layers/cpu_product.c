@@ -4,6 +4,7 @@
 #include "daemon/ops/layers/gemm.h"
 #include "daemon/ops/layers/kernels.h"
 #include "daemon/ops/layers/layers.h"
+#include "daemon/ops/layers/narrow.h"
 
 enum {
     TILE_WORK = 1 << 23, /* multiplications that are not worth splitting */
@@ -15,6 +16,10 @@ enum {
     VECTOR_WIDTH = 16,     /* fewer rows or columns than this are no quicker */
     VECTOR_TILE = 1 << 17, /* elements of a matrix that multiplies a vector */
     LONG_LINE = 4096,      /* so much of such a product stays in the first cache */
+    /* With few rows: the elements of a narrow matrix that are worth a tile, and that need another.
+     */
+    LEAST_NARROW_TILE = 1 << 15,
+    MOST_NARROW_TILE = 1 << 20,
 };
 
 typedef struct product {
@@ -44,8 +49,26 @@ static td_matrix matrix_at(const td_tensor *x, const td_tensor *out, int64_t ite
         item /= size;
     }
     td_matrix matrix = last_matrix(x);
-    matrix.data = td_offset(matrix.data, x->dtype, offset);
+    matrix.data = (const char *)matrix.data + td_dtype_bytes(x->dtype, (uint64_t)offset);
     return matrix;
+}
+
+/* Whether the elements that one sum takes from `right` lie side by side. A narrow matrix has either
+ * that or contiguous rows. */
+static bool runs_inward(const product *p)
+{
+    return (last_matrix(p->right).column_step == 1) == p->transposed;
+}
+
+static void multiply_narrow(const product *p, const td_gemm *g)
+{
+    bool inward = runs_inward(p);
+    int64_t step = inward ? g->right.column_step : g->right.row_step;
+    td_narrow_run(p->runtime, td_isa_best(),
+                  &(td_narrow_product){p->right->dtype, inward, g->rows, g->columns, g->depth,
+                                       g->left.data, g->right.data, g->out, g->left.row_step,
+                                       (int64_t)td_dtype_bytes(p->right->dtype, (uint64_t)step),
+                                       g->out_step, g->accumulate, g->bias});
 }
 
 static void multiply_tiles(void *context, int64_t begin, int64_t end, size_t thread_index)
@@ -63,23 +86,25 @@ static void multiply_tiles(void *context, int64_t begin, int64_t end, size_t thr
         if (p->transposed)
             right = td_matrix_transposed(right);
         left.data = td_offset(left.data, dtype, row * left.row_step + inward * left.column_step);
-        right.data =
-            td_offset(right.data, dtype, column * right.column_step + inward * right.row_step);
+        int64_t corner = column * right.column_step + inward * right.row_step;
+        right.data = (const char *)right.data + td_dtype_bytes(p->right->dtype, (uint64_t)corner);
         int64_t place = layer * p->out->count + (item * p->rows + row) * p->columns + column;
-        td_gemm_run(
-            p->runtime,
-            &(td_gemm){
-                .dtype = dtype,
-                .rows = TD_MIN(p->tile_rows, p->rows - row),
-                .columns = TD_MIN(p->tile_columns, p->columns - column),
-                .depth = TD_MIN(p->tile_depth, p->depth - inward),
-                .left = left,
-                .right = right,
-                .out = td_offset(p->layered->data, dtype, place),
-                .out_step = p->columns,
-                .accumulate = p->accumulate && layer == 0,
-                .bias = p->bias_row && layer == 0 ? td_offset(p->bias_row, dtype, column) : NULL,
-            });
+        td_gemm gemm = {
+            .dtype = dtype,
+            .rows = TD_MIN(p->tile_rows, p->rows - row),
+            .columns = TD_MIN(p->tile_columns, p->columns - column),
+            .depth = TD_MIN(p->tile_depth, p->depth - inward),
+            .left = left,
+            .right = right,
+            .out = td_offset(p->layered->data, dtype, place),
+            .out_step = p->columns,
+            .accumulate = p->accumulate && layer == 0,
+            .bias = p->bias_row && layer == 0 ? td_offset(p->bias_row, dtype, column) : NULL,
+        };
+        if (p->right->dtype == dtype)
+            td_gemm_run(p->runtime, &gemm);
+        else
+            multiply_narrow(p, &gemm);
     }
 }
 
@@ -121,13 +146,37 @@ static void cut_for_vector(product *p)
     p->tile_depth = TD_MIN(p->depth, TD_MAX(VECTOR_TILE / *side, SHORT_SIDE));
 }
 
-/* The tiles depend on the operands alone, so that every number of threads gives the same bits. */
+/* The length that cuts a side into so many parts, or a few less, in whole blocks. */
+static int64_t share_of(int64_t side, int64_t parts)
+{
+    int64_t blocks = td_divide_up(td_divide_up(side, parts), TD_BLOCK_ELEMENTS);
+    return TD_MIN(side, blocks * TD_BLOCK_ELEMENTS);
+}
+
+/* With few rows the cut changes no value, so each thread can get an equal share of the matrix. With
+ * many, an even number of tiles keeps at least two threads equally busy. */
+static void cut_narrow(product *p)
+{
+    if (p->rows <= TD_FEW_ROWS) {
+        int64_t elements = p->columns * p->depth, threads = (int64_t)td_runtime_threads(p->runtime);
+        int64_t each = runs_inward(p) ? td_divide_up(elements, threads * MOST_NARROW_TILE) : 1;
+        p->tile_columns =
+            share_of(p->columns, TD_MIN(threads * each, td_divide_up(elements, LEAST_NARROW_TILE)));
+    } else if (tile_work(p) > TILE_WORK) {
+        p->tile_rows = share_of(p->rows, td_divide_up(p->rows, TD_AMX_ROWS));
+        p->tile_columns = share_of(p->columns, 2 * td_divide_up(p->columns, 2L * TD_AMX_COLUMNS));
+    }
+}
+
+/* Every number of threads must give the same bits, so what rounds depends on the operands alone. */
 static void choose_tiles(product *p, int64_t batch)
 {
     p->tile_rows = p->rows;
     p->tile_columns = p->columns;
     p->tile_depth = p->depth;
-    if (p->rows == 1 || p->columns == 1)
+    if (td_is_narrow(p->right->dtype))
+        cut_narrow(p);
+    else if (p->rows == 1 || p->columns == 1)
         cut_for_vector(p);
     else
         cut_matrices(p, batch);
@@ -169,14 +218,42 @@ static td_tensor *readable(td_scope *s, td_tensor *x)
     return td_contiguous(s, x);
 }
 
+/* Gives the operands the dtypes and layouts that the kernels read. A narrow `right` stays narrow.
+ */
+static void prepare(td_scope *s, product *p)
+{
+    if (!td_is_narrow(p->right->dtype)) {
+        p->left = readable(s, p->left);
+        p->right = readable(s, p->right);
+        return;
+    }
+    p->left = td_widen(s, p->left);
+    if (!td_failed(s) && last_matrix(p->left).column_step != 1)
+        p->left = td_contiguous(s, p->left);
+    td_matrix right = last_matrix(p->right);
+    if (right.column_step != 1 && right.row_step != 1)
+        p->right = td_contiguous(s, p->right);
+}
+
+/* A matrix times a column is that column, as a row, times the transposed matrix. */
+static void turn_round(td_scope *s, product *p)
+{
+    td_tensor *matrix = p->left;
+    p->left = p->transposed ? p->right : td_swapped(s, p->right, -1, -2);
+    p->right = matrix;
+    p->transposed = true;
+    p->columns = p->rows;
+    p->rows = 1;
+}
+
 void td_cpu_matrix_product(td_scope *s, td_application *app)
 {
-    td_tensor *result = app->results[0], *bias = app->args[2].tensor;
+    td_tensor *result = app->results[0], *bias = td_widen(s, app->args[2].tensor);
     td_dtype dtype = td_compute_dtype(result->dtype);
     product p = {
         .runtime = s->runtime,
-        .left = readable(s, app->args[0].tensor),
-        .right = readable(s, app->args[1].tensor),
+        .left = app->args[0].tensor,
+        .right = app->args[1].tensor,
         .out = dtype == result->dtype ? result
                                       : td_new(s, dtype, result->rank, result->shape, TD_HOST),
         .transposed = app->args[3].integer,
@@ -184,6 +261,10 @@ void td_cpu_matrix_product(td_scope *s, td_application *app)
         .columns = td_size_from_end(result, -1),
         .depth = td_size_from_end(app->args[0].tensor, -1),
     };
+    if (p.columns == 1 && !bias && td_is_narrow(p.left->dtype) && p.left->dtype == p.right->dtype)
+        turn_round(s, &p);
+    if (!td_failed(s))
+        prepare(s, &p);
     if (td_failed(s))
         return;
     if (p.depth > 0)

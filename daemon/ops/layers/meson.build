@@ -34,6 +34,7 @@ ops_sources += files(
   'gemm.c',
   'interpolation.c',
   'losses.c',
+  'narrow.c',
   'norms.c',
   'patches.c',
   'pooling.c',
@@ -42,4 +43,5 @@ ops_sources += files(
   'sampling.c',
   'window.c',
 )
+ops_simd_sources += files('amx.c', 'narrow_loops.c')
 ops_simd_sources += files('panels.c', 'planes.c', 'rows.c', 'vectors.c')

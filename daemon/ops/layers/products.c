@@ -14,7 +14,7 @@ static bool check_bias(td_scope *s, const char *what, const td_tensor *bias, td_
 }
 
 /* The result has the dtype of `left`. Beside float32 the right may have 16 bits, and beside either
- * it may be quantised. */
+ * it may be quantized. */
 static void check_dtypes(td_scope *s, const td_tensor *left, const td_tensor *right)
 {
     if (td_dtype_has_blocks(left->dtype))
@@ -68,7 +68,7 @@ static int64_t work_of(const td_tensor *left, const td_tensor *right)
     int64_t depth = td_size_from_end(left, -1);
     int64_t multiplications = td_times(left->count / depth, right->count);
     int64_t largest = TD_MAX(left->count, right->count);
-    /* Other dtypes have no BLAS, or are converted first. */
+    /* Other dtypes have no BLAS, or are converted first. A narrow `right` alone costs little. */
     if (left->dtype == TD_FLOAT32 && multiplications < INT64_MAX)
         return TD_MAX(multiplications / TD_MIN(depth, 64), largest / 4);
     return TD_MAX(multiplications / TD_MIN(depth, 4), largest);
@@ -205,8 +205,8 @@ static td_tensor *linear(td_scope *s, td_application *app)
                "input %s and weight %s do not match: they must be [...,in] and [out,in]",
                TD_SHAPE(input), TD_SHAPE(weight));
     check_dtypes(s, input, weight);
-    if (td_failed(s))
-        return &s->placeholder;
+    TD_REQUIRE(s, weight->rank == 2 || !td_dtype_has_blocks(weight->dtype),
+               "a quantized weight must be a matrix, but has shape %s", TD_SHAPE(weight));
     if (bias && bias->dtype == weight->dtype && td_dtype_is_floating(bias->dtype))
         bias = td_cast(s, bias, input->dtype);
     if (weight->rank == 2 && (!bias || bias->rank <= 1))
@@ -333,7 +333,7 @@ static const td_op ops[] = {
     {.name = "linear",
      .schema = "(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor",
      .summary = "A dense layer: the input times the transposed weight, plus the bias. The weight "
-                "may be quantised, or have 16 bits beside a float32 input.",
+                "may be quantized, or have 16 bits beside a float32 input.",
      .compose = linear,
      .takes_blocks = true,
      .work = product_work,

@@ -2,7 +2,7 @@ ops_test_lib = static_library('td_ops_test', 'calls.c', 'words.c', dependencies:
 ops_test_dep = declare_dependency(link_with: ops_test_lib, dependencies: [test_dep, ops_dep])
 
 # The framework, pointwise ops and reductions.
-ops_tests = ['samples', 'binding', 'tape', 'pointwise', 'reductions', 'kernels', 'gemm']
+ops_tests = ['samples', 'binding', 'tape', 'pointwise', 'reductions', 'kernels', 'gemm', 'narrow']
 
 # `ninja ops-reference` writes the page, and the test fails while it is stale.
 reference = executable('reference', 'reference.c', dependencies: ops_dep)
