@@ -217,7 +217,13 @@ td_status td_executors_new(size_t threads, void (*idle_task)(void *), void *idle
     made->spin = td_spin_init();
     made->idle_task = idle_task;
     made->idle_task_context = idle_task_context;
-    pthread_mutex_init(&made->lock, NULL);
+    /* A loop's caller and its helpers want the lock at the same moments, and hold it for far less
+     * time than it takes to wake one who has slept for it. So they spin for it first. */
+    pthread_mutexattr_t adaptive;
+    pthread_mutexattr_init(&adaptive);
+    pthread_mutexattr_settype(&adaptive, PTHREAD_MUTEX_ADAPTIVE_NP);
+    pthread_mutex_init(&made->lock, &adaptive);
+    pthread_mutexattr_destroy(&adaptive);
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
