@@ -7,6 +7,7 @@
 #include "daemon/ops/bind.h"
 #include "daemon/ops/compose.h"
 #include "daemon/ops/cpu/elements.h"
+#include "daemon/ops/shapes/pieces.h"
 #include "daemon/ops/tape.h"
 
 struct td_call {
@@ -296,7 +297,8 @@ td_status td_call_run(td_call *call, td_value *results, td_tape **tape, td_error
     *tape = NULL;
     settle_arguments(call);
     const td_schema *schema = call->schema;
-    td_results made = td_apply_bound(s, schema->op, schema->count, call->args, td_scope_mark(s));
+    td_results made =
+        td_apply_bound(s, td_op_as_called(schema->op), schema->count, call->args, td_scope_mark(s));
     if (td_failed(s))
         return td_error_prefix(err, "%s", schema->op->name);
 

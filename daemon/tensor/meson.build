@@ -4,6 +4,7 @@ tensor_lib = static_library(
   'blocks.c',
   'budget.c',
   'gpu.c',
+  'growing.c',
   'executors.c',
   'prefault.c',
   'runtime.c',

@@ -236,7 +236,9 @@ void td_storage_unref(td_storage *storage)
         td_budget_uncommit(runtime->budget, &storage->commitment);
         ASAN_UNPOISON_MEMORY_REGION((char *)storage->data + storage->bytes,
                                     storage->block.size - storage->bytes);
-        if (td_blocks_put(&runtime->blocks, storage->block, cache_room(runtime)))
+        /* What has been outgrown is too small for what follows it, and would only pile up. */
+        uint64_t room = storage->growth.repeated ? 0 : cache_room(runtime);
+        if (td_blocks_put(&runtime->blocks, storage->block, room))
             td_executors_request_idle_task(runtime->pool);
     }
     free(storage);

@@ -8,6 +8,15 @@ typedef struct td_gpus td_gpus;
 typedef struct td_gpu_slot td_gpu_slot;
 typedef struct td_prefault td_prefault;
 
+/* See growing.h. Only `used` changes once the storage is shared. */
+typedef struct td_growth {
+    int64_t step;     /* the bytes from one row to the next; 0 unless it was made by appending */
+    int64_t capacity; /* in rows */
+    atomic_int_fast64_t used;
+    bool repeated; /* it is expected to be appended to again and again */
+    uint8_t phase;
+} td_growth;
+
 struct td_storage {
     atomic_size_t references;
     td_runtime *runtime;
@@ -18,6 +27,7 @@ struct td_storage {
     td_storage *next; /* among a device's dropped storage */
     td_prefault *prefault;
     td_commitment commitment; /* of the block */
+    td_growth growth;
 };
 
 td_status td_storage_new(td_runtime *runtime, uint64_t bytes, td_storage **storage, td_error *err);

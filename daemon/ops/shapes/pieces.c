@@ -1,5 +1,8 @@
 /* Cutting a tensor into views along a dimension, and joining tensors. */
+#include "daemon/ops/shapes/pieces.h"
+
 #include "daemon/ops/shapes/shapes.h"
+#include "daemon/tensor/growing.h"
 
 /* PyTorch lets a vector with no elements join tensors of any shape. */
 static bool is_ignored(const td_tensor *x)
@@ -13,6 +16,19 @@ static bool joins(const td_tensor *a, const td_tensor *b, int dim)
     for (int d = 0; same && d < a->rank; d++)
         same = d == dim || a->shape[d] == b->shape[d];
     return same;
+}
+
+/* Spare rows are cleared, since a checkpoint of overlapping views has all that lies between. */
+static td_tensor *new_longer(td_scope *s, const td_tensor *past, int dim, int64_t added)
+{
+    td_tensor *longer = NULL;
+    TD_AUTO_TENSOR td_tensor *spare = NULL;
+    td_status status = td_tensor_new_longer(past, dim, added, &longer, &spare, s->err);
+    if (status != TD_OK)
+        return td_scope_note(s, status);
+    if (spare)
+        td_copy_into(s, spare, td_full_like(s, spare, 0));
+    return td_scope_take(s, longer);
 }
 
 static td_tensor *cat(td_scope *s, td_application *app)
@@ -38,12 +54,21 @@ static td_tensor *cat(td_scope *s, td_application *app)
             return td_scope_fail(s, TD_LIMIT, "the size of dim %d overflows", dim);
     }
     td_dtype dtype = td_result_type(count, tensors);
-    td_tensor *result = td_new(s, dtype, shape.rank, shape.sizes, app->device);
+    bool appends = app->op->data && model->dtype == dtype && !td_failed(s);
+    int64_t added = shape.sizes[dim] - model->shape[dim];
+    td_tensor *extended = appends ? td_tensor_extend(model, dim, added) : NULL;
+    td_tensor *result = extended  ? td_scope_take(s, extended)
+                        : appends ? new_longer(s, model, dim, added)
+                                  : td_new(s, dtype, shape.rank, shape.sizes, app->device);
     td_mark mark = td_scope_mark(s);
     int64_t start = 0;
     for (size_t i = 0; i < count && !td_failed(s); i++) {
         if (tensors[i]->count == 0)
             continue;
+        if (extended && start < model->shape[dim]) {
+            start = model->shape[dim];
+            continue;
+        }
         td_copy_into(s, td_slice(s, result, dim, start, tensors[i]->shape[dim]), tensors[i]);
         start += tensors[i]->shape[dim];
         td_scope_release(s, mark, 0, NULL);
@@ -64,6 +89,14 @@ static void cat_backward(td_scope *s, const td_application *app, td_gradients *g
                                        : td_slice(s, g->of[0], dim, start, length));
         start += length;
     }
+}
+
+const td_op *td_op_as_called(const td_op *op)
+{
+    static const bool appends = true;
+    static const td_op appending = {
+        .name = "cat", .infer = cat, .backward = cat_backward, .data = &appends};
+    return op->infer == cat ? &appending : op;
 }
 
 static td_tensor *stack(td_scope *s, td_application *app)
