@@ -464,6 +464,9 @@ typedef struct tensord_deploy_settings {
     uint32_t micro_batches;
     tensord_schedule schedule;
     int64_t seed; /* of the model's random ops */
+    /* The argument of forward(), and the key in its result, of a cache that stays on the workers.
+     * NAME.new_cache then gives a reference to pass as that argument. */
+    const char *cache;
 } tensord_deploy_settings;
 
 /* Splits the export in a .pt2 file over workers, where it becomes a function of the first. This is

@@ -104,6 +104,10 @@ static td_status prepare(deployment *d, const char *path, td_error *err)
     TD_TRY(check_list("the name of the train export", &settings->train, !!settings->train, err));
     TD_TRY(check_list("a path of weights", settings->weights, settings->weights_count, err));
     TD_TRY(check_list("a submodule to split at", settings->split_at, settings->split_count, err));
+    if (settings->cache && settings->micro_batches > 1)
+        return td_fail(err, TD_UNSUPPORTED,
+                       "--cache does not go with --micro-batches; calls with different caches keep "
+                       "the workers busy at once");
     TD_TRY(check_workers(d, err));
     TD_TRY(choose_name(d, path, err));
     td_prepare_options options = {
@@ -115,6 +119,7 @@ static td_status prepare(deployment *d, const char *path, td_error *err)
         .dtype = (td_dtype)d->given.dtype,
         .device = d->given.device,
         .seed = settings->seed,
+        .cache = settings->cache,
     };
     return td_model_prepare(&d->prepared, &options, err);
 }

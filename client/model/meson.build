@@ -2,6 +2,7 @@ model_sources = files(
   'archive/export.c',
   'archive/members.c',
   'archive/table.c',
+  'cache.c',
   'import/casts.c',
   'import/complex.c',
   'import/constraints.c',

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "client/model/cache.h"
 #include "client/model/weights/precision.h"
 #include "client/model/weights/uses.h"
 #include "common/excerpt.h"
@@ -97,7 +98,8 @@ td_status td_model_prepare(td_prepared *prepared, const td_prepare_options *opti
         finish_weights(prepared, options, &(td_error){0});
     if (status != TD_OK)
         return td_error_prefix(err, "%s", options->exports[0]);
-    return finish_weights(prepared, options, err);
+    TD_TRY(finish_weights(prepared, options, err));
+    return options->cache ? td_model_keep_cache(model, options->cache, err) : TD_OK;
 }
 
 void td_prepared_clear(td_prepared *prepared)

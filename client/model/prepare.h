@@ -15,6 +15,7 @@ typedef struct td_prepare_options {
     td_dtype dtype;     /* of the floating parameters, or TD_NO_DTYPE */
     const char *device; /* or NULL */
     int64_t seed;
+    const char *cache; /* its key, or NULL */
 } td_prepare_options;
 
 /* Starts zeroed, and is cleared even after a failure. */

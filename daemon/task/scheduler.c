@@ -50,8 +50,8 @@ static void destroy(td_task *task)
     }
     DL_DELETE(task->scheduler->tasks, task);
     task->scheduler->task_count--;
-    free(task->failure);
     task->scheduler->running = NULL;
+    TD_AUTO_FREE td_error *failure = task->failure;
     td_recording *recording = task->recording;
     task->kind->free(task);
     if (TD_PROFILED(recording))

@@ -144,6 +144,7 @@ static td_status run(td_job *job, td_error *err)
                  (td_job_flag(job, TD_FLAG_RECOMPUTE) ? TENSORD_DEPLOY_RECOMPUTE : 0U),
         .name = td_job_flag(job, TD_FLAG_NAME),
         .train = td_job_flag(job, TD_FLAG_TRAIN),
+        .cache = td_job_flag(job, TD_FLAG_CACHE),
     };
     TD_TRY(read_pipelining(job, &settings, err));
     TD_TRY(read_seed(job, &settings.seed, err));
@@ -185,7 +186,7 @@ const td_command td_command_deploy = {
     .most = TD_ANY_NUMBER,
     .flags = TD_WITH(NAME) | TD_WITH(DTYPE) | TD_WITH(DEVICE) | TD_WITH(SPLIT_AT) | TD_WITH(TRAIN) |
              TD_WITH(WEIGHTS) | TD_WITH(RECOMPUTE) | TD_WITH(MICRO_BATCHES) | TD_WITH(SCHEDULE) |
-             TD_WITH(SEED) | TD_WITH(DRY_RUN),
+             TD_WITH(CACHE) | TD_WITH(SEED) | TD_WITH(DRY_RUN),
     .traits = TD_RUNS_ALONE | TD_DEFINES,
     .run = run,
 };

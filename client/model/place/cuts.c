@@ -38,7 +38,7 @@ static void clear_search(cut_search *search)
 
 static bool may_cut(const td_op_sequence *sequence, size_t p)
 {
-    return !sequence->at[p].attached &&
+    return !sequence->at[p].attached && !sequence->at[p].caching &&
            !(sequence->at[p].updating && sequence->graph->graph->micro_batches > 1);
 }
 
@@ -221,6 +221,11 @@ static td_status find_given(cut_search *search, td_error *err)
                            "--split-at: %s does not begin after %s; name the submodules in the "
                            "order in which they run",
                            module, options->split_at[i - 1]);
+        if (search->sequence->at[p].caching)
+            return td_fail(err, TD_INVALID,
+                           "--split-at: no cut can be before %s, since a tensor of the cache is "
+                           "used on both sides",
+                           module);
         if (!may_cut(search->sequence, p))
             return td_fail(err, TD_INVALID,
                            "--split-at: with --micro-batches, no cut can be before %s, since a "

@@ -55,6 +55,10 @@ static size_t *find_targets(const td_op_sequence *sequence, Td__Instruction **in
     TD_AUTO_FREE bool *prepares = TD_NEW_ARRAY(bool, count);
     for (size_t i = 0; i < sequence->model->program->n_weights; i++)
         of_weights[i + 1] = true;
+    /* A cache's tensors belong to their layers, as weights do. */
+    const Td__Stage *stage = sequence->graph->graph->stages[0];
+    for (size_t i = 0; i < stage->n_cached; i++)
+        of_weights[stage->cached[i]->value] = true;
     for (size_t i = 0; i < count; i++) {
         prepares[i] = prepares_weight(sequence->graph, instructions[i], of_weights);
         for (size_t r = 0; r < instructions[i]->n_results; r++)
@@ -168,6 +172,65 @@ static void mark_updates(td_op_sequence *sequence, const Td__Stage *stage)
         sequence->at[p].updating = (open += change[p]) > 0;
 }
 
+static uint64_t symbols_of(const td_model_value *value)
+{
+    uint64_t symbols = 0;
+    for (size_t d = 0; value->dtype && d < value->rank; d++)
+        symbols |= value->sizes[d].symbols;
+    return symbols;
+}
+
+/* Marks which values are made of a cache's tensors, and grow with them. */
+static void follow_cache(const td_op_sequence *sequence, bool *grows)
+{
+    const td_model_graph *graph = sequence->graph;
+    uint64_t lengths = 0;
+    for (size_t i = 0; i < graph->graph->n_cached_sizes; i++) {
+        const Td__CachedSize *size = graph->graph->cached_sizes[i];
+        lengths |= size->input ? 0 : graph->values[size->value].sizes->symbols;
+    }
+    for (size_t p = 0; p < sequence->count; p++) {
+        const Td__Instruction *instruction = sequence->at[p].instruction;
+        bool reads = false;
+        EACH_READ(value, instruction)
+            reads |= grows[value] && !td_op_is_among(instruction, " $size $numel ");
+        for (size_t r = 0; reads && r < instruction->n_results; r++) {
+            const td_model_value *result = &graph->values[instruction->results[r]];
+            if (instruction->results[r] && (!result->known || (symbols_of(result) & lengths)))
+                grows[instruction->results[r]] = true;
+        }
+    }
+}
+
+static void mark_cache(td_op_sequence *sequence, const Td__Stage *stage)
+{
+    size_t value_count = sequence->graph->graph->value_count;
+    TD_AUTO_FREE bool *grows = TD_NEW_ARRAY(bool, value_count);
+    TD_AUTO_FREE int64_t *change = TD_NEW_ARRAY(int64_t, sequence->count + 2);
+    for (size_t i = 0; i < stage->n_cached; i++) {
+        const td_value_facts *past = &sequence->values[stage->cached[i]->value];
+        size_t next = sequence->values[stage->cached[i]->next].defined;
+        grows[stage->cached[i]->value] = true;
+        if (past->reads && next) {
+            change[TD_MIN(past->first_read + 1, next)]++;
+            change[TD_MAX(past->last_read + 1, next)]--;
+        }
+    }
+    follow_cache(sequence, grows);
+    for (size_t value = 1; value < value_count; value++) {
+        const td_value_facts *facts = &sequence->values[value];
+        if (grows[value] && facts->defined && facts->reads) {
+            change[facts->defined]++;
+            change[facts->last_read + 1]--;
+        }
+    }
+    int64_t open = 0;
+    for (size_t p = 0; p < sequence->count; p++) {
+        sequence->at[p].caching = (open += change[p]) > 0;
+        sequence->at[p].updating |= sequence->at[p].caching;
+    }
+}
+
 void td_op_sequence_init(td_op_sequence *sequence, td_model *model, td_model_graph *graph)
 {
     const Td__Stage *stage = graph->graph->stages[0];
@@ -184,6 +247,8 @@ void td_op_sequence_init(td_op_sequence *sequence, td_model *model, td_model_gra
         note_instruction(sequence, p);
     count_live_bytes(sequence);
     mark_updates(sequence, stage);
+    if (stage->n_cached)
+        mark_cache(sequence, stage);
 }
 
 void td_op_sequence_clear(td_op_sequence *sequence)

@@ -11,6 +11,7 @@ typedef struct td_op_position {
     double live;                  /* the bytes that a cut here would send */
     bool attached;  /* the one before only prepares a weight for this or a later one */
     bool updating;  /* between a weight's first read and its update */
+    bool caching;   /* a cut here would send a cache's tensor, or what is as long as that */
     uint32_t block; /* numbers the repeated submodule that it is in, or is 0 */
     size_t leader;  /* it runs on the worker of that position: its own, or an earlier one */
     uint32_t worker;

@@ -145,6 +145,31 @@ static void copy_new_values(stage_writer *writer, const Td__Stage *whole)
         whole->updates[i]->value = readable(writer, whole->updates[i]->value, TD_UNPLACED);
 }
 
+/* Each goes to the stage that gives its next value, which must be the only one that reads it. */
+static td_status add_cached(stage_writer *writer, const Td__Stage *whole, td_error *err)
+{
+    const Td__Graph *graph = writer->graph->graph;
+    bool apart = false;
+    TD_AUTO_FREE size_t *keeper = TD_NEW_ARRAY(size_t, graph->value_count);
+    for (size_t i = 0; i < whole->n_cached; i++) {
+        Td__CachedTensor *cached = whole->cached[i];
+        size_t stage = keeper[cached->value] = writer->stage_of[cached->next];
+        if (!stage)
+            return td_fail(err, TD_UNSUPPORTED,
+                           "--cache: the model returns an input unchanged as part of the cache");
+        TD_MODEL_ADD(writer->model, graph->stages[stage - 1], cached, cached);
+    }
+    for (size_t s = 0; whole->n_cached && s < graph->n_stages; s++)
+        for (size_t i = 0; i < graph->stages[s]->n_instructions; i++)
+            EACH_READ(value, graph->stages[s]->instructions[i])
+                apart |= keeper[value] && keeper[value] != s + 1;
+    if (apart)
+        return td_fail(err, TD_UNSUPPORTED,
+                       "--cache: two stages would use one tensor of the cache; choose other cuts "
+                       "with --split-at");
+    return TD_OK;
+}
+
 td_status td_write_stages(const td_op_sequence *sequence, td_error *err)
 {
     td_model *model = sequence->model;
@@ -170,5 +195,5 @@ td_status td_write_stages(const td_op_sequence *sequence, td_error *err)
     copy_new_values(&writer, whole);
     for (size_t i = 0; i < whole->n_updates; i++)
         TD_TRY(add_update(&writer, whole->updates[i], err));
-    return TD_OK;
+    return add_cached(&writer, whole, err);
 }

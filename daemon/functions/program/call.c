@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "daemon/functions/program/arguments.h"
-#include "daemon/functions/program/deployment.h"
+#include "daemon/functions/program/conversation.h"
 #include "daemon/functions/program/early_backward.h"
 #include "daemon/functions/program/operands.h"
 #include "daemon/rpc/values.h"
@@ -28,7 +28,54 @@ typedef struct model_call {
     bool updating;
     td_peer_call *stages;
     td_program_run epilogue;
+
+    td_cache_use cache;
+    td_value *cached_sizes;
+    td_snapshot *next; /* what the stages leave */
+    bool returned;
 } model_call;
+
+/* ---- The cache */
+
+static td_status give_cached_sizes(model_call *c, const char *id, td_error *err)
+{
+    const Td__Graph *wire = c->graph->wire;
+    const td_snapshot *past = td_cache_use_snapshot(&c->cache);
+    if (past && past->graph != c->graph)
+        return td_fail(err, TD_INVALID, "the cache was begun in the model's other mode");
+    c->cached_sizes = TD_NEW_ARRAY(td_value, wire->n_cached_sizes);
+    for (size_t i = 0; i < wire->n_cached_sizes; i++) {
+        const Td__CachedSize *size = wire->cached_sizes[i];
+        c->cached_sizes[i] =
+            td_tree_integer(past          ? past->sizes[i]
+                            : size->input ? c->given[size->input]->tensor->shape[size->dim]
+                                          : 0);
+        c->given[size->value] = &c->cached_sizes[i];
+    }
+    c->next = td_snapshot_new(c->deployment, c->graph, id);
+    return TD_OK;
+}
+
+static td_status take_cached_sizes(model_call *c, td_error *err)
+{
+    const Td__Graph *wire = c->graph->wire;
+    for (size_t i = 0; i < wire->n_cached_sizes; i++) {
+        const td_value *size = &c->epilogue.interpreter.values[wire->cached_sizes[i]->next];
+        if (size->kind != TD_VALUE_INT)
+            return td_fail(err, TD_INVALID, "a size of the cache is not an integer");
+        c->next->sizes[i] = size->integer;
+    }
+    return TD_OK;
+}
+
+/* The conversation advances only now, since even keeping or sending the results can fail. */
+static void settle_cache(model_call *c)
+{
+    if (!c->returned || c->request->task.failure)
+        td_snapshot_unref(TD_TAKE(c->next));
+    td_cache_use_end(&c->cache, c->next);
+    free(c->cached_sizes);
+}
 
 /* ---- The results */
 
@@ -43,6 +90,8 @@ static td_status return_results(void *self, td_error *err)
 {
     model_call *c = self;
     const Td__Graph *wire = c->graph->wire;
+    TD_TRY(take_cached_sizes(c, err));
+    c->returned = true;
     TD_AUTO_FREE td_value *space = TD_NEW_ARRAY(td_value, wire->n_results);
     td_value results = td_operands_view(wire->results, wire->n_results, read_result,
                                         &c->epilogue.interpreter, space);
@@ -109,6 +158,8 @@ static td_status start_stage(model_call *c, size_t stage, const char *id, td_err
     body->deployment = TD_MESSAGE_PART(message, Td__Deployment, td__deployment);
     td_deployment_describe(d, message, body->deployment);
     body->call = td_message_text(message, id);
+    const td_snapshot *past = td_cache_use_snapshot(&c->cache);
+    body->past_call = td_message_text(message, past ? past->id : "");
     body->graph = (uint32_t)(c->graph - d->program->graphs);
     body->stage = (uint32_t)stage;
     body->seed = c->seed;
@@ -137,6 +188,8 @@ static td_status start_stages(void *self, td_error *err)
         c->seed = td_seed_derive((uint64_t)d->seed, (uint64_t)d->random_calls++);
     char id[TD_ID_SIZE];
     td_id_next(&c->request->store->ids, id);
+    if (c->graph->wire->cache)
+        TD_TRY(give_cached_sizes(c, id, err));
     c->stages = TD_NEW_ARRAY(td_peer_call, c->graph->stage_count);
     for (size_t s = 0; s < c->graph->stage_count; s++)
         TD_TRY(start_stage(c, s, id, err));
@@ -245,7 +298,10 @@ td_status td_model_call_start(td_invocation *invocation, td_error *err)
                       td_context_scope(td_request_recording(invocation->request))};
     c->given = TD_NEW_ARRAY(const td_value *, c->graph->wire->value_count);
     TD_TRY(td_arguments_match(c->graph, &invocation->arguments.value, c->given, err));
-    return check_inputs(c, err);
+    if (c->graph->wire->cache)
+        TD_TRY(td_cache_use_begin(&c->cache, d, c->given[c->graph->wire->cache], &c->request->task,
+                                  err));
+    return td_task_then(&c->request->task, check_inputs, c);
 }
 
 void td_model_call_clear(td_invocation *invocation)
@@ -255,6 +311,7 @@ void td_model_call_clear(td_invocation *invocation)
     for (size_t s = 0; c->stages && s < c->graph->stage_count; s++)
         td_peer_call_clear(&c->stages[s]);
     free(c->stages);
+    settle_cache(c);
     free((void *)c->given);
     td_op_run_clear(&c->conversion);
     td_program_run_clear(&c->epilogue);

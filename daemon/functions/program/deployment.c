@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "daemon/functions/program/conversation.h"
 #include "daemon/store/refs.h"
 #include "daemon/store/tree.h"
 
@@ -66,6 +67,7 @@ void td_deployment_unref(td_deployment *deployment)
 {
     if (!deployment || --deployment->references)
         return;
+    td_conversations_end(deployment);
     for (size_t i = 0; i < deployment->program->wire->n_weights; i++)
         td_value_clear(&deployment->slots[i].names);
     free(deployment->slots);
@@ -132,6 +134,7 @@ void td_deployment_remove(td_deployment *deployment, bool weights)
     if (deployment->removed)
         return;
     td_deployment_ref(deployment)->removed = true;
+    td_conversations_end(deployment);
     td_functions *functions = deployment->functions;
     for (size_t i = 0; weights && i < deployment->program->wire->n_weights; i++)
         td_slot_unbind(functions->store, &deployment->slots[i]);

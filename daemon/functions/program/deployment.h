@@ -22,6 +22,8 @@ typedef struct td_deployment {
     int64_t random_calls; /* since the seed was set */
     bool updating;        /* a call that updates weights is under way, and others wait for it */
     td_queue waiting;
+    struct td_conversation *conversations; /* by id; see conversation.h */
+    struct event *sweep;
 } td_deployment;
 
 typedef struct td_deployed_function {

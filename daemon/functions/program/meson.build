@@ -2,6 +2,7 @@ functions_sources += files(
   'arguments.c',
   'builtins.c',
   'call.c',
+  'conversation.c',
   'deployment.c',
   'early_backward.c',
   'interpreter.c',
@@ -14,5 +15,6 @@ functions_sources += files(
   'run.c',
   'saving.c',
   'stage.c',
+  'stage_cache.c',
   'transfer.c',
 )

@@ -4,6 +4,7 @@
 
 #include "daemon/functions/program/arguments.h"
 #include "daemon/functions/program/call.h"
+#include "daemon/functions/program/conversation.h"
 #include "daemon/store/tree.h"
 
 static td_status expect_no_arguments(td_invocation *invocation, td_error *err)
@@ -171,7 +172,7 @@ typedef struct method {
         "program", (start), (clear), td_deployed_function_free, .deployed = true \
     }
 
-/* Any other worker than the first has only the first of these. */
+/* Any other worker than the first has only the first of these. The last needs a cache. */
 static const method methods[] = {
     {".remove", "()", "Removes the model from all its workers.",
      KIND(remove_everywhere, clear_removal)},
@@ -180,11 +181,14 @@ static const method methods[] = {
     {".train", "()", "Puts the model in training mode.", KIND(train, NULL)},
     {".eval", "()", "Puts the model in evaluation mode.", KIND(eval, NULL)},
     {".seed", "(seed)", "Starts the model's random numbers again.", KIND(set_seed, NULL)},
+    {".new_cache", "(cache=None)", "Starts a conversation: empty, or from where another is.",
+     KIND(td_new_cache_start, td_new_cache_clear)},
 };
 
 static size_t method_count(const td_deployment *deployment)
 {
-    return deployment->worker == 0 ? TD_COUNT(methods) : 1;
+    bool has_cache = deployment->program->wire->graphs[0]->cache;
+    return deployment->worker == 0 ? TD_COUNT(methods) - !has_cache : 1;
 }
 
 td_status td_deployment_check_functions(const td_deployment *deployment, td_error *err)

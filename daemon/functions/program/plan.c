@@ -25,6 +25,7 @@ typedef struct value_facts {
     uint16_t source;
     uint16_t reader;  /* the last stage that has needed it, counted as a source */
     uint16_t updater; /* the same for the stage that updates it */
+    bool cached;      /* it is a cached tensor's past value */
 } value_facts;
 
 typedef struct planner {
@@ -56,6 +57,7 @@ static td_status use(planner *p, uint32_t number, td_error *err)
     size_t here = FIRST_STAGE + p->stage;
     if (value->source == here || value->reader == here)
         return TD_OK;
+    TD_WELL_FORMED(err, !value->cached, "the cached value %u is used outside its stage", number);
     if (value->source == WEIGHT) {
         TD_WELL_FORMED(err,
                        p->stage < wire->n_stages &&
@@ -220,6 +222,78 @@ static td_status plan_inputs(planner *p, td_error *err)
     return TD_OK;
 }
 
+/* ---- The cache */
+
+static td_status define_cached_sizes(planner *p, td_error *err)
+{
+    const Td__Graph *wire = p->graph->wire;
+    TD_WELL_FORMED(err, wire->cache || !wire->n_cached_sizes, "it has cached sizes, but no cache");
+    TD_WELL_FORMED(err,
+                   !wire->cache ||
+                       (p->program->wire->version >= 2 && wire->micro_batches <= 1 &&
+                        wire->cache < wire->value_count && p->graph->input_of[wire->cache]),
+                   "a cache needs version 2, an input of its own and a whole batch");
+    for (size_t i = 0; i < wire->n_cached_sizes; i++) {
+        const Td__CachedSize *size = wire->cached_sizes[i];
+        const Td__Input *input =
+            size->input < wire->value_count ? p->graph->input_of[size->input] : NULL;
+        TD_WELL_FORMED(
+            err, !size->input || (input && td_dtype_find(input->dtype) && size->dim < input->rank),
+            "cached size %zu starts as no dimension of an input", i);
+        TD_TRY(define(p, size->value, INPUT, err));
+    }
+    return TD_OK;
+}
+
+static td_status define_cached_tensors(planner *p, const Td__Stage *stage, td_error *err)
+{
+    for (size_t i = 0; i < stage->n_cached; i++) {
+        const Td__CachedTensor *cached = stage->cached[i];
+        TD_WELL_FORMED(err,
+                       p->graph->wire->cache && td_dtype_find(cached->dtype) &&
+                           cached->n_shape <= TD_MAX_RANK,
+                       "cached tensor %zu of stage %zu is not sound", i, p->stage);
+        for (size_t d = 0; d < cached->n_shape; d++) {
+            const Td__Operand *size = cached->shape[d];
+            if (size->kind_case == TD__OPERAND__KIND_INTEGER)
+                continue;
+            TD_WELL_FORMED(err, size->kind_case == TD__OPERAND__KIND_VALUE,
+                           "a cached tensor's size is no integer");
+            TD_TRY(use(p, size->value, err));
+        }
+        TD_TRY(define(p, cached->value, FIRST_STAGE + p->stage, err));
+        p->values[cached->value].cached = true;
+    }
+    return TD_OK;
+}
+
+static td_status keep_cached_tensors(planner *p, const Td__Stage *stage, td_error *err)
+{
+    for (size_t i = 0; i < stage->n_cached; i++) {
+        uint32_t next = stage->cached[i]->next;
+        TD_WELL_FORMED(err,
+                       next < p->graph->wire->value_count && !p->values[next].cached &&
+                           p->values[next].source == FIRST_STAGE + p->stage,
+                       "no instruction of its stage gives the next cached value %u", next);
+        p->kept[next] = true;
+    }
+    return TD_OK;
+}
+
+/* The first worker needs them as it does the results, to which they are added. */
+static td_status keep_cached_sizes(planner *p, td_numbers *results, td_error *err)
+{
+    const Td__Graph *wire = p->graph->wire;
+    uint32_t *all =
+        TD_POOL_ARRAY(&p->program->pool, uint32_t, results->count + wire->n_cached_sizes + 1);
+    results->at = memcpy(all, results->at, results->count * sizeof *all);
+    for (size_t i = 0; i < wire->n_cached_sizes; i++)
+        TD_TRY(use(p, all[results->count++] = wire->cached_sizes[i]->next, err));
+    return TD_OK;
+}
+
+/* ---- Micro-batches */
+
 static td_status plan_joining(planner *p, td_error *err)
 {
     const Td__Graph *wire = p->graph->wire;
@@ -287,17 +361,21 @@ static td_status plan_graph(planner *p, td_error *err)
     for (uint32_t i = 0; i < p->program->wire->n_weights; i++)
         TD_TRY(define(p, i + 1, WEIGHT, err));
     TD_TRY(plan_inputs(p, err));
+    TD_TRY(define_cached_sizes(p, err));
     for (; p->stage < wire->n_stages; p->stage++) {
         const Td__Stage *stage = wire->stages[p->stage];
         TD_WELL_FORMED(err, stage->worker < p->program->wire->n_workers, "stage %zu has no worker",
                        p->stage);
+        TD_TRY(define_cached_tensors(p, stage, err));
         TD_TRY(plan_instructions(p, stage->instructions, stage->n_instructions, err));
+        TD_TRY(keep_cached_tensors(p, stage, err));
         TD_TRY(plan_updates(p, stage, err));
         route(p);
     }
     td_numbers results = {0};
     TD_TRY(plan_instructions(p, wire->epilogue, wire->n_epilogue, err));
     TD_TRY(use_operands(p, wire->results, wire->n_results, &results, &(size_t){0}, err));
+    TD_TRY(keep_cached_sizes(p, &results, err));
     route(p);
     TD_TRY(check_updated_weights(p, err));
     TD_TRY(plan_joining(p, err));

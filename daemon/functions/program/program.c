@@ -8,7 +8,7 @@
 #include "daemon/tensor/budget.h"
 
 enum {
-    VERSION = 1,
+    VERSION = 2,
     MAX_PACKED_BYTES = 32 << 20,
     MAX_UNPACKED_BYTES = 512 << 20,
     MAX_WEIGHTS = 16384,

@@ -1,6 +1,7 @@
 #include "daemon/functions/program/stage.h"
 
 #include "common/clock.h"
+#include "daemon/functions/program/stage_cache.h"
 #include "daemon/rpc/values.h"
 #include "daemon/store/context.h"
 #include "daemon/store/tree.h"
@@ -185,11 +186,18 @@ static td_status finish_part(void *self, td_error *err)
     }
     for (size_t i = 0; i < wire_of(c)->n_updates; i++)
         TD_TRY(update_weight(c, wire_of(c)->updates[i], err));
+    TD_TRY(td_stage_cache_keep(&c->run, err));
     if (c->early.run)
         td_early_keep_part(&c->early);
     td_program_run_reset(&c->run);
     c->part++;
     return advance(c, err);
+}
+
+static td_status run_instructions(void *self, td_error *err)
+{
+    td_stage_request *c = self;
+    return td_program_run_begin(&c->run, c->plan, finish_part, c, err);
 }
 
 static td_status run_part(void *self, td_error *err)
@@ -217,7 +225,8 @@ static td_status run_part(void *self, td_error *err)
             return td_fail(err, TD_INVALID, "the micro-batches have too many rows");
     }
     run->interpreter.seed = td_seed_derive(c->body->seed, c->part);
-    return td_program_run_begin(run, c->plan, finish_part, c, err);
+    TD_TRY(td_stage_cache_load(run, err));
+    return td_request_then(&c->request, run_instructions);
 }
 
 static td_status advance(void *self, td_error *err)
