@@ -19,7 +19,7 @@ if get_option('daemon')
   install_subdir(
     '../examples',
     install_dir: datadir / 'tensord',
-    exclude_directories: ['gpt2/__pycache__', 'pytorch-stage/__pycache__'],
+    exclude_directories: ['gpt2/__pycache__', 'pytorch-stage/__pycache__', 'rpc/__pycache__'],
   )
   install_subdir('../docs', install_dir: datadir / 'doc/tensord')
   install_data('../README.md', install_dir: datadir / 'doc/tensord')
