@@ -1,8 +1,9 @@
-/* Attention. It works on a block of queries at a time, and its derivative computes each block's
- * probabilities again, so the scores of all queries against all keys are never held at once. It is
- * written in other ops throughout, and so needs no kernel. */
+/* Attention. The CPU has a fused kernel for most calls. The others are written in other ops here.
+ * They work on a block of queries at a time, and the derivative computes each block's probabilities
+ * again, so the scores of all queries against all keys are never held at once. */
 #include <math.h>
 
+#include "daemon/ops/layers/cpu_attention.h"
 #include "daemon/ops/layers/kernels.h"
 #include "daemon/ops/layers/layers.h"
 
@@ -175,15 +176,57 @@ static void attend_backward(td_scope *s, const td_application *app, td_gradients
         td_give(g, i, by[i]);
 }
 
-/* Repeats each head of a key or a value for its group of the query's heads. */
-static td_tensor *share_heads(td_scope *s, const char *what, td_tensor *x, const td_tensor *query)
+static td_attention fused_call(const td_arg *a)
+{
+    return (td_attention){a[QUERY].tensor,   a[KEY].tensor,        a[VALUE].tensor, a[MASK].tensor,
+                          a[CAUSAL].integer, (float)a[SCALE].real, td_isa_best()};
+}
+
+static td_tensor *attend_fused(td_scope *s, td_application *app)
+{
+    td_attention call = fused_call(app->args);
+    td_tensor *results[2];
+    td_cpu_attention(s, &call, results);
+    td_yield(s, app, results[0]);
+    td_yield(s, app, results[1]);
+    return NULL;
+}
+
+static void attend_fused_backward(td_scope *s, const td_application *app, td_gradients *g)
+{
+    if (td_wants(g, MASK)) {
+        td_arg args[SEED + 1];
+        for (int i = 0; i <= SEED; i++)
+            args[i] = app->args[i];
+        args[KEY].tensor = td_widen(s, args[KEY].tensor);
+        args[VALUE].tensor = td_widen(s, args[VALUE].tensor);
+        if (!td_failed(s))
+            attend_backward(s, &(td_application){.args = args}, g);
+        return;
+    }
+    td_attention call = fused_call(app->args);
+    const bool wanted[] = {td_wants(g, QUERY), td_wants(g, KEY), td_wants(g, VALUE)};
+    td_tensor *by[TD_COUNT(wanted)] = {0};
+    td_cpu_attention_backward(s, &call, app->results, g->of[0], wanted, by);
+    for (size_t i = 0; i < TD_COUNT(by); i++)
+        td_give(g, i, by[i]);
+}
+
+/* The heads of a key or a value that are each shared by a group of the query's; else 1. */
+static int64_t shared_heads(td_scope *s, const char *what, const td_tensor *x,
+                            const td_tensor *query)
 {
     int64_t heads = td_size_from_end(x, -3), wanted = td_size_from_end(query, -3);
-    TD_REQUIRE(s, x->rank >= 3 && query->rank >= 3 && heads > 0 && wanted % heads == 0,
-               "with enable_gqa the heads of %s %s must divide those of query %s", what,
-               TD_SHAPE(x), TD_SHAPE(query));
-    if (heads == wanted || heads == 1)
-        return x;
+    bool sound = TD_CHECK(s, x->rank >= 3 && query->rank >= 3 && heads > 0 && wanted % heads == 0,
+                          "with enable_gqa the heads of %s %s must divide those of query %s", what,
+                          TD_SHAPE(x), TD_SHAPE(query));
+    return sound && heads != wanted ? heads : 1;
+}
+
+/* Copies each head of a key or a value for its group of the query's heads. */
+static td_tensor *repeat_heads(td_scope *s, td_tensor *x, int64_t wanted)
+{
+    int64_t heads = td_size_from_end(x, -3);
     int64_t batch = td_span(x, 0, x->rank - 2), area = td_span(x, x->rank - 2, x->rank);
     td_shape shape = td_broadcast(s, 1, &x);
     shape.sizes[shape.rank - 3] = wanted;
@@ -192,18 +235,48 @@ static td_tensor *share_heads(td_scope *s, const char *what, td_tensor *x, const
     return td_reshaped(s, x, td_ints((size_t)shape.rank, shape.sizes));
 }
 
+/* The number of groups into which enable_gqa divides the query's heads, or 1 if broadcasting does
+ * it all. Heads are copied only where one more dimension cannot express their sharing. */
+static int64_t group_count(td_scope *s, td_tensor **x)
+{
+    const int64_t shared[] = {[KEY] = shared_heads(s, "key", x[KEY], x[QUERY]),
+                              [VALUE] = shared_heads(s, "value", x[VALUE], x[QUERY])};
+    int64_t groups = TD_MAX(shared[KEY], shared[VALUE]), wanted = td_size_from_end(x[QUERY], -3);
+    if (wanted == 0 || TD_MAX(x[QUERY]->rank, TD_MAX(x[KEY]->rank, x[VALUE]->rank)) == TD_MAX_RANK)
+        groups = 1;
+    for (int i = KEY; i <= VALUE; i++)
+        if (shared[i] != 1 && shared[i] != groups)
+            x[i] = repeat_heads(s, x[i], wanted);
+    return groups;
+}
+
+/* A view with a dimension of groups before that of the heads, so that shared heads broadcast. */
+static td_tensor *in_groups(td_scope *s, td_tensor *x, int64_t groups)
+{
+    if (!x || groups == 1)
+        return x;
+    int64_t heads = td_size_from_end(x, -3);
+    return td_do(s, "unflatten", x, -3, TD_INTS(TD_MIN(heads, groups), TD_MAX(heads / groups, 1)));
+}
+
 /* The batch dimensions of all three, then the number of queries and that of keys. */
-static td_shape score_shape(td_scope *s, td_tensor *const *x)
+static td_shape score_shape(td_scope *s, td_tensor *const *x, int64_t groups)
 {
     td_shape shape = {0};
+    td_tensor *grouped[] = {in_groups(s, x[QUERY], groups), in_groups(s, x[KEY], groups),
+                            in_groups(s, x[VALUE], groups)};
     bool sound = x[QUERY]->rank >= 2 && x[KEY]->rank >= 2 && x[VALUE]->rank >= 2 &&
                  td_size_from_end(x[QUERY], -1) == td_size_from_end(x[KEY], -1) &&
                  td_size_from_end(x[KEY], -2) == td_size_from_end(x[VALUE], -2) &&
-                 td_batch_shape(3, x, &shape);
+                 td_batch_shape(3, grouped, &shape);
     if (TD_CHECK(s, sound,
                  "query %s, key %s and value %s do not match: they must be [...,L,E], [...,S,E] "
                  "and [...,S,V]",
                  TD_SHAPE(x[QUERY]), TD_SHAPE(x[KEY]), TD_SHAPE(x[VALUE]))) {
+        if (groups > 1) {
+            shape.rank--;
+            shape.sizes[shape.rank - 3] = td_size_from_end(x[QUERY], -3);
+        }
         shape.sizes[shape.rank - 2] = td_size_from_end(x[QUERY], -2);
         shape.sizes[shape.rank - 1] = td_size_from_end(x[KEY], -2);
     }
@@ -244,14 +317,14 @@ static td_tensor *attention(td_scope *s, td_application *app)
     td_tensor *x[] = {a[QUERY].tensor, a[KEY].tensor, a[VALUE].tensor};
     double dropout = a[DROPOUT].real;
     td_check_floating(s, "query", x[QUERY]->dtype);
-    td_check_same_dtype(s, x[QUERY], x[KEY]);
-    td_check_same_dtype(s, x[QUERY], x[VALUE]);
+    /* Keys and values may be 16-bit beside float32 queries, as a cache is. */
+    for (int i = KEY; i <= VALUE; i++)
+        if (x[QUERY]->dtype != TD_FLOAT32 ||
+            (x[i]->dtype != TD_FLOAT16 && x[i]->dtype != TD_BFLOAT16))
+            td_check_same_dtype(s, x[QUERY], x[i]);
     TD_REQUIRE(s, dropout >= 0 && dropout <= 1, "dropout_p is %g, not between 0 and 1", dropout);
-    if (a[7].integer) {
-        x[KEY] = share_heads(s, "key", x[KEY], x[QUERY]);
-        x[VALUE] = share_heads(s, "value", x[VALUE], x[QUERY]);
-    }
-    td_shape shape = score_shape(s, x);
+    int64_t groups = a[7].integer ? group_count(s, x) : 1;
+    td_shape shape = score_shape(s, x, groups);
     if (td_failed(s))
         return &s->placeholder;
     td_tensor *mask = a[MASK].tensor ? read_mask(s, a, shape) : NULL;
@@ -259,8 +332,14 @@ static td_tensor *attention(td_scope *s, td_application *app)
     double scale = a[SCALE].kind == TD_ARG_NONE ? 1 / sqrt((double)width) : a[SCALE].real;
     shape.sizes[shape.rank - 1] = width;
     td_tensor *query = td_expand(s, td_widen(s, x[QUERY]), shape.rank, shape.sizes);
-    td_tensor *out = td_do(s, "attend", query, td_widen(s, x[KEY]), td_widen(s, x[VALUE]), mask,
-                           dropout, a[CAUSAL], scale, read_seed(s, dropout, a[8]));
+    bool fused = dropout == 0 && td_cpu_attention_suits(query, x[VALUE]);
+    for (int i = KEY; i <= VALUE; i++)
+        x[i] = in_groups(s, fused ? x[i] : td_widen(s, x[i]), groups);
+    td_tensor *out =
+        td_do(s, fused ? "attend_fused" : "attend", in_groups(s, query, groups), x[KEY], x[VALUE],
+              in_groups(s, mask, groups), dropout, a[CAUSAL], scale, read_seed(s, dropout, a[8]));
+    if (groups > 1)
+        out = td_do(s, "flatten", out, -4, -3);
     return td_cast(s, out, x[QUERY]->dtype);
 }
 
@@ -290,6 +369,8 @@ static const td_op ops[] = {
      .samples = "f[2,3,2] f[2,4,2] f[2,4,3]; f[3,2] f[4,2] f[4,1] is_causal=true scale=0.3;"
                 "f[2,2,2] f[3,2] f[2,1,3,2] f[2,1,3]; f[3,2] f[3,2] f[3,2] b[3,3];"
                 "f[4,2,2] f[2,3,2] f[1,3,2] enable_gqa=true; f[2,2] f[0,2] f[0,3];"
+                "f[2,4,4,2] f[2,3,2] f[2,3,1] f[4,1,3] enable_gqa=true;"
+                "f[6,1,2] f[2,2,2] f[3,2,1] b[2] enable_gqa=true;"
                 "f[3,2] f[4,2] f[4,2] dropout_p=0.5 seed=7"},
     /* The query has every batch dimension, and the mask a row for each query and a column for each
      * key. */
@@ -299,6 +380,13 @@ static const td_op ops[] = {
      .infer = attend,
      .backward = attend_backward,
      .saves = TD_SAVE(QUERY) | TD_SAVE(KEY) | TD_SAVE(VALUE) | TD_SAVE(MASK)},
+    /* The same, for the calls that cpu_attention.h takes. Its second result has no gradient. */
+    {.name = "attend_fused",
+     .schema = "(Tensor query, Tensor key, Tensor value, Tensor? mask, float dropout, bool causal, "
+               "float scale, int seed) -> (Tensor, Tensor)",
+     .infer = attend_fused,
+     .backward = attend_fused_backward,
+     .saves = TD_SAVE(QUERY) | TD_SAVE(KEY) | TD_SAVE(VALUE) | TD_SAVE(MASK) | TD_SAVE_RESULTS},
 };
 
 TD_OP_TABLE(attention, "Layers", ops);

@@ -24,6 +24,7 @@ ops_sources += files(
   'channels.c',
   'class_losses.c',
   'convolution.c',
+  'cpu_attention.c',
   'cpu_convolution.c',
   'cpu_direct_convolution.c',
   'cpu_pooling.c',
@@ -45,3 +46,4 @@ ops_sources += files(
 )
 ops_simd_sources += files('amx.c', 'narrow_loops.c')
 ops_simd_sources += files('panels.c', 'planes.c', 'rows.c', 'vectors.c')
+ops_simd_sources += files('attention_tiles.c')

@@ -64,6 +64,8 @@ static const char *const long_calls[] = {
     "scaled_dot_product_attention float32:[" MEGA
     ",2]{?} float32:[262144,2]{?} float32:[262144,2]{?}",
     "attend float32:[" MEGA ",2]{?} float32:[262144,2]{?} float32:[262144,2]{?} null 0.5 true 1 7",
+    "attend_fused float32:[1,2]{?} float32:[" TERA ",2]{*} float32:[" TERA
+    ",2]{*} null 0 false 1 0",
     "conv1d float32:[1,1,8000000]{?} float32:[1,1,4000000]{?}",
     "conv2d" IMAGE FILTER,
     "conv_transpose2d" FEATURES FILTER,

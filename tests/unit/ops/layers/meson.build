@@ -2,6 +2,7 @@ layers_test = executable(
   'test_layers',
   [
     'activations.c',
+    'attention.c',
     'direct.c',
     'large.c',
     'layers.c',

@@ -22,6 +22,8 @@ typedef struct call_tables {
 extern const call_tables products_tables, layers_tables, windows_tables, losses_tables;
 extern const call_tables activations_tables, resampling_tables, sequences_tables, volumes_tables;
 
+TCase *fused_attention(void);
+
 /* Calls that are large enough to be cut into tiles, patches and blocks. */
 TCase *large_calls(void);
 

@@ -119,6 +119,7 @@ void td_test_suites(SRunner *runner)
     tcase_add_test(calls, each_recurrent_layer_drops_other_elements);
     tcase_add_test(calls, blas_is_loaded_and_starts_no_threads);
     suite_add_tcase(suite, calls);
+    suite_add_tcase(suite, fused_attention());
     suite_add_tcase(suite, large_calls());
     suite_add_tcase(suite, direct_kernels());
     srunner_add_suite(runner, suite);
