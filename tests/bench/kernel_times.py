@@ -5,7 +5,7 @@ import statistics
 from driver_harness import Harness
 from measurement import MILLISECONDS, THREAD_COUNTS, Bench, Result, check_target
 
-KERNELS = ("matmul", "conv2d", "softmax", "layer_norm", "gelu", "sum", "add", "adam")
+KERNELS = ("matmul", "conv2d", "attention", "softmax", "layer_norm", "gelu", "sum", "add", "adam")
 
 
 def on_threads(bench: Bench, threads: int) -> list[Result]:

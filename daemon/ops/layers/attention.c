@@ -363,7 +363,8 @@ static const td_op ops[] = {
      .schema = "(Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, "
                "float dropout_p=0.0, bool is_causal=False, *, float? scale=None, "
                "bool enable_gqa=False, int? seed=None) -> Tensor",
-     .summary = "Mixes the values by the softmax of each query's scaled products with the keys.",
+     .summary = "Mixes the values by the softmax of each query's scaled products with the keys. "
+                "Keys and values may have 16 bits beside float32 queries.",
      .compose = attention,
      .work = attention_work,
      .samples = "f[2,3,2] f[2,4,2] f[2,4,3]; f[3,2] f[4,2] f[4,1] is_causal=true scale=0.3;"

@@ -1,6 +1,7 @@
 /* Arithmetic on the buffers of attention_tiles.c, whose rows are whole vectors. */
 
 enum {
+    CACHE_LINE = 64,
     /* The sums of a product fill the registers: so many rows, of so many vectors. */
     PRODUCT_ROWS = 6,
     PRODUCT_VECTORS = TD_VECTOR_BYTES == 64 ? 4 : 2,
@@ -33,32 +34,50 @@ INLINED T shift_for(T highest)
     return SELECT(highest == K(-INFINITY), K(0), highest);
 }
 
-/* exp(x) for x up to 0. It gives 0 for a subnormal number, which would slow the products down. */
+/* exp(x) for x up to 0. It gives 0 for a subnormal number, which would slow the products down. That
+ * range takes half the steps of EXP: with x = n log 2 + r, it is 2^n times a fit to exp(r). */
 INLINED T weight_of(T x)
 {
-    return SELECT(x < K(-87), K(0), EXP(x));
+#ifdef TD_X86
+    const T shifter = K(0x1.8p23 + 127); /* adding it leaves the exponent in the lowest bits */
+    T shifted = MULADD(x, K(M_LOG2E), shifter), r = MULADD(shifted - shifter, K(-M_LN2), x);
+    T fit = MULADD(MULADD(r, K(0.00138144647), K(0.00836878062)), r, K(0.0416683943));
+    fit = MULADD(MULADD(MULADD(MULADD(fit, r, K(0.166665201)), r, K(0.499999934)), r, K(1)), r, K(1));
+    T power = fit * (T)((MASK)shifted << 23);
+#else
+    T power = EXP(x);
+#endif
+    return (T)((MASK)power & ~(x < K(-87)));
 }
 
 /* Swaps the lanes of `x` whose number has that bit with the lanes of `y` whose number lacks it. */
 INLINED void exchange(T *x, T *y, int bit)
 {
-    MASK upper = (__builtin_convertvector(lane_numbers(), MASK) & bit) != 0;
-    T first = SELECT(upper, SWAP_LANES(*y, bit), *x);
-    *y = SELECT(upper, *y, SWAP_LANES(*x, bit));
-    *x = first;
+    const T first = *x, second = *y;
+#ifdef __clang__
+    UNROLLED(i, LANES)
+    {
+        (*x)[i] = i & bit ? second[i ^ bit] : first[i];
+        (*y)[i] = i & bit ? second[i] : first[i ^ bit];
+    }
+#else
+    MASK lanes = {0};
+    UNROLLED(i, LANES)
+    lanes[i] = (int)(i & bit ? LANES + (i ^ bit) : i);
+    *x = __builtin_shuffle(first, second, lanes);
+    *y = __builtin_shuffle(first, second, lanes + bit);
+#endif
 }
 
-/* Lane i of the result is the sum of the lanes of vector i. */
-INLINED T sum_each(T *vectors)
+/* Some steps towards a vector whose lanes are the sums of LANES vectors. It combines `count` of
+ * them, each of which has `combined` in it already. */
+INLINED T combine_sums(T *vectors, int count, int combined)
 {
-    UNROLLED(round, __builtin_ctz(LANES))
+    UNROLLED(round, __builtin_ctz((unsigned)count))
+    UNROLLED(i, count / 2 >> round)
     {
-        const int bit = (int)(LANES / 2 >> round);
-        UNROLLED(i, bit)
-        {
-            exchange(&vectors[i], &vectors[i + bit], bit);
-            vectors[i] += vectors[i + bit];
-        }
+        exchange(&vectors[2 * i], &vectors[2 * i + 1], combined << round);
+        vectors[i] = vectors[2 * i] + vectors[2 * i + 1];
     }
     return vectors[0];
 }
@@ -83,9 +102,45 @@ static void transpose(float *to, int64_t to_step, const float *from, int64_t fro
 
 /* Rows that are `step` elements apart. */
 typedef struct matrix {
-    const float *data;
+    const void *data;
     int64_t step;
+    td_dtype dtype;
 } matrix;
+
+INLINED matrix floats(const float *data, int64_t step)
+{
+    return (matrix){data, step, TD_FLOAT32};
+}
+
+INLINED const char *address_in(matrix m, int64_t row, int64_t column)
+{
+    return (const char *)m.data + (row * m.step + column) * (m.dtype == TD_FLOAT32 ? 4 : 2);
+}
+
+/* A vector of a matrix in float32, float16 or bfloat16. */
+INLINED T load_from(matrix m, int64_t row, int64_t column)
+{
+    const void *from = address_in(m, row, column);
+    if (m.dtype == TD_FLOAT32)
+        return LOAD(from);
+#if TD_VECTOR_BYTES == 64
+    __m256i bits = _mm256_loadu_si256(from);
+    return m.dtype == TD_FLOAT16 ? (T)_mm512_cvtph_ps(bits)
+                                 : (T)_mm512_slli_epi32(_mm512_cvtepu16_epi32(bits), 16);
+#elif TD_VECTOR_BYTES == 32
+    __m128i bits = _mm_loadu_si128(from);
+    return m.dtype == TD_FLOAT16 ? (T)_mm256_cvtph_ps(bits)
+                                 : (T)_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16);
+#elif defined(__aarch64__)
+    uint16x4_t bits = vld1_u16(from);
+    return m.dtype == TD_FLOAT16 ? (T)vcvt_f32_f16(vreinterpret_f16_u16(bits))
+                                 : (T)vshll_n_u16(bits, 16);
+#else
+    T vector = K(0);
+    TD_SIMD(td_conversions).direct[m.dtype][TD_FLOAT32](LANES, &vector, from);
+    return vector;
+#endif
+}
 
 /* Whether all elements are so far from infinity that no sum of their products comes near it. */
 static bool is_moderate(matrix m, int64_t rows, int64_t columns)
@@ -93,30 +148,43 @@ static bool is_moderate(matrix m, int64_t rows, int64_t columns)
     MASK moderate = K(0) == K(0);
     for (int64_t row = 0; row < rows; row++)
         for (int64_t column = 0; column < columns; column += LANES)
-            moderate &= ABS(LOAD(m.data + row * m.step + column)) < K(0x1p40);
+            moderate &= ABS(load_from(m, row, column)) < K(0x1p40);
     return !any_lane(~moderate);
 }
 
-/* out = left @ right, or with `accumulate` out += left @ right. Only `left` may be transposed, and
- * columns are rounded up to whole vectors. */
+/* Rows that will be read soon. A product asks memory for one cache line of them at each step. */
+typedef struct upcoming {
+    const char *data;
+    int64_t step, length; /* in bytes */
+} upcoming;
+
+/* out = left @ right, or with `accumulate` out += left @ right. All are float32. Only `left` may be
+ * transposed, and columns are rounded up to whole vectors. */
 typedef struct product {
     int64_t rows, columns, depth;
     matrix left, right;
     bool transposed, accumulate;
     float *out;
     int64_t out_step;
+    upcoming next;
 } product;
 
 INLINED void multiply_some(const product *p, int64_t row, int64_t column, int rows, int vectors)
 {
     const int64_t down = p->transposed ? 1 : p->left.step, along = p->transposed ? p->left.step : 1;
     const int64_t right_step = p->right.step, out_step = p->out_step, depth = p->depth;
-    const float *left = p->left.data + row * down, *right = p->right.data + column;
+    const float *left = (const float *)p->left.data + row * down;
+    const float *right = (const float *)p->right.data + column;
+    const int64_t line = row / PRODUCT_ROWS * CACHE_LINE;
+    const bool fetches = column == 0 && line < p->next.length;
+    const char *next = fetches ? p->next.data + line : (const char *)right;
+    const int64_t next_step = fetches ? p->next.step : 0;
     T sums[PRODUCT_ROWS][PRODUCT_VECTORS];
     UNROLLED(i, rows)
     UNROLLED(j, vectors)
     sums[i][j] = K(0);
-    for (int64_t k = 0; k < depth; k++, left += along, right += right_step) {
+    for (int64_t k = 0; k < depth; k++, left += along, right += right_step, next += next_step) {
+        __builtin_prefetch(next, 0, 2);
         T factors[PRODUCT_VECTORS];
         UNROLLED(j, vectors)
         factors[j] = LOAD(right + j * LANES);

@@ -91,8 +91,12 @@ INLINED void read_elements(float *to, const td_tensor *x, int64_t offset, int64_
 {
     const int64_t step = x->strides[x->rank - 1];
     if (step == 1 && x->dtype == TD_FLOAT32) {
-        for (int64_t i = 0; i < count; i += LANES)
-            STORE(to + i, LOAD_SOME((const float *)x->data + offset + i, count - i, 0));
+        const float *from = (const float *)x->data + offset;
+        int64_t i = 0;
+        for (; i + LANES <= count; i += LANES)
+            STORE(to + i, LOAD(from + i));
+        if (i < count)
+            STORE(to + i, LOAD_SOME(from + i, count - i, 0));
         return;
     }
     if (count % LANES)
@@ -148,7 +152,7 @@ static void begin_tile(tile *t, int64_t group, int64_t number)
         transpose(t->queries_t, TILE, t->queries, t->width, t->count, job->width);
     if (job->call.mask) {
         list_offsets(t, job->call.mask, t->mask_offset);
-        t->may_skip = is_moderate((matrix){t->queries, t->width}, t->count, job->width);
+        t->may_skip = is_moderate(floats(t->queries, t->width), t->count, job->width);
     }
 }
 
@@ -156,6 +160,7 @@ static void begin_tile(tile *t, int64_t group, int64_t number)
 typedef struct block {
     int64_t first, count;
     matrix keys, values;
+    upcoming next_keys, next_values;
     bool biased; /* the mask changes some of its scores */
 } block;
 
@@ -165,24 +170,35 @@ static matrix read_block(const tile *t, const block *b, const td_tensor *x, int6
     const int64_t count = td_size_from_end(x, -1), width = td_attention_padded(count);
     const int64_t step = step_of(x, -2);
     offset += b->first * step;
-    bool whole = x->strides[x->rank - 1] == 1 && count == width, dense = whole && step == width;
-    /* Many rows read a block many times, and far-apart rows would crowd each other out of the
-     * cache. Few rows read it a square at a time. */
-    if (x->dtype == TD_FLOAT32 && (t->job->few_rows ? whole && b->count % LANES == 0 : dense))
-        return (matrix){(const float *)x->data + offset, step};
-    if (dense)
-        read_elements(buffer, x, offset, b->count * width);
-    else
+    if (x->strides[x->rank - 1] != 1 || count != width) {
         for (int64_t row = 0; row < b->count; row++)
             read_elements(buffer + row * width, x, offset + row * step, count);
-    pad_rows(buffer, b->count, width);
-    return (matrix){buffer, width};
+        return floats(buffer, width);
+    }
+    const matrix m = {td_offset(x->data, x->dtype, offset), step, x->dtype};
+    /* Many rows read a block many times, so they widen it first. */
+    if (t->job->few_rows || x->dtype == TD_FLOAT32)
+        return m;
+    for (int64_t row = 0, rows = b->count; row < rows; row++)
+        for (int64_t i = 0; i < width; i += LANES)
+            STORE(buffer + row * width + i, load_from(m, row, i));
+    return floats(buffer, width);
+}
+
+static upcoming after(const block *b, const td_tensor *x, int64_t offset)
+{
+    const matrix m = {x->data, step_of(x, -2), x->dtype};
+    const char *next = address_in(m, b->first + b->count, offset);
+    return (upcoming){next, address_in(m, 1, 0) - address_in(m, 0, 0),
+                      address_in(m, 0, td_size_from_end(x, -1)) - address_in(m, 0, 0)};
 }
 
 static void read_keys_and_values(const tile *t, block *b)
 {
     b->keys = read_block(t, b, t->job->call.key, t->key_offset, t->keys);
     b->values = read_block(t, b, t->job->call.value, t->value_offset, t->values);
+    b->next_keys = after(b, t->job->call.key, t->key_offset);
+    b->next_values = after(b, t->job->call.value, t->value_offset);
 }
 
 /* Fills a row of `bias` with what the mask adds to that row's scores. */

@@ -18,39 +18,19 @@
 enum {
     TILE = TD_ATTENTION_TILE,
     BLOCK = TD_ATTENTION_BLOCK,
-    CACHE_LINE = 64,
 };
 
 #include "daemon/ops/layers/attention_math.inc"
 #include "daemon/ops/layers/attention_reading.inc"
-
-/* out = the block's keys or values @ a transposed buffer */
-static void multiply_block(const tile *t, const block *b, float *out, matrix left,
-                           const float *right, int64_t depth, bool accumulate)
-{
-    multiply(&(product){b->count,
-                        t->count,
-                        depth,
-                        left,
-                        {right, TILE},
-                        .accumulate = accumulate,
-                        .out = out,
-                        .out_step = TILE});
-}
+/* This one needs the two above. */
+#include "daemon/ops/layers/attention_few.inc"
 
 /* sums_t += the block's keys or values, transposed, @ weights */
 static void mix_block(const tile *t, const block *b, matrix left, int64_t width,
-                      const float *weights)
+                      const float *weights, upcoming next)
 {
-    multiply(&(product){width,
-                        t->count,
-                        b->count,
-                        left,
-                        {weights, TILE},
-                        .transposed = true,
-                        .accumulate = true,
-                        .out = t->sums_t,
-                        .out_step = TILE});
+    multiply(&(product){width, t->count, b->count, left, floats(weights, TILE), .transposed = true,
+                        .accumulate = true, .out = t->sums_t, .out_step = TILE, .next = next});
 }
 
 /* Fills `scores`, with a row for each key. */
@@ -65,7 +45,9 @@ static void score_many(const tile *t, const block *b)
         pad_rows(t->bias, t->count, BLOCK);
         transpose(t->scores, TILE, t->bias, BLOCK, t->count, b->count);
     }
-    multiply_block(t, b, t->scores, b->keys, t->queries_t, t->job->width, b->biased);
+    multiply(&(product){b->count, t->count, t->job->width, b->keys, floats(t->queries_t, TILE),
+                        .accumulate = b->biased, .out = t->scores, .out_step = TILE,
+                        .next = b->next_keys});
     if (!t->job->call.causal)
         return;
     for (int64_t key = TD_MAX(t->position[0] + 1 - b->first, 0); key < b->count; key++) {
@@ -113,89 +95,9 @@ static void attend_many(tile *t, int64_t first, int64_t end, td_poll *poll)
     for (block b = {first}; next_block(t, &b, end, poll);) {
         score_many(t, &b);
         weigh_many(t, b.count);
-        mix_block(t, &b, b.values, t->job->value_width, t->scores);
+        mix_block(t, &b, b.values, t->job->value_width, t->scores, b.next_values);
     }
     transpose(t->rows, t->value_width, t->sums_t, TILE, t->job->value_width, t->count);
-}
-
-/* Asks memory for some keys or values. */
-INLINED void fetch(const td_tensor *x, int64_t offset, int64_t first, int64_t end)
-{
-    const int64_t size = x->dtype == TD_FLOAT32 ? 4 : 2, step = x->strides[x->rank - 2] * size;
-    const int64_t bytes = x->shape[x->rank - 1] * size;
-    for (const char *row = (char *)x->data + offset * size; first < end; first++)
-        for (int64_t at = 0; at < bytes; at += CACHE_LINE)
-            __builtin_prefetch(row + first * step + at, 0, 2);
-}
-
-/* Fills `scores`, with a column for each key. Memory meanwhile brings the next block. */
-static void score_few(const tile *t, const block *b)
-{
-    const int64_t width = t->job->width, step = b->keys.step, share = td_divide_up(LANES, t->count);
-    for (int64_t key = 0; key < b->count; key += LANES) {
-        int64_t ahead = b->first + BLOCK + key, last = TD_MIN(ahead + LANES, t->end);
-        for (int64_t row = 0; row < t->count; row++, ahead += share) {
-            fetch(t->job->call.key, t->key_offset, ahead, TD_MIN(ahead + share, last));
-            fetch(t->job->call.value, t->value_offset, ahead, TD_MIN(ahead + share, last));
-            T sums[LANES];
-            UNROLLED(i, LANES)
-            sums[i] = K(0);
-            for (int64_t at = 0; at < width; at += LANES) {
-                const T query = LOAD(t->queries + row * t->width + at);
-                const float *keys = b->keys.data + key * step + at;
-                UNROLLED(i, LANES)
-                sums[i] = MULADD(query, LOAD(keys + i * step), sums[i]);
-            }
-            STORE(t->scores + row * BLOCK + key, sum_each(sums));
-        }
-    }
-}
-
-static void weigh_one(tile *t, const block *b, int64_t row)
-{
-    float *scores = t->scores + row * BLOCK, *sums = t->rows + row * t->value_width;
-    const float *bias = b->biased ? read_bias(t, b, row) : NULL;
-    const int64_t count = b->count;
-    const int64_t seen =
-        t->job->call.causal ? TD_MIN(t->position[row] + 1 - b->first, count) : count;
-    const T before = K(t->highest[row]);
-    T highest = before, sum = K(0);
-    for (int64_t key = 0; key < count; key += LANES) {
-        T x = bias ? LOAD(scores + key) + LOAD(bias + key) : LOAD(scores + key);
-        x = SELECT(lane_numbers() < K(seen - key), x, K(-INFINITY));
-        STORE(scores + key, x);
-        highest = higher(x, highest);
-    }
-    UNROLLED(round, __builtin_ctz(LANES))
-    highest = higher(SWAP_LANES(highest, 1 << round), highest);
-    const T shift = shift_for(highest), factor = weight_of(before - shift);
-    for (int64_t key = 0; key < count; key += LANES) {
-        T weights = weight_of(LOAD(scores + key) - shift);
-        STORE(scores + key, weights);
-        sum += weights;
-    }
-    t->highest[row] = highest[0];
-    t->sum[row] = t->sum[row] * factor[0] + SUM_LANES(sum);
-    for (int64_t i = 0, width = t->value_width; i < width; i += LANES)
-        STORE(sums + i, LOAD(sums + i) * factor);
-}
-
-static void attend_few(tile *t, int64_t first, int64_t end, td_poll *poll)
-{
-    memset(t->rows, 0, (size_t)(t->count * t->value_width) * sizeof(float));
-    for (block b = {first}; next_block(t, &b, end, poll);) {
-        score_few(t, &b);
-        for (int64_t row = 0; row < t->count; row++)
-            weigh_one(t, &b, row);
-        multiply(&(product){t->count,
-                            t->job->value_width,
-                            b.count,
-                            {t->scores, BLOCK},
-                            b.values,
-                            .accumulate = true,
-                            .out = t->rows,
-                            .out_step = t->value_width});
-    }
 }
 
 INLINED void write_scaled(float *to, const float *from, int64_t count, float factor)
@@ -289,7 +191,7 @@ static void begin_backward(tile *t, float *means)
             mean = MULADD(LOAD(t->sums_t + at), LOAD(t->gradient_t + at), mean);
         STORE(means + row, mean);
     }
-    t->may_skip = job->call.mask && t->may_skip && is_moderate((matrix){means}, 1, t->count);
+    t->may_skip = job->call.mask && t->may_skip && is_moderate(floats(means, 0), 1, t->count);
     memset(t->sums_t, 0, (size_t)(t->width * TILE) * sizeof(float));
 }
 
@@ -314,15 +216,13 @@ static void weigh_backward(const tile *t, int64_t keys, const float *means)
 static void add_gradient(const tile *t, const block *b, float *sums, int64_t item,
                          const float *weights, matrix rows, int64_t width)
 {
-    if (sums)
-        multiply(&(product){b->count,
-                            width,
-                            t->count,
-                            {weights, TILE},
-                            rows,
-                            .accumulate = true,
-                            .out = sums + (item * t->job->keys + b->first) * rows.step,
-                            .out_step = rows.step});
+    if (!sums)
+        return;
+    float *out = sums + (item * t->job->keys + b->first) * rows.step;
+    const int64_t bytes = rows.step * (int64_t)sizeof(float);
+    multiply(&(product){b->count, width, t->count, floats(weights, TILE), rows, .accumulate = true,
+                        .out = out, .out_step = rows.step,
+                        .next = {(char *)(out + b->count * rows.step), bytes, bytes}});
 }
 
 static void tile_backward(tile *t, int64_t item, td_poll *poll)
@@ -332,14 +232,16 @@ static void tile_backward(tile *t, int64_t item, td_poll *poll)
     begin_backward(t, means);
     for (block b = {0}; next_block(t, &b, t->end, poll);) {
         score_many(t, &b);
-        multiply_block(t, &b, t->by_scores, b.values, t->gradient_t, job->value_width, false);
+        multiply(&(product){b.count, t->count, job->value_width, b.values,
+                            floats(t->gradient_t, TILE), .out = t->by_scores, .out_step = TILE,
+                            .next = b.next_values});
         weigh_backward(t, b.count, means);
-        add_gradient(t, &b, job->by_value, item, t->scores, (matrix){t->gradient, t->value_width},
+        add_gradient(t, &b, job->by_value, item, t->scores, floats(t->gradient, t->value_width),
                      job->value_width);
-        add_gradient(t, &b, job->by_key, item, t->by_scores, (matrix){t->queries, t->width},
+        add_gradient(t, &b, job->by_key, item, t->by_scores, floats(t->queries, t->width),
                      job->width);
         if (job->by_query)
-            mix_block(t, &b, b.keys, job->width, t->by_scores);
+            mix_block(t, &b, b.keys, job->width, t->by_scores, (upcoming){0});
     }
     if (!job->by_query)
         return;

@@ -23,6 +23,7 @@ end
 local x, y, scale = random("x", rows), random("y", rows), random("scale", {1024})
 local square, images = random("square", {1024, 1024}), random("images", {16, 64, 56, 56})
 local filters, bias = random("filters", {64, 64, 3, 3}), random("bias", {64})
+local queries, keys = random("queries", {1, 9, 1024, 64}), random("keys", {1, 3, 1024, 64})
 
 if name == "adam" then
   local parameter = td.randn(rows, {requires_grad = true})
@@ -34,6 +35,9 @@ end
 return timed(({
   matmul = function() return td.matmul(square, square) end,
   conv2d = function() return td.conv2d(images, filters, bias, {padding = 1}) end,
+  attention = function()
+    return td.scaled_dot_product_attention(queries, keys, keys, {is_causal = true, enable_gqa = true})
+  end,
   softmax = function() return td.softmax(x, 1) end,
   layer_norm = function() return td.layer_norm(x, {1024}, scale, scale) end,
   gelu = function() return td.gelu(x) end,

@@ -21,9 +21,13 @@ def main() -> None:
     x, y, scale = torch.randn(ROWS), torch.randn(ROWS), torch.randn(1024)
     square, images = torch.randn(1024, 1024), torch.randn(16, 64, 56, 56)
     filters, bias = torch.randn(64, 64, 3, 3), torch.randn(64)
+    queries, keys = torch.randn(1, 9, 1024, 64), torch.randn(1, 3, 1024, 64)
     kernels: dict[str, Work] = {
         "matmul": functools.partial(torch.matmul, square, square),
         "conv2d": functools.partial(functional.conv2d, images, filters, bias, padding=1),
+        "attention": lambda: functional.scaled_dot_product_attention(
+            queries, keys, keys, is_causal=True, enable_gqa=True
+        ),
         "softmax": functools.partial(torch.softmax, x, 1),
         "layer_norm": functools.partial(functional.layer_norm, x, (1024,), scale, scale),
         "gelu": functools.partial(functional.gelu, x),

@@ -228,6 +228,8 @@ START_TEST(nothing_left_unwritten_is_used)
         "scatter_add f[4,9] 1 i9[4,40000] f[4,40000]",
         "max_pool2d f[4,200,200] 2",
         "scaled_dot_product_attention f[130,1] f[16384,1] f[16384,1] is_causal=true",
+        "scaled_dot_product_attention f[130,1] f[16384,1] f[16384,1] null 0.5 true seed=1",
+        "scaled_dot_product_attention f[65,1] f[1100,1] f[1100,1] b[1100]",
     };
     for (size_t i = 0; i < TD_COUNT(calls); i++) {
         trial t;

@@ -223,6 +223,31 @@ START_TEST(a_mask_does_not_hide_what_is_not_finite)
     ASSERT_OK(td_scope_close(&s));
 }
 
+/* As in PyTorch's fused kernel, is_causal hides a key whatever its score. */
+START_TEST(a_later_key_does_not_spoil_an_earlier_query)
+{
+    expect_results("scaled_dot_product_attention float32:[[1],[2]] float32:[[0],[nan]] "
+                   "float32:[[1],[2]] is_causal=true",
+                   "float32:[[1],[nan]]");
+    expect_results("scaled_dot_product_attention float32:[[1],[2]] float32:[[0],[-inf]] "
+                   "float32:[[1],[2]] float32:[[0,0],[inf,0]]",
+                   "float32:[[1],[nan]]");
+}
+
+/* Scores of a million leave all the weight on one key, however they are rounded. */
+START_TEST(huge_scores_have_exact_gradients)
+{
+    const problem p = {1, 1, 2, _i ? 2 : 40, 150, 48, 16, UNMASKED, DENSE, TD_FLOAT32};
+    td_error err;
+    td_scope s;
+    td_scope_open(&s, test_runtime, &err);
+    td_tensor *x[5];
+    draw_inputs(&s, &p, x);
+    x[0] = td_mul(&s, x[0], 1e6);
+    compare(&s, &p, x);
+    ASSERT_OK(td_scope_close(&s));
+}
+
 START_TEST(keys_and_values_may_be_narrower_than_float32_queries)
 {
     const char *call = "scaled_dot_product_attention float32:[[1],[2]] float16:[[0],[1],[2]] "
@@ -311,6 +336,8 @@ TCase *fused_attention(void)
                         DRAWN + TD_COUNT(chosen));
     tcase_add_loop_test(tests, threads_change_no_bit, 0, TD_COUNT(chosen));
     tcase_add_loop_test(tests, a_mask_does_not_hide_what_is_not_finite, 0, 16);
+    tcase_add_test(tests, a_later_key_does_not_spoil_an_earlier_query);
+    tcase_add_loop_test(tests, huge_scores_have_exact_gradients, 0, 2);
     tcase_add_test(tests, keys_and_values_may_be_narrower_than_float32_queries);
     tcase_add_loop_test(tests, grouped_heads_equal_repeated_ones, 0, 6);
     tcase_add_loop_test(tests, grouped_heads_need_little_memory, 0, TD_COUNT(bounded));
