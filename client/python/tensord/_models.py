@@ -32,6 +32,7 @@ class _NativeSettings(ctypes.Structure):
         ("micro_batches", ctypes.c_uint32),
         ("schedule", ctypes.c_int),
         ("seed", ctypes.c_int64),
+        ("cache", c_char_p),
     )
 
 
@@ -50,6 +51,7 @@ class Settings:
     schedule: str
     seed: int
     timeout: float | None
+    cache: str | None = None
 
     def __post_init__(self) -> None:
         if self.schedule not in _SCHEDULES:
@@ -78,6 +80,7 @@ def deploy(
         native.micro_batches = settings.micro_batches
         native.schedule = _SCHEDULES[settings.schedule]
     native.seed = _arrays.checked_integer(settings.seed)
+    native.cache = _native.optional_c_text(settings.cache)
     options = _options.plain(settings.timeout)
     options.device = _native.optional_c_text(settings.device)
     options.dtype = 0 if settings.dtype is None else _arrays.dtype_code(settings.dtype)

@@ -48,7 +48,7 @@ def _export_and_send(
     may_use_fewer: bool,
 ) -> tuple[dict[bool, Mode], dict[str, Any]]:
     lowerings: dict[Any, Callable[..., Any]] = {}
-    as_map = settings.schedule == "1f1b" and settings.micro_batches > 1
+    as_map = bool(settings.cache) or (settings.schedule == "1f1b" and settings.micro_batches > 1)
     exporter, modes = Exporter(module, inputs, as_map, lowerings), {}
     files = (folder / "eval.pt2", folder / "train.pt2")
     failures = []
@@ -85,6 +85,7 @@ def deploy(
     weights: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
     device: object = None,
     dtype: object = None,
+    cache: str | None = None,
     recompute: bool = False,
     micro_batches: int = 1,
     schedule: str = "gpipe",
@@ -121,13 +122,14 @@ def deploy(
         weights=_listed(weights),
         device=None if device is None else str(device),
         dtype=dtype,
+        cache=cache,
         recompute=recompute,
         micro_batches=micro_batches,
         schedule=schedule,
         seed=_next_seed(client) if seed is None else seed,
         timeout=timeout,
     )
-    inputs = Inputs(module, args, kwargs or {})
+    inputs = Inputs(module, args, kwargs or {}, cache)
     with tempfile.TemporaryDirectory(prefix="tensord-") as folder:
         modes, placement = _export_and_send(
             module, inputs, client, settings, Path(folder), workers is None

@@ -13,6 +13,7 @@ import torch
 from torch import nn
 from torch.fx.experimental.proxy_tensor import decompose
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.utils import _pytree as pytree
 
 from .._errors import UnsupportedError
 from . import _losses
@@ -84,6 +85,10 @@ def _grown(tensor: torch.Tensor, count: int | None) -> torch.Tensor:
     return tensor.expand(sizes).clone(memory_format=torch.contiguous_format)
 
 
+def _symbols_of(tensors: list[torch.Tensor]) -> set[Any]:
+    return {size.node.expr for x in tensors for size in x.shape if isinstance(size, torch.SymInt)}
+
+
 def _draws(node: torch.fx.Node) -> bool:
     """Whether it takes random numbers."""
     op = node.target
@@ -112,7 +117,8 @@ class Exporter:
         own = {key: attributes[key] for key in ("_forward_hooks", "_forward_pre_hooks")}
         own["forward"] = module.forward
 
-        def forward(*tensors: torch.Tensor) -> object:
+        def forward(*given: object) -> object:
+            tensors = pytree.tree_leaves(given)
             args, kwargs = self.inputs.unflatten(tensors)
             versions = [tensor._version for tensor in tensors]
             attributes.update(own)
@@ -125,6 +131,10 @@ class Exporter:
                     returned = module._call_impl(*args, **kwargs)
             finally:
                 attributes.update(flat)
+            returned, cache = self.inputs.split_cache(returned)
+            tensors, cached = tensors[: len(self.inputs.paths)], tensors[len(self.inputs.paths) :]
+            if _symbols_of(cached) & symbols - _symbols_of(tensors):
+                raise UnsupportedError("its code takes another branch when the cache has one row")
             written = {i: x for i, x in enumerate(tensors) if x._version != versions[i]}
             results = Results(returned, written)
             not_one = [
@@ -137,20 +147,22 @@ class Exporter:
             modes.append(Mode(results, {path: each.training for path, each in paths}, not_one))
             values = results.flatten(returned, written)
             _losses.check_leaves(module, values)
-            return dict(zip(results.keys, values, strict=True)) if self.as_map else tuple(values)
+            by_key = dict(zip(results.keys, values, strict=True))
+            return by_key | cache if self.as_map else tuple(values)
 
         vars(forward)["__signature__"] = self.inputs.flat_signature()
         flat = {"forward": forward, "_forward_hooks": {}, "_forward_pre_hooks": {}}
         attributes.update(flat)
         auto = torch.export.Dim.AUTO
-        shapes = tuple(
+        shapes = [
             {dimension: auto for dimension, size in enumerate(x.shape[:dynamic]) if size > 1}
             for x in example
-        )
+        ]
+        grouped = self.inputs.grouped
         with warnings.catch_warnings():
             # watch_state() has refused those that matter.
             warnings.filterwarnings("ignore", "The tensor attribute.* assigned during export")
-            program = torch.export.export(module, tuple(example), dynamic_shapes=shapes)
+            program = torch.export.export(module, grouped(example), dynamic_shapes=grouped(shapes))
         program.example_inputs = None
         graphs = [each.graph for each in program.graph_module.modules() if hasattr(each, "graph")]
         modes[-1].is_random = any(_draws(node) for graph in graphs for node in graph.nodes)

@@ -10,11 +10,12 @@ import torch
 from torch import nn
 
 from .._errors import InvalidError, UnsupportedError
+from .._rref import RRef
 from . import _originals
 from ._autograd import Call, Callee
 from ._export import Mode
 from ._mirror import Part, Whole, remote_weight
-from ._model import Model
+from ._model import Model, in_context
 from ._signature import Inputs
 from ._stored import Weight
 from ._tensor import RemoteTensor
@@ -92,6 +93,16 @@ class DeployedModule(Whole):
             self._model.training = None
         return self
 
+    def new_cache(self, source: RRef | None = None) -> RRef:
+        """A conversation that is empty, or goes on from `source`. It ends with the reference."""
+        if self._inputs.cache is None:
+            self._refuse("it has no cache", "name that argument in deploy(..., cache=...)")
+        model, args = self._model, () if source is None else (source,)
+        with in_context(model.client, None):
+            cache: RRef = model.client.remote(model.worker, f"{model.name}.new_cache", args)
+            cache.wait()
+        return cache
+
     def _start(self, args: Any, kwargs: Any) -> tuple[Call, Callable[[list[Any]], Any]]:
         if torch._C._is_any_autocast_enabled():
             self._refuse(
@@ -105,7 +116,7 @@ class DeployedModule(Whole):
                 "torch.utils.checkpoint cannot repeat its random numbers; "
                 "call it outside the checkpoint, and give deploy() recompute=True"
             )
-        tensors = self._inputs.flatten(args, kwargs)
+        tensors, keywords = self._inputs.flatten(args, kwargs)
         for index, dimension in mode.not_one:
             if tensors[index].shape[dimension : dimension + 1] == (1,):
                 raise InvalidError(
@@ -125,4 +136,4 @@ class DeployedModule(Whole):
             model.set_mode(self.training)
         parameters = list(self._remote_parameters.values())
         callee = Callee(model.client, model.worker, model.name, model, parameters)
-        return Call(callee, tensors, {}), shape
+        return Call(callee, tensors, keywords), shape

@@ -13,6 +13,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from .._errors import InvalidError, UnsupportedError
+from .._rref import RRef
 
 _CONSTANTS = (type(None), bool, int, float, str, enum.Enum, torch.dtype, torch.device)
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -29,11 +30,20 @@ def _leaves(path: str, value: object) -> Iterator[tuple[str, object]]:
 
 
 class Inputs:
-    """The example's tensors become the export's inputs, and all else in it is fixed."""
+    """The example's tensors become the export's inputs, and all else in it is fixed.
+
+    Those of the argument `cache` come last. The export takes them as one list, and a call has a
+    reference in their place.
+    """
 
     def __init__(
-        self, module: torch.nn.Module, args: Sequence[object], kwargs: Mapping[str, object]
+        self,
+        module: torch.nn.Module,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        cache: str | None = None,
     ) -> None:
+        self.cache = cache
         self._signature = inspect.signature(module.forward)
         self._leaves, self._spec = pytree.tree_flatten((tuple(args), dict(kwargs)))
         # An example may give one tensor twice, so each place gets an object of its own.
@@ -41,14 +51,36 @@ class Inputs:
         self._example = self._by_path(*pytree.tree_unflatten(self._leaves, self._spec))
         paths = {id(value): path for path, value in self._example.items()}
         self.tensors = [leaf for leaf in self._leaves if torch.is_tensor(leaf)]
-        self.paths = [paths[id(tensor)] for tensor in self.tensors]
+        self.tensors.sort(key=lambda tensor: self._is_cached(paths[id(tensor)]))
+        self.paths = [paths[id(x)] for x in self.tensors if not self._is_cached(paths[id(x)])]
+        if cache is not None and len(self.paths) == len(self.tensors):
+            raise InvalidError(f"the example has no argument {cache!r} with tensors for a cache")
         for leaf in self._leaves:
             if not isinstance(leaf, (torch.Tensor, *_CONSTANTS)):
                 raise UnsupportedError(
                     f"{paths[id(leaf)]} is a {type(leaf).__name__}, but a deployed module takes "
                     "only tensors and constants, alone or in lists, tuples and dicts"
                 )
+        self._example = {path: x for path, x in self._example.items() if not self._is_cached(path)}
         self._fixed = {path: x for path, x in self._example.items() if path not in self.paths}
+
+    def _is_cached(self, path: str) -> bool:
+        return path.partition("[")[0] == self.cache
+
+    def grouped(self, items: Sequence[Any]) -> tuple[Any, ...]:
+        """The export's arguments, from an item for each tensor."""
+        count = len(self.paths)
+        return tuple(items) if self.cache is None else (*items[:count], list(items[count:]))
+
+    def split_cache(self, returned: object) -> tuple[object, dict[str, list[Any]]]:
+        """A result without the cache, and the cache as the export returns it."""
+        if self.cache is None:
+            return returned, {}
+        if not isinstance(returned, dict) or self.cache not in returned:
+            raise UnsupportedError(f"it must return a dict with the key {self.cache!r}")
+        rest = {key: value for key, value in returned.items() if key != self.cache}
+        tensors = [x for x in pytree.tree_leaves(returned[self.cache]) if torch.is_tensor(x)]
+        return type(returned)(**rest), {self.cache: tensors}
 
     def _by_path(self, args: Sequence[object], kwargs: Mapping[str, object]) -> dict[str, Any]:
         bound = self._signature.bind(*args, **kwargs)
@@ -60,20 +92,27 @@ class Inputs:
         names: list[str] = []
         for path in self.paths:
             name = "_".join(re.findall(r"\w+", path, re.ASCII)) or "input"
-            while name in names or keyword.iskeyword(name):
+            while name in (*names, self.cache) or keyword.iskeyword(name):
                 name += "_"
             names.append(name)
+        names += [] if self.cache is None else [self.cache]
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         return inspect.Signature([inspect.Parameter(name, kind) for name in names])
 
     def unflatten(self, tensors: Sequence[torch.Tensor]) -> Any:
         """The example's args and kwargs, with other tensors."""
-        given = iter(tensors)
-        leaves = [next(given) if torch.is_tensor(leaf) else leaf for leaf in self._leaves]
+        given = dict(zip(map(id, self.tensors), tensors, strict=True))
+        leaves = [given.get(id(leaf), leaf) for leaf in self._leaves]
         return pytree.tree_unflatten(leaves, self._spec)
 
-    def flatten(self, args: Sequence[object], kwargs: Mapping[str, object]) -> list[torch.Tensor]:
+    def flatten(
+        self, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> tuple[list[torch.Tensor], dict[str, RRef]]:
+        """A call's tensors, and its cache as a keyword."""
         given = self._by_path(args, kwargs)
+        keywords = {} if self.cache is None else {self.cache: given.pop(self.cache, None)}
+        if not all(isinstance(cache, RRef) for cache in keywords.values()):
+            raise InvalidError(f"{self.cache} must be what the module's new_cache() gave")
         advice = "call it as the example did, or deploy it with another"
         if different := sorted(given.keys() ^ self._example.keys()):
             raise InvalidError(f"the call and the example differ in {different[0]}; {advice}")
@@ -84,7 +123,7 @@ class Inputs:
         for path in self.paths:
             if not torch.is_tensor(given[path]):
                 raise InvalidError(f"{path} must be a tensor; {advice}")
-        return [given[path] for path in self.paths]
+        return [given[path] for path in self.paths], keywords
 
 
 class Results:
