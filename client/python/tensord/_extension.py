@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import importlib.util
 import os
@@ -23,17 +24,18 @@ def build_folder() -> Path | None:
     return None
 
 
-def _find() -> str:
+def _find(cleanups: contextlib.ExitStack) -> str:
     installed = Path(__file__).with_name(_FILE)
     if __spec__ and isinstance(__spec__.loader, zipimport.zipimporter):
-        # A worker's own copy. The descriptor stays open, so that no other library gets its path.
-        # Some builds of Python, such as conda's, lack os.memfd_create().
+        # A worker's own copy. Some builds of Python, such as conda's, lack os.memfd_create().
         descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(_FILE.encode(), _MFD_CLOEXEC)
         if descriptor < 0:
             raise ImportError(f"cannot unpack {_FILE}: {os.strerror(ctypes.get_errno())}")
+        cleanups.callback(os.close, descriptor)
         with open(descriptor, "wb", closefd=False) as file:
             file.write(__spec__.loader.get_data(str(installed)))
-        return f"/proc/self/fd/{descriptor}"
+        # dlopen() remembers paths, so this one is spelled as no later library's will be.
+        return f"/proc/self/fd/././{descriptor}"
     places = [installed]
     if build := build_folder():
         places.append(build / "client" / "python" / _FILE)
@@ -46,10 +48,11 @@ def _find() -> str:
 
 
 def _load() -> None:
-    loader = ExtensionFileLoader(_NAME, _find())
-    spec = importlib.util.spec_from_loader(_NAME, loader)
-    assert spec is not None
-    module = importlib.util.module_from_spec(spec)
+    with contextlib.ExitStack() as cleanups:
+        loader = ExtensionFileLoader(_NAME, _find(cleanups))
+        spec = importlib.util.spec_from_loader(_NAME, loader)
+        assert spec is not None
+        module = importlib.util.module_from_spec(spec)
     loader.exec_module(module)
     sys.modules[_NAME] = vars(sys.modules["tensord"])["_core"] = module
 
