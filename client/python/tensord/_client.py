@@ -13,6 +13,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from ._errors import InvalidError
 from ._groups import Groups
+from ._inspection import Inspection
 from ._profiling import Profiling
 from ._rref import RRef
 from ._scripts import Scripts
@@ -38,7 +39,7 @@ class Client(Groups, Profiling, Scripts, State):
         path = None if cluster is None else os.fsencode(cluster)
         if path and b"\0" in path:
             raise InvalidError("the cluster file's path has a NUL character")
-        self._session = Session(path, RRef)
+        self._session = Session(path, RRef, Inspection)
         # With this path, another process connects to the same workers.
         self.cluster = os.path.abspath(os.fsdecode(path or os.environ.get("TENSORD_CLUSTER", "")))
         self._session.c.client_set_timeout(self._session.pointer, timeout)

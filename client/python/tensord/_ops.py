@@ -7,7 +7,7 @@ import operator
 import sys
 from collections import namedtuple
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,17 +15,12 @@ from . import _options
 from ._errors import InvalidError, UnsupportedError
 from ._handle import Handle
 
-if TYPE_CHECKING:
-    from ._inspection import Inspection
-
 IDENTITY_HINT = "== and != between two references test identity, and a.eq(b) compares elements"
 
 
-def client_of(rref: Any) -> Inspection:
+def client_of(rref: Any) -> Any:
     """The calls of the client that the reference belongs to."""
-    from ._inspection import Inspection  # noqa: PLC0415  (it imports RRef, which imports this)
-
-    client = Inspection()
+    client = rref._session.calls_class()
     client._session = rref._session
     return client
 

@@ -27,8 +27,11 @@ class Session(_core.Session):
     what threads share is one call of a built-in.
     """
 
-    def __init__(self, cluster: bytes | None, rref_class: type[_core.Handle]) -> None:
+    def __init__(
+        self, cluster: bytes | None, rref_class: type[_core.Handle], calls_class: type
+    ) -> None:
         self.c = _native.library()
+        self.calls_class = calls_class  # for the operators of references
         self.cleanups: dict[str, Callable[[], object]] = {}  # close() runs them first
         self.deployments = itertools.count()
         self._anchor = ctypes.c_void_p()
