@@ -109,3 +109,18 @@ void td_narrow_q4_0(int64_t count, void *to, const void *from)
         ((td_q4_0_block *)to)[b] = block;
     }
 }
+
+td_status td_quantize(td_dtype dtype, int64_t count, void *to, const float *from, td_error *err)
+{
+    const td_dtype_traits *traits = td_traits(dtype);
+    traits->narrow(count, to, from);
+    for (int64_t b = 0; b < count / ALL; b++) {
+        if (isfinite(read_scale((const uint8_t *)to + b * traits->block_bytes)))
+            continue;
+        float most = td_bits_float((uint32_t)greatest_magnitude(from + b * ALL));
+        return td_fail(err, TD_INVALID,
+                       "%s cannot hold a magnitude of %g: values must be finite and at most %.0f",
+                       traits->name, (double)most, traits->largest);
+    }
+    return TD_OK;
+}

@@ -2,7 +2,7 @@
  * each is the block's scale times a small integer. */
 #pragma once
 
-#include <stdint.h>
+#include "common/dtype.h"
 
 enum {
     TD_BLOCK_ELEMENTS = 32,
@@ -27,3 +27,7 @@ void td_widen_q8_0(int64_t count, void *to, const void *from);
 void td_widen_q4_0(int64_t count, void *to, const void *from);
 void td_narrow_q8_0(int64_t count, void *to, const void *from);
 void td_narrow_q4_0(int64_t count, void *to, const void *from);
+
+/* Makes blocks of `count` floats. Fails with TD_INVALID, and gives the value, if one is not finite
+ * or is too large for a float16 scale. */
+td_status td_quantize(td_dtype dtype, int64_t count, void *to, const float *from, td_error *err);

@@ -11,7 +11,7 @@ bench_packages=(check python3-numpy)
 test_packages=(
     fish groff-base zsh
     check graphviz iproute2 libfaketime openmpi-bin openssl protobuf-compiler
-    python3-numpy python3-protobuf python3-pytest python3-pytest-xdist procps strace systemd
+    python3-numpy python3-protobuf python3-pytest python3-pytest-xdist python3-venv procps strace systemd
 )
 packaging_packages=(build-essential debhelper dh-python git python3-venv)
 package_check_packages=(mmdebstrap python3-pip)
@@ -70,6 +70,11 @@ need_python_tools() {
     cmp -s "$2" "$1/requirements.txt" && return
     echo "dev: installing $(xargs <"$2") into $1" >&2
     /usr/bin/python3 -m venv --system-site-packages "$1"
-    "$1/bin/pip" install --quiet --disable-pip-version-check -r "$2"
-    cp "$2" "$1/requirements.txt"
+    "$1/bin/pip" install --quiet --disable-pip-version-check -r "$2" &&
+        cp "$2" "$1/requirements.txt"
+}
+
+# Without it, the comparison of quantized blocks is reported as skipped.
+need_gguf() {
+    need_python_tools .cache/gguf tests/requirements.txt || echo "dev: going on without gguf" >&2
 }

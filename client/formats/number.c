@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "client/formats/digits.h"
+#include "common/blocks.h"
 #include "common/memory.h"
 
 enum {
@@ -225,9 +226,31 @@ static td_status out_of_range(td_number number, td_dtype dtype, td_error *err)
                    td_dtype_name(dtype));
 }
 
+// NOLINTBEGIN(misc-no-recursion): the inner calls have no blocks
+static td_status convert_blocks(const char *in, td_dtype from, bool is_unsigned, char *out,
+                                td_dtype to, size_t count, td_error *err)
+{
+    float floats[1024];
+    for (size_t done = 0; done < count; done += TD_COUNT(floats)) {
+        size_t part = TD_MIN(count - done, TD_COUNT(floats));
+        const char *source = in + td_dtype_bytes(from, done);
+        char *target = out + td_dtype_bytes(to, done);
+        if (td_dtype_has_blocks(from))
+            td_traits(from)->widen((int64_t)part, floats, source);
+        else
+            TD_TRY(td_elements_convert(source, from, is_unsigned, floats, TD_FLOAT32, part, err));
+        TD_TRY(td_dtype_has_blocks(to)
+                   ? td_quantize(to, (int64_t)part, target, floats, err)
+                   : td_elements_convert(floats, TD_FLOAT32, false, target, to, part, err));
+    }
+    return TD_OK;
+}
+
 td_status td_elements_convert(const void *in, td_dtype from, bool is_unsigned, void *out,
                               td_dtype to, size_t count, td_error *err)
 {
+    if (td_dtype_has_blocks(from) || td_dtype_has_blocks(to))
+        return convert_blocks(in, from, is_unsigned, out, to, count, err);
     size_t in_size = td_dtype_size(from);
     size_t out_size = td_dtype_size(to);
     if (td_compute_dtype(from) == TD_FLOAT32 && td_compute_dtype(to) == TD_FLOAT32) {
@@ -248,3 +271,4 @@ td_status td_elements_convert(const void *in, td_dtype from, bool is_unsigned, v
     }
     return TD_OK;
 }
+// NOLINTEND(misc-no-recursion)

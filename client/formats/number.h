@@ -32,8 +32,8 @@ td_number td_number_of_real(double value);
 td_number td_number_load(td_dtype dtype, const void *element);
 bool td_number_store(td_number number, td_dtype dtype, void *element);
 
-/* Converts `count` elements, which `is_unsigned` says have no sign bit. Floats round to nearest,
- * and whatever is not zero is true. `out` may be `in` unless the elements grow. Fails with
- * TD_INVALID on a value that is out of range. */
+/* Converts `count` elements, which `is_unsigned` says have no sign bit, and which are whole blocks
+ * of both dtypes. Floats round to nearest, and whatever is not zero is true. `out` may be `in`
+ * unless the elements grow. Fails with TD_INVALID on a value that is out of range. */
 td_status td_elements_convert(const void *in, td_dtype from, bool is_unsigned, void *out,
                               td_dtype to, size_t count, td_error *err);

@@ -20,6 +20,7 @@ struct td_printer {
     FILE *out;
     td_print_style style;
     char delimiter; /* for a table; otherwise NUL */
+    td_dtype given; /* a quantized tensor is printed as the float32 that it stands for */
     td_array_info info;
     char *device;
     td_preview *preview;
@@ -73,7 +74,7 @@ static void print_elements(td_printer *printer, const char *elements, size_t cou
 {
     char text[8192];
     char *end = text;
-    for (size_t i = 0; i < count; i++, elements += printer->chunks.element_size) {
+    for (size_t i = 0; i < count; i++, elements += td_dtype_size(printer->info.dtype)) {
         end += write_element(printer->style, printer->info.dtype, elements, end);
         end = write_separator(printer, end);
         if (i + 1 == count || end > text + sizeof text - LONGEST_ITEM) {
@@ -114,7 +115,7 @@ static void print_empty(const td_printer *printer)
 
 static void print_json_opening(const td_printer *printer)
 {
-    fprintf(printer->out, "{\"dtype\": \"%s\", \"shape\": ", td_dtype_name(printer->info.dtype));
+    fprintf(printer->out, "{\"dtype\": \"%s\", \"shape\": ", td_dtype_name(printer->given));
     print_shape(printer->out, &printer->info);
     if (printer->device) {
         fputs(", \"device\": ", printer->out);
@@ -131,7 +132,7 @@ static void print_closing(const td_printer *printer)
         return;
     if (printer->preview)
         td_preview_print(printer->preview, printer->out);
-    fprintf(printer->out, "\n%s ", td_dtype_name(printer->info.dtype));
+    fprintf(printer->out, "\n%s ", td_dtype_name(printer->given));
     print_shape(printer->out, &printer->info);
     if (printer->device && strcmp(printer->device, "cpu") != 0)
         fprintf(printer->out, " on %s", td_excerpt_of_name(printer->device).text);
@@ -140,8 +141,10 @@ static void print_closing(const td_printer *printer)
 static td_printer *new_printer(FILE *out, td_print_style style, const td_array_info *info)
 {
     td_printer *printer = TD_NEW(td_printer);
-    *printer = (td_printer){out, style, .info = *info, .left = 1};
-    printer->chunks.element_size = td_dtype_size(info->dtype);
+    *printer = (td_printer){out, style, .given = info->dtype, .info = *info, .left = 1};
+    printer->chunks.element_size = td_traits(info->dtype)->block_bytes;
+    if (td_dtype_has_blocks(info->dtype))
+        printer->info.dtype = TD_FLOAT32;
     for (size_t i = 0; i < info->rank; i++)
         printer->left *= (uint64_t)info->shape[i];
     return printer;
@@ -165,7 +168,7 @@ td_printer *td_printer_new(FILE *out, td_print_style style, const td_array_info 
         print_empty(printer);
         print_closing(printer);
     } else if (style == TD_PRINT_TERMINAL) {
-        printer->preview = td_preview_new(info);
+        printer->preview = td_preview_new(&printer->info);
     } else {
         for (size_t i = 0; i < info->rank; i++)
             fputc('[', out);
@@ -173,19 +176,31 @@ td_printer *td_printer_new(FILE *out, td_print_style style, const td_array_info 
     return printer;
 }
 
+static void push_elements(void *self, const void *elements, size_t count)
+{
+    td_printer *printer = self;
+    if (printer->left == 0)
+        return;
+    count = TD_MIN(count, printer->left);
+    if (printer->preview)
+        td_preview_push(printer->preview, elements, count);
+    else
+        print_elements(printer, elements, count);
+    printer->left -= count;
+    if (printer->left == 0)
+        print_closing(printer);
+}
+
 void td_printer_push(td_printer *printer, const void *bytes, size_t size)
 {
+    if (printer->given != printer->info.dtype) {
+        td_chunks_widen(&printer->chunks, printer->given, bytes, size, push_elements, printer);
+        return;
+    }
     for (const char *rest = bytes; size > 0 && printer->left > 0;) {
         const void *elements;
         size_t count = td_chunks_take(&printer->chunks, &rest, &size, &elements);
-        count = TD_MIN(count, printer->left);
-        if (printer->preview)
-            td_preview_push(printer->preview, elements, count);
-        else
-            print_elements(printer, elements, count);
-        printer->left -= count;
-        if (printer->left == 0)
-            print_closing(printer);
+        push_elements(printer, elements, count);
     }
 }
 

@@ -205,13 +205,14 @@ static td_status choose_dtype(const td_reader *reader, td_dtype *dtype, td_error
     const td_stored *stored = &reader->source.stored;
     td_dtype wanted = reader->wanted;
     *dtype = stored->info.dtype;
+    bool wants_floats = td_compute_dtype(wanted) != TD_INT64;
     if (stored->is_unsigned) {
         td_dtype wider = *dtype == TD_INT16 ? TD_INT32 : TD_INT64;
         if (wanted == TD_NO_DTYPE)
             return td_fail(err, TD_UNSUPPORTED,
                            "there is no dtype uint%zu; convert it with --dtype %s",
                            td_dtype_size(*dtype) * 8, td_dtype_name(wider));
-        *dtype = reader->floats_only && td_dtype_is_floating(wanted) ? wider : wanted;
+        *dtype = reader->floats_only && wants_floats ? wider : wanted;
         return TD_OK;
     }
     if (reader->unsigned_only)
@@ -219,8 +220,12 @@ static td_status choose_dtype(const td_reader *reader, td_dtype *dtype, td_error
     if (stored->float8 && wanted == TD_NO_DTYPE)
         return td_fail(err, TD_UNSUPPORTED,
                        "there is no dtype float8; convert it with --dtype bfloat16 or float32");
+    /* Among a model's tensors, only a matrix of whole blocks could be used quantized. */
+    if (reader->floats_only && td_dtype_has_blocks(wanted) &&
+        (stored->info.rank != 2 || stored->info.shape[1] % td_traits(wanted)->block_size != 0))
+        wanted = stored->float8 ? TD_FLOAT32 : TD_NO_DTYPE;
     if (wanted != TD_NO_DTYPE &&
-        (!reader->floats_only || stored->float8 || td_dtype_is_floating(*dtype)))
+        (!reader->floats_only || stored->float8 || td_compute_dtype(*dtype) != TD_INT64))
         *dtype = wanted;
     return TD_OK;
 }
@@ -307,15 +312,16 @@ static bool needs_conversion(const td_reader *reader)
 static td_status stage(td_reader *reader, td_error *err)
 {
     const td_stored *stored = &reader->source.stored;
-    size_t size = td_dtype_size(stored->info.dtype);
-    size_t count = TD_MIN(reader->unread / size, STAGED_ELEMENTS);
+    const td_dtype_traits *traits = td_traits(stored->info.dtype);
+    size_t size = TD_MIN(reader->unread, td_dtype_bytes(stored->info.dtype, STAGED_ELEMENTS));
+    size_t count = size / traits->block_bytes * traits->block_size;
     uint8_t unconverted[sizeof reader->staged];
     uint8_t *elements = needs_conversion(reader) ? unconverted : reader->staged;
-    TD_TRY(read_stored(reader, elements, count * size, err));
+    TD_TRY(read_stored(reader, elements, size, err));
     if (stored->big_endian)
-        td_swap_bytes(elements, count, size);
+        td_swap_bytes(elements, count, traits->block_bytes);
     reader->staged_start = 0;
-    reader->staged_stop = count * td_dtype_size(reader->info.dtype);
+    reader->staged_stop = td_dtype_bytes(reader->info.dtype, count);
     if (elements == reader->staged)
         return TD_OK;
     if (stored->float8) {

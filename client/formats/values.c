@@ -12,7 +12,7 @@ void td_values_clear(td_values *values)
 static td_dtype stored_dtype(const td_values *values)
 {
     if (values->dtype != TD_NO_DTYPE)
-        return values->dtype;
+        return td_dtype_has_blocks(values->dtype) ? TD_FLOAT32 : values->dtype;
     return values->widest == TD_NUMBER_FLOAT || values->has_huge ? TD_FLOAT64 : TD_INT64;
 }
 
@@ -121,7 +121,7 @@ td_status td_values_finish(td_values *values, td_array *array, td_error *err)
     td_array_info *info = &array->info;
     TD_TRY(td_shape_bytes(dtype, info->rank, info->shape, &info->bytes, err));
     TD_TRY(convert_in_place(values, stored_dtype(values), dtype, err));
-    TD_TRY(resize(values, TD_MAX(values->count, 1), dtype, err));
+    TD_TRY(resize(values, TD_MAX(info->bytes, 1), TD_UINT8, err));
     info->dtype = dtype;
     array->data = TD_TAKE(values->elements);
     return TD_OK;

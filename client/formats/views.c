@@ -85,9 +85,27 @@ size_t td_stored_views_first(const td_stored_views *views, const char *key)
     return low;
 }
 
+static bool is_whole(const td_stored_view *view, const td_array_info *base)
+{
+    bool whole = view->rank == base->rank && view->offset == 0;
+    int64_t stride = 1;
+    for (size_t i = view->rank; whole && i-- > 0; stride *= base->shape[i])
+        whole =
+            view->shape[i] == base->shape[i] && (view->shape[i] == 1 || view->strides[i] == stride);
+    return whole;
+}
+
 td_status td_stored_view_describe(const td_stored_view *view, const td_array_info *base,
                                   td_array_info *info, td_error *err)
 {
+    if (td_dtype_has_blocks(base->dtype)) {
+        *info = *base;
+        info->name = view->name;
+        return is_whole(view, base)
+                   ? TD_OK
+                   : td_fail(err, TD_UNSUPPORTED, "'%s' is a view, which a %s tensor cannot have",
+                             td_excerpt_of_name(view->name).text, td_dtype_name(base->dtype));
+    }
     int64_t last = view->offset, span = 0;
     bool inside = last >= 0;
     for (size_t i = 0; inside && i < view->rank; i++)
@@ -105,6 +123,10 @@ td_status td_stored_view_describe(const td_stored_view *view, const td_array_inf
 void td_stored_view_read(const td_stored_view *view, const td_array *base, uint64_t position,
                          char *buffer, size_t size)
 {
+    if (td_dtype_has_blocks(base->info.dtype)) {
+        memcpy(buffer, (const char *)base->data + position, size);
+        return;
+    }
     size_t width = td_dtype_size(base->info.dtype);
     for (uint64_t end = position + size; position < end;) {
         int64_t rest = (int64_t)(position / width), element = view->offset;

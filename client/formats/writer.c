@@ -65,7 +65,8 @@ static td_status plan(td_writer *writer, td_file_format format, const td_array_i
         *info = tensors[i];
         info->name = td_strdup(info->name);
         writer->given[i] = info->dtype;
-        if (writer->encoder->numpy_dtypes && !td_traits(info->dtype)->numpy)
+        if (td_dtype_has_blocks(info->dtype) ||
+            (writer->encoder->numpy_dtypes && !td_traits(info->dtype)->numpy))
             info->dtype = TD_FLOAT32;
         TD_TRY(td_shape_bytes(info->dtype, info->rank, info->shape, &info->bytes, err));
     }
@@ -93,8 +94,9 @@ static void begin_tensor(td_writer *writer)
     td_sink *sink = &writer->sink;
     while (sink->index < sink->count) {
         const td_array_info *info = &sink->tensors[sink->index];
-        writer->chunks.element_size = td_dtype_size(writer->given[sink->index]);
-        writer->left = info->bytes / td_dtype_size(info->dtype) * writer->chunks.element_size;
+        td_dtype given = writer->given[sink->index];
+        writer->chunks.element_size = td_traits(given)->block_bytes;
+        writer->left = td_dtype_bytes(given, info->bytes / td_dtype_size(info->dtype));
         call(writer, writer->encoder->begin_tensor);
         if (writer->left > 0)
             return;
@@ -128,19 +130,9 @@ static void store(td_writer *writer, const void *bytes, size_t size)
         fwrite(bytes, 1, size, sink->out);
 }
 
-static void store_widened(td_writer *writer, const char *bytes, size_t size)
+static void store_floats(void *writer, const void *floats, size_t count)
 {
-    const void *elements;
-    size_t count = td_chunks_take(&writer->chunks, &bytes, &size, &elements);
-    float floats[1024];
-    for (size_t done = 0; done < count; done += TD_COUNT(floats)) {
-        size_t part = TD_MIN(count - done, TD_COUNT(floats));
-        const char *first = (const char *)elements + done * writer->chunks.element_size;
-        td_traits(writer->given[writer->sink.index])->widen((int64_t)part, floats, first);
-        store(writer, floats, part * sizeof *floats);
-    }
-    if (size > 0)
-        store_widened(writer, bytes, size);
+    store(writer, floats, count * sizeof(float));
 }
 
 td_status td_writer_write(td_writer *writer, const void *bytes, size_t size, td_error *err)
@@ -149,8 +141,9 @@ td_status td_writer_write(td_writer *writer, const void *bytes, size_t size, td_
         if (writer->sink.index == writer->sink.count)
             return td_fail(err, TD_INVALID, "%s: %zu bytes too many came", writer->label, size);
         size_t part = TD_MIN(size, writer->left);
-        if (writer->given[writer->sink.index] != writer->sink.tensors[writer->sink.index].dtype)
-            store_widened(writer, rest, part);
+        td_dtype given = writer->given[writer->sink.index];
+        if (given != writer->sink.tensors[writer->sink.index].dtype)
+            td_chunks_widen(&writer->chunks, given, rest, part, store_floats, writer);
         else
             store(writer, rest, part);
         rest += part;

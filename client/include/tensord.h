@@ -183,6 +183,10 @@ typedef struct tensord_tensor {
     const char *device; /* where it was on the worker */
 } tensord_tensor;
 
+/* Writes the values that a quantized tensor stands for: one float for each element. Returns false,
+ * and writes nothing, if the tensor is not quantized or its bytes went to a sink. */
+bool tensord_dequantize(const tensord_tensor *tensor, float *values);
+
 /* ---- Arguments
  *
  * Each function appends one value. `key` is NULL, a keyword, or inside a map the item's key. A
@@ -467,6 +471,8 @@ typedef struct tensord_deploy_settings {
     /* The argument of forward(), and the key in its result, of a cache that stays on the workers.
      * NAME.new_cache then gives a reference to pass as that argument. */
     const char *cache;
+    /* NULL, or "q8_0" or "q4_0" for the matrices that only linear and embedding read. */
+    const char *quantize;
 } tensord_deploy_settings;
 
 /* Splits the export in a .pt2 file over workers, where it becomes a function of the first. This is

@@ -4,7 +4,7 @@
 #include "common/error.h"
 
 _Static_assert((int)TENSORD_UNSUPPORTED == (int)TD_UNSUPPORTED, "statuses are the wire's");
-_Static_assert((int)TENSORD_BOOL == (int)TD_BOOL, "dtypes are the wire's");
+_Static_assert((int)TENSORD_Q4_0 == (int)TD_Q4_0, "dtypes are the wire's");
 
 const char *tensord_version(void)
 {
@@ -24,4 +24,14 @@ const char *tensord_dtype_name(tensord_dtype dtype)
 size_t tensord_dtype_size(tensord_dtype dtype)
 {
     return td_dtype_has_blocks((td_dtype)dtype) ? 0 : td_dtype_size((td_dtype)dtype);
+}
+
+bool tensord_dequantize(const tensord_tensor *tensor, float *values)
+{
+    const td_dtype_traits *traits = td_traits((td_dtype)tensor->dtype);
+    if (traits->kind != TD_KIND_QUANTIZED || (!tensor->data && tensor->bytes > 0))
+        return false;
+    traits->widen((int64_t)(tensor->bytes / traits->block_bytes * traits->block_size), values,
+                  tensor->data);
+    return true;
 }

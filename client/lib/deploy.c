@@ -110,6 +110,10 @@ static td_status prepare(deployment *d, const char *path, td_error *err)
                        "the workers busy at once");
     TD_TRY(check_workers(d, err));
     TD_TRY(choose_name(d, path, err));
+    td_dtype quantized = settings->quantize ? td_dtype_find(settings->quantize) : TD_NO_DTYPE;
+    if (settings->quantize && !td_dtype_has_blocks(quantized))
+        return td_fail(err, TD_INVALID, "weights are quantized to q8_0 or q4_0, not '%.100s'",
+                       settings->quantize);
     td_prepare_options options = {
         .name = d->name,
         .exports = {path, settings->train},
@@ -117,6 +121,7 @@ static td_status prepare(deployment *d, const char *path, td_error *err)
         .weights_count = settings->weights_count,
         .without_data = (settings->flags & TENSORD_DEPLOY_DRY_RUN) && !settings->weights_count,
         .dtype = (td_dtype)d->given.dtype,
+        .quantized = quantized,
         .device = d->given.device,
         .seed = settings->seed,
         .cache = settings->cache,

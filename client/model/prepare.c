@@ -69,16 +69,17 @@ static td_status finish_weights(td_prepared *prepared, const td_prepare_options 
 {
     TD_TRY(td_weights_supply(&prepared->model, prepared->archive, options->weights,
                              options->weights_count, options->without_data, &prepared->files, err));
-    if (options->dtype != TD_NO_DTYPE)
-        td_model_keep_as(&prepared->model, prepared->archive, options->dtype);
+    if (options->dtype != TD_NO_DTYPE || options->quantized != TD_NO_DTYPE)
+        td_model_keep_as(&prepared->model, prepared->archive, options->dtype, options->quantized);
     return TD_OK;
 }
 
 td_status td_model_prepare(td_prepared *prepared, const td_prepare_options *options, td_error *err)
 {
     if (options->dtype != TD_NO_DTYPE && !td_dtype_is_floating(options->dtype))
-        return td_fail(err, TD_INVALID, "parameters are kept in a floating dtype, and %s is none",
-                       td_dtype_name(options->dtype));
+        return td_fail(err, TD_INVALID, "parameters are kept in a floating dtype, and %s is none%s",
+                       td_dtype_name(options->dtype),
+                       td_dtype_has_blocks(options->dtype) ? "; give it as --quantize" : "");
     td_model *model = &prepared->model;
     Td__Program *program = model->program = TD_MODEL_NEW(model, Td__Program, td__program);
     program->version = PROGRAM_VERSION;

@@ -13,6 +13,7 @@ typedef struct td_prepare_options {
     size_t weights_count;
     bool without_data;  /* weights that have none are only a warning; they cannot be read */
     td_dtype dtype;     /* of the floating parameters, or TD_NO_DTYPE */
+    td_dtype quantized; /* of the matrices that can have it, or TD_NO_DTYPE */
     const char *device; /* or NULL */
     int64_t seed;
     const char *cache; /* its key, or NULL */

@@ -30,7 +30,7 @@ static void add(td_nccl_work *w, td_nccl_verb verb, const void *from, void *to, 
 static td_status new_described(const td_nccl_work *w, const Td__Tensor *described,
                                td_tensor **tensor, td_error *err)
 {
-    if (!td_dtype_is_valid(described->dtype))
+    if (!td_dtype_is_valid(described->dtype) || td_dtype_has_blocks((td_dtype)described->dtype))
         return td_fail(err, TD_INVALID, "an offer describes no tensor");
     return td_tensor_new(w->collective->runtime, (td_dtype)described->dtype, described->n_shape,
                          described->shape, w->device, tensor, err);

@@ -111,6 +111,9 @@ td_status td_plan_check_input(const td_plan *plan, td_error *err)
     const td_tensor *input = plan->input;
     if (!input)
         return TD_OK;
+    if (td_dtype_has_blocks(input->dtype))
+        return td_fail(err, TD_UNSUPPORTED, "collectives do not take the quantized dtype %s",
+                       td_dtype_name(input->dtype));
     bool floating = td_dtype_is_floating(input->dtype);
     if (traits->reduces &&
         !(floating ? reductions[plan->reduction].floats : reductions[plan->reduction].integers))

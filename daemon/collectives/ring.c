@@ -119,7 +119,8 @@ static td_status find_input_type(const td_collective *c, td_tensor_type *type, t
         return TD_OK;
     }
     const Td__Tensor *input = td_collective_proposal(c, c->plan.root)->input;
-    if (!input || !td_dtype_is_valid(input->dtype) || input->n_shape > TD_MAX_RANK)
+    if (!input || !td_dtype_is_valid(input->dtype) || td_dtype_has_blocks((td_dtype)input->dtype) ||
+        input->n_shape > TD_MAX_RANK)
         return td_fail(err, TD_INVALID, "the root describes no tensor");
     *type = (td_tensor_type){(td_dtype)input->dtype, TD_HOST, (int)input->n_shape};
     for (int d = 0; d < type->rank; d++)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/ops/bind.h"
+#include "daemon/ops/quantized.h"
 #include "daemon/ops/tape.h"
 
 enum {
@@ -38,7 +39,7 @@ static bool is_host_number(const td_tensor *tensor)
 static void check_dtype(td_scope *s, const td_op *op, td_dtype dtype)
 {
     if (td_dtype_has_blocks(dtype) && !op->takes_blocks)
-        td_scope_fail(s, TD_UNSUPPORTED, "dtype %s is not supported", td_dtype_name(dtype));
+        td_scope_fail(s, TD_UNSUPPORTED, TD_QUANTIZED_UNSUPPORTED, td_dtype_name(dtype));
 }
 
 /* Checks that the op can take its tensors and dtypes, and picks the device. */

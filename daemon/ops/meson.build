@@ -15,6 +15,7 @@ ops_sources = files(
   'mismatch.c',
   'peek.c',
   'pointwise.c',
+  'quantized.c',
   'registry.c',
   'rules.c',
   'schema.c',

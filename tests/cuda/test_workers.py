@@ -294,3 +294,14 @@ def test_without_a_device_a_request_is_unsupported(tmp_path, module, reason):
         assert any(words in message for words in reason.split("|"))
     finally:
         cluster.stop()
+
+
+@pytest.mark.parametrize("dtype", ["q8_0", "q4_0"])
+def test_a_quantized_table_moves_to_the_device_and_is_looked_up(ctl, dtype):
+    table = json.dumps(np.sin(np.arange(192)).reshape(3, 64).tolist(), separators=(",", ":"))
+    script = f"""there = put w0 {table} --dtype {dtype} @
+        here = put w0 {table} --dtype {dtype}
+        call w0 embedding [2,0,2] %there @ --json
+        call w0 embedding [[1]] %here @ --json
+        fetch %there --json"""
+    on_both(ctl, script)

@@ -46,7 +46,8 @@ void td_fuzz_check_array(const td_array *array)
     int64_t items = 1;
     for (size_t i = 0; i < info->rank; i++)
         items *= TD_MAX(info->shape[i], 1);
-    if (items > MOST_PRINTED)
+    /* Other blocks can stand for the same values. */
+    if (items > MOST_PRINTED || td_dtype_has_blocks(info->dtype))
         return;
 
     TD_AUTO_FREE char *text = printed(array, TD_PRINT_PLAIN);

@@ -145,6 +145,7 @@ static td_status run(td_job *job, td_error *err)
         .name = td_job_flag(job, TD_FLAG_NAME),
         .train = td_job_flag(job, TD_FLAG_TRAIN),
         .cache = td_job_flag(job, TD_FLAG_CACHE),
+        .quantize = td_job_flag(job, TD_FLAG_QUANTIZE),
     };
     TD_TRY(read_pipelining(job, &settings, err));
     TD_TRY(read_seed(job, &settings.seed, err));
@@ -177,8 +178,8 @@ const td_command td_command_deploy = {
     .details = "FILE is a .pt2 archive from torch.export.save(). The model becomes a function of\n"
                "the first worker, named as the file is unless --name is given, and each weight\n"
                "becomes a reference WORKER:NAME.KEY. It shows which part each worker got.\n"
-               "--dtype is that in which the parameters are kept; the model computes as it was\n"
-               "exported. A failure leaves nothing on any worker.",
+               "--quantize and --dtype say how the parameters are kept; the model computes as it\n"
+               "was exported. A failure leaves nothing on any worker.",
     .examples = "tensorctl deploy net.pt2 w0 w1\n"
                 "tensorctl deploy eval.pt2 w0 w1 --name net --train train.pt2\n"
                 "tensorctl deploy llama.pt2 w0 w1 --weights llama/ --split-at layers.16",
@@ -186,7 +187,7 @@ const td_command td_command_deploy = {
     .most = TD_ANY_NUMBER,
     .flags = TD_WITH(NAME) | TD_WITH(DTYPE) | TD_WITH(DEVICE) | TD_WITH(SPLIT_AT) | TD_WITH(TRAIN) |
              TD_WITH(WEIGHTS) | TD_WITH(RECOMPUTE) | TD_WITH(MICRO_BATCHES) | TD_WITH(SCHEDULE) |
-             TD_WITH(CACHE) | TD_WITH(SEED) | TD_WITH(DRY_RUN),
+             TD_WITH(CACHE) | TD_WITH(QUANTIZE) | TD_WITH(SEED) | TD_WITH(DRY_RUN),
     .traits = TD_RUNS_ALONE | TD_DEFINES,
     .run = run,
 };

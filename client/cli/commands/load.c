@@ -117,7 +117,7 @@ static td_status plan(loading *load, td_error *err)
     TD_TRY(choose(load, err));
     bool any_unsigned = false;
     TD_TRY(check_tensors(load, &any_unsigned, err));
-    if (!any_unsigned || td_dtype_is_floating(options.dtype))
+    if (!any_unsigned || td_compute_dtype(options.dtype) != TD_INT64)
         return TD_OK;
     /* An integer dtype that was given for unsigned tensors must not cut the floats beside them. */
     for (size_t i = 0; i < load->files.reader_count; i++)

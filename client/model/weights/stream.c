@@ -10,6 +10,7 @@
 
 enum {
     WINDOW_BYTES = 64 << 10,
+    WINDOW_ELEMENTS = WINDOW_BYTES / sizeof(double),
 };
 
 struct td_weight_stream {
@@ -30,6 +31,9 @@ struct td_weight_stream {
     td_input *holder;
 
     uint8_t window[WINDOW_BYTES];
+    /* Elements that are converted and not yet delivered. A read may end inside a block. */
+    uint8_t staged[WINDOW_BYTES];
+    size_t staged_start, staged_stop;
 };
 
 /* A reader moves only forwards, and the views of one member share the work of checking it. */
@@ -185,39 +189,54 @@ td_status td_weight_stream_next(td_weight_stream *stream, uint32_t *weight, td_a
     else if (info->bytes > 0 && open_stored(stream, err) != TD_OK)
         return blame(stream, err);
     stream->unread = info->bytes;
+    stream->staged_start = stream->staged_stop;
     stream->stored = info->dtype;
     stream->kept = info->dtype = td_dtype_find(stream->model->program->weights[*weight]->dtype);
     return td_shape_bytes(info->dtype, info->rank, info->shape, &info->bytes, err);
 }
 
-static td_status read_stored(td_weight_stream *stream, void *buffer, size_t count, td_error *err)
+static td_status read_stored(td_weight_stream *stream, void *buffer, size_t size, td_error *err)
 {
     const td_weight_origin *origin = stream->origin;
-    size_t width = td_dtype_size(stream->stored);
+    stream->unread -= size;
     if (origin->supplied.reader)
-        return td_reader_read(origin->supplied.reader, buffer, count * width, err);
-    stream->unread -= count * width;
-    if (td_input_read(stream->input, buffer, count * width, err) != TD_OK ||
+        return td_reader_read(origin->supplied.reader, buffer, size, err);
+    if (td_input_read(stream->input, buffer, size, err) != TD_OK ||
         (stream->unread == 0 && td_input_expect_end(stream->input, err) != TD_OK))
         return blame(stream, err);
+    size_t width = td_dtype_size(stream->stored);
     if (origin->export->big_endian)
-        td_swap_bytes(buffer, count, width);
+        td_swap_bytes(buffer, size / width, width);
+    return TD_OK;
+}
+
+static td_status stage(td_weight_stream *stream, td_error *err)
+{
+    const td_dtype_traits *stored = td_traits(stream->stored);
+    size_t size = TD_MIN(stream->unread, td_dtype_bytes(stream->stored, WINDOW_ELEMENTS));
+    size_t count = size / stored->block_bytes * stored->block_size;
+    assert(count > 0);
+    TD_TRY(read_stored(stream, stream->window, size, err));
+    if (td_elements_convert(stream->window, stream->stored, false, stream->staged, stream->kept,
+                            count, err) != TD_OK)
+        return blame(stream, err);
+    stream->staged_start = 0;
+    stream->staged_stop = td_dtype_bytes(stream->kept, count);
     return TD_OK;
 }
 
 td_status td_weight_stream_read(td_weight_stream *stream, void *buffer, size_t size, td_error *err)
 {
-    size_t width = td_dtype_size(stream->kept), count = size / width;
-    assert(size % width == 0);
     /* A bool may be stored as any byte, and the worker wants 0 or 1. */
     if (stream->stored == stream->kept && stream->kept != TD_BOOL)
-        return read_stored(stream, buffer, count, err);
-    for (size_t done = 0, part; done < count; done += part) {
-        part = TD_MIN(count - done, WINDOW_BYTES / td_dtype_size(stream->stored));
-        TD_TRY(read_stored(stream, stream->window, part, err));
-        if (td_elements_convert(stream->window, stream->stored, false,
-                                (char *)buffer + done * width, stream->kept, part, err) != TD_OK)
-            return blame(stream, err);
+        return read_stored(stream, buffer, size, err);
+    while (size > 0) {
+        if (stream->staged_start == stream->staged_stop)
+            TD_TRY(stage(stream, err));
+        size_t part = TD_MIN(size, stream->staged_stop - stream->staged_start);
+        buffer = mempcpy(buffer, stream->staged + stream->staged_start, part);
+        stream->staged_start += part;
+        size -= part;
     }
     return TD_OK;
 }

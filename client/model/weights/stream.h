@@ -16,6 +16,6 @@ void td_weight_stream_cleanup(td_weight_stream **stream);
 td_status td_weight_stream_next(td_weight_stream *stream, uint32_t *weight, td_array_info *info,
                                 td_error *err);
 
-/* Delivers the next `size` bytes, which are whole elements. Checksums are checked before a
- * weight's last bytes are delivered. */
+/* Delivers the next `size` bytes, which are whole elements unless the dtype has blocks.
+ * Checksums are checked before a weight's last bytes are delivered. */
 td_status td_weight_stream_read(td_weight_stream *stream, void *buffer, size_t size, td_error *err);

@@ -143,8 +143,8 @@ static td_status check_found(const supply *s, uint32_t weight, td_error *err)
     const td_array_info *wanted = &tensor_of(s, weight)->info;
     td_array_info info;
     TD_TRY(td_reader_describe(s->found[weight].reader, s->found[weight].index, &info, err));
-    if (same_shape(&info, wanted) &&
-        td_dtype_is_floating(info.dtype) == td_dtype_is_floating(wanted->dtype))
+    bool has_floats = td_dtype_is_floating(info.dtype) || td_dtype_has_blocks(info.dtype);
+    if (same_shape(&info, wanted) && has_floats == td_dtype_is_floating(wanted->dtype))
         return TD_OK;
     return td_fail(err, TD_INVALID, "'%s' is %s%s in the model, but '%s' is %s%s in the files",
                    td_excerpt_of_name(wanted->name).text, td_dtype_name(wanted->dtype),

@@ -24,7 +24,7 @@ enum {
     X(future_free) X(future_result) X(future_status) X(future_wait) X(poll) X(print_to_stderr) \
     X(ref_release) X(ref_retain) X(ref_set_owning) X(ref_text) X(remote_async) X(value_boolean) \
     X(value_count) X(value_integer) X(value_item) X(value_key) X(value_kind) X(value_real) \
-    X(value_ref) X(value_tensor) X(value_text)
+    X(value_ref) X(value_tensor) X(value_text) X(dequantize)
 
 /* What the package's modules hand over with `provide`, as they are imported. */
 #define TD_PY_PROVIDED(X) \

@@ -14,11 +14,27 @@ static PyObject *decode_text(const char *text)
     return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
 }
 
-/* An array over the result's own bytes. Only bfloat16 is copied, widened exactly to float32. */
+static PyObject *dequantize(const tensord_tensor *tensor)
+{
+    tensord_tensor floats = {TENSORD_FLOAT32, tensor->rank, tensor->shape, .bytes = sizeof(float)};
+    for (size_t i = 0; i < tensor->rank; i++)
+        floats.bytes *= (uint64_t)tensor->shape[i];
+    TD_PY_AUTO *owner = PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)floats.bytes);
+    if (!owner)
+        return NULL;
+    floats.data = PyByteArray_AsString(owner);
+    if (!td_py.c.dequantize(tensor, floats.data))
+        return td_py_raise(TENSORD_FAILED, "a quantized result has no blocks");
+    return td_py_array_new(&floats, owner);
+}
+
+/* An array over the result's own bytes. The dtypes that NumPy lacks are widened to float32. */
 static PyObject *decode_tensor(const source *from, const tensord_tensor *tensor)
 {
     if (!from->owner)
         return td_py_raise(TENSORD_FAILED, "a result has a tensor that it should not have");
+    if (tensor->dtype == TENSORD_Q8_0 || tensor->dtype == TENSORD_Q4_0)
+        return dequantize(tensor);
     PyObject *array = td_py_array_new(tensor, from->owner);
     if (!array || tensor->dtype != TENSORD_BFLOAT16)
         return array;

@@ -18,6 +18,8 @@ Array: TypeAlias = npt.NDArray[Any]
 _FLOATS = ("float32", "float64", "float16", "bfloat16")
 DTYPE_NAMES = (*_FLOATS, "int64", "int32", "int16", "int8", "uint8", "bool")
 _CODES = {name: code for code, name in enumerate(DTYPE_NAMES, 1)}
+# No array has these: the worker converts to them, and they come back as float32.
+QUANTIZED = {"q8_0": 11, "q4_0": 12}
 BFLOAT16 = _CODES["bfloat16"]
 # How each is laid out. NumPy has no bfloat16, so its bits go as integers.
 LAYOUTS = {code: np.dtype("uint16" if code == BFLOAT16 else name) for name, code in _CODES.items()}
@@ -47,7 +49,7 @@ def dtype_code(dtype: object) -> int:
     name = _ALIASES.get(dtype, dtype) if isinstance(dtype, str) else dtype_name(dtype)
     if name is None:
         raise TypeError(f"{dtype!r} is not a dtype")
-    return _code_of(name)
+    return QUANTIZED.get(name) or _code_of(name)
 
 
 class _Memory:

@@ -33,6 +33,7 @@ class _NativeSettings(ctypes.Structure):
         ("schedule", ctypes.c_int),
         ("seed", ctypes.c_int64),
         ("cache", c_char_p),
+        ("quantize", c_char_p),
     )
 
 
@@ -46,6 +47,7 @@ class Settings:
     weights: Sequence[str | os.PathLike[str]]
     device: str | None
     dtype: object
+    quantize: str | None
     recompute: bool
     micro_batches: int
     schedule: str
@@ -81,6 +83,7 @@ def deploy(
         native.schedule = _SCHEDULES[settings.schedule]
     native.seed = _arrays.checked_integer(settings.seed)
     native.cache = _native.optional_c_text(settings.cache)
+    native.quantize = _native.optional_c_text(settings.quantize)
     options = _options.plain(settings.timeout)
     options.device = _native.optional_c_text(settings.device)
     options.dtype = 0 if settings.dtype is None else _arrays.dtype_code(settings.dtype)

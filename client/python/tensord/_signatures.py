@@ -31,6 +31,7 @@ SIGNATURES = {
     "context_open_async": "pointer pointer text pointer",
     "define_async": "pointer pointer text text text pointer",
     "deploy": "enum pointer text pointer size_t pointer pointer pointer error",
+    "dequantize": "bool pointer pointer",
     "describe_nodes_async": "pointer pointer pointer size_t uint32_t uint64_t pointer",
     "drop_async": "pointer pointer pointer size_t pointer",
     "dtype_name": "text enum",

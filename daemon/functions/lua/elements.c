@@ -32,6 +32,10 @@ static const td_tensor *take_copy(lua_State *L, lua_KContext copied)
 
 static int on_host(lua_State *L, lua_KFunction then)
 {
+    td_dtype dtype = first_tensor(L)->dtype;
+    if (td_dtype_has_blocks(dtype))
+        td_lua_fail(L, TD_UNSUPPORTED, "Lua cannot read the elements of the quantized dtype %s",
+                    td_dtype_name(dtype));
     bool copies = !td_on_host(first_tensor(L));
     if (copies) {
         lua_pushcfunction(L, to_host);
@@ -140,7 +144,7 @@ int td_lua_tensor_text(lua_State *L)
 {
     const td_tensor *tensor = first_tensor(L);
     /* Lua does not let tostring wait, so it cannot fetch the elements. */
-    if (!td_on_host(tensor)) {
+    if (!td_on_host(tensor) || td_dtype_has_blocks(tensor->dtype)) {
         lua_pushfstring(L, "%s %s on %s", td_dtype_name(tensor->dtype), TD_SHAPE(tensor),
                         td_device_text(tensor->device).text);
         return 1;

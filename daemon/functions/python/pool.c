@@ -114,7 +114,8 @@ td_value td_python_question(const char *verb)
 static bool is_packed(const td_value *value)
 {
     if (value->kind == TD_VALUE_TENSOR)
-        return value->tensor->device.type == TD_CPU && td_tensor_is_contiguous(value->tensor);
+        return value->tensor->device.type == TD_CPU && td_tensor_is_contiguous(value->tensor) &&
+               !td_dtype_has_blocks(value->tensor->dtype);
     for (size_t i = 0; td_value_has_items(value) && i < value->count; i++) {
         if (!is_packed(&value->items[i]))
             return false;
@@ -125,6 +126,10 @@ static bool is_packed(const td_value *value)
 static td_status pack(td_runtime *runtime, td_value *value, td_error *err)
 {
     if (value->kind == TD_VALUE_TENSOR) {
+        if (td_dtype_has_blocks(value->tensor->dtype))
+            return td_fail(err, TD_UNSUPPORTED,
+                           "Python functions do not take the quantized dtype %s",
+                           td_dtype_name(value->tensor->dtype));
         td_tensor *packed = NULL;
         TD_TRY(td_basic_pack(runtime, value->tensor, &packed, err));
         td_tensor_unref(value->tensor);

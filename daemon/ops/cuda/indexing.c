@@ -46,6 +46,17 @@ void td_cuda_take_along(td_scope *s, td_application *app)
     td_cuda_launch(s, app->device, TD_KERNEL_take, &job);
 }
 
+void td_cuda_quantized_rows(td_scope *s, td_application *app)
+{
+    td_tensor *weight = app->args[0].tensor, *index = app->args[1].tensor, *out = app->results[0];
+    int64_t rows = weight->shape[0], offender = 0;
+    bool outside = td_cuda_find_outside(s, index, rows, 0, &offender);
+    (void)TD_CHECK(s, !outside, TD_INDEX_OUT_OF_RANGE, offender, 0, rows);
+    td_cuda_blocks_job job = {weight->dtype, out->count,  weight->shape[1],
+                              weight->data,  index->data, out->data};
+    td_cuda_launch(s, app->device, TD_KERNEL_take_blocks, &job);
+}
+
 /* Sorting brings equal indices together, and one thread combines them in their order, as the CPU
  * does. Atomics would give another sum each time. */
 void td_cuda_put_along(td_scope *s, td_application *app)

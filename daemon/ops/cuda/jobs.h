@@ -19,6 +19,7 @@
     X(map, map) X(update, update) X(draw, draw) \
     X(sequence, sequence) X(fold, fold) X(locate, fold) \
     X(scan, scan) X(take, along) X(put, along) \
+    X(take_blocks, blocks) \
     X(positions, positions) X(order, order) X(product, product) \
     X(softmax, rows) X(softmax_backward, rows) X(row_norm, rows) \
     X(norm_backward, rows) X(norm_sums, rows) X(class_loss, rows) \
@@ -107,6 +108,14 @@ typedef struct td_cuda_along_job {
     td_cuda_space space;
     td_cuda_operand dense, index, indexed, order;
 } td_cuda_along_job;
+
+/* Rows of `length` elements from a quantized matrix, `count` elements in all. */
+typedef struct td_cuda_blocks_job {
+    int64_t dtype, count, length;
+    const void *blocks;
+    const int64_t *index;
+    float *out;
+} td_cuda_blocks_job;
 
 typedef struct td_cuda_positions_job {
     td_cuda_space space;

@@ -7,6 +7,7 @@
 
 td_kernel td_cuda_pointwise;
 td_kernel td_cuda_take_along, td_cuda_put_along, td_cuda_true_positions, td_cuda_order;
+td_kernel td_cuda_quantized_rows;
 td_kernel td_cuda_matrix_product;
 td_kernel td_cuda_row_softmax, td_cuda_row_softmax_backward;
 td_kernel td_cuda_row_norm, td_cuda_row_norm_backward;

@@ -80,7 +80,8 @@ static bool read_numbers(const td_value *value, size_t count, double *numbers)
 {
     if (value->kind == TD_VALUE_LITERAL || value->kind == TD_VALUE_TENSOR) {
         const td_tensor *tensor = value->tensor;
-        if (tensor->count != (int64_t)count || tensor->rank > 1 || tensor->device.type != TD_CPU)
+        if (tensor->count != (int64_t)count || tensor->rank > 1 || tensor->device.type != TD_CPU ||
+            td_dtype_has_blocks(tensor->dtype))
             return false;
         td_convert(tensor->count, numbers, TD_FLOAT64, 1, tensor->data, tensor->dtype,
                    tensor->rank ? tensor->strides[0] : 1);

@@ -2,17 +2,24 @@
 #include "daemon/ops/compose.h"
 #include "daemon/ops/cpu/elements.h"
 #include "daemon/ops/cuda/kernels.h"
+#include "daemon/ops/quantized.h"
 
+/* It can make a quantized tensor, as `put` asks, and move one to another device. */
 static td_tensor *convert_infer(td_scope *s, td_application *app)
 {
     const td_tensor *x = app->args[0].tensor;
+    if (td_dtype_has_blocks(x->dtype) &&
+        (x->dtype != app->args[1].dtype || td_device_equal(x->device, app->args[2].device)))
+        return td_scope_fail(s, TD_UNSUPPORTED, TD_QUANTIZED_UNSUPPORTED, td_dtype_name(x->dtype));
     return td_new(s, app->args[1].dtype, x->rank, x->shape, app->args[2].device);
 }
 
 static void convert_kernel(td_scope *s, td_application *app)
 {
     td_tensor *target = app->results[0], *source = app->args[0].tensor;
-    if (td_on_host(target) && td_on_host(source))
+    if (td_dtype_has_blocks(target->dtype) && source->dtype != target->dtype)
+        td_quantize_into(s, target, source);
+    else if (td_on_host(target) && td_on_host(source))
         td_cpu_copy(s->runtime, target, source);
     else
         td_cuda_transfer(s, target, source);
@@ -108,6 +115,7 @@ static const td_op ops[] = {
      .samples = "F[2,3] F[2,3]; f[0] F[0]"},
     {.name = "convert",
      .schema = "(Tensor input, dtype dtype, Device device) -> Tensor",
+     .takes_blocks = true,
      .infer = convert_infer,
      .kernel = TD_EVERYWHERE(convert_kernel),
      .reads_numbers = true,

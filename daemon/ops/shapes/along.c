@@ -39,7 +39,7 @@ static void find_offender(void *context, int64_t count, char *const *data, const
 }
 
 /* Each stored index is read once, however far it is broadcast. */
-static bool check_indices(td_scope *s, const td_tensor *index, int dim, int64_t size)
+bool td_check_indices(td_scope *s, const td_tensor *index, int dim, int64_t size)
 {
     int64_t shape[TD_MAX_RANK];
     for (int d = 0; d < index->rank; d++)
@@ -56,7 +56,7 @@ static bool open_job(td_scope *s, job *j, const td_application *app, td_tensor *
 {
     int dim = (int)app->args[1].integer;
     td_tensor *index = app->args[2].tensor;
-    if (index->count == 0 || !check_indices(s, index, dim, indexed->shape[dim]))
+    if (index->count == 0 || !td_check_indices(s, index, dim, indexed->shape[dim]))
         return false;
     int64_t strides[TD_MAX_RANK];
     memcpy(strides, indexed->strides, (size_t)indexed->rank * sizeof *strides);

@@ -16,5 +16,8 @@ typedef enum td_put_mode {
 
 #define TD_INDEX_OUT_OF_RANGE "index %" PRId64 " is out of range for dim %d, whose size is %" PRId64
 
+/* Whether all of an index on the host lies within a dimension of that size. */
+bool td_check_indices(td_scope *s, const td_tensor *index, int dim, int64_t size);
+
 td_kernel td_cpu_take_along; /* (input, dim, index) */
 td_kernel td_cpu_put_along;  /* (input, dim, index, source in the shape of index, mode) */

@@ -1,4 +1,5 @@
 /* Ops that read or write where a tensor of indices says. */
+#include "daemon/ops/quantized.h"
 #include "daemon/ops/shapes/indices.h"
 
 static td_tensor *infer_take(td_scope *s, td_application *app)
@@ -198,6 +199,22 @@ static td_tensor *one_hot(td_scope *s, td_application *app)
                   TD_PUT_REPLACE);
 }
 
+static td_tensor *infer_quantized_rows(td_scope *s, td_application *app)
+{
+    const td_tensor *weight = app->args[0].tensor, *index = app->args[1].tensor;
+    return td_new(s, TD_FLOAT32, 2, (int64_t[]){index->count, weight->shape[1]}, weight->device);
+}
+
+static td_tensor *rows_of(td_scope *s, td_tensor *weight, td_tensor *index)
+{
+    if (!td_dtype_has_blocks(weight->dtype))
+        return td_do(s, "index_select", weight, 0, index);
+    if (weight->count == 0)
+        return td_do(s, "index_select", td_new(s, TD_FLOAT32, 2, weight->shape, weight->device), 0,
+                     index);
+    return td_do(s, "quantized_rows", weight, td_contiguous(s, index));
+}
+
 static td_tensor *embedding(td_scope *s, td_application *app)
 {
     const td_arg *args = app->args;
@@ -207,7 +224,7 @@ static td_tensor *embedding(td_scope *s, td_application *app)
                              "max_norm, scale_grad_by_freq and sparse are not supported");
     TD_REQUIRE(s, weight->rank == 2, "weight %s is not a matrix", TD_SHAPE(weight));
     td_tensor *index = td_do(s, "reshape", input, input->count);
-    td_tensor *rows = td_do(s, "index_select", weight, 0, index);
+    td_tensor *rows = rows_of(s, weight, index);
     if (args[2].kind != TD_ARG_NONE) {
         int64_t padding = args[2].integer, count = weight->shape[0];
         TD_REQUIRE(s, padding >= -count && padding < count,
@@ -306,10 +323,17 @@ static const td_op ops[] = {
     {.name = "embedding",
      .schema = "(LongTensor input, Tensor weight, int? padding_idx=None, float? max_norm=None, "
                "float norm_type=2.0, bool scale_grad_by_freq=False, bool sparse=False) -> Tensor",
-     .summary = "The rows of weight that the input picks. Row padding_idx gets no gradient.",
+     .summary = "The rows of weight that the input picks. Row padding_idx gets no gradient. A "
+                "quantized weight gives float32.",
+     .takes_blocks = true,
      .compose = embedding,
      .work = embedding_work,
      .samples = "i4[2,3] f[4,3]; i4[] f[4,2]; [0,1,1] f[3,2] padding_idx=-1"},
+    {.name = "quantized_rows",
+     .schema = "(Tensor weight, LongTensor index) -> Tensor",
+     .takes_blocks = true,
+     .infer = infer_quantized_rows,
+     .kernel = {[TD_CPU] = td_cpu_quantized_rows, [TD_CUDA] = td_cuda_quantized_rows}},
     {.name = "take_along",
      .schema = "(Tensor input, int dim, LongTensor index) -> Tensor",
      .infer = infer_take,

@@ -7,12 +7,15 @@
 #include "common/names.h"
 #include "daemon/ops/value.h"
 
-#define TD_SAVE_VERSION "2"
-/* The header starts with this and eight digits: the CRC-32 of all of it that follows them. */
-#define TD_SAVE_PREFIX(version) \
-    "{\"__metadata__\":{\"tensord.version\":\"" version "\",\"tensord.header_crc32\":\""
+/* The header starts with this, for its version, and eight digits: the CRC-32 of all of it that
+ * follows them. */
+#define TD_SAVE_PREFIX "{\"__metadata__\":{\"tensord.version\":\"%d\",\"tensord.header_crc32\":\""
 
 enum {
+    /* A file has the later version only if it needs it, so that earlier releases read the others.
+     */
+    TD_SAVE_PLAIN_VERSION = 2,
+    TD_SAVE_QUANTIZED_VERSION = 3,
     TD_SAVE_CRC_DIGITS = 8,
     TD_SAVE_CHUNK = 1 << 20, /* bytes that are summed and moved at a time */
 };

@@ -212,6 +212,7 @@ static td_status decode_tagged(decoder *d, const char *tag, td_value *value, td_
         json_auto_t *place = decode_json(d);
         TD_TRY(require(place, err));
         TD_TRY(d->codec->decode(d->codec->self, place, &value->tensor, err));
+        is_literal = is_literal && !td_dtype_has_blocks(value->tensor->dtype);
         value->kind = is_literal ? TD_VALUE_LITERAL : TD_VALUE_TENSOR;
         return TD_OK;
     }

@@ -136,12 +136,12 @@ static td_status read_metadata(checkpoint_reader *r, const char *text, size_t le
     bool sound = strlen(text) == length && td_scan_find(&scanner, TD_SAFETENSORS_METADATA) &&
                  td_scan_object(&scanner, read_entry, r, err) == TD_OK;
     long version = strtol(metadata(r, "tensord.version"), NULL, 10);
-    if (version > strtol(TD_SAVE_VERSION, NULL, 10))
+    if (version > TD_SAVE_QUANTIZED_VERSION)
         return td_fail(err, TD_UNSUPPORTED,
                        "it has format version %ld and needs a newer tensord; this one reads up to "
-                       "version " TD_SAVE_VERSION,
-                       version);
-    const char *start = version == 1 ? TD_SAVE_PREFIX("1") : TD_SAVE_PREFIX(TD_SAVE_VERSION);
+                       "version %d",
+                       version, TD_SAVE_QUANTIZED_VERSION);
+    TD_AUTO_FREE char *start = td_format(TD_SAVE_PREFIX, (int)TD_MAX(version, 1));
     size_t prefix = strlen(start), summed = prefix + TD_SAVE_CRC_DIGITS;
     if (!sound || !r->state || length < summed || memcmp(text, start, prefix) != 0)
         return td_damaged(err, "its header is not that of a checkpoint");
@@ -275,6 +275,9 @@ static td_status read_copy(const checkpoint_reader *r, const stored *s, const js
                            td_device device, td_tensor **tensor, td_error *err)
 {
     int64_t order[TD_MAX_RANK] = {0}, shape[TD_MAX_RANK] = {0};
+    if (td_dtype_has_blocks(s->info.dtype) &&
+        (json_object_get(place, "order") || json_object_get(place, "expand")))
+        return td_damaged(err, "the quantized '%.255s' is not row-major", s->info.name);
     TD_TRY(read_order(json_object_get(place, "order"), s->info.rank, order, err));
     for (size_t i = 0; i < s->info.rank; i++)
         shape[i] = s->info.shape[order[i]];
@@ -316,7 +319,13 @@ static td_status read_view(const checkpoint_reader *r, stored *s, const json_t *
     }
     if (!sound)
         return td_damaged(err, "a view does not lie within '%.255s'", s->info.name);
-    return td_tensor_view(*block, rank, shape, strides, offset, tensor, err);
+    TD_AUTO_TENSOR td_tensor *made = NULL;
+    TD_TRY(td_tensor_view(*block, rank, shape, strides, offset, &made, err));
+    if (td_dtype_has_blocks(made->dtype) &&
+        !(td_tensor_same_shape(made, *block) && td_tensor_is_contiguous(made)))
+        return td_damaged(err, "a view of the quantized '%.255s' is not all of it", s->info.name);
+    *tensor = TD_TAKE(made);
+    return TD_OK;
 }
 
 static td_status load_tensor(void *self, const json_t *place, td_tensor **tensor, td_error *err)

@@ -32,7 +32,8 @@ static int compare_places(const void *left, const void *right)
 static td_status alias(td_alias *const *views, size_t count, uint64_t bytes, td_error *err)
 {
     const td_tensor *first = views[0]->tensor;
-    size_t width = td_dtype_size(first->dtype);
+    /* A quantized tensor has no views but of all of it, so its offsets are 0 in any unit. */
+    size_t width = td_traits(first->dtype)->block_bytes;
     td_alias *whole = NULL;
     for (size_t i = 0; i < count && !whole; i++) {
         if (td_tensor_bytes(views[i]->tensor) == bytes && td_tensor_is_contiguous(views[i]->tensor))

@@ -207,12 +207,25 @@ static json_t *describe_place(void *self, const td_value *value)
     return place;
 }
 
+static int alignment_of(const td_tensor *tensor)
+{
+    return td_dtype_has_blocks(tensor->dtype) ? 1 : (int)td_dtype_size(tensor->dtype);
+}
+
 /* The widest elements first, so that all are aligned in the file. */
 static int compare_entries(const void *left, const void *right)
 {
     const file_tensor *a = left, *b = right;
-    int wider = (int)td_dtype_size(b->tensor->dtype) - (int)td_dtype_size(a->tensor->dtype);
+    int wider = alignment_of(b->tensor) - alignment_of(a->tensor);
     return wider ? wider : a->number < b->number ? -1 : 1;
+}
+
+static int version_of(const checkpoint_writer *w)
+{
+    for (size_t i = 0; i < w->count; i++)
+        if (td_dtype_has_blocks(w->entries[i].tensor->dtype))
+            return TD_SAVE_QUANTIZED_VERSION;
+    return TD_SAVE_PLAIN_VERSION;
 }
 
 /* The header up to the manifest. Its length does not depend on the checksums. */
@@ -221,7 +234,7 @@ static char *make_head(const checkpoint_writer *w, const td_save_label *label)
     char *head = NULL;
     size_t length = 0;
     FILE *out = td_text_stream(&head, &length);
-    fputs(TD_SAVE_PREFIX(TD_SAVE_VERSION) "00000000\",\"format\":\"pt\",\"tensord.id\":", out);
+    fprintf(out, TD_SAVE_PREFIX "00000000\",\"format\":\"pt\",\"tensord.id\":", version_of(w));
     td_print_json_string(out, label->id);
     fprintf(out, ",\"tensord.time\":\"%" PRId64 "\",\"tensord.workers\":", label->time);
     td_print_json_string(out, label->workers);
@@ -236,7 +249,7 @@ static char *make_head(const checkpoint_writer *w, const td_save_label *label)
 static td_status write_head(const checkpoint_writer *w, const td_save_label *label, td_error *err)
 {
     TD_AUTO_FREE char *head = make_head(w, label);
-    char *digits = head + strlen(TD_SAVE_PREFIX(TD_SAVE_VERSION));
+    char *digits = head + snprintf(NULL, 0, TD_SAVE_PREFIX, version_of(w));
     const char *rest = digits + TD_SAVE_CRC_DIGITS;
     uLong crc = crc32_z(0, (const Bytef *)rest, strlen(rest));
     TD_AUTO_FREE char *sum =

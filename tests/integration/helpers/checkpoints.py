@@ -72,12 +72,12 @@ def refuses_to_start(cluster, worker, *flags):
     return done.returncode, done.stderr.splitlines()[-1]
 
 
-def split_file(path):
+def split_file(path, version=2):
     """The header and the tensors' bytes, after checking all that docs/checkpoints.md promises."""
     content = path.read_bytes()
     (length,) = struct.unpack_from("<Q", content)
     text, data = content[8 : 8 + length], content[8 + length :]
-    prefix = b'{"__metadata__":{"tensord.version":"2","tensord.header_crc32":"'
+    prefix = b'{"__metadata__":{"tensord.version":"%d","tensord.header_crc32":"' % version
     assert length % 8 == 0
     assert text.startswith(prefix + b"%08x" % zlib.crc32(text[len(prefix) + 8 :]))
     header = json.loads(text)

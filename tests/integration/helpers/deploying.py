@@ -26,7 +26,7 @@ class Model:
 
 
 def as_array(printed):
-    dtype = "float32" if printed["dtype"] == "bfloat16" else printed["dtype"]
+    dtype = "float32" if printed["dtype"] in ("bfloat16", "q8_0", "q4_0") else printed["dtype"]
     return np.array(printed["data"], dtype).reshape(printed["shape"])
 
 

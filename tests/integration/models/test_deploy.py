@@ -286,7 +286,7 @@ def test_a_worker_that_is_down_is_named(new_cluster, file):
     assert "w1" in cluster.ctl.fails(4, "deploy", file, "w0", "w1")
 
 
-@pytest.mark.parametrize("source", ["archive", "view", "files"])
+@pytest.mark.parametrize("source", ["archive", "view", "files", "quantized"])
 def test_memory_does_not_grow_with_the_weights(ctl, tmp_path, source):
     def peak(rows):
         storage = np.zeros((rows + (source == "view"), 4096), np.float32)
@@ -295,6 +295,7 @@ def test_memory_does_not_grow_with_the_weights(ctl, tmp_path, source):
         if source == "files":
             (tmp_path / "w.safetensors").write_bytes(safetensors(state))
             words += ["--weights", tmp_path / "w.safetensors", "--dtype", "bfloat16"]
+        words += ["--quantize", "q8_0"] if source == "quantized" else []
         line = [sys.executable, "-S", "-c", PEAK_OF_CHILD, TENSORCTL, *words]
         printed = ctl.for_measuring_memory().shell(shlex.join(map(str, line)))
         ctl("call", "w0", "net.remove")

@@ -70,6 +70,15 @@ def test_bfloat16_comes_back_as_float32(echo):
     assert_same(echo(Exporter(bits[0, 0, ...], kind=4)), numbers[0, 0, ...])
 
 
+@pytest.mark.parametrize(("dtype", "most"), [("q8_0", 127), ("q4_0", -8)])
+def test_a_quantized_tensor_comes_back_as_float32(rpc, dtype, most):
+    exact = np.float32([[most, *np.arange(31) % 8]]) * np.float32([[1], [0.5], [-4]])
+    stored = tensord.put("w0", exact, dtype=dtype)
+    assert stored.info()["dtype"] == dtype
+    assert_same(stored.to_here(), exact)
+    assert_same(tensord.put("w0", exact[:0], dtype=dtype).to_here(), exact[:0])
+
+
 def test_pytorch_tensors(rpc):
     torch = pytest.importorskip("torch")
     for name in [*DTYPES, "bfloat16"]:

@@ -269,11 +269,11 @@ def test_restore_changes_no_worker_unless_all_can(new_saving):
     mark(cluster, 2)
     assert ctl.fails(7, "restore", "t").endswith("; no worker was restored")
     ctl("drop", "w1:large")
-    newer = second.replace(b'version":"2"', b'version":"3"')
+    newer = second.replace(b'version":"2"', b'version":"4"')
     for content, code, cause in [
         (first, 2, "is mixed: w0 and w1 have different saves"),
         (second[:-1], 2, "damaged: it has"),
-        (newer, 8, "format version 3 and needs a newer tensord"),
+        (newer, 8, "format version 4 and needs a newer tensord"),
         (flipped(second, -1), 2, "damaged: the checksum of"),
     ]:
         replace(file, content)
@@ -308,10 +308,10 @@ def test_a_worker_does_not_start_from_a_damaged_file(new_saving):
         assert (code, file.read_bytes()) == (2, content), message
         assert message.startswith(f"tensord: {file}: damaged: ")
 
-    replace(file, sound.replace(b'version":"2"', b'version":"3"'))
+    replace(file, sound.replace(b'version":"2"', b'version":"4"'))
     code, message = refuses_to_start(cluster, "w0")
     assert code == 8
-    assert "format version 3 and needs a newer tensord" in message
+    assert "format version 4 and needs a newer tensord" in message
 
     # Right checksums over what no worker would write.
     state = header["__metadata__"]["tensord.state"]

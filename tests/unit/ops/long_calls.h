@@ -126,6 +126,7 @@ static const char bounded_by_memory[] =
     "rms_norm rnn_relu_cell rnn_tanh_cell roll round row_norm row_norm_backward row_softmax "
     "row_softmax_backward rsqrt running_product scaled_elu scan searchsorted select_scatter selu "
     "sequence sigmoid sign silu sin sinh slice_scatter sloped_relu smooth_l1 smooth_l1_loss "
+    "quantized_rows "
     "softmax softplus softsign sort spread sqrt square squared stack std std_mean sub take_along "
     "take_along_dim tan tanh threshold tile to tril tril_indices triu triu_indices "
     "true_positions trunc trunc_divide unfold unfold_dim unique_consecutive var var_mean where "

@@ -18,7 +18,7 @@ from .._handle import Reference
 from .._rref import RRef
 from ._graph import Graph, Leaf
 from ._model import Model, in_context
-from ._stored import Weight
+from ._stored import Weight, shown_dtype
 from ._tensor import RemoteTensor
 
 # The keyword is none that a function could have. The name must be the last argument.
@@ -168,7 +168,7 @@ class Call:
         arrays: list[Any] = []
         _replaced(values, lambda x: arrays.append(x) if isinstance(x, np.ndarray) else None)
         tensors = [
-            torch.from_numpy(array).to(getattr(torch, dtype))
+            torch.from_numpy(array).to(shown_dtype(dtype))
             for array, dtype in zip(arrays, dtypes, strict=True)
         ]
         if graph:

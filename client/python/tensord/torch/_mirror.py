@@ -8,11 +8,12 @@ from typing import Any, NoReturn
 import torch
 from torch import nn
 
+from .._arrays import QUANTIZED
 from .._errors import UnsupportedError
 from .._futures import Future
 from ._autograd import Call
 from ._model import Model
-from ._stored import Weight
+from ._stored import Weight, shown_dtype
 from ._tensor import RemoteTensor, name_parameter
 
 _OWN_ATTRIBUTES = frozenset(vars(nn.Module()))
@@ -84,7 +85,8 @@ def remote_weight(model: Model, item: Mapping[str, Any]) -> RemoteTensor:
     texts = [f"{item['worker']}:{model.name}.{key}" for key in item["keys"]]
     weight = Weight(
         *(model.client, model.client.get_rref(texts[0]), item["worker"], item["device"]),
-        *(getattr(torch, item["dtype"]), tuple(item["shape"]), item["trainable"], model),
+        *(shown_dtype(item["dtype"]), tuple(item["shape"]), item["trainable"], model),
+        quantized=item["dtype"] if item["dtype"] in QUANTIZED else None,
     )
     tensor = RemoteTensor(weight)
     if item["kind"] == "parameter":

@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 import torch
 
+from .._arrays import QUANTIZED
 from .._client import Client
 from .._rref import RRef
 from ._model import Model, in_context
@@ -27,6 +28,11 @@ def batches(items: Sequence[tuple[str, T]]) -> Iterator[tuple[str, list[T]]]:
     for worker, share in shares.items():
         for start in range(0, len(share), _BATCH):
             yield worker, share[start : start + _BATCH]
+
+
+def shown_dtype(name: str) -> torch.dtype:
+    """A quantized tensor reads as float32."""
+    return torch.float32 if name in QUANTIZED else getattr(torch, name)
 
 
 @dataclass(eq=False)
@@ -71,6 +77,7 @@ class Weight(Stored):
 
     trainable: bool
     model: Model  # which stays on the workers while this lives
+    quantized: str | None = None  # the dtype in which the worker keeps it, if that has blocks
     # Weak references: to the parameter that was deployed, and to whose optimizer state it holds.
     origin: Any = None
     state: Any = None
@@ -79,7 +86,7 @@ class Weight(Stored):
     aliases: WeakValueDictionary[int, Any] = field(default_factory=WeakValueDictionary)
 
     def fits(self, item: Mapping[str, Any]) -> bool:
-        described = (getattr(torch, item["dtype"]), tuple(item["shape"]), item["trainable"])
+        described = (shown_dtype(item["dtype"]), tuple(item["shape"]), item["trainable"])
         return (self.dtype, self.shape, self.trainable) == described
 
     def call(self, function: str, *arguments: object) -> Any:
@@ -92,4 +99,4 @@ class Weight(Stored):
         if self.trainable:  # binding the name again would lose its optimizer state and its graphs
             self.call("set_leaf", self.upload(value))
         else:
-            self.upload(value, name=str(self.ref).partition(":")[2])
+            self.upload(value, name=str(self.ref).partition(":")[2], dtype=self.quantized)

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <type_traits>
 
+#include "common/blocks.h"
 #include "daemon/ops/cuda/module/device.cuh"
 
 template <class T> constexpr bool is_whole = std::is_integral<T>::value;
@@ -90,6 +91,22 @@ __device__ __forceinline__ void store(void *data, int64_t dtype, int64_t at, T v
     typed(data, dtype, [&](auto *elements) {
         elements[at] = narrow<std::remove_pointer_t<decltype(elements)>>(value);
     });
+}
+
+/* The element at a row-major position of a q8_0 or q4_0 tensor. */
+__device__ inline float load_quantized(const void *data, int64_t dtype, int64_t at)
+{
+    const int half = TD_BLOCK_ELEMENTS / 2, i = (int)(at % TD_BLOCK_ELEMENTS);
+    auto scale_of = [](const uint8_t *bytes) {
+        return widen(float16{(uint16_t)(bytes[0] | bytes[1] << 8)});
+    };
+    if (dtype == TD_Q8_0) {
+        const td_q8_0_block &block = ((const td_q8_0_block *)data)[at / TD_BLOCK_ELEMENTS];
+        return scale_of(block.scale) * (float)block.codes[i];
+    }
+    const td_q4_0_block &block = ((const td_q4_0_block *)data)[at / TD_BLOCK_ELEMENTS];
+    int code = i < half ? block.codes[i] & 15 : block.codes[i - half] >> 4;
+    return scale_of(block.scale) * (float)(code - 8);
 }
 
 /* Where a position in the first `rank` dimensions of a space lies in an operand. */

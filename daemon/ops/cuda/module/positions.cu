@@ -53,6 +53,19 @@ TD_RUNNER(take, along)
     return launch(gpu, take, job.space.count, job, err);
 }
 
+TD_KERNEL(take_blocks, blocks)
+{
+    TD_THREADS_OVER(at, job.count) {
+        int64_t from = job.index[at / job.length] * job.length + at % job.length;
+        job.out[at] = load_quantized(job.blocks, job.dtype, from);
+    }
+}
+
+TD_RUNNER(take_blocks, blocks)
+{
+    return launch(gpu, take_blocks, job.count, job, err);
+}
+
 /* In sorted order, the first of each run of equal indices does the whole run. */
 template <class T> TD_KERNEL(put, along)
 {
