@@ -27,6 +27,7 @@ ops_sources = files(
 )
 # These are compiled once for each instruction set; see cpu/isa.h.
 ops_simd_sources = files('cpu/conversions.c', 'cpu/loops.c')
+ops_avx512_sources = [] # for that one alone
 
 subdir('pointwise')
 subdir('reductions')
@@ -53,7 +54,7 @@ simd_libs = []
 foreach isa, isa_args : instruction_sets
   simd_libs += static_library(
     'td_ops_' + isa,
-    ops_simd_sources,
+    ops_simd_sources + (isa == 'avx512' ? ops_avx512_sources : []),
     c_args: ['-DTD_ISA=' + isa] + isa_args + simd_args,
     dependencies: ops_needs,
   )

@@ -3,12 +3,11 @@
  *
  * Each element is split into two bfloat16s, `high` and `low`, which together keep 16 bits of it.
  * Of the four products of such parts, that of the two low ones is left out, and so is any whose low
- * parts are all zero. Only the copy of this file for AVX-512 has any code. */
-#include "daemon/ops/layers/decode.h"
-
-#if TD_VECTOR_BYTES == 64
+ * parts are all zero. */
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#include "daemon/ops/layers/decode.h"
 
 enum {
     SIDE = 16,         /* a tile has this many rows, of one vector each */
@@ -256,4 +255,3 @@ bool td_amx_multiply(const td_runtime *runtime, const td_narrow_product *p)
     __asm__ volatile("tilerelease"); /* else every switch of threads would save them */
     return done;
 }
-#endif

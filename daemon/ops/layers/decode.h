@@ -8,6 +8,7 @@
 enum {
     BLOCK = TD_BLOCK_ELEMENTS,
     BLOCK_VECTORS = BLOCK / LANES,
+    BYTES_AHEAD = 1024, /* for prefetching, since a processor's own stops at the end of each page */
 };
 
 typedef int8_t sixteen_bytes __attribute__((vector_size(16)));
@@ -184,6 +185,15 @@ INLINED void decode_some(td_dtype dtype, const char *from, int64_t count, T valu
         from = memcpy(padded, from, (size_t)count * sizeof *padded);
     }
     decode(dtype, from, values);
+}
+
+/* For a kernel that is about to read so many equal shares of a transposed matrix side by side. */
+INLINED void prefetch_starts(const td_narrow_product *p, int64_t shares)
+{
+    const int64_t apart = (p->columns + shares - 1) / shares * p->line_bytes;
+    for (int64_t at = 0; at < TD_MIN(BYTES_AHEAD, apart); at += 64)
+        UNROLLED(share, shares)
+    __builtin_prefetch(p->right + share * apart + at, 0, 2);
 }
 
 /* Calls `function(dtype, ...)` with the product's dtype as a constant. */

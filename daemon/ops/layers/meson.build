@@ -44,6 +44,7 @@ ops_sources += files(
   'sampling.c',
   'window.c',
 )
-ops_simd_sources += files('amx.c', 'narrow_loops.c')
+ops_avx512_sources += files('amx.c', 'vnni.c')
+ops_simd_sources += files('narrow_loops.c')
 ops_simd_sources += files('panels.c', 'planes.c', 'rows.c', 'vectors.c')
 ops_simd_sources += files('attention_tiles.c')

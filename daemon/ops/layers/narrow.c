@@ -6,7 +6,6 @@
 
 enum {
     /* A part of a product with few rows. It takes some milliseconds at most. */
-    FEW_DEPTH = 1 << 14,
     FEW_ELEMENTS = 1 << 22,
     MIXED_SUMS = 1 << 12, /* these stay in the first cache */
     /* A widened part of the matrix stays in the second cache. */
@@ -47,6 +46,10 @@ static void multiply_few(const td_runtime *runtime, td_isa isa, const td_narrow_
         else
             memset(p->out + row * p->out_step, 0, bytes);
     }
+#ifdef __x86_64__
+    if (isa == TD_ISA_AVX512 && td_vnni_add_product(p))
+        return;
+#endif
     TD_SIMD_FOR(isa, td_narrow_loops)->add_product(p);
 }
 
@@ -81,7 +84,7 @@ void td_narrow_run(const td_runtime *runtime, td_isa isa, const td_narrow_produc
     }
     td_narrow_product most = {.rows = p->rows};
     if (p->transposed) {
-        most.depth = TD_MIN(p->depth, FEW_DEPTH);
+        most.depth = TD_MIN(p->depth, TD_FEW_DEPTH);
         most.columns = FEW_ELEMENTS / most.depth;
     } else {
         most.columns = MIXED_SUMS / p->rows / TD_BLOCK_ELEMENTS * TD_BLOCK_ELEMENTS;

@@ -11,8 +11,6 @@ enum {
     /* Lines are read this many at a time, so that their sums do not wait for each other. */
     LINES = 4,
     ROWS = 4,
-    /* A processor's own prefetching stops at the end of each page. */
-    BYTES_AHEAD = 1024,
     MIXED_LINES = TD_VECTOR_BYTES == 64 ? 4 : 2,
     LINES_AHEAD = 8,
 };
@@ -71,6 +69,7 @@ INLINED void dot(td_dtype dtype, const td_narrow_product *p, int64_t row, int64_
 INLINED void dot_lines(td_dtype dtype, const td_narrow_product *p, int64_t rows, int64_t lines)
 {
     const int64_t apart = (p->columns + lines - 1) / lines;
+    prefetch_starts(p, lines);
     for (int64_t line = 0; line < apart; line++)
         for (int64_t row = 0; row < p->rows; row += rows)
             dot(dtype, p, row, rows, line, lines, apart);
