@@ -14,7 +14,7 @@ enum {
     SQUARE = 2 * SIDE, /* four tiles of sums are made at a time */
     /* The blocks of the depth that are packed at a time. Those of a strip of the right matrix stay
      * in the first cache, and those of the left in the second. */
-    STEPS = 9,
+    STEPS = 6,
     HIGH = 0,
     LOW = 1,
 };
@@ -225,6 +225,29 @@ static bool write_square(const td_narrow_product *p, int64_t row, int64_t column
     return !_mm512_cmp_ps_mask(check, check, _CMP_UNORD_Q);
 }
 
+static void prefetch_lines(const char *from, int64_t step, int64_t first, int64_t end,
+                           int64_t bytes)
+{
+    for (int64_t line = first; line < end; line++)
+        for (int64_t at = 0; at < bytes + 63; at += 64)
+            __builtin_prefetch(from + line * step + at, 0, 2);
+}
+
+/* While the tiles are busy with one square, this fetches its share of the strip to be packed next.
+ */
+static void prefetch_strip(const td_narrow_product *p, int64_t k, int64_t column, int64_t row)
+{
+    const bool last = column + SQUARE >= p->columns;
+    k += last ? STEPS * BLOCK : 0;
+    if (k >= p->depth)
+        return;
+    const int64_t depth = TD_MIN(STEPS * BLOCK, p->depth - k),
+                  lines = p->transposed ? SQUARE : depth;
+    prefetch_lines(td_narrow_at(p, k, last ? 0 : column + SQUARE), p->line_bytes,
+                   lines * row / p->rows, lines * TD_MIN(row + SQUARE, p->rows) / p->rows,
+                   (int64_t)td_dtype_bytes(p->dtype, (uint64_t)(p->transposed ? depth : SQUARE)));
+}
+
 static __attribute__((noinline)) bool multiply(const td_runtime *runtime,
                                                const td_narrow_product *p)
 {
@@ -237,9 +260,14 @@ static __attribute__((noinline)) bool multiply(const td_runtime *runtime,
         for (int64_t column = 0; column < p->columns; column += SQUARE) {
             WITH_DTYPE(p, pack_right, p, k, depth, column, &right);
             for (int64_t row = 0; row < p->rows; row += SQUARE, next++) {
+                const bool last = k + depth == p->depth;
+                prefetch_strip(p, k, column, row);
+                if (last)
+                    prefetch_lines((const char *)(p->out + column), p->out_step * 4, row,
+                                   TD_MIN(row + SQUARE, p->rows), sizeof(T) + 1);
                 multiply_strips(&left[row / SQUARE], left_low, &right, p->dtype != TD_BFLOAT16,
                                 depth, k == 0, next);
-                if (k + depth == p->depth && !write_square(p, row, column, next))
+                if (last && !write_square(p, row, column, next))
                     return false;
             }
         }

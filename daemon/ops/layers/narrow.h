@@ -30,7 +30,7 @@ enum {
     TD_FEW_ROWS = 12,
     TD_FEW_DEPTH = 1 << 14, /* the most that td_vnni_add_product() takes */
     /* The most that td_amx_multiply() takes. */
-    TD_AMX_ROWS = 512,
+    TD_AMX_ROWS = 256,
     TD_AMX_COLUMNS = 384,
 };
 
@@ -58,7 +58,7 @@ TD_SIMD_DECLARE(const td_narrow_loops, td_narrow_loops);
 /* Needs AVX-512. As `add_product`, or it returns false and has done nothing. */
 bool td_vnni_add_product(const td_narrow_product *product);
 
-/* Needs AVX-512, and takes 1.5 MiB of stack. It returns false if it has left the product to others,
+/* Needs AVX-512, and takes 600 KiB of stack. It returns false if it has left the product to others,
  * with anything in `out`: that is where there is no AMX, or where a result is not finite. It cannot
  * `accumulate`. */
 bool td_amx_multiply(const td_runtime *runtime, const td_narrow_product *product);

@@ -43,7 +43,8 @@ VNNI INLINED void dot_codes(const row_block *x, int64_t groups, __m512i codes[][
     }
 }
 
-/* Fails for a block that is not finite, or so small that its scale times a line's could underflow. */
+/* Fails for a block that is not finite, or so small that its scale times a line's could underflow.
+ */
 VNNI static bool convert_row(const td_narrow_product *p, row *to)
 {
     const __m512i zero_code = _mm512_set1_epi8(p->dtype == TD_Q8_0 ? -128 : 8);
@@ -121,9 +122,11 @@ INLINED void convert_scales(td_dtype dtype, const char *const *lines, const row 
             /* The compiler would otherwise gather them with vector instructions. */
             ((volatile uint16_t *)halves)[b * LINES + l] = half;
         }
-    for (int64_t b = 0; b < count; b += LANES / LINES)
-        STORE(scales + b * LINES,
-              from_float16((const char *)(halves + b * LINES)) * LOAD(x->scales[first + b]));
+    for (int64_t b = 0; b < count; b += LANES / LINES) {
+        T own = from_float16((const char *)(halves + b * LINES));
+        /* An infinite scale gives NaN, as a sum of that block's elements would. */
+        STORE(scales + b * LINES, MULADD(own, K(0), own) * LOAD(x->scales[first + b]));
+    }
 }
 
 /* The lines are far apart, as in narrow_loops.c, and the last is repeated if there are fewer. */

@@ -15,11 +15,13 @@ START_TEST(every_instruction_set_is_right)
     for (int way = 0; way < NARROW_WAYS; way++) {
         narrow_case c = narrow_case_new(dtype, *sizes, way);
         for (td_isa isa = TD_ISA_BASELINE; isa <= td_isa_best(); isa++) {
-            /* Only AMX keeps fewer bits than float32. */
-            bool splits = isa == TD_ISA_AVX512 && sizes->rows > TD_FEW_ROWS;
+            /* AMX and VNNI keep fewer bits than float32. */
+            double most = isa < TD_ISA_AVX512      ? 0x1p-19
+                          : c.p.rows > TD_FEW_ROWS ? 0x3p-16
+                                                   : 0x1p-17;
             double error = narrow_case_error(&c, test_runtime, isa);
-            ck_assert_msg(error < (splits ? 0x3p-16 : 0x1p-19), "%s, way %d, set %d: error %g",
-                          td_dtype_name(dtype), way, (int)isa, error);
+            ck_assert_msg(error < most, "%s, way %d, set %d: error %g", td_dtype_name(dtype), way,
+                          (int)isa, error);
         }
         narrow_case_free(&c);
     }
@@ -122,7 +124,7 @@ START_TEST(views_batches_and_vectors_of_16_bits)
 }
 END_TEST
 
-/* Splitting such an element into two parts would give NaN, or lose it. */
+/* Splitting such an element into parts, or making it an integer, would give NaN or lose it. */
 START_TEST(extreme_elements_give_what_float32_does)
 {
     const uint32_t extremes[] = {0x7f800000, 0xff800000, 0x7fffffff, 0xffffffff, 0x7f800001};
@@ -130,16 +132,33 @@ START_TEST(extreme_elements_give_what_float32_does)
     td_scope scope, *s = &scope;
     td_scope_open(s, test_runtime, &err);
     for (size_t i = 0; i <= TD_COUNT(extremes); i++) {
-        td_tensor *x = drawn(s, 20, 64, 1), *wide = drawn(s, 40, 64, 2);
+        td_tensor *x = drawn(s, _i % 2 ? 20 : 1, 128, 1), *wide = drawn(s, 40, 128, 2);
         ASSERT_OK(s->status);
         if (i < TD_COUNT(extremes))
             memcpy((float *)x->data + 100, &extremes[i], sizeof(float));
         else
             ((float *)wide->data)[100] = INFINITY;
-        td_tensor *weight = narrowed(s, wide, narrow_dtypes[_i]);
+        td_tensor *weight = narrowed(s, wide, narrow_dtypes[_i / 2]);
         expect_close(s, td_do(s, "linear", x, weight), td_do(s, "linear", x, wide), 1e-3);
     }
     ASSERT_OK(td_scope_close(s));
+}
+END_TEST
+
+START_TEST(a_row_may_have_any_magnitude)
+{
+    const int exponents[] = {-300, -110, -78, 100}; /* the first leaves zeros */
+    for (size_t i = 0; i < TD_COUNT(exponents); i++) {
+        narrow_case c = narrow_case_new(narrow_dtypes[_i], (narrow_sizes){1, 9, 96}, TRANSPOSED);
+        for (int64_t k = 0; k < c.p.depth; k++)
+            ((float *)c.p.left)[k] = ldexpf(c.p.left[k], exponents[i]);
+        for (int64_t at = 0; at < c.p.columns; at++) {
+            c.want[at] = i ? ldexp(c.want[at], exponents[i]) : 0;
+            c.size[at] = ldexp(c.size[at], exponents[i]);
+        }
+        ck_assert_double_lt(narrow_case_error(&c, test_runtime, td_isa_best()), 0x1p-17);
+        narrow_case_free(&c);
+    }
 }
 END_TEST
 
@@ -181,8 +200,9 @@ void td_test_suites(SRunner *runner)
     tcase_set_timeout(tests, 300);
     tcase_add_loop_test(tests, every_instruction_set_is_right, 0, dtypes * TD_COUNT(awkward_sizes));
     tcase_add_loop_test(tests, linear_works_both_ways, 0, dtypes * TD_COUNT(row_counts));
+    tcase_add_loop_test(tests, a_row_may_have_any_magnitude, 0, dtypes);
     tcase_add_test(tests, views_batches_and_vectors_of_16_bits);
-    tcase_add_loop_test(tests, extreme_elements_give_what_float32_does, 0, dtypes);
+    tcase_add_loop_test(tests, extreme_elements_give_what_float32_does, 0, 2 * dtypes);
     tcase_add_loop_test(tests, threads_change_no_bit_and_nothing_is_widened, 0,
                         dtypes * TD_COUNT(row_counts));
 }
