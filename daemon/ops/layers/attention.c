@@ -263,20 +263,20 @@ static td_tensor *in_groups(td_scope *s, td_tensor *x, int64_t groups)
 static td_shape score_shape(td_scope *s, td_tensor *const *x, int64_t groups)
 {
     td_shape shape = {0};
-    td_tensor *grouped[] = {in_groups(s, x[QUERY], groups), in_groups(s, x[KEY], groups),
-                            in_groups(s, x[VALUE], groups)};
+    /* Only their shapes, in which heads that groups share count as one. */
+    td_tensor shared[] = {{.rank = x[KEY]->rank}, {.rank = x[VALUE]->rank}};
+    for (int i = 0; i < 2; i++)
+        for (int dim = 0; dim < shared[i].rank; dim++)
+            shared[i].shape[dim] =
+                groups > 1 && dim == shared[i].rank - 3 ? 1 : x[KEY + i]->shape[dim];
     bool sound = x[QUERY]->rank >= 2 && x[KEY]->rank >= 2 && x[VALUE]->rank >= 2 &&
                  td_size_from_end(x[QUERY], -1) == td_size_from_end(x[KEY], -1) &&
                  td_size_from_end(x[KEY], -2) == td_size_from_end(x[VALUE], -2) &&
-                 td_batch_shape(3, grouped, &shape);
+                 td_batch_shape(3, (td_tensor *[]){x[QUERY], &shared[0], &shared[1]}, &shape);
     if (TD_CHECK(s, sound,
                  "query %s, key %s and value %s do not match: they must be [...,L,E], [...,S,E] "
                  "and [...,S,V]",
                  TD_SHAPE(x[QUERY]), TD_SHAPE(x[KEY]), TD_SHAPE(x[VALUE]))) {
-        if (groups > 1) {
-            shape.rank--;
-            shape.sizes[shape.rank - 3] = td_size_from_end(x[QUERY], -3);
-        }
         shape.sizes[shape.rank - 2] = td_size_from_end(x[QUERY], -2);
         shape.sizes[shape.rank - 1] = td_size_from_end(x[KEY], -2);
     }

@@ -9,7 +9,7 @@ enum {
 
 INLINED T stream_from(matrix m, int64_t row, int64_t column)
 {
-    __builtin_prefetch(address_in(m, row + BLOCK, column), 0, 2);
+    __builtin_prefetch(address_in(m, row + BLOCK_KEYS, column), 0, 2);
     return load_from(m, row, column);
 }
 
@@ -37,7 +37,7 @@ INLINED void score_some(const tile *t, matrix keys, int64_t count, int64_t row, 
             parts[i][part] = combine_sums(sums[i], KEYS_AT_ONCE, 1);
         }
         UNROLLED(i, rows)
-        STORE(t->scores + (row + i) * BLOCK + first,
+        STORE(t->scores + (row + i) * BLOCK_KEYS + first,
               combine_sums(parts[i], LANES / KEYS_AT_ONCE, KEYS_AT_ONCE));
     }
 }
@@ -45,7 +45,7 @@ INLINED void score_some(const tile *t, matrix keys, int64_t count, int64_t row, 
 INLINED void mix_vectors(const tile *t, matrix values, int64_t count, int64_t row, int rows,
                          int64_t column, int vectors)
 {
-    const float *weights = t->scores + row * BLOCK;
+    const float *weights = t->scores + row * BLOCK_KEYS;
     T sums[ROWS_AT_ONCE][PRODUCT_VECTORS];
     UNROLLED(i, rows)
     UNROLLED(j, vectors)
@@ -55,7 +55,7 @@ INLINED void mix_vectors(const tile *t, matrix values, int64_t count, int64_t ro
         {
             T value = stream_from(values, key, column + j * LANES);
             UNROLLED(i, rows)
-            sums[i][j] = MULADD(K(weights[i * BLOCK + key]), value, sums[i][j]);
+            sums[i][j] = MULADD(K(weights[i * BLOCK_KEYS + key]), value, sums[i][j]);
         }
     float *out = t->rows + row * t->value_width + column;
     const int64_t step = t->value_width;
@@ -109,7 +109,7 @@ static __attribute__((noinline)) void pass_over(const tile *t, matrix m, int64_t
 
 static void weigh_one(tile *t, const block *b, int64_t row)
 {
-    float *scores = t->scores + row * BLOCK, *sums = t->rows + row * t->value_width;
+    float *scores = t->scores + row * BLOCK_KEYS, *sums = t->rows + row * t->value_width;
     const float *bias = b->biased ? read_bias(t, b, row) : NULL;
     const int64_t count = b->count;
     const int64_t seen =

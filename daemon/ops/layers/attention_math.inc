@@ -42,8 +42,8 @@ INLINED T weight_of(T x)
     const T shifter = K(0x1.8p23 + 127); /* adding it leaves the exponent in the lowest bits */
     T shifted = MULADD(x, K(M_LOG2E), shifter), r = MULADD(shifted - shifter, K(-M_LN2), x);
     T fit = MULADD(MULADD(r, K(0.00138144647), K(0.00836878062)), r, K(0.0416683943));
-    fit = MULADD(MULADD(MULADD(MULADD(fit, r, K(0.166665201)), r, K(0.499999934)), r, K(1)), r, K(1));
-    T power = fit * (T)((MASK)shifted << 23);
+    fit = MULADD(MULADD(fit, r, K(0.166665201)), r, K(0.499999934));
+    T power = MULADD(MULADD(fit, r, K(1)), r, K(1)) * (T)((MASK)shifted << 23);
 #else
     T power = EXP(x);
 #endif
@@ -83,18 +83,15 @@ INLINED T combine_sums(T *vectors, int count, int combined)
 }
 
 /* It works in whole squares, so it also moves what lies just past the last row and column. */
-static void transpose(float *to, int64_t to_step, const float *from, int64_t from_step,
-                      int64_t rows, int64_t columns)
+static void transpose_rows(float *to, int64_t to_step, const float *from, int64_t from_step,
+                           int64_t rows, int64_t columns)
 {
     for (int64_t row = 0; row < rows; row += LANES)
         for (int64_t column = 0; column < columns; column += LANES) {
             T square[LANES];
             UNROLLED(i, LANES)
             square[i] = LOAD(from + (row + i) * from_step + column);
-            UNROLLED(round, __builtin_ctz(LANES))
-            UNROLLED(i, LANES)
-            if (!(i >> round & 1))
-                exchange(&square[i], &square[i | 1 << round], 1 << round);
+            transpose(square);
             UNROLLED(i, LANES)
             STORE(to + (column + i) * to_step + row, square[i]);
         }
@@ -123,23 +120,7 @@ INLINED T load_from(matrix m, int64_t row, int64_t column)
     const void *from = address_in(m, row, column);
     if (m.dtype == TD_FLOAT32)
         return LOAD(from);
-#if TD_VECTOR_BYTES == 64
-    __m256i bits = _mm256_loadu_si256(from);
-    return m.dtype == TD_FLOAT16 ? (T)_mm512_cvtph_ps(bits)
-                                 : (T)_mm512_slli_epi32(_mm512_cvtepu16_epi32(bits), 16);
-#elif TD_VECTOR_BYTES == 32
-    __m128i bits = _mm_loadu_si128(from);
-    return m.dtype == TD_FLOAT16 ? (T)_mm256_cvtph_ps(bits)
-                                 : (T)_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16);
-#elif defined(__aarch64__)
-    uint16x4_t bits = vld1_u16(from);
-    return m.dtype == TD_FLOAT16 ? (T)vcvt_f32_f16(vreinterpret_f16_u16(bits))
-                                 : (T)vshll_n_u16(bits, 16);
-#else
-    T vector = K(0);
-    TD_SIMD(td_conversions).direct[m.dtype][TD_FLOAT32](LANES, &vector, from);
-    return vector;
-#endif
+    return m.dtype == TD_FLOAT16 ? from_float16(from) : from_bfloat16(from);
 }
 
 /* Whether all elements are so far from infinity that no sum of their products comes near it. */
@@ -183,6 +164,7 @@ INLINED void multiply_some(const product *p, int64_t row, int64_t column, int ro
     UNROLLED(i, rows)
     UNROLLED(j, vectors)
     sums[i][j] = K(0);
+#pragma GCC unroll 2
     for (int64_t k = 0; k < depth; k++, left += along, right += right_step, next += next_step) {
         __builtin_prefetch(next, 0, 2);
         T factors[PRODUCT_VECTORS];

@@ -31,17 +31,17 @@ static int64_t lay_out(tile *t, const td_attention_job *job, float *scratch)
         float **buffer;
         int64_t count;
     } buffers[] = {
-        {&t->keys, BLOCK * t->width},
-        {&t->values, BLOCK * t->value_width},
+        {&t->keys, BLOCK_KEYS * t->width},
+        {&t->values, BLOCK_KEYS * t->value_width},
         {&t->rows, rows * wider},
         {&t->queries, rows * t->width},
         {&t->queries_t, across * t->width},
-        {&t->bias, job->call.mask ? rows * BLOCK : 0},
-        {&t->scores, TD_MAX(across, rows) * BLOCK},
+        {&t->bias, job->call.mask ? rows * BLOCK_KEYS : 0},
+        {&t->scores, TD_MAX(across, rows) * BLOCK_KEYS},
         {&t->sums_t, across * wider},
         {&t->gradient, backward * t->value_width},
         {&t->gradient_t, backward * t->value_width},
-        {&t->by_scores, backward * BLOCK},
+        {&t->by_scores, backward * BLOCK_KEYS},
     };
     int64_t used = 0;
     for (size_t i = 0; i < TD_COUNT(buffers); used += buffers[i++].count)
@@ -149,7 +149,7 @@ static void begin_tile(tile *t, int64_t group, int64_t number)
         for (int64_t i = 0; i < job->width; i += LANES)
             STORE_SOME(row + i, job->width - i, LOAD(row + i) * scale);
     if (!job->few_rows)
-        transpose(t->queries_t, TILE, t->queries, t->width, t->count, job->width);
+        transpose_rows(t->queries_t, TILE, t->queries, t->width, t->count, job->width);
     if (job->call.mask) {
         list_offsets(t, job->call.mask, t->mask_offset);
         t->may_skip = is_moderate(floats(t->queries, t->width), t->count, job->width);
@@ -205,7 +205,7 @@ static void read_keys_and_values(const tile *t, block *b)
 static const float *read_bias(const tile *t, const block *b, int64_t row)
 {
     const td_tensor *mask = t->job->call.mask;
-    float *bias = t->bias + row * BLOCK;
+    float *bias = t->bias + row * BLOCK_KEYS;
     read_elements(bias, mask, t->mask_offset[row] + b->first * step_of(mask, -1), b->count);
     for (int64_t i = 0; mask->dtype == TD_BOOL && i < b->count; i += LANES)
         STORE(bias + i, SELECT(LOAD(bias + i) == K(0), K(-INFINITY), K(0)));
@@ -243,7 +243,7 @@ static bool flags_hide(const tile *t, block *b)
 
 static bool bias_hides(const tile *t, block *b)
 {
-    /* Models also hide keys with the lowest finite number. That works only beside a higher score. */
+    /* Models also hide keys with the lowest finite number, which works beside a higher score. */
     T lowest = K(-1e38);
     for (int64_t row = 0; row < t->count; row++)
         lowest = t->highest[row] > -1e30F ? lowest : K(-INFINITY);
@@ -270,8 +270,9 @@ static bool is_harmless(const tile *t, block *b)
     };
     const td_attention_job *job = t->job;
     atomic_uchar own = UNKNOWN, *known = &own;
+    const int64_t blocks = td_divide_up(job->keys, BLOCK_KEYS);
     if (job->examined)
-        known = job->examined + t->group * td_divide_up(job->keys, BLOCK) + b->first / BLOCK;
+        known = job->examined + t->group * blocks + b->first / BLOCK_KEYS;
     unsigned char state = atomic_load_explicit(known, memory_order_relaxed);
     if (state == UNKNOWN) {
         read_keys_and_values(t, b);
@@ -290,7 +291,7 @@ static bool next_block(const tile *t, block *b, int64_t end, td_poll *poll)
     const td_tensor *mask = t->job->call.mask;
     for (;;) {
         b->first += b->count;
-        b->count = TD_MIN(BLOCK, end - b->first);
+        b->count = TD_MIN(BLOCK_KEYS, end - b->first);
         if (b->count <= 0 || td_poll_stops(poll, t->count * (t->width + t->value_width)))
             return false;
         b->biased = mask != NULL;

@@ -7,17 +7,13 @@
 #include "daemon/ops/cpu/elements.h"
 #include "daemon/ops/cpu/loops.h"
 #include "daemon/ops/cpu/poll.h"
-#include "daemon/ops/cpu/simd.h"
+#include "daemon/ops/layers/decode.h"
 #include "daemon/ops/layers/gemm.h"
 #include "daemon/ops/layers/layers.h"
 
-#define TD_SUFFIX f32
-#define INLINED static inline __attribute__((always_inline))
-#define UNROLLED(i, count) _Pragma("GCC unroll 16") for (int64_t i = 0; i < (count); i++)
-
 enum {
     TILE = TD_ATTENTION_TILE,
-    BLOCK = TD_ATTENTION_BLOCK,
+    BLOCK_KEYS = TD_ATTENTION_BLOCK,
 };
 
 #include "daemon/ops/layers/attention_math.inc"
@@ -39,11 +35,12 @@ static void score_many(const tile *t, const block *b)
     if (b->biased) {
         for (int64_t row = 0; row < t->count; row++)
             if (repeats_mask(t, row))
-                memcpy(t->bias + row * BLOCK, t->bias + (row - 1) * BLOCK, BLOCK * sizeof(float));
+                memcpy(t->bias + row * BLOCK_KEYS, t->bias + (row - 1) * BLOCK_KEYS,
+                       BLOCK_KEYS * sizeof(float));
             else
                 read_bias(t, b, row);
-        pad_rows(t->bias, t->count, BLOCK);
-        transpose(t->scores, TILE, t->bias, BLOCK, t->count, b->count);
+        pad_rows(t->bias, t->count, BLOCK_KEYS);
+        transpose_rows(t->scores, TILE, t->bias, BLOCK_KEYS, t->count, b->count);
     }
     multiply(&(product){b->count, t->count, t->job->width, b->keys, floats(t->queries_t, TILE),
                         .accumulate = b->biased, .out = t->scores, .out_step = TILE,
@@ -97,7 +94,7 @@ static void attend_many(tile *t, int64_t first, int64_t end, td_poll *poll)
         weigh_many(t, b.count);
         mix_block(t, &b, b.values, t->job->value_width, t->scores, b.next_values);
     }
-    transpose(t->rows, t->value_width, t->sums_t, TILE, t->job->value_width, t->count);
+    transpose_rows(t->rows, t->value_width, t->sums_t, TILE, t->job->value_width, t->count);
 }
 
 INLINED void write_scaled(float *to, const float *from, int64_t count, float factor)
@@ -181,9 +178,9 @@ static void begin_backward(tile *t, float *means)
                   LOAD_SOME(job->out + query * width + i, width - i, 0));
     }
     pad_rows(t->rows, t->count, t->value_width);
-    transpose(t->sums_t, TILE, t->rows, t->value_width, t->count, job->value_width);
+    transpose_rows(t->sums_t, TILE, t->rows, t->value_width, t->count, job->value_width);
     read_rows(t, t->gradient, job->gradient);
-    transpose(t->gradient_t, TILE, t->gradient, t->value_width, t->count, job->value_width);
+    transpose_rows(t->gradient_t, TILE, t->gradient, t->value_width, t->count, job->value_width);
     /* It adds in the order of multiply(), so that a weight of 1 has a gradient of exactly 0. */
     for (int64_t row = 0; row < t->count; row += LANES) {
         T mean = K(0);
@@ -245,7 +242,7 @@ static void tile_backward(tile *t, int64_t item, td_poll *poll)
     }
     if (!job->by_query)
         return;
-    transpose(t->rows, t->width, t->sums_t, TILE, job->width, t->count);
+    transpose_rows(t->rows, t->width, t->sums_t, TILE, job->width, t->count);
     for (int64_t row = 0; row < t->count; row++)
         write_scaled(job->by_query + query_number(t, row) * job->width, t->rows + row * t->width,
                      job->width, job->call.scale);

@@ -7,7 +7,7 @@
 
 enum {
     WIDEST_HEAD = 4096, /* it bounds a thread's scratch memory, and the time that a block takes */
-    FEW_ROWS = 12,
+    FEW_ROWS = 10,
     FORWARD_PIECES = 32,  /* with fewer tiles than this, their keys are cut into parts, */
     PART_BLOCKS = 8,      /* of at least so many blocks */
     BACKWARD_PIECES = 12, /* the same for groups, whose parts each need gradients of their own, */
@@ -64,16 +64,21 @@ static const td_attention_loops *loops_for(const td_attention_job *job)
 /* Runs a loop whose items each have about so many scores. */
 static void run(td_scope *s, td_attention_job *job, td_piece *loop, int64_t count, int64_t scores)
 {
+    int64_t per_score = 2 + (job->width + job->value_width) / TD_ATTENTION_PADDING;
+    int64_t grain = td_grain(td_times(scores, per_score));
+    int64_t threads = count <= grain ? 1 : (int64_t)td_runtime_threads(s->runtime);
     job->scratch_count = loops_for(job)->scratch_count(job);
-    job->scratch = td_scratch(s, (int64_t)td_runtime_threads(s->runtime),
-                              (size_t)job->scratch_count * sizeof(float));
+    job->scratch = td_scratch(s, threads, (size_t)job->scratch_count * sizeof(float));
     if (job->call.mask && job->tiles > 1) {
         int64_t blocks[] = {job->groups, td_divide_up(job->keys, TD_ATTENTION_BLOCK)};
         job->examined = td_filled(s, td_int(0), TD_UINT8, 2, blocks, TD_HOST)->data;
     }
-    int64_t work = td_times(scores, 2 + (job->width + job->value_width) / TD_ATTENTION_PADDING);
-    if (!td_failed(s))
-        td_parallel_for(s->runtime, count, td_grain(work), loop, job);
+    if (td_failed(s))
+        return;
+    if (count <= grain)
+        loop(job, 0, count, 0);
+    else
+        td_parallel_for(s->runtime, count, grain, loop, job);
     td_stopped(s);
 }
 

@@ -36,7 +36,8 @@ return timed(({
   matmul = function() return td.matmul(square, square) end,
   conv2d = function() return td.conv2d(images, filters, bias, {padding = 1}) end,
   attention = function()
-    return td.scaled_dot_product_attention(queries, keys, keys, {is_causal = true, enable_gqa = true})
+    local options = {is_causal = true, enable_gqa = true}
+    return td.scaled_dot_product_attention(queries, keys, keys, options)
   end,
   softmax = function() return td.softmax(x, 1) end,
   layer_norm = function() return td.layer_norm(x, {1024}, scale, scale) end,

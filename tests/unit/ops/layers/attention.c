@@ -226,6 +226,7 @@ START_TEST(a_mask_does_not_hide_what_is_not_finite)
 /* As in PyTorch's fused kernel, is_causal hides a key whatever its score. */
 START_TEST(a_later_key_does_not_spoil_an_earlier_query)
 {
+    test_device = TD_HOST; /* the composition adds -inf, as PyTorch's does */
     expect_results("scaled_dot_product_attention float32:[[1],[2]] float32:[[0],[nan]] "
                    "float32:[[1],[2]] is_causal=true",
                    "float32:[[1],[nan]]");
