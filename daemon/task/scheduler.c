@@ -51,9 +51,10 @@ static void destroy(td_task *task)
     DL_DELETE(task->scheduler->tasks, task);
     task->scheduler->task_count--;
     task->scheduler->running = NULL;
-    TD_AUTO_FREE td_error *failure = task->failure;
+    td_error *failure = task->failure;
     td_recording *recording = task->recording;
     task->kind->free(task);
+    free(failure);
     if (TD_PROFILED(recording))
         td_recording_unref(recording);
 }

@@ -45,8 +45,15 @@ static void load(td_interpreter *in, const td_stage_plan *stage, const td_value 
     }
     for (size_t i = 0; i < stage->inputs.count; i++) {
         const Td__Input *input = in->graph->input_of[stage->inputs.at[i]];
-        set_ones(in, stage->whole_inputs[i], input->dtype, input->rank, twos);
+        /* What is no input is a cached size. */
+        set_ones(in, stage->whole_inputs[i], input ? input->dtype : "int", input ? input->rank : 0,
+                 twos);
     }
+    size_t index = (size_t)(stage - in->graph->stages);
+    const Td__Stage *wire = index < in->graph->stage_count ? in->graph->wire->stages[index] : NULL;
+    for (size_t i = 0; wire && i < wire->n_cached; i++)
+        set_ones(in, wire->cached[i]->value, wire->cached[i]->dtype, wire->cached[i]->n_shape,
+                 twos);
     for (const td_numbers *from = stage->from; from < stage->from + (stage - in->graph->stages);
          from++) {
         for (size_t i = 0; i < from->count; i++)

@@ -84,7 +84,7 @@ td_status td_stage_cache_load(td_program_run *run, td_error *err)
     td_stage_cache_key(body_of(run)->past_call, body_of(run)->stage, key);
     const td_holder *holder = td_refs_find(run->request->store, key);
     const td_value *kept = holder ? &holder->cell->content.value : NULL;
-    if (!td_tree_holds_only(kept, TD_VALUE_TENSOR) || kept->count != stage->n_cached)
+    if (!kept || !td_tree_holds_only(kept, TD_VALUE_TENSOR) || kept->count != stage->n_cached)
         return td_fail(err, TD_NOT_FOUND,
                        "this worker has lost its part of the cache, in a restart or with its "
                        "connection to the first worker; start again with a new cache");

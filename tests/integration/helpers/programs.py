@@ -152,6 +152,29 @@ def network(width=6, depth=1, schedule=None, recompute=False, dropout=0.0):
     return p.returns(loss, y)
 
 
+def summing(width):
+    """Each of three stages appends `x` [batch, length] to its cache, as rows of `width` copies, and
+    adds the cache's sum to a total. It gives that and the past length. A negative `x` fails in the
+    last stage, after the others have run."""
+    p = Program(3)
+    p.wire.version = 2
+    x, p.graph.cache = p.input("x", "float32", 2), p.input("past", "uint8", 1)
+    batch, length = p.new_value(), p.new_value()
+    total = 0.0
+    for worker in range(3):
+        p.stage(worker)
+        past = p.new_value()
+        rows = p("expand", p("unsqueeze", x, 2), [-1, -1, width])
+        longer = p("cat", [past, rows], 1)
+        shape = operands([batch, length, width])[1:]
+        p.graph.stages[-1].cached.add(value=past, next=longer, dtype="float32", shape=shape)
+        total = p("add", p("sum", p("mean", longer, 2), 1), total)
+    p("$require", p("$item", p("all", p("ge", x, 0))), "x is negative", results=0)
+    p.graph.cached_sizes.add(value=batch, next=batch, input=x, dim=0)
+    p.graph.cached_sizes.add(value=length, next=p("$size", longer, 1))
+    return p.returns({"total": total, "length": length})
+
+
 def seeds():
     """For the fuzzer of programs."""
     p = Program(2)
@@ -169,4 +192,5 @@ def seeds():
     p.update(total, p("add", total, p("$choose", positive, p("cat", halves), x), no_grad=True))
     made = {"builtins": p.returns({"size": size, "x": [x]}), "plain": network(2)}
     made["pipelined"] = network(2, schedule="1f1b", recompute=True, dropout=0.5)
+    made["cached"] = summing(2)
     return {name: program.wire.SerializeToString() for name, program in made.items()}

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from deploying import as_array, deployed
 from harness import read_line, wait_until
-from programs import Program, operands
+from programs import summing
 from pt2 import BATCH, GRAPH, LEAF, Export, tuple_spec, write
 
 pytestmark = pytest.mark.threads
@@ -15,32 +15,9 @@ pytestmark = pytest.mark.threads
 WIDTH = 256
 
 
-def summing():
-    """Each of three stages appends `x` [batch, length] to its cache, as rows of WIDTH copies, and
-    adds the cache's sum to a total. It gives that and the past length. A negative `x` fails in the
-    last stage, after the others have run."""
-    p = Program(3)
-    p.wire.version = 2
-    x, p.graph.cache = p.input("x", "float32", 2), p.input("past", "uint8", 1)
-    batch, length = p.new_value(), p.new_value()
-    total = 0.0
-    for worker in range(3):
-        p.stage(worker)
-        past = p.new_value()
-        rows = p("expand", p("unsqueeze", x, 2), [-1, -1, WIDTH])
-        longer = p("cat", [past, rows], 1)
-        shape = operands([batch, length, WIDTH])[1:]
-        p.graph.stages[-1].cached.add(value=past, next=longer, dtype="float32", shape=shape)
-        total = p("add", p("sum", p("mean", longer, 2), 1), total)
-    p("$require", p("$item", p("all", p("ge", x, 0))), "x is negative", results=0)
-    p.graph.cached_sizes.add(value=batch, next=batch, input=x, dim=0)
-    p.graph.cached_sizes.add(value=length, next=p("$size", longer, 1))
-    return p.returns({"total": total, "length": length})
-
-
 @pytest.fixture
 def net(cluster):
-    summing().deploy(cluster)
+    summing(WIDTH).deploy(cluster)
     yield
     cluster.ctl("call", "w0", "net.remove")
 
@@ -140,14 +117,14 @@ def test_a_script_can_hold_a_conversation(ctl, net, tmp_path):
 
 
 def test_only_a_live_cache_of_the_model_is_taken(cluster, ctl):
-    summing().deploy(cluster)
+    summing(WIDTH).deploy(cluster)
     assert "with remote, not call" in ctl.fails(2, "call", "w0", "net.new_cache")
     assert "that net.new_cache gave" in ctl.fails(2, *words("[1]", [[1]]))
     assert "input past is missing" in ctl.fails(2, "call", "w0", "net", "[[1]]")
     say(ctl, cache := new_cache(ctl, "a"), [[1]])
     ctl("call", "w1", "net.remove")
     wait_until(lambda: refs(cluster) == [1, 0, 0], "the cache to go with the model")
-    summing().deploy(cluster)
+    summing(WIDTH).deploy(cluster)
     assert "or has ended" in ctl.fails(3, *words(cache, [[1]]))
     ctl("call", "w0", "net.remove")
 
@@ -155,7 +132,7 @@ def test_only_a_live_cache_of_the_model_is_taken(cluster, ctl):
 def test_a_cache_outlasts_no_restart_or_restore(new_saving):
     cluster = new_saving(3)
     ctl = cluster.ctl
-    summing().deploy(cluster)
+    summing(WIDTH).deploy(cluster)
     say(ctl, cache := new_cache(ctl, "a"), [[1]])
     ctl("checkpoint", "one")
     assert say(ctl, cache, [[1]]) == ([2], 1)
@@ -193,7 +170,7 @@ DAMAGE = {
 
 @pytest.mark.parametrize("cause", DAMAGE)
 def test_a_malformed_cache_is_refused(cluster, cause):
-    DAMAGE[cause](program := summing())
+    DAMAGE[cause](program := summing(WIDTH))
     status, message = program.try_to_deploy(cluster)
     assert status == 2 and "the program is malformed" in message and cause in message
 
