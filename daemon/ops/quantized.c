@@ -25,6 +25,13 @@ void td_quantize_into(td_scope *s, td_tensor *target, td_tensor *source)
         td_cuda_transfer(s, target, blocks);
 }
 
+td_tensor *td_dequantized(td_scope *s, td_tensor *x)
+{
+    td_tensor *row = td_view(s, x, 2, (int64_t[]){1, x->count}, NULL, 0);
+    td_tensor *first = td_filled(s, td_int(0), TD_INT64, 1, (int64_t[]){1}, x->device);
+    return td_view(s, td_do(s, "quantized_rows", row, first), x->rank, x->shape, NULL, 0);
+}
+
 /* The range counts the result's blocks, so that a long row is cut up too. */
 static void widen_blocks(void *context, int64_t begin, int64_t end, size_t thread_index)
 {

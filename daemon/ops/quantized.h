@@ -11,6 +11,9 @@
  * on any device, and the host does the work. */
 void td_quantize_into(td_scope *s, td_tensor *target, td_tensor *source);
 
+/* The values as float32, on the same device. */
+td_tensor *td_dequantized(td_scope *s, td_tensor *x);
+
 /* (weight, index): the rows of a quantized matrix, as float32, that a contiguous vector of int64
  * picks. It checks the indices' range. */
 td_kernel td_cpu_quantized_rows;

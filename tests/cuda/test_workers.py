@@ -303,5 +303,9 @@ def test_a_quantized_table_moves_to_the_device_and_is_looked_up(ctl, dtype):
         here = put w0 {table} --dtype {dtype}
         call w0 embedding [2,0,2] %there @ --json
         call w0 embedding [[1]] %here @ --json
+        call w0 embedding [1] {table} --dtype {dtype} @ --json
         fetch %there --json"""
     on_both(ctl, script)
+    lines = [f"w = put w0 {table} --dtype {dtype} {GPU}", "fetch %w"]
+    weight, product = map(json.loads, ctl.batch([*lines, f"call w0 linear {table} %w"]))
+    assert np.allclose(product, np.array(json.loads(table)) @ np.transpose(weight), atol=1e-4)

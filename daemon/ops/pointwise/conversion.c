@@ -4,19 +4,22 @@
 #include "daemon/ops/cuda/kernels.h"
 #include "daemon/ops/quantized.h"
 
-/* It can make a quantized tensor, as `put` asks, and move one to another device. */
 static td_tensor *convert_infer(td_scope *s, td_application *app)
 {
     const td_tensor *x = app->args[0].tensor;
-    if (td_dtype_has_blocks(x->dtype) &&
-        (x->dtype != app->args[1].dtype || td_device_equal(x->device, app->args[2].device)))
-        return td_scope_fail(s, TD_UNSUPPORTED, TD_QUANTIZED_UNSUPPORTED, td_dtype_name(x->dtype));
     return td_new(s, app->args[1].dtype, x->rank, x->shape, app->args[2].device);
 }
 
 static void convert_kernel(td_scope *s, td_application *app)
 {
     td_tensor *target = app->results[0], *source = app->args[0].tensor;
+    /* Between devices, blocks move as they are. */
+    bool only_moves =
+        source->dtype == target->dtype && !td_device_equal(source->device, target->device);
+    if (td_dtype_has_blocks(source->dtype) && !only_moves)
+        source = td_dequantized(s, source);
+    if (td_failed(s))
+        return;
     if (td_dtype_has_blocks(target->dtype) && source->dtype != target->dtype)
         td_quantize_into(s, target, source);
     else if (td_on_host(target) && td_on_host(source))
