@@ -16,7 +16,7 @@ from ._native import c_text
 from ._session import Session
 
 _RECOMPUTE = 1 << 1
-_SCHEDULES = {"gpipe": 1, "1f1b": 2}
+_SCHEDULES = {None: 0, "gpipe": 1, "1f1b": 2}
 
 
 class _NativeSettings(ctypes.Structure):
@@ -43,16 +43,16 @@ class Settings:
 
     name: str
     workers: Sequence[str]
-    split_at: Sequence[str]
-    weights: Sequence[str | os.PathLike[str]]
-    device: str | None
-    dtype: object
-    quantize: str | None
-    recompute: bool
-    micro_batches: int
-    schedule: str
-    seed: int
-    timeout: float | None
+    split_at: Sequence[str] = ()
+    weights: Sequence[str | os.PathLike[str]] = ()
+    device: str | None = None
+    dtype: object = None
+    quantize: str | None = None
+    recompute: bool = False
+    micro_batches: int = 1
+    schedule: str | None = None  # 1F1B if the model allows it
+    seed: int = 0
+    timeout: float | None = None
     cache: str | None = None
 
     def __post_init__(self) -> None:
@@ -67,14 +67,14 @@ def _texts(texts: Sequence[str | os.PathLike[str]]) -> ctypes.Array[c_char_p]:
 
 
 def deploy(
-    session: Session, export: Path, train: Path, settings: Settings
+    session: Session, exports: Sequence[Path], settings: Settings
 ) -> tuple[dict[str, Any], Error | None]:
     """The result of tensord_deploy(). If ops are unsupported, it lists them beside the error."""
     session.check_process()
     native = _NativeSettings(
         ctypes.sizeof(_NativeSettings),
         _RECOMPUTE if settings.recompute else 0,
-        *(c_text(settings.name), os.fsencode(train)),
+        *(c_text(settings.name), os.fsencode(exports[1]) if exports[1:] else None),
         *(_texts(settings.weights), len(settings.weights)),
         *(_texts(settings.split_at), len(settings.split_at)),
     )
@@ -93,7 +93,7 @@ def deploy(
         status = session.c.deploy(
             *(
                 session.pointer,
-                os.fsencode(export),
+                os.fsencode(exports[0]),
                 _texts(settings.workers),
                 len(settings.workers),
             ),

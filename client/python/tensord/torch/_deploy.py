@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
+import shutil
 import tempfile
 import warnings
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,50 +31,69 @@ _MAX_LOWERINGS = 6
 
 
 def _send(
-    client: Client, settings: _models.Settings, files: tuple[Path, Path], may_use_fewer: bool
+    client: Client, settings: _models.Settings, files: Sequence[Path], may_use_fewer: bool
 ) -> tuple[dict[str, Any], Error | None]:
     while True:
         try:
-            return _models.deploy(client._session, *files, settings)
+            return _models.deploy(client._session, files, settings)
         except InvalidError as error:
             if not (may_use_fewer and settings.workers[1:] and "too few layers" in str(error)):
                 raise
         settings = dataclasses.replace(settings, workers=settings.workers[:-1])
 
 
-def _export_and_send(
-    module: nn.Module,
-    inputs: Inputs,
-    client: Client,
-    settings: _models.Settings,
-    folder: Path,
-    may_use_fewer: bool,
-) -> tuple[dict[bool, Mode], dict[str, Any]]:
-    lowerings: dict[Any, Callable[..., Any]] = {}
-    as_map = bool(settings.cache) or (settings.schedule == "1f1b" and settings.micro_batches > 1)
-    exporter, modes = Exporter(module, inputs, as_map, lowerings), {}
-    files = (folder / "eval.pt2", folder / "train.pt2")
-    failures = []
-    for _ in range(_MAX_LOWERINGS):
-        for training in (False, True):
-            program, modes[training] = exporter.export(training)
-            torch.export.save(program, files[training])
-        placement, failure = _send(client, settings, files, may_use_fewer)
-        if failure is None:
-            return modes, placement | {"lowered": sorted(map(str, lowerings))}
-        failures.append(failure)
-        found = dict(filter(None, (lowering(item["op"]) for item in placement["unsupported"])))
-        if found.keys() <= lowerings.keys():
-            break
-        lowerings |= found
-    cause = str(failures[0])
-    if str(failures[-1]) != cause:
-        cause += f"; and with PyTorch's decompositions, {failures[-1]}"
-    raise UnsupportedError(f"{cause}; {HOSTING}".replace(f"{folder}/", ""))
+class Exports:
+    """A module's exports in both modes, or in the one that `training` names. They are made when
+    they are first sent, and can be sent again."""
+
+    def __init__(
+        self, module: nn.Module, inputs: Inputs, as_map: bool, training: bool | None
+    ) -> None:
+        self.modes: dict[bool, Mode] = {}
+        self._lowerings: dict[Any, Callable[..., Any]] = {}
+        self._exporter = Exporter(module, inputs, as_map, self._lowerings)
+        self._folder = Path(tempfile.mkdtemp(prefix="tensord-"))
+        self.close = weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+        self._files = {
+            mode: self._folder / ("train.pt2" if mode else "eval.pt2")
+            for mode in ((False, True) if training is None else (bool(training),))
+        }
+
+    def send(
+        self, client: Client, settings: _models.Settings, may_use_fewer: bool
+    ) -> dict[str, Any]:
+        """Gives the placement."""
+        lowerings, failures = self._lowerings, []
+        for _ in range(_MAX_LOWERINGS):
+            for training, file in self._files.items():
+                if training not in self.modes:
+                    program, mode = self._exporter.export(training)
+                    torch.export.save(program, file)
+                    self.modes[training] = mode
+            placement, failure = _send(client, settings, [*self._files.values()], may_use_fewer)
+            if failure is None:
+                return placement | {"lowered": sorted(map(str, lowerings))}
+            failures.append(failure)
+            found = dict(filter(None, (lowering(item["op"]) for item in placement["unsupported"])))
+            if found.keys() <= lowerings.keys():
+                break
+            lowerings |= found
+            self.modes.clear()
+        cause = str(failures[0])
+        if str(failures[-1]) != cause:
+            cause += f"; and with PyTorch's decompositions, {failures[-1]}"
+        raise UnsupportedError(f"{cause}; {HOSTING}".replace(f"{self._folder}/", ""))
 
 
 def _listed(value: Any) -> list[Any]:
     return [value] if isinstance(value, (str, int, os.PathLike)) else list(value)
+
+
+def worker_names(client: Client, workers: Sequence[Worker] | None) -> list[str]:
+    chosen = client.workers() if workers is None else _listed(workers)
+    if not chosen:
+        raise InvalidError("workers must be a list of at least one, or None for all")
+    return [client.get_worker_info(worker).name for worker in chosen]
 
 
 def deploy(
@@ -81,6 +103,8 @@ def deploy(
     *,
     workers: Sequence[Worker] | None = None,
     name: str | None = None,
+    training: bool | None = None,
+    dynamic: Mapping[str, Sequence[int]] | None = None,
     split_at: Sequence[str] = (),
     weights: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
     device: object = None,
@@ -96,9 +120,10 @@ def deploy(
 ) -> DeployedModule:
     """Splits a copy of the module over workers, by default all, and gives a module that calls it.
 
-    `args` and `kwargs` are an example of its arguments. The other keywords are the options of
-    `tensorctl deploy`. Without a `name`, the workers drop the model when the result is collected
-    or the client closes. `seed` follows from torch.manual_seed() unless it is given.
+    `args` and `kwargs` are an example of its arguments. `training` names the only mode to export,
+    and `dynamic` the only dimensions that may change, by argument. The other keywords are the
+    options of `tensorctl deploy`. Without a `name`, the workers drop the model when the result is
+    collected or the client closes. `seed` follows from torch.manual_seed() unless it is given.
     """
     if not isinstance(module, nn.Module):
         raise TypeError(f"deploy takes an nn.Module, not {type(module).__name__}")
@@ -111,10 +136,7 @@ def deploy(
             "call deploy outside autocast and inference_mode, which change an export"
         )
     client = client or default_client()
-    chosen = client.workers() if workers is None else _listed(workers)
-    if not chosen:
-        raise InvalidError("workers must be a list of at least one, or None for all")
-    names = [client.get_worker_info(worker).name for worker in chosen]
+    names = worker_names(client, workers)
     model = Model(client, names[0], name)
     settings = _models.Settings(
         name=model.name,
@@ -131,11 +153,10 @@ def deploy(
         seed=_next_seed(client) if seed is None else seed,
         timeout=timeout,
     )
-    inputs = Inputs(module, args, kwargs or {}, cache)
-    with tempfile.TemporaryDirectory(prefix="tensord-") as folder:
-        modes, placement = _export_and_send(
-            module, inputs, client, settings, Path(folder), workers is None
-        )
+    inputs = Inputs(module, args, kwargs or {}, cache, dynamic)
+    as_map = bool(cache) or (schedule == "1f1b" and micro_batches > 1)
+    with contextlib.closing(Exports(module, inputs, as_map, training)) as exports:
+        placement, modes = exports.send(client, settings, workers is None), exports.modes
     try:
         deployed = DeployedModule(module, model, inputs, modes, placement, settings.device)
     except UnsupportedError as error:
@@ -143,7 +164,7 @@ def deploy(
         raise UnsupportedError(f"{error}; {HOSTING}") from None
     for warning in placement["warnings"]:
         warnings.warn(warning, stacklevel=2)
-    return deployed
+    return deployed if training is None else deployed.train(training)
 
 
 def _next_seed(client: Client) -> int:

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import decompose
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
@@ -77,6 +78,27 @@ def _prepared(module: nn.Module, training: bool) -> Iterator[None]:
             settings.update(before)
         for parameter, requires_grad in flags:
             parameter.requires_grad_(requires_grad)
+
+
+@contextlib.contextmanager
+def meta_as_fake(module: nn.Module) -> Iterator[FakeTensorMode]:
+    """Inside, weights on the `meta` device seem to be on the CPU, still with no data. So they go
+    with inputs and buffers that are there, and a constant that the module makes has its value."""
+    mode, fakes = FakeTensorMode(allow_non_fake_inputs=True), {}
+    tables = [table for each in module.modules() for table in (each._parameters, each._buffers)]
+    places = [(t, key, x) for t in tables for key, x in t.items() if x is not None and x.is_meta]
+    try:
+        for table, key, tensor in places:
+            if tensor not in fakes:
+                with mode:
+                    fake = torch.empty_like(tensor, device="cpu")
+                is_parameter = isinstance(tensor, nn.Parameter)
+                fakes[tensor] = nn.Parameter(fake, tensor.requires_grad) if is_parameter else fake
+            table[key] = fakes[tensor]
+        yield mode
+    finally:
+        for table, key, tensor in places:
+            table[key] = tensor
 
 
 def _grown(tensor: torch.Tensor, count: int | None) -> torch.Tensor:
@@ -158,12 +180,23 @@ class Exporter:
             {dimension: auto for dimension, size in enumerate(x.shape[:dynamic]) if size > 1}
             for x in example
         ]
+        if self.inputs.dynamic is not None:
+            shapes = [dict.fromkeys(each, torch.export.Dim.DYNAMIC) for each in self.inputs.dynamic]
         grouped = self.inputs.grouped
-        with warnings.catch_warnings():
+        is_on_meta = any(tensor.is_meta for tensor in example)
+        with (
+            warnings.catch_warnings(),
+            contextlib.nullcontext() if is_on_meta else meta_as_fake(module),
+        ):
             # watch_state() has refused those that matter.
             warnings.filterwarnings("ignore", "The tensor attribute.* assigned during export")
             program = torch.export.export(module, grouped(example), dynamic_shapes=grouped(shapes))
         program.example_inputs = None
+        weights = (module.named_parameters, module.named_buffers)
+        for key, tensor in (item for named in weights for item in named(remove_duplicate=False)):
+            for table in (program.state_dict, program.constants):
+                if tensor.is_meta and key in table:
+                    table[key] = tensor
         graphs = [each.graph for each in program.graph_module.modules() if hasattr(each, "graph")]
         modes[-1].is_random = any(_draws(node) for graph in graphs for node in graph.nodes)
         return program, modes[-1]
@@ -193,7 +226,7 @@ class Exporter:
                 raise UnsupportedError(f"{where}: an export would lose {lost}; {HOSTING}")
         tried: list[object] = []
         failure: Exception = UnsupportedError("no export takes the example's sizes")
-        for grown, dynamic in _PLANS:
+        for grown, dynamic in _PLANS if self.inputs.dynamic is None else ((0, 0),):
             example = [_grown(tensor, grown) for tensor in self.inputs.tensors]
             shapes = [tensor.shape for tensor in example]
             if (shapes, dynamic) in tried:

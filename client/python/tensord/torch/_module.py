@@ -86,6 +86,8 @@ class DeployedModule(Whole):
 
     def train(self, mode: bool = True) -> DeployedModule:
         """Each submodule gets the mode that the original's train() gave it."""
+        if mode in (False, True) and mode not in self._modes:
+            self._refuse(f"it has only the mode training={not mode}", "leave that out of deploy()")
         super().train(mode)
         for path, part, _ in self._parts:
             (part or self).training = self._modes[mode].training[path]
@@ -132,7 +134,7 @@ class DeployedModule(Whole):
                 tensors[index].copy_(value)
             return returned
 
-        if model.training != self.training:
+        if len(self._modes) > 1 and model.training != self.training:
             model.set_mode(self.training)
         parameters = list(self._remote_parameters.values())
         callee = Callee(model.client, model.worker, model.name, model, parameters)

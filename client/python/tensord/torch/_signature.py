@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import inspect
+import itertools
 import keyword
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -42,6 +43,7 @@ class Inputs:
         args: Sequence[object],
         kwargs: Mapping[str, object],
         cache: str | None = None,
+        dynamic: Mapping[str, Sequence[int]] | None = None,
     ) -> None:
         self.cache = cache
         self._signature = inspect.signature(module.forward)
@@ -63,6 +65,26 @@ class Inputs:
                 )
         self._example = {path: x for path, x in self._example.items() if not self._is_cached(path)}
         self._fixed = {path: x for path, x in self._example.items() if path not in self.paths}
+        every = [paths[id(tensor)] for tensor in self.tensors]
+        self.dynamic = None if dynamic is None else self._dimensions(every, dynamic)
+
+    def _dimensions(self, paths: list[str], dynamic: Mapping[str, Sequence[int]]) -> list[set[int]]:
+        """For each tensor. A key stands for all tensors in that argument, or in that keyword."""
+        extra = [p.name for p in self._signature.parameters.values() if p.kind is p.VAR_KEYWORD]
+        found: list[set[int]] = [set() for _ in paths]
+        for key, dimensions in dynamic.items():
+            starts = (f"{key}[", *(f"{name}[{key!r}][" for name in extra))
+            places = [i for i, path in enumerate(paths) if f"{path}[".startswith(starts)]
+            if not places:
+                raise InvalidError(f"dynamic: the example has no tensor in an argument {key!r}")
+            for place, dimension in itertools.product(places, dimensions):
+                shape = self.tensors[place].shape
+                if not -len(shape) <= dimension < len(shape) or shape[dimension] < 2:
+                    raise InvalidError(
+                        f"dynamic: {paths[place]} needs a dimension {dimension} of at least 2"
+                    )
+                found[place].add(dimension % len(shape))
+        return found
 
     def _is_cached(self, path: str) -> bool:
         return path.partition("[")[0] == self.cache
