@@ -19,7 +19,13 @@ if get_option('daemon')
   install_subdir(
     '../examples',
     install_dir: datadir / 'tensord',
-    exclude_directories: ['gpt2/__pycache__', 'pytorch-stage/__pycache__', 'rpc/__pycache__'],
+    exclude_directories: [
+      'common/__pycache__',
+      'gpt2/__pycache__',
+      'llm/__pycache__',
+      'pytorch-stage/__pycache__',
+      'rpc/__pycache__',
+    ],
   )
   install_subdir('../docs', install_dir: datadir / 'doc/tensord')
   install_data('../README.md', install_dir: datadir / 'doc/tensord')

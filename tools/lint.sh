@@ -17,9 +17,14 @@ check() {
 
 # Tests need no annotations.
 check_types() {
-    local sources
-    mapfile -t sources < <(printf '%s\n' "$@" | grep -Ev '(^|/)(tests/|conftest\.py$)')
-    ((${#sources[@]} == 0)) || .venv/bin/mypy --no-error-summary "${sources[@]}"
+    local sources others status=0
+    # The scripts of examples/llm have the names of others, and one run takes each name once.
+    for others in --invert-match --basic-regexp; do
+        mapfile -t sources < <(printf '%s\n' "$@" | grep -Ev '(^|/)(tests/|conftest\.py$)' |
+            grep "$others" '^examples/llm/')
+        ((${#sources[@]} == 0)) || .venv/bin/mypy --no-error-summary "${sources[@]}" || status=1
+    done
+    return $status
 }
 
 all_files=$(git ls-files --cached --others --exclude-standard -- "$@" |

@@ -42,7 +42,7 @@ endif
 install_subdir(
   'tensord',
   install_dir: site_packages,
-  exclude_directories: ['__pycache__', 'host/__pycache__', 'torch/__pycache__'],
+  exclude_directories: ['__pycache__', 'host/__pycache__', 'llm/__pycache__', 'torch/__pycache__'],
 )
 shared_module(
   'tensord',

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from command import Problem
+
 ACTIVATIONS = {
     **dict.fromkeys(["gelu_new", "gelu_fast", "gelu_pytorch_tanh"], "tanh_gelu"),
     **{op: op for op in ["gelu", "relu", "silu"]},
@@ -31,10 +33,6 @@ END_OF_TEXT = 50256
 LONGEST_HEADER = 100_000_000
 
 Shapes = dict[str, list[int]]
-
-
-class Problem(Exception):
-    """Something that the user can put right."""
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -1,33 +1,20 @@
 #!/usr/bin/env python3
 """Continues a text with a GPT-2 whose layers are spread over workers."""
 
-import argparse
-import itertools
 import sys
-from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "common"))
 
 import command
 import published
-from checkpoint import Problem
-from command import at_least
-
-
-def read_options() -> argparse.Namespace:
-    parser = command.new_parser(__doc__)
-    parser.add_argument("prompt", help="the start of the text; it may be empty")
-    add = parser.add_argument
-    add("--tokens", type=at_least(1), default=50, help="the most to add (default %(default)s)")
-    add("--temperature", type=at_least(0.0), default=0, help="0, the default, takes the likeliest")
-    add("--top-k", type=at_least(0), default=50, help="draw among so many (default 50); 0 is all")
-    return parser.parse_args()
+from command import Problem
+from model import spread
 
 
 def encode_prompt(text: str, vocabulary: published.Vocabulary, config: dict[str, Any]) -> list[int]:
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise Problem("the prompt is not UTF-8") from error
+    command.check_prompt(text)
     tokens = vocabulary.encode(text) or [config["bos_token_id"]]
     if tokens[0] not in range(config["vocab_size"]):
         raise Problem("the prompt is empty, and the model has no bos_token_id to start from")
@@ -36,27 +23,17 @@ def encode_prompt(text: str, vocabulary: published.Vocabulary, config: dict[str,
     return tokens
 
 
-def until_end(tokens: Iterator[int], most: int, config: dict[str, Any]) -> Iterator[int]:
-    ends = config["eos_token_id"]
-    count = 0
-    for token in itertools.islice(tokens, min(most, sys.maxsize)):
-        if token in (ends if isinstance(ends, list) else [ends]):
-            return
-        count += 1
-        yield token
-    if count < most:
-        print(f"\n[the context of {config['n_positions']} tokens is full]", end="", file=sys.stderr)
-
-
 def main() -> None:
-    options = read_options()
+    options = command.generating_parser(__doc__, published.DEFAULT).parse_args()
     checkpoint = published.find(options.model)
     vocabulary = published.Vocabulary(checkpoint)
     prompt = encode_prompt(options.prompt, vocabulary, checkpoint.config)
-    with command.spread(checkpoint, options) as model:
+    ends, context = checkpoint.config["eos_token_id"], checkpoint.config["n_positions"]
+    ends = ends if isinstance(ends, list) else [ends]
+    with spread(checkpoint, options) as model:
         tokens = model.generate(prompt, options.temperature, options.top_k, options.seed)
         print(options.prompt, end="", flush=True)
-        for text in vocabulary.stream(until_end(tokens, options.tokens, checkpoint.config)):
+        for text in vocabulary.stream(command.until_end(tokens, options.tokens, ends, context)):
             print(text, end="", flush=True)
         print(flush=True)
 

@@ -1,35 +1,21 @@
 """A GPT-2 whose layers are spread over workers. The Lua files do all of its arithmetic."""
 
+import argparse
 import contextlib
-import os
 import random
 import secrets
-import shutil
-import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import command
 import numpy as np
 import tensord
-from checkpoint import ACTIVATIONS, Checkpoint, Problem
+from checkpoint import ACTIVATIONS, Checkpoint
+from command import PATIENCE, Problem, tensorctl
 from numpy.typing import ArrayLike, NDArray
 
 HERE = Path(__file__).resolve().parent
-PATIENCE = 600  # seconds, for each request
-
-
-def tensorctl(*words: object) -> str:
-    """Runs the one on PATH, or else the one that was built in this checkout."""
-    program = shutil.which("tensorctl") or shutil.which(HERE / "../../build/client/tensorctl")
-    if not program:
-        raise Problem("tensorctl is not on PATH; install tensord, or run ./dev build")
-    env = {key: value for key, value in os.environ.items() if key != "TENSORD_CONTEXT"}
-    command = [program, "--timeout", str(PATIENCE), *map(str, words)]
-    done = subprocess.run(command, capture_output=True, text=True, env=env)
-    if done.returncode:
-        raise Problem(done.stderr.strip() or f"tensorctl ended with status {done.returncode}")
-    return done.stdout
 
 
 class Model(contextlib.ExitStack):
@@ -154,3 +140,13 @@ class Model(contextlib.ExitStack):
             *("--strip-prefix", f"{self.name}."),
             *(f"{worker}:{self.name}.*" for worker in self.workers),
         )
+
+
+@contextlib.contextmanager
+def spread(checkpoint: Checkpoint, options: argparse.Namespace) -> Iterator[Model]:
+    """The model on the workers that the options ask for."""
+    with (
+        command.cluster(options, min(2, checkpoint.config["n_layer"])) as (cluster, workers),
+        Model(checkpoint, cluster, workers) as model,
+    ):
+        yield model

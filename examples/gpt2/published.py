@@ -4,10 +4,12 @@ import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from checkpoint import Checkpoint, Problem, read_config, read_json
+from checkpoint import Checkpoint, read_config, read_json
+from command import Problem
 from huggingface_hub import hf_hub_download, snapshot_download
 from tokenizers import Tokenizer
 
+DEFAULT = "distilbert/distilgpt2"
 TOKENIZER_FILES = ["tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt"]
 SMALL_FILES = ["config.json", "generation_config.json", *TOKENIZER_FILES]
 

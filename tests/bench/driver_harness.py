@@ -85,7 +85,8 @@ class Harness(contextlib.ExitStack):
         return self.driver(PROGRAMS / "library", env=self.cluster.env)
 
     def package(self, script: str = "package.py", *arguments: object) -> Process:
-        path = os.pathsep.join(map(str, [ROOT / "client" / "python", ROOT / "examples" / "gpt2"]))
+        folders = ("client/python", "examples/common", "examples/gpt2")
+        path = os.pathsep.join(str(ROOT / folder) for folder in folders)
         env = {**self.cluster.env, "PYTHONPATH": path}
         return self.driver(sys.executable, SOURCES / script, *arguments, env=env)
 

@@ -12,7 +12,7 @@ SLOWEST = 900  # seconds
 
 
 def environment(*path, **variables):
-    folders = [ROOT / "client" / "python", EXAMPLE, *path]
+    folders = [ROOT / "client" / "python", EXAMPLE, ROOT / "examples" / "common", *path]
     return Ctl(PYTHONPATH=os.pathsep.join(map(str, folders)), PYTHONUTF8=1, **variables).env
 
 

@@ -1,12 +1,13 @@
 """Reads a text file to train on, and cuts its tokens into batches."""
 
+import argparse
 import json
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from checkpoint import Problem
+from command import Problem
 from numpy.typing import NDArray
 
 
@@ -22,6 +23,20 @@ def read_text(path: Path) -> str:
     if "\0" in text:
         raise Problem(f"{path} has NUL characters: it is not text")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_tokens(
+    options: argparse.Namespace, encode: Callable[[str], list[int]], most: int | None
+) -> list[int]:
+    if most is not None and options.length > most:
+        raise Problem(f"--length is {options.length}, but the model's context holds {most} tokens")
+    tokens = encode(read_text(options.text))
+    if len(tokens) < (needed := options.batch * options.length):
+        raise Problem(
+            f"{options.text} has {len(tokens)} tokens, but one batch needs {needed};"
+            " give more text, or a lower --batch or --length"
+        )
+    return tokens
 
 
 def batches(
