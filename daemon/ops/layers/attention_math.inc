@@ -73,11 +73,15 @@ INLINED void exchange(T *x, T *y, int bit)
  * them, each of which has `combined` in it already. */
 INLINED T combine_sums(T *vectors, int count, int combined)
 {
-    UNROLLED(round, __builtin_ctz((unsigned)count))
-    UNROLLED(i, count / 2 >> round)
+    const int rounds = __builtin_ctz((unsigned)count);
+    UNROLLED(round, rounds)
     {
-        exchange(&vectors[2 * i], &vectors[2 * i + 1], combined << round);
-        vectors[i] = vectors[2 * i] + vectors[2 * i + 1];
+        const int pairs = count / 2 >> round;
+        UNROLLED(i, pairs)
+        {
+            exchange(&vectors[2 * i], &vectors[2 * i + 1], combined << round);
+            vectors[i] = vectors[2 * i] + vectors[2 * i + 1];
+        }
     }
     return vectors[0];
 }
