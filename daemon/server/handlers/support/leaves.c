@@ -54,6 +54,13 @@ td_status td_leaves_take_gradients(td_invocation *invocation, td_error *err)
     TD_AUTO_FREE td_cell **leaves = TD_NEW_ARRAY(td_cell *, count);
     for (size_t i = 1; i < count; i++)
         TD_TRY(find_leaf(store, &arguments[i], &leaves[i], err));
+    for (const td_gradient *each = context->gradients; each; each = each->hh.next) {
+        if (each->sum && !each->leaf->holders)
+            return td_fail(
+                err, TD_UNSUPPORTED,
+                "a parameter was replaced or dropped after the call that used it, so "
+                "its gradient would be lost; load it before the call, or after the pass");
+    }
 
     td_value *results = &invocation->results.value;
     *results = TD_EMPTY_LIST;
