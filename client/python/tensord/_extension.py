@@ -48,6 +48,8 @@ def _find(cleanups: contextlib.ExitStack) -> str:
 
 
 def _load() -> None:
+    if "t" in sys.abiflags:  # its objects have another layout than the stable ABI's
+        raise ImportError("tensord's C extension does not support a free-threaded Python")
     with contextlib.ExitStack() as cleanups:
         loader = ExtensionFileLoader(_NAME, _find(cleanups))
         spec = importlib.util.spec_from_loader(_NAME, loader)

@@ -12,6 +12,7 @@ import weakref
 import numpy as np
 import pytest
 import tensord
+from binding import run_python
 from harness import BUILD, PATIENCE, wait_until
 
 pytestmark = pytest.mark.threads
@@ -92,3 +93,11 @@ def test_a_closed_context_leaves_other_references_to_be_dropped(rpc):
         assert [item["context"] for item in tensord.list_references("w0")] == [outer]
         del held, inner
         wait_until(lambda: not tensord.list_references("w0"))
+
+
+def test_a_free_threaded_python_is_refused():
+    source = (
+        "import sys\nsys.abiflags = 't'\n"
+        "try:\n    import tensord\nexcept ImportError as error:\n    print(error)"
+    )
+    assert "free-threaded" in run_python(source)
