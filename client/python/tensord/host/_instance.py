@@ -126,6 +126,17 @@ class Instance:
             self._training = call["training"]
             self.value.train(self._training)
 
+    def refusal_for(self, graph: Graph) -> str | None:
+        """If it reaches a parameter of the module that has no slot."""
+        others = graph.history.others
+        for key, parameter in self.value.named_parameters() if others else ():
+            if id(parameter) in others:
+                return (
+                    f"its parameter {key} was made during a call, so the worker does not have it "
+                    "and its gradient would be lost; make it in the constructor"
+                )
+        return None
+
     def changes(self) -> list[Any]:
         """The slots that calls have written to."""
         changed = [index for index, slot in enumerate(self._slots) if slot.has_changed()]

@@ -202,6 +202,9 @@ class Server:
             self._graphs[call.question["record"]] = graph
             if not (graph.leaves or graph.history.links or graph.has_own_leaves):
                 _set_variables(answer[0], 0)
+            # Whoever has such a context counts on the instance's references for all its parameters.
+            if call.module and call.question["is_one_call"]:
+                hosted.refusal = hosted.refusal or call.module.refusal_for(graph)
         # The callee may have kept what a worker gave it, so its later calls are refused too.
         callee: int | str = call.question.get("instance") or call.question["function"]
         if hosted.refusal:

@@ -19,6 +19,13 @@ _BUILT_IN = frozenset(("parameters", "train", "eval", "remove"))
 _UNDESCRIBED: Mapping[str, Any] = {"kind": "Module", "version": 1, "attributes": ()}
 
 
+def _layout(model: Model, timeout: float | None) -> Any:
+    with in_context(model.client, None):
+        return model.client.rpc_sync(
+            model.worker, f"{model.name}.parameters", (True,), None, timeout
+        )
+
+
 def _completed(model: Model, item: Mapping[str, Any]) -> dict[str, Any]:
     """Adds what the weight's owner knows of it."""
     worker = item.get("worker", model.worker)
@@ -75,19 +82,13 @@ class RemoteModule(Whole):
         methods = {x["name"].removeprefix(prefix) for x in listed if x["name"].startswith(prefix)}
         if "remove" not in methods:
             raise NotFoundError(f"{model.worker} has no instance or model called '{model.name}'")
-        layout: dict[str, Any] = {}
         is_module = methods >= _BUILT_IN  # an instance of a plain class has no weights or mode
-        if is_module:
-            with in_context(client, None):
-                layout = client.rpc_sync(
-                    model.worker, f"{prefix}parameters", (True,), None, timeout
-                )
+        layout = _layout(model, timeout) if is_module else {}
         described = {item["path"]: item for item in layout.get("modules", ())}
         own = described.get("", _UNDESCRIBED)
         Part.__init__(self, own["kind"], own["version"], is_deployed=False)
         self._model, self._timeout, self._has_mode = model, timeout, is_module
         self._methods = methods - (_BUILT_IN if is_module else {"remove"})
-        self._unsaved = layout.get("unsaved", ())
         self._mirror(described, [_completed(model, x) for x in layout.get("weights", ())], is_new)
         self._seal()
         if taken := sorted(self._methods & {*dir(Whole), *vars(self)} - {"forward"}):
@@ -150,8 +151,9 @@ class RemoteModule(Whole):
         return self
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        if self._unsaved:
-            self._refuse(f"its state_dict() would differ in {self._unsaved[0]}; use a method")
+        layout = _layout(self._model, self._timeout) if self._has_mode else {}
+        for key in layout.get("unsaved", ()):  # a call may have added it
+            self._refuse(f"its state_dict() would differ in {key}; use a method")
         super()._save_to_state_dict(destination, prefix, keep_vars)
 
     def _start_method(self, suffix: str, args: Any, kwargs: Any) -> Call:

@@ -74,6 +74,10 @@ class RemoteTensor(torch.Tensor):  # type: ignore[misc]
     def _select(self, whole: torch.Tensor) -> torch.Tensor:
         if self._whole:
             return whole
+        if whole.shape != self._stored.shape:
+            raise UnsupportedError(
+                f"{self._stored.ref} has changed its shape, so it has no views; use its to_here()"
+            )
         return whole.as_strided(self.shape, self.stride(), self.storage_offset())
 
     # What follows would otherwise use the tensor's own memory, and it has none.
