@@ -24,6 +24,7 @@ PROGRAMS += [
         "test_samples",
         "test_pointwise",
         "test_reductions",
+        "test_narrow",
         "shapes/test_shapes",
         "layers/test_layers",
     )

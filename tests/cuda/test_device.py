@@ -16,7 +16,7 @@ from images import DATASET, SHARED, copy_first, training_images
 CONFORMANCE = SHARED / "conformance"
 OPS = BUILD / "tests" / "unit" / "ops"
 PROGRAMS = ["test_pointwise", "test_reductions", "shapes/test_shapes", "layers/test_layers"]
-PROGRAMS += ["test_samples"]
+PROGRAMS += ["test_samples", "test_narrow"]
 
 
 @pytest.mark.parametrize("op", ["add", "matmul"], ids=["kernel", "cublas"])

@@ -4,7 +4,9 @@
 #include "daemon/ops/layers/window.h"
 
 enum {
-    UNFOLDED = 1 << 25 /* elements at a time, unless one image has more */
+    UNFOLDED = 1 << 25, /* elements at a time, unless one image has more */
+    WIDENED = 1 << 22,  /* the same for a narrow weight, and one row of it */
+    FEW_ROWS = 8,
 };
 
 /* Whether its rows, or its columns, are contiguous and do not overlap, as cuBLAS needs. */
@@ -67,12 +69,79 @@ void td_cuda_multiply(td_scope *s, td_tensor *out, td_tensor *left, td_tensor *r
     }
 }
 
+static td_cuda_matrices one_matrix(const td_tensor *x, bool transposed)
+{
+    return (td_cuda_matrices){x->data, 0, x->strides[transposed], x->strides[!transposed]};
+}
+
+/* Widens some rows of the weight at a time, for cuBLAS. */
+static void multiply_widened(td_scope *s, td_tensor *out, td_tensor *left, const td_tensor *weight,
+                             bool transposed)
+{
+    const int64_t length = weight->shape[1], most = TD_MAX(WIDENED / length, 1);
+    td_mark mark = td_scope_mark(s);
+    for (int64_t first = 0; first < weight->shape[0] && !td_failed(s); first += most) {
+        const int64_t count = TD_MIN(most, weight->shape[0] - first), shape[] = {count, length};
+        td_tensor *rows = td_view(s, weight, 2, shape, weight->strides, first * weight->strides[0]);
+        td_tensor *wide = td_new(s, TD_FLOAT32, 2, shape, out->device);
+        td_cuda_product_job job = {TD_FLOAT32,
+                                   weight->dtype,
+                                   .columns = length,
+                                   .depth = count,
+                                   .right = one_matrix(rows, false),
+                                   .out = {wide->data}};
+        td_cuda_launch(s, out->device, TD_KERNEL_widen, &job);
+        if (transposed) {
+            td_tensor *columns = td_do(s, "narrow", out, 1, first, count);
+            td_copy_into(s, columns, td_product(s, left, wide, columns, true));
+        } else {
+            td_cuda_multiply(s, out, td_do(s, "narrow", left, 1, first, count), wide, out);
+        }
+        td_scope_release(s, mark, 0, NULL);
+    }
+}
+
+/* For two matrices of different dtypes, as `linear` allows. */
+static void multiply_narrow(td_scope *s, td_tensor *result, td_tensor *left, td_tensor *weight,
+                            td_tensor *bias, bool transposed)
+{
+    td_tensor *out = result->dtype == TD_FLOAT32
+                         ? result
+                         : td_new(s, TD_FLOAT32, 2, result->shape, result->device);
+    left = td_widen(s, left);
+    const bool few = result->shape[0] <= FEW_ROWS || weight->count == 0;
+    if ((bias || !few) && !td_failed(s))
+        td_cuda_copy(s, out, bias ? bias : td_number(s, td_int(0)));
+    if (td_failed(s))
+        return;
+    td_cuda_product_job job = {TD_FLOAT32,
+                               weight->dtype,
+                               1,
+                               out->shape[0],
+                               out->shape[1],
+                               left->shape[1],
+                               bias != NULL,
+                               one_matrix(left, false),
+                               one_matrix(weight, transposed),
+                               one_matrix(out, false)};
+    if (few)
+        td_cuda_launch(s, out->device, TD_KERNEL_narrow_product, &job);
+    else
+        multiply_widened(s, out, left, weight, transposed);
+    if (out != result && !td_failed(s))
+        td_cuda_copy(s, result, out);
+}
+
 void td_cuda_matrix_product(td_scope *s, td_application *app)
 {
-    td_tensor *right = td_cast(s, app->args[1].tensor, app->results[0]->dtype);
-    td_cuda_multiply(s, app->results[0], app->args[0].tensor,
-                     app->args[3].integer ? td_swapped(s, right, -1, -2) : right,
-                     app->args[2].tensor);
+    td_tensor *left = app->args[0].tensor, *right = app->args[1].tensor;
+    td_tensor *bias = app->args[2].tensor;
+    bool transposed = app->args[3].integer;
+    if (left->dtype != right->dtype)
+        multiply_narrow(s, app->results[0], left, right, bias, transposed);
+    else
+        td_cuda_multiply(s, app->results[0], left,
+                         transposed ? td_swapped(s, right, -1, -2) : right, bias);
 }
 
 /* Some images of a convolution's batch. The matrices are [images, groups, rows, columns]. */

@@ -38,6 +38,8 @@ static td_tensor *infer_product(td_scope *s, td_application *app)
                    td_size_from_end(left, -1) == td_size_from_end(right, transposed ? -1 : -2),
                MISMATCH, TD_SHAPE(left), TD_SHAPE(right));
     check_dtypes(s, left, right);
+    TD_REQUIRE(s, left->dtype == right->dtype || shape.rank == 2,
+               "batches of matrices must have one dtype");
     TD_REQUIRE(s, left->dtype != TD_BOOL, "bool tensors cannot be multiplied as matrices");
     shape.sizes[shape.rank - 2] = td_size_from_end(left, -2);
     shape.sizes[shape.rank - 1] = td_size_from_end(right, transposed ? -2 : -1);

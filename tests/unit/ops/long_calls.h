@@ -55,6 +55,7 @@ static const char *const long_calls[] = {
     "mm" SQUARE("int64", "8192") SQUARE("int64", "8192"),
     "addmm int64:[1]{*}" SQUARE("int64", "8192") SQUARE("int64", "8192") " beta=0",
     "linear" SQUARE("float64", "12000") SQUARE("float64", "12000"),
+    "linear" SQUARE("float32", "8192") " bfloat16:[16384,8192]{?}",
     "matrix_product" SQUARE("int64", "8192") SQUARE("int64", "8192") " null false",
     "bmm int64:[2,6000,6000]{?} int64:[2,6000,6000]{?}",
     "grouped_mm" SQUARE("int64", "8192") " int64:[1,8192,8192]{?} offs=[8192]",

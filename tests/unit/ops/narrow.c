@@ -94,6 +94,24 @@ START_TEST(linear_works_both_ways)
 }
 END_TEST
 
+/* It has more elements than a GPU widens at a time. */
+START_TEST(a_weight_is_widened_in_parts)
+{
+    td_error err;
+    td_scope scope, *s = &scope;
+    td_scope_open(s, test_runtime, &err);
+    td_tensor *wide = drawn(s, 4100, 1024, 1), *weight = on_device(s, narrowed(s, wide, TD_Q8_0));
+    td_tensor *x = drawn(s, 9, 1024, 2), *bias = td_do(s, "flatten", drawn(s, 1, 4100, 3));
+    td_tensor *gradient = drawn(s, 9, 4100, 4);
+    expect_close(s, td_do(s, "linear", on_device(s, x), weight, on_device(s, bias)),
+                 td_do(s, "linear", x, wide, bias), 2e-3);
+    expect_close(
+        s, td_do(s, "matrix_product", on_device(s, gradient), weight, TD_NONE, td_bool(false)),
+        td_do(s, "mm", gradient, wide), 2e-3);
+    ASSERT_OK(td_scope_close(s));
+}
+END_TEST
+
 START_TEST(views_batches_and_vectors_of_16_bits)
 {
     td_error err;
@@ -198,10 +216,13 @@ void td_test_suites(SRunner *runner)
     const int dtypes = TD_COUNT(narrow_dtypes);
     TCase *tests = test_suite_add(runner, "narrow");
     tcase_set_timeout(tests, 300);
-    tcase_add_loop_test(tests, every_instruction_set_is_right, 0, dtypes * TD_COUNT(awkward_sizes));
     tcase_add_loop_test(tests, linear_works_both_ways, 0, dtypes * TD_COUNT(row_counts));
-    tcase_add_loop_test(tests, a_row_may_have_any_magnitude, 0, dtypes);
     tcase_add_test(tests, views_batches_and_vectors_of_16_bits);
+    tcase_add_test(tests, a_weight_is_widened_in_parts);
+    if (test_cuda_module())
+        return; /* the others are of the CPU's kernels */
+    tcase_add_loop_test(tests, every_instruction_set_is_right, 0, dtypes * TD_COUNT(awkward_sizes));
+    tcase_add_loop_test(tests, a_row_may_have_any_magnitude, 0, dtypes);
     tcase_add_loop_test(tests, extreme_elements_give_what_float32_does, 0, 2 * dtypes);
     tcase_add_loop_test(tests, threads_change_no_bit_and_nothing_is_widened, 0,
                         dtypes * TD_COUNT(row_counts));

@@ -25,6 +25,51 @@ template <class T> TD_KERNEL(product, product)
     }
 }
 
+static __device__ inline float load_right(const td_cuda_product_job &job, int64_t k, int64_t column)
+{
+    const int64_t at = k * job.right.row_step + column * job.right.column_step;
+    return job.dtype == TD_Q8_0 || job.dtype == TD_Q4_0
+               ? load_quantized(job.right.data, job.dtype, at)
+               : load<float>(job.right.data, job.dtype, at);
+}
+
+/* Neighbouring threads read neighbouring elements of `right`: a warp shares a sum if its terms lie
+ * side by side. */
+static __host__ __device__ inline int64_t narrow_team(const td_cuda_product_job &job)
+{
+    return job.right.row_step == 1 ? WARP : 1;
+}
+
+TD_KERNEL(narrow_product, product)
+{
+    const int64_t team = narrow_team(job);
+    TD_TEAMS_OVER(at, job.rows * job.columns, team) {
+        const float *left = (const float *)job.left.data + at / job.columns * job.left.row_step;
+        float total = 0, *out = (float *)job.out.data + at;
+        for (int64_t k = lane_in(team); k < job.depth; k += team)
+            total += left[k * job.left.column_step] * load_right(job, k, at % job.columns);
+        total = join_team(TD_FORMULA_plus, team, total);
+        if (lane_in(team) == 0)
+            *out = job.accumulate ? *out + total : total;
+    }
+}
+
+TD_RUNNER(narrow_product, product)
+{
+    return launch(gpu, narrow_product, job.rows * job.columns * narrow_team(job), job, err);
+}
+
+TD_KERNEL(widen_right, product)
+{
+    TD_THREADS_OVER(at, job.depth * job.columns)
+        ((float *)job.out.data)[at] = load_right(job, at / job.columns, at % job.columns);
+}
+
+TD_RUNNER(widen, product)
+{
+    return launch(gpu, widen_right, job.depth * job.columns, job, err);
+}
+
 static td_status check(const td_blas &blas, cublasStatus_t result, td_error *err)
 {
     if (result == CUBLAS_STATUS_SUCCESS)
