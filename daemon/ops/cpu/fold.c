@@ -87,12 +87,18 @@ static void fold_rows(void *context, int64_t begin, int64_t end, size_t thread_i
     size_t size = td_dtype_size(p->compute);
     td_block_buffer buffer;
     _Alignas(8) char totals[SEGMENT * sizeof(int64_t)];
+    const bool in_place = !p->map && p->stream.dtype == p->compute && p->stream.rank == 1 &&
+                          p->stream.strides[0] == 1;
     for (int64_t item = begin; item < end; item++) {
         int64_t row = item / p->segments;
         int64_t segment = item % p->segments;
-        int64_t blocks = 0;
-        for (int64_t at = segment * SEGMENT * p->block; at < p->length && blocks < SEGMENT;
-             at += p->block) {
+        int64_t at = segment * SEGMENT * p->block;
+        /* Whole blocks that need no buffer are folded in one call, as rows. */
+        int64_t blocks = in_place ? TD_MIN(SEGMENT, (p->length - at) / p->block) : 0;
+        if (blocks > 0)
+            p->fold(blocks, p->block, totals,
+                    p->stream.data + (size_t)(row * p->length + at) * size);
+        for (at += blocks * p->block; at < p->length && blocks < SEGMENT; at += p->block) {
             int64_t count = TD_MIN(p->block, p->length - at);
             p->fold(1, count, totals + (size_t)blocks++ * size,
                     read_mapped(p, row * p->length + at, count, buffer.bytes));

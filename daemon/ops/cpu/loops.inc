@@ -38,6 +38,16 @@ static inline void F(put)(S *to, T vector, bool bypass)
         STORE(to, vector);
 }
 
+/* Asks for two vectors that a loop will reach soon. A processor's own prefetching stops at the end of
+ * each page, and leaves a formula and the memory to wait for each other. */
+static inline void F(prefetch)(const void *start, int64_t i)
+{
+    const char *ahead = (const char *)((const S *)start + i) + 2048;
+    __builtin_prefetch(ahead);
+    if (TD_VECTOR_BYTES == 64)
+        __builtin_prefetch(ahead + 64);
+}
+
 /* Two vectors at a time, because a long formula on one would mostly wait for its own results. */
 #define TD_HERE(name, arity, ...)                                                                  \
     static inline __attribute__((always_inline)) T F(formula_##name)(NAMES_##arity)                \
@@ -46,8 +56,13 @@ static inline void F(put)(S *to, T vector, bool bypass)
     }                                                                                              \
     static void F(loop_##name)(int64_t count, void *out, const void *const *operands, bool bypass) \
     {                                                                                              \
+        const void *other = operands[(arity) > 1], *written = bypass ? other : out;                \
         TAKE_##arity for (int64_t i = 0; i < count; i += 2 * LANES)                                \
         {                                                                                          \
+            F(prefetch)(a_at, i);                                                                  \
+            F(prefetch)(written, i);                                                               \
+            if ((arity) > 1)                                                                       \
+                F(prefetch)(other, i);                                                             \
             T first = F(formula_##name)(READ_##arity(i));                                          \
             T second = F(formula_##name)(READ_##arity(i + LANES));                                 \
             F(put)((S *)out + i, first, bypass);                                                   \
@@ -57,27 +72,38 @@ static inline void F(put)(S *to, T vector, bool bypass)
 #include "daemon/ops/formulas/all.def"
 #undef TD_HERE
 
-/* Four running vectors hide the latency of `join`. */
-#define FOLD(name, identity, join)                                                         \
-    static void F(fold_##name)(int64_t rows, int64_t length, void *out, const void *values) \
-    {                                                                                      \
-        for (int64_t row = 0; row < rows; row++) {                                         \
-            const S *in = (const S *)values + row * length;                                \
-            T w = K(identity), x = w, y = w, z = w;                                        \
-            int64_t i = 0;                                                                 \
-            for (; i + 4 * LANES <= length; i += 4 * LANES) {                              \
-                w = join(w, LOAD(in + i));                                                 \
-                x = join(x, LOAD(in + i + LANES));                                         \
-                y = join(y, LOAD(in + i + 2 * LANES));                                     \
-                z = join(z, LOAD(in + i + 3 * LANES));                                     \
-            }                                                                              \
-            for (; i < length; i += LANES)                                                 \
-                w = join(w, LOAD_SOME(in + i, length - i, identity));                      \
-            w = join(join(w, x), join(y, z));                                              \
-            _Pragma("GCC unroll 4") for (int apart = LANES / 2; apart > 0; apart /= 2)     \
-                w = join(w, SWAP_LANES(w, apart));                                         \
-            ((S *)out)[row] = w[0];                                                        \
-        }                                                                                  \
+/* Four running vectors hide the latency of `join`. Several rows are read side by side, since a
+ * processor fetches more at once from several pages. */
+#define FOLDED_ROWS (TD_VECTOR_BYTES == 64 ? 4 : 2)
+#define EACH_OF(i, count) _Pragma("GCC unroll 4") for (int64_t i = 0; i < (count); i++)
+#define FOLD(name, identity, join)                                                                 \
+    static inline __attribute__((always_inline)) void F(fold_some_##name)(                         \
+        int rows, int64_t length, S *out, const S *in)                                             \
+    {                                                                                              \
+        T running[FOLDED_ROWS][4];                                                                 \
+        EACH_OF(r, rows) EACH_OF(v, 4) running[r][v] = K(identity);                                \
+        int64_t whole = 0;                                                                         \
+        for (; whole + 4 * LANES <= length; whole += 4 * LANES)                                    \
+            EACH_OF(v, 4) EACH_OF(r, rows)                                                         \
+                running[r][v] = join(running[r][v], LOAD(in + r * length + whole + v * LANES));    \
+        EACH_OF(r, rows) {                                                                         \
+            T w = running[r][0];                                                                   \
+            for (int64_t i = whole; i < length; i += LANES)                                        \
+                w = join(w, LOAD_SOME(in + r * length + i, length - i, identity));                 \
+            w = join(join(w, running[r][1]), join(running[r][2], running[r][3]));                  \
+            _Pragma("GCC unroll 4") for (int apart = LANES / 2; apart > 0; apart /= 2)             \
+                w = join(w, SWAP_LANES(w, apart));                                                 \
+            out[r] = w[0];                                                                         \
+        }                                                                                          \
+    }                                                                                              \
+    static void F(fold_##name)(int64_t rows, int64_t length, void *out, const void *values)        \
+    {                                                                                              \
+        int64_t row = 0;                                                                           \
+        for (; row + FOLDED_ROWS <= rows; row += FOLDED_ROWS)                                      \
+            F(fold_some_##name)(FOLDED_ROWS, length, (S *)out + row,                               \
+                                (const S *)values + row * length);                                 \
+        for (; row < rows; row++)                                                                  \
+            F(fold_some_##name)(1, length, (S *)out + row, (const S *)values + row * length);      \
     }
 #define PLUS(x, y) ((x) + (y))
 #define TIMES(x, y) ((x) * (y))

@@ -93,6 +93,7 @@ static void pack(float *panels, const float *from, const int64_t *rows, int64_t 
 /* Some rows of the left matrix, times one panel. */
 typedef struct tile {
     const float *left[TILE_ROWS]; /* the last is repeated, if there are fewer */
+    const float *ahead[2];        /* rows of the next tile, to be fetched meanwhile */
     const int64_t *left_columns;
     const float *panel, *bias;
     float *out;
@@ -114,6 +115,11 @@ INLINED void multiply_vectors(const tile *t, int64_t rows, int64_t vectors)
     const float *panel = t->panel;
     for (const int64_t *k = t->left_columns, *end = k + t->depth; k < end; k++, panel += PANEL) {
         T right[PANEL_VECTORS];
+        /* Only the widest tile has loads to spare. */
+        if (vectors == 4 && rows == TILE_ROWS) {
+            __builtin_prefetch(t->ahead[0] + *k, 0, 2);
+            __builtin_prefetch(t->ahead[1] + *k, 0, 2);
+        }
         UNROLLED(v, vectors)
         right[v] = LOAD(panel + v * LANES);
         UNROLLED(r, rows)
@@ -166,13 +172,14 @@ typedef struct block {
 static void multiply_rows(const td_panel_product *p, const block *b, int64_t first, int64_t count)
 {
     _Alignas(64) float packed[BLOCK_DEPTH * PANEL];
-    int64_t rows[BLOCK_ROWS];
+    int64_t rows[BLOCK_ROWS + TILE_ROWS];
     const float *left = p->left.data;
     tile t = {.left_columns = b->left_columns,
               .depth = b->depth,
               .out_step = p->out_step,
               .accumulate = b->accumulate};
-    list_offsets(&p->left.rows, first, count, rows);
+    const int64_t listed = p->packs_left ? count : TD_MIN(count + TILE_ROWS, p->rows - first);
+    list_offsets(&p->left.rows, first, listed, rows);
     if (p->packs_left) {
         pack(packed, left, b->left_columns, b->depth, rows, count);
         for (int64_t i = 0; i < count; i++)
@@ -189,6 +196,10 @@ static void multiply_rows(const td_panel_product *p, const block *b, int64_t fir
             t.panel = b->panels + column * b->depth;
             t.bias = b->bias ? b->bias + column : NULL;
             t.out = p->out + (first + row) * p->out_step + b->first_column + column;
+            for (int64_t i = 0; i < 2; i++) {
+                int64_t next = row + TILE_ROWS + (column / PANEL * 2 + i) % TILE_ROWS;
+                t.ahead[i] = left + rows[TD_MIN(next, listed - 1)];
+            }
             multiply_tile(&t);
         }
     }
