@@ -84,11 +84,13 @@ class Harness(contextlib.ExitStack):
     def library(self) -> Process:
         return self.driver(PROGRAMS / "library", env=self.cluster.env)
 
-    def package(self, script: str = "package.py", *arguments: object) -> Process:
+    def package(
+        self, script: str = "package.py", *arguments: object, python: object = sys.executable
+    ) -> Process:
         folders = ("client/python", "examples/common", "examples/gpt2")
         path = os.pathsep.join(str(ROOT / folder) for folder in folders)
         env = {**self.cluster.env, "PYTHONPATH": path}
-        return self.driver(sys.executable, SOURCES / script, *arguments, env=env)
+        return self.driver(python, SOURCES / script, *arguments, env=env)
 
     def lua(self, workload: str, script: str = "worker.lua") -> Callable[[], float]:
         return lambda: float(self.cluster.run("run", "w0", SOURCES / script, workload, RUN_SECONDS))

@@ -81,6 +81,8 @@ def train(bench: Bench) -> list[Result]:
     with Harness(bench) as harness:
         harness.cluster.run("batch", stdin=network.SETUP)
         ours = {"Lua": harness.lua("train"), "CLI": batch(harness, network.STEP, 150)}
+        if bench.torch:
+            ours["Python"] = harness.package("package_torch.py", python=bench.torch).median("train")
         figures = bench.sample(ours | harness.pytorch_rpc("train"), rate(1, "steps/s"))
     return [check_target("train_steps_s", figures, f"{name} / PyTorch >= 3") for name in ours]
 

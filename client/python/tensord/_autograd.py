@@ -206,11 +206,14 @@ class DistributedOptimizer:
         With `average`, each worker's k-th parameter is a replica of the others', and all get the
         mean of their gradients.
         """
-        session = self.parameters[0]._session
+        self._start_step(context_id, _native.AVERAGE if average else 0, timeout).finish()
+
+    def _start_step(self, context_id: str, flags: int, timeout: float | None) -> Request:
+        session: Session = self.parameters[0]._session
         settings = _values.Arguments(session, None, self.settings)
-        session.start(
+        return session.start(
             session.c.step_async,
             _values.ignore,
             *(c_text(self.name), pointers(self.parameters), len(self.parameters), settings.pointer),
-            _options.plain(timeout, _native.AVERAGE if average else 0, context_id),
-        ).finish()
+            _options.plain(timeout, flags, context_id),
+        )

@@ -92,14 +92,18 @@ class Future(_core.Future, Generic[T]):
                 logging.getLogger("tensord").exception("a future's callback failed")
 
         request = self._request
+        self._when_noticed(run)
+        if request is not None and not self._done:
+            request.session.watch(self)
+
+    def _when_noticed(self, run: Callable[[], object]) -> None:
+        """Runs it once the future is found to be done. No thread looks out for that."""
         if self._done:
             run()
             return
         self._callbacks.append(run)
         if self._done:
             self._call_back()
-        elif request is not None:
-            request.session.watch(self)
 
     def set_result(self, result: T) -> None:
         """Completes a future that was made with Future()."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,9 +16,10 @@ from .._errors import UnsupportedError
 from .._futures import Future
 from .._handle import Reference
 from .._rref import RRef
+from ._context import in_context
 from ._graph import Graph, Leaf
-from ._model import Model, in_context
-from ._stored import Weight, shown_dtype
+from ._model import Model
+from ._stored import Weight, sendable, shown_dtype
 from ._tensor import RemoteTensor
 
 # The keyword is none that a function could have. The name must be the last argument.
@@ -80,6 +81,7 @@ class Callee:
     # All that it uses besides its arguments, if that is known. Otherwise the workers are asked.
     parameters: Sequence[RemoteTensor] | None = None
     timeout: float | None = None
+    complete: set[Hashable] | None = None  # see Graph
     dtype: object = None
     device: object = None
 
@@ -112,7 +114,10 @@ class Call:
         self._sequence_nr = torch.autograd._get_sequence_nr()
         with in_context(client, None):  # a later call may need its leaves after it has ended
             args, kwargs = _replaced((args, kwargs), self._argument)
-        with in_context(client, self._graph.context if self._graph else None):
+        context = self._graph.context.id if self._graph else None
+        if callee.model:
+            callee.model.catch_up()
+        with in_context(client, context):
             self._packed: RRef = client.remote(
                 *(callee.worker, "op.pack", args, {**kwargs, _FUNCTION: callee.function}),
                 *(callee.timeout,),
@@ -132,7 +137,9 @@ class Call:
         if not torch.is_grad_enabled():
             return None
         if callee.parameters is None or any(x.requires_grad for x in (*callee.parameters, *args)):
-            return Graph(callee.client, callee.worker, callee.timeout)
+            return Graph(
+                callee.client, callee.worker, callee.timeout, callee.model, callee.complete
+            )
         return None
 
     def _argument(self, value: Any) -> object:
@@ -147,6 +154,7 @@ class Call:
         stored = value._stored if is_there and value._stored.client is client else None
         if isinstance(stored, Weight):
             self._models.add(stored.model)
+            stored.model.catch_up()
             is_own = stored.trainable and stored.owner == id(value)
             if graph and is_own and self._callee.parameters is None:
                 return stored.ref  # the call's history will have it
@@ -154,7 +162,7 @@ class Call:
             worker, source = stored.worker, stored.ref
         else:
             worker = self._callee.worker
-            source = value.to_here() if isinstance(value, RemoteTensor) else value.detach()
+            source = value.to_here() if isinstance(value, RemoteTensor) else sendable(value)
             if not graph:
                 return source
         ref: RRef = client.remote(worker, "op.detach", (source,), requires_grad=graph is not None)
@@ -201,7 +209,7 @@ class Call:
                 return shape(self._results(answer.wait()))
 
         for model in self._models:
-            model.running[id(self._packed)] = self._packed
+            model.calls[id(self._packed)] = self._packed
         with in_context(self._callee.client, None):
             return self._packed.to_here_async(self._callee.timeout).then(finish)
 

@@ -35,6 +35,7 @@ class Mode:
     training: dict[str, bool]  # by submodule
     not_one: list[tuple[int, int]]  # inputs and dimensions at whose size 1 the export is wrong
     is_random: bool = False
+    has_branches: bool = False
 
 
 class _Never:
@@ -199,6 +200,8 @@ class Exporter:
                     table[key] = tensor
         graphs = [each.graph for each in program.graph_module.modules() if hasattr(each, "graph")]
         modes[-1].is_random = any(_draws(node) for graph in graphs for node in graph.nodes)
+        targets = [node.target for graph in graphs for node in graph.nodes]
+        modes[-1].has_branches = torch.ops.higher_order.cond in targets
         return program, modes[-1]
 
     def _takes_example(self, program: Any, mode: Mode) -> bool:

@@ -7,27 +7,27 @@ their workers.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
 
-from .. import _options, _values
-from .._autograd import _start_closing
 from .._client import Client
 from .._errors import UnsupportedError
 from .._futures import Future, wait_all
 from .._rref import RRef
-from ._model import in_context, when_collected
+from ._context import Context, in_context
+from ._model import Model
 from ._originals import check_backward, will_get_gradient
-from ._stored import Stored, Weight, batches
+from ._stored import Stored, Weight, batches, sendable
 from ._tensor import RemoteTensor, parameter_named
+
+_MAX_KINDS = 64
 
 
 @dataclass(eq=False)
@@ -39,6 +39,13 @@ class Leaf:
     tensor: torch.Tensor  # its edge counts, and not its elements
     stored: Stored | None = None  # if it is remote, and so is its gradient
     key: str = ""  # if it is an argument
+
+
+@dataclass
+class _Pass:
+    done: RRef
+    gradients: list[Any]  # one for each leaf
+    found: list[tuple[list[int], RRef]]  # for some of the leaves, whether each had a gradient
 
 
 # By a leaf's text. A later call reaches an earlier one's arguments through what a module keeps.
@@ -55,22 +62,21 @@ def _pass_id() -> str:
     return f"{_pass_prefix(os.getpid())}{torch._C._current_graph_task_id()}"
 
 
-def _close(client: Client, opened: list[str]) -> None:
-    with contextlib.suppress(IndexError):
-        _start_closing(client._session, opened.pop(), _options.plain(None)).future(awaited=False)
-
-
 class Graph:
-    def __init__(self, client: Client, worker: str, timeout: float | None) -> None:
+    """`complete` is for a function whose graph is the same in each call. It has the passes in
+    which every leaf got a gradient, so that such a pass need not be waited for again."""
+
+    def __init__(
+        self,
+        client: Client,
+        worker: str,
+        timeout: float | None,
+        model: Model | None = None,
+        complete: set[Hashable] | None = None,
+    ) -> None:
         self.client, self.worker, self.timeout = client, worker, timeout
-        session = client._session
-        self.context: str = session.start(
-            session.c.context_open_async,
-            _values.decode_results,
-            *(worker.encode(), _options.plain(timeout)),
-        ).finish()
-        self._opened = [self.context]
-        self._finalizer = when_collected(functools.partial(_close, client, self._opened))
+        self.context = Context(client, worker, timeout)
+        self._model, self._complete = model, complete
         self.leaves: list[Leaf] = []
         self.packed: RRef | None = None  # the results
         self.unused: set[int] = set()  # those of their tensors from which a pass may yet start
@@ -79,8 +85,8 @@ class Graph:
         self._strays: list[RRef] = []
         self._anchor: torch.Tensor | None = None
 
-    def close(self) -> None:
-        _close(self.client, self._opened)
+    def close(self, after: Sequence[Future[Any]] = ()) -> None:
+        self.context.close(after)
         self.leaves, self.packed, self._earlier = [], None, []
 
     def add_argument(self, leaf: Leaf) -> None:
@@ -106,7 +112,7 @@ class Graph:
     def ask_history(self, worker: str, references: Sequence[RRef]) -> Future[Any]:
         waits = (self.packed,) if worker == self.worker else ()
         own = [ref.as_reference() for ref in references if ref.owner_name() == worker]
-        with in_context(self.client, self.context):
+        with in_context(self.client, self.context.id):
             return self.client.rpc_async(worker, "op.history", (*waits, *own), None, self.timeout)
 
     def read_history(self, asked: Future[Any], references: Sequence[RRef]) -> None:
@@ -145,70 +151,83 @@ class Graph:
 
     # ---- The backward pass
 
-    def _take(self, done: RRef, leaves: Sequence[tuple[str, RRef]]) -> list[tuple[Any, ...]]:
-        """For each request: the leaves' places, whether they had gradients, and those."""
-        answers = []
-        for worker, places in batches([(worker, i) for i, (worker, _) in enumerate(leaves)]):
-            arguments = (done, *(leaves[place][1].as_reference() for place in places))
-            found, *gradients = self.client.remote(
-                worker, "op.take_gradients", arguments, None, self.timeout, results=1 + len(places)
+    def _start_pass(self, given: Sequence[torch.Tensor | None], retain: bool) -> _Pass:
+        remote, timeout = self.client.remote, self.timeout
+        arguments = (self.packed, [x if x is None else sendable(x) for x in given])
+        with in_context(self.client, self.context.id):
+            done = remote(
+                self.worker, "op.backward", (*arguments, _pass_id(), retain), None, timeout
             )
-            answers.append((places, found, gradients))
-        return answers
-
-    def _run_pass(self, given: Sequence[torch.Tensor | None], retain: bool) -> list[Any]:
         leaves = [(leaf.worker, leaf.ref) for leaf in self.leaves]
         leaves += [(ref.owner_name(), ref) for ref in self._strays]
-        arguments = (self.packed, given, _pass_id(), retain)
-        with in_context(self.client, self.context):
-            done = self.client.remote(self.worker, "op.backward", arguments, None, self.timeout)
+        started = _Pass(done, [None] * len(leaves), [])
         with in_context(self.client, None):  # what is made in the context goes with it
-            answers = self._take(done, leaves)
-        taken: list[Any] = [None] * len(leaves)
-        for places, _, gradients in answers:
-            for place, gradient in zip(places, gradients, strict=True):
-                taken[place] = gradient
-        requests = [found._fetch(self.timeout) for _, found, _ in answers]
+            for worker, places in batches([(worker, i) for i, (worker, _) in enumerate(leaves)]):
+                own = (done, *(leaves[place][1].as_reference() for place in places))
+                found, *gradients = remote(
+                    worker, "op.take_gradients", own, None, timeout, results=1 + len(places)
+                )
+                started.found.append((places, found))
+                for place, gradient in zip(places, gradients, strict=True):
+                    started.gradients[place] = gradient
+        return started
+
+    def _finish_pass(self, started: _Pass) -> None:
+        """Puts None for the gradients that did not come, and arrays for those of local tensors."""
+        gradients = started.gradients
+        requests = [found._fetch(self.timeout) for _, found in started.found]
         downloads = {
-            place: taken[place]._fetch(self.timeout)
+            place: gradients[place]._fetch(self.timeout)
             for place, leaf in enumerate(self.leaves)
             if leaf.stored is None
         }
-        done.wait()
-        for (places, _, _), request in zip(answers, requests, strict=True):
+        started.done.wait()
+        for (places, _), request in zip(started.found, requests, strict=True):
             for place, has_one in zip(places, request.finish(), strict=True):
                 if not has_one:
-                    taken[place] = None
+                    gradients[place] = None
                 elif place in downloads:
-                    taken[place] = downloads[place].finish()
-        return taken
+                    gradients[place] = downloads[place].finish()
+        for stray, gradient in zip(self._strays, gradients[len(self.leaves) :], strict=True):
+            if gradient is not None and will_get_gradient(self._anchor):
+                raise UnsupportedError(
+                    f"{stray} requires grad, but no tensor here stands for it, so its gradient "
+                    "would be lost; pass a local tensor or a parameter of a deployed or remote "
+                    "module instead, or detach it, or give backward() its inputs"
+                )
 
     def backward(self, given: Sequence[torch.Tensor | None], retain: bool) -> list[Any]:
         """From a gradient or None for each tensor of the results, to one for each input."""
-        if not self._opened:
+        if self.packed is None:
             raise RuntimeError(
                 "Trying to backward through the graph a second time, after the workers have freed "
                 "it; give the first backward() retain_graph=True"
             )
-        leaves = self.leaves
-        check_backward(leaf.stored for leaf in leaves if isinstance(leaf.stored, Weight))
+        leaves, waits = self.leaves, []
+        roots = frozenset(i for i, gradient in enumerate(given) if gradient is not None)
+        is_last = not retain and self.unused <= roots
         try:
-            taken = self._run_pass([x if x is None else x.detach() for x in given], retain)
-            for stray, gradient in zip(self._strays, taken[len(leaves) :], strict=True):
-                if gradient is not None and will_get_gradient(self._anchor):
-                    raise UnsupportedError(
-                        f"{stray} requires grad, but no tensor here stands for it, so its gradient "
-                        "would be lost; pass a local tensor or a parameter of a deployed or remote "
-                        "module instead, or detach it, or give backward() its inputs"
-                    )
+            started = self._start_pass(given, retain)
+            check_backward(leaf.stored for leaf in leaves if isinstance(leaf.stored, Weight))
+            kind = (roots, *(id(leaf.stored) for leaf in leaves))
+            complete = self._complete if is_last and not any(leaf.key for leaf in leaves) else None
+            if self._model and complete and kind in complete:
+                waits = [started.done._making, *(found._making for _, found in started.found)]
+                self._model.passes += waits
+            else:
+                self._finish_pass(started)
+                if complete is not None and all(x is not None for x in started.gradients):
+                    if len(complete) >= _MAX_KINDS:
+                        complete.clear()
+                    complete.add(kind)
         except BaseException:  # what is left in the context must not add to a later pass
             self.close()
             raise
         if not retain:
-            self.unused -= {i for i, gradient in enumerate(given) if gradient is not None}
-            if not self.unused:
-                self.close()
-        gradients = [_as_gradient(leaf, x) for leaf, x in zip(leaves, taken, strict=False)]
+            self.unused -= roots
+        if is_last:
+            self.close(after=waits)
+        gradients = [_as_gradient(*pair) for pair in zip(leaves, started.gradients, strict=False)]
         return gradients if self._anchor is None else [*gradients, None]
 
 

@@ -111,7 +111,7 @@ class Whole(Part):
     @property
     def name(self) -> str:
         """Its name on the workers."""
-        return self._model.name
+        return self._model.publish()
 
     @property
     def worker(self) -> str:

@@ -4,50 +4,33 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
-import queue
-import threading
+import time
 import uuid
-from collections.abc import Callable, Iterator
+from typing import Any
 from weakref import WeakValueDictionary
 
-from .. import _options
 from .._client import Client
-from .._core import Finalizer
 from .._errors import Error
+from .._futures import Future, wait_all
 from .._rref import RRef
+from ._context import in_context, when_collected
 
 _REMOVAL_WAIT = 2.0
 
 
-@contextlib.contextmanager
-def in_context(client: Client, context_id: str | None) -> Iterator[None]:
-    """Calls inside record in this context or in none, whatever tensord.context() has set."""
-    current = None if context_id is None else (client._session, context_id.encode())
-    with (
-        _options.assigned(_options.current_context, current),
-        _options.assigned(_options._recording, True),
-    ):
-        yield
+class Unfinished(list[Future[Any]]):
+    """Requests that nobody has waited for yet."""
 
-
-@functools.cache
-def _cleanups(pid: int) -> Callable[[Callable[[], object]], None]:
-    """A finalizer must run no Python code, so it leaves its work to this process's thread."""
-    waiting: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
-
-    def serve() -> None:
-        while True:
-            with contextlib.suppress(Error):  # the client or the worker is gone, and all with it
-                waiting.get()()
-
-    threading.Thread(target=serve, name="tensord.torch", daemon=True).start()
-    return waiting.put
-
-
-def when_collected(cleanup: Callable[[], object]) -> object:
-    """Calls it soon after the result is collected."""
-    return Finalizer(_cleanups(os.getpid()), cleanup)
+    def wait(self) -> None:
+        """Raises a failure, once."""
+        if not (futures := self.copy()):
+            return
+        try:
+            wait_all(futures)
+        finally:
+            for future in filter(Future.done, futures):
+                with contextlib.suppress(ValueError):  # another thread has waited too
+                    self.remove(future)
 
 
 def _remove(client: Client, worker: str, name: str, timeout: float | None) -> None:
@@ -56,38 +39,59 @@ def _remove(client: Client, worker: str, name: str, timeout: float | None) -> No
         client.rpc_sync(worker, f"{name}.remove", timeout=timeout)
 
 
-def _remove_quietly(client: Client, worker: str, name: str) -> None:
+def _remove_quietly(client: Client, worker: str, name: str, passes: Unfinished) -> None:
     if name in client._session.cleanups:
+        for future in passes.copy():  # their gradients may outlive it
+            future._settle(time.monotonic() + _REMOVAL_WAIT)
         with contextlib.suppress(Error):
             _remove(client, worker, name, _REMOVAL_WAIT)
 
 
 class Model:
-    """One that is given no name is temporary: it goes with this object or the client."""
+    """One that is given no name is private: it goes with this object or the client.
+
+    Only tensord.torch can use a private one, so a step may still be under way when it returns.
+    """
 
     def __init__(self, client: Client, worker: str, name: str | None) -> None:
-        self.client, self.worker, self.is_temporary = client, worker, name is None
+        self.client, self.worker, self.is_private = client, worker, name is None
         self.name = f"model_{uuid.uuid4().hex[:12]}" if name is None else name
         self.training: bool | None = None  # on the worker, as far as this process knows
-        self.running: WeakValueDictionary[int, RRef] = WeakValueDictionary()  # results, by id
-        if self.is_temporary:
-            remove = functools.partial(_remove_quietly, client, worker, self.name)
+        self.calls: WeakValueDictionary[int, RRef] = WeakValueDictionary()  # results, by id
+        self.passes, self.steps = Unfinished(), Unfinished()
+        if self.is_private:
+            remove = functools.partial(_remove_quietly, client, worker, self.name, self.passes)
             client._session.cleanups[self.name] = remove
-            self._finalizer = when_collected(remove)
+            self._finalizer = when_collected([remove])
+
+    def publish(self) -> str:
+        """Its name, by which anyone may use it from now on."""
+        self.is_private = False
+        self.steps.wait()
+        return self.name
 
     def remove(self) -> None:
-        _remove(self.client, self.worker, self.name, None)
+        try:
+            self.catch_up()
+        finally:
+            _remove(self.client, self.worker, self.name, None)
 
-    def settle(self) -> None:
-        """Waits for its asynchronous calls, which must not see a change that comes after them."""
-        for weak in self.running.valuerefs():
+    def catch_up(self) -> None:
+        """Before it is read or called."""
+        self.passes.wait()
+        self.steps.wait()
+
+    def prepare_change(self) -> None:
+        """Waits for its asynchronous calls too, which must not see a change that comes later."""
+        self.steps.wait()
+        for weak in self.calls.valuerefs():
             if (result := weak()) is not None:
                 with contextlib.suppress(Error):  # the call's own future has it
                     result.wait()
-                self.running.pop(id(result), None)
+                self.calls.pop(id(result), None)
 
     def set_mode(self, training: bool) -> None:
-        self.settle()
+        self.prepare_change()
         self.training = None
         with in_context(self.client, None):
             self.client.rpc_sync(self.worker, f"{self.name}.{'train' if training else 'eval'}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, cast
 
 import torch
@@ -13,9 +13,10 @@ from .._errors import InvalidError, UnsupportedError
 from .._rref import RRef
 from . import _originals
 from ._autograd import Call, Callee
+from ._context import in_context
 from ._export import Mode
 from ._mirror import Part, Whole, remote_weight
-from ._model import Model, in_context
+from ._model import Model
 from ._signature import Inputs
 from ._stored import Weight
 from ._tensor import RemoteTensor
@@ -54,6 +55,7 @@ class DeployedModule(Whole):
             self.config = original.config
         self._mirror(self, original, "", _weights(model, original, placement, device), {})
         self._seal()
+        self._complete: dict[bool, set[Hashable]] = {False: set(), True: set()}  # by mode
         self._fix_attributes(vars(original))
         keys = self.state_dict(keep_vars=True).keys() ^ original.state_dict(keep_vars=True).keys()
         if keys:
@@ -91,7 +93,7 @@ class DeployedModule(Whole):
         super().train(mode)
         for path, part, _ in self._parts:
             (part or self).training = self._modes[mode].training[path]
-        if not self._model.is_temporary:  # another client may have set its mode
+        if not self._model.is_private:  # another client may have set its mode
             self._model.training = None
         return self
 
@@ -137,5 +139,6 @@ class DeployedModule(Whole):
         if len(self._modes) > 1 and model.training != self.training:
             model.set_mode(self.training)
         parameters = list(self._remote_parameters.values())
-        callee = Callee(model.client, model.worker, model.name, model, parameters)
+        complete = None if mode.has_branches or keywords else self._complete[self.training]
+        callee = Callee(model.client, model.worker, model.name, model, parameters, None, complete)
         return Call(callee, tensors, keywords), shape

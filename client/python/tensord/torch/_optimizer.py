@@ -9,13 +9,14 @@ from typing import Any, cast
 
 import torch
 
+from .. import _native
 from .._autograd import DistributedOptimizer
 from .._client import Client
 from .._errors import UnsupportedError
-from .._futures import wait_all
+from .._futures import Future, wait_all
 from .._rref import RRef
+from ._context import Context, in_context
 from ._masters import MASTER, converted, has_master, using_masters
-from ._model import in_context
 from ._originals import check_ties
 from ._stored import Weight, batches
 from ._tensor import RemoteTensor, unnamed
@@ -132,7 +133,7 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
             weights = [weight for weight in map(_weight_of, group["params"]) if weight]
             for weight in weights[:1]:  # with no gradient, a step only checks its settings
                 with weight.client.context(weight.worker) as context:
-                    self._step_weights(context, group, [weight])
+                    self._on_workers(group, [weight]).step(context)
             if local := [p for p in group["params"] if not _weight_of(p)]:
                 self._start_local(group, local)
         except BaseException:
@@ -146,9 +147,9 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         made = self._class(stepped.values(), **settings).state
         self.state.update({p: made[each] for p, each in stepped.items() if each in made})
 
-    def _step_weights(self, context: str, group: Mapping[str, Any], weights: list[Weight]) -> None:
+    def _on_workers(self, group: Mapping[str, Any], weights: list[Weight]) -> DistributedOptimizer:
         leaves = [weight.ref for weight in weights]
-        DistributedOptimizer(self._rule, leaves, **self._settings(group)).step(context)
+        return DistributedOptimizer(self._rule, leaves, **self._settings(group))
 
     def _claim_state(self, parameter: torch.Tensor, weight: Weight) -> None:
         """Makes the worker's state for the parameter this optimizer's."""
@@ -158,23 +159,39 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
 
     def _step_remote(self, client: Client, stepped: list[tuple[int, Any, Weight]]) -> None:
         """Each parameter comes with the number of its group."""
-        pairs = []
-        for _, parameter, weight in stepped:
+        context = Context(client, stepped[0][2].worker)
+        models = {weight.model for _, _, weight in stepped}
+        for model in models:
+            model.prepare_change()
+        pairs, groups = [], dict[int, list[Weight]]()
+        for number, parameter, weight in stepped:
             if not weight.trainable:
                 raise UnsupportedError(f"{weight.ref} has a gradient, but is frozen on its worker")
-            weight.model.settle()
             self._claim_state(parameter, weight)
             gradient = _gradient_on_worker(weight, parameter.grad)
             torch.autograd.graph.increment_version(parameter)  # for local ops that saved it
             pairs.append((weight.worker, (weight.ref.as_reference(), gradient)))
-        with client.context(pairs[0][0]) as context:
-            wait_all(
-                client.rpc_async(worker, "op.set_gradients", [x for pair in share for x in pair])
-                for worker, share in batches(pairs)
-            )
-            for number, group in enumerate(self.param_groups):
-                if weights := [weight for each, _, weight in stepped if each == number]:
-                    self._step_weights(context, group, weights)
+            groups.setdefault(number, []).append(weight)
+        steps: list[Future[Any]] = []
+        try:
+            with in_context(client, context.id):
+                setting = [
+                    client.rpc_async(worker, "op.set_gradients", [x for xs in share for x in xs])
+                    for worker, share in batches(pairs)
+                ]
+            ready = [self._on_workers(self.param_groups[i], each) for i, each in groups.items()]
+            wait_all(setting)
+            for each in ready:
+                steps.append(each._start_step(context.id, _native.COPY_TENSORS, None).future())
+                for model in models:
+                    model.steps.append(steps[-1])
+        finally:
+            context.close(after=steps)
+            for model in models:  # if one has failed, then so have its gradients
+                model.passes.wait()
+        for model in models:
+            if not model.is_private:
+                model.steps.wait()
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
@@ -190,9 +207,10 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
                     remote.setdefault(weight.client, []).append((number, parameter, weight))
         for client, stepped in remote.items():
             self._step_remote(client, stepped)
-        self._local.param_groups, self._local.state = local, self.state
-        with using_masters(self._local):
-            self._local.step()
+        if any(group["params"] for group in local):
+            self._local.param_groups, self._local.state = local, self.state
+            with using_masters(self._local):
+                self._local.step()
         return loss
 
     def state_dict(self) -> dict[str, Any]:

@@ -10,8 +10,9 @@ from .._calls import Worker
 from .._client import Client, default_client
 from .._errors import InvalidError, NotFoundError
 from ._autograd import Call, Callee, as_returned
+from ._context import in_context
 from ._mirror import Part, Whole, remote_weight
-from ._model import Model, in_context
+from ._model import Model
 from ._stored import Weight
 from ._tensor import RemoteTensor, parameter_named
 

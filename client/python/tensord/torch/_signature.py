@@ -8,7 +8,7 @@ import itertools
 import keyword
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.utils import _pytree as pytree
@@ -65,6 +65,7 @@ class Inputs:
                 )
         self._example = {path: x for path, x in self._example.items() if not self._is_cached(path)}
         self._fixed = {path: x for path, x in self._example.items() if path not in self.paths}
+        self._is_plain = cache is None and not kwargs and all(map(torch.is_tensor, args))
         every = [paths[id(tensor)] for tensor in self.tensors]
         self.dynamic = None if dynamic is None else self._dimensions(every, dynamic)
 
@@ -131,6 +132,9 @@ class Inputs:
         self, args: Sequence[object], kwargs: Mapping[str, object]
     ) -> tuple[list[torch.Tensor], dict[str, RRef]]:
         """A call's tensors, and its cache as a keyword."""
+        is_plain = self._is_plain and not kwargs and all(map(torch.is_tensor, args))
+        if is_plain and len(args) == len(self.tensors):
+            return list(cast("Sequence[torch.Tensor]", args)), {}
         given = self._by_path(args, kwargs)
         keywords = {} if self.cache is None else {self.cache: given.pop(self.cache, None)}
         if not all(isinstance(cache, RRef) for cache in keywords.values()):
@@ -157,6 +161,7 @@ class Results:
     def __init__(self, returned: object, written: dict[int, torch.Tensor]) -> None:
         leaves, self._spec = pytree.tree_flatten((returned, written))
         loss = returned.get("loss") if isinstance(returned, Mapping) else None
+        self._is_one_tensor = torch.is_tensor(returned) and not written
         self._constants = {i: x for i, x in enumerate(leaves) if isinstance(x, _CONSTANTS)}
         self.keys: list[str] = []
         for place, leaf in enumerate(leaves):
@@ -174,6 +179,8 @@ class Results:
         return [leaf for place, leaf in enumerate(leaves) if place not in self._constants]
 
     def unflatten(self, values: Sequence[object]) -> Any:
+        if self._is_one_tensor:
+            return values[0], {}
         given, places = iter(values), range(self._spec.num_leaves)
         leaves = [self._constants[i] if i in self._constants else next(given) for i in places]
         return pytree.tree_unflatten(leaves, self._spec)

@@ -12,7 +12,8 @@ import torch
 from .._arrays import QUANTIZED
 from .._client import Client
 from .._rref import RRef
-from ._model import Model, in_context
+from ._context import in_context
+from ._model import Model
 
 T = TypeVar("T")
 
@@ -33,6 +34,14 @@ def batches(items: Sequence[tuple[str, T]]) -> Iterator[tuple[str, list[T]]]:
 def shown_dtype(name: str) -> torch.dtype:
     """A quantized tensor reads as float32."""
     return torch.float32 if name in QUANTIZED else getattr(torch, name)
+
+
+def sendable(tensor: torch.Tensor) -> object:
+    """Without its history. An array is sent sooner than what has to go through DLPack."""
+    is_plain = type(tensor) is torch.Tensor and tensor.is_cpu and tensor.layout is torch.strided
+    if is_plain and tensor.dtype in (torch.float32, torch.int64):
+        return tensor.numpy(force=True)
+    return tensor.detach()
 
 
 @dataclass(eq=False)
@@ -58,6 +67,13 @@ class Stored:
             made: RRef = self.client.remote(
                 self.worker, f"op.{op}", (self.ref, *operands), keywords
             )
+        return made
+
+    def zeros(self) -> RRef:
+        """They do not depend on the value, whose making may have failed."""
+        keywords = {"size": list(self.shape), "dtype": self.dtype, "device": self.device}
+        with in_context(self.client, None):
+            made: RRef = self.client.remote(self.worker, "op.zeros", (), keywords)
         return made
 
     def upload(self, value: torch.Tensor, **keywords: Any) -> RRef:
@@ -89,13 +105,18 @@ class Weight(Stored):
         described = (shown_dtype(item["dtype"]), tuple(item["shape"]), item["trainable"])
         return (self.dtype, self.shape, self.trainable) == described
 
+    def read(self) -> torch.Tensor:
+        self.model.steps.wait()
+        return super().read()
+
     def call(self, function: str, *arguments: object) -> Any:
+        self.model.steps.wait()
         with in_context(self.client, None):
             arguments = (self.ref.as_reference(), *arguments)
             return self.client.rpc_sync(self.worker, f"op.{function}", arguments)
 
     def write(self, value: torch.Tensor) -> None:
-        self.model.settle()
+        self.model.prepare_change()
         if self.trainable:  # binding the name again would lose its optimizer state and its graphs
             self.call("set_leaf", self.upload(value))
         else:

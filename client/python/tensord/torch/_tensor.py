@@ -28,7 +28,6 @@ _ON_WORKER = {
     aten.mul_.Tensor: ("mul", True),
     aten.div.Tensor: ("div", False),
     aten.div_.Tensor: ("div", True),
-    aten.zero_.default: ("zeros_like", True),
 }
 
 
@@ -168,6 +167,9 @@ def _on_worker(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return NotImplemented
     if op is aten.clone.default and kwargs.get("memory_format") in (None, torch.preserve_format):
         return RemoteTensor(stored.like(stored.ref))
+    if op is aten.zero_.default:
+        stored.ref = stored.zeros()
+        return args[0]
     if op is aten.linalg_vector_norm.default and len(args) <= 2 and not kwargs:
         norm = stored.compute("norm", *map(float, args[1:])).to_here()
         return torch.from_numpy(norm).to(stored.dtype)
