@@ -12,6 +12,7 @@ from .._arrays import QUANTIZED
 from .._errors import UnsupportedError
 from .._futures import Future
 from ._autograd import Call
+from ._copy import Copy, download
 from ._model import Model
 from ._stored import Weight, shown_dtype
 from ._tensor import RemoteTensor, name_parameter
@@ -69,11 +70,18 @@ class Part(nn.Module):  # type: ignore[misc]
         return self
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        """Gives local copies, which outlive the workers."""
+        """Gives local copies, which outlive the workers. Tied keys share one."""
         for key, tensor in (self._parameters | self._buffers).items():
-            if tensor is not None and key not in self._non_persistent_buffers_set:
-                is_copied = isinstance(tensor, RemoteTensor) and not keep_vars
-                destination[prefix + key] = tensor.to_here() if is_copied else tensor
+            if tensor is None or key in self._non_persistent_buffers_set:
+                continue
+            weight = tensor._stored if isinstance(tensor, RemoteTensor) else None
+            if keep_vars or not isinstance(weight, Weight):
+                destination[prefix + key] = tensor
+                continue
+            first = destination.get(weight.saved_as)
+            if not (isinstance(first, Copy) and first._download.is_of(weight)):
+                first, weight.saved_as = download(weight), prefix + key
+            destination[prefix + key] = first
 
     def _members(self) -> list[int]:
         tables = (self._parameters, self._buffers, self._modules)

@@ -210,6 +210,10 @@ def _written(op: Any, args: Any, kwargs: dict[str, Any]) -> Iterator[RemoteTenso
             yield from (leaf for leaf in tree_leaves(value) if isinstance(leaf, RemoteTensor))
 
 
+def _is_local(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and not isinstance(value, RemoteTensor)
+
+
 def _on_client(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if op.namespace not in ("aten", "prims"):  # a collective's schema hides that it writes
         raise UnsupportedError(f"{op} cannot take a tensor on a worker; use its to_here()")
@@ -217,7 +221,7 @@ def _on_client(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if written and torch.Tag.inplace_view in op.tags:
         raise UnsupportedError(f"a tensor on a worker keeps its shape, so it has no {op}")
     copies: dict[Stored, torch.Tensor] = {}
-    if op is aten.copy_.default and written and type(args[1]) is torch.Tensor and args[0]._whole:
+    if op is aten.copy_.default and written and _is_local(args[1]) and args[0]._whole:
         copies[args[0]._stored] = torch.empty(args[0].shape, dtype=args[0].dtype, device="cpu")
     local: dict[int, torch.Tensor] = {}
 
