@@ -19,7 +19,7 @@ from .._rref import RRef
 from ._context import in_context
 from ._graph import Graph, Leaf
 from ._model import Model
-from ._stored import Weight, sendable, shown_dtype
+from ._stored import Weight, shown_dtype
 from ._tensor import RemoteTensor
 
 # The keyword is none that a function could have. The name must be the last argument.
@@ -163,7 +163,7 @@ class Call:
             worker, source = stored.worker, stored.ref
         else:
             worker = self._callee.worker
-            source = value.to_here() if isinstance(value, RemoteTensor) else sendable(value)
+            source = value.to_here() if isinstance(value, RemoteTensor) else value.detach()
             if not graph:
                 return source
         ref: RRef = client.remote(worker, "op.detach", (source,), requires_grad=graph is not None)

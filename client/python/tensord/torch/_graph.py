@@ -24,7 +24,7 @@ from .._rref import RRef
 from ._context import Context, in_context
 from ._model import Model
 from ._originals import check_backward, will_get_gradient
-from ._stored import Stored, Weight, batches, sendable
+from ._stored import Stored, Weight, batches
 from ._tensor import RemoteTensor, parameter_named
 
 _MAX_KINDS = 64
@@ -153,7 +153,7 @@ class Graph:
 
     def _start_pass(self, given: Sequence[torch.Tensor | None], retain: bool) -> _Pass:
         remote, timeout = self.client.remote, self.timeout
-        arguments = (self.packed, [x if x is None else sendable(x) for x in given])
+        arguments = (self.packed, [x if x is None else x.detach() for x in given])
         with in_context(self.client, self.context.id):
             done = remote(
                 self.worker, "op.backward", (*arguments, _pass_id(), retain), None, timeout

@@ -36,14 +36,6 @@ def shown_dtype(name: str) -> torch.dtype:
     return torch.float32 if name in QUANTIZED else getattr(torch, name)
 
 
-def sendable(tensor: torch.Tensor) -> object:
-    """Without its history. An array is sent sooner than what has to go through DLPack."""
-    is_plain = type(tensor) is torch.Tensor and tensor.is_cpu and tensor.layout is torch.strided
-    if is_plain and tensor.dtype in (torch.float32, torch.int64):
-        return tensor.numpy(force=True)
-    return tensor.detach()
-
-
 @dataclass(eq=False)
 class Stored:
     """An unnamed value, such as a gradient. Values are immutable, so a write replaces `ref`."""
