@@ -21,7 +21,7 @@
     X(scan, scan) X(take, along) X(put, along) \
     X(take_blocks, blocks) \
     X(positions, positions) X(order, order) X(product, product) \
-    X(narrow_product, product) X(widen, product) \
+    X(narrow_product, product) \
     X(softmax, rows) X(softmax_backward, rows) X(row_norm, rows) \
     X(norm_backward, rows) X(norm_sums, rows) X(class_loss, rows) \
     X(class_loss_backward, rows) X(image_to_columns, planes) X(columns_to_image, planes) \
@@ -141,8 +141,8 @@ typedef struct td_cuda_matrices {
 } td_cuda_matrices;
 
 /* out = left @ right, or out += that. The rows of `out` are contiguous. For `narrow_product`,
- * `dtype` is that of `right` alone, which may have blocks, and the others are float32. `widen`
- * copies such a `right`, of `depth` rows, into `out`. Neither has a batch. */
+ * `dtype` is that of `right` alone, which may have blocks, and the others are float32. It has
+ * no batch. */
 typedef struct td_cuda_product_job {
     int64_t compute, dtype, batch, rows, columns, depth, accumulate;
     td_cuda_matrices left, right, out;

@@ -83,14 +83,9 @@ static void multiply_widened(td_scope *s, td_tensor *out, td_tensor *left, const
     for (int64_t first = 0; first < weight->shape[0] && !td_failed(s); first += most) {
         const int64_t count = TD_MIN(most, weight->shape[0] - first), shape[] = {count, length};
         td_tensor *rows = td_view(s, weight, 2, shape, weight->strides, first * weight->strides[0]);
-        td_tensor *wide = td_new(s, TD_FLOAT32, 2, shape, out->device);
-        td_cuda_product_job job = {TD_FLOAT32,
-                                   weight->dtype,
-                                   .columns = length,
-                                   .depth = count,
-                                   .right = one_matrix(rows, false),
-                                   .out = {wide->data}};
-        td_cuda_launch(s, out->device, TD_KERNEL_widen, &job);
+        td_tensor *wide = td_widen(s, rows);
+        if (td_failed(s))
+            return;
         if (transposed) {
             td_tensor *columns = td_do(s, "narrow", out, 1, first, count);
             td_copy_into(s, columns, td_product(s, left, wide, columns, true));

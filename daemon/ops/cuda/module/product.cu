@@ -59,17 +59,6 @@ TD_RUNNER(narrow_product, product)
     return launch(gpu, narrow_product, job.rows * job.columns * narrow_team(job), job, err);
 }
 
-TD_KERNEL(widen_right, product)
-{
-    TD_THREADS_OVER(at, job.depth * job.columns)
-        ((float *)job.out.data)[at] = load_right(job, at / job.columns, at % job.columns);
-}
-
-TD_RUNNER(widen, product)
-{
-    return launch(gpu, widen_right, job.depth * job.columns, job, err);
-}
-
 static td_status check(const td_blas &blas, cublasStatus_t result, td_error *err)
 {
     if (result == CUBLAS_STATUS_SUCCESS)
