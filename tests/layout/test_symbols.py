@@ -20,7 +20,14 @@ MUTABLE = {
     "client/cli/signals.c": {"caught", "client_to_wake"},
     # Written once, before main().
     "daemon/ops/layers/blas_library.c": {"loaded"},
+    # What Python's C extension has found in the library and the package, as those were loaded.
+    "client/python/core/objects.c": {"td_py"},
 }
+# Python's API takes these tables only without const. They describe the extension's types.
+PYTHON_TABLE = re.compile(
+    r"td_py_\w+_spec|members|methods|properties|slots"
+    r"|(definition|functions|names|__compound_literal)\.\d+"
+)
 
 LARGEST_CIRCLE = 3  # files, which must then be one thing
 
@@ -63,6 +70,9 @@ def height(file):
 
 def test_there_are_no_mutable_globals(objects):
     found = {file: mutable(symbols) - MUTABLE.get(file, set()) for file, symbols in objects.items()}
+    for file in found:
+        if file.startswith("client/python/core/"):
+            found[file] = {name for name in found[file] if not PYTHON_TABLE.fullmatch(name)}
     assert {file: names for file, names in found.items() if names} == {}
 
 

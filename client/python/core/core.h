@@ -7,6 +7,8 @@
 #define Py_LIMITED_API 0x030A0000
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <semaphore.h>
+#include <stdatomic.h>
 #include <structmember.h>
 
 #include "tensord.h"
@@ -83,7 +85,27 @@ const char *td_py_text(PyObject *text);
 
 /* ---- Sessions */
 
-typedef struct td_py_session td_py_session;
+typedef struct td_py_session {
+    PyObject base;
+    tensord_client *client;
+    PyTypeObject *rref_class;
+    PyObject *pending; /* an OrderedDict from each Future in flight to its request */
+    PyObject *watched; /* the set of those with callbacks */
+    PyObject *closed_context;
+    pid_t pid;
+    bool closed;
+
+    bool has_work;
+    bool asleep;
+    sem_t wakeup;
+    double last_send, last_burst;
+    unsigned burst; /* the requests so far, up to the length from which they leave in batches */
+
+    /* The background thread uses these without the GIL. */
+    atomic_bool busy;    /* the program has moved bytes since the pause began */
+    atomic_bool ticking; /* it will send what is held back, before it next needs the GIL */
+    atomic_uint held_back;
+} td_py_session;
 
 bool td_py_session_is_ours(const td_py_session *session);
 bool td_py_session_check(const td_py_session *session); /* raises in the child of a fork */
@@ -107,7 +129,8 @@ bool td_py_session_sweep(td_py_session *session);
 /* Whether that is the id of the context that it closed last. Accepts NULL. */
 bool td_py_session_has_closed(const td_py_session *session, PyObject *context);
 
-PyTypeObject *td_py_session_rref_class(const td_py_session *session);
+/* One round of the background thread. */
+PyObject *td_py_session_serve_once(td_py_session *session, PyObject *unused);
 
 /* In seconds, as time.monotonic(). */
 double td_py_now(void);

@@ -82,7 +82,7 @@ static PyObject *decode(const source *from, const tensord_value *value)
     case TENSORD_KIND_TENSOR:
         return decode_tensor(from, td_py.c.value_tensor(value));
     case TENSORD_KIND_REFERENCE:
-        return td_py_handle_new(td_py_session_rref_class(from->session), from->session,
+        return td_py_handle_new(from->session->rref_class, from->session,
                                 td_py.c.ref_retain(td_py.c.value_ref(value)));
     case TENSORD_KIND_LIST:
         return decode_list(from, value);
