@@ -117,7 +117,6 @@ class Call:
         context = self._graph.context.id if self._graph else None
         if callee.model:
             callee.model.catch_up()
-            callee.model.call_count += 1
         with in_context(client, context):
             self._packed: RRef = client.remote(
                 *(callee.worker, "op.pack", args, {**kwargs, _FUNCTION: callee.function}),

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import weakref
+import zlib
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from .._arrays import to_bytes
 from .._errors import InvalidError
 from ._stored import Weight
+
+
+def _checksum(tensor: torch.Tensor) -> int:
+    return zlib.crc32(to_bytes(tensor)[0].data)
 
 
 class _Download:
@@ -18,22 +24,24 @@ class _Download:
     def __init__(self, weight: Weight) -> None:
         self._weight = weakref.ref(weight)
         self.whole = weight.read()
-        self._version = weight.version()
+        self._checksum = _checksum(self.whole)
 
     def is_of(self, weight: Weight) -> bool:
-        return self._weight() is weight and self._version == weight.version()
+        """Only the worker knows, since any call and any other trainer may change the weight."""
+        return self._weight() is weight and self._checksum == _checksum(weight.read())
 
     def upload(self) -> None:
         weight = self._weight()
         if weight is None or weight.model.is_removed or weight.client._session._closed:
             return
-        if weight.version() != self._version:
+        weight.model.prepare_change()
+        if not self.is_of(weight):
             raise InvalidError(
-                f"{weight.ref} may have changed since state_dict() copied it, so this write cannot "
+                f"{weight.ref} has changed since state_dict() copied it, so this write cannot "
                 "reach it; call state_dict() again, or clone() the tensor to keep it apart"
             )
         weight.write(self.whole)
-        self._version = weight.version()
+        self._checksum = _checksum(self.whole)
 
 
 class Copy(torch.Tensor):  # type: ignore[misc]
@@ -87,6 +95,9 @@ class Copy(torch.Tensor):  # type: ignore[misc]
 
     def __deepcopy__(self, memo: Any) -> torch.Tensor:
         return self._plain().__deepcopy__(memo)
+
+    def __format__(self, spec: str) -> str:
+        return format(self._plain(), spec)
 
     def __repr__(self, *, tensor_contents: object = None) -> str:
         return repr(self._plain())

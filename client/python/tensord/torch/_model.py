@@ -58,7 +58,7 @@ class Model:
         self.name = f"model_{uuid.uuid4().hex[:12]}" if name is None else name
         self.training: bool | None = None  # on the worker, as far as this process knows
         self.calls: WeakValueDictionary[int, RRef] = WeakValueDictionary()  # results, by id
-        self.call_count, self.is_removed = 0, False
+        self.is_removed = False
         self.passes, self.steps = Unfinished(), Unfinished()
         if self.is_private:
             remove = functools.partial(_remove_quietly, client, worker, self.name, self.passes)

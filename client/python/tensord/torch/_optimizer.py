@@ -170,7 +170,6 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
             self._claim_state(parameter, weight)
             gradient = _gradient_on_worker(weight, parameter.grad)
             torch.autograd.graph.increment_version(parameter)  # for local ops that saved it
-            weight.changes += 1
             pairs.append((weight.worker, (weight.ref.as_reference(), gradient)))
             groups.setdefault(number, []).append(weight)
         steps: list[Future[Any]] = []

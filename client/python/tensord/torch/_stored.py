@@ -93,11 +93,6 @@ class Weight(Stored):
     owner: int = 0
     aliases: WeakValueDictionary[int, Any] = field(default_factory=WeakValueDictionary)
     saved_as: str = ""  # its first key in the latest state_dict()
-    changes: int = 0  # the steps and writes of this process
-
-    def version(self) -> tuple[int, int]:
-        """A call may change a buffer."""
-        return self.changes, 0 if self.trainable else self.model.call_count
 
     def fits(self, item: Mapping[str, Any]) -> bool:
         described = (shown_dtype(item["dtype"]), tuple(item["shape"]), item["trainable"])
@@ -115,7 +110,6 @@ class Weight(Stored):
 
     def write(self, value: torch.Tensor) -> None:
         self.model.prepare_change()
-        self.changes += 1
         if self.trainable:  # binding the name again would lose its optimizer state and its graphs
             self.call("set_leaf", self.upload(value))
         else:

@@ -129,6 +129,9 @@ class RemoteTensor(torch.Tensor):  # type: ignore[misc]
     def __deepcopy__(self, memo: object) -> torch.Tensor:
         return self._local_copy()
 
+    def __format__(self, spec: str) -> str:
+        return format(self.to_here(), spec) if spec else str(self)
+
     def __repr__(self, *, tensor_contents: object = None) -> str:
         return f"RemoteTensor({self._stored.ref}, size={tuple(self.shape)}, dtype={self.dtype})"
 
