@@ -68,6 +68,8 @@ class Copy(torch.Tensor):  # type: ignore[misc]
                             return _copy_of(tensor, copy._download)
                 return tensor
 
+            if isinstance(result, torch.Size):  # which would come back as a plain tuple
+                return result
             return tree_map_only(torch.Tensor, wrap, result)
 
     def _plain(self) -> torch.Tensor:
