@@ -67,7 +67,8 @@ static td_status load_tensor(td_interpreter *in, const Td__CachedTensor *cached,
                        "it with a dynamic size for each length that can differ",
                        td_dtype_name(tensor->dtype), TD_SHAPE(tensor), cached->dtype,
                        td_shape_text(cached->n_shape, shape).text);
-    td_interpreter_set(in, cached->value, kept);
+    /* A caller may have put a variable under the key, whose edge this run would lack. */
+    td_interpreter_set(in, cached->value, &(td_value){TD_VALUE_TENSOR, .tensor = kept->tensor});
     return TD_OK;
 }
 

@@ -9,6 +9,7 @@ from deploying import as_array, deployed
 from harness import read_line, wait_until
 from programs import summing
 from pt2 import BATCH, GRAPH, LEAF, Export, tuple_spec, write
+from wire import Wire, stored
 
 pytestmark = pytest.mark.threads
 
@@ -148,6 +149,20 @@ def test_a_cache_outlasts_no_restart_or_restore(new_saving):
     wait_until(lambda: not cluster.status("w2")["refs"], "the cache to end with the first worker")
     cluster.restart("w0")
     ctl("call", "w0", "net.remove")
+
+
+def test_a_variable_in_the_place_of_a_cached_tensor_is_a_constant(cluster, ctl, net):
+    say(ctl, cache := new_cache(ctl, "a"), [[1]])
+    (key,) = (item["key"] for item in ctl.json("ls", "w0") if item["key"] != "a")
+    ctl("drop", f"w0:{key}")
+    ctl("remote", "w0", "ones", 1, 1, WIDTH, "--name", "leaf", "--requires-grad")
+    ctl("define", "w0", "forge", "-", stdin="return 0, {(...) * 4}")
+    with ctl.context() as inside, Wire(cluster) as wire:
+        call = {"function": "forge", "arguments": [stored("leaf")]}
+        keep = {"id": key.removesuffix("_1"), "attached": True}
+        wire.ask(remote_call={"call": call, "keep": keep}, context=inside.context_id)
+        assert say(inside, cache, [[1]]) == ([3], 1)
+    ctl("undefine", "w0", "forge")
 
 
 def cached(p, stage=0):
