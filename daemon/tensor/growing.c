@@ -66,6 +66,30 @@ td_tensor *td_tensor_extend(const td_tensor *past, int dim, int64_t added)
     return longer;
 }
 
+void td_tensor_extension_filled(const td_tensor *longer)
+{
+    td_growth *growth = &longer->storage->growth;
+    atomic_store(&growth->filled, atomic_load(&growth->used));
+}
+
+const char *td_tensor_stable_bytes(const td_tensor *tensor, uint64_t offset, size_t size,
+                                   char *buffer)
+{
+    td_growth *growth = &tensor->storage->growth;
+    const char *from = (const char *)tensor->data + offset;
+    size_t period = (size_t)(growth->capacity * growth->step);
+    size_t filled = (size_t)(atomic_load(&growth->filled) * growth->step);
+    if (filled == period)
+        return from;
+    memset(buffer, 0, size);
+    size_t at = (size_t)(from - (const char *)tensor->storage->data) % period;
+    for (size_t done = 0; done < size; done += period - at, at = 0) {
+        if (at < filled)
+            memcpy(buffer + done, from + done, TD_MIN(filled - at, size - done));
+    }
+    return buffer;
+}
+
 static bool grows_again(const td_tensor *past, int dim, int64_t added)
 {
     const td_growth *growth = &past->storage->growth;
@@ -111,6 +135,7 @@ td_status td_tensor_new_longer(const td_tensor *past, int dim, int64_t added, td
     growth->repeated = repeated;
     growth->phase = past->storage->growth.phase;
     atomic_init(&growth->used, rows);
+    atomic_init(&growth->filled, rows);
     *spare = NULL;
     if (growth->capacity == rows) {
         *tensor = TD_TAKE(whole);

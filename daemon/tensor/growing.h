@@ -9,6 +9,14 @@
  * ends at the mark, and there is room. */
 td_tensor *td_tensor_extend(const td_tensor *past, int dim, int64_t added);
 
+/* For the caller of that, once it has written one or more rows. */
+void td_tensor_extension_filled(const td_tensor *longer);
+
+/* Some bytes of a contiguous tensor on the host that spans spare rows, which another thread may be
+ * writing. They come in `buffer`, with zeros for those rows. Other tensors are read in place. */
+const char *td_tensor_stable_bytes(const td_tensor *tensor, uint64_t offset, size_t size,
+                                   char *buffer);
+
 /* As td_tensor_new(), for a tensor of `past`'s shape with `added` more rows, all of them unwritten.
  * It gets spare rows if `past` was made so too, and is much longer than what is added, or has had
  * spare rows before. `*spare` is a view of them, or NULL. */

@@ -8,12 +8,13 @@ typedef struct td_gpus td_gpus;
 typedef struct td_gpu_slot td_gpu_slot;
 typedef struct td_prefault td_prefault;
 
-/* See growing.h. Only `used` changes once the storage is shared. */
+/* See growing.h. Only `used` and `filled` change once the storage is shared. */
 typedef struct td_growth {
     int64_t step;     /* the bytes from one row to the next; 0 unless it was made by appending */
     int64_t capacity; /* in rows */
     atomic_int_fast64_t used;
-    bool repeated; /* it is expected to be appended to again and again */
+    atomic_int_fast64_t filled; /* the same, less the rows that are being written */
+    bool repeated;              /* it is expected to be appended to again and again */
     uint8_t phase;
 } td_growth;
 

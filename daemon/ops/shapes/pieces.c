@@ -73,6 +73,8 @@ static td_tensor *cat(td_scope *s, td_application *app)
         start += tensors[i]->shape[dim];
         td_scope_release(s, mark, 0, NULL);
     }
+    if (extended && added && !td_failed(s))
+        td_tensor_extension_filled(result);
     return result;
 }
 

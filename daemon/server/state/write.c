@@ -15,6 +15,7 @@
 #include "daemon/server/state/sharing.h"
 #include "daemon/store/tree.h"
 #include "daemon/tensor/gpu.h"
+#include "daemon/tensor/growing.h"
 
 /* A tensor in the image. */
 typedef struct tensor_use {
@@ -331,7 +332,7 @@ static td_status write_tensor(const checkpoint_writer *w, file_tensor *e, td_err
         const char *chunk = w->chunk;
         TD_AUTO_TENSOR td_tensor *slice = NULL, *packed = NULL;
         if (td_on_host(tensor) && td_tensor_is_contiguous(tensor)) {
-            chunk = (char *)tensor->data + done;
+            chunk = td_tensor_stable_bytes(tensor, done, size, w->chunk);
         } else if (td_on_host(tensor)) {
             td_save_gather(tensor, done, size, w->chunk);
         } else if (td_tensor_is_contiguous(tensor)) {

@@ -1,6 +1,8 @@
 """`cat` appends in place where it can, and no user can tell but by the bytes."""
 
 import pytest
+from checkpoints import crash, split_file
+from harness import read_line
 
 pytestmark = pytest.mark.threads
 
@@ -64,3 +66,34 @@ def test_only_a_repeated_append_gets_spare_rows_and_then_copies_nothing(cluster,
     assert rows_added_by("b", "a") == 1700
     assert rows_added_by("c", "b") == rows_added_by("d", "c") == 0
     assert rows_added_by("other", "b") == 1701
+
+
+def test_a_checkpoint_is_sound_while_its_spare_rows_are_filled(new_saving, tmp_path):
+    """Two views are saved as the memory that they lie in, with the spare rows of its 16 parts."""
+    cluster = new_saving(1)
+    ctl = cluster.ctl
+    ctl.batch("""
+        remote w0 ones 16 1 --name row
+        a = remote w0 ones 16 100000
+        a = remote w0 cat %a,w0:row 1
+        remote w0 cat %a,w0:row 1 --name b
+        remote w0 cat w0:b,w0:row 1 --name c
+    """)
+    (tmp_path / "grow.lua").write_text("""
+        local past, row = ...
+        print("started")
+        while true do past = td.cat({past, row}, 1); td.sleep(0.001) end""")
+    with ctl.start("run", "w0", tmp_path / "grow.lua", "w0:c", "w0:row") as script:
+        read_line(script.stderr)
+        for _ in range(4):
+            ctl("checkpoint")
+            split_file(cluster.state / "w0" / "state.safetensors")
+    crash(cluster, "w0")
+    assert ctl.batch("call w0 sum w0:b\ncall w0 sum w0:c") == ["1600032.0", "1600048.0"]
+
+
+def test_spare_rows_are_left_out_where_they_would_pass_a_limit(new_cluster):
+    cluster = new_cluster(1, "--max-tensor-size", "4KiB")
+    lines = ["row = remote w0 ones 1", "x = remote w0 ones 1020"]
+    lines += ["x = remote w0 cat %x,%row"] * 4
+    assert cluster.ctl.batch([*lines, "call w0 sum %x"]) == ["1024.0"]
