@@ -7,6 +7,7 @@ import pt2
 import pytest
 from deploying import deployed
 from harness import Cluster
+from programs import summing
 
 
 def test_the_weights_and_the_ops_are_on_the_device(ctl, tmp_path):
@@ -72,3 +73,15 @@ def test_a_restart_puts_a_model_back_on_its_device(env, tmp_path):
             np.testing.assert_allclose(model(x), pt2.mlp_forward(state, x), atol=1e-5)
     finally:
         cluster.stop()
+
+
+def test_a_conversation_appends_on_the_device(cluster, ctl):
+    program = summing(64)
+    program.wire.device = "cuda:0"
+    program.deploy(cluster)
+    calls = [("a", [1] * 60), ("a", [2]), ("b", [3]), ("a", [4] * 70), ("b", [5])]
+    lines = [f"call w0 net {json.dumps([x, x], separators=(',', ':'))} past=%{c}" for c, x in calls]
+    lines[:1] = ["a = remote w0 net.new_cache", lines[0], "b = remote w0 net.new_cache %a"]
+    totals = [json.loads(line)["total"] for line in ctl.batch(lines)]
+    assert totals == [[3 * total] * 2 for total in (60, 62, 63, 342, 68)]
+    ctl("call", "w0", "net.remove")

@@ -309,3 +309,29 @@ def test_a_quantized_table_moves_to_the_device_and_is_looked_up(ctl, dtype):
     lines = [f"w = put w0 {table} --dtype {dtype} {GPU}", "fetch %w"]
     weight, product = map(json.loads, ctl.batch([*lines, f"call w0 linear {table} %w"]))
     assert np.allclose(product, np.array(json.loads(table)) @ np.transpose(weight), atol=1e-4)
+
+
+def test_attention_reads_shared_narrow_heads_that_were_appended_to(ctl):
+    script = """q = remote w0 randn 2 6 3 8 seed=1 @
+        q = remote w0 detach %q --requires-grad
+        row = remote w0 randn 2 2 1 8 seed=2 @
+        row = remote w0 to %row bfloat16
+        past = remote w0 randn 2 2 20 8 seed=3 @
+        past = remote w0 to %past bfloat16
+        past = remote w0 cat %past,%row 2
+        past = remote w0 cat %past,%row 2
+        one = remote w0 cat %past,%row 2
+        other = remote w0 neg %row
+        other = remote w0 cat %past,%other 2
+        mask = remote w0 ones 3 23 dtype=bool @
+        mask = remote w0 tril %mask -1
+        context new w0
+        y = remote w0 scaled_dot_product_attention %q %one %other %mask enable_gqa=true
+        loss = remote w0 sum %y
+        backward %loss
+        fetch %one --json
+        fetch %other --json
+        fetch %y --json
+        grad %q --json
+        context close"""
+    on_both(ctl, script)
