@@ -41,8 +41,9 @@ static tensord_dtype dtype_of(const array_interface *array)
     if (!(array->flags & ROW_MAJOR) || !(array->flags & NOT_SWAPPED))
         return TENSORD_NO_DTYPE;
     for (tensord_dtype dtype = TENSORD_FLOAT32; dtype < DTYPE_END; dtype++) {
-        if (layouts[dtype].kind == array->kind && layouts[dtype].item_size == array->item_size)
-            return dtype == TENSORD_BFLOAT16 ? TENSORD_NO_DTYPE : dtype;
+        if (dtype != TENSORD_BFLOAT16 && layouts[dtype].kind == array->kind &&
+            layouts[dtype].item_size == array->item_size)
+            return dtype;
     }
     return TENSORD_NO_DTYPE;
 }
@@ -76,10 +77,10 @@ typedef struct memory {
 
 PyObject *td_py_array_new(const tensord_tensor *tensor, PyObject *owner)
 {
-    if (tensor->rank > TD_PY_MAX_RANK || tensor->dtype < TENSORD_FLOAT32 ||
-        tensor->dtype >= DTYPE_END)
+    if (tensor->rank > TD_PY_MAX_RANK || tensor->dtype >= DTYPE_END ||
+        !layouts[tensor->dtype].kind)
         return td_py_raise(TENSORD_UNSUPPORTED, "a result needs a later Python package");
-    PyObject *dtype = PyTuple_GetItem(td_py.layouts, tensor->dtype - TENSORD_FLOAT32);
+    PyObject *dtype = PyTuple_GetItem(td_py.layouts, tensor->dtype);
     TD_PY_AUTO *object = dtype ? td_py_allocate(td_py.memory_type) : NULL;
     if (!object)
         return NULL;

@@ -14,10 +14,9 @@ from ._errors import InvalidError
 
 Array: TypeAlias = npt.NDArray[Any]
 
-# In the order of tensord_dtype, from 1.
-_FLOATS = ("float32", "float64", "float16", "bfloat16")
-DTYPE_NAMES = (*_FLOATS, "int64", "int32", "int16", "int8", "uint8", "bool")
-_CODES = {name: code for code, name in enumerate(DTYPE_NAMES, 1)}
+# The numbers of tensord_dtype.
+_CODES = {"float32": 1, "float64": 2, "float16": 3, "bfloat16": 4, "int64": 5}
+_CODES |= {"int32": 6, "int16": 7, "int8": 8, "uint8": 9, "bool": 10}
 # No array has these: the worker converts to them, and they come back as float32.
 QUANTIZED = {"q8_0": 11, "q4_0": 12}
 BFLOAT16 = _CODES["bfloat16"]
@@ -30,7 +29,7 @@ _ALIASES |= {"long": "int64", "int": "int32", "short": "int16"}
 
 def _code_of(name: str) -> int:
     if name not in _CODES:
-        raise InvalidError(f"dtype {name} is not supported; there are {', '.join(DTYPE_NAMES)}")
+        raise InvalidError(f"dtype {name} is not supported; there are {', '.join(_CODES)}")
     return _CODES[name]
 
 
@@ -184,7 +183,7 @@ def to_input(value: Any) -> _native.Input:
 
 _core.provide(
     asarray=np.asarray,
-    layouts=tuple(LAYOUTS.values()),
+    layouts=tuple(map(LAYOUTS.get, range(max(LAYOUTS) + 1))),
     ndarray=np.ndarray,
     numpy_bool=np.bool_,
     numpy_floating=np.floating,
