@@ -177,6 +177,7 @@ static td_status place(deployment *d, td_error *err)
         .micro_batches = d->settings.micro_batches,
         .schedule = schedules[d->settings.schedule],
         .recompute = (d->settings.flags & TENSORD_DEPLOY_RECOMPUTE) != 0,
+        .fuse = true,
     };
     TD_TRY(td_model_place(model, &options, &d->placement, err));
     for (size_t i = 0; i < d->placement.warning_count; i++)

@@ -107,6 +107,7 @@ static td_status deploy(const char *path, archive_choices chosen, td_error *err)
         .micro_batches = chosen.micro_batches % 4,
         .schedule = chosen.flags & GPIPE ? TD_PIPELINE_GPIPE : TD_PIPELINE_AUTO,
         .recompute = chosen.flags & RECOMPUTE,
+        .fuse = true,
     };
     td_placement placement = {0};
     if (status != TD_OK)

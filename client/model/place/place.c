@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "client/model/fuse.h"
 #include "client/model/place/batch.h"
 #include "client/model/place/instructions.h"
 #include "client/model/place/sequence.h"
@@ -199,6 +200,8 @@ td_status td_model_place(td_model *model, const td_place_options *options, td_pl
     start_placement(&job);
     if (options->micro_batches > 1)
         TD_TRY(cut_batches(&job, err));
+    for (size_t g = 0; options->fuse && g < model->program->n_graphs; g++)
+        td_graph_fuse(model, &model->graphs[g], options->split_count, options->split_at);
     TD_TRY(choose_workers(&job, err));
     sum_up_instructions(&job.sequences[0], placement->shares);
     warn_of_frozen_shares(&job);

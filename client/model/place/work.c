@@ -52,6 +52,8 @@ static double multiplications(const td_op_sequence *sequence, const Td__Instruct
         return out * second / size_of(sequence, read[1], 0);
     if (td_op_is_among(instruction, " conv_transpose1d conv_transpose2d conv_transpose3d "))
         return first * second / size_of(sequence, read[1], 0);
+    if (td_op_is_among(instruction, " linear_cross_entropy "))
+        return first * size_of(sequence, read[1], 0);
     if (td_op_is_among(instruction, " matmul mm bmm grouped_mm mv "))
         return out * size_of(sequence, read[0], -1);
     if (td_op_is_among(instruction, " addmm baddbmm "))

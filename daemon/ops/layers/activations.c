@@ -92,6 +92,23 @@ static td_tensor *glu(td_scope *s, td_application *app)
     return td_cast(s, td_mul(s, halves.at[0], td_do(s, "sigmoid", halves.at[1])), input->dtype);
 }
 
+static td_tensor *gated_activation(td_scope *s, td_application *app)
+{
+    static const char *const forms[] = {"gated_silu", "gated_gelu", "gated_gelu_tanh"};
+    int form = td_choice(s, "activation", app->args[2].string, "silu|gelu|gelu_tanh");
+    td_check_same_dtype(s, app->args[0].tensor, app->args[1].tensor);
+    return td_do(s, forms[form], app->args[0], app->args[1]);
+}
+
+/* The activation is computed again, so that only the two arguments are saved. */
+static void gated_backward(td_scope *s, const td_application *app, td_gradients *g)
+{
+    const td_pointwise *how = app->op->data;
+    td_tensor *input = app->args[0].tensor, *gradient = g->of[0];
+    td_give(g, 0, td_map_formula(s, how->slope, TD_ARGS(td_mul(s, gradient, app->args[1]), input)));
+    td_give(g, 1, td_map_formula(s, how->formula, TD_ARGS(input, gradient)));
+}
+
 static td_tensor *feature_dropout(td_scope *s, td_application *app)
 {
     const td_arg *a = app->args;
@@ -137,6 +154,10 @@ static td_tensor *log_softmax(td_scope *s, td_application *app)
 
 #define SOFTMAX_SCHEMA "(Tensor input, int dim, dtype? dtype=None) -> Tensor"
 #define SOFTMAX_SAMPLES "f[2,3] 1; f[2,3,2] 0; f[2,19] -1; f[] 0; f[2,0] 1"
+#define GATED(activation)                                                                 \
+    .name = "gated_" #activation, .schema = "(Tensor input, Tensor other) -> Tensor",     \
+    TD_POINTWISE(gated_##activation, TD_ONLY_FLOATS, TD_FORMULA_##activation##_backward), \
+    .backward = gated_backward, .saves = TD_SAVE(0), .saves_for = {TD_SAVE(1)}
 
 static const td_op ops[] = {
     {.name = "relu",
@@ -241,6 +262,15 @@ static const td_op ops[] = {
      .compose = glu,
      .work = td_work_inputs,
      .samples = "f[2,4]; f[2,3] 0; f[2,0]"},
+    {.name = "gated_activation",
+     .schema = "(Tensor input, Tensor other, str activation='silu') -> Tensor",
+     .summary = "The activation of the input, times other. It is silu, gelu or gelu_tanh.",
+     .compose = gated_activation,
+     .work = td_work_broadcast,
+     .samples = "f[2,3] f[2,3]; f[19] f[2,1] gelu; f[2,3] F[3] gelu_tanh; F[2] f[2]"},
+    {GATED(silu)},
+    {GATED(gelu)},
+    {GATED(gelu_tanh)},
     {.name = "feature_dropout",
      .schema = "(Tensor input, float p=0.5, bool train=True, *, int? seed=None) -> Tensor",
      .summary = "dropout that keeps or zeroes whole channels of [batch,channels,...].",

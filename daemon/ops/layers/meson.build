@@ -34,6 +34,7 @@ ops_sources += files(
   'equation.c',
   'gemm.c',
   'interpolation.c',
+  'linear_loss.c',
   'losses.c',
   'narrow.c',
   'norms.c',
@@ -41,6 +42,7 @@ ops_sources += files(
   'pooling.c',
   'products.c',
   'recurrent.c',
+  'rotary.c',
   'sampling.c',
   'window.c',
 )

@@ -70,7 +70,7 @@ enum {
     {                                                                                        \
         softmax_##suffix, softmax_backward_##suffix, norm_##suffix, norm_backward_##suffix,  \
             channel_moments_##suffix, channel_norm_##suffix, channel_norm_backward_##suffix, \
-            class_loss_##suffix, class_loss_backward_##suffix                                \
+            class_loss_##suffix, class_loss_backward_##suffix, rotate_##suffix               \
     }
 
 const td_row_loop_set TD_SIMD(td_row_loops) = {LOOPS(f32), LOOPS(f64)};

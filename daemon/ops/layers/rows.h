@@ -45,11 +45,22 @@ typedef struct td_class_rows {
     void *out, *out_weights;
 } td_class_rows;
 
+/* The operands are the input, the cosines and the sines, each with contiguous rows. */
+typedef struct td_rotary_rows {
+    const td_runtime *runtime;
+    bool transposed;
+    const td_tensor *like; /* has the shape of `out` */
+    const void *operands[3];
+    int64_t strides[TD_MAX_RANK][3];
+    void *out;
+} td_rotary_rows;
+
 typedef struct td_row_loops {
     td_piece *softmax, *softmax_backward;
     td_piece *norm, *norm_backward;
     td_piece *channel_moments, *channel_norm, *channel_norm_backward;
     td_piece *class_loss, *class_loss_backward;
+    td_piece *rotate;
 } td_row_loops;
 
 typedef struct td_row_loop_set {

@@ -249,3 +249,26 @@ static void F(class_loss_backward)(void *context, int64_t begin, int64_t end, si
             out[target] -= factor;
     }
 }
+
+static void F(rotate)(void *context, int64_t begin, int64_t end, size_t thread_index)
+{
+    const td_rotary_rows *job = context;
+    const td_runtime *runtime = job->runtime;
+    const int64_t *shape = job->like->shape, last = job->like->rank - 1, half = shape[last] / 2;
+    const bool transposed = job->transposed;
+    for (int64_t row = begin; row < end; row++) {
+        const S *x = job->operands[0], *cosines = job->operands[1], *sines = job->operands[2];
+        for (int64_t dim = last - 1, rest = row; rest; rest /= shape[dim--]) {
+            int64_t index = rest % shape[dim];
+            x += index * job->strides[dim][0];
+            cosines += index * job->strides[dim][1];
+            sines += index * job->strides[dim][2];
+        }
+        S *out = (S *)job->out + row * 2 * half;
+        FOR_VECTORS(half, T first = AT(x); T second = AT(x + half);
+                    T into_first = transposed ? AT(sines + half) : -AT(sines);
+                    T into_second = transposed ? -AT(sines) : AT(sines + half);
+                    PUT(out, first * AT(cosines) + second * into_first);
+                    PUT(out + half, second * AT(cosines + half) + first * into_second));
+    }
+}

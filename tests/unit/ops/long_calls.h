@@ -56,6 +56,9 @@ static const char *const long_calls[] = {
     "addmm int64:[1]{*}" SQUARE("int64", "8192") SQUARE("int64", "8192") " beta=0",
     "linear" SQUARE("float64", "12000") SQUARE("float64", "12000"),
     "linear" SQUARE("float32", "8192") " bfloat16:[16384,8192]{?}",
+    "linear_cross_entropy float32:[" MEGA ",64]{*} float32:[65536,64]{?} int64:[" MEGA "]{*}",
+    "linear_class_loss float32:[" MEGA ",64]{*} float32:[65536,64]{?} null int64:[" MEGA
+    "]{*} -100 false",
     "matrix_product" SQUARE("int64", "8192") SQUARE("int64", "8192") " null false",
     "bmm int64:[2,6000,6000]{?} int64:[2,6000,6000]{?}",
     "grouped_mm" SQUARE("int64", "8192") " int64:[1,8192,8192]{?} offs=[8192]",
@@ -115,6 +118,7 @@ static const char bounded_by_memory[] =
     "diagonal_scatter div dot draw dropout elu embedding "
     "embedding_bag eq erf erfc erfinv exp exp2 expm1 eye "
     "feature_dropout flatten flip floor floor_divide fmod fold full full_like gather ge gelu "
+    "gated_activation gated_gelu gated_gelu_tanh gated_silu rotary_embedding rotate_halves "
     "gelu_exact gelu_tanh glu greatest grid_sample group_norm gru_cell gt hardsigmoid hardswish "
     "hardtanh histc huber huber_loss index index_fill index_select instance_norm "
     "instance_norm_stats interpolate isclose isfinite isin isinf isnan kl_div l1_loss layer_norm "
