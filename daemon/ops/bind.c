@@ -94,6 +94,28 @@ static bool accepts(const fitting *f, const td_parameter *parameter, const td_ar
     }
 }
 
+/* Whether it is of the parameter's own type, and so needs neither a closer look nor converting.
+ * Most arguments of compositions and programs are. */
+static inline bool is_exact(const td_parameter *parameter, const td_arg *arg)
+{
+    static const unsigned types[TD_ARG_SOME_INTS + 1] = {
+        [TD_ARG_BOOL] = 1U << TD_TYPE_BOOL | 1U << TD_TYPE_SCALAR,
+        [TD_ARG_INT] = 1U << TD_TYPE_INT | 1U << TD_TYPE_SCALAR,
+        [TD_ARG_FLOAT] = 1U << TD_TYPE_FLOAT | 1U << TD_TYPE_SCALAR,
+        [TD_ARG_STRING] = 1U << TD_TYPE_STRING,
+        [TD_ARG_DTYPE] = 1U << TD_TYPE_DTYPE,
+        [TD_ARG_DEVICE] = 1U << TD_TYPE_DEVICE,
+        [TD_ARG_TENSOR] = 1U << TD_TYPE_TENSOR | 1U << TD_TYPE_LONG_TENSOR |
+                          1U << TD_TYPE_BOOL_TENSOR | 1U << TD_TYPE_OPERAND,
+        [TD_ARG_INTS] = 1U << TD_TYPE_INTS,
+    };
+    if (arg->kind == TD_ARG_NONE)
+        return parameter->optional;
+    if (arg->kind == TD_ARG_BOOL && arg->integer && strcmp(parameter->name, "inplace") == 0)
+        return false;
+    return (types[arg->kind] >> parameter->type & 1) && parameter->length == 0;
+}
+
 static size_t index_of(const td_schema *schema, const char *name)
 {
     size_t index = 0;
@@ -317,14 +339,37 @@ static const td_schema *pick_overload(fitting *f, const td_op_entry *entry)
     return NULL;
 }
 
+/* Binds the usual call, whose arguments come by position and are all exact. */
+static bool bind_exactly(const td_schema *schema, size_t count, const td_arg *args, td_arg *bound)
+{
+    if (count > schema->positional)
+        return false;
+    for (size_t i = 0; i < schema->count; i++) {
+        const td_parameter *parameter = &schema->parameters[i];
+        const td_arg *arg = i < count ? &args[i] : &parameter->fallback;
+        bool in_place = i < count ? !arg->key && (!parameter->variadic || i + 1 == count)
+                                  : parameter->has_default;
+        if (!in_place || !is_exact(parameter, arg))
+            return false;
+        bound[i] = *arg;
+    }
+    return true;
+}
+
 const td_schema *td_bind(td_scope *s, const td_op_entry *entry, size_t count, const td_arg *args,
                          td_dtype dtype, td_arg bound[TD_MAX_PARAMETERS])
 {
+    if (bind_exactly(entry->overloads, count, args, bound))
+        return td_failed(s) ? NULL : entry->overloads;
     fitting f = {s, args, args + count};
     const td_schema *schema = pick_overload(&f, entry);
     for (size_t i = 0; schema && i < schema->count; i++) {
         const td_parameter *parameter = &schema->parameters[i];
-        bound[i] = coerce(&f, parameter, f.given[i] ? f.given[i] : &parameter->fallback, dtype);
+        const td_arg *arg = f.given[i] ? f.given[i] : &parameter->fallback;
+        if (is_exact(parameter, arg))
+            bound[i] = *arg;
+        else
+            bound[i] = coerce(&f, parameter, arg, dtype);
         bound[i].key = NULL;
     }
     return td_failed(s) ? NULL : schema;

@@ -7,6 +7,7 @@
 #include "daemon/ops/bind.h"
 #include "daemon/ops/compose.h"
 #include "daemon/ops/cpu/elements.h"
+#include "daemon/ops/direct_call.h"
 #include "daemon/ops/shapes/pieces.h"
 #include "daemon/ops/tape.h"
 
@@ -14,6 +15,7 @@ struct td_call {
     const td_schema *schema;
     td_arg args[TD_MAX_PARAMETERS];
     td_dtype dtype;
+    bool borrows;     /* the arguments outlive it */
     bool moves;       /* whether the caller named a device */
     td_device device; /* that one, or else that of a tensor argument: literals go there */
     int64_t setup_work;
@@ -38,7 +40,7 @@ static td_tensor *adopt_tensor(td_call *call, const char *name, const td_value *
         call->setup_work = td_work_add(call->setup_work, value->tensor->count);
     }
     if (!literal && !value->variable)
-        return td_scope_take(s, td_tensor_ref(value->tensor));
+        return call->borrows ? value->tensor : td_scope_take(s, td_tensor_ref(value->tensor));
 
     td_tensor *own = td_scope_take(s, td_tensor_alias(value->tensor));
     if (literal) {
@@ -149,6 +151,44 @@ static td_arg adopt(td_call *call, const char *name, const td_value *value)
     }
 }
 
+/* Whether it is a list of integers in the place of an `int[]`, and so needs no literal. */
+static bool is_list_of_sizes(const td_op_entry *entry, const td_value *arguments, size_t position)
+{
+    const td_schema *schema = entry->overloads;
+    const td_value *list = &arguments->items[position];
+    if (list->kind != TD_VALUE_LIST || list->count > TD_MAX_RANK || entry->overload_count > 1 ||
+        position >= schema->positional || schema->parameters[position].type != TD_TYPE_INTS ||
+        schema->parameters[position].length)
+        return false;
+    for (size_t i = 0; i <= position; i++)
+        if (arguments->items[i].key || (i < position && schema->parameters[i].variadic))
+            return false;
+    for (size_t i = 0; i < list->count; i++)
+        if (list->items[i].kind != TD_VALUE_INT)
+            return false;
+    return true;
+}
+
+/* The commonest kinds are written in place, since copying a struct that has just been put together
+ * stalls the processor. */
+static void adopt_argument(td_call *call, const td_op_entry *entry, const td_value *arguments,
+                           size_t position, td_arg *arg)
+{
+    const td_value *value = &arguments->items[position];
+    if (value->kind == TD_VALUE_TENSOR) {
+        *arg = (td_arg){TD_ARG_TENSOR};
+        arg->tensor = adopt_tensor(call, entry->name, value);
+    } else if (value->kind == TD_VALUE_INT) {
+        *arg = td_int(value->integer);
+    } else if (is_list_of_sizes(entry, arguments, position)) {
+        *arg = adopt_some_ints(&call->scope, value);
+        arg->kind = TD_ARG_INTS;
+    } else {
+        *arg = adopt(call, entry->name, value);
+    }
+    arg->key = value->key;
+}
+
 static void apply_defaults(td_call *call)
 {
     const td_schema *schema = call->schema;
@@ -198,41 +238,55 @@ static td_status unknown_op(const td_registry *registry, const char *name, td_er
                    td_suggestion_hint(&suggestion));
 }
 
-td_status td_call_new(td_runtime *runtime, const char *name, const td_value *arguments,
-                      const td_call_options *options, td_call **call, td_error *err)
+static void close_call(td_call *call)
+{
+    td_tape_free(call->scope.tape);
+    td_scope_close(&call->scope);
+}
+
+/* `call` is uninitialised, but for `borrows`. It is left closed if this fails. */
+static td_status open_call(td_call *call, td_runtime *runtime, const char *name,
+                           const td_value *arguments, const td_call_options *options, td_error *err)
 {
     const td_registry *registry = td_registry_of(runtime);
     const td_op_entry *entry = td_registry_find(registry, name);
     if (!td_entry_is_public(entry))
         return unknown_op(registry, name, err);
 
-    td_call *made = TD_NEW(td_call);
-    td_scope *s = &made->scope;
-    td_scope_open(s, runtime, err);
-    made->dtype = options ? options->dtype : TD_NO_DTYPE;
-    made->moves = options && options->device;
-    if (made->moves)
-        td_scope_note(s, td_device_find(runtime, options->device, &made->device, err));
+    td_scope *s = &call->scope;
+    td_scope_init(s, runtime, registry, err);
+    call->dtype = options ? options->dtype : TD_NO_DTYPE;
+    call->moves = options && options->device;
+    call->device = TD_HOST;
+    call->setup_work = 0;
+    if (call->moves)
+        td_scope_note(s, td_device_find(runtime, options->device, &call->device, err));
     td_arg *args = td_scope_allocate(s, arguments->count, sizeof *args);
     for (size_t i = 0; i < arguments->count; i++)
-        args[i] = td_keyed(arguments->items[i].key, adopt(made, entry->name, &arguments->items[i]));
-    if (!td_failed(s))
-        made->schema = td_bind(s, entry, arguments->count, args, made->dtype, made->args);
-    if (!made->schema) {
-        td_call_free(made);
+        adopt_argument(call, entry, arguments, i, &args[i]);
+    call->schema =
+        td_failed(s) ? NULL : td_bind(s, entry, arguments->count, args, call->dtype, call->args);
+    if (!call->schema) {
+        close_call(call);
         return td_error_prefix(err, "%s", name);
     }
-    apply_defaults(made);
-    *call = made;
+    apply_defaults(call);
+    return TD_OK;
+}
+
+td_status td_call_new(td_runtime *runtime, const char *name, const td_value *arguments,
+                      const td_call_options *options, td_call **call, td_error *err)
+{
+    TD_AUTO_FREE td_call *made = TD_NEW(td_call);
+    TD_TRY(open_call(made, runtime, name, arguments, options, err));
+    *call = TD_TAKE(made);
     return TD_OK;
 }
 
 void td_call_free(td_call *call)
 {
-    if (!call)
-        return;
-    td_tape_free(call->scope.tape);
-    td_scope_close(&call->scope);
+    if (call)
+        close_call(call);
     free(call);
 }
 
@@ -316,4 +370,16 @@ td_status td_call_run(td_call *call, td_value *results, td_tape **tape, td_error
         *tape = TD_TAKE(s->tape);
     td_scope_release(s, (td_mark){0}, 0, NULL);
     return TD_OK;
+}
+
+td_status td_call_directly(td_runtime *runtime, const char *name, const td_value *arguments,
+                           const td_call_options *options, td_value *results, td_tape **tape,
+                           td_error *err)
+{
+    td_call call; /* not zeroed: it is large */
+    call.borrows = true;
+    TD_TRY(open_call(&call, runtime, name, arguments, options, err));
+    td_status status = td_call_run(&call, results, tape, err);
+    close_call(&call);
+    return status;
 }

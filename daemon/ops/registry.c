@@ -1,5 +1,6 @@
 #include "daemon/ops/registry.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -25,6 +26,20 @@ static int by_name(const void *a, const void *b)
     return strcmp(((const td_op_entry *)a)->name, ((const td_op_entry *)b)->name);
 }
 
+/* The slot that has the name, or else the free one that would get it. Compositions look up each op
+ * that they apply, so this is on the path of every call. */
+static size_t slot_of(const td_registry *registry, const char *name)
+{
+    size_t slot = 0;
+    for (const char *letter = name; *letter; letter++)
+        slot = slot * 31 + (unsigned char)*letter;
+    for (;; slot++) {
+        size_t place = registry->slots[slot %= TD_REGISTRY_SLOTS];
+        if (!place || strcmp(registry->entries[place - 1].name, name) == 0)
+            return slot;
+    }
+}
+
 td_registry *td_registry_new(size_t table_count, const td_op_table *const *tables)
 {
     td_registry *registry = TD_NEW(td_registry);
@@ -43,6 +58,9 @@ td_registry *td_registry_new(size_t table_count, const td_op_table *const *table
             fprintf(stderr, "two ops are named %s\n", registry->entries[i].name);
             abort();
         }
+    assert(registry->count <= TD_REGISTRY_SLOTS / 2);
+    for (size_t i = 0; i < registry->count; i++)
+        registry->slots[slot_of(registry, registry->entries[i].name)] = (uint16_t)(i + 1);
     registry->listed = TD_NEW_ARRAY(const td_op_entry *, registry->count);
     for (size_t i = 0; i < registry->count; i++)
         if (td_entry_is_public(&registry->entries[i]))
@@ -67,6 +85,6 @@ void td_registry_free(void *pointer)
 
 const td_op_entry *td_registry_find(const td_registry *registry, const char *name)
 {
-    td_op_entry wanted = {name};
-    return bsearch(&wanted, registry->entries, registry->count, sizeof wanted, by_name);
+    size_t place = registry->slots[slot_of(registry, name)];
+    return place ? &registry->entries[place - 1] : NULL;
 }

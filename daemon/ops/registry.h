@@ -12,10 +12,15 @@ typedef struct td_op_entry {
     char *signatures; /* one a line */
 } td_op_entry;
 
+enum {
+    TD_REGISTRY_SLOTS = 2048
+};
+
 struct td_registry {
     td_op_entry *entries;       /* in order of name */
     const td_op_entry **listed; /* the public ones */
     size_t count, listed_count;
+    uint16_t slots[TD_REGISTRY_SLOTS]; /* a hash table of the entries' places, counted from 1 */
 };
 
 td_registry *td_registry_new(size_t table_count, const td_op_table *const *tables);

@@ -74,7 +74,7 @@ td_status td_slot_read(td_store *store, const td_slot *slot, td_context *context
                                                       : "holds no tensor");
     if (slot->trainable && !cell->leaf && !cell->recorded_in && td_dtype_is_floating(tensor->dtype))
         cell = bind_new_cell(store, slot, tensor, false);
-    else
+    else if (slot->names.count > 1)
         rebind(store, slot, cell, false);
     *stamp = stamp_of(store, cell);
     return td_cell_read(cell, cell->leaf && !slot->trainable ? NULL : context, into, value, err);

@@ -221,7 +221,7 @@ td_status td_storage_new(td_runtime *runtime, uint64_t bytes, td_storage **stora
 
 void td_storage_unref(td_storage *storage)
 {
-    if (!storage || atomic_fetch_sub(&storage->references, 1) > 1)
+    if (!storage || !td_drops_last(&storage->references))
         return;
     td_runtime *runtime = storage->runtime;
     if (storage->gpu) {

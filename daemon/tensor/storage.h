@@ -31,6 +31,12 @@ struct td_storage {
     td_growth growth;
 };
 
+/* Drops a reference. The only holder spares itself the locked write, as no other can add one. */
+static inline bool td_drops_last(atomic_size_t *references)
+{
+    return atomic_load(references) == 1 || atomic_fetch_sub(references, 1) == 1;
+}
+
 td_status td_storage_new(td_runtime *runtime, uint64_t bytes, td_storage **storage, td_error *err);
 void td_storage_unref(td_storage *storage);
 

@@ -122,7 +122,7 @@ td_tensor *td_tensor_ref(td_tensor *tensor)
 
 void td_tensor_unref(td_tensor *tensor)
 {
-    if (!tensor || atomic_fetch_sub(&tensor->references, 1) > 1)
+    if (!tensor || !td_drops_last(&tensor->references))
         return;
     td_storage_unref(tensor->storage);
     free(tensor);

@@ -5,7 +5,14 @@
 
 #include "common/clock.h"
 #include "daemon/functions/program/operands.h"
+#include "daemon/ops/direct_call.h"
 #include "daemon/tensor/budget.h"
+
+/* Views and tapes take memory without allocating a tensor. The budget is asked whenever so many
+ * values have been defined. */
+enum {
+    VALUES_BETWEEN_CHECKS = 32
+};
 
 /* One allocation, with room for so many sources and results. */
 static td_recorded *recorded_new(const td_interpreter *in, size_t sources, size_t results)
@@ -67,16 +74,25 @@ void td_interpreter_clear(td_interpreter *in)
     *in = (td_interpreter){0};
 }
 
+/* Takes the value's reference to its tensor, and leaves `none`. */
+static void take_value(td_interpreter *in, uint32_t number, td_value *value)
+{
+    in->values[number] = *value;
+    in->values[number].variable = value->variable ? number : 0;
+    *value = (td_value){0};
+    if (in->defined_count == in->defined_capacity)
+        TD_RESERVE(in->defined, in->defined_capacity, in->defined_count + 1);
+    in->defined[in->defined_count++] = number;
+}
+
 void td_interpreter_set(td_interpreter *in, uint32_t number, const td_value *value)
 {
     if (!number)
         return;
     td_value bare = *value;
     bare.key = NULL;
-    bare.variable = value->variable ? number : 0;
-    in->values[number] = td_value_copy(&bare);
-    TD_RESERVE(in->defined, in->defined_capacity, in->defined_count + 1);
-    in->defined[in->defined_count++] = number;
+    td_value copy = td_value_copy(&bare);
+    take_value(in, number, &copy);
 }
 
 /* The finaliser of SplitMix64, twice, so that neither argument can undo the other. */
@@ -148,13 +164,10 @@ static td_status run_op(td_interpreter *in, const td_value *arguments, td_error 
     const Td__Instruction *wire = in->next->wire;
     const char *device = in->program->wire->device;
     td_call_options options = {.device = *device && strcmp(device, "cpu") != 0 ? device : NULL};
-    td_call *call = NULL;
-    TD_TRY(td_call_new(in->program->runtime, wire->op, arguments, &options, &call, err));
     TD_CLEANUP(td_value_clear) td_value results = {0};
     td_tape *tape = NULL;
-    td_status status = td_call_run(call, &results, &tape, err);
-    td_call_free(call);
-    TD_TRY(status);
+    TD_TRY(td_call_directly(in->program->runtime, wire->op, arguments, &options, &results, &tape,
+                            err));
     if (results.count != wire->n_results) {
         td_tape_free(tape);
         return td_fail(err, TD_INVALID, "%s: there are %zu results, and the export had %zu",
@@ -163,7 +176,8 @@ static td_status run_op(td_interpreter *in, const td_value *arguments, td_error 
     if (tape)
         record(in, tape, (td_numbers){in->sources, in->source_count}, results.items);
     for (size_t i = 0; i < results.count; i++)
-        td_interpreter_set(in, wire->results[i], &results.items[i]);
+        if (wire->results[i])
+            take_value(in, wire->results[i], &results.items[i]);
     return TD_OK;
 }
 
@@ -172,8 +186,10 @@ static td_status run_instruction(td_interpreter *in, td_error *err)
     const Td__Instruction *wire = in->next->wire;
     if (wire->condition && !td_value_is_true(&in->values[wire->condition]))
         return TD_OK;
-    TD_RESERVE(in->space, in->space_capacity, wire->n_operands + 1);
-    TD_RESERVE(in->sources, in->source_capacity, wire->n_operands + 1);
+    if (wire->n_operands >= TD_MIN(in->space_capacity, in->source_capacity)) {
+        TD_RESERVE(in->space, in->space_capacity, wire->n_operands + 1);
+        TD_RESERVE(in->sources, in->source_capacity, wire->n_operands + 1);
+    }
     in->source_count = 0;
     td_value arguments =
         td_operands_view(wire->operands, wire->n_operands, read_operand, in, in->space);
@@ -212,12 +228,16 @@ static void end_block(td_interpreter *in)
 td_status td_interpreter_run(td_interpreter *in, const td_instruction *end, int64_t until,
                              td_error *err)
 {
-    while (in->next < end) {
+    for (size_t unchecked = VALUES_BETWEEN_CHECKS; in->next < end;) {
         if (td_runtime_cancelled(in->program->runtime))
             return td_fail(err, TD_FAILED, "cancelled");
-        /* Views and tapes take memory without allocating a tensor. */
-        TD_TRY(td_budget_admit(td_runtime_budget(in->program->runtime), TD_TO_CONTINUE, 0, err));
+        if (unchecked >= VALUES_BETWEEN_CHECKS) {
+            TD_TRY(
+                td_budget_admit(td_runtime_budget(in->program->runtime), TD_TO_CONTINUE, 0, err));
+            unchecked = 0;
+        }
         const td_instruction *instruction = in->next;
+        unchecked += instruction->wire->n_results + instruction->wire->n_operands / TD_MAX_RANK;
         if (instruction->block && !in->recomputing)
             begin_block(in);
         if (run_instruction(in, err) != TD_OK)

@@ -46,40 +46,39 @@ typedef struct viewer {
 } viewer;
 
 // NOLINTNEXTLINE(misc-no-recursion): operands are of bounded depth
-static td_value view(viewer *v, bool in_map)
+static void view(viewer *v, bool in_map, td_value *value)
 {
     const Td__Operand *operand = *v->next++;
     bool is_map = operand->kind_case == TD__OPERAND__KIND_MAP;
-    td_value value = {0};
     switch (operand->kind_case) {
     case TD__OPERAND__KIND_VALUE:
     case TD__OPERAND__KIND_SEED:
-        value = v->read(v->self, operand);
+        *value = v->read(v->self, operand);
         break;
     case TD__OPERAND__KIND_BOOLEAN:
-        value = (td_value){TD_VALUE_BOOL, .boolean = operand->boolean};
+        *value = (td_value){TD_VALUE_BOOL, .boolean = operand->boolean};
         break;
     case TD__OPERAND__KIND_INTEGER:
-        value = (td_value){TD_VALUE_INT, .integer = operand->integer};
+        *value = (td_value){TD_VALUE_INT, .integer = operand->integer};
         break;
     case TD__OPERAND__KIND_REAL:
-        value = (td_value){TD_VALUE_FLOAT, .real = operand->real};
+        *value = (td_value){TD_VALUE_FLOAT, .real = operand->real};
         break;
     case TD__OPERAND__KIND_TEXT:
-        value = (td_value){TD_VALUE_STRING, .string = operand->text};
+        *value = (td_value){TD_VALUE_STRING, .string = operand->text};
         break;
     case TD__OPERAND__KIND_LIST:
     case TD__OPERAND__KIND_MAP:
         v->free_end -= operand->list;
-        value = (td_value){is_map ? TD_VALUE_MAP : TD_VALUE_LIST, .items = v->free_end};
-        while (value.count < operand->list)
-            value.items[value.count++] = view(v, is_map);
+        *value = (td_value){is_map ? TD_VALUE_MAP : TD_VALUE_LIST, .items = v->free_end};
+        while (value->count < operand->list)
+            view(v, is_map, &value->items[value->count++]);
         break;
     default:
+        *value = (td_value){0};
         break;
     }
-    value.key = in_map || *operand->key ? operand->key : NULL;
-    return value;
+    value->key = in_map || *operand->key ? operand->key : NULL;
 }
 
 td_value td_operands_view(Td__Operand *const *operands, size_t count, td_operand_reader *read,
@@ -88,6 +87,6 @@ td_value td_operands_view(Td__Operand *const *operands, size_t count, td_operand
     viewer v = {operands, read, self, space + count};
     td_value list = {TD_VALUE_LIST, .items = space};
     while (count && v.next < operands + count)
-        list.items[list.count++] = view(&v, false);
+        view(&v, false, &list.items[list.count++]);
     return list;
 }

@@ -204,8 +204,9 @@ void td_program_unref(td_program *program)
 
 td_status td_weight_check(const Td__Weight *weight, const td_tensor *tensor, td_error *err)
 {
-    bool fits =
-        tensor->dtype == td_dtype_find(weight->dtype) && (size_t)tensor->rank == weight->n_shape;
+    bool fits = (strcmp(td_dtype_name(tensor->dtype), weight->dtype) == 0 ||
+                 tensor->dtype == td_dtype_find(weight->dtype)) &&
+                (size_t)tensor->rank == weight->n_shape;
     for (size_t d = 0; fits && d < weight->n_shape; d++)
         fits = tensor->shape[d] == weight->shape[d];
     if (fits)

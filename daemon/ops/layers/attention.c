@@ -256,7 +256,16 @@ static td_tensor *in_groups(td_scope *s, td_tensor *x, int64_t groups)
     if (!x || groups == 1)
         return x;
     int64_t heads = td_size_from_end(x, -3);
-    return td_do(s, "unflatten", x, -3, TD_INTS(TD_MIN(heads, groups), TD_MAX(heads / groups, 1)));
+    int64_t sizes[] = {TD_MIN(heads, groups), TD_MAX(heads / groups, 1)};
+    if (x->tape || x->rank < 3 || x->rank == TD_MAX_RANK || sizes[0] * sizes[1] != heads)
+        return td_do(s, "unflatten", x, -3, td_ints(2, sizes));
+    /* With nothing to record, this costs a decoding step less. */
+    int64_t shape[TD_MAX_RANK], strides[TD_MAX_RANK];
+    for (int d = 0, at = x->rank - 3; d <= x->rank; d++) {
+        shape[d] = d == at || d == at + 1 ? sizes[d - at] : x->shape[d - (d > at)];
+        strides[d] = x->strides[d - (d > at)] * (d == at ? sizes[1] : 1);
+    }
+    return td_view(s, x, x->rank + 1, shape, strides, 0);
 }
 
 /* The batch dimensions of all three, then the number of queries and that of keys. */

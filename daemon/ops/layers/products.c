@@ -86,6 +86,14 @@ static int64_t addmm_work(const td_application *app)
     return work_of(app->args[1].tensor, app->args[2].tensor);
 }
 
+/* A reshape to sizes that are known to fit. With nothing to record, it takes no op. */
+static td_tensor *regrouped(td_scope *s, td_tensor *x, td_arg shape)
+{
+    if (x->tape || !td_tensor_is_contiguous(x))
+        return td_reshaped(s, x, shape);
+    return td_view(s, x, (int)shape.count, shape.ints, NULL, 0);
+}
+
 /* Multiplies by one matrix, with all the leading dimensions of `x` as the rows of one product. */
 static td_tensor *by_matrix(td_scope *s, td_tensor *x, td_tensor *matrix, td_tensor *bias,
                             bool transposed)
@@ -97,9 +105,9 @@ static td_tensor *by_matrix(td_scope *s, td_tensor *x, td_tensor *matrix, td_ten
     for (int i = 0; i < last; i++)
         shape[i] = x->shape[i];
     shape[last] = matrix->shape[transposed ? 0 : 1];
-    td_tensor *rows = td_reshaped(s, x, TD_INTS(td_span(x, 0, last), x->shape[last]));
-    return td_reshaped(s, td_product(s, rows, matrix, bias, transposed),
-                       td_ints((size_t)x->rank, shape));
+    td_tensor *rows = regrouped(s, x, TD_INTS(td_span(x, 0, last), x->shape[last]));
+    return regrouped(s, td_product(s, rows, matrix, bias, transposed),
+                     td_ints((size_t)x->rank, shape));
 }
 
 static td_tensor *matmul(td_scope *s, td_application *app)

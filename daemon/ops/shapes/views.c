@@ -111,15 +111,24 @@ static void permute_backward(td_scope *s, const td_application *app, td_gradient
     td_give(g, 0, td_do(s, "permute", g->of[0], td_ints(dims->count, inverse)));
 }
 
-static td_tensor *transpose(td_scope *s, td_application *app)
+static td_tensor *transpose_infer(td_scope *s, td_application *app)
 {
     td_tensor *x = app->args[0].tensor;
     int first = td_dim(s, app->args[1].integer, x->rank);
     int second = td_dim(s, app->args[2].integer, x->rank);
-    int64_t dims[TD_MAX_RANK];
-    for (int d = 0; d < x->rank; d++)
-        dims[d] = d == first ? second : d == second ? first : d;
-    return td_do(s, "permute", x, td_ints((size_t)x->rank, dims));
+    int64_t shape[TD_MAX_RANK];
+    int64_t strides[TD_MAX_RANK];
+    for (int d = 0; d < x->rank; d++) {
+        int from = d == first ? second : d == second ? first : d;
+        shape[d] = x->shape[from];
+        strides[d] = x->strides[from];
+    }
+    return td_view(s, x, x->rank, shape, strides, 0);
+}
+
+static void transpose_backward(td_scope *s, const td_application *app, td_gradients *g)
+{
+    td_give(g, 0, td_do(s, "transpose", g->of[0], app->args[1], app->args[2]));
 }
 
 static td_tensor *narrow_infer(td_scope *s, td_application *app)
@@ -223,7 +232,8 @@ static const td_op ops[] = {
     {.name = "transpose",
      .schema = "(Tensor input, int dim0, int dim1) -> Tensor",
      .summary = "Swaps two dimensions.",
-     .compose = transpose,
+     .infer = transpose_infer,
+     .backward = transpose_backward,
      .work = td_work_none,
      .samples = "f[2,3,4] 0 -1; f[] 0 0"},
     {.name = "narrow",
