@@ -19,6 +19,7 @@ from measurement import (
     Result,
     check_target,
     figure,
+    forget_peak,
     has_module,
     memory_mib,
 )
@@ -57,12 +58,6 @@ def in_pytorch(step: str, *ranks: Process) -> float:
     for rank in ranks:
         rank.tell(f"{step} 0")
     return max(float(rank.read().split()[0]) for rank in ranks)
-
-
-def forget_peak(pid: int) -> float:
-    """Gives the MiB that the process has now, from which its peak starts anew."""
-    Path(f"/proc/{pid}/clear_refs").write_text("5")
-    return memory_mib(pid)
 
 
 def one_model(bench: Bench, model: str, folder: Path, threads: int) -> Iterator[Result]:

@@ -10,12 +10,14 @@ import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from measurement import ROOT, TIMEOUT, Bench, Cluster
 
 SOURCES = Path(__file__).resolve().parent / "drivers"
 PROGRAMS = ROOT / "build" / "tests" / "bench" / "drivers"
 RUN_SECONDS = 0.1  # seconds
+T = TypeVar("T")
 
 
 class Process:
@@ -33,7 +35,7 @@ class Process:
             raise TimeoutError(f"{self.child.args!r} does not answer")
         line = self.output.readline().decode()
         if not line:
-            raise RuntimeError(f"{self.child.args!r} has ended")
+            raise RuntimeError(f"{self.child.args!r} has ended with {self.child.wait(TIMEOUT)}")
         return line
 
     def tell(self, line: str) -> None:
@@ -61,15 +63,12 @@ class Process:
         self.output.close()
 
 
-class Harness(contextlib.ExitStack):
-    """Workers with one compute thread each, and whichever drivers a workload asks for."""
+class Drivers(contextlib.ExitStack):
+    """Processes that end with the stack."""
 
-    def __init__(self, bench: Bench, workers: int = 2, threads: int = 1) -> None:
+    def __init__(self, bench: Bench) -> None:
         super().__init__()
         self.bench = bench
-        self.cluster: Cluster = self.enter_context(
-            bench.cluster(workers, "--threads", str(threads))
-        )
 
     def start(self, *command: object, env: Mapping[str, str] | None = None) -> Process:
         process = Process(command, env)
@@ -80,6 +79,45 @@ class Harness(contextlib.ExitStack):
         process = self.start(*command, env=env)
         process.read()
         return process
+
+    def pytorch(self, script: str, *arguments: object) -> Process:
+        return self.pytorch_ranks(script, [arguments])[0]
+
+    def pytorch_ranks(self, script: str, arguments: Sequence[Sequence[object]]) -> list[Process]:
+        """Drivers that may wait for each other before they are ready."""
+        env = {**os.environ, "PYTHONWARNINGS": "ignore", "TORCH_CPP_LOG_LEVEL": "ERROR"}
+        ranks = [self.start(self.bench.torch, SOURCES / script, *own, env=env) for own in arguments]
+        for rank in ranks:
+            rank.read()
+        return ranks
+
+    def stopped_between_runs(self, run: Callable[..., T], *processes: Process) -> Callable[..., T]:
+        """Idle, PyTorch takes a processor from the next contender: its shared memory transport
+        always polls, and its OpenMP threads do for 200 ms after a kernel."""
+
+        def tell_all(number: signal.Signals) -> None:
+            for process in processes:
+                process.child.send_signal(number)
+
+        def whole_run(*arguments: object) -> T:
+            tell_all(signal.SIGCONT)
+            result = run(*arguments)
+            tell_all(signal.SIGSTOP)
+            return result
+
+        self.callback(tell_all, signal.SIGCONT)
+        tell_all(signal.SIGSTOP)
+        return whole_run
+
+
+class Harness(Drivers):
+    """Workers with one compute thread each, and whichever drivers a workload asks for."""
+
+    def __init__(self, bench: Bench, workers: int = 2, threads: int = 1) -> None:
+        super().__init__(bench)
+        self.cluster: Cluster = self.enter_context(
+            bench.cluster(workers, "--threads", str(threads))
+        )
 
     def library(self) -> Process:
         return self.driver(PROGRAMS / "library", env=self.cluster.env)
@@ -106,17 +144,6 @@ class Harness(contextlib.ExitStack):
     def floor(self) -> Process:
         return self.driver(*self.floor_command("drive", "admin"), self.floor_port)
 
-    def pytorch(self, script: str, *arguments: object) -> Process:
-        return self.pytorch_ranks(script, [arguments])[0]
-
-    def pytorch_ranks(self, script: str, arguments: Sequence[Sequence[object]]) -> list[Process]:
-        """Drivers that may wait for each other before they are ready."""
-        env = {**os.environ, "PYTHONWARNINGS": "ignore", "TORCH_CPP_LOG_LEVEL": "ERROR"}
-        ranks = [self.start(self.bench.torch, SOURCES / script, *own, env=env) for own in arguments]
-        for rank in ranks:
-            rank.read()
-        return ranks
-
     def pytorch_server(self, transport: str) -> tuple[Process, Callable[[], Process]]:
         """Rank 1, which is waiting, and what starts rank 0."""
         folder = self.enter_context(tempfile.TemporaryDirectory())
@@ -136,23 +163,3 @@ class Harness(contextlib.ExitStack):
         server, start_client = self.pytorch_server(transport)
         client = start_client()
         return self.stopped_between_runs(client.median(workload), server, client)
-
-    def stopped_between_runs(
-        self, run: Callable[[], float], *processes: Process
-    ) -> Callable[[], float]:
-        """Idle, PyTorch takes a processor from the next contender: its shared memory transport
-        always polls, and its OpenMP threads do for 200 ms after a kernel."""
-
-        def tell_all(number: signal.Signals) -> None:
-            for process in processes:
-                process.child.send_signal(number)
-
-        def whole_run() -> float:
-            tell_all(signal.SIGCONT)
-            seconds = run()
-            tell_all(signal.SIGSTOP)
-            return seconds
-
-        self.callback(tell_all, signal.SIGCONT)
-        tell_all(signal.SIGSTOP)
-        return whole_run

@@ -11,11 +11,12 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 ROOT = Path(__file__).resolve().parents[2]
 TIMEOUT = 600
 THREAD_COUNTS = sorted({1, len(os.sched_getaffinity(0))})
+S = TypeVar("S", bound=contextlib.ExitStack)
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,17 @@ class Bench:
     runs: int
     processor_time: bool
     torch: str | None  # an interpreter that has PyTorch
+    threads: Sequence[int] = tuple(THREAD_COUNTS)  # this and `weights` choose among the llm rows
+    weights: Sequence[str] = ()
     clusters: list[Cluster] = field(default_factory=list)
+    stack: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+    _shared: dict[object, object] = field(default_factory=dict)
+
+    def shared(self, kind: Callable[["Bench"], S]) -> S:
+        """One of that kind for all workloads, which ends with `stack`."""
+        if kind not in self._shared:
+            self._shared[kind] = self.stack.enter_context(kind(self))
+        return cast(S, self._shared[kind])
 
     @contextlib.contextmanager
     def cluster(self, workers: int, *flags: str, build: str = "build") -> Iterator[Cluster]:
@@ -148,6 +159,12 @@ def memory_mib(pid: int, kind: str = "VmRSS") -> float:
     """VmRSS is what a process has resident, and VmHWM the most that it has had."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return next((int(line.split()[1]) / 1024 for line in lines if line.startswith(kind)), 0.0)
+
+
+def forget_peak(pid: int) -> float:
+    """Gives the MiB that the process has now, from which its peak starts anew."""
+    Path(f"/proc/{pid}/clear_refs").write_text("5")
+    return memory_mib(pid)
 
 
 def figure(samples: Sequence[float], unit: str) -> Figure:

@@ -1,6 +1,7 @@
 """Runs the benchmarks; docs/benchmarks.md has the method."""
 
 import argparse
+import functools
 import json
 import os
 import shutil
@@ -11,11 +12,12 @@ import deployed_models
 import footprint
 import growth
 import kernel_times
+import llm_rows
 import overlap
 import profile_cost
 import remote_calls
 import tokens
-from measurement import ROOT, Bench, Result, Workload, as_json, has_module
+from measurement import ROOT, THREAD_COUNTS, Bench, Result, Workload, as_json, has_module
 
 WORKLOADS: dict[str, Workload] = {
     "call_us": remote_calls.call,
@@ -38,7 +40,15 @@ WORKLOADS: dict[str, Workload] = {
     "overlap": overlap.on_a_slow_link,
     "profiling_on": profile_cost.when_on,
     "profiling_off": profile_cost.when_off,
+    # These come last, since their processes stay until the end.
+    "llm_decode": llm_rows.decode,
+    "llm_context": llm_rows.context,
+    "llm_prompt": llm_rows.prompt,
+    "llm_workers": llm_rows.workers,
+    "llm_lora": llm_rows.lora,
+    "llm_perplexity": llm_rows.perplexity,
 }
+GROUPS = {"llm": [name for name in WORKLOADS if name.startswith("llm_")]}
 
 
 def find_pytorch() -> str | None:
@@ -71,28 +81,34 @@ def show(results: list[Result]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(WORKLOADS))
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join([*WORKLOADS, *GROUPS]))
     parser.add_argument("--json", action="store_true", help="print a list, one object a target")
     parser.add_argument("--runs", type=int, default=21, help="of each contender (default 21)")
     parser.add_argument("--no-pytorch", action="store_true", help="leave PyTorch out")
     parser.add_argument(
         "--processor-time", action="store_true", help="for profiling's cost on a busy machine"
     )
+    only = functools.partial(parser.add_argument, action="append", help="only these rows of llm")
+    only("--threads", type=int, choices=THREAD_COUNTS)
+    only("--weights", choices=llm_rows.TYPES)
     options = parser.parse_args()
-    for name in options.names:
+    names = [name for word in options.names for name in GROUPS.get(word, [word])]
+    for name in names:
         if name not in WORKLOADS:
             parser.error(f"unknown workload '{name}'; there are {', '.join(WORKLOADS)}")
     if options.runs < 1:
         parser.error("--runs must be at least 1")
 
     torch = None if options.no_pytorch else find_pytorch()
-    bench = Bench(options.runs, options.processor_time, torch)
+    rows = options.threads or THREAD_COUNTS, options.weights or ()
+    bench = Bench(options.runs, options.processor_time, torch, *rows)
     results: list[Result] = []
-    for name in options.names or WORKLOADS:
-        found = WORKLOADS[name](bench)
-        results += found
-        if not options.json:
-            show(found)
+    with bench.stack:
+        for name in names or WORKLOADS:
+            found = WORKLOADS[name](bench)
+            results += found
+            if not options.json:
+                show(found)
     if options.json:
         print(json.dumps(list(map(as_json, results)), indent=2))
 
