@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from drivers import llm_work
 from measurement import ROOT, check_target, figure
 
 
@@ -21,6 +22,26 @@ def test_json_has_an_object_for_each_target():
         assert all(it["median"] > 0 for it in result["figures"].values())
         missing = "PyTorch" in result["target"] or "Gloo" in result["target"]
         assert (result["met"] is None) == (result["ratio"] is None) == missing
+
+
+def test_language_models_are_skipped_aloud_without_pytorch():
+    command = [sys.executable, ROOT / "tests/bench/run.py", "--json", "--no-pytorch", "llm"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
+    assert json.loads(done.stdout) == []
+    assert "skipped, without PyTorch" in done.stderr
+
+
+def test_a_kept_file_goes_when_its_source_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(llm_work, "ROOT", tmp_path)
+    source = tmp_path / "source"
+    source.write_text("one")
+    kept, other = (llm_work.cached_path(name, source, 1) for name in ("made", "also-made"))
+    for path in (kept, other):
+        llm_work.write_whole(path, lambda partial: partial.write_text("made"))
+    assert llm_work.cached_path("made", source, 1).read_text() == "made"
+    source.write_text("two")
+    assert not llm_work.cached_path("made", source, 1).exists()
+    assert list(kept.parent.iterdir()) == [other]
 
 
 @pytest.mark.parametrize(
