@@ -18,20 +18,8 @@ static td_shape common_shape(td_scope *s, const td_arg *a)
                         (td_tensor *[]){a[INPUT].tensor, a[COS].tensor, a[SIN].tensor});
 }
 
-static td_tensor *infer_rotation(td_scope *s, td_application *app)
+static void rotate_into(td_scope *s, const td_application *app, const td_tensor *out)
 {
-    td_shape shape = common_shape(s, app->args);
-    for (size_t i = 0; i < OPERAND_COUNT; i++) {
-        td_tensor **x = &app->args[i].tensor;
-        if ((*x)->rank == 0 || td_size_from_end(*x, -1) == 1 || (*x)->strides[(*x)->rank - 1] != 1)
-            *x = td_contiguous(s, td_expand(s, *x, shape.rank, shape.sizes));
-    }
-    return td_new(s, app->args[INPUT].tensor->dtype, shape.rank, shape.sizes, app->device);
-}
-
-static void cpu_rotation(td_scope *s, td_application *app)
-{
-    const td_tensor *out = app->results[0];
     td_rotary_rows job = {s->runtime, app->args[TRANSPOSED].integer, out, .out = out->data};
     for (size_t i = 0; i < OPERAND_COUNT; i++) {
         const td_tensor *x = app->args[i].tensor;
@@ -42,6 +30,21 @@ static void cpu_rotation(td_scope *s, td_application *app)
     td_parallel_for(s->runtime, td_span(out, 0, out->rank - 1),
                     td_grain(td_times(td_size_from_end(out, -1), 2)), td_row_loops_for(out)->rotate,
                     &job);
+}
+
+static td_tensor *rotate_halves(td_scope *s, td_application *app)
+{
+    td_shape shape = common_shape(s, app->args);
+    for (size_t i = 0; i < OPERAND_COUNT; i++) {
+        td_tensor **x = &app->args[i].tensor;
+        if ((*x)->rank == 0 || td_size_from_end(*x, -1) == 1 || (*x)->strides[(*x)->rank - 1] != 1)
+            *x = td_contiguous(s, td_expand(s, *x, shape.rank, shape.sizes));
+    }
+    td_tensor *out = td_new(s, app->args[INPUT].tensor->dtype, shape.rank, shape.sizes, TD_HOST);
+    if (!td_failed(s) && out->count > 0)
+        rotate_into(s, app, out);
+    td_stopped(s);
+    return out;
 }
 
 static void rotation_backward(td_scope *s, const td_application *app, td_gradients *g)
@@ -89,11 +92,11 @@ static const td_op ops[] = {
      .work = td_work_broadcast,
      .samples = "f[2,3,4] F[3,4] F[1,3,4]; f[2,38] F[38] F[2,1]; f[4] F[2,4] F[]; f[2,4] f[4] f[4];"
                 "f[0,2] F[2] F[2]; f[2,0] F[0] F[1]"},
-    /* In float32 or float64. With `transposed` it applies the transpose of that linear map. */
+    /* On the CPU, in float32 or float64. With `transposed` it applies the transpose of that linear
+       map. */
     {.name = "rotate_halves",
      .schema = "(Tensor input, Tensor cos, Tensor sin, bool transposed) -> Tensor",
-     .infer = infer_rotation,
-     .kernel = {[TD_CPU] = cpu_rotation},
+     .infer = rotate_halves,
      .backward = rotation_backward,
      .saves = TD_SAVE(COS) | TD_SAVE(SIN),
      .work = td_work_broadcast},
