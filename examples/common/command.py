@@ -154,6 +154,7 @@ def run(main: Callable[[], None]) -> None:
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except BrokenPipeError:
-        os._exit(128 + signal.SIGPIPE)  # an ordinary exit would try to write again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # the exit writes again
+        sys.exit(128 + signal.SIGPIPE)
     except (Problem, OSError, tensord.Error) as error:
         sys.exit(f"{name}: {error}")

@@ -93,26 +93,31 @@ class Checkpoint:
                 self._files |= dict.fromkeys(file.keys(), shard)
         self._module = module
         self._names: dict[str, str] = {}  # in the files, by the module's key
-        self._converters: dict[str, Any] = {}  # by the first key that each makes
-        self._match()
+        # The names that a conversion takes, with their patterns, by the first key that it makes.
+        self._parts: dict[str, list[tuple[str, str]]] = {}
+        rules = get_model_conversion_mapping(module)
+        self._converters = [rule for rule in rules if isinstance(rule, WeightConverter)]
+        self._match([rule for rule in rules if rule not in self._converters])
 
-    def _match(self) -> None:
+    def _match(self, renamings: list[Any]) -> None:
         keys, prefix = self._module.state_dict(), self._module.base_model_prefix
-        rules = get_model_conversion_mapping(self._module)
-        converters = [rule for rule in rules if isinstance(rule, WeightConverter)]
-        renamings = [rule for rule in rules if rule not in converters]
         for name in sorted(self._files, key=dot_natural_key):
-            key, pattern = rename_source_key(name, renamings, converters, prefix, keys)
+            key, pattern = rename_source_key(name, renamings, self._converters, prefix, keys)
             if key not in keys:
                 key, pattern = rename_source_key(name, [], [], prefix, keys)
             if key in keys and pattern is None:
                 self._names[key] = name
             elif key in keys:
-                if key not in self._converters:
-                    rule = next(each for each in converters if pattern in each.source_patterns)
-                    self._converters[key] = copy.deepcopy(rule)
-                read = functools.partial(self._read, name)
-                self._converters[key].add_tensor(key, name, pattern, read)
+                self._parts.setdefault(key, []).append((name, pattern))
+
+    def _convert(self, key: str) -> Iterator[tuple[str, torch.Tensor]]:
+        parts = self._parts[key]
+        rule = copy.deepcopy(next(x for x in self._converters if parts[0][1] in x.source_patterns))
+        for name, pattern in parts:
+            rule.add_tensor(key, name, pattern, functools.partial(self._read, name))
+        with reading(f"{key} from {self.path}"):
+            made = rule.convert(key, model=self._module, config=self._module.config)
+        return ((each, x[0] if isinstance(x, list) else x) for each, x in made.items())
 
     def _read(self, name: str, rows: slice | None = None) -> torch.Tensor:
         with reading(self._files[name]), safe_open(self._files[name], "pt") as file:
@@ -130,18 +135,16 @@ class Checkpoint:
         """Files for `deploy`. What it cannot stream from the model's own goes into the folder."""
         prefix = f"{self._module.base_model_prefix}."
         renamed = {key: name for key, name in self._names.items() if key != name}
-        if not self._converters and all(key == prefix + name for key, name in renamed.items()):
+        if not self._parts and all(key == prefix + name for key, name in renamed.items()):
             renamed = {}  # deploy finds a prefix by itself
 
         def tensors() -> Iterator[tuple[str, torch.Tensor]]:
             for key, name in renamed.items():
                 yield key, self._read(name)
-            for key, converter in self._converters.items():
-                with reading(f"{key} from {self.path}"):
-                    made = converter.convert(key, model=self._module, config=self._module.config)
-                yield from ((k, x[0] if isinstance(x, list) else x) for k, x in made.items())
+            for key in self._parts:
+                yield from self._convert(key)
             yield from more.items()
 
         published = [self.path] if len(renamed) < len(self._names) or not renamed else []
-        is_all = not (renamed or self._converters or more)
+        is_all = not (renamed or self._parts or more)
         return published if is_all else [*published, write_shards(folder, tensors())]

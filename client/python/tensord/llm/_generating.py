@@ -6,6 +6,7 @@ import functools
 import inspect
 import math
 import random
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch._export.utils import _compiling_state_context
 from transformers import cache_utils
 
 from .._calls import Worker
@@ -37,7 +39,7 @@ local best = logits[token]:item()
 if best - best ~= 0 then error("the logits are not finite; try a wider dtype", 0) end
 if temperature == 0 then return token end
 
-local values, candidates = logits:topk(top_k)
+local values, candidates = logits:topk(top_k > 0 and math.min(top_k, #logits) or #logits)
 local odds = ((values - best):double() / temperature):softmax(0)
 if top_p < 1 then odds = odds * (odds:cumsum(0) - odds):lt(top_p) end
 return candidates[odds:multinomial(1, {seed = seed})]:item()
@@ -83,7 +85,7 @@ def _forward(
 
 
 def _example_cache(module: Any, dtype: torch.dtype) -> list[torch.Tensor]:
-    """A call without data shows what the model keeps."""
+    """A call without data, which the model takes for an export, shows what the model keeps."""
     kind = module.config.model_type
     refusal = f"{kind} keeps other state than keys and values, so it cannot generate here"
     cache = cache_utils.DynamicCache(config=module.config)
@@ -95,7 +97,7 @@ def _example_cache(module: Any, dtype: torch.dtype) -> list[torch.Tensor]:
         raise UnsupportedError(refusal)
     cache = cache_utils.DynamicCache()
     try:
-        with meta_as_fake(module) as mode, mode, torch.no_grad():
+        with _compiling_state_context(), meta_as_fake(module) as mode, mode, torch.no_grad():
             tokens = torch.zeros(1, 3, dtype=torch.int64)
             result = module.eval()(input_ids=tokens, past_key_values=cache, use_cache=True)
     except Exception as error:
@@ -210,10 +212,9 @@ class Conversation:
         on, (*earlier, last) = self._generator, self._pieces(tokens)
         for piece in earlier:
             self._append(piece, np.array([0]))
-        size = on.model.vocabulary_size
         arguments = (
             *(on.name, self._cache, last, np.array([last.size - 1]), sampling.temperature),
-            *(min(sampling.top_k or size, size), sampling.top_p, self._seeds.getrandbits(62)),
+            *(min(sampling.top_k, sys.maxsize), sampling.top_p, self._seeds.getrandbits(62)),
         )
         token: int = on.client.run(on.worker, _NEXT_TOKEN, arguments)
         self.length += last.size
