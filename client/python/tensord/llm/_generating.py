@@ -119,7 +119,9 @@ def _exports(model: CausalModel, dtype: torch.dtype) -> Exports:
         example = (torch.zeros(1, 2, dtype=torch.int64), torch.arange(2), past)
         module = model._with_forward(_forward, trains_all=False)
         inputs = Inputs(module, example, {}, "past", {"tokens": [1], "wanted": [0], "past": [2]})
-        model._exports[dtype] = Exports(module, inputs, as_map=True, training=False)
+        model._exports[dtype] = Exports(
+            module, inputs, as_map=True, training=False, has_backward=False
+        )
     return model._exports[dtype]
 
 

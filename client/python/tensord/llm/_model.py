@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
 import functools
 import os
 import tempfile
@@ -181,7 +182,14 @@ class Deployment:
         self._remote = Model(self.client, names[0], None)
         self.name, self.worker = self._remote.name, names[0]
         settings = Settings(self.name, names, weights=model._weights, **options)
-        self.placement = exports.send(self.client, settings, may_use_fewer=workers is None)
+        try:
+            self.placement = exports.send(self.client, settings, workers is None)
+        except UnsupportedError as error:
+            if not str(error).startswith("--micro-batches"):
+                raise
+            warnings.warn(f"{error}, so batches stay whole", stacklevel=3)
+            settings = dataclasses.replace(settings, micro_batches=1)
+            self.placement = exports.send(self.client, settings, workers is None)
         for warning in self.placement["warnings"]:
             if not any(words in warning for words in _EXPECTED):
                 warnings.warn(warning, stacklevel=3)

@@ -47,11 +47,16 @@ class Exports:
     they are first sent, and can be sent again."""
 
     def __init__(
-        self, module: nn.Module, inputs: Inputs, as_map: bool, training: bool | None
+        self,
+        module: nn.Module,
+        inputs: Inputs,
+        as_map: bool,
+        training: bool | None,
+        has_backward: bool = True,
     ) -> None:
         self.modes: dict[bool, Mode] = {}
         self._lowerings: dict[Any, Callable[..., Any]] = {}
-        self._exporter = Exporter(module, inputs, as_map, self._lowerings)
+        self._exporter = Exporter(module, inputs, as_map, self._lowerings, has_backward)
         self._folder = Path(tempfile.mkdtemp(prefix="tensord-"))
         self.close = weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
         self._files = {

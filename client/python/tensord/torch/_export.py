@@ -132,6 +132,7 @@ class Exporter:
     inputs: Inputs
     as_map: bool  # the results keep the key of a loss, which 1F1B looks for
     lowerings: Mapping[Any, Callable[..., Any]]
+    has_backward: bool = True  # if no call is differentiated, a custom backward is no loss
 
     def _trace(self, example: list[torch.Tensor], dynamic: int | None) -> tuple[Any, Mode]:
         """The export calls the module itself, so its keys and submodules keep their names."""
@@ -236,7 +237,7 @@ class Exporter:
                 continue
             tried.append((shapes, dynamic))
             try:
-                with _prepared(self.module, training), torch.enable_grad():
+                with _prepared(self.module, training), torch.set_grad_enabled(self.has_backward):
                     program, mode = self._trace(example, dynamic)
             except (UnsupportedError, GuardOnDataDependentSymNode) as error:
                 raise self._explained(error, training) from error
