@@ -77,8 +77,7 @@ typedef struct memory {
 
 PyObject *td_py_array_new(const tensord_tensor *tensor, PyObject *owner)
 {
-    if (tensor->rank > TD_PY_MAX_RANK || tensor->dtype >= DTYPE_END ||
-        !layouts[tensor->dtype].kind)
+    if (tensor->rank > TD_PY_MAX_RANK || tensor->dtype >= DTYPE_END || !layouts[tensor->dtype].kind)
         return td_py_raise(TENSORD_UNSUPPORTED, "a result needs a later Python package");
     PyObject *dtype = PyTuple_GetItem(td_py.layouts, tensor->dtype);
     TD_PY_AUTO *object = dtype ? td_py_allocate(td_py.memory_type) : NULL;
