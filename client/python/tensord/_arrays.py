@@ -1,6 +1,7 @@
 """Tensors between NumPy, DLPack and the C library."""
 
 import ctypes
+import sys
 from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
 from typing import Any, TypeAlias
 
@@ -155,6 +156,23 @@ def _from_dlpack(source: Any) -> tuple[Array, int]:
     return _view(capsule, address, code, tuple(tensor.shape[: tensor.rank]), strides), code
 
 
+def _from_torch(source: Any) -> tuple[Array, int] | None:
+    """A plain row-major tensor of PyTorch's, at a fraction of DLPack's cost. None for all else.
+
+    Its numpy() would forbid resizing it for good.
+    """
+    if type(source) is not getattr(sys.modules.get("torch"), "Tensor", None):
+        return None
+    code = _CODES.get(str(source.dtype).removeprefix("torch."))
+    if not code or not source.is_cpu or source.is_neg():
+        return None
+    try:
+        address, shape = source.is_contiguous() and source.data_ptr(), tuple(source.shape)
+    except RuntimeError:  # it is sparse or nested, or has no memory of its own
+        return None
+    return (_view(source.untyped_storage(), address, code, shape, None), code) if address else None
+
+
 def is_tensor(value: object) -> bool:
     return isinstance(value, np.ndarray) or hasattr(value, "__dlpack__")
 
@@ -162,7 +180,7 @@ def is_tensor(value: object) -> bool:
 def to_bytes(value: Any) -> tuple[Array, int]:
     """A row-major array with a tensor's bytes, a copy only if it must be, and its dtype's code."""
     if not isinstance(value, np.ndarray):
-        array, code = _from_dlpack(value)
+        array, code = _from_torch(value) or _from_dlpack(value)
     elif hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):
         raise InvalidError("a masked array cannot be sent; fill it first")
     else:

@@ -39,7 +39,9 @@ def check_backward(weights: Iterable[Weight]) -> None:
     """The running backward pass must not reach both a weight and its original."""
     for weight in weights:
         original = weight.origin and weight.origin()
-        if original is not None and original.requires_grad and will_get_gradient(original):
+        if original is None or original._use_count() == 1:  # a graph that reached it would hold it
+            continue
+        if original.requires_grad and will_get_gradient(original):
             _untied(weight)
 
 
