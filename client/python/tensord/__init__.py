@@ -15,7 +15,7 @@ The functions are the methods of the Client that init_rpc() opens.
 
 from . import _extension  # noqa: F401 (the other modules need what it loads)
 from ._autograd import DistributedOptimizer
-from ._client import Client, init_rpc, shutdown
+from ._client import Client, init_rpc, rpc_async, shutdown
 from ._client import on_default as _on_default
 from ._errors import (
     DeniedError,
@@ -40,7 +40,6 @@ from ._rref import RRef, WorkerInfo
 __version__ = "0.1.0"
 
 rpc_sync = _on_default(Client.rpc_sync)
-rpc_async = _on_default(Client.rpc_async)
 remote = _on_default(Client.remote)
 run = _on_default(Client.run)
 run_async = _on_default(Client.run_async)

@@ -7,11 +7,13 @@ import functools
 import inspect
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from types import TracebackType
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from ._calls import Worker
 from ._errors import InvalidError
+from ._futures import Future
 from ._groups import Groups
 from ._inspection import Inspection
 from ._profiling import Profiling
@@ -127,3 +129,18 @@ def on_default(method: Callable[Concatenate[Client, P], T]) -> Callable[P, T]:
     function.__qualname__ = method.__name__
     function.__module__ = "tensord"
     return function
+
+
+# Calls come by the thousand here, and each would pay for on_default()'s packing of arguments.
+def rpc_async(
+    to: Worker,
+    func: object,
+    args: Sequence[object] | None = None,
+    kwargs: Mapping[str, object] | None = None,
+    timeout: float | None = None,
+    *,
+    dtype: object = None,
+    device: object = None,
+) -> Future[Any]:
+    """As rpc_sync(), but returns a future at once. Arrays are copied, so they may change."""
+    return _default.get().rpc_async(to, func, args, kwargs, timeout, dtype=dtype, device=device)

@@ -226,5 +226,7 @@ def wait_all(futures: Iterable[Future[T]]) -> list[T]:
     """Waits for them all. Returns their values, or raises the first one's error."""
     members = list(futures)
     for member in members:
-        member._settle(None)
-    return [member.wait() for member in members]
+        member._await_request(None)
+        if not member._done:
+            member._settle(None)
+    return [member._value if member._error is None else member.wait() for member in members]

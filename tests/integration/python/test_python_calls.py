@@ -1,6 +1,7 @@
 """Calls, references and autograd from Python."""
 
 import copy
+import inspect
 import pickle
 import re
 
@@ -19,6 +20,13 @@ def test_calls_take_what_pytorch_takes(rpc):
     values, indices = tensord.rpc_sync(tensord.get_worker_info("w2"), "max", ([[1, 9]], 1))
     assert (values.tolist(), indices.tolist()) == ([9], [1])
     assert tensord.rpc_sync("w0", "reshape", (np.arange(6), (2, -1))).shape == (2, 3)
+
+
+def test_rpc_async_takes_what_the_method_takes(rpc):
+    own, method = (inspect.signature(x.rpc_async).parameters for x in (tensord, tensord.Client))
+    assert list(own.values()) == list(method.values())[1:]
+    future = tensord.rpc_async("w0", "add", ([0.1], 2), {"alpha": 3}, 30, dtype="float64")
+    assert future.wait().tolist() == [6.1]
 
 
 def test_indices_may_be_none_arrays_lists_and_references(rpc):
