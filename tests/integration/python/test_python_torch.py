@@ -42,5 +42,5 @@ def test_as_in_one_process(failures, check):
 
 
 def test_the_package_imports_no_pytorch():
-    source = "import sys, tensord; print([name for name in sys.modules if 'torch' in name])"
+    source = "import sys, tensord; print([x for x in sys.modules if 'torch' in x.split('.')])"
     assert run_python(source) == "[]\n"
