@@ -82,6 +82,21 @@ def _find_slots(module: Any) -> list[_Slot]:
     return list(slots.values())
 
 
+def _layout_method(module: Any, slots: list[_Slot]) -> Callable[[bool], dict[str, Any]]:
+    """A method of the instance would make a cycle, and so each removal need the collector."""
+
+    def layout(_describe: bool) -> dict[str, Any]:
+        """What INSTANCE.parameters gives for the argument true."""
+        kinds = {True: "parameter", False: "buffer"}
+        weights = [
+            {"keys": slot.names, "kind": kinds[slot.is_parameter], "trainable": slot.trainable}
+            for slot in slots
+        ]
+        return layout_of(module, weights)
+
+    return layout
+
+
 class Instance:
     def __init__(self, factory: Callable[..., Any], callee: Callee, recipe: dict[str, Any]) -> None:
         args, kwargs = unpack(callee.bind(recipe), to_torch)
@@ -98,16 +113,8 @@ class Instance:
         called = (Mark(self.value, "", "torch"), self.value, Callee(self.value.forward))
         self.methods: Methods = {"": called, **marked_methods(self.value)}
         self._described = describe_methods(self.methods)  # the worker installs the next one itself
-        self.methods["parameters"] = (called[0], self._layout, Callee(self._layout))
-
-    def _layout(self, _describe: bool) -> dict[str, Any]:
-        """What INSTANCE.parameters gives for the argument true."""
-        kinds = {True: "parameter", False: "buffer"}
-        weights = [
-            {"keys": slot.names, "kind": kinds[slot.is_parameter], "trainable": slot.trainable}
-            for slot in self._slots
-        ]
-        return layout_of(self.value, weights)
+        layout = _layout_method(self.value, self._slots)
+        self.methods["parameters"] = (called[0], layout, Callee(layout))
 
     def describe(self) -> list[Any]:
         slots = [[slot.names, from_torch(slot.get()), slot.trainable] for slot in self._slots]

@@ -91,22 +91,24 @@ class Server:
         return [functions, _catalogue.parse_instances(question["instances"], marks)]
 
     def forget(self, question: Question) -> Any:
+        may_live = False
         for number in question["numbers"]:
             self._graphs.pop(number, None)
             if self.loop:
                 self.loop.cancel(number)
             if number in self._instances:
-                self._drop(number)
+                may_live |= self._drop(number)
+        if may_live:  # once for all, since with PyTorch loaded it takes a tenth of a second
+            gc.collect()
         return []
 
-    def _drop(self, number: int) -> None:
+    def _drop(self, number: int) -> bool:
+        """Whether the instance may still be alive, as one is that refers to itself."""
         try:
             value = weakref.ref(self._instances.pop(number).value)
         except TypeError:  # its class has __slots__
-            gc.collect()
-        else:
-            if value() is not None:  # it refers to itself
-                gc.collect()
+            return True
+        return value() is not None
 
     def _build_module(self, recipe: Question) -> Instance:
         from ._instance import Instance
