@@ -217,7 +217,7 @@ void td_print_tensor(FILE *out, td_print_style style, const td_array_info *info,
                      const char *device)
 {
     td_printer *printer = td_printer_new(out, style, info, device);
-    td_printer_push(printer, data, printer->left * printer->chunks.element_size);
+    td_printer_push(printer, data, td_dtype_bytes(printer->given, printer->left));
     td_printer_free(printer);
 }
 
